@@ -1,0 +1,32 @@
+"""What the benchmarks share: timing a call, the matvec unit, and a Markdown table."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+
+def timed(call: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
+    """The least time over `repeats` calls, in seconds, and the last result."""
+    seconds = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        result = call()
+        seconds.append(time.perf_counter() - started)
+    return min(seconds), result
+
+
+def matvec_seconds(matrix: sparse.csr_array) -> float:
+    """One single-thread SciPy `matrix @ vector`, with a vector of the matrix's own type."""
+    vector = np.ones(matrix.shape[1], matrix.dtype)
+    return timed(lambda: matrix @ vector, repeats=7)[0]
+
+
+def print_header(*columns: str) -> None:
+    print(f"\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}", flush=True)
+
+
+def print_row(cells: Sequence[object]) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)

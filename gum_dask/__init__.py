@@ -1,0 +1,36 @@
+"""The k lists that serve a set of users best, and every user's exact top K.
+
+Only the names listed here are public. They load on first use, so that `gum-dask --help` stays quick.
+"""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "InputError": "errors",
+    "Matrix": "matrix.matrix",
+    "read_matrix": "api.read",
+    "ingest": "api.read",
+    "summarize": "api.summarize",
+    "Summary": "api.summary",
+    "load_summary": "api.summary",
+    "compare": "api.compare",
+    "GroupUtility": "api.estimator",
+    "recommend": "api.recommend",
+    "read_factors": "api.factors",
+    "factorize": "api.factors",
+}
+# A star import must work without scikit-learn, which the estimator needs.
+__all__ = [name for name in _HOMES if name != "GroupUtility"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""The public functions and result classes: they check arguments and join the layers below."""

@@ -1,0 +1,1 @@
+"""The gum-dask command: argument parsing only."""

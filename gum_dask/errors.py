@@ -1,0 +1,55 @@
+"""The error for bad input, and the checks that every layer shares."""
+
+import math
+from collections.abc import Collection
+from difflib import get_close_matches
+from importlib import import_module
+from numbers import Integral, Real
+from types import ModuleType
+
+
+class InputError(ValueError):
+    """The input or an option is wrong. The message names the value, the place and the fix."""
+
+
+def whole_number(name: str, value: object, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} is {value!r}, but it must be a whole number of at least {least}.")
+    return int(value)
+
+
+def number(name: str, value: object, *, above: float | None = None, least: float | None = None) -> float:
+    """A finite number that is more than `above` and no less than `least`."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+        raise InputError(f"{name} is {value!r}, but it must be a finite number.")
+    if above is not None and float(value) <= above:
+        raise InputError(f"{name} is {value!r}, but it must be above {above:g}.")
+    if least is not None and float(value) < least:
+        raise InputError(f"{name} is {value!r}, but it must be at least {least:g}.")
+    return float(value)
+
+
+def one_of(name: str, value: object, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"Unknown {name} {value!r}.{did_you_mean(value, choices)} Choose from: {', '.join(choices)}.")
+    return value
+
+
+def did_you_mean(value: object, choices: Collection[str]) -> str:
+    """A sentence, with its leading space, that names the nearest choice; empty where none is near."""
+    nearest = get_close_matches(str(value), list(choices), n=1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+class MissingExtraError(InputError, ImportError):
+    """A feature's optional package is absent: bad usage to the command, a failed import to a program."""
+
+
+def import_extra(module: str, extra: str, feature: str) -> ModuleType:
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise MissingExtraError(
+            f"{feature} needs {module.partition('.')[0]}, which is not installed. "
+            f'In a clone of gum-dask, run: pip install ".[{extra}]"'
+        ) from error

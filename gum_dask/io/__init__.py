@@ -1,0 +1,1 @@
+"""Readers, the Parquet store and the publication of result folders."""

@@ -1,0 +1,1 @@
+"""The row-partitioned matrix, its ids, and passes over its blocks."""

@@ -1,0 +1,123 @@
+"""A matrix from a NumPy, SciPy or Dask array."""
+
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from typing import Any
+
+import dask
+import numpy as np
+import pyarrow as pa
+from dask.system import CPU_COUNT
+from scipy import sparse
+
+from gum_dask.errors import InputError
+from gum_dask.matrix.block import ROW_WORK, Block, canonical, count_blocks, row_slice
+from gum_dask.matrix.ids import distinct_ids
+from gum_dask.matrix.matrix import Matrix
+from gum_dask.matrix.passes import compute, fits_in_memory, keep, node, task
+
+MOST_ITEMS = 2**31 - 1
+
+
+def matrix_from_array(array: Any, user_ids: Any = None, item_ids: Any = None, keep_zeros: bool = False) -> Matrix:
+    """Cut `array` into blocks, sharing its memory where it is canonical CSR already.
+
+    The zeros of a dense array are missing values, as they are to SciPy, unless the array marks its missing
+    cells with NaN or `keep_zeros` is set.
+    """
+    if dask.is_dask_collection(array):
+        array = array.compute_chunk_sizes() if np.isnan(array.shape).any() else array
+    elif not sparse.issparse(array):
+        array = _as_dense(array)
+    if array.ndim != 2 or 0 in array.shape:
+        raise InputError(f"The matrix has shape {array.shape}, but it must be users × items, with at least one each.")
+    if array.shape[1] > MOST_ITEMS:
+        raise InputError(f"The matrix has {array.shape[1]:,} items, and the limit is {MOST_ITEMS:,}.")
+    users = None if user_ids is None else distinct_ids(user_ids, "user_ids", array.shape[0])
+    items = None if item_ids is None else distinct_ids(item_ids, "item_ids", array.shape[1])
+    cut = _dask_blocks if dask.is_dask_collection(array) else _local_blocks
+    blocks, block_rows, nnz, in_memory = cut(array, users, keep_zeros)
+    return Matrix(
+        blocks=blocks,
+        block_rows=block_rows,
+        nnz=nnz,
+        item_ids=np.arange(array.shape[1]) if items is None else items.to_numpy(zero_copy_only=False),
+        has_user_ids=users is not None,
+        has_item_ids=items is not None,
+        in_memory=in_memory,
+        source={"type": type(array).__name__},
+    )
+
+
+def _as_dense(array: Any) -> np.ndarray:
+    if isinstance(array, np.ma.MaskedArray):
+        return np.asarray(array.astype(float).filled(np.nan))
+    try:
+        dense = np.asarray(array)
+        return dense.astype(float) if dense.dtype == object else dense
+    except (TypeError, ValueError) as error:
+        raise InputError(f"A {type(array).__name__} is not a matrix of numbers: {error}") from None
+
+
+def _local_blocks(array: Any, users: pa.Array | None, keep_zeros: bool) -> tuple[list, tuple[int, ...], int, bool]:
+    n_rows = array.shape[0]
+    if sparse.issparse(array):
+        # Repeated entries add up on conversion, and a narrow integer type would overflow there.
+        array = array if array.format == "csr" or array.dtype.kind not in "biu" else array.astype(np.float64)
+        array = array.tocsr()
+        work = array.indptr + ROW_WORK * np.arange(n_rows + 1, dtype=np.int64)
+        edges = np.searchsorted(work, np.linspace(0, work[-1], count_blocks(n_rows, array.nnz) + 1))
+    else:
+        keep_zeros = keep_zeros or _has_nan(array)
+        edges = np.linspace(0, n_rows, count_blocks(n_rows, array.size) + 1).astype(np.int64)
+    spans = list(pairwise(np.unique(edges).tolist()))
+
+    def cut(span: tuple[int, int]) -> Block:
+        chunk = row_slice(array, *span) if sparse.issparse(array) else array[slice(*span)]
+        return _block(chunk, span[0], None if users is None else users[slice(*span)], keep_zeros)
+
+    # Local threads, not the caller's cluster: the data is here, and should travel only once.
+    with ThreadPoolExecutor(dask.config.get("num_workers", None) or CPU_COUNT) as pool:
+        blocks = list(pool.map(cut, spans))
+    nnz = sum(block.values.nnz for block in blocks)
+    return [node(block, "block") for block in blocks], tuple(stop - start for start, stop in spans), nnz, True
+
+
+def _dask_blocks(array: Any, users: pa.Array | None, keep_zeros: bool) -> tuple[list, tuple[int, ...], int, bool]:
+    chunks = [task(_side_by_side, list(row)) for row in array.to_delayed()]
+    rows = [int(count) for count in array.chunks[0]]
+    first_rows = np.cumsum([0, *rows]).tolist()
+    # The first chunk's weight stands for the rest: a sparse array's nbytes is that of its dense form.
+    in_memory = fits_in_memory(int(compute([task(_bytes_per_row, chunks[0])])[0] * array.shape[0]))
+    chunks = keep(chunks) if in_memory else chunks
+    keep_zeros = keep_zeros or any(compute([task(_has_nan, chunk) for chunk in chunks]))
+    blocks = [
+        task(_block, chunk, first, None if users is None else node(users[first : first + count]), keep_zeros)
+        for chunk, first, count in zip(chunks, first_rows, rows, strict=False)
+        if count
+    ]
+    blocks = keep(blocks) if in_memory else blocks
+    nnz = sum(compute([task(_count_values, block) for block in blocks]))
+    return blocks, tuple(count for count in rows if count), nnz, in_memory
+
+
+def _side_by_side(chunks: list[Any]) -> Any:
+    if len(chunks) == 1:
+        return _as_dense(chunks[0]) if isinstance(chunks[0], np.ndarray) else chunks[0]
+    return sparse.hstack(chunks, format="csr") if sparse.issparse(chunks[0]) else np.hstack(chunks)
+
+
+def _bytes_per_row(chunk: Any) -> float:
+    return 12 * chunk.size / max(chunk.shape[0], 1)
+
+
+def _has_nan(chunk: Any) -> bool:
+    return not sparse.issparse(chunk) and chunk.dtype.kind == "f" and bool(np.isnan(chunk.max(initial=0)))
+
+
+def _block(chunk: Any, first_row: int, user_ids: pa.Array | None, keep_zeros: bool) -> Block:
+    return Block(canonical(chunk, first_row, keep_zeros), user_ids)
+
+
+def _count_values(block: Block) -> int:
+    return int(block.values.nnz)

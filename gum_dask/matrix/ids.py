@@ -1,0 +1,66 @@
+"""User and item ids. They are integers or text, and two inputs match on the text: 7 is "7" and not "007"."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gum_dask.errors import InputError
+
+
+def as_ids(values: Any, name: str) -> pa.Array:
+    """Arrow ids from any sequence: integers stay integers, whole floats become them, all else becomes text."""
+    if not isinstance(values, pa.Array | pa.ChunkedArray):
+        if isinstance(values, str | bytes) or not hasattr(values, "__iter__"):
+            raise InputError(f"{name} is {values!r}, but it must be a list of ids.")
+        values = np.asarray(values) if hasattr(values, "__array__") else list(values)
+        if getattr(values, "ndim", 1) != 1:
+            raise InputError(f"{name} has shape {values.shape}, but it must be a flat list of ids.")
+        try:
+            values = pa.array(values, from_pandas=True)
+        except (pa.ArrowException, OverflowError):  # mixed types, or integers past 64 bits
+            values = pa.array([None if value is None or value != value else str(value) for value in values])
+    if isinstance(values, pa.ChunkedArray):
+        values = values.combine_chunks()
+    if pa.types.is_dictionary(values.type):
+        values = values.dictionary_decode()
+    if values.null_count:
+        raise InputError(f"{name} has no id at position {pc.index(values.is_null(), True).as_py()}. Fill or drop it.")
+    if pa.types.is_floating(values.type):
+        numbers = values.to_numpy()
+        if np.all((numbers == np.rint(numbers)) & (np.abs(numbers) <= 2**53)):
+            return values.cast(pa.int64())
+    if pa.types.is_integer(values.type):
+        return values if values.type == pa.uint64() else values.cast(pa.int64())
+    return as_text(values)
+
+
+def as_text(ids: Any) -> pa.Array:
+    return (ids if isinstance(ids, pa.Array) else pa.array(ids)).cast(pa.string())
+
+
+def distinct_ids(values: Any, name: str, expected: int | None = None) -> pa.Array:
+    ids = as_ids(values, name)
+    if expected is not None and len(ids) != expected:
+        raise InputError(f"{name} has {len(ids):,} ids, but {expected:,} are needed.")
+    counts = ids.value_counts()
+    if len(counts) < len(ids):
+        repeated = counts.filter(pc.greater(counts.field("counts"), 1))[0]["values"].as_py()
+        raise InputError(f"{name} repeats the id {repeated!r}. Give each id once.")
+    return ids
+
+
+def positions_of(wanted: Any, among: Any) -> np.ndarray:
+    """Where each of `wanted` stands in `among`, or -1. Both are Arrow or NumPy arrays of ids."""
+    return pc.index_in(as_text(wanted), as_text(among)).fill_null(-1).to_numpy().astype(np.int64)
+
+
+def require_same_kind(first: str, first_has_ids: bool, second: str, second_has_ids: bool) -> None:
+    """Refuse to match ids against positions: film ids look like positions, so it would work and be wrong."""
+    if first_has_ids != second_has_ids:
+        named, bare = (first, second) if first_has_ids else (second, first)
+        raise InputError(
+            f"Cannot match {named} (with ids) to {bare} (without). Give the missing ids with "
+            "--user-ids and --item-ids (user_ids= and item_ids= in Python)."
+        )

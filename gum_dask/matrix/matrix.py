@@ -1,0 +1,74 @@
+"""The user × item matrix: row blocks that Dask loads, with their sizes and the item ids on the driver."""
+
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from dask.delayed import Delayed
+from scipy import sparse
+
+from gum_dask.matrix.block import Block
+from gum_dask.matrix.passes import fits_in_memory, keep, task
+from gum_dask.matrix.per_user import PerUser
+
+if TYPE_CHECKING:
+    import dask.array
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Matrix:
+    """What `read_matrix` returns. `shape`, `nnz`, `user_ids`, `item_ids` and `to_dask_array` are public."""
+
+    blocks: list[Delayed]  # each gives a Block; at least one
+    block_rows: tuple[int, ...]
+    nnz: int
+    item_ids: np.ndarray  # integers or str objects; the positions where has_item_ids is false
+    has_user_ids: bool
+    has_item_ids: bool
+    in_memory: bool = False  # whether the blocks are held, or loaded again for every pass
+    source: dict[str, Any] = field(default_factory=dict)  # the input's identity: plain JSON, without credentials
+    reading: dict[str, Any] = field(default_factory=dict)  # the read_matrix options that were set: plain JSON
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return sum(self.block_rows), len(self.item_ids)
+
+    @property
+    def first_rows(self) -> list[int]:
+        return [int(row) for row in np.cumsum((0, *self.block_rows[:-1]))]
+
+    @property
+    def user_ids(self) -> PerUser:
+        """The id of each row; its position where the input had none."""
+        parts = [task(row_ids, block, first) for block, first in zip(self.blocks, self.first_rows, strict=True)]
+        return PerUser(parts, self.shape[:1])
+
+    def to_dask_array(self) -> "dask.array.Array":
+        """A Dask array of float64 CSR chunks, cut by rows only."""
+        import dask.array as da
+
+        meta = sparse.csr_array((0, 0), dtype=np.float64)
+        chunks = [
+            da.from_delayed(task(_float64_values, block), (rows, self.shape[1]), meta=meta)
+            for block, rows in zip(self.blocks, self.block_rows, strict=True)
+        ]
+        return da.concatenate(chunks)
+
+    def held(self) -> "Matrix":
+        """This matrix with its blocks in memory where they fit the budget, for work that takes many passes."""
+        if self.in_memory or not fits_in_memory(12 * self.nnz + 20 * self.shape[0]):
+            return self
+        return replace(self, blocks=keep(self.blocks), in_memory=True)
+
+    def __repr__(self) -> str:
+        return f"<Matrix of {self.shape[0]:,} users × {self.shape[1]:,} items, {self.nnz:,} stored values>"
+
+
+def row_ids(block: Block, first_row: int) -> np.ndarray:
+    if block.user_ids is None:
+        return np.arange(first_row, first_row + block.values.shape[0])
+    return block.user_ids.to_numpy(zero_copy_only=False)
+
+
+def _float64_values(block: Block) -> sparse.csr_array:
+    return block.values.astype(np.float64)

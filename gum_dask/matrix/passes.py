@@ -1,0 +1,92 @@
+"""Graph building that is the same on threads and on a cluster: shared nodes, ordered sums, kept results."""
+
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+from uuid import uuid4
+
+import dask
+import numpy as np
+from dask.delayed import Delayed, delayed
+from dask.utils import parse_bytes
+
+FAN_IN = 8
+# A result for so few users comes to the driver, where it outlives the caller's client.
+FEW_USERS = 200_000
+
+
+def node(value: Any, label: str = "data") -> Delayed:
+    """One graph node that holds `value`. It is neither hashed nor searched, and it survives a lost worker."""
+    return delayed(value, name=f"{label}-{uuid4().hex}", traverse=False)
+
+
+def task(function: Callable[..., Any], *arguments: Any) -> Delayed:
+    """A call of `function`. Arguments may be nodes or lists of nodes; wrap anything large or nested in `node`."""
+    return delayed(function, pure=False)(*arguments)
+
+
+def fold(parts: Sequence[Delayed], combine: Callable[[Any, Any], Any] = operator.add) -> Delayed:
+    """Combine `parts` in a tree that follows their order, so rounding never depends on which finished first."""
+    while len(parts) > 1:
+        parts = [task(reduce, combine, list(parts[at : at + FAN_IN])) for at in range(0, len(parts), FAN_IN)]
+    return parts[0]
+
+
+def compute(nodes: Sequence[Delayed]) -> list[Any]:
+    return list(dask.compute(*nodes, optimize_graph=False))
+
+
+def keep(nodes: Sequence[Delayed]) -> list[Delayed]:
+    """Compute `nodes` and hold the results where they were made."""
+    return list(dask.persist(*nodes, optimize_graph=False))
+
+
+def settle(nodes: Sequence[Delayed], n_users: int) -> list[Delayed]:
+    """Fix per-user results now, so that a later change to the caller's arrays cannot alter them."""
+    return [node(part) for part in compute(nodes)] if n_users <= FEW_USERS else keep(nodes)
+
+
+def current_client() -> Any:
+    """The caller's Dask client, or None. Without an import of distributed there is none, which saves that import."""
+    if "distributed" not in sys.modules:
+        return None
+    try:
+        return sys.modules["distributed"].default_client()
+    except ValueError:
+        return None
+
+
+def memory_budget() -> int:
+    """How many bytes of blocks may stay in memory: Dask's setting `gum-dask.memory-budget`, else a third of all.
+
+    It decides only whether blocks are kept or loaded again, never an answer.
+    """
+    if (configured := dask.config.get("gum-dask.memory-budget", None)) is not None:
+        return parse_bytes(configured)
+    if (client := current_client()) is not None:
+        limits = [worker["memory_limit"] for worker in client.scheduler_info(n_workers=-1)["workers"].values()]
+        if limits and all(limits):
+            return sum(limits) // 3
+    return _machine_memory() // 3
+
+
+def _machine_memory() -> int:
+    from distributed.system import MEMORY_LIMIT  # it knows container limits; the import is slow, hence here
+
+    return int(MEMORY_LIMIT)
+
+
+def fits_in_memory(n_bytes: int) -> bool:
+    small = n_bytes <= 2**26 and dask.config.get("gum-dask.memory-budget", None) is None
+    return small or n_bytes <= memory_budget()
+
+
+def hashed_uniform(seed: int, positions: np.ndarray) -> np.ndarray:
+    """A number in (0, 1) for each row position (SplitMix64). A sample drawn from these ignores block boundaries."""
+    offset = np.random.SeedSequence(seed).generate_state(1, np.uint64)
+    mixed = positions.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + offset
+    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return (((mixed ^ (mixed >> np.uint64(31))) >> np.uint64(12)) + 0.5) / 2.0**52

@@ -1,0 +1,1 @@
+"""Group utility maximization: the objective, its kernels, the methods and the bound."""

@@ -1,0 +1,1 @@
+"""Top-K lists from factors: the exact search, CANTOR and factor training."""

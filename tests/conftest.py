@@ -1,0 +1,35 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real data and reference values, which lies beside the project."""
+    folder = ROOT.parent / "shared"
+    if not (folder / "data").is_dir():
+        pytest.skip("the real data sets in ../shared are absent")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """Two worker processes on loopback."""
+    from distributed import LocalCluster
+
+    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as started:
+        yield started
+
+
+@pytest.fixture
+def on_cluster(cluster):
+    """`with on_cluster():` runs its body on the two workers; outside it, work runs on threads."""
+    from distributed import Client
+
+    return lambda: Client(cluster)
