@@ -1,0 +1,168 @@
+"""A vector of 16 numbers for kernels, which LLVM maps onto whatever registers the machine has.
+
+Numba's own vectoriser keeps accumulators in memory and tests short loops for aliasing; lanes stay in registers.
+They support + - * and comparisons, whose masks support & and |. Loads and stores are unchecked, and count
+elements from the start of a contiguous array.
+
+Numba's disk cache does not notice edits here: after one, delete the `__pycache__` folders.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 16
+CACHE_LINE = 64
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
+    """Zeros that start on a cache line. A vector that straddles two lines takes twice as long to store."""
+    n_bytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    raw = np.zeros(n_bytes + CACHE_LINE, np.uint8)
+    start = -raw.ctypes.data % CACHE_LINE
+    return raw[start : start + n_bytes].view(dtype).reshape(shape)
+
+
+class Lanes(types.Type):
+    def __init__(self, element: types.Type) -> None:
+        self.element = element
+        super().__init__(f"Lanes({element})")
+
+
+MASK = Lanes(types.boolean)
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.element).get_value_type(), LANES))
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    offset = context.cast(builder, arguments[1], signature.args[1], types.intp)
+    vector = context.get_value_type(Lanes(signature.args[0].dtype))
+    return builder.bitcast(builder.gep(array.data, [offset]), vector.as_pointer())
+
+
+@intrinsic
+def load(_: Any, array: Any, at: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, signature, arguments), align=1)
+
+    return Lanes(array.dtype)(array, at), generate
+
+
+@intrinsic
+def store(_: Any, array: Any, at: Any, lanes: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _address(context, builder, signature, arguments), align=1)
+
+    return types.void(array, at, Lanes(array.dtype)), generate
+
+
+@intrinsic
+def splat(_: Any, value: Any) -> Any:
+    """`value` in every lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        empty = ir.Constant(context.get_value_type(signature.return_type), ir.Undefined)
+        first = builder.insert_element(empty, arguments[0], ir.IntType(32)(0))
+        return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(ir.IntType(32), LANES), None))
+
+    return Lanes(types.unliteral(value))(types.unliteral(value)), generate
+
+
+@intrinsic
+def select(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
+    return chosen(MASK, chosen, chosen), lambda context, builder, signature, arguments: builder.select(*arguments)
+
+
+@intrinsic
+def maximum(_: Any, first: Any, second: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", *arguments), *arguments)
+
+    return first(first, first), generate
+
+
+@intrinsic
+def multiply_add(_: Any, first: Any, second: Any, addend: Any) -> Any:
+    """first × second + addend, fused where the machine can."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = arguments[0].type
+        name = f"llvm.fmuladd.v{LANES}f{first.element.bitwidth}"
+        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(vector, [vector] * 3), name)
+        return builder.call(function, arguments)
+
+    return first(first, first, first), generate
+
+
+@intrinsic
+def mask_bits(_: Any, mask: Any) -> Any:
+    """An integer with bit i set where lane i is true."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.zext(builder.bitcast(arguments[0], ir.IntType(LANES)), ir.IntType(64))
+
+    return types.int64(MASK), generate
+
+
+@intrinsic
+def convert(_: Any, lanes: Any, dtype: Any) -> Any:
+    """Lanes of another type, such as `np.float64`: between floats, or between floats and signed integers."""
+    source, target = lanes.element, dtype.dtype
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if source == target:
+            return arguments[0]
+        if isinstance(source, types.Integer):
+            instruction = builder.sitofp
+        elif isinstance(target, types.Integer):
+            instruction = builder.fptosi
+        else:
+            instruction = builder.fpext if target.bitwidth > source.bitwidth else builder.fptrunc
+        return instruction(arguments[0], context.get_value_type(signature.return_type))
+
+    return Lanes(target)(lanes, dtype), generate
+
+
+def _define(operation: Any, build: Callable[..., Any], gives_mask: bool = False) -> None:
+    @intrinsic
+    def apply(_: Any, first: Any, second: Any) -> Any:
+        result = MASK if gives_mask else first
+        return result(first, first), lambda context, builder, signature, arguments: build(builder, *arguments)
+
+    @overload(operation)
+    def on_lanes(first: Any, second: Any) -> Any:
+        def implementation(first: Any, second: Any) -> Any:
+            return apply(first, second)
+
+        return implementation if isinstance(first, Lanes) and first == second else None
+
+
+def _comparison(symbol: str) -> Callable[..., Any]:
+    def build(builder: Any, first: Any, second: Any) -> Any:
+        compare = builder.icmp_signed if isinstance(first.type.element, ir.IntType) else builder.fcmp_ordered
+        return compare(symbol, first, second)
+
+    return build
+
+
+_define(operator.add, ir.IRBuilder.fadd)
+_define(operator.sub, ir.IRBuilder.fsub)
+_define(operator.mul, ir.IRBuilder.fmul)
+_define(operator.and_, ir.IRBuilder.and_)
+_define(operator.or_, ir.IRBuilder.or_)
+_define(operator.gt, _comparison(">"), gives_mask=True)
+_define(operator.ge, _comparison(">="), gives_mask=True)
+_define(operator.lt, _comparison("<"), gives_mask=True)
+_define(operator.eq, _comparison("=="), gives_mask=True)
+_define(operator.ne, _comparison("!="), gives_mask=True)
