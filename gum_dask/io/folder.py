@@ -1,0 +1,114 @@
+"""A folder on a disk or an object store, as a small handle that travels to workers."""
+
+import json
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from fsspec import AbstractFileSystem, url_to_fs
+from fsspec.core import split_protocol
+from fsspec.implementations.local import LocalFileSystem
+
+from gum_dask.errors import InputError, import_extra
+
+Location = str | os.PathLike[str]
+
+_USER_AND_PASSWORD = re.compile(r"(?<=://)(?:[^\s/:]*:(?!\d+/)\S*|[^\s/]*)@")
+_QUERY = re.compile(r"(://[^\s?]*)\?[^\s='\"]*=[^\s'\"]*")
+
+
+def redact(text: object) -> str:
+    """`text` without the parts of a URL that carry credentials: the user, the password and the query.
+
+    >>> redact("https://ann:secret@example.org/r.csv?X-Amz-Signature=abc")
+    'https://example.org/r.csv'
+    """
+    return _USER_AND_PASSWORD.sub("", _QUERY.sub(r"\1", str(text)))
+
+
+@dataclass(frozen=True)
+class Folder:
+    fs: AbstractFileSystem
+    path: str  # absolute, without a protocol
+    shown: str  # the name that messages use, without credentials
+    already_done: bool = False  # set by `publish` where this very job is published and cannot be replaced
+
+    @classmethod
+    def at(cls, location: Location) -> "Folder":
+        if not isinstance(location, str | os.PathLike) or not os.fspath(location):
+            raise InputError(f"{location!r} is not a folder. Give a path or a URL.")
+        text = os.fspath(location)
+        protocol = split_protocol(text)[0]
+        if protocol in (None, "file", "local"):
+            return cls(LocalFileSystem(), Path(LocalFileSystem._strip_protocol(text)).resolve().as_posix(), text)
+        if protocol in ("s3", "s3a"):
+            import_extra("s3fs", "s3", "Object storage")
+        try:
+            fs, path = url_to_fs(text, use_listings_cache=False)  # other processes write here too
+        except (ImportError, ValueError) as error:
+            raise InputError(redact(f"Cannot use {text}: {error}")) from None
+        return cls(fs, path.rstrip("/"), redact(text))
+
+    @property
+    def on_disk(self) -> bool:
+        return isinstance(self.fs, LocalFileSystem)
+
+    def __truediv__(self, name: str) -> str:
+        return f"{self.path}/{name}"
+
+    def exists(self, name: str) -> bool:
+        return self.fs.exists(self / name)
+
+    def names(self) -> list[str]:
+        """The files and folders directly inside; none where the folder is absent."""
+        try:
+            paths = [path.rstrip("/") for path in self.fs.ls(self.path, detail=False)]
+        except FileNotFoundError:
+            return []
+        return sorted(path.rpartition("/")[2] for path in paths if path != self.path)
+
+    def sizes(self) -> dict[str, int]:
+        """The bytes of every file, at any depth, by its name within the folder."""
+        found = self.fs.find(self.path, detail=True)
+        return {path[len(self.path) + 1 :]: found[path]["size"] for path in sorted(found) if not path.endswith("/")}
+
+    def open(self, name: str, mode: str = "rb") -> IO[Any]:
+        if self.on_disk and "r" not in mode:
+            self._make_parents(name)
+        return self.fs.open(self / name, mode, **({} if "b" in mode else {"encoding": "utf-8", "newline": ""}))
+
+    def _make_parents(self, name: str) -> None:
+        # The folder itself is never made here: a worker on another machine would fill a private copy of it.
+        if not Path(self.path).is_dir():
+            raise InputError(
+                f"A worker cannot see the folder of {self.shown}. "
+                "Workers write their own parts, so choose a shared file system or an object store."
+            )
+        Path(self / name).parent.mkdir(parents=True, exist_ok=True)
+
+    def write_text(self, name: str, text: str) -> None:
+        with self.open(name, "wb") as file:
+            file.write(text.encode())
+
+    def write_json(self, name: str, content: dict[str, Any]) -> None:
+        self.write_text(name, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
+
+    def read_json(self, name: str, newest_version: int = 1) -> dict[str, Any]:
+        """A JSON object whose `format_version` is at most `newest_version`."""
+        try:
+            content = json.loads(self.fs.cat_file(self / name))
+        except FileNotFoundError:
+            raise InputError(f"{self.shown} has no {name}, so it holds another kind of result.") from None
+        except ValueError as error:
+            raise InputError(f"{name} in {self.shown} is damaged ({error}). Write the result again.") from None
+        version = content.get("format_version") if isinstance(content, dict) else None
+        if not isinstance(version, int) or version < 1:
+            raise InputError(f"{name} in {self.shown} has no valid format_version. Write the result again.")
+        if version > newest_version:
+            raise InputError(
+                f"{name} in {self.shown} has format version {version}, from a newer gum-dask; "
+                f"this one reads up to version {newest_version}. Upgrade gum-dask."
+            )
+        return content

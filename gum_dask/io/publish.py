@@ -1,0 +1,213 @@
+"""Safe publication of result folders: a reader finds a whole result or none, whatever kills the writer.
+
+On a disk, a result is staged beside its place and swapped in. An object store cannot rename, so there it is
+written in place, `_SUCCESS` last, and never replaced.
+"""
+
+import ctypes
+import json
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+from gum_dask.errors import InputError
+from gum_dask.io.folder import Folder, Location, redact
+from gum_dask.io.locks import LEASE_PREFIX, Lease, disk_lock
+from gum_dask.log import logger
+
+__all__ = ["SUCCESS", "Folder", "check_destination", "open_result", "publish", "read_seal", "redact"]
+
+SUCCESS = "_SUCCESS"
+_LITTER = re.compile(r"\..*|~\$.*|Thumbs\.db|desktop\.ini")  # what file browsers and editors leave about
+
+
+@contextmanager
+def publish(out: Location, job: dict[str, Any]) -> Iterator[Folder]:
+    """A folder to write into, which becomes the result at `out` if the body ends without an error.
+
+    `job` is plain JSON that two runs share only if they write the same result. Where that job is already on an
+    object store, the folder's `already_done` is true and the caller writes nothing.
+    """
+    check_destination(out)
+    target = Folder.at(out)
+    job = json.loads(json.dumps(job))  # as it will read back: tuples become lists
+    with (_staged if target.on_disk else _in_place)(target, job) as folder:
+        yield folder
+
+
+def check_destination(out: Location) -> None:
+    """Refuse, before any work, a place where publishing would fail or would destroy somebody's files."""
+    folder = Folder.at(out)
+    if folder.fs.isfile(folder.path):
+        raise InputError(f"{folder.shown} is a file, but a result is a folder. Choose another name.")
+    if folder.on_disk:
+        _check_replaceable(Path(folder.path), folder.shown)
+    _check_ours(folder)
+
+
+def open_result(location: Location, what: str) -> Folder:
+    """A finished result, for reading. `what` names the kind in messages, such as "summary"."""
+    folder = Folder.at(location)
+    if folder.on_disk and not Path(folder.path).exists():
+        folder = replace(folder, path=_set_aside(Path(folder.path)).as_posix())
+    if folder.exists(SUCCESS):
+        return folder
+    if folder.fs.isfile(folder.path):
+        raise InputError(f"{folder.shown} is a file, but a saved {what} is a folder. Give the folder.")
+    if not folder.names():
+        raise InputError(f"There is no {what} at {folder.shown}. Check the path.")
+    raise InputError(
+        f"{folder.shown} is not a finished {what}: it has no {SUCCESS} file. If a run was cut short, run it again."
+    )
+
+
+def read_seal(folder: Folder) -> dict[str, Any] | None:
+    """The content of our `_SUCCESS`: the job and each file's size. None if it is absent or another program's."""
+    try:
+        seal = json.loads(folder.fs.cat_file(folder / SUCCESS))
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
+        return None
+    return seal if isinstance(seal, dict) and seal.get("written_by") == "gum-dask" else None
+
+
+def _files(folder: Folder) -> dict[str, int]:
+    return {name: size for name, size in folder.sizes().items() if not name.startswith(LEASE_PREFIX)}
+
+
+def _seal(folder: Folder, job: dict[str, Any]) -> None:
+    folder.write_json(SUCCESS, {"format_version": 1, "written_by": "gum-dask", "job": job, "files": _files(folder)})
+
+
+def _check_ours(folder: Folder) -> None:
+    names = folder.names()
+    if not names or (not folder.on_disk and any(name.startswith(LEASE_PREFIX) for name in names)):
+        return
+    if (seal := read_seal(folder)) is None:
+        raise InputError(
+            f"{folder.shown} holds files that gum-dask did not write, such as {names[0]}, so it will not be "
+            "overwritten. Choose a new or empty folder."
+        )
+    ours = {SUCCESS} | {name.partition("/")[0] for name in seal["files"]}
+    added = [name for name in names if name not in ours and not _LITTER.fullmatch(name)]
+    if added and folder.on_disk:
+        raise InputError(
+            f"A new result replaces all of {folder.shown}, but {added[0]} in it is not part of the old result. "
+            "Move that away, or choose another folder."
+        )
+
+
+def _check_replaceable(path: Path, shown: str) -> None:
+    if os.path.ismount(path) or path == Path.cwd():
+        raise InputError(
+            f"{shown} is a mount point or the current folder, so it cannot be replaced whole. "
+            f"Name a folder inside it, such as {Path(shown, 'result')}."
+        )
+    parent = next(parent for parent in path.parents if os.path.lexists(parent))
+    if not parent.is_dir() or not os.access(parent, os.W_OK | os.X_OK):
+        raise InputError(f"Cannot write {shown}: {parent} is not a folder that you may write to. Choose another place.")
+
+
+@contextmanager
+def _staged(target: Folder, job: dict[str, Any]) -> Iterator[Folder]:
+    place = Path(target.path)
+    place.parent.mkdir(parents=True, exist_ok=True)
+    with disk_lock(place.with_name(f".{place.name}.lock"), target.shown):
+        _clear_leftovers(place)
+        # A fresh name, because the workers of a killed run may still be writing under the last one.
+        staging = place.with_name(f".{place.name}.partial-{uuid4().hex}")
+        try:
+            staging.mkdir()
+            if place.exists():
+                shutil.copymode(place, staging)
+            folder = replace(target, path=staging.as_posix())
+            yield folder
+            _seal(folder, job)
+            _flush(staging, *staging.rglob("*"))
+            _check_ours(target)
+            _swap_in(staging, place)
+            _flush(place.parent)
+        finally:
+            _clear_leftovers(place)
+
+
+def _set_aside(place: Path) -> Path:
+    """Where the old result waits between the two renames of a file system that cannot exchange."""
+    return place.with_name(f".{place.name}.replaced")
+
+
+def _clear_leftovers(place: Path) -> None:
+    aside = _set_aside(place)
+    if aside.exists():
+        # It is renamed before it is deleted, so that under this name it is always whole.
+        aside.rename(place.with_name(f".{place.name}.partial-{uuid4().hex}") if place.exists() else place)
+    for path in place.parent.iterdir():
+        if re.fullmatch(rf"\.{re.escape(place.name)}\.partial-[0-9a-f]{{32}}", path.name):
+            shutil.rmtree(path, ignore_errors=True)
+
+
+def _swap_in(staging: Path, place: Path) -> None:
+    if place.exists():
+        if _exchange(staging, place):
+            return
+        place.rename(_set_aside(place))
+    staging.rename(place)
+
+
+def _exchange(one: Path, other: Path) -> bool:
+    """Swap two folders in one step, where the system can: Linux, on most file systems but NFS."""
+    if sys.platform != "linux" or not hasattr(libc := ctypes.CDLL(None), "renameat2"):
+        return False
+    at_fdcwd, rename_exchange = -100, 2
+    return libc.renameat2(at_fdcwd, os.fsencode(one), at_fdcwd, os.fsencode(other), rename_exchange) == 0
+
+
+def _flush(*paths: Path) -> None:
+    """Put files and folder entries on the disk, so that a power cut cannot leave `_SUCCESS` without its data."""
+    if os.name != "posix":
+        return
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            with suppress(*([OSError] if path.is_dir() else [])):  # some file systems cannot flush a folder
+                os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def _in_place(target: Folder, job: dict[str, Any]) -> Iterator[Folder]:
+    if not _is_published(target, job):
+        # After a failure the released lease stays, which marks the leftovers as ours to clear.
+        with Lease(target) as lease:
+            try:
+                if not _is_published(target, job):
+                    for leftover in _files(target):
+                        target.fs.rm_file(target / leftover)
+                    yield target
+                    lease.check()
+                    _seal(target, job)
+                    return
+            finally:
+                with suppress(OSError):
+                    if target.exists(SUCCESS):
+                        lease.remove()
+    logger.info(f"{target.shown} already holds the result of this job, so nothing is written.")
+    yield replace(target, already_done=True)
+
+
+def _is_published(target: Folder, job: dict[str, Any]) -> bool:
+    if (seal := read_seal(target)) is None:
+        return False
+    if seal["job"] != job:
+        raise InputError(
+            f"{target.shown} holds the finished result of another job, and on an object store a finished result is "
+            "never replaced. Choose a new folder, such as one with the date in its name."
+        )
+    return True

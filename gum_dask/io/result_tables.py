@@ -1,0 +1,71 @@
+"""A result's per-user tables, as Parquet or CSV parts that the workers write and read themselves."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from dask.delayed import Delayed
+from pyarrow import csv, parquet
+
+from gum_dask.errors import InputError, one_of
+from gum_dask.io.folder import Folder
+from gum_dask.io.publish import read_seal
+from gum_dask.matrix.passes import compute, node, task
+
+OUT_FORMATS = ("parquet", "csv")
+
+# A spreadsheet runs such a cell as a formula, unless an apostrophe comes first. Text that already has apostrophes
+# there gets one more, so that reading can always take one off.
+_FORMULA = r"['\s]*[-=+@\t\r]"
+
+
+def write_table(folder: Folder, name: str, parts: Sequence[Delayed], out_format: str = "parquet") -> list[int]:
+    """Write each part, a pa.Table, as name/part-00000.parquet and so on. Returns the rows of each."""
+    one_of("out_format", out_format, OUT_FORMATS)
+    shared, digits = node(folder, "folder"), max(5, len(str(len(parts) - 1)))
+    names = [f"{name}/part-{number:0{digits}}.{out_format}" for number in range(len(parts))]
+    return compute([task(write_part, shared, name, part) for name, part in zip(names, parts, strict=True)])
+
+
+def write_part(folder: Folder, name: str, table: pa.Table) -> int:
+    with folder.open(name, "wb") as file:
+        if name.endswith(".csv"):
+            csv.write_csv(_replace_in_text(table, f"^({_FORMULA})", r"'\1"), file)
+        else:
+            parquet.write_table(table, file)
+    return table.num_rows
+
+
+def read_table(folder: Folder, name: str, schema: pa.Schema) -> list[Delayed]:
+    """The parts that `write_table` wrote, in order, each a pa.Table with the columns and types of `schema`."""
+    present = folder.sizes()
+    written = seal["files"] if (seal := read_seal(folder)) else present
+    names = sorted(part for part in written if part.startswith(f"{name}/part-"))
+    if missing := [part for part in names or [name] if part not in present]:
+        raise InputError(f"{missing[0]} is missing from {folder.shown}. Copy the whole folder, or write it again.")
+    shared, columns = node(folder, "folder"), node(schema, "schema")
+    return [task(_read_part, shared, part, columns) for part in names]
+
+
+def _read_part(folder: Folder, name: str, schema: pa.Schema) -> pa.Table:
+    try:
+        with folder.open(name) as file:
+            content = pa.BufferReader(file.read())
+        if not name.endswith(".csv"):
+            return parquet.ParquetFile(content).read(schema.names).select(schema.names).cast(schema)
+        converting = csv.ConvertOptions(column_types=schema, include_columns=schema.names, null_values=[""])
+        table = csv.read_csv(content, None, csv.ParseOptions(newlines_in_values=True), converting)
+    except (FileNotFoundError, KeyError, pa.ArrowInvalid) as error:
+        raise InputError(f"{name} in {folder.shown} is damaged ({error}). Write the result again.") from None
+    return _replace_in_text(table, f"^'({_FORMULA})", r"\1")
+
+
+def _replace_in_text(table: pa.Table, pattern: str, replacement: str) -> pa.Table:
+    def replaced(column: pa.ChunkedArray) -> pa.ChunkedArray:
+        if pa.types.is_dictionary(column.type):
+            column = column.cast(column.type.value_type)
+        if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+            return pc.replace_substring_regex(column, pattern, replacement)
+        return column
+
+    return pa.table([replaced(column) for column in table.columns], names=table.column_names)
