@@ -1,0 +1,135 @@
+"""The one join by id: bring each row of a matrix to the block that holds the same user elsewhere.
+
+Only ids are shuffled. They meet in partitions chosen by a hash of their text, which tells each target block
+where its rows are. Rows then travel only between blocks that share users, so two inputs in the same order
+stream through with a block or two in memory.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from operator import getitem
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from dask.delayed import Delayed
+from scipy import sparse
+
+from gum_dask.matrix.block import Block, csr_from_parts
+from gum_dask.matrix.id_order import hash_ids
+from gum_dask.matrix.ids import as_text
+from gum_dask.matrix.matrix import Matrix
+from gum_dask.matrix.passes import compute, keep, node, task
+from gum_dask.matrix.selection import renumber_columns
+
+USERS_PER_PARTITION = 1_000_000
+
+
+@dataclass(frozen=True)
+class Aligned:
+    parts: list[Delayed]  # for each target block, a csr_array with one row for each of its ids
+    matched_users: Delayed  # how many target ids the source has
+
+
+def align_rows(
+    target_ids: list[Delayed], source: Matrix, item_positions: np.ndarray | None = None, n_items: int | None = None
+) -> Aligned:
+    """The source's row for each target id, or an empty row. Stored zeros stay.
+
+    Each of `target_ids` gives an Arrow array. A source without user ids goes by its row numbers. Column c becomes
+    `item_positions[c]` of `n_items`, and is dropped where that is -1. The ids are matched now, the rows when needed.
+    """
+    n_items = source.shape[1] if n_items is None else n_items
+    origins = keep(_find_origins(target_ids, source))
+    counts = compute([task(_count_by_block, origin, len(source.blocks)) for origin in origins])
+    positions = node(item_positions, "item-positions")
+    parts = []
+    for origin, count in zip(origins, counts, strict=True):
+        needed = np.flatnonzero(count).tolist()
+        pieces = [task(_pick_rows, source.blocks[at], at, origin, positions, n_items) for at in needed]
+        parts.append(task(_in_target_order, pieces, origin, n_items))
+    return Aligned(parts, node(int(np.sum(counts)), "matched-users"))
+
+
+def find_repeated_user(matrix: Matrix) -> str | None:
+    """An id that two rows share, if there is one."""
+    repeats = compute([task(_first_repeat, ids) for ids in _by_hash(_user_ids(matrix), _count_partitions(matrix))])
+    return min((repeat for repeat in repeats if repeat is not None), default=None)
+
+
+def _count_partitions(matrix: Matrix) -> int:
+    return -(-matrix.shape[0] // USERS_PER_PARTITION)
+
+
+def _user_ids(matrix: Matrix) -> list[Delayed]:
+    return [task(_block_ids, block, first) for block, first in zip(matrix.blocks, matrix.first_rows, strict=True)]
+
+
+def _block_ids(block: Block, first_row: int) -> pa.Array:
+    return pa.array(first_row + np.arange(block.values.shape[0])) if block.user_ids is None else block.user_ids
+
+
+def _find_origins(target_ids: list[Delayed], source: Matrix) -> list[Delayed]:
+    """For each target block, a (2, rows) array: the source block and the row in it, or -1 twice."""
+    n_partitions = _count_partitions(source)
+    sides = zip(_by_hash(target_ids, n_partitions), _by_hash(_user_ids(source), n_partitions), strict=True)
+    matches = [task(_match, targets, sources) for targets, sources in sides]
+    return [task(_collect, [task(getitem, match, at) for match in matches]) for at in range(len(target_ids))]
+
+
+def _by_hash(ids: list[Delayed], n_partitions: int) -> list[list[Delayed]]:
+    """For each partition, its share of every block: a table of `id` and `row`."""
+    splits = [task(_split, part, n_partitions) for part in ids]
+    return [[task(getitem, split, partition) for split in splits] for partition in range(n_partitions)]
+
+
+def _split(ids: pa.Array, n_partitions: int) -> list[pa.Table]:
+    table = pa.table({"id": as_text(ids), "row": np.arange(len(ids), dtype=np.int32)})
+    if n_partitions == 1:
+        return [table]
+    partitions = (hash_ids(ids) % np.uint64(n_partitions)).astype(np.uint16)
+    order = np.argsort(partitions, kind="stable")
+    edges = np.searchsorted(partitions[order], np.arange(n_partitions + 1))
+    return [table.take(order[start:stop]) for start, stop in pairwise(edges)]
+
+
+def _match(targets: list[pa.Table], sources: list[pa.Table]) -> list[np.ndarray]:
+    """For each target block, a (3, ids) array: the target row, the source block and the source row."""
+    wanted, known = pa.concat_tables(targets), pa.concat_tables(sources)
+    found = pc.index_in(wanted["id"], known["id"].combine_chunks()).fill_null(-1).to_numpy()
+    blocks = np.repeat(np.arange(len(sources)), [len(source) for source in sources])
+    # The appended -1 is what the position -1 of an unmatched id picks.
+    columns = [wanted["row"].to_numpy(), np.append(blocks, -1)[found], np.append(known["row"].to_numpy(), -1)[found]]
+    return np.split(np.array(columns, np.int32), np.cumsum([len(target) for target in targets])[:-1], axis=1)
+
+
+def _collect(matches: list[np.ndarray]) -> np.ndarray:
+    match = np.concatenate(matches, axis=1)
+    origin = np.empty((2, match.shape[1]), np.int32)
+    origin[:, match[0]] = match[1:]
+    return origin
+
+
+def _count_by_block(origin: np.ndarray, n_blocks: int) -> np.ndarray:
+    return np.bincount(origin[0] + 1, minlength=n_blocks + 1)[1:]
+
+
+def _pick_rows(
+    block: Block, number: int, origin: np.ndarray, item_positions: np.ndarray | None, n_items: int
+) -> sparse.csr_array:
+    rows = block.values[origin[1, origin[0] == number]]
+    return rows if item_positions is None else renumber_columns(rows, item_positions, n_items)
+
+
+def _in_target_order(pieces: list[sparse.csr_array], origin: np.ndarray, n_items: int) -> sparse.csr_array:
+    # Stacked, the unmatched rows come first, then each source block's: the order of a stable sort by block.
+    unmatched = sparse.csr_array((np.count_nonzero(origin[0] < 0), n_items), dtype=np.float32)
+    places = np.empty(origin.shape[1], np.int32)
+    places[np.argsort(origin[0], kind="stable")] = np.arange(len(places))
+    rows = sparse.vstack([unmatched, *pieces], format="csr")[places]
+    return csr_from_parts(rows.data, rows.indices, rows.indptr, n_items)
+
+
+def _first_repeat(shares: list[pa.Table]) -> str | None:
+    counts = pa.concat_tables(shares)["id"].value_counts()
+    return pc.min(counts.field("values").filter(pc.greater(counts.field("counts"), 1))).as_py()
