@@ -72,9 +72,7 @@ def splat(_: Any, value: Any) -> Any:
     """`value` in every lane."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        empty = ir.Constant(context.get_value_type(signature.return_type), ir.Undefined)
-        first = builder.insert_element(empty, arguments[0], ir.IntType(32)(0))
-        return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(ir.IntType(32), LANES), None))
+        return _spread(builder, arguments[0])
 
     return Lanes(types.unliteral(value))(types.unliteral(value)), generate
 
@@ -132,6 +130,57 @@ def convert(_: Any, lanes: Any, dtype: Any) -> Any:
         return instruction(arguments[0], context.get_value_type(signature.return_type))
 
     return Lanes(target)(lanes, dtype), generate
+
+
+@intrinsic
+def load_first(_: Any, array: Any, at: Any, count: Any) -> Any:
+    """Like `load`, but only the first `count` lanes are read, and the rest are zero."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector, address = context.get_value_type(signature.return_type), _address(context, builder, signature, arguments)
+        positions = ir.VectorType(ir.IntType(32), LANES)
+        mask = builder.icmp_signed("<", positions(list(range(LANES))), _spread(builder, arguments[2]))
+        operands = [address, ir.IntType(32)(1), mask, vector(None)]
+        kind = ir.FunctionType(vector, [operand.type for operand in operands])
+        name = f"llvm.masked.load.v{LANES}f{array.dtype.bitwidth}.p0"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
+
+    return Lanes(array.dtype)(array, at, types.int32), generate
+
+
+def _spread(builder: Any, value: Any) -> Any:
+    empty = ir.Constant(ir.VectorType(value.type, LANES), ir.Undefined)
+    first = builder.insert_element(empty, value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(ir.IntType(32), LANES), None))
+
+
+def _across_lanes(combine: Callable[..., Any]) -> Any:
+    """An operation that folds the lanes into one number, by halves, so in the same order on every machine."""
+
+    @intrinsic
+    def fold(_: Any, lanes: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            vector = arguments[0]
+            while (half := vector.type.count // 2) > 0:
+                picks = [ir.VectorType(ir.IntType(32), half)(list(range(at, at + half))) for at in (0, half)]
+                vector = combine(builder, *(builder.shuffle_vector(vector, vector, pick) for pick in picks))
+            return builder.extract_element(vector, ir.IntType(32)(0))
+
+        return lanes.element(lanes), generate
+
+    return fold
+
+
+lane_sum = _across_lanes(ir.IRBuilder.fadd)
+lane_max = _across_lanes(lambda builder, *pair: builder.select(builder.fcmp_ordered(">", *pair), *pair))
+
+
+@intrinsic
+def count_true(_: Any, mask: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(builder.zext(builder.bitcast(arguments[0], ir.IntType(LANES)), ir.IntType(64)))
+
+    return types.int64(MASK), generate
 
 
 def _define(operation: Any, build: Callable[..., Any], gives_mask: bool = False) -> None:
