@@ -1,15 +1,21 @@
 """The `gum-dask` command: its subcommands, and how the process ends."""
 
 import atexit
+import logging
 import os
 import signal
+import socket
 import sys
+import threading
+import time
 from contextlib import suppress
 from typing import Annotated, NoReturn
 
 import typer
 
 from gum_dask import __version__
+from gum_dask.cli.factorize import factorize
+from gum_dask.cli.recommend import recommend
 
 app = typer.Typer(
     name="gum-dask",
@@ -21,6 +27,8 @@ app = typer.Typer(
 )
 
 # One line for each subcommand, in the order of the help: app.command()(function)
+app.command()(factorize)
+app.command()(recommend)
 
 
 def _show_version(wanted: bool) -> None:
@@ -40,7 +48,8 @@ def _root(
 
 def main() -> None:
     """Exit 0 on success, 2 for bad input or usage, 130 on Ctrl-C, 143 on SIGTERM and 1 for any other failure."""
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    logging.getLogger("asyncio").setLevel(logging.CRITICAL)  # it would list every task that a stop cuts short
+    _end_on_signals()
     try:
         app()
     except SystemExit as ending:
@@ -48,9 +57,35 @@ def main() -> None:
             _exit_now(int(ending.code))
 
 
+def _end_on_signals() -> None:
+    """Unwind, so that clusters stop and partial results go; where that does not happen in time, just end."""
+    unwinding = threading.Event()
+    reader, writer = socket.socketpair()
+    writer.setblocking(False)
+    signal.set_wakeup_fd(writer.detach())
+    stops = [number for number in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(number) != signal.SIG_IGN]
+
+    def unwind(number: int, _frame: object) -> None:
+        unwinding.set()
+        raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+
+    def insist() -> None:
+        while (number := reader.recv(1)[0]) not in stops:
+            continue
+        # Python runs no handler while the main thread is in compiled code, such as a library's training loop.
+        if unwinding.wait(1):
+            time.sleep(15)
+        _exit_now(128 + number)
+
+    for number in stops:
+        signal.signal(number, unwind)
+    threading.Thread(target=insist, daemon=True).start()
+
+
 def _exit_now(code: int) -> NoReturn:
     """Python would first wait for Dask's threads, whose tasks cannot be interrupted."""
-    atexit._run_exitfuncs()
     with suppress(OSError):
         sys.stdout.flush()
+    threading.Timer(5, os._exit, [code]).start()
+    atexit._run_exitfuncs()  # these remove temporary files and cancel batch jobs
     os._exit(code)

@@ -1,0 +1,179 @@
+"""The result of `recommend`."""
+
+import time
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+from dask.delayed import Delayed
+
+from gum_dask import __version__
+from gum_dask.api.factors import unrepeatable
+from gum_dask.errors import one_of
+from gum_dask.io.folder import Location
+from gum_dask.io.publish import publish
+from gum_dask.io.result_tables import OUT_FORMATS, write_table
+from gum_dask.matrix.passes import FEW_USERS, compute, current_client, keep, node, settle, task
+from gum_dask.matrix.per_user import PerUser
+from gum_dask.report.recommendations import describe_recommendations
+from gum_dask.topk.audience import Audience
+from gum_dask.topk.choice import Choice
+from gum_dask.topk.exact import list_items
+from gum_dask.topk.factors import Factors
+from gum_dask.topk.scan import Lists
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT_VERSION = 1
+
+
+class Recommendations:
+    """Each user's best items. The arrays have a row for each of `user_ids`, and act as NumPy arrays.
+
+    Where many users' factors are in files, their lists are made when they are first needed, and `save` streams them
+    to disk without keeping them.
+    """
+
+    def __init__(
+        self,
+        factors: Factors,
+        audience: Audience,
+        choice: Choice,
+        job: dict[str, Any],
+        unknown: dict[str, int],
+        preparation_seconds: float,
+    ) -> None:
+        self._item_ids, self._choice, self._job, self._unknown = factors.item_ids, choice, job, unknown
+        self._shape = (audience.size, job["options"]["top"])
+        self._width = min(self._shape[1], factors.shape[1])
+        self._id_blocks = audience.id_blocks
+        self._lists = [task(list_items, choice.plan, users, self._width) for users in audience.blocks]
+        self._preparation_seconds = preparation_seconds
+        self._inference_seconds: float | None = None
+        self._n_listed: int | None = None
+        self._held = False
+        if factors.in_memory or audience.size <= FEW_USERS:
+            self._hold()
+
+    def _hold(self) -> list[Delayed]:
+        """Make the lists, and keep them where they were made; a few come here, to outlive the caller's cluster."""
+        if not self._held:
+            started = time.perf_counter()
+            few = self._shape[0] <= FEW_USERS and current_client() is not None
+            made = settle([*self._lists, *self._id_blocks], self._shape[0]) if few else keep(self._lists)
+            self._lists, self._id_blocks = made[: len(self._lists)], made[len(self._lists) :] or self._id_blocks
+            self._n_listed = sum(compute([task(_count_listed, lists) for lists in self._lists]))
+            self._inference_seconds, self._held = time.perf_counter() - started, True
+        return self._lists
+
+    def _per_user(self, name: str, filler: float) -> PerUser:
+        return PerUser([task(_widened, lists, name, self._shape[1], filler) for lists in self._hold()], self._shape)
+
+    @cached_property
+    def user_ids(self) -> PerUser:
+        """Each row's user: the id, or the position in factors that have none."""
+        return PerUser(self._id_blocks, self._shape[:1])
+
+    @cached_property
+    def item_indices(self) -> PerUser:
+        """(n_users, top) positions in the item factors, best first; -1 past a user's count."""
+        return self._per_user("items", -1)
+
+    @cached_property
+    def item_ids(self) -> np.ndarray:
+        """The same as the items' own ids. If any list is short, they are objects, with None past its count."""
+        positions = np.asarray(self.item_indices)
+        ids = self._item_ids if positions.min() >= 0 else np.append(self._item_ids.astype(object), np.array([None]))
+        return ids[positions]
+
+    @cached_property
+    def scores(self) -> PerUser:
+        """(n_users, top); NaN past a user's count."""
+        return self._per_user("scores", np.nan)
+
+    @cached_property
+    def counts(self) -> PerUser:
+        """The length of each list: `top`, or fewer where exclusions leave too few items."""
+        return PerUser([task(getattr, lists, "counts") for lists in self._hold()], self._shape[:1])
+
+    @property
+    def exact(self) -> bool:
+        return self._choice.exact
+
+    @property
+    def precision(self) -> float:
+        """The mean share of the true lists that these hold, measured on users who took no part in tuning."""
+        return self._choice.precision
+
+    def to_dict(self) -> dict[str, Any]:
+        """The content of recommend.json. Until the lists are made, their number and time are None."""
+        choice = self._choice
+        return {
+            "format_version": FORMAT_VERSION,
+            "package_version": __version__,
+            "method": self._job["options"]["method"],
+            "path": choice.path,
+            "path_settings": choice.chosen,
+            "n_users": self._shape[0],
+            "n_items": len(self._item_ids),
+            "top": self._shape[1],
+            "n_recommendations": self._n_listed,
+            "exact": choice.exact,
+            "precision": choice.precision,
+            "precision_at": choice.precision_at,
+            "measured_users": choice.measured_users,
+            "preparation_seconds": round(self._preparation_seconds, 4),
+            "inference_seconds": self._inference_seconds and round(self._inference_seconds, 4),
+            "unknown_ids": self._unknown,
+            **self._job,
+        }
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row for each recommendation: `user`, `rank` from 1, `item` and `score`."""
+        self._hold()
+        return pa.concat_tables(compute(self._tables())).to_pandas()
+
+    def save(self, out: Location, out_format: str = "parquet") -> None:
+        """Write recommend.json and recommendations/, as "parquet" or "csv", to the folder or URL `out`."""
+        one_of("out_format", out_format, OUT_FORMATS)
+        job = {"kind": "recommendations", "out_format": out_format, **self._job, **unrepeatable(self._job["input"])}
+        with publish(out, job) as folder:
+            if folder.already_done:
+                self._n_listed = folder.read_json("recommend.json", FORMAT_VERSION)["n_recommendations"]
+                return
+            started = time.perf_counter()
+            self._n_listed = sum(write_table(folder, "recommendations", self._tables(), out_format))
+            if not self._held:
+                self._inference_seconds = time.perf_counter() - started
+            folder.write_json("recommend.json", self.to_dict())
+
+    def _tables(self) -> list[Delayed]:
+        item_ids = node(pa.array(self._item_ids), "item-ids")
+        return [task(_table, *block, item_ids) for block in zip(self._lists, self._id_blocks, strict=True)]
+
+    def __repr__(self) -> str:
+        return describe_recommendations(self.to_dict())
+
+
+def _count_listed(lists: Lists) -> int:
+    return int(lists.counts.sum())
+
+
+def _widened(lists: Lists, name: str, top: int, filler: float) -> np.ndarray:
+    values = getattr(lists, name)
+    missing = top - values.shape[1]
+    return np.pad(values, ((0, 0), (0, missing)), constant_values=filler) if missing else values
+
+
+def _table(lists: Lists, user_ids: pa.Array, item_ids: pa.Array) -> pa.Table:
+    listed = lists.items >= 0
+    ranks = np.broadcast_to(np.arange(1, listed.shape[1] + 1, dtype=np.int32), listed.shape)
+    columns = {
+        "user": user_ids.take(np.repeat(np.arange(len(listed), dtype=np.int32), lists.counts)),
+        "rank": ranks[listed],
+        "item": item_ids.take(lists.items[listed]),
+        "score": lists.scores[listed],
+    }
+    return pa.table(columns)

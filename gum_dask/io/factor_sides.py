@@ -1,0 +1,220 @@
+"""Read one side of a model: an array, a table or Parquet of `id` and `features`, .npy, or half of implicit's .npz."""
+
+import os
+import re
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import accumulate
+from posixpath import commonpath
+from typing import IO, Any
+
+import dask
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from dask.delayed import Delayed
+from pyarrow import parquet
+from scipy import sparse
+
+from gum_dask.errors import InputError
+from gum_dask.io.folder import Folder
+from gum_dask.matrix.ids import as_ids
+from gum_dask.matrix.passes import node, task
+from gum_dask.topk.factors import FactorBlock, checked_factors, even_spans, factor_type, rows_per_block
+
+
+@dataclass(frozen=True)
+class Side:
+    """The users' or the items' factors, in pieces that Dask loads."""
+
+    pieces: list[Delayed]  # each gives a FactorBlock, checked
+    id_pieces: list[Delayed] | None  # the pieces' ids alone, where they have any
+    rows: list[int]
+    rank: int
+    dtype: np.dtype
+    source: dict[str, Any]
+    whole: np.ndarray | None = None  # where the factors are in this process already
+
+
+def read_side(source: Any, side: str) -> Side:
+    """`side` is "user" or "item"."""
+    name = f"The {side} factors"
+    if isinstance(source, str | os.PathLike | Folder):
+        file = source if isinstance(source, Folder) else Folder.at(source)
+        name = f"{name} in {file.shown}"
+        paths = _find(file)
+        identity = {"path": file.shown, "files": len(paths), "stamp": dask.base.tokenize(*map(file.fs.ukey, paths))}
+        if file.path.lower().endswith(".npz"):
+            return _local_side(_read_npz(file, f"{side}_factors"), None, name, identity)
+        if file.path.lower().endswith(".npy"):
+            return _npy_side(file, name, identity)
+        return _parquet_side([Folder(file.fs, path, file.shown) for path in paths], name, identity)
+    identity = {"type": type(source).__name__}
+    if dask.is_dask_collection(source) and hasattr(source, "chunks"):
+        return _dask_side(source, name, identity)
+    return _local_side(*_values_and_ids(source, name), name, identity)
+
+
+def _find(file: Folder) -> list[str]:
+    """The file itself, or the data files that a folder or a glob holds."""
+    if file.fs.isfile(file.path):
+        return [file.path]
+    found = file.fs.find(file.path) or [path for path in file.fs.glob(file.path) if file.fs.isfile(path)]
+    # Spark leaves _SUCCESS, _temporary/ and .crc files beside its data.
+    paths = sorted(path for path in found if not re.search("/[._]", path[len(commonpath([file.path, path])) :]))
+    if not paths:
+        raise InputError(f"There are no factors at {file.shown}. Check the path.")
+    if len(paths) > 1 and file.path.lower().endswith((".npy", ".npz")):
+        raise InputError(f"{file.shown} matches {len(paths)} files, but NumPy factors must be in one.")
+    return paths
+
+
+@contextmanager
+def _opened(file: Folder, form: str) -> Iterator[IO[bytes]]:
+    try:
+        with file.fs.open(file.path, "rb") as opened:
+            yield opened
+    except InputError:
+        raise
+    except (ValueError, EOFError, zipfile.BadZipFile, pa.ArrowException) as error:
+        raise InputError(
+            f"Cannot read {file.shown} as {form}: {str(error).split('. ')[0].rstrip('.')}. "
+            "Factors are .npy, implicit's .npz, or Parquet with the columns id and features."
+        ) from None
+
+
+def _values_and_ids(source: Any, name: str) -> tuple[np.ndarray, pa.Array | None]:
+    if isinstance(source, pa.Table) or "features" in getattr(source, "columns", ()):
+        table = pa.table(source.compute() if dask.is_dask_collection(source) else source)
+        _require_columns(table.schema, name)
+        return _feature_rows(table["features"].combine_chunks(), name), as_ids(table["id"], f"The id column of {name}")
+    if hasattr(source, "columns"):
+        raise InputError(f"{name} are a table, so they need the columns id and features. Else give a plain array.")
+    if sparse.issparse(source):
+        raise InputError(f"{name} are sparse, but factors are dense. To train them on a matrix, use factorize.")
+    try:
+        return np.asarray(source), None
+    except ValueError as error:
+        raise InputError(f"{name} are not an array of numbers: {error}") from None
+
+
+def _require_shape(shape: tuple[int, ...], name: str) -> None:
+    if len(shape) != 2 or 0 in shape:
+        raise InputError(f"{name} have shape {shape}, but they must be rows × rank, with at least one of each.")
+
+
+def _local_side(values: np.ndarray, ids: pa.Array | None, name: str, identity: dict[str, Any]) -> Side:
+    _require_shape(values.shape, name)
+    whole = FactorBlock(checked_factors(values, name, 0, ids), ids)
+    blocks = [whole[start:stop] for start, stop in even_spans(len(values), rows_per_block(len(values)))]
+    id_pieces = None if ids is None else [node(block.user_ids, "ids") for block in blocks]
+    pieces, rows = [node(block, "factors") for block in blocks], [len(block.factors) for block in blocks]
+    return Side(pieces, id_pieces, rows, values.shape[1], whole.factors.dtype, identity, whole.factors)
+
+
+def _dask_side(array: Any, name: str, identity: dict[str, Any]) -> Side:
+    array = array.compute_chunk_sizes() if np.isnan(array.shape).any() else array
+    _require_shape(array.shape, name)
+    chunks = zip(array.to_delayed(), accumulate(array.chunks[0], initial=0), array.chunks[0], strict=False)
+    pieces = [task(_joined_chunks, list(row), name, first) for row, first, count in chunks if count]
+    rows = [int(count) for count in array.chunks[0] if count]
+    return Side(pieces, None, rows, array.shape[1], factor_type(array.dtype, name), identity)
+
+
+def _joined_chunks(chunks: list[np.ndarray], name: str, first_row: int) -> FactorBlock:
+    return FactorBlock(checked_factors(np.hstack(chunks), name, first_row))
+
+
+def _read_npz(file: Folder, key: str) -> np.ndarray:
+    with _opened(file, "an .npz of arrays") as opened, np.lib.npyio.NpzFile(opened, allow_pickle=False) as arrays:
+        if key not in arrays:
+            raise InputError(
+                f"{file.shown} holds {', '.join(arrays) or 'nothing'}, but not {key}, so it is not a model that "
+                "implicit saved. To train factors on a matrix, use factorize."
+            )
+        return arrays[key]
+
+
+def _npy_side(file: Folder, name: str, identity: dict[str, Any]) -> Side:
+    with _opened(file, "a NumPy array") as opened:
+        first_version = np.lib.format.read_magic(opened) == (1, 0)
+        read_header = np.lib.format.read_array_header_1_0 if first_version else np.lib.format.read_array_header_2_0
+        shape, by_columns, dtype = read_header(opened)
+        _require_shape(shape, name)
+        floats, start, row_bytes = factor_type(dtype, name), opened.tell(), shape[1] * dtype.itemsize
+        if file.fs.size(file.path) < start + shape[0] * row_bytes:
+            raise InputError(f"{file.shown} is too short for its shape, {shape}. Copy or save it again.")
+        if by_columns:
+            return _local_side(np.frombuffer(opened.read(), dtype).reshape(shape, order="F"), None, name, identity)
+    layout, spans = node((file, start, dtype, shape[1])), even_spans(shape[0], rows_per_block(shape[0]))
+    pieces = [task(_read_npy_rows, layout, name, first, last) for first, last in spans]
+    return Side(pieces, None, [last - first for first, last in spans], shape[1], floats, identity)
+
+
+def _read_npy_rows(layout: tuple[Folder, int, np.dtype, int], name: str, first: int, last: int) -> FactorBlock:
+    file, start, dtype, rank = layout
+    content = file.fs.cat_file(file.path, start + first * rank * dtype.itemsize, start + last * rank * dtype.itemsize)
+    return FactorBlock(checked_factors(np.frombuffer(content, dtype).reshape(last - first, rank), name, first))
+
+
+def _parquet_side(files: list[Folder], name: str, identity: dict[str, Any]) -> Side:
+    """A piece for each row group."""
+    pieces, id_pieces, rows, rank, dtypes, id_kinds = [], [], [0], 0, set(), set()
+    for file in files:
+        with _opened(file, "Parquet") as opened:
+            reader, shared = parquet.ParquetFile(opened), node(file, "file")
+            _require_columns(reader.schema_arrow, name)
+            counts = [reader.metadata.row_group(group).num_rows for group in range(reader.num_row_groups)]
+            if not rank and any(counts):
+                rank = _feature_rows(next(reader.iter_batches(1, columns=["features"]))[0], name).shape[1]
+        dtypes.add(np.dtype(reader.schema_arrow.field("features").type.value_type.to_pandas_dtype()))
+        id_kinds.add(pa.types.is_integer(reader.schema_arrow.field("id").type))
+        for group in np.flatnonzero(counts).tolist():
+            id_pieces.append(task(_read_group_ids, shared, group))
+            pieces.append(task(_read_group, shared, group, name, rank, sum(rows)))
+            rows.append(counts[group])
+    _require_shape((sum(rows), rank), name)
+    if len(id_kinds) > 1:
+        raise InputError(f"{name} have integer ids in some files and text in others. Write them with one type.")
+    return Side(pieces, id_pieces, rows[1:], rank, factor_type(np.result_type(*dtypes), name), identity)
+
+
+def _require_columns(schema: pa.Schema, name: str) -> None:
+    if not {"id", "features"} <= set(schema.names):
+        raise InputError(f"{name} have the columns {', '.join(schema.names[:8])}, but they need id and features.")
+    kind = schema.field("features").type
+    if not isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        raise InputError(f"{name} have features of type {kind}, but each must be a list of numbers.")
+
+
+def _read_group_ids(file: Folder, group: int) -> pa.Array:
+    with _opened(file, "Parquet") as opened:
+        ids = parquet.ParquetFile(opened).read_row_group(group, ["id"], use_threads=False)["id"]
+    return as_ids(ids, f"The id column of {file.shown}")
+
+
+def _read_group(file: Folder, group: int, name: str, rank: int, first_row: int) -> FactorBlock:
+    ids, done = _read_group_ids(file, group), 0
+    with _opened(file, "Parquet") as opened:
+        # In batches, because decoding a list column takes several times its size.
+        reader = parquet.ParquetFile(opened, buffer_size=2**22, pre_buffer=False)
+        for batch in reader.iter_batches(2**13, [group], ["features"], use_threads=False):
+            part = _feature_rows(batch[0], name, rank, first_row + done)
+            if not done:
+                values = np.empty((len(ids), rank), factor_type(part.dtype, name))
+            values[done : done + len(part)] = part
+            done += len(part)
+    return FactorBlock(checked_factors(values, name, first_row, ids), ids)
+
+
+def _feature_rows(features: pa.Array, name: str, rank: int | None = None, first_row: int = 0) -> np.ndarray:
+    lengths = pc.list_value_length(features).fill_null(0).to_numpy()
+    rank = int(lengths[:1].sum()) if rank is None else rank
+    if len(odd := np.flatnonzero((lengths != rank) | (lengths == 0))):
+        raise InputError(
+            f"{name} have {lengths[odd[0]]} features in row {first_row + odd[0]} (counting from 0). "
+            f"Every row needs the same number, {rank or 'at least one'}."
+        )
+    return features.flatten().to_numpy(zero_copy_only=False).reshape(len(features), rank)

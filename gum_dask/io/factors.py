@@ -1,0 +1,150 @@
+"""A whole model: find its two sides, check them against each other, and write our own folder."""
+
+import os
+from dataclasses import replace
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from dask.delayed import Delayed
+from scipy import sparse
+
+from gum_dask.errors import InputError
+from gum_dask.io.factor_sides import Side, read_side
+from gum_dask.io.folder import Folder, Location
+from gum_dask.io.publish import open_result, publish
+from gum_dask.io.result_tables import write_table
+from gum_dask.matrix.block import Block
+from gum_dask.matrix.ids import distinct_ids
+from gum_dask.matrix.join import find_repeated_user
+from gum_dask.matrix.matrix import Matrix
+from gum_dask.matrix.passes import FEW_USERS, compute, node, task
+from gum_dask.topk.factors import MOST_BLOCK_ROWS, FactorBlock, Factors, even_spans, rows_per_block
+
+FORMAT_VERSION = 1
+MANIFEST = "factors.json"
+
+
+def read_model(location: Any) -> tuple[Side, Side]:
+    """The user and item sides of our folder, implicit's .npz or a saved Spark ALSModel."""
+    if not isinstance(location, str | os.PathLike):
+        raise InputError(
+            f"Got one {type(location).__name__}, but both user and item factors are needed. "
+            "Give the two, or a folder from factorize, or implicit's .npz."
+        )
+    model = Folder.at(location)
+    if model.path.lower().endswith(".npz"):
+        return read_side(model, "user"), read_side(model, "item")
+    if model.fs.isfile(model.path):
+        raise InputError(f"{model.shown} holds one side of a model at most. Give --user-factors and --item-factors.")
+    if model.exists("userFactors") and model.exists("itemFactors"):
+        return _read_inside(model, "userFactors", "user"), _read_inside(model, "itemFactors", "item")
+    model = open_result(location, "set of factors")
+    manifest = model.read_json(MANIFEST, FORMAT_VERSION)
+    return _read_saved(model, manifest, "user"), _read_saved(model, manifest, "item")
+
+
+def _read_inside(model: Folder, name: str, side: str) -> Side:
+    return read_side(Folder(model.fs, model / name, f"{model.shown.rstrip('/')}/{name}"), side)
+
+
+def _read_saved(model: Folder, manifest: dict[str, Any], side: str) -> Side:
+    saved = _read_inside(model, f"{side}s", side)
+    if sum(saved.rows) != manifest.get(f"n_{side}s"):
+        raise InputError(f"Parts of {side}s/ are missing from {model.shown}. Copy the whole folder, or write it again.")
+    if manifest.get(f"has_{side}_ids"):
+        return saved
+    return replace(saved, pieces=[task(_with_ids, piece, None) for piece in saved.pieces], id_pieces=None)
+
+
+def join_sides(users: Side, items: Side, user_ids: pa.Array | None, item_ids: pa.Array | None) -> Factors:
+    """Factors from their sides. `user_ids` and `item_ids` name the rows of a side that has none."""
+    if users.rank != items.rank:
+        turned = (
+            " The item factors look transposed: they must be items × rank." if sum(items.rows) == users.rank else ""
+        )
+        raise InputError(
+            f"The user factors have rank {users.rank}, but the item factors have rank {items.rank}. "
+            f"Both must come from one model.{turned}"
+        )
+    if users.id_pieces is not None:
+        _require_distinct(users.id_pieces, users.rows)
+    users, items = _named(users, user_ids, "user"), _named(items, item_ids, "item")
+    dtype = np.result_type(users.dtype, items.dtype).name
+    read_items = task(_stacked, items.pieces, dtype)
+    item_factors = compute([read_items])[0] if items.whole is None else items.whole.astype(dtype, copy=False)
+    if items.id_pieces is not None:
+        item_ids = distinct_ids(pa.concat_arrays(compute(items.id_pieces)), "The item factors' id column")
+    n_users = sum(users.rows)
+    small = users.whole is None and n_users <= FEW_USERS
+    factors = Factors(
+        user_blocks=[node(block, "factors") for block in compute(users.pieces)] if small else users.pieces,
+        id_blocks=users.id_pieces or [task(_row_numbers, *span) for span in _spans(users.rows)],
+        block_rows=tuple(users.rows),
+        item_factors=item_factors,
+        items_node=read_items if items.whole is None and not small else node(item_factors, "item-factors"),
+        item_ids=np.arange(len(item_factors)) if item_ids is None else item_ids.to_numpy(zero_copy_only=False),
+        has_user_ids=users.id_pieces is not None,
+        has_item_ids=item_ids is not None,
+        in_memory=small or users.whole is not None,
+        source={"user_factors": users.source, "item_factors": items.source},
+    )
+    if small and factors.has_user_ids:
+        factors = replace(factors, id_blocks=[task(getattr, block, "user_ids") for block in factors.user_blocks])
+    return factors.cut(rows_per_block(n_users))
+
+
+def _spans(rows: list[int]) -> list[tuple[int, int]]:
+    return list(pairwise(accumulate(rows, initial=0)))
+
+
+def _row_numbers(start: int, stop: int) -> pa.Array:
+    return pa.array(np.arange(start, stop))
+
+
+def _stacked(pieces: list[FactorBlock], dtype: str) -> np.ndarray:
+    return np.concatenate([piece.factors for piece in pieces], dtype=dtype)
+
+
+def _named(factors: Side, ids: pa.Array | None, side: str) -> Side:
+    if ids is None:
+        return factors
+    if factors.id_pieces is not None:
+        raise InputError(f"The {side} factors have ids of their own, so leave out --{side}-ids ({side}_ids=).")
+    ids = distinct_ids(ids, f"{side}_ids", sum(factors.rows))
+    id_pieces = [node(ids[start:stop], "ids") for start, stop in _spans(factors.rows)]
+    pieces = [task(_with_ids, *pair) for pair in zip(factors.pieces, id_pieces, strict=True)]
+    return replace(factors, pieces=pieces, id_pieces=id_pieces)
+
+
+def _with_ids(block: FactorBlock, ids: pa.Array | None) -> FactorBlock:
+    return FactorBlock(block.factors, ids)
+
+
+def _require_distinct(id_pieces: list[Delayed], rows: list[int]) -> None:
+    blocks = [task(_empty_rows, ids) for ids in id_pieces]
+    if (repeated := find_repeated_user(Matrix(blocks, tuple(rows), 0, np.arange(1), True, False))) is not None:
+        raise InputError(f"The user factors repeat the id {repeated!r}. Give each user one row.")
+
+
+def _empty_rows(ids: pa.Array) -> Block:
+    return Block(sparse.csr_array((len(ids), 1), dtype=np.float32), ids)
+
+
+def write_factors(factors: Factors, out: Location, record: dict[str, Any], job: dict[str, Any]) -> None:
+    """Write both sides in Spark's layout, with `record` as the manifest."""
+    items = FactorBlock(factors.item_factors, pa.array(factors.item_ids))
+    item_blocks = [items[start:stop] for start, stop in even_spans(factors.shape[1], MOST_BLOCK_ROWS)]
+    with publish(out, job) as folder:
+        if folder.already_done:
+            return
+        users = zip(factors.user_blocks, factors.id_blocks, strict=True)
+        write_table(folder, "users", [task(_as_table, block, ids) for block, ids in users])
+        write_table(folder, "items", [task(_as_table, node(block), node(block.user_ids)) for block in item_blocks])
+        folder.write_json(MANIFEST, record)
+
+
+def _as_table(block: FactorBlock, ids: pa.Array) -> pa.Table:
+    offsets = np.arange(0, block.factors.size + 1, block.factors.shape[1])
+    return pa.table({"id": ids, "features": pa.ListArray.from_arrays(offsets, block.factors.ravel())})

@@ -1,0 +1,42 @@
+"""What the terminal says of a set of lists, and of trained factors."""
+
+from typing import Any
+
+_PATHS = {
+    "exact": "the exact search",
+    "brute": "brute force",
+    "early-stop": "the exact search, stopped early",
+    "cantor": "CANTOR",
+}
+
+
+def describe_recommendations(record: dict[str, Any]) -> str:
+    """A few lines from the content of recommend.json."""
+    lines = [
+        f"Top {record['top']:,} of {record['n_items']:,} items for {record['n_users']:,} users, "
+        f"by {_PATHS[record['path']]}."
+    ]
+    if record["path"] == "cantor":
+        lines.append(
+            "{groups:,} groups, {representatives:,} representatives of {sample:,} sampled users, depth {depth:,}: "
+            "{mean_candidates:,.0f} candidates a group.".format(**record["path_settings"])
+        )
+    if not record["exact"]:
+        precisions = record["precision_at"] | {str(record["top"]): record["precision"]}
+        shown = ", ".join(f"P@{k} {value:.4f}" for k, value in precisions.items())
+        lines.append(f"{shown}, measured on {record['measured_users']:,} users who took no part in tuning.")
+    if (listed := record["n_recommendations"]) is not None:
+        empty = record["n_users"] * record["top"] - listed
+        short = f" Too few items were left to fill {empty:,} more places." if empty else ""
+        lines.append(f"{listed:,} recommendations.{short}")
+    inference = "" if record["inference_seconds"] is None else f", inference {record['inference_seconds']:.2f} s"
+    return "\n".join([*lines, f"Preparation {record['preparation_seconds']:.2f} s{inference}."])
+
+
+def describe_factors(record: dict[str, Any]) -> str:
+    """A line from the content of factors.json."""
+    bias = ", the last column being the items' bias" if record["model"] == "bpr" else ""
+    return (
+        f"Trained {record['model'].upper()} factors for {record['n_users']:,} users and {record['n_items']:,} items, "
+        f"of rank {record['rank']}{bias}."
+    )

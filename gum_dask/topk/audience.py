@@ -1,0 +1,132 @@
+"""The users who get lists: their factors, their ids and the items that each may not be given, block by block."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+import numpy as np
+import pyarrow as pa
+from dask.delayed import Delayed
+from scipy import sparse
+
+from gum_dask.matrix.block import Block, csr_from_parts, row_slice
+from gum_dask.matrix.matrix import Matrix
+from gum_dask.matrix.passes import compute, node, task
+from gum_dask.matrix.selection import renumber_columns
+from gum_dask.topk.basis import unit_rows
+from gum_dask.topk.factors import FactorBlock, Factors
+
+BASIS_SAMPLE = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Users:
+    factors: np.ndarray
+    seen: sparse.csr_array | None = None  # users × all items, sorted rows: a stored entry excludes
+
+    def __len__(self) -> int:
+        return len(self.factors)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Users":
+        return Users(self.factors[rows], None if self.seen is None else self.seen[rows])
+
+    def __sizeof__(self) -> int:  # Dask weighs results by this
+        return self.factors.nbytes + (0 if self.seen is None else 8 * self.seen.nnz)
+
+
+@dataclass(frozen=True)
+class Audience:
+    blocks: list[Delayed]  # each gives Users
+    id_blocks: list[Delayed]  # each gives an Arrow array
+    block_rows: list[int]
+
+    @property
+    def size(self) -> int:
+        return sum(self.block_rows)
+
+    def sample(self, count: int, seed: int) -> Users:
+        """Up to `count` different users, in random order. The draw ignores block boundaries."""
+        drawn = np.random.default_rng(seed).choice(self.size, min(count, self.size), replace=False)
+        order = np.argsort(drawn)
+        firsts = list(accumulate(self.block_rows, initial=0))
+        shares = np.split(drawn[order], np.searchsorted(drawn[order], firsts[1:-1]))
+        wanted = zip(self.blocks, shares, firsts, strict=False)
+        parts = compute([task(_pick, block, rows - first) for block, rows, first in wanted if len(rows)])
+        seen = None if parts[0].seen is None else sparse.vstack([part.seen for part in parts], format="csr")
+        return Users(np.concatenate([part.factors for part in parts]), seen)[np.argsort(order)]
+
+
+def gather(
+    factors: Factors,
+    seen: Sequence[Delayed] | None = None,
+    own_items: Sequence[Delayed] | None = None,
+    chosen: Sequence[np.ndarray] | None = None,
+    unit_length: bool = False,
+) -> Audience:
+    """Each argument has an entry for each block: its seen pairs, each row's own item or -1, and the rows to keep."""
+    blocks, id_blocks, block_rows = [], [], []
+    for at, (block, ids, n_rows) in enumerate(
+        zip(factors.user_blocks, factors.id_blocks, factors.block_rows, strict=True)
+    ):
+        barred = None if seen is None else seen[at]
+        if own_items is not None:
+            barred = task(_with_own_items, barred, own_items[at], factors.shape[1])
+        users = task(_users, block, barred, unit_length)
+        if chosen is not None:
+            rows, n_rows = node(chosen[at], "rows"), len(chosen[at])
+            users, ids = task(_pick, users, rows), task(pa.Array.take, ids, rows)
+        if n_rows:
+            blocks.append(users)
+            id_blocks.append(ids)
+            block_rows.append(n_rows)
+    return Audience(blocks, id_blocks, block_rows)
+
+
+def _users(block: FactorBlock, seen: sparse.csr_array | None, unit_length: bool) -> Users:
+    return Users(unit_rows(block.factors) if unit_length else block.factors, seen)
+
+
+def _pick(users: Users, rows: np.ndarray) -> Users:
+    return users[rows]
+
+
+def _with_own_items(seen: sparse.csr_array | None, own: np.ndarray, n_items: int) -> sparse.csr_array:
+    is_item = own >= 0
+    barred = csr_from_parts(np.ones(is_item.sum(), bool), own[is_item], np.r_[0, is_item.cumsum()], n_items)
+    if seen is None:
+        return barred
+    return barred + csr_from_parts(np.ones(seen.nnz, bool), seen.indices, seen.indptr, n_items)
+
+
+def typical_users(factors: Factors) -> Delayed:
+    """Factors of a few users, from the first, the middle and the last block. They only guide the choice of basis."""
+    picked = sorted({0, len(factors.user_blocks) // 2, len(factors.user_blocks) - 1})
+    return task(np.concatenate, [task(_spaced, factors.user_blocks[at], BASIS_SAMPLE // len(picked)) for at in picked])
+
+
+def _spaced(block: FactorBlock, count: int) -> np.ndarray:
+    return block.factors[:: -(-len(block.factors) // count)].copy()
+
+
+def rows_by_position(
+    matrix: Matrix, block_rows: Sequence[int], item_positions: np.ndarray | None, n_items: int
+) -> list[Delayed]:
+    """The matrix cut again, into blocks of `block_rows`. Column c becomes `item_positions[c]`, as in `align_rows`."""
+    positions, parts = node(item_positions, "item-positions"), []
+    for start, stop in pairwise(accumulate(block_rows, initial=0)):
+        pieces = [
+            task(_block_rows, block, max(start - first, 0), min(stop - first, n_rows))
+            for block, first, n_rows in zip(matrix.blocks, matrix.first_rows, matrix.block_rows, strict=True)
+            if first < stop and start < first + n_rows
+        ]
+        parts.append(task(_stack, pieces, positions, n_items))
+    return parts
+
+
+def _block_rows(block: Block, start: int, stop: int) -> sparse.csr_array:
+    return row_slice(block.values, start, stop)
+
+
+def _stack(pieces: list[sparse.csr_array], item_positions: np.ndarray | None, n_items: int) -> sparse.csr_array:
+    rows = pieces[0] if len(pieces) == 1 else sparse.vstack(pieces, format="csr")
+    return rows if item_positions is None else renumber_columns(rows, item_positions, n_items)

@@ -1,0 +1,107 @@
+"""A change of basis that keeps every score and makes |user| × |item| a tight bound on it."""
+
+import threading
+from functools import cache
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from gum_dask.matrix.compiled import frozen, kernel
+from gum_dask.matrix.lanes import LANES, aligned_zeros, convert, lane_sum, load, multiply_add, select, splat, store
+
+# A shorter vector's squares could underflow, so it is given no direction.
+SHORTEST = 1e-100
+# Smaller components are dropped, since their float32 products would be subnormal, and those are slow.
+NEGLIGIBLE = 1e-15
+
+_blas_limit_lock = threading.Lock()  # the limit is the whole process's, and overlapping ones would restore it wrongly
+
+
+def balanced_bases(users: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Matrices A and B with (pA)·(qB) = p·q, from a sample of the users and all the items.
+
+    They give unit-length users and the items one diagonal second moment, largest first. That minimises the product of
+    their mean squared lengths, and puts most of each score into the leading columns. Any A and B give the same lists.
+    """
+    # Woken BLAS threads would spin on the cores that the search is about to use.
+    with _blas_limit_lock, _blas().limit(limits=1, user_api="blas"):
+        directions = unit_rows(users)
+        spread, axes = _principal_axes(directions.T @ directions, least=1e-4)
+        colour = axes * spread**0.5
+        weight, turn = _principal_axes(colour.T @ (items.T @ items) @ colour, least=1e-6)
+        return (axes * spread**-0.5) @ turn * weight**0.25, colour @ turn * weight**-0.25
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def _principal_axes(moment: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray]:
+    """Eigenvalues as shares of the largest, and their vectors. `least` keeps the basis well conditioned."""
+    values, vectors = np.linalg.eigh(moment)
+    return values[::-1].clip(0) / max(values[-1], SHORTEST) + least, vectors[:, ::-1]
+
+
+def unit_rows(vectors: np.ndarray) -> np.ndarray:
+    """Float64 rows of length 1. Zero rows stay zero."""
+    rows = vectors.astype(np.float64)
+    lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))
+    rows /= np.where(lengths > 0, lengths, 1)[:, None]
+    return rows
+
+
+def padded(basis: np.ndarray) -> np.ndarray:
+    """`basis` with zero columns added, up to a whole number of lanes."""
+    wide = aligned_zeros((len(basis), -(-len(basis) // LANES) * LANES))
+    wide[:, : len(basis)] = basis
+    return wide
+
+
+def rotated(vectors: np.ndarray, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The `directions` and `lengths` of `rotate`, as fresh arrays."""
+    directions, lengths = np.empty((len(vectors), basis.shape[1]), np.float32), np.empty(len(vectors))
+    rotate(frozen(vectors), frozen(basis), directions, lengths)
+    return directions, lengths
+
+
+@kernel
+def rotate(vectors: np.ndarray, basis: np.ndarray, directions: np.ndarray, lengths: np.ndarray) -> None:
+    """Split `vectors @ basis` into float32 unit `directions` and `lengths`, working in float64, four rows at a time.
+
+    `basis` and `directions` are padded.
+    """
+    n_rows, rank = vectors.shape
+    width = basis.shape[1]
+    rotated = np.empty(4 * width)
+    for first in range(0, n_rows, 4):
+        second, third, fourth = min(first + 1, n_rows - 1), min(first + 2, n_rows - 1), min(first + 3, n_rows - 1)
+        for at in range(0, width, LANES):
+            a = b = c = d = splat(0.0)
+            for column in range(rank):
+                axis = load(basis, column * width + at)
+                a = multiply_add(splat(np.float64(vectors[first, column])), axis, a)
+                b = multiply_add(splat(np.float64(vectors[second, column])), axis, b)
+                c = multiply_add(splat(np.float64(vectors[third, column])), axis, c)
+                d = multiply_add(splat(np.float64(vectors[fourth, column])), axis, d)
+            store(rotated, at, a)
+            store(rotated, width + at, b)
+            store(rotated, 2 * width + at, c)
+            store(rotated, 3 * width + at, d)
+        for row in range(first, fourth + 1):
+            lengths[row] = _normalize(rotated, (row - first) * width, directions, row)
+
+
+@kernel(forceinline=True, _nrt=False)
+def _normalize(rotated: np.ndarray, start: int, directions: np.ndarray, row: int) -> float:
+    width = directions.shape[1]
+    squares = splat(0.0)
+    for at in range(start, start + width, LANES):
+        squares = multiply_add(load(rotated, at), load(rotated, at), squares)
+    length = np.sqrt(lane_sum(squares))
+    scale = splat(1 / length if length > SHORTEST else 0.0)
+    for at in range(0, width, LANES):
+        unit = load(rotated, start + at) * scale
+        unit = select(unit * unit > splat(NEGLIGIBLE**2), unit, splat(0.0))
+        store(directions, row * width + at, convert(unit, np.float32))
+    return length

@@ -1,0 +1,183 @@
+"""CANTOR: score each user against the few items that representatives of similar users prefer.
+
+Jiang, Chen, Hsieh and Wang, "Clustering and Constructing User Coresets to Accelerate Large-scale Top-K Recommender
+Systems", WWW 2020, doi 10.1145/3366423.3380283.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from dask.delayed import Delayed
+from scipy import sparse
+
+from gum_dask.matrix.passes import compute, keep, node, task
+from gum_dask.topk.audience import BASIS_SAMPLE, Users
+from gum_dask.topk.basis import unit_rows
+from gum_dask.topk.catalogue import prepare
+from gum_dask.topk.exact import Scan
+from gum_dask.topk.precision import least_setting
+from gum_dask.topk.scan import Lists, search
+
+KMEANS_ROUNDS = 10
+# Representatives' lists are tried at these multiples of `top`, until one is deep enough.
+DEPTHS = (2, 8, 32)
+MOST_LISTED_AT_ONCE = 2**22
+
+
+@dataclass(frozen=True)
+class Settings:
+    groups: int = 8
+    sample: int = 20_000  # users who form the groups and the representatives
+    epsilon: float = 0.99  # every sampled user's cosine to some representative is at least this
+    iterations: int = 5  # T in the paper
+    new_representatives: int = 16  # w in the paper
+    depth: int | None = None  # of a representative's list; None to tune it
+
+
+@dataclass(frozen=True, eq=False)
+class Cantor:
+    """The prediction stage."""
+
+    centres: np.ndarray
+    groups: list[Scan]  # of each group's preferred items
+    everything: Scan
+
+    def lists(self, users: Users, top: int) -> Lists:
+        groups = _nearest(users.factors, self.centres)[0]
+        items, scores = np.empty((len(users), top), np.int32), np.empty((len(users), top), self._dtype)
+        counts, work = np.zeros(len(users), np.int32), 0
+        for group, scan in enumerate([*self.groups, self.everything]):
+            # Whoever has run out of candidates gets the exact search, as does a zero vector, which has no group.
+            rows = np.flatnonzero(counts < top if scan is self.everything else groups == group)
+            found = scan.lists(users[rows], top)
+            items[rows], scores[rows], counts[rows] = found.items, found.scores, found.counts
+            work += found.work
+        return Lists(items, scores, counts, work)
+
+    @property
+    def _dtype(self) -> np.dtype:
+        return self.everything.catalogue.factors.dtype
+
+    def __sizeof__(self) -> int:  # Dask weighs results by this
+        return sum(scan.__sizeof__() for scan in [*self.groups, self.everything])
+
+
+@dataclass(frozen=True)
+class Preferred:
+    """The items in a group's representatives' lists."""
+
+    positions: np.ndarray  # ascending
+    depths: np.ndarray  # the best rank, from 1, that any representative gives the item
+
+    def within(self, depth: float) -> np.ndarray:
+        return self.positions[self.depths <= depth]
+
+    def depths_of(self, positions: np.ndarray) -> np.ndarray:
+        at = np.searchsorted(self.positions, positions).clip(max=len(self.positions) - 1)
+        return np.where(self.positions[at] == positions, self.depths[at], np.inf)
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Users who are not in the sample, with their exact lists, and the precision that they must show."""
+
+    users: Users
+    truth: Lists
+    target: float
+    depths: tuple[int, ...] = DEPTHS
+
+
+def cantor_plan(
+    exact: Delayed, sample: np.ndarray, settings: Settings, tuning: Tuning, seed: int
+) -> tuple[Delayed, dict[str, Any]] | None:
+    """The preparation stage: a Cantor, and what was chosen for it. None where no depth reaches the target."""
+    directions = unit_rows(sample[sample.any(axis=1)]).astype(np.float32)
+    if not len(directions):
+        return None
+    centres, groups = affinity_groups(directions, settings.groups, seed)
+    members = [node(directions[groups == group], "members") for group in range(len(centres))]
+    covers = keep([task(representatives, part, node(settings), seed + at) for at, part in enumerate(members)])
+    for listed in (
+        [settings.depth] if settings.depth else [times * tuning.truth.items.shape[1] for times in tuning.depths]
+    ):
+        preferred = compute([task(preferred_items, exact, cover, listed) for cover in covers])
+        depth = settings.depth or _least_depth(centres, preferred, tuning)
+        if depth <= listed:
+            break
+    else:
+        return None
+    candidates = [group.within(depth) for group in preferred]
+    scans = [task(_group_scan, exact, part, node(items)) for part, items in zip(members, candidates, strict=True)]
+    chosen = {
+        "groups": len(centres),
+        "sample": len(directions),
+        "representatives": sum(compute([task(len, cover) for cover in covers])),
+        "depth": int(depth),
+        "mean_candidates": round(float(np.mean([len(items) for items in candidates])), 1),
+    }
+    return keep([task(Cantor, node(centres), scans, exact)])[0], chosen
+
+
+def affinity_groups(directions: np.ndarray, n_groups: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Spherical k-means: unit centres, none of them empty, and each direction's group."""
+    drawn = np.random.default_rng(seed).choice(len(directions), min(n_groups, len(directions)), replace=False)
+    centres = directions[drawn]
+    for _ in range(KMEANS_ROUNDS):
+        centres = _mean_directions(directions, _nearest(directions, centres)[0])
+    used, groups = np.unique(_nearest(directions, centres)[0], return_inverse=True)
+    return centres[used], groups
+
+
+def representatives(members: np.ndarray, settings: Settings, seed: int) -> np.ndarray:
+    """An ε-cover of unit `members`: unit vectors such that each member's cosine to one is at least ε."""
+    rng = np.random.default_rng(seed)
+    owners = np.zeros(len(members), np.int32)
+    for _ in range(settings.iterations):
+        cover = _mean_directions(members, owners)
+        owners, cosines = _nearest(members, cover)
+        outliers = cosines < settings.epsilon
+        if not outliers.any():
+            break
+        owners[outliers] = len(cover) + rng.integers(settings.new_representatives, size=outliers.sum())
+    return np.concatenate([cover[np.unique(owners[~outliers])], members[outliers]])
+
+
+def preferred_items(exact: Scan, cover: np.ndarray, depth: int) -> Preferred:
+    depth = min(depth, len(exact.catalogue.rows))
+    best = np.full(len(exact.catalogue.slots), depth + 1, np.int32)
+    for part in np.array_split(cover, min(-(-len(cover) * depth // MOST_LISTED_AT_ONCE), len(cover))):
+        ranks = np.tile(np.arange(1, depth + 1, dtype=np.int32), len(part))
+        np.minimum.at(best, exact.lists(Users(part), depth).items.ravel(), ranks)
+    positions = np.flatnonzero(best <= depth)
+    return Preferred(positions, best[positions])
+
+
+def _least_depth(centres: np.ndarray, preferred: list[Preferred], tuning: Tuning) -> float:
+    """Candidates are scored exactly, so a user finds a true item as soon as it is among them."""
+    groups, needs = _nearest(tuning.users.factors, centres)[0], np.ones(tuning.truth.items.shape)
+    for group, items in enumerate(preferred):
+        needs[groups == group] = items.depths_of(tuning.truth.items[groups == group])
+    return least_setting(needs, tuning.truth, tuning.target)
+
+
+def _group_scan(exact: Scan, members: np.ndarray, positions: np.ndarray) -> Scan:
+    catalogue = exact.catalogue
+    factors = catalogue.factors[np.searchsorted(catalogue.positions, positions)]
+    return Scan(prepare(factors, members[:BASIS_SAMPLE], positions, len(catalogue.slots)))
+
+
+def _nearest(vectors: np.ndarray, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each vector's centre of largest inner product, or -1 for a zero vector, and that product."""
+    best = search(prepare(centres.astype(vectors.dtype)), vectors, 1)
+    nearest, products = best.items[:, 0], best.scores[:, 0]
+    level = np.flatnonzero(products == 0)
+    nearest[level[~vectors[level].any(axis=1)]] = -1
+    return nearest, products
+
+
+def _mean_directions(directions: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    """The unit sum of each owner's directions. Owners without any are dropped."""
+    ones = np.ones(len(owners), np.float32)
+    membership = sparse.csc_array((ones, owners, np.arange(len(owners) + 1)), shape=(owners.max() + 1, len(owners)))
+    return unit_rows((membership @ directions)[np.bincount(owners) > 0]).astype(np.float32)

@@ -1,0 +1,53 @@
+"""The exact search as a plan: what every block of users needs, in one graph node."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from dask.delayed import Delayed
+
+from gum_dask.matrix.passes import keep, node, task
+from gum_dask.topk.audience import Users, gather, typical_users
+from gum_dask.topk.catalogue import Catalogue, prepare
+from gum_dask.topk.factors import Factors
+from gum_dask.topk.scan import Lists, search
+
+
+class Plan(Protocol):
+    def lists(self, users: Users, top: int) -> Lists: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """Search the whole catalogue. It is exact where `trust` is 1."""
+
+    catalogue: Catalogue
+    trust: float = 1.0
+
+    def lists(self, users: Users, top: int) -> Lists:
+        return search(self.catalogue, users.factors, top, users.seen, self.trust)
+
+    def __sizeof__(self) -> int:  # Dask weighs results by this
+        return sum(getattr(part, "nbytes", 0) for part in self.catalogue)
+
+
+def exact_plan(items: Delayed, users: Delayed | None, positions: np.ndarray | None = None) -> Delayed:
+    """A Scan of the items at `positions`: pruned for users like these, or brute force where there are none.
+
+    It is prepared now. Left to the graph, blocks of users would pile up in memory while they waited for it.
+    """
+    return keep([task(_prepared, items, users, node(positions, "positions"))])[0]
+
+
+def _prepared(items: np.ndarray, users: np.ndarray | None, positions: np.ndarray | None) -> Scan:
+    return Scan(prepare(items if positions is None else items[positions], users, positions, len(items)))
+
+
+def list_items(plan: Plan, users: Users, top: int) -> Lists:
+    return plan.lists(users, top)
+
+
+def exact_lists(factors: Factors, top: int, positions: np.ndarray | None = None) -> list[Delayed]:
+    """Lazy Lists for each block of `factors`: every user's exact `top` among the items at ascending `positions`."""
+    plan = exact_plan(factors.items_node, typical_users(factors), positions)
+    return [task(list_items, plan, users, top) for users in gather(factors).blocks]

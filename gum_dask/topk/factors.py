@@ -1,0 +1,122 @@
+"""A trained model: user factors in row blocks that Dask loads, and item factors on the driver."""
+
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from dask.delayed import Delayed
+
+from gum_dask.errors import InputError
+from gum_dask.matrix.passes import task
+from gum_dask.matrix.per_user import PerUser
+
+# Scores of larger factors could overflow float32.
+LARGEST_FACTOR = 1e15
+MOST_BLOCK_ROWS = 2**16
+
+
+@dataclass(frozen=True, eq=False)
+class FactorBlock:
+    factors: np.ndarray  # (rows, rank), float32 or float64, all finite
+    user_ids: pa.Array | None = None
+
+    def __getitem__(self, rows: slice) -> "FactorBlock":
+        return FactorBlock(self.factors[rows], None if self.user_ids is None else self.user_ids[rows])
+
+    def __sizeof__(self) -> int:  # Dask weighs results by this
+        return self.factors.nbytes + (0 if self.user_ids is None else self.user_ids.nbytes)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Factors:
+    """What `read_factors` and `factorize` return.
+
+    `shape`, `rank`, `user_factors`, `item_factors`, `user_ids` and `item_ids` are public.
+    """
+
+    user_blocks: list[Delayed]  # each gives a FactorBlock; at least one
+    id_blocks: list[Delayed]  # each block's ids, or its row numbers, as an Arrow array: far cheaper to load
+    block_rows: tuple[int, ...]
+    item_factors: np.ndarray  # float64 if either side is
+    items_node: Delayed  # gives item_factors; a task that reads them, where they come from a file
+    item_ids: np.ndarray  # integers or str objects; the positions where has_item_ids is false
+    has_user_ids: bool
+    has_item_ids: bool
+    in_memory: bool  # whether the user blocks are held, or loaded again for every pass
+    source: dict[str, Any] = field(default_factory=dict)  # the input's identity: plain JSON, without credentials
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Users × items."""
+        return sum(self.block_rows), len(self.item_factors)
+
+    @property
+    def rank(self) -> int:
+        return self.item_factors.shape[1]
+
+    @property
+    def first_rows(self) -> list[int]:
+        return list(accumulate(self.block_rows[:-1], initial=0))
+
+    @property
+    def user_factors(self) -> PerUser:
+        return PerUser([task(getattr, block, "factors") for block in self.user_blocks], (self.shape[0], self.rank))
+
+    @property
+    def user_ids(self) -> PerUser:
+        """The id of each row; its position where the input had none."""
+        return PerUser(self.id_blocks, self.shape[:1])
+
+    def cut(self, most_rows: int) -> "Factors":
+        """The same factors in blocks of at most `most_rows`."""
+        blocks, ids, rows = [], [], []
+        for block, block_ids, n_rows in zip(self.user_blocks, self.id_blocks, self.block_rows, strict=True):
+            for start, stop in (spans := even_spans(n_rows, most_rows)):
+                blocks.append(block if len(spans) == 1 else task(_rows, block, start, stop))
+                ids.append(block_ids if len(spans) == 1 else task(_rows, block_ids, start, stop))
+                rows.append(stop - start)
+        return replace(self, user_blocks=blocks, id_blocks=ids, block_rows=tuple(rows))
+
+    def __repr__(self) -> str:
+        return f"<Factors of {self.shape[0]:,} users and {self.shape[1]:,} items, rank {self.rank}>"
+
+
+def _rows(block: Any, start: int, stop: int) -> Any:
+    return block[start:stop]
+
+
+def rows_per_block(n_users: int) -> int:
+    """Enough blocks to share out evenly, none so small that its task costs more than its work."""
+    return min(max(-(-n_users // 16), 512), MOST_BLOCK_ROWS)
+
+
+def even_spans(n_rows: int, most_rows: int) -> list[tuple[int, int]]:
+    """The fewest runs of at most `most_rows` that cover the rows, as equal as can be.
+
+    >>> even_spans(10, 4)
+    [(0, 3), (3, 6), (6, 10)]
+    """
+    count = -(-n_rows // most_rows)
+    return [(n_rows * at // count, n_rows * (at + 1) // count) for at in range(count)]
+
+
+def factor_type(dtype: np.dtype, name: str) -> np.dtype:
+    """Float32 for factors that are that or less, and float64 for all others."""
+    if dtype.kind not in "biuf":
+        raise InputError(f"{name} hold values of type {dtype}, but they must hold real numbers.")
+    return np.dtype(np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64)
+
+
+def checked_factors(values: np.ndarray, name: str, first_row: int = 0, ids: pa.Array | None = None) -> np.ndarray:
+    """`values` as contiguous floats, all finite. `name` is plural, such as "The user factors"."""
+    values = np.ascontiguousarray(values, factor_type(values.dtype, name))
+    if values.size and not (values.min() >= -LARGEST_FACTOR and values.max() <= LARGEST_FACTOR):
+        row, column = np.argwhere(~(np.abs(values) <= LARGEST_FACTOR))[0]
+        owner = "" if ids is None else f", which has the id {ids[int(row)].as_py()!r}"
+        raise InputError(
+            f"{name} hold {values[row, column]} in row {first_row + row} (counting from 0){owner}. Factors must be "
+            f"finite and at most {LARGEST_FACTOR:g} in size. If training diverged, train again; else drop that row."
+        )
+    return values

@@ -1,0 +1,38 @@
+"""Precision@K: how it is measured, and how a method's dial is set to reach a target."""
+
+from bisect import bisect_left
+
+import numpy as np
+
+from gum_dask.topk.scan import Lists
+
+# Standard errors between a sample's precision and what it is trusted to show.
+CONFIDENCE = 3.0
+
+
+def precision_of(lists: Lists, truth: Lists) -> float:
+    """The mean share of a user's true list that `lists` holds. An item that ties with the last true one is right."""
+    last = np.take_along_axis(truth.scores, np.maximum(truth.counts - 1, 0)[:, None], axis=1)
+    return float(_shares(lists.scores >= last, truth.counts).mean())
+
+
+def least_setting(needs: np.ndarray, truth: Lists, target: float) -> float:
+    """The least setting of a dial at which precision is confidently at least `target`; infinite if there is none.
+
+    `needs` has the shape of the true lists: for each of their items, the setting from which it is surely found.
+    """
+    needs = np.where(truth.items >= 0, needs, np.inf)
+    settings = np.unique(needs[np.isfinite(needs)])
+    at = bisect_left(
+        settings, True, key=lambda setting: _lower_bound(_shares(needs <= setting, truth.counts)) >= target
+    )
+    return float(settings[at]) if at < len(settings) else np.inf
+
+
+def _shares(found: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    return np.where(counts > 0, found.sum(axis=1) / np.maximum(counts, 1), 1.0)
+
+
+def _lower_bound(shares: np.ndarray) -> float:
+    # The last term is one more user who got nothing right: a small sample without a miss proves little.
+    return float(shares.mean() - CONFIDENCE * shares.std() / np.sqrt(len(shares)) - 1 / len(shares))

@@ -1,0 +1,181 @@
+"""Kernels for each user's shortlist: the items that may still be among the best `top`.
+
+A shortlist holds rough scores: float32, of a unit-length user and the catalogue's scaled items, so within ±1. They only
+ever rule items out, with room for their rounding. The order is decided by one float64 product of the given factors.
+
+`scan.py` inlines these kernels, and Numba's cache does not notice: after an edit here, delete `__pycache__`.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gum_dask.matrix.compiled import kernel
+from gum_dask.matrix.lanes import (
+    LANES,
+    convert,
+    count_true,
+    lane_max,
+    lane_sum,
+    load,
+    load_first,
+    maximum,
+    multiply_add,
+    select,
+    splat,
+    store,
+)
+from gum_dask.topk.basis import NEGLIGIBLE
+from gum_dask.topk.catalogue import PANEL, Catalogue
+
+# Ranking by comparing all pairs, a vector at a time, beats sorting up to about this many entries.
+MOST_PAIRWISE = 512
+BELOW_ALL = np.float32(-4)
+
+inlined = kernel(forceinline=True, _nrt=False)
+
+
+class Shortlists(NamedTuple):
+    """The state of one batch of users, and scratch space for one user."""
+
+    top: int
+    limit: int  # a shortlist is cut back when it grows to this
+    rounding: float  # the most that a rough score is off, for an item of length 1
+    rough: np.ndarray  # (users, room) float32
+    slots: np.ndarray  # (users, room) int32
+    sizes: np.ndarray
+    floors: np.ndarray  # float32: `top` allowed items are known to score at least this
+    lengths: np.ndarray  # of the users, in the search's basis
+    keys: np.ndarray  # (room,) int32
+    places: np.ndarray  # (room,) int32
+    exact: np.ndarray  # (room,) float64: what `rank_exactly` gives
+    rows: np.ndarray  # (room,) int32: likewise
+
+
+def empty_shortlists(top: int, rank: int) -> Shortlists:
+    """Shortlists for as many users as keep them in a core's own cache, and one spare that pads the last tile."""
+    limit = top + max(top // 2, 7)
+    room = (limit + PANEL) // LANES * LANES + 2 * LANES
+    n_users = min(max(2**16 // room, 16), 512) + 1
+    return Shortlists(
+        top=top,
+        limit=limit,
+        rounding=(rank + 8) * 2.0**-23,
+        rough=np.empty((n_users, room), np.float32),
+        slots=np.empty((n_users, room), np.int32),
+        sizes=np.empty(n_users, np.int64),
+        floors=np.full(n_users, np.inf, np.float32),
+        lengths=np.empty(n_users),
+        keys=np.empty(room, np.int32),
+        places=np.empty(room, np.int32),
+        exact=np.empty(room),
+        rows=np.empty(room, np.int32),
+    )
+
+
+@inlined
+def rough_error(shortlists: Shortlists, catalogue: Catalogue, length: float) -> np.float32:
+    """The most that the rough score of an item of this scaled length is off, dropped components included."""
+    return np.float32(shortlists.rounding * length + 4 * NEGLIGIBLE * catalogue.factors.shape[1])
+
+
+@inlined
+def cut_back(shortlists: Shortlists, catalogue: Catalogue, user: int) -> None:
+    """Raise the user's floor to about their `top`-th best rough score, and drop the items that are surely below it."""
+    rough, slots, size = shortlists.rough[user], shortlists.slots[user], shortlists.sizes[user]
+    error = rough_error(shortlists, catalogue, 1.0)
+    floor = _nearly_kth(rough, size, shortlists.top, error) - error
+    floor = shortlists.floors[user] = max(floor, shortlists.floors[user])
+    kept = np.uint64(0)
+    for at in range(size):
+        score = rough[at]
+        rough[kept], slots[kept] = score, slots[at]
+        kept += np.uint64(score >= floor - error)
+    shortlists.sizes[user] = kept
+
+
+@inlined
+def _nearly_kth(rough: np.ndarray, size: int, top: int, precision: float) -> np.float32:
+    """A score that at least `top` of the `size` reach, and few more. Bisection counts a vector at a time."""
+    store(rough, size, splat(BELOW_ALL))
+    highest = negated = splat(BELOW_ALL)
+    for at in range(0, size, LANES):
+        scores = load(rough, at)
+        highest = maximum(highest, scores)
+        negated = maximum(negated, select(scores > splat(BELOW_ALL), splat(np.float32(0)) - scores, scores))
+    low, high, reaching = -lane_max(negated), lane_max(highest), size
+    while reaching > top + top // 8 and high - low > precision:
+        middle = np.float32(0.625) * low + np.float32(0.375) * high  # scores crowd towards the low end
+        count = 0
+        for at in range(0, size, LANES):
+            count += count_true(load(rough, at) >= splat(middle))
+        enough = count >= top
+        low, high, reaching = middle if enough else low, high if enough else middle, count if enough else reaching
+    return low
+
+
+@inlined
+def break_ties(shortlists: Shortlists, catalogue: Catalogue, user: int, vector: np.ndarray) -> None:
+    """Cut the shortlist to exactly `top`, where rough scores are too close to tell its items apart."""
+    rank_exactly(shortlists, catalogue, user, vector)
+    scale = 1 / (shortlists.lengths[user] * catalogue.longest)
+    for at in range(shortlists.top):
+        shortlists.rough[user, at] = shortlists.exact[at] * scale
+        shortlists.slots[user, at] = catalogue.slots[catalogue.positions[shortlists.rows[at]]]
+    last = shortlists.exact[shortlists.top - 1] * scale
+    shortlists.floors[user] = last - abs(last) * 2.0**-22
+    shortlists.sizes[user] = shortlists.top
+
+
+@inlined
+def rank_exactly(shortlists: Shortlists, catalogue: Catalogue, user: int, vector: np.ndarray) -> None:
+    """Fill `exact` and `rows` with the user's shortlist, best first; equal scores go to the lower row."""
+    size, places = shortlists.sizes[user], shortlists.places
+    if size <= MOST_PAIRWISE:
+        _place_roughly(shortlists.rough[user], size, shortlists.keys, places)
+    for at in range(size):
+        place = np.uint32(places[at] if size <= MOST_PAIRWISE else at)
+        row = catalogue.rows[np.uint32(shortlists.slots[user, at])]
+        shortlists.rows[place], shortlists.exact[place] = row, _exact_score(vector, catalogue.factors, row)
+    _shell_sort(shortlists.exact, shortlists.rows, size, 1 if size <= MOST_PAIRWISE else size // 3)
+
+
+@inlined
+def _place_roughly(rough: np.ndarray, size: int, keys: np.ndarray, places: np.ndarray) -> None:
+    """Each entry's place by rough score. A key is a score's leading bits and then the entry, so that no two tie."""
+    bits = rough.view(np.int32)
+    for at in range(size):
+        ordered = bits[at] ^ ((bits[at] >> 31) & 0x7FFFFFFF)
+        keys[at] = (ordered & -MOST_PAIRWISE) | (MOST_PAIRWISE - 1 - at)
+    one = splat(np.float32(1))
+    for start in range(0, size, LANES):
+        these = load(keys, start)
+        even = odd = splat(np.float32(0))
+        keys[size] = -(2**31)
+        for at in range(0, size, 2):
+            even = select(splat(keys[at]) > these, even + one, even)
+            odd = select(splat(keys[at + 1]) > these, odd + one, odd)
+        store(places, start, convert(even + odd, np.int32))
+
+
+@inlined
+def _exact_score(vector: np.ndarray, factors: np.ndarray, row: int) -> float:
+    rank = len(vector)
+    total = splat(0.0)
+    for at in range(0, rank, LANES):
+        user = convert(load_first(vector, at, rank - at), np.float64)
+        total = multiply_add(user, convert(load_first(factors, row * rank + at, rank - at), np.float64), total)
+    return lane_sum(total)
+
+
+@inlined
+def _shell_sort(scores: np.ndarray, rows: np.ndarray, size: int, gap: int) -> None:
+    """From a gap of 1 this is an insertion sort, which passes once over entries that are nearly in order."""
+    while gap:
+        for entry in range(gap, size):
+            score, row, at = scores[entry], rows[entry], entry
+            while at >= gap and (scores[at - gap] < score or (scores[at - gap] == score and rows[at - gap] > row)):
+                scores[at], rows[at] = scores[at - gap], rows[at - gap]
+                at -= gap
+            scores[at], rows[at] = score, row
+        gap = 1 if gap == 2 else gap * 5 // 11

@@ -1,0 +1,65 @@
+"""Train factors with a library, on one machine."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from threadpoolctl import threadpool_limits
+
+from gum_dask.errors import InputError, import_extra
+from gum_dask.log import Progress
+
+# Each model's settings, with their defaults.
+MODELS: dict[str, dict[str, Any]] = {
+    "als": {"iterations": 15, "regularization": 0.01, "alpha": 1.0},
+    "bpr": {"iterations": 100, "regularization": 0.01, "learning_rate": 0.01},
+    "nmf": {"iterations": 200},
+}
+
+
+def train(
+    values: sparse.csr_array, model: str, rank: int, settings: dict[str, Any], seed: int, threads: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """User and item factors, in float32. BPR adds a column: 1 for each user, and each item's bias."""
+    matrix = sparse.csr_matrix(values, dtype=np.float32, copy=True)
+    matrix.eliminate_zeros()
+    if not matrix.nnz:
+        raise InputError("The matrix has no value but 0, so there is nothing to learn from. Try --transform binary.")
+    if model != "als" and (least := matrix.data.min()) < 0:
+        raise InputError(
+            f"The matrix has negative values, down to {least:g}, and {model} cannot learn from dislikes. "
+            "Use --model als, or --transform binary to count every stored value alike."
+        )
+    if model == "nmf":
+        return _nmf(matrix, rank, settings["iterations"], seed, threads)
+    return _implicit(matrix, model, rank, settings, seed, threads)
+
+
+def _nmf(matrix: sparse.csr_matrix, rank: int, iterations: int, seed: int, threads: int) -> tuple[Any, Any]:
+    trainer = import_extra("sklearn.decomposition", "train", "The nmf model").NMF
+    nmf = trainer(rank, max_iter=iterations, random_state=seed)
+    with threadpool_limits(threads), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Maximum number of iterations")  # the caller chose that number
+        return nmf.fit_transform(matrix), nmf.components_.T
+
+
+def _implicit(
+    matrix: sparse.csr_matrix, model: str, rank: int, settings: dict[str, Any], seed: int, threads: int
+) -> tuple[np.ndarray, np.ndarray]:
+    module = import_extra(f"implicit.cpu.{model}", "train", f"The {model} model")
+    failure = import_extra("implicit.recommender_base", "train", f"The {model} model").ModelFitError
+    trainer = module.AlternatingLeastSquares if model == "als" else module.BayesianPersonalizedRanking
+    progress = Progress()
+
+    def note(iteration: int, *_: Any) -> None:
+        progress.note(f"Training: iteration {iteration + 1} of {settings['iterations']}.")
+
+    with threadpool_limits(1, "blas"):  # implicit runs threads of its own around small products
+        fitted = trainer(factors=rank, num_threads=threads, random_state=seed, **settings)
+        try:
+            fitted.fit(matrix, show_progress=False, callback=note)
+        except failure:
+            remedy = "a lower --learning-rate" if model == "bpr" else "--transform log1p, or more --regularization"
+            raise InputError(f"Training {model} diverged: its factors hold NaN. Try {remedy}.") from None
+    return fitted.user_factors, fitted.item_factors
