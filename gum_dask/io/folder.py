@@ -15,8 +15,8 @@ from gum_dask.errors import InputError, import_extra
 
 Location = str | os.PathLike[str]
 
-_USER_AND_PASSWORD = re.compile(r"(?<=://)(?:[^\s/:]*:(?!\d+/)\S*|[^\s/]*)@")
-_QUERY = re.compile(r"(://[^\s?]*)\?[^\s='\"]*=[^\s'\"]*")
+_USER_AND_PASSWORD = re.compile(r'(?<=://)(?:[^\s/:"]*:(?!\d+[/?])[^\s"]*|[^\s/"]*)@')
+_QUERY = re.compile(r"(://[^\s?'\"]*)\?[^\s='\"]*=[^\s'\"]*")
 
 
 def redact(text: object) -> str:
@@ -25,7 +25,7 @@ def redact(text: object) -> str:
     >>> redact("https://ann:secret@example.org/r.csv?X-Amz-Signature=abc")
     'https://example.org/r.csv'
     """
-    return _USER_AND_PASSWORD.sub("", _QUERY.sub(r"\1", str(text)))
+    return _QUERY.sub(r"\1", _USER_AND_PASSWORD.sub("", str(text)))
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,10 @@ class Folder:
         """The files and folders directly inside; none where the folder is absent."""
         try:
             paths = [path.rstrip("/") for path in self.fs.ls(self.path, detail=False)]
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return []
+        except Exception as error:  # each store's library has errors of its own
+            raise InputError(redact(f"Cannot open {self.shown}: {error}. Check the name and your access.")) from None
         return sorted(path.rpartition("/")[2] for path in paths if path != self.path)
 
     def sizes(self) -> dict[str, int]:

@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
@@ -12,11 +12,20 @@ import dask
 import locket
 from dask.utils import parse_timedelta
 
+from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder
 from gum_dask.log import logger
 
 LEASE_PREFIX = "_LOCK-"
 _RELEASED = b"released"
+
+
+def exclusive(folder: Folder) -> AbstractContextManager[object]:
+    """A lock kept inside `folder`, wherever that is."""
+    if not folder.on_disk:
+        return Lease(folder)
+    Path(folder.path).mkdir(parents=True, exist_ok=True)
+    return disk_lock(Path(folder / ".lock"), folder.shown)
 
 
 @contextmanager
@@ -69,8 +78,14 @@ class Lease:
     def __enter__(self) -> "Lease":
         while True:
             self._number = self._wait_until_free() + 1
-            with suppress(FileExistsError):
+            try:
                 self._folder.fs.pipe_file(self._path(self._number), self._token, mode="create")
+            except FileExistsError:
+                continue
+            except (FileNotFoundError, PermissionError) as error:
+                raise InputError(f"Cannot write {self._folder.shown}: {error}. Check its name and access.") from None
+            if self._is_held():  # a slow starter may have recreated a number that was already passed and removed
+                self._delete(below=self._number)
                 self._renewer.start()
                 return self
 
@@ -89,9 +104,13 @@ class Lease:
     def remove(self) -> None:
         """Leave no trace, once the folder is finished and nobody will write to it again."""
         self._stop_renewing()
+        self._delete(below=self._number + 1)
+
+    def _delete(self, below: int) -> None:
         for number in self._numbers():
-            with suppress(OSError):
-                self._folder.fs.rm_file(self._path(number))
+            if number < below:
+                with suppress(OSError):
+                    self._folder.fs.rm_file(self._path(number))
 
     def _wait_until_free(self) -> int:
         seen, since = None, 0.0

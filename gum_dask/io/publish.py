@@ -10,8 +10,9 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,10 +23,13 @@ from gum_dask.io.folder import Folder, Location, redact
 from gum_dask.io.locks import LEASE_PREFIX, Lease, disk_lock
 from gum_dask.log import logger
 
-__all__ = ["SUCCESS", "Folder", "check_destination", "open_result", "publish", "read_seal", "redact"]
+__all__ = ["SUCCESS", "Folder", "check_destination", "open_result", "publish", "read_seal", "redact", "reviewing"]
 
 SUCCESS = "_SUCCESS"
 _LITTER = re.compile(r"\..*|~\$.*|Thumbs\.db|desktop\.ini")  # what file browsers and editors leave about
+
+Review = Callable[[Folder], dict[str, Any]]
+_reviews: ContextVar[dict[str, Review]] = ContextVar("reviews")
 
 
 @contextmanager
@@ -40,6 +44,19 @@ def publish(out: Location, job: dict[str, Any]) -> Iterator[Folder]:
     job = json.loads(json.dumps(job))  # as it will read back: tuples become lists
     with (_staged if target.on_disk else _in_place)(target, job) as folder:
         yield folder
+
+
+@contextmanager
+def reviewing(out: Location, review: Review) -> Iterator[None]:
+    """Within the body, a result for `out` is shown to `review` when it is written and not yet published.
+
+    It stops the publication by raising. What it returns is added to `_SUCCESS`, so it appears with the result.
+    """
+    token = _reviews.set({Folder.at(out).path: review})
+    try:
+        yield
+    finally:
+        _reviews.reset(token)
 
 
 def check_destination(out: Location) -> None:
@@ -57,11 +74,11 @@ def open_result(location: Location, what: str) -> Folder:
     folder = Folder.at(location)
     if folder.on_disk and not Path(folder.path).exists():
         folder = replace(folder, path=_set_aside(Path(folder.path)).as_posix())
-    if folder.exists(SUCCESS):
+    if SUCCESS in (names := folder.names()):
         return folder
     if folder.fs.isfile(folder.path):
         raise InputError(f"{folder.shown} is a file, but a saved {what} is a folder. Give the folder.")
-    if not folder.names():
+    if not names:
         raise InputError(f"There is no {what} at {folder.shown}. Check the path.")
     raise InputError(
         f"{folder.shown} is not a finished {what}: it has no {SUCCESS} file. If a run was cut short, run it again."
@@ -81,8 +98,10 @@ def _files(folder: Folder) -> dict[str, int]:
     return {name: size for name, size in folder.sizes().items() if not name.startswith(LEASE_PREFIX)}
 
 
-def _seal(folder: Folder, job: dict[str, Any]) -> None:
-    folder.write_json(SUCCESS, {"format_version": 1, "written_by": "gum-dask", "job": job, "files": _files(folder)})
+def _seal_for(target: Folder, written: Folder, job: dict[str, Any]) -> dict[str, Any]:
+    review = _reviews.get({}).get(target.path)
+    added = review(written) if review else {}
+    return {"format_version": 1, "written_by": "gum-dask", "job": job, **added, "files": _files(written)}
 
 
 def _check_ours(folder: Folder) -> None:
@@ -128,7 +147,7 @@ def _staged(target: Folder, job: dict[str, Any]) -> Iterator[Folder]:
                 shutil.copymode(place, staging)
             folder = replace(target, path=staging.as_posix())
             yield folder
-            _seal(folder, job)
+            folder.write_json(SUCCESS, _seal_for(target, folder, job))
             _flush(staging, *staging.rglob("*"))
             _check_ours(target)
             _swap_in(staging, place)
@@ -183,23 +202,33 @@ def _flush(*paths: Path) -> None:
 
 @contextmanager
 def _in_place(target: Folder, job: dict[str, Any]) -> Iterator[Folder]:
-    if not _is_published(target, job):
-        # After a failure the released lease stays, which marks the leftovers as ours to clear.
-        with Lease(target) as lease:
-            try:
-                if not _is_published(target, job):
-                    for leftover in _files(target):
-                        target.fs.rm_file(target / leftover)
-                    yield target
-                    lease.check()
-                    _seal(target, job)
-                    return
-            finally:
-                with suppress(OSError):
-                    if target.exists(SUCCESS):
-                        lease.remove()
-    logger.info(f"{target.shown} already holds the result of this job, so nothing is written.")
-    yield replace(target, already_done=True)
+    with ExitStack() as stack:
+        if not _is_published(target, job):
+            lease = stack.enter_context(Lease(target))
+            stack.callback(_tidy_up, target, lease)
+        if _is_published(target, job):  # perhaps by the run that we waited for
+            logger.info(f"{target.shown} already holds the result of this job, so nothing is written.")
+            yield replace(target, already_done=True)
+            return
+        _delete_files(target)
+        yield target
+        seal = _seal_for(target, target, job)
+        lease.check()
+        target.write_json(SUCCESS, seal)
+
+
+def _tidy_up(target: Folder, lease: Lease) -> None:
+    with suppress(Exception):  # this must not hide the error that ended the run
+        if target.exists(SUCCESS):
+            lease.remove()
+        else:  # the lease stays, to mark as ours whatever a slow worker still writes
+            lease.check()
+            _delete_files(target)
+
+
+def _delete_files(target: Folder) -> None:
+    for name in _files(target):
+        target.fs.rm_file(target / name)
 
 
 def _is_published(target: Folder, job: dict[str, Any]) -> bool:

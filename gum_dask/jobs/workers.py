@@ -1,51 +1,61 @@
 """Where a command's work runs: on this process's threads, or on a Dask cluster."""
 
 import os
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
 
 import dask
 import dask.threaded
+from dask.system import CPU_COUNT
 
 from gum_dask.errors import InputError, whole_number
 
 
-@contextmanager
-def workers(threads: int | None = None, scheduler: str | None = None, cluster: str | None = None) -> Iterator[None]:
-    """Run the body on what one of the three names; with none, on `DASK_SCHEDULER_ADDRESS` or on every core."""
+def workers(
+    threads: int | None = None, scheduler: str | None = None, cluster: str | None = None
+) -> AbstractContextManager[object]:
+    """What one of the three names; with none, `DASK_SCHEDULER_ADDRESS` or every core.
+
+    The choice is checked at once, but nothing starts until the result is entered.
+    """
     flags = {"--threads": threads, "--scheduler": scheduler, "--cluster": cluster}
     if len(given := [flag for flag, value in flags.items() if value is not None]) > 1:
         raise InputError(f"{given[0]} and {given[1]} both say where the work runs. Give only one of them.")
+    if "" in (scheduler, cluster):
+        raise InputError(f"{given[0]} is empty. Give it a value, or leave it out.")
     if not given:
         scheduler = os.environ.get("DASK_SCHEDULER_ADDRESS") or None
     if scheduler is None and cluster is None:
-        with _threads(threads):
-            yield
-    else:
-        from distributed import Client
+        return _threads(None if threads is None else whole_number("--threads", threads))
 
-        try:
-            client = Client(scheduler, timeout=5)
-        except (OSError, ValueError) as error:
-            raise InputError(f"The cluster at {scheduler} does not answer ({error}). Check the address.") from None
-        with client:
-            yield
+    from gum_dask.jobs.cluster_file import Existing, read_cluster_file
+    from gum_dask.jobs.clusters import connected
+
+    return connected(read_cluster_file(cluster) if cluster else Existing(address=str(scheduler)))
 
 
 @contextmanager
 def _threads(count: int | None) -> Iterator[None]:
-    # Given the scheduler as a function, Dask does not import distributed to look for a client.
-    with dask.config.set(scheduler=dask.threaded.get):
-        if count is None:
-            yield
-            return
-        import pyarrow as pa
-        from threadpoolctl import threadpool_limits
+    pool = ThreadPoolExecutor(count or dask.config.get("num_workers", None) or CPU_COUNT)
+    owner = threading.current_thread()
 
-        count, before = whole_number("--threads", count), pa.cpu_count()
-        pa.set_cpu_count(count)
-        try:
-            with dask.config.set(num_workers=count), threadpool_limits(count):
-                yield
-        finally:
-            pa.set_cpu_count(before)
+    # At exit Dask waits for the tasks of its own pool, which would hold up Ctrl-C. And given a function,
+    # it does not import distributed to look for a client.
+    def schedule(graph: Any, keys: Any, **options: Any) -> Any:
+        return dask.threaded.get(graph, keys, pool=pool if threading.current_thread() is owner else None, **options)
+
+    with ExitStack() as stack:
+        stack.callback(pool.shutdown, wait=False, cancel_futures=True)
+        stack.enter_context(dask.config.set(scheduler=schedule))
+        if count is not None:
+            import pyarrow as pa
+            from threadpoolctl import threadpool_limits
+
+            stack.callback(pa.set_cpu_count, pa.cpu_count())
+            pa.set_cpu_count(count)
+            stack.enter_context(threadpool_limits(count))
+            stack.enter_context(dask.config.set(num_workers=count))
+        yield

@@ -1,0 +1,21 @@
+# One image for the scheduler, the workers and the command, so that their versions agree.
+# From the project's root: docker build -f cluster_configs/Dockerfile -t gum-dask:0.1.0 .
+FROM python:3.11-slim
+
+# implicit's training needs the OpenMP runtime.
+RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 && rm -rf /var/lib/apt/lists/*
+
+WORKDIR /app
+COPY pyproject.toml README.md LICENSE ./
+COPY gum_dask gum_dask
+# pip also compiles bytecode, without which every worker would start several seconds later.
+RUN pip install --no-cache-dir ".[s3,train]" && rm -r gum_dask
+COPY examples examples
+COPY pipelines pipelines
+COPY cluster_configs cluster_configs
+
+RUN useradd --uid 1000 --create-home gum && install -d -o gum out
+USER 1000
+# Kernels are compiled for the processor that runs them, so they are cached at run time.
+ENV NUMBA_CACHE_DIR=/tmp/numba MPLCONFIGDIR=/tmp/matplotlib
+CMD ["gum-dask", "--help"]

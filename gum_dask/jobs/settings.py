@@ -1,0 +1,110 @@
+"""What pipeline files and cluster files share: their `{variables}`, and errors that name the key."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from datetime import date, timedelta
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from gum_dask.errors import InputError, did_you_mean
+
+Model = TypeVar("Model", bound=BaseModel)
+
+LARGEST_FILE = 2**20
+_PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
+_DATE = re.compile(r"date(?P<days>[-+]\d{1,5})?(?::(?P<format>.+))?")
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+
+
+def read_settings(path: Path, parse: Callable[[str], Any], parse_error: type[Exception]) -> dict[str, Any]:
+    """The keys of a file that starts with version 1."""
+    try:
+        if path.stat().st_size > LARGEST_FILE:
+            raise InputError(f"{path} is larger than 1 MiB, so it is not a settings file. Check the name.")
+        content = parse(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the name.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except parse_error as error:
+        raise InputError(f"{path} cannot be parsed: {error}") from None
+    version = content.pop("version", None) if isinstance(content, dict) else None
+    if type(version) is not int or version < 1:
+        raise InputError(f"{path} must start with its format's version: the key version, with the number 1.")
+    if version > 1:
+        raise InputError(f"{path} has version {version}, but this gum-dask reads version 1. Upgrade gum-dask.")
+    return content
+
+
+def expand(value: Any, variables: Mapping[str, Any], day: date | None, place: str) -> Any:
+    """`value` with `{name}`, `{env:NAME}` and `{date}` filled in, at any depth. `{{` and `}}` stand for braces.
+
+    A text that is one variable and nothing else takes that variable's type. What is filled in is not scanned again.
+    """
+    if isinstance(value, dict):
+        return {key: expand(inner, variables, day, _within(place, key)) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [expand(inner, variables, day, place) for inner in value]
+    if not isinstance(value, str):
+        return value
+    if (whole := _PLACEHOLDER.fullmatch(value)) and whole[1] is not None:
+        return _look_up(whole[1], variables, day, place)
+    return _PLACEHOLDER.sub(
+        lambda found: found[0][0] if found[1] is None else str(_look_up(found[1], variables, day, place)), value
+    )
+
+
+def _look_up(name: str, variables: Mapping[str, Any], day: date | None, place: str) -> Any:
+    if name in variables:
+        return variables[name]
+    if name.startswith("env:"):
+        # An empty value counts as unset: it would turn "{env:ROOT}/out" into "/out".
+        if not (value := os.environ.get(name.removeprefix("env:"))):
+            raise InputError(f"{place} uses {{{name}}}, but that environment variable is not set. Set it.")
+        return value
+    if day is not None and (found := _DATE.fullmatch(name)):
+        return (day + timedelta(int(found["days"] or 0))).strftime(found["format"] or "%Y-%m-%d")
+    nearest = did_you_mean(name, [*variables, *(["date"] if day else [])])
+    fix = nearest or f" For an environment variable, write {{env:{name}}}."
+    raise InputError(f"{place} uses the variable {{{name}}}, which is not set.{fix}")
+
+
+def validated(model: type[Model], content: Any, place: str) -> Model:
+    """`content` as a `model`, or an error with one line for each key that is unknown, missing or wrong."""
+    try:
+        return model.model_validate(content)
+    except ValidationError as error:
+        faults = sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+        lines: dict[str, str] = {}
+        for fault in faults:  # a union fails once for each of its types, and the first says enough
+            lines.setdefault(*_describe(model, fault, place))
+        raise InputError("\n".join(lines.values())) from None
+
+
+def _describe(model: type[BaseModel], fault: Any, place: str) -> tuple[str, str]:
+    for key in fault["loc"]:
+        place = _within(place, key)
+        if (field := model.model_fields.get(key)) is None:
+            valid = sorted(model.model_fields)
+            fix = did_you_mean(key, valid) or f" The keys are: {', '.join(valid)}."
+            return place, f"{place} is not a known key.{fix}"
+        kinds = get_args(field.annotation) or [field.annotation]
+        inner = [kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Section)]
+        if not inner:
+            break
+        model = inner[0]
+    if fault["type"] == "missing":
+        return place, f"{place} is missing. Add it."
+    expected = re.sub(r"^(Value error, |\w+ (?=should))| or instance of \w+", "", fault["msg"])
+    return place, f"{place} is {fault['input']!r}, but it {expected}."
+
+
+def _within(place: str, key: object) -> str:
+    """A place reads "FILE: outer.inner"."""
+    return f"{place} {key}" if place.endswith(":") else f"{place}.{key}"

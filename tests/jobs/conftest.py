@@ -1,0 +1,25 @@
+from uuid import uuid4
+
+import pytest
+
+from tests.jobs.processes import s3_server
+
+
+@pytest.fixture(scope="session")
+def s3_environment():
+    with s3_server() as environment:
+        yield environment
+
+
+@pytest.fixture
+def bucket(s3_environment, monkeypatch):
+    """The URL of a new bucket on a loopback server, which this process and its children will use."""
+    from s3fs import S3FileSystem
+
+    for name, value in s3_environment.items():
+        monkeypatch.setenv(name, value)
+    S3FileSystem.clear_instance_cache()
+    name = uuid4().hex
+    S3FileSystem().mkdir(name)
+    yield f"s3://{name}"
+    S3FileSystem.clear_instance_cache()

@@ -1,0 +1,137 @@
+"""Cluster files, and the shipped configs that no test can start."""
+
+import re
+from importlib.metadata import distribution
+
+import dask
+import jsonschema
+import pytest
+import yaml
+
+from gum_dask import __version__
+from gum_dask.errors import InputError
+from gum_dask.jobs.cluster_file import flattened, read_cluster_file
+from gum_dask.jobs.clusters import slurm_keywords
+from tests.jobs.processes import ROOT
+
+CONFIGS = ROOT / "cluster_configs"
+SLURM = "kind: slurm\njobs: 1\ncores_per_job: 2\nmemory_per_job: 4GB\n"
+
+
+def read(folder, text):
+    (folder / "c.yaml").write_text(f"version: 1\n{text}")
+    return read_cluster_file(folder / "c.yaml")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("workers: 2", "kind is missing"),
+        ("kind: slrum", "Did you mean 'slurm'"),
+        ("kind: local\nworker: 2", "c.yaml: worker is not a known key. Did you mean 'workers'?"),
+        ("kind: local\nworkers: two", "workers is 'two', but it should be a valid integer."),
+        ("kind: local\nworkers: 0", "workers is 0, but it should be greater than 0."),
+        ("kind: local\nmemory_per_worker: lots", "should be a size such as 8GB"),
+        ("kind: local\n\tworkers: 2", "line 3"),
+        ("kind: !!python/object/apply:os.getcwd []", "cannot be parsed"),
+        ("kind: existing", "address is missing"),
+        ("kind: existing\naddress: '{env:NOT_SET_ANYWHERE}'", "address uses {env:NOT_SET_ANYWHERE}, but"),
+        ("kind: existing\naddress: a\ntls: {cafile: a}", "tls.cafile is not a known key. Did you mean 'ca_file'?"),
+        (
+            "kind: existing\naddress: a\ntls: {ca_file: a, cert: b, key: c}",
+            "tls.cert is 'b', but it should name a file",
+        ),
+        ("kind: local\ndask: {distributed: {scheduler: {alowed-failures: 5}}}", "Did you mean 'allowed-failures'?"),
+        ("kind: local\ndask: {distributed.scheduler.allowed_failures: many}", "should be a number"),
+        (SLURM + "walltime: 1:00:00", "walltime is 3600, but it should be a valid string"),
+        (SLURM + "least_workers: 2", "above jobs"),
+        (SLURM + "partition: a; touch b", "goes into a job script"),
+        (SLURM + "scratch_folder: /tmp/$(touch b)", "goes into a job script"),
+        (SLURM + 'directives: ["--hold\\ntouch b"]', "on one line"),
+    ],
+)
+def test_a_fault_is_named(tmp_path, text, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        read(tmp_path, text)
+
+
+def test_a_newer_version_is_refused(tmp_path):
+    (tmp_path / "c.yaml").write_text("version: 2\nkind: local")
+    with pytest.raises(InputError, match="Upgrade"):
+        read_cluster_file(tmp_path / "c.yaml")
+
+
+def test_paths_start_at_the_file_and_dask_settings_join_the_defaults(tmp_path):
+    (tmp_path / "pem").write_text("")
+    tls = "tls: {ca_file: pem, cert: pem, key: pem}"
+    settings = read(
+        tmp_path, f"kind: existing\naddress: a\n{tls}\ndask: {{distributed: {{comm: {{compression: lz4}}}}}}"
+    )
+    assert settings.tls.key == str(tmp_path / "pem")
+    with dask.config.set(flattened(settings.dask)):
+        assert dask.config.get("distributed.comm.compression") == "lz4"
+        assert dask.config.get("distributed.comm.timeouts.connect")
+
+
+def test_the_slurm_config_renders_a_job_script():
+    from dask_jobqueue.slurm import SLURMJob
+
+    keywords = slurm_keywords(read_cluster_file(CONFIGS / "slurm.yaml"))
+    assert keywords.pop("security") is True
+    assert keywords.pop("scheduler_options") == {"dashboard_address": "127.0.0.1:0"}
+    for name in ("shared_temp_directory", "silence_logs", "log_directory"):
+        del keywords[name]
+    script = SLURMJob("tls://127.0.0.1:1", name="one", **keywords).job_script()
+    for expected in ("--cpus-per-task=1", "--mem=2G", "-t 01:00:00", "--dashboard-address 127.0.0.1:0"):
+        assert expected in script
+
+
+def operator_schema(kind):
+    """The operator's own schema, made to refuse unknown keys as kubectl does."""
+    crds = "dask_kubernetes/operator/deployment/helm/dask-kubernetes-operator/crds"
+    text = distribution("dask-kubernetes").locate_file(f"{crds}/{kind}.yaml").read_text()
+    schema = yaml.load(text, yaml.CSafeLoader)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    for part in mappings(schema):
+        if part.get("type") == "object" and "properties" in part:
+            part.setdefault("additionalProperties", False)
+    return schema["properties"]["spec"]
+
+
+def mappings(value):
+    if isinstance(value, dict):
+        yield value
+    if isinstance(value, dict | list):
+        for inner in list(value.values() if isinstance(value, dict) else value):
+            yield from mappings(inner)
+
+
+@pytest.mark.parametrize("kind", ["daskjob", "daskcluster"])
+def test_manifests_validate_against_the_operators_schemas(kind):
+    manifest, schema = yaml.safe_load((CONFIGS / f"kubernetes/{kind}.yaml").read_text()), operator_schema(kind)
+    assert (manifest["apiVersion"], manifest["kind"].lower()) == ("kubernetes.dask.org/v1", kind)
+    jsonschema.validate(manifest["spec"], schema)
+    next(part for part in mappings(manifest) if "image" in part)["imag"] = "misspelt"
+    with pytest.raises(jsonschema.ValidationError, match="imag"):
+        jsonschema.validate(manifest["spec"], schema)
+
+
+def test_the_cron_jobs_pod_validates_against_the_operators_pod_schema():
+    manifest = yaml.safe_load((ROOT / "pipelines/schedules/cronjob.yaml").read_text())
+    pod = manifest["spec"]["jobTemplate"]["spec"]["template"]["spec"]
+    jsonschema.validate(pod, operator_schema("daskjob")["properties"]["job"]["properties"]["spec"])
+
+
+@pytest.mark.parametrize(
+    "path", [*CONFIGS.glob("kubernetes/*"), ROOT / "pipelines/schedules/cronjob.yaml"], ids=lambda path: path.name
+)
+def test_every_container_runs_this_version_over_tls(path):
+    for container in (part for part in mappings(yaml.safe_load(path.read_text())) if "image" in part):
+        arguments = " ".join(container["args"])
+        assert container["image"] == f"gum-dask:{__version__}"
+        if container["name"] != "scheduler":
+            assert container["env"][0]["value"].startswith("tls://")
+        if container["name"] == "job":
+            assert all((ROOT / word).is_file() for word in container["args"] if word.endswith((".toml", ".yaml")))
+        else:
+            assert "--tls-key" in arguments
+            assert "--dashboard-address 127.0.0.1:" in arguments
