@@ -15,6 +15,7 @@ import typer
 
 from gum_dask import __version__
 from gum_dask.cli.factorize import factorize
+from gum_dask.cli.ingest import ingest
 from gum_dask.cli.recommend import recommend
 
 app = typer.Typer(
@@ -27,6 +28,7 @@ app = typer.Typer(
 )
 
 # One line for each subcommand, in the order of the help: app.command()(function)
+app.command()(ingest)
 app.command()(factorize)
 app.command()(recommend)
 

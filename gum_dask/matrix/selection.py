@@ -1,21 +1,69 @@
-"""Keep some of a matrix's items. All its users stay."""
+"""Keep some of a matrix's items or values. All its users stay."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from gum_dask.matrix.block import csr_from_parts
+from gum_dask.matrix.block import Block, csr_from_parts
+from gum_dask.matrix.matrix import Matrix
+from gum_dask.matrix.passes import compute, fold, keep, node, task
+from gum_dask.matrix.scratch import block_size
+
+
+def select_items(matrix: Matrix, wanted: np.ndarray) -> Matrix:
+    """The items where `wanted` is true, in their order. A bare matrix's items keep their old positions as ids."""
+    if wanted.all():
+        return matrix
+    positions = np.where(wanted, np.cumsum(wanted) - 1, -1).astype(np.int32)
+    selected = map_values(matrix, renumber_columns, positions, int(wanted.sum()))
+    return replace(selected, item_ids=matrix.item_ids[wanted])
+
+
+def most_stored(matrix: Matrix, among: np.ndarray, n_items: int) -> np.ndarray:
+    """Marks the `n_items` with the most stored values, of those that `among` marks. A tie goes to the earlier item."""
+    (counts,) = compute([fold([task(_count_by_item, block) for block in matrix.blocks])])
+    wanted = np.zeros_like(among)
+    wanted[np.argsort(np.where(among, -counts, 1), kind="stable")[:n_items]] = True
+    return wanted & among
+
+
+def without_value(matrix: Matrix, marker: float) -> Matrix:
+    return map_values(matrix, _drop_value, marker)
+
+
+def map_values(matrix: Matrix, change: Callable[..., sparse.csr_array], *arguments: Any) -> Matrix:
+    """Apply `change(values, *arguments)` to every block. It runs once now, so that its errors come now."""
+    shared = [node(argument) for argument in arguments]
+    blocks = [task(_change_block, block, change, *shared) for block in matrix.blocks]
+    blocks = keep(blocks) if matrix.in_memory else blocks
+    sizes = compute([task(block_size, block) for block in blocks])
+    return replace(matrix, blocks=blocks, nnz=sum(n_values for _, n_values in sizes))
 
 
 def renumber_columns(values: sparse.csr_array, positions: np.ndarray, n_items: int) -> sparse.csr_array:
     """Move column c to `positions[c]`, or drop it where that is -1."""
     columns = positions.astype(np.int32, copy=False)[values.indices]
-    moved = keep_values(csr_from_parts(values.data, columns, values.indptr, n_items), columns >= 0)
+    moved = _keep_values(csr_from_parts(values.data, columns, values.indptr, n_items), columns >= 0)
     moved.sort_indices()
     return moved
 
 
-def keep_values(values: sparse.csr_array, wanted: np.ndarray) -> sparse.csr_array:
-    """A copy with only the stored values where `wanted` is true."""
+def _keep_values(values: sparse.csr_array, wanted: np.ndarray) -> sparse.csr_array:
     kept = np.flatnonzero(wanted)
     indptr = np.searchsorted(kept, values.indptr)
     return csr_from_parts(values.data[kept], values.indices[kept], indptr, values.shape[1])
+
+
+def _drop_value(values: sparse.csr_array, marker: float) -> sparse.csr_array:
+    return _keep_values(values, values.data != marker)
+
+
+def _change_block(block: Block, change: Callable[..., sparse.csr_array], *arguments: Any) -> Block:
+    return Block(change(block.values, *arguments), block.user_ids)
+
+
+def _count_by_item(block: Block) -> np.ndarray:
+    return np.bincount(block.values.indices, minlength=block.values.shape[1])

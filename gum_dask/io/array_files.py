@@ -1,0 +1,178 @@
+"""Files that hold a whole matrix: NumPy's .npy, SciPy's .npz and Matrix Market. None is ever unpickled."""
+
+import math
+import re
+import zipfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import PurePosixPath
+from typing import IO, Any
+
+import numpy as np
+from scipy import sparse
+
+from gum_dask.errors import InputError
+from gum_dask.io.files import File
+from gum_dask.io.options import Options
+from gum_dask.io.side_files import read_id_list
+from gum_dask.matrix.arrays import matrix_from_array
+from gum_dask.matrix.block import MOST_BLOCK_WORK, csr_from_parts
+from gum_dask.matrix.matrix import Matrix
+from gum_dask.matrix.passes import node, task
+from gum_dask.matrix.repeats import combine_repeats
+from gum_dask.matrix.reshape import transposed, with_ids
+from gum_dask.matrix.selection import without_value
+
+KINDS = {"npy": "a NumPy array", "npz": "a NumPy or SciPy archive", "mtx": "Matrix Market"}
+# Empty rows and columns take no room in a file but do in memory, so a header may claim only so many.
+MOST_CLAIMED_ROWS = 500_000_000
+# A larger .npy file is read block by block.
+MOST_WHOLE_BYTES = 2**30
+# No compression that is accepted here packs numbers tighter.
+_BEST_COMPRESSION = 1_100
+
+
+def from_array(array: Any, options: Options, shown: str) -> Matrix:
+    """A bare array, in memory or from a file, with the few options that apply to one."""
+    options.allow_only(["missing_marker"], shown)
+    marker = options.marker_number
+    if options.missing_marker is not None and marker is None:
+        raise InputError(f"--missing-marker is {options.missing_marker!r}, but {shown} holds only numbers.")
+    if options.duplicates and sparse.issparse(array) and array.format == "coo" and array.ndim == 2:
+        array = _without_repeats(array, options.duplicates)
+    matrix = matrix_from_array(array, keep_zeros=marker is not None)
+    matrix = matrix if marker is None else without_value(matrix, marker)
+    return transposed(matrix) if options.transpose else matrix
+
+
+def read_array_file(file: File, kind: str, options: Options) -> Matrix:
+    shown = f"{file.shown}, which is {KINDS[kind]}"
+    options.allow_only(["missing_marker"], shown)
+    try:
+        array = {"npy": _load_npy, "npz": _load_npz, "mtx": _load_matrix_market}[kind](file)
+        if kind == "mtx" and sparse.issparse(array):
+            array = _without_repeats(array, options.duplicates)
+        matrix = from_array(array, options, shown)
+    except InputError as error:
+        raise InputError(str(error) if file.shown in str(error) else f"{file.shown}: {error}") from None
+    except (ValueError, OverflowError, EOFError, KeyError, NotImplementedError, zipfile.BadZipFile) as error:
+        raise InputError(f"{file.shown} cannot be read as {KINDS[kind]}: {error}. Export it again.") from None
+    if kind != "mtx":
+        return matrix
+    rows, columns = (None if side is None else read_id_list(side) for side in _name_files(file))
+    return with_ids(matrix, *((columns, rows) if options.transpose else (rows, columns)))
+
+
+def without_name_files(files: Sequence[File]) -> list[File]:
+    """A folder from 10x Genomics is one Matrix Market file and its names."""
+    matrices = [file for file in files if file.suffix == ".mtx"]
+    names = [file for file in files if re.search(r"(features|genes|barcodes)\.tsv(\.gz)?$", file.shown)]
+    return matrices if len(matrices) == 1 and len(names) == len(files) - 1 else list(files)
+
+
+def _name_files(file: File) -> list[File | None]:
+    """The files that name the rows and the columns of `matrix.mtx`, where they lie beside it."""
+    path = PurePosixPath(file.path)
+    prefix = re.fullmatch(r"(.*)matrix\.mtx(\.gz)?", path.name)
+
+    def beside(*stems: str) -> File | None:
+        for name in (f"{prefix[1]}{stem}.tsv{ending}" for stem in stems for ending in (".gz", "") if prefix):
+            if file.fs is not None and file.fs.exists(found := file.path.removesuffix(path.name) + name):
+                shown = file.shown.removesuffix(path.name) + name
+                return replace(file, shown=shown, path=found, size=file.fs.size(found) or 0)
+        return None
+
+    return [beside("features", "genes"), beside("barcodes")]
+
+
+def _without_repeats(cells: sparse.coo_array, rule: str | None) -> sparse.csr_array:
+    if (rows := cells.astype(np.float64, copy=False).tocsr() if cells.dtype.kind in "biuf" else cells).nnz == cells.nnz:
+        return rows
+    order = np.lexsort((cells.col, cells.row))
+    indptr = np.searchsorted(cells.row[order], np.arange(cells.shape[0] + 1))
+    values = csr_from_parts(cells.data[order].astype(np.float64), cells.col[order], indptr, cells.shape[1])
+    return combine_repeats(values, rule)
+
+
+def _check_claim(file: File, shape: Sequence[int], n_bytes: int, is_packed: bool) -> None:
+    """Refuse a header's claim before anything is allocated for it."""
+    if max(shape, default=0) > MOST_CLAIMED_ROWS:
+        size = " × ".join(f"{side:,}" for side in shape)
+        raise InputError(f"{file.shown} claims the shape {size}, and the limit is {MOST_CLAIMED_ROWS:,} a side.")
+    if file.size and n_bytes > file.size * (_BEST_COMPRESSION if is_packed else 1):
+        raise InputError(
+            f"{file.shown} has {file.size:,} bytes, but its header claims at least {n_bytes:,}. "
+            "It is truncated or damaged: copy or export it again."
+        )
+
+
+def _npy_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    formats = np.lib.format
+    read = formats.read_array_header_1_0 if formats.read_magic(stream) == (1, 0) else formats.read_array_header_2_0
+    shape, is_fortran, dtype = read(stream)
+    if dtype.hasobject:
+        raise InputError("It holds pickled objects, which are never loaded. Save an array of numbers.")
+    return shape, is_fortran, dtype
+
+
+def _load_npy(file: File) -> Any:
+    with file.open() as stream:
+        shape, is_fortran, dtype = _npy_header(stream)
+        n_bytes = math.prod(shape) * dtype.itemsize
+        _check_claim(file, shape, n_bytes, file.compression() is not None)
+        if n_bytes > MOST_WHOLE_BYTES and len(shape) == 2 and not is_fortran and file.allows_ranges:
+            return _in_blocks(file, stream.tell(), shape, dtype)
+        return np.frombuffer(stream.read(n_bytes), dtype).reshape(shape, order="F" if is_fortran else "C")
+
+
+def _in_blocks(file: File, start: int, shape: tuple[int, ...], dtype: np.dtype) -> Any:
+    import dask.array as da
+
+    n_rows, n_items = shape
+    step, shared, chunks = max(1, MOST_BLOCK_WORK // n_items), node(file, "file"), []
+    for first in range(0, n_rows, step):
+        rows = min(step, n_rows - first)
+        cells = task(_read_rows, shared, start + first * n_items * dtype.itemsize, rows, n_items, dtype.str)
+        chunks.append(da.from_delayed(cells, (rows, n_items), dtype))
+    return da.concatenate(chunks)
+
+
+def _read_rows(file: File, start: int, n_rows: int, n_items: int, dtype: str) -> np.ndarray:
+    with file.open_raw() as raw:
+        raw.seek(start)
+        return np.frombuffer(raw.read(n_rows * n_items * np.dtype(dtype).itemsize), dtype).reshape(n_rows, n_items)
+
+
+def _load_npz(file: File) -> Any:
+    with file.open_seekable() as raw, np.load(raw, allow_pickle=False) as archive:
+        for member in archive.zip.infolist():
+            with archive.zip.open(member) as stream:
+                shape, _, dtype = _npy_header(stream)
+            _check_claim(file, (), math.prod(shape) * dtype.itemsize, member.compress_type != zipfile.ZIP_STORED)
+        if {"format", "shape"} <= set(archive.files):
+            _check_claim(file, archive["shape"].tolist(), 0, False)
+            raw.seek(0)
+            return _checked(sparse.load_npz(raw))
+        if len(archive.files) != 1:
+            raise InputError(
+                f"{file.shown} holds the arrays {', '.join(archive.files)}, but a matrix is one array, "
+                "or what scipy.sparse.save_npz writes."
+            )
+        return archive[archive.files[0]]
+
+
+def _checked(array: Any) -> Any:
+    if array.format in ("csc", "bsr"):  # SciPy converts these without looking, and would write out of bounds
+        array.check_format()
+    return array
+
+
+def _load_matrix_market(file: File) -> Any:
+    from scipy.io import mminfo, mmread
+
+    with file.open() as stream:
+        n_rows, n_items, n_values, form, _, symmetry = mminfo(stream)
+    least_bytes = n_values * (4 if form == "coordinate" else 2 if symmetry == "general" else 0.5)
+    _check_claim(file, (n_rows, n_items), int(least_bytes) - 1, file.compression() is not None)
+    with file.open() as stream:
+        return mmread(stream, spmatrix=False)

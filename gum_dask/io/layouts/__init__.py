@@ -1,0 +1,1 @@
+"""Layouts: how the cells of a `Table` become a matrix, and the guess of which layout it has."""

@@ -1,0 +1,170 @@
+"""Strict conversion of cells to ids and numbers. A cell that fails rejects its row, with the place and the fix."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gum_dask.errors import InputError
+from gum_dask.io.options import Options
+from gum_dask.io.tables.table import Batch
+from gum_dask.io.tables.words import MISSING_WORDS
+from gum_dask.matrix.block import LARGEST_VALUE
+
+SKIP_ADVICE = "or give --skip-bad-lines to skip such lines."
+_GAPS = " '\xa0\u202f"
+
+
+def marks(flags: pa.Array) -> np.ndarray:
+    return flags.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def matching(cells: pa.Array, pattern: str) -> np.ndarray:
+    return marks(pc.match_substring_regex(cells, f"^(?:{pattern})$"))
+
+
+def is_empty(cells: pa.Array) -> np.ndarray:
+    if cells.type == pa.string():
+        return pc.binary_length(cells).fill_null(0).to_numpy() == 0
+    return marks(cells.is_null(nan_is_null=True))
+
+
+def may_be_empty(cells: pa.Array) -> bool:
+    """A quick test that spares most batches the marking of their empty cells."""
+    return bool(cells.null_count) or not pa.types.is_integer(cells.type)
+
+
+def quoted(cell: pa.Scalar) -> str:
+    text = "" if cell.as_py() is None else str(cell.as_py())
+    return repr(text if len(text) <= 60 else f"{text[:57]}...")
+
+
+def read_ids(batch: Batch, cells: pa.Array, label: str) -> pa.Array:
+    """Text or 64-bit integers. A rejected row's id is anything, null included."""
+    if may_be_empty(cells):
+        batch.reject(is_empty(cells), lambda _: f", {label}: the id is empty. Fill it in, {SKIP_ADVICE}")
+    if pa.types.is_floating(cells.type):
+        return _float_ids(batch, cells, label)
+    if pa.types.is_integer(cells.type):
+        return cells if cells.type == pa.uint64() else cells.cast(pa.int64())
+    try:
+        return cells.cast(pa.string())
+    except pa.ArrowException:
+        raise InputError(f"{batch.place(0)}, {label}: ids must be text or integers, not {cells.type}.") from None
+
+
+def _float_ids(batch: Batch, cells: pa.Array, label: str) -> pa.Array:
+    """pandas turns integers into floats at the first gap. Past a float's precision, ids have lost digits."""
+    numbers = np.nan_to_num(cells.to_numpy(zero_copy_only=False))
+    batch.reject(
+        np.abs(numbers) > 2.0 ** (np.finfo(numbers.dtype).nmant + 1),
+        lambda row: f", {label}: the id {numbers[row]} is a float that has lost digits. Keep ids as text or integers.",
+    )
+    if np.array_equal(numbers, np.rint(numbers)):
+        return pa.array(numbers.clip(-(2.0**53), 2.0**53).astype(np.int64))
+    return cells.cast(pa.string())
+
+
+@dataclass(frozen=True)
+class NumberFormat:
+    decimal: str | None = None  # None where nothing settles it: then a point is read, and no thousands marks
+    marker: str | None = None
+    marker_number: float | None = None
+
+    @classmethod
+    def guess(cls, cells: Sequence[pa.Array], options: Options, separator: str | None, shown: str) -> "NumberFormat":
+        texts = pa.chunked_array([column for column in cells if column.type == pa.string()], pa.string())
+        decimal = options.decimal or _guess_decimal(texts.combine_chunks(), separator, shown)
+        return cls(decimal, options.missing_marker, options.marker_number)
+
+    def parse(self, cells: pa.Array) -> np.ndarray:
+        """float64, with NaN for a missing value and infinity for a cell that is not a number."""
+        if cells.type == pa.string():
+            numbers = self._parse_text(cells)
+        elif is_numeric(cells.type):
+            # By way of its text, the decimal 0.1 becomes the float that 0.1 in a file does.
+            exact = cells.cast(pa.string()) if pa.types.is_decimal(cells.type) else cells
+            numbers = exact.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        else:
+            numbers = np.where(is_empty(cells), np.nan, np.inf)
+        if self.marker_number is None:
+            return numbers
+        marker = np.float32(self.marker_number) if cells.type == pa.float32() else self.marker_number
+        return np.where(numbers == marker, np.nan, numbers)
+
+    def reject_bad(self, batch: Batch, numbers: np.ndarray, cell: Callable[[int, int], tuple[str, pa.Scalar]]) -> None:
+        """`numbers` is rows × columns, and `cell(row, column)` gives a column's label and its cell."""
+        bad = (numbers > LARGEST_VALUE) | (numbers < -LARGEST_VALUE)
+
+        def fault(row: int) -> str:
+            label, content = cell(row, int(bad[row].argmax()))
+            return f", {label}: {quoted(content)} {self._complaint(str(content.as_py()), bad.shape[1] > 1)}"
+
+        if bad.any():
+            batch.reject(bad.any(axis=1), fault)
+
+    def _complaint(self, text: str, is_wide: bool) -> str:
+        if text.lower().lstrip("+-") in ("inf", "infinity") or matching(pa.array([text]), _plain_pattern("."))[0]:
+            if self.decimal != "," or "." not in text:
+                return (
+                    f"is too large: values must be finite and at most {LARGEST_VALUE:g} in size. Mend it, {SKIP_ADVICE}"
+                )
+        if matching(pa.array([text]), r"[-+]?\d*[.,][\d.,]*\d")[0]:
+            return "does not fit the decimal mark of the other values. Name the mark: --decimal ',' or --decimal '.'."
+        column = "leave the column out with --drop-column, " if is_wide else ""
+        return f"is not a number. Mend it, {column}declare it with --missing-marker, {SKIP_ADVICE}"
+
+    def _parse_text(self, cells: pa.Array) -> np.ndarray:
+        if self.decimal != ",":
+            try:
+                present = pc.if_else(pc.equal(cells, ""), None, cells) if is_empty(cells).any() else cells
+                return present.cast(pa.float64()).to_numpy(zero_copy_only=False)
+            except pa.ArrowInvalid:
+                pass
+        coded = cells.fill_null("").dictionary_encode()
+        return self._parse_spellings(pc.utf8_trim_whitespace(coded.dictionary))[coded.indices.to_numpy()]
+
+    def _parse_spellings(self, cells: pa.Array) -> np.ndarray:
+        point, lower = self.decimal or ".", pc.utf8_lower(cells)
+        missing = marks(pc.is_in(lower, pa.array([*MISSING_WORDS, (self.marker or "").lower()])))
+        cells = pc.replace_substring(cells, "−", "-")
+        gaps = f"[{_GAPS}{'' if self.decimal is None else ',.'.replace(point, '')}]"
+        grouped = matching(cells, rf"[-+]?[1-9]\d{{0,2}}({gaps}\d{{3}})+([{point}]\d*)?")
+        cells = pc.if_else(grouped, pc.replace_substring_regex(cells, gaps, ""), cells)
+        valid = matching(cells, _plain_pattern(point))
+        numbers = np.full(len(cells), np.inf)
+        numbers[valid] = pc.replace_substring(cells.filter(valid), ",", ".").cast(pa.float64()).to_numpy()
+        numbers[marks(pc.equal(lower, "true"))], numbers[marks(pc.equal(lower, "false"))] = 1, 0
+        numbers[missing] = np.nan
+        return numbers
+
+
+def is_numeric(kind: pa.DataType) -> bool:
+    types = pa.types
+    return types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind) or types.is_boolean(kind)
+
+
+def _plain_pattern(point: str) -> str:
+    return rf"[-+]?(\d+[{point}]?\d*|[{point}]\d+)([eE][-+]?\d+)?"
+
+
+def _guess_decimal(cells: pa.Array, separator: str | None, shown: str) -> str | None:
+    """1,234 and 1.234 could each be a fraction or a thousand. Any other number with a mark settles it."""
+    doubtful = matching(cells, r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
+    votes = {}
+    for point, other in (".,", ",."):
+        fraction = rf"[-+−]?[\d{other}{_GAPS}]*[{point}]\d+([eE][-+]?\d+)?"
+        millions = rf"[-+−]?\d{{1,3}}([{other}]\d{{3}}){{2,}}"
+        votes[point] = np.count_nonzero(matching(cells, f"{fraction}|{millions}") & ~doubtful)
+    if any(votes.values()):
+        return max(votes, key=votes.__getitem__)
+    # A point is doubted only beside semicolons, which the spreadsheets that write 1.234 for a thousand use.
+    doubtful &= matching(cells, ".*,.*") | (separator == ";")
+    if doubtful.any():
+        raise InputError(
+            f"{shown} has values such as {quoted(cells[int(doubtful.argmax())])}, which may be a fraction or over a "
+            "thousand. Name the decimal mark: --decimal ',' or --decimal '.'."
+        )
+    return None

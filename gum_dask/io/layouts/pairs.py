@@ -1,0 +1,70 @@
+"""Read a table of (user, item) pairs into a matrix, going back to the file where a fault needs the whole of it."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from gum_dask.errors import InputError
+from gum_dask.io.layouts.cells import marks
+from gum_dask.io.layouts.dates import OUTSIDE, UnsettledOrderError, orders_shown
+from gum_dask.io.layouts.entries import Adjacency, Long
+from gum_dask.io.tables.table import Piece, Table
+from gum_dask.matrix.ids import as_text
+from gum_dask.matrix.matrix import Matrix
+from gum_dask.matrix.passes import compute, task
+from gum_dask.matrix.repeats import RepeatedPairError
+from gum_dask.matrix.shuffle import Shuffle
+
+
+def read_pairs(table: Table, layout: Long | Adjacency, duplicates: str | None) -> tuple[Matrix, Counter[str]]:
+    try:
+        shuffle = Shuffle(table.parts(layout.entries), table.is_text)
+    except UnsettledOrderError:
+        assert isinstance(layout, Long) and layout.window
+        if not (orders := _scan(table, partial(_orders_in, layout))):
+            raise
+        # Where the file has both orders, the strict parse names a line that does not fit the first.
+        return read_pairs(table, replace(layout, window=replace(layout.window, order=orders[0])), duplicates)
+    if not len(shuffle.item_ids):
+        if shuffle.tally[OUTSIDE]:
+            raise InputError(
+                f"None of the {shuffle.tally[OUTSIDE]:,} rows of {table.shown} lies within --since and --until."
+            )
+        raise InputError(f"{table.shown} has no row with a user and an item. Check --separator and --layout.")
+    try:
+        return shuffle.matrix(duplicates), shuffle.tally
+    except RepeatedPairError as error:
+        assert isinstance(layout, Long)
+        user, item = error.args[0], shuffle.item_ids[error.args[1]].as_py()
+        places = " and ".join(_scan(table, partial(_places_of, layout, str(user), str(item)))[:2])
+        if "item" not in layout.roles:
+            raise InputError(f"{places}: the id {str(user)!r} occurs more than once. Give each id once.") from None
+        raise InputError(f"{places}: {error.explain(f'the pair of user {user} and item {item}')}") from None
+
+
+def _scan(table: Table, search: Callable[..., Iterator[Any]]) -> list[Any]:
+    """The first two finds of `search(piece, tally)` in each part, in the table's order."""
+    return [find for finds in compute([task(_first_two, part) for part in table.parts(search)]) for find in finds]
+
+
+def _first_two(part: Callable[[Counter[str]], Iterator[Any]]) -> list[Any]:
+    return list(islice(part(Counter()), 2))
+
+
+def _orders_in(layout: Long, piece: Piece, tally: Counter[str]) -> Iterator[str]:
+    for batch in layout.batches(piece, tally):
+        yield from sorted(orders_shown(batch.columns[layout.roles["date"]]))
+
+
+def _places_of(layout: Long, user: str, item: str, piece: Piece, tally: Counter[str]) -> Iterator[str]:
+    for batch in layout.batches(piece, tally):
+        entries = layout.convert(batch)
+        is_pair = pc.and_(pc.equal(as_text(entries.users), user), pc.equal(as_text(entries.items), item))
+        for row in batch.kept(np.arange(len(batch)))[marks(is_pair) & ~np.isnan(entries.values)]:
+            yield batch.place(int(row))

@@ -1,0 +1,88 @@
+"""The wide layout: a row for each user and a column for each item, both in the table's own order."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gum_dask.errors import InputError
+from gum_dask.io.layouts.cells import SKIP_ADVICE, NumberFormat, is_empty, marks, quoted, read_ids
+from gum_dask.io.tables.table import Batch, Piece, Request, Table, Wanted
+from gum_dask.io.tables.words import TOTAL_WORDS
+from gum_dask.matrix.block import Block, canonical
+from gum_dask.matrix.join import find_repeated_user
+from gum_dask.matrix.matrix import Matrix
+from gum_dask.matrix.reshape import RowStack
+
+
+@dataclass(frozen=True)
+class Wide:
+    """A written 0 is a stored value, and an empty cell is missing."""
+
+    user: int | None
+    items: list[int]
+    labels: list[str]  # of all the table's columns
+    numbers: NumberFormat
+    skip_bad_lines: bool
+    is_text: bool
+
+    def blocks(self, piece: Piece, tally: Counter[str]) -> Iterator[Block]:
+        wanted: Wanted = dict.fromkeys(self.items, "number")
+        if self.user is not None:
+            wanted[self.user] = "any"
+        return map(self._convert, piece.batches(Request(wanted, self.skip_bad_lines, self.numbers.decimal), tally))
+
+    def _convert(self, batch: Batch) -> Block:
+        columns = [batch.columns[at] for at in self.items]
+        if len({column.type for column in columns}) == 1:  # one conversion, however many columns there are
+            cells = self.numbers.parse(pa.concat_arrays(columns)).reshape(len(columns), -1).T
+        else:
+            cells = np.column_stack([self.numbers.parse(column) for column in columns])
+        if self.is_text and (is_void := np.isnan(cells).all(axis=1)).any():
+            for column in batch.columns.values():
+                is_void &= is_empty(column)
+            batch.drop(is_void)
+        users = None if self.user is None else self._read_users(batch, batch.columns[self.user], self.labels[self.user])
+        self.numbers.reject_bad(batch, cells, lambda row, at: (self.labels[self.items[at]], columns[at][row]))
+        return Block(canonical(batch.kept(cells), keep_zeros=True), None if users is None else batch.kept(users))
+
+    def _read_users(self, batch: Batch, cells: pa.Array, label: str) -> pa.Array:
+        users = read_ids(batch, cells, label)
+        if users.type == pa.string():
+            batch.reject(
+                marks(pc.is_in(pc.utf8_lower(users), pa.array(TOTAL_WORDS))),
+                lambda row: f": {quoted(users[row])} is a row of totals, not a user. Delete it, {SKIP_ADVICE}",
+            )
+        return users
+
+
+def read_wide(table: Table, layout: Wide) -> tuple[Matrix, Counter[str]]:
+    item_ids = _item_ids(table, layout.items)
+    rows = RowStack(table.parts(layout.blocks))
+    if not rows.n_rows:
+        raise InputError(f"{table.shown} has no row that can be read. Check --separator and --layout.")
+    matrix = Matrix(
+        **rows.blocks(), item_ids=item_ids, has_user_ids=layout.user is not None, has_item_ids=table.names is not None
+    )
+    if layout.user is not None and (repeated := find_repeated_user(matrix)) is not None:
+        raise InputError(
+            f"{table.shown}, {table.label(layout.user)}: the user {repeated!r} has more than one row. Give each user "
+            "one row or, if each row is a user and an item, give --layout long."
+        )
+    return matrix, rows.tally
+
+
+def _item_ids(table: Table, items: list[int]) -> np.ndarray:
+    if table.names is None:
+        return np.arange(len(items))
+    seen = set()
+    for at in items:
+        name = table.names[at]
+        if not name or name in seen or name.casefold() in TOTAL_WORDS:
+            fault = "has no name" if not name else f"is a second {name!r}" if name in seen else "holds totals"
+            raise InputError(f"{table.shown}: column {at + 1} {fault}. Rename it, or give --drop-column {at + 1}.")
+        seen.add(name)
+    return np.array([table.names[at] for at in items], object).astype(np.int64 if table.has_integer_names else object)

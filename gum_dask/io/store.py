@@ -1,0 +1,145 @@
+"""The store: a matrix as plain Parquet, two files a block, so that each worker loads its own rows."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import parquet
+
+from gum_dask import __version__
+from gum_dask.errors import InputError
+from gum_dask.io.folder import Folder, Location
+from gum_dask.io.publish import open_result, publish, read_seal
+from gum_dask.matrix.block import Block, canonical, csr_from_parts
+from gum_dask.matrix.matrix import Matrix
+from gum_dask.matrix.passes import compute, node, task
+
+FORMAT_VERSION = 1
+MANIFEST = "store.json"
+
+
+def write_store(matrix: Matrix, out: Location) -> None:
+    with publish(out, job={"kind": "store", "input": matrix.source, "options": matrix.reading}) as folder:
+        if folder.already_done:
+            return
+        shared = node(folder, "folder")
+        blocks = enumerate(zip(matrix.blocks, matrix.first_rows, strict=True))
+        sizes = compute([task(_write_block, shared, number, block, first) for number, (block, first) in blocks])
+        _write(folder, "items.parquet", {"item": pa.array(matrix.item_ids)})
+        folder.write_json(MANIFEST, describe_store(matrix) | {"blocks": sizes})
+
+
+def describe_store(matrix: Matrix) -> dict[str, Any]:
+    return {
+        "format_version": FORMAT_VERSION,
+        "package_version": __version__,
+        "n_users": matrix.shape[0],
+        "n_items": matrix.shape[1],
+        "n_values": matrix.nnz,
+        "has_user_ids": matrix.has_user_ids,
+        "has_item_ids": matrix.has_item_ids,
+        "input": matrix.source,
+        "options": matrix.reading,
+    }
+
+
+def is_store(location: Location) -> bool:
+    """Also where it is half-written, or lies aside in the moment of being replaced, so that it is never misread."""
+    folder = Folder.at(location)
+    if "http" in folder.fs.protocol or folder.fs.isfile(folder.path):
+        return False
+    if any(folder.exists(name) for name in (MANIFEST, *_names(0))):
+        return True
+    return folder.on_disk and not folder.fs.exists(folder.path) and _is_set_aside(location)
+
+
+def _is_set_aside(location: Location) -> bool:
+    try:
+        return open_result(location, "store").exists(MANIFEST)
+    except InputError:
+        return False
+
+
+def read_store(location: Location) -> Matrix:
+    """Reads the manifest and the item ids. Tasks load the blocks."""
+    folder = open_result(location, "store")
+    manifest = folder.read_json(MANIFEST, newest_version=FORMAT_VERSION)
+    present, seal = folder.sizes(), read_seal(folder) or {"files": {}}
+    with _refusing_damage(folder, MANIFEST):
+        sizes = [(int(block["n_users"]), int(block["n_values"])) for block in manifest["blocks"]]
+        has_user_ids, has_item_ids = manifest["has_user_ids"], manifest["has_item_ids"]
+        source = {"store": folder.path if folder.on_disk else folder.shown, "input": manifest["input"]}
+        reading = dict(manifest["options"])
+    for name in ("items.parquet", *(name for number in range(len(sizes)) for name in _names(number))):
+        if name not in present or present[name] != seal["files"].get(name, present[name]):
+            fault = "has changed since it was written" if name in present else "is missing"
+            raise InputError(f"{name} of the store {folder.shown} {fault}. Copy the whole store, or ingest again.")
+    with _refusing_damage(folder, "items.parquet"):
+        item_ids = _read(folder, "items.parquet")["item"].to_numpy()
+    shared = node(folder, "folder")
+    return Matrix(
+        blocks=[task(_read_block, shared, at, *size, len(item_ids), has_user_ids) for at, size in enumerate(sizes)],
+        block_rows=tuple(n_users for n_users, _ in sizes),
+        nnz=sum(n_values for _, n_values in sizes),
+        item_ids=item_ids,
+        has_user_ids=has_user_ids,
+        has_item_ids=has_item_ids,
+        source=source,
+        reading=reading,
+    )
+
+
+def _names(number: int) -> tuple[str, str]:
+    return f"users/part-{number:05}.parquet", f"values/part-{number:05}.parquet"
+
+
+def _write_block(folder: Folder, number: int, block: Block, first_row: int) -> dict[str, int]:
+    values, (users_name, values_name) = block.values, _names(number)
+    users = pa.array(first_row + np.arange(values.shape[0])) if block.user_ids is None else block.user_ids
+    _write(folder, users_name, {"user": users, "n_values": pa.array(np.diff(values.indptr))})
+    _write(folder, values_name, {"item_index": pa.array(values.indices), "value": pa.array(values.data)})
+    return {"n_users": values.shape[0], "n_values": int(values.nnz)}
+
+
+def _write(folder: Folder, name: str, columns: dict[str, pa.Array]) -> None:
+    schema = pa.schema([pa.field(key, column.type, nullable=False) for key, column in columns.items()])
+    with folder.open(name, "wb") as file:
+        parquet.write_table(
+            pa.table(columns, schema),
+            file,
+            row_group_size=2**24,
+            compression="none",
+            use_dictionary=["value"],
+            write_statistics=False,
+            write_page_checksum=True,
+        )
+
+
+def _read(folder: Folder, name: str) -> pa.Table:
+    content = pa.BufferReader(folder.fs.cat_file(folder / name))
+    return parquet.ParquetFile(content, page_checksum_verification=True).read(use_threads=False)
+
+
+def _read_block(folder: Folder, number: int, n_users: int, n_values: int, n_items: int, has_user_ids: bool) -> Block:
+    users_name, values_name = _names(number)
+    with _refusing_damage(folder, f"Block {number}"):
+        users, values = _read(folder, users_name), _read(folder, values_name)
+        indptr = np.r_[0, users["n_values"].to_numpy().cumsum()]
+        if (len(users), len(values), indptr[-1]) != (n_users, n_values, n_values):
+            raise ValueError(f"its size is not the one in {MANIFEST}; was the store replaced while in use?")
+        rows = csr_from_parts(values["value"].to_numpy(), values["item_index"].to_numpy(), indptr, n_items)
+        return Block(canonical(rows), users["user"].combine_chunks() if has_user_ids else None)
+
+
+@contextmanager
+def _refusing_damage(folder: Folder, part: str) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise InputError(f"{part} of the store {folder.shown} is missing. Every worker must see the store.") from None
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        if getattr(error, "errno", None) is not None:
+            raise
+        raise InputError(f"{part} of the store {folder.shown} is damaged ({error}). Ingest it again.") from None

@@ -1,0 +1,78 @@
+"""Tell a file's container, and open one file or many as a single table."""
+
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+
+from gum_dask.errors import InputError
+from gum_dask.io.files import File
+from gum_dask.io.options import Options
+from gum_dask.io.tables.chunks import TextFile
+from gum_dask.io.tables.json_lines import open_json_lines
+from gum_dask.io.tables.table import Table, one_table
+from gum_dask.io.tables.text import TextStyle, open_text
+from gum_dask.io.tables.typed import open_parquet
+from gum_dask.io.tables.workbook import sheet_as_text
+
+_SIGNATURES = {
+    "parquet": rb"PAR1",
+    "npy": rb"\x93NUMPY",
+    "mtx": rb"(?i)%%MatrixMarket",
+    "workbook": rb"\xd0\xcf\x11\xe0",
+}
+_REFUSED = {
+    "a pickle, which is never loaded since it can run code": rb"\x80[\x02-\x05]",
+    "an HDF5 file": rb"\x89HDF",
+    "an Arrow or Feather file": rb"ARROW1",
+    "an SQLite database": rb"SQLite format 3",
+    "a tar archive": rb"(?s).{257}ustar",
+    "a web page or XML": rb"(?i)\s*<(!doctype|html|\?xml)",
+}
+_LATER_SAMPLE_ROWS = 100
+
+
+def container_of(file: File) -> str:
+    """One of parquet, npy, npz, mtx, workbook and text, by the file's content."""
+    members = file.zip_members()
+    if {"[Content_Types].xml", "mimetype"} & set(members):
+        return "workbook"
+    if members and all(name.endswith(".npy") for name in members):
+        return "npz"
+    with file.open() as stream:
+        first = stream.read(512)
+    for kind, signature in _REFUSED.items():
+        if re.match(signature, first):
+            raise InputError(f"{file.shown} is {kind}. Export the data as CSV or Parquet.")
+    return next((kind for kind, signature in _SIGNATURES.items() if re.match(signature, first)), "text")
+
+
+def open_files(files: Sequence[File], options: Options, style: TextStyle) -> Table:
+    first = _open_file(files[0], options, style)
+    later = replace(style, sample_rows=_LATER_SAMPLE_ROWS, line_layout=first.line_layout)
+    with ThreadPoolExecutor(8) as pool:  # an object store answers slowly, but many requests at a time
+        others = list(pool.map(partial(_open_file, options=options, style=later), files[1:]))
+    return one_table([first, *others])
+
+
+def _open_file(file: File, options: Options, style: TextStyle) -> Table:
+    container = container_of(file)
+    encoding = [] if style.is_side_file else ["encoding"]  # a side file only shares the main input's
+    if container == "parquet":
+        options.refuse(["separator", "header", *encoding], f"{file.shown}, which is Parquet")
+        return open_parquet(file)
+    if container == "workbook":
+        options.refuse(["separator", *encoding], f"{file.shown}, which is a workbook")
+        sheet, as_csv = sheet_as_text(file)
+        source = TextFile(as_csv, None)
+        table = open_text(source, source.head(), replace(options, separator=","), style)
+        return replace(table, container=table.container.replace("comma-separated text", f"sheet {sheet!r}"))
+    if container != "text":
+        raise InputError(f"{file.shown} holds a whole matrix, so it cannot be read as a table or with other files.")
+    source = TextFile(file, options.encoding)
+    head = source.head()
+    if file.suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*\{\s*"', head[1]):
+        options.refuse(["separator", "header"], f"{file.shown}, which is JSON Lines")
+        return open_json_lines(source, head)
+    return open_text(source, head, options, style)

@@ -1,0 +1,191 @@
+"""What every container is opened as: column names, a sample to guess from, and pieces that tasks read."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Protocol
+
+import numpy as np
+import pyarrow as pa
+from dask.delayed import Delayed
+
+from gum_dask.errors import InputError
+from gum_dask.io.tables.words import plain_name
+from gum_dask.matrix.passes import node, task
+
+SAMPLE_ROWS = 2_000
+MOST_COLUMNS = 1_000_000
+# A task reads about this much text, or as many typed cells as that would hold.
+PART_BYTES = 2**25
+BYTES_PER_CELL = 4
+SKIPPED = "Bad lines skipped"
+
+# The columns to read, by position. Text may be converted to int64 for an "id" and float64 for a "number".
+Wanted = dict[int, Literal["id", "number", "any"]]
+
+
+class EmptyTableError(InputError):
+    """No file has a row of data, which only a list of ids may lack."""
+
+
+@dataclass
+class Batch:
+    """Consecutive rows of the wanted columns. Faults are found column by column, and `good` marks the rows left."""
+
+    columns: dict[int, pa.Array]
+    place: Callable[[int], str]  # for a row, such as "ratings.csv, line 7"; it may be slow
+    tally: Counter[str]
+    skips_bad_rows: bool
+    good: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def drop(self, rows: np.ndarray) -> None:
+        if rows.any():
+            self.good = ~rows if self.good is None else self.good & ~rows
+
+    def reject(self, rows: np.ndarray, fault: Callable[[int], str]) -> None:
+        """Refuse the first of the marked rows, or skip and count them all. `fault(row)` ends the message."""
+        rows = rows if self.good is None else rows & self.good
+        if not rows.any():
+            return
+        if not self.skips_bad_rows:
+            row = int(rows.argmax())
+            raise InputError(f"{self.place(row)}{fault(row)}")
+        self.tally[SKIPPED] += int(rows.sum())
+        self.drop(rows)
+
+    def kept(self, values: Any) -> Any:
+        """An Arrow or NumPy array without the dropped rows."""
+        if self.good is None:
+            return values
+        return values[self.good] if isinstance(values, np.ndarray) else values.filter(self.good)
+
+
+@dataclass(frozen=True)
+class Request:
+    columns: Wanted
+    skip_bad_lines: bool = False
+    decimal: str | None = None
+
+
+class Piece(Protocol):
+    """A stretch of a table. It travels to a worker, and reads the same every time."""
+
+    @property
+    def size(self) -> int:
+        """About how many bytes of text it amounts to."""
+
+    def batches(self, request: Request, tally: Counter[str]) -> Iterator[Batch]: ...
+
+
+@dataclass(frozen=True)
+class Table:
+    shown: str
+    container: str  # as the guess prints it, such as "tab-separated text"
+    names: list[str] | None  # the header; an unnamed column has ""
+    sample: list[pa.Array]  # the first rows of each column
+    pieces: list[Piece | Delayed]
+    is_text: bool = False  # whether every cell is text, so that ids are
+    has_integer_names: bool = False  # whether the names were integers, which ids from them stay
+    separator: str | None = None
+    line_layout: str | None = None  # "adjacency" or "netflix", whose one column holds whole lines
+    index: frozenset[int] = field(default_factory=frozenset)  # the columns that pandas calls its index
+    partition: frozenset[int] = field(default_factory=frozenset)  # the columns that come from folder names
+
+    @property
+    def width(self) -> int:
+        return len(self.sample)
+
+    @property
+    def sampled_rows(self) -> int:
+        return len(self.sample[0]) if self.sample else 0
+
+    def label(self, column: int) -> str:
+        return f"column {self.names[column]!r}" if self.names and self.names[column] else f"column {column + 1}"
+
+    def parts(self, read: Callable[..., Iterator[Any]]) -> list[Delayed]:
+        """A node for each task's worth of pieces. It gives a function of a tally, which yields `read(piece, tally)`."""
+        shared = node(read, "reader")
+        groups: list[list[Piece | Delayed]] = []
+        size = PART_BYTES
+        for piece in self.pieces:
+            extra = PART_BYTES if isinstance(piece, Delayed) else piece.size
+            if size + extra > PART_BYTES:
+                groups.append([])
+                size = 0
+            groups[-1].append(piece)
+            size += extra
+        nodes = [[group[0]] if isinstance(group[0], Delayed) else node(group, "pieces") for group in groups or [[]]]
+        return [task(_Part, shared, group) for group in nodes]
+
+
+@dataclass(frozen=True)
+class _Part:
+    read: Callable[..., Iterator[Any]]
+    pieces: list[Piece]
+
+    def __call__(self, tally: Counter[str]) -> Iterator[Any]:
+        for piece in self.pieces:
+            yield from self.read(piece, tally)
+
+
+def check_width(width: int, shown: str) -> None:
+    if width > MOST_COLUMNS:
+        raise InputError(f"{shown} has {width:,} columns, and the limit is {MOST_COLUMNS:,}. Export it in long layout.")
+
+
+def one_table(tables: Sequence[Table]) -> Table:
+    """The rows of all `tables`, one after another. Columns are matched by name, or else by position."""
+    filled = [table for table in tables if table.sampled_rows]
+    if not filled:
+        raise EmptyTableError(f"{tables[0].shown} is empty: it has no rows of data. Check the export that wrote it.")
+    first, *others = filled
+    sample, pieces = first.sample, list(first.pieces)
+    for table in others:
+        order = _matching_columns(first, table)
+        pieces += [piece if order == sorted(order) else _Reordered(piece, order) for piece in table.pieces]
+        more = [table.sample[at] for at in order]
+        if len(sample[0]) < SAMPLE_ROWS and [part.type for part in more] == [part.type for part in sample]:
+            sample = [pa.concat_arrays(pair) for pair in zip(sample, more, strict=True)]
+    shown = f"{first.shown} and {len(others):,} more file{'s' * (len(others) > 1)}" if others else first.shown
+    return replace(first, shown=shown, sample=sample, pieces=pieces, is_text=any(table.is_text for table in filled))
+
+
+def _matching_columns(first: Table, other: Table) -> list[int]:
+    """Where each column of `first` is in `other`. A file that was split has a header in its first part only."""
+    if other.width == first.width and other.line_layout == first.line_layout:
+        if other.names is None or other.names == first.names:
+            return list(range(first.width))
+        ours, theirs = ([plain_name(name) for name in table.names or []] for table in (first, other))
+        if set(ours) == set(theirs) and len(set(ours)) == first.width:
+            positions = {name: at for at, name in enumerate(theirs)}
+            return [positions[name] for name in ours]
+    raise InputError(
+        f"The columns of the files disagree: {first.shown} has {describe_columns(first)}, but {other.shown} has "
+        f"{describe_columns(other)}. Give only files with the same columns."
+    )
+
+
+def describe_columns(table: Table) -> str:
+    if table.line_layout:
+        return f"the {table.line_layout} layout"
+    if table.names is None:
+        return f"{table.width:,} column{'s' * (table.width != 1)} and no header"
+    return ", ".join(map(repr, table.names[:12])) + (f" and {table.width - 12:,} more" if table.width > 12 else "")
+
+
+@dataclass(frozen=True)
+class _Reordered:
+    piece: Any
+    order: list[int]
+
+    @property
+    def size(self) -> int:
+        return self.piece.size
+
+    def batches(self, request: Request, tally: Counter[str]) -> Iterator[Batch]:
+        own = replace(request, columns={self.order[at]: kind for at, kind in request.columns.items()})
+        for batch in self.piece.batches(own, tally):
+            yield replace(batch, columns={at: batch.columns[self.order[at]] for at in request.columns})

@@ -1,0 +1,251 @@
+"""Delimited text. Each chunk goes to the fastest of three parsers that reads it right."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from gum_dask.errors import InputError
+from gum_dask.io.options import SEPARATOR_NAMES, Options
+from gum_dask.io.tables import dialect
+from gum_dask.io.tables.chunks import Chunk, TextFile
+from gum_dask.io.tables.plain_numbers import read_plain_numbers
+from gum_dask.io.tables.records import NO_SEPARATOR, SPACES, split_records
+from gum_dask.io.tables.table import SAMPLE_ROWS, SKIPPED, Batch, Request, Table, check_width
+
+# Below this, loading the compiled parser costs more than it saves.
+LEAST_COMPILED_BYTES = 2**20
+_SAMPLE_CELLS = 200_000
+_SKIP_ADVICE = "or give --skip-bad-lines to skip such lines."
+
+
+@dataclass(frozen=True)
+class TextStyle:
+    """How a caller wants text opened, beyond the user's options."""
+
+    in_ranges: bool = True  # whether a large file may be cut at line ends
+    is_side_file: bool = False  # spaces separate nothing in one, and its last column may hold bare separators
+    sample_rows: int = SAMPLE_ROWS
+    line_layout: str | None = None  # as found in an earlier file
+
+
+@dataclass(frozen=True)
+class TextPiece:
+    source: TextFile
+    start: int
+    stop: int | None
+    is_whole: bool  # whether it is all the data of its file
+    separator: str
+    width: int
+    header: list[str] | None = None
+    joins_last_cells: bool = False
+
+    @property
+    def size(self) -> int:
+        return (self.source.file.size if self.stop is None else self.stop) - self.start
+
+    def batches(self, request: Request, tally: Counter[str]) -> Iterator[Batch]:
+        for chunk in self.source.chunks(self.start, self.stop, self.separator, self.is_whole):
+            place = partial(self._place_of_row, chunk)
+            columns = self._parse_standard(chunk, request) if chunk.has_standard_quotes else None
+            if columns is None:
+                offsets, columns = self._parse_carefully(chunk, request, tally)
+                place = partial(_place_at_offset, chunk, offsets)
+            batch = Batch(columns, place, tally, request.skip_bad_lines)
+            self._drop_repeated_headers(batch)
+            yield batch
+
+    def fitted(self, cells: list[str]) -> list[str] | None:
+        """`cells` at the table's width, or None for a ragged row. Empty cells past its end do no harm."""
+        if len(cells) == self.width:
+            return cells
+        if len(cells) > self.width and not any(cells[self.width :]):
+            return cells[: self.width]
+        if len(cells) > self.width and self.joins_last_cells:
+            return [*cells[: self.width - 1], f"{self.separator} ".join(cells[self.width - 1 :])]
+        return None
+
+    def _parse_standard(self, chunk: Chunk, request: Request) -> dict[int, pa.Array] | None:
+        data, separator = chunk.data, self.separator
+        if len(separator.encode()) > 1:
+            data, separator = data.replace(separator.encode(), NO_SEPARATOR.encode()), NO_SEPARATOR
+        if separator == " " and (
+            b"  " in data or b"\t" in data or b"\n " in data or b" \n" in data or data[:1] == b" "
+        ):
+            return None
+        is_plain = len(data) >= LEAST_COMPILED_BYTES and b'"' not in data
+        if is_plain and (columns := read_plain_numbers(data, separator, self.width, request)):
+            return columns
+        names = [str(column) for column in request.columns]
+        try:
+            table = csv.read_csv(
+                pa.BufferReader(data),
+                csv.ReadOptions(column_names=map(str, range(self.width)), use_threads=False, block_size=len(data) + 1),
+                csv.ParseOptions(delimiter=separator, newlines_in_values=b'"' in data),
+                csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()), include_columns=names, check_utf8=False
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        cells = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+        if any(space.encode()[-1:] in data for space in SPACES if space != separator or b'"' in data):
+            cells = [pc.utf8_trim(column, SPACES) for column in cells]
+        return dict(zip(request.columns, cells, strict=True))
+
+    def _parse_carefully(self, chunk: Chunk, request: Request, tally: Counter[str]) -> tuple[list[int], dict]:
+        offsets, rows = [], []
+        for offset, cells in split_records(chunk.text(), self.separator):
+            if cells is not None and not any(cells):
+                continue
+            if cells is not None and (row := self.fitted(cells)):
+                offsets.append(offset)
+                rows.append(row)
+            elif request.skip_bad_lines:
+                tally[SKIPPED] += 1
+            else:
+                raise InputError(f"{chunk.line_at(offset)}: {self._fault(cells)}")
+        return offsets, {at: pa.array([row[at] for row in rows], pa.string()) for at in request.columns}
+
+    def _fault(self, cells: list[str] | None) -> str:
+        if cells is None:
+            return f"a quote is never closed, so the file may be cut short. Mend the line, {_SKIP_ADVICE}"
+        return (
+            f"the line has {len(cells):,} cell{'s' * (len(cells) > 1)}, but the table has {self.width:,} "
+            f"column{'s' * (self.width > 1)}. Mend it (a cell that holds the separator needs quotes), {_SKIP_ADVICE}"
+        )
+
+    def _place_of_row(self, chunk: Chunk, row: int) -> str:
+        return chunk.line_at(next(islice(split_records(chunk.text(), self.separator), row, None))[0])
+
+    def _drop_repeated_headers(self, batch: Batch) -> None:
+        """Files that were joined with `cat` have them. Without a value column they would pass for data."""
+        if self.header is None or any(column.type != pa.string() for column in batch.columns.values()):
+            return
+        repeats = pa.scalar(True)
+        for at, column in batch.columns.items():
+            repeats = pc.and_(repeats, pc.equal(column, self.header[at]))
+            if not repeats.true_count:
+                return
+        if not self.header[-1].isdigit():  # a row of values may equal a header of numbers
+            batch.drop(repeats.to_numpy(zero_copy_only=False))
+
+
+def _place_at_offset(chunk: Chunk, offsets: list[int], row: int) -> str:
+    return chunk.line_at(offsets[row])
+
+
+@dataclass(frozen=True)
+class LinesPiece:
+    """Whole lines as one column of text, for layouts that are not tables."""
+
+    source: TextFile
+    start: int
+    stop: int | None
+    is_whole: bool
+
+    @property
+    def size(self) -> int:
+        return (self.source.file.size if self.stop is None else self.stop) - self.start
+
+    def batches(self, request: Request, tally: Counter[str]) -> Iterator[Batch]:
+        for chunk in self.source.chunks(self.start, self.stop, None, self.is_whole):
+            data = chunk.data.replace(b"\r\n", b" \n").replace(b"\r", b"\n")  # this keeps the offsets
+            lines = pc.split_pattern(pa.array([data]).cast(pa.string()), "\n").flatten()
+            place = partial(_place_of_line, chunk, lines)
+            yield Batch({0: pc.utf8_trim(lines, SPACES)}, place, tally, request.skip_bad_lines)
+
+
+def _place_of_line(chunk: Chunk, lines: pa.Array, row: int) -> str:
+    return chunk.source.line_at(chunk.start + row + pc.sum(pc.binary_length(lines[:row]), min_count=0).as_py())
+
+
+def open_text(source: TextFile, head: tuple[int, str], options: Options, style: TextStyle) -> Table:
+    start, text = head
+    separator = options.separator or dialect.guess_separator(text, allow_spaces=not style.is_side_file)
+    layout = options.layout or style.line_layout
+    if layout is None and not style.is_side_file and not options.column_names:
+        layout = dialect.guess_line_layout(text, separator)
+    if layout in ("adjacency", "netflix"):
+        return _open_lines(source, head, layout, "," if layout == "netflix" else options.separator)
+    records = _sample_records(text, separator, style.sample_rows)
+    rows = [cells for _, cells in records]
+    header_at = dialect.find_header(rows, options.column_names, options.header)
+    first = dialect.count_title_rows(rows) if header_at is None else header_at + 1
+    rows, names = rows[first:], None if header_at is None else rows[header_at]
+    width = dialect.usual_width(rows)
+    if names is not None:
+        names = _fit_header(names, width, rows)
+        width = len(names)
+    check_width(width, source.file.shown)
+    # The data start after the header's line, so that a damaged line in between is not passed over.
+    start += len(text[: _next_record(text, separator, records[first - 1][0])].encode()) if first else 0
+    joins = style.is_side_file and separator == ","
+    piece = TextPiece(source, start, None, True, separator, width, names, joins)
+    sample = [row for cells in rows if (row := piece.fitted(cells))] or [[""] * width] * bool(rows)
+    in_ranges = style.in_ranges and not any("\n" in cell for row in sample for cell in row)
+    ranges = source.ranges(start) if in_ranges else [(start, None)]
+    return Table(
+        shown=source.file.shown,
+        container=_describe(separator, names is not None, first - (names is not None)),
+        names=names,
+        sample=[pa.array(column, pa.string()) for column in zip(*sample, strict=True)],
+        pieces=[replace(piece, start=start, stop=stop, is_whole=len(ranges) == 1) for start, stop in ranges],
+        is_text=True,
+        separator=separator,
+    )
+
+
+def _sample_records(text: str, separator: str, most_rows: int) -> list[tuple[int, list[str]]]:
+    records, n_cells = [], 0
+    for offset, cells in islice(split_records(text, separator), most_rows):
+        if cells and any(cells):
+            records.append((offset, cells))
+            n_cells += len(cells)
+        if n_cells > _SAMPLE_CELLS and len(records) > 10:
+            break
+    return records
+
+
+def _next_record(text: str, separator: str, offset: int) -> int:
+    following = next(islice(split_records(text[offset:], separator), 1, None), None)
+    return len(text) if following is None else offset + following[0]
+
+
+def _fit_header(names: list[str], width: int, rows: Sequence[list[str]]) -> list[str]:
+    """The header sets the width, but for a separator that ends its line and for R's missing first name."""
+    while len(names) > max(width, 1) and not names[-1]:
+        names = names[:-1]
+    is_short = all(len(row) == len(names) + 1 and row[-1] for row in rows)
+    has_row_names = len(rows) > 1 and is_short and len({row[0] for row in rows}) == len(rows)
+    return ["", *names] if has_row_names and (len(names) > 3 or rows[0][0] == "1" and rows[1][0] == "2") else names
+
+
+def _open_lines(source: TextFile, head: tuple[int, str], layout: str, separator: str | None) -> Table:
+    start, text = head
+    lines = [line.strip() for line in text.splitlines()[:SAMPLE_ROWS] if line.strip()]
+    if separator is None:
+        separator = dialect.guess_list_separator(lines)
+    ranges = source.ranges(start) if layout == "adjacency" else [(start, None)]  # an item's line heads its rows
+    return Table(
+        shown=source.file.shown,
+        container="text",
+        names=None,
+        sample=[pa.array(lines, pa.string())],
+        pieces=[LinesPiece(source, start, stop, len(ranges) == 1) for start, stop in ranges],
+        is_text=True,
+        separator=separator,
+        line_layout=layout,
+    )
+
+
+def _describe(separator: str, has_header: bool, n_titles: int) -> str:
+    name = {mark: name for name, mark in SEPARATOR_NAMES.items()}.get(separator, repr(separator))
+    kind = "text" if separator == NO_SEPARATOR else f"{name}-separated text"
+    titles = f" below {n_titles} title line{'s' * (n_titles > 1)}" if n_titles else ""
+    return f"{kind} {'with a header' if has_header else 'without a header'}{titles}"

@@ -1,0 +1,218 @@
+"""Tables whose columns have types: Parquet files, and pandas, Dask and Arrow tables in memory."""
+
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import parquet
+
+from gum_dask.errors import InputError
+from gum_dask.io.files import File
+from gum_dask.io.tables import table
+from gum_dask.io.tables.table import BYTES_PER_CELL, SAMPLE_ROWS, Batch, Request, Table, check_width
+from gum_dask.matrix.passes import compute, task
+
+_BATCH_CELLS = 3_000_000
+
+
+@dataclass(frozen=True)
+class ArrowPiece:
+    columns: list[pa.ChunkedArray]
+    shown: str
+    first_row: int = 0
+
+    @property
+    def size(self) -> int:
+        return len(self.columns[0]) * len(self.columns) * BYTES_PER_CELL
+
+    def batches(self, request: Request, tally: Counter[str]) -> Iterator[Batch]:
+        step = _batch_rows(len(request.columns))
+        for start in range(0, len(self.columns[0]), step):
+            columns = {at: _plain(self.columns[at][start : start + step]) for at in request.columns}
+            yield Batch(columns, partial(_place, self.shown, self.first_row + start), tally, request.skip_bad_lines)
+
+    def __reduce__(self) -> tuple[Any, ...]:  # Arrow would pickle the whole of what a slice was cut from
+        copies = [pa.chunked_array([pa.concat_arrays([part]) for part in cut.chunks], cut.type) for cut in self.columns]
+        return ArrowPiece, (copies, self.shown, self.first_row)
+
+
+@dataclass(frozen=True)
+class ParquetPiece:
+    file: File
+    row_groups: list[int]
+    first_row: int
+    size: int
+
+    def batches(self, request: Request, tally: Counter[str]) -> Iterator[Batch]:
+        with _open_parquet(self.file) as reader:
+            names, first = reader.schema_arrow.names, self.first_row
+            stored = [names[at] for at in request.columns if at < len(names)]
+            for rows in reader.iter_batches(_batch_rows(len(stored)), self.row_groups, stored, use_threads=False):
+                keys = _partition_columns(self.file, names, len(rows))
+                columns = {
+                    at: _plain(rows[names[at]]) if at < len(names) else keys[at - len(names)] for at in request.columns
+                }
+                yield Batch(columns, partial(_place, self.file.shown, first), tally, request.skip_bad_lines)
+                first += len(rows)
+
+
+def open_parquet(file: File) -> Table:
+    with _open_parquet(file) as reader:
+        schema, metadata = reader.schema_arrow, reader.metadata
+        check_width(len(schema), file.shown)
+        first = next(reader.iter_batches(min(SAMPLE_ROWS, _batch_rows(len(schema)))), schema.empty_table())
+    pieces, row = list[ParquetPiece](), 0
+    for group in range(metadata.num_row_groups):
+        n_rows = metadata.row_group(group).num_rows
+        size = n_rows * len(schema) * BYTES_PER_CELL
+        if pieces and pieces[-1].size + size <= table.PART_BYTES:
+            pieces[-1] = replace(pieces[-1], row_groups=[*pieces[-1].row_groups, group], size=pieces[-1].size + size)
+        else:
+            pieces.append(ParquetPiece(file, [group], row, size))
+        row += n_rows
+    keys = [key for key, _ in file.partition if key not in schema.names]
+    sample = [*map(_plain, first.columns), *_partition_columns(file, schema.names, len(first))]
+    opened = _typed_table(file.shown, "Parquet", [*schema.names, *keys], _pandas_index(schema), sample, pieces)
+    return replace(opened, partition=frozenset(range(len(schema), len(sample))))
+
+
+def is_table(source: Any) -> bool:
+    """Whether `source` is a pandas, Dask or Arrow table, or another that offers Arrow's stream interface."""
+    is_frame = hasattr(source, "__arrow_c_stream__") or _is_dask_frame(source) or _is_pandas_frame(source)
+    return is_frame and hasattr(source, "columns")
+
+
+def open_in_memory(source: Any) -> Table:
+    if _is_dask_frame(source):
+        return _open_dask(source)
+    if _is_pandas_frame(source):
+        n_levels = 0 if _has_default_index(source) else source.index.nlevels
+        names, columns, kind = _frame_names(source, n_levels), _frame_columns(source, n_levels), "a pandas table"
+        index = set(range(n_levels))
+    else:
+        arrow = pa.table(source)
+        names, columns, kind, index = arrow.column_names, arrow.columns, "an Arrow table", _pandas_index(arrow.schema)
+    check_width(len(columns), "The table")
+    step = max(1, table.PART_BYTES // (BYTES_PER_CELL * max(len(columns), 1)))
+    starts = range(0, len(columns[0]) if columns else 0, step)
+    pieces = [ArrowPiece([column[at : at + step] for column in columns], "The table", at) for at in starts]
+    return _typed_table("The table", kind, names, index, [_plain(column[:SAMPLE_ROWS]) for column in columns], pieces)
+
+
+def _open_dask(frame: Any) -> Table:
+    # An unnamed index starts again in every partition, unless Dask knows its divisions and they are text.
+    is_text = frame.known_divisions and isinstance(frame.divisions[0], str)
+    n_levels = int(frame.index.name is not None or is_text)
+    pieces = [task(_partition_piece, part, n_levels, at) for at, part in enumerate(frame.to_delayed())]
+    samples = (compute([task(_sample_of, piece)])[0] for piece in pieces)
+    sample = next((columns for columns in samples if columns and len(columns[0])), [])
+    return _typed_table(
+        "The table", "a Dask table", _frame_names(frame, n_levels), set(range(n_levels)), sample, pieces
+    )
+
+
+def _partition_piece(frame: Any, n_levels: int, number: int) -> ArrowPiece:
+    return ArrowPiece(_frame_columns(frame, n_levels), f"The table, partition {number}")
+
+
+def _sample_of(piece: ArrowPiece) -> list[pa.Array]:
+    return [pa.concat_arrays([_plain(column[:SAMPLE_ROWS])]) for column in piece.columns]
+
+
+def _typed_table(
+    shown: str, container: str, labels: Sequence[Any], index: set[int], sample: list[pa.Array], pieces: Sequence[Any]
+) -> Table:
+    names = [re.sub(r"^__(index_level_\d+|null_dask_index)__$", "", str(label)) for label in labels]
+    own = [label for at, label in enumerate(labels) if at not in index]
+    # pandas numbers the columns of a table that has no header.
+    has_header = own != list(range(len(own))) or any(names[at] for at in index)
+    whole = all(isinstance(label, int | np.integer) for label in own)
+    opened = Table(shown, container, names if has_header else None, sample, list(pieces), index=frozenset(index))
+    return replace(opened, has_integer_names=whole)
+
+
+def _is_dask_frame(source: Any) -> bool:
+    return "dask.dataframe" in sys.modules and isinstance(source, sys.modules["dask.dataframe"].DataFrame)
+
+
+def _is_pandas_frame(source: Any) -> bool:
+    return "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame)
+
+
+def _has_default_index(frame: Any) -> bool:
+    return list(frame.index.names) == [None] and frame.index.equals(sys.modules["pandas"].RangeIndex(len(frame)))
+
+
+def _frame_names(frame: Any, n_levels: int) -> list[Any]:
+    levels = frame.index.names if n_levels > 1 else [frame.index.name] * n_levels
+    return [*("" if name is None else name for name in levels), *frame.columns]
+
+
+def _frame_columns(frame: Any, n_levels: int) -> list[pa.ChunkedArray]:
+    levels = [frame.index.get_level_values(level) for level in range(n_levels)]
+    return [as_column(values) for values in [*levels, *(column for _, column in frame.items())]]
+
+
+def as_column(values: Any) -> pa.ChunkedArray:
+    """A pandas column or a list in Arrow's form. One of mixed kinds, or of integers past 64 bits, becomes text."""
+    if str(getattr(values, "dtype", "")).startswith("Sparse"):
+        values = np.asarray(values)
+    try:
+        column = pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        import pandas as pd
+
+        column = pa.array([None if pd.isna(value) is True else str(value) for value in values], pa.string())
+    return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
+
+
+def _pandas_index(schema: pa.Schema) -> set[int]:
+    stored = (schema.pandas_metadata or {}).get("index_columns", [])
+    return {at for at, name in enumerate(schema.names) if name in stored}
+
+
+def _plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """One array, with categories spelt out and one type for all text."""
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if column.type in (pa.large_string(), pa.string_view(), pa.null()):
+        column = column.cast(pa.string())
+    if isinstance(column, pa.ChunkedArray):
+        return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    return column
+
+
+def _partition_columns(file: File, stored: Sequence[str], n_rows: int) -> list[pa.Array]:
+    def value(text: str) -> Any:
+        if re.fullmatch(r"0|[1-9]\d{0,17}", text):
+            return int(text)
+        return "" if text == "__HIVE_DEFAULT_PARTITION__" else unquote(text)
+
+    return [pa.repeat(value(text), n_rows) for key, text in file.partition if key not in stored]
+
+
+@contextmanager
+def _open_parquet(file: File) -> Iterator[parquet.ParquetFile]:
+    try:
+        with file.open_seekable() as raw:
+            yield parquet.ParquetFile(raw)
+    except (pa.ArrowInvalid, OSError) as error:
+        if getattr(error, "errno", None) is not None:
+            raise
+        raise InputError(f"{file.shown} is a truncated or damaged Parquet file ({error}). Export it again.") from None
+
+
+def _batch_rows(width: int) -> int:
+    return max(1, _BATCH_CELLS // max(width, 1))
+
+
+def _place(shown: str, first_row: int, row: int) -> str:
+    return f"{shown}, row {first_row + row + 1}"

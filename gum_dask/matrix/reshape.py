@@ -1,0 +1,144 @@
+"""Cut rows that keep their order into blocks, swap a matrix's users and items, and give a bare matrix its ids."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from dask.delayed import Delayed
+from scipy import sparse
+
+from gum_dask.errors import InputError
+from gum_dask.matrix.arrays import MOST_ITEMS
+from gum_dask.matrix.block import Block, count_blocks, csr_from_parts, narrowest_floats, row_slice
+from gum_dask.matrix.ids import as_text, distinct_ids
+from gum_dask.matrix.matrix import Matrix
+from gum_dask.matrix.passes import compute, keep, node, task
+from gum_dask.matrix.scratch import Scratch, Stash, block_size, exchange, finish_blocks, waiting_room
+
+Span = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class _ReadPart:
+    stashes: list[Stash] = field(default_factory=list)
+    sizes: list[tuple[int, int]] = field(default_factory=list)  # the rows and values of each stash
+    tally: Counter[str] = field(default_factory=Counter)
+    id_types: set[pa.DataType] = field(default_factory=set)
+
+    def __sizeof__(self) -> int:
+        return sum(map(sys.getsizeof, self.stashes))
+
+
+class RowStack:
+    """Reads parts of consecutive rows when made. `blocks()` then cuts them at places that depend on the data alone."""
+
+    def __init__(self, parts: list[Delayed]) -> None:
+        """Each of `parts` gives a function that yields Blocks of any size, and counts what it skips in a tally."""
+        scratch = waiting_room()
+        self._parts = keep([task(_read_part, part, scratch) for part in parts])
+        notes = compute([task(_notes_of, part) for part in self._parts])
+        self._rows = [[rows for rows, _ in part.sizes] for part in notes]
+        self._n_values = sum(values for part in notes for _, values in part.sizes)
+        self._ids_differ = len({kind for part in notes for kind in part.id_types}) > 1
+        self.n_rows = sum(map(sum, self._rows))
+        self.tally = sum((part.tally for part in notes), Counter[str]())
+
+    def blocks(self) -> dict[str, Any]:
+        """The fields of a Matrix that describe its blocks."""
+        blocks = []
+        for start, stop in _even_spans(self.n_rows, self._n_values):
+            cuts, first = [], 0
+            for part, heights in zip(self._parts, self._rows, strict=True):
+                for at, rows in enumerate(heights):
+                    if first < stop and start < first + rows:
+                        cuts.append(task(_cut_part, part, at, max(start - first, 0), min(stop - first, rows)))
+                    first += rows
+            blocks.append(task(_stack, cuts, self._ids_differ))
+        return finish_blocks(blocks, self.n_rows, self._n_values)
+
+
+def transposed(matrix: Matrix) -> Matrix:
+    """Items become users and users items, each in their present order."""
+    n_users, n_items = matrix.shape
+    if n_users > MOST_ITEMS:
+        raise InputError(f"Transposed, the matrix would have {n_users:,} items, and the limit is {MOST_ITEMS:,}.")
+    scratch = waiting_room()
+    parts = keep([task(_transpose, block, scratch) for block in matrix.blocks])
+    blocks = exchange(_cut_rows, _side_by_side, parts, _even_spans(n_items, matrix.nnz))
+    bare = replace(matrix, **finish_blocks(blocks, n_items, matrix.nnz), item_ids=np.arange(n_users))
+    return with_ids(
+        replace(bare, has_user_ids=False, has_item_ids=False),
+        matrix.item_ids if matrix.has_item_ids else None,
+        np.asarray(matrix.user_ids) if matrix.has_user_ids else None,
+    )
+
+
+def with_ids(matrix: Matrix, user_ids: Any, item_ids: Any) -> Matrix:
+    """`matrix` with these ids, one for each row or column. None leaves that side as it is."""
+    if item_ids is not None:
+        items = distinct_ids(item_ids, "item_ids", matrix.shape[1])
+        matrix = replace(matrix, item_ids=items.to_numpy(zero_copy_only=False), has_item_ids=True)
+    if user_ids is not None:
+        users = distinct_ids(user_ids, "user_ids", matrix.shape[0])
+        blocks = [
+            task(_with_users, block, node(pa.concat_arrays([users[first : first + rows]]), "user-ids"))
+            for block, first, rows in zip(matrix.blocks, matrix.first_rows, matrix.block_rows, strict=True)
+        ]
+        matrix = replace(matrix, blocks=keep(blocks) if matrix.in_memory else blocks, has_user_ids=True)
+    return matrix
+
+
+def _even_spans(n_rows: int, n_values: int) -> list[Span]:
+    n_blocks = min(count_blocks(n_rows, n_values), n_rows)
+    return list(pairwise(n_rows * at // n_blocks for at in range(n_blocks + 1)))
+
+
+def _read_part(part: Callable[[Counter[str]], Iterable[Block]], scratch: Scratch) -> _ReadPart:
+    result = _ReadPart()
+    for block in part(result.tally):
+        if block.values.shape[0]:
+            result.stashes.append(scratch.put(block))
+            result.sizes.append(block_size(block))
+            result.id_types.add(None if block.user_ids is None else block.user_ids.type)
+    return result
+
+
+def _notes_of(part: _ReadPart) -> _ReadPart:
+    return replace(part, stashes=[])
+
+
+def _cut_part(part: _ReadPart, at: int, start: int, stop: int) -> tuple[Stash, Span]:
+    # What is spilled stays so until its block is stacked: threads might otherwise hold every cut at once.
+    return part.stashes[at], (start, stop)
+
+
+def _stack(cuts: list[tuple[Stash, Span]], ids_as_text: bool) -> Block:
+    blocks = [(stash.get(), span) for stash, span in cuts]
+    values = _narrowed(sparse.vstack([row_slice(block.values, *span) for block, span in blocks], format="csr"))
+    ids = [block.user_ids[slice(*span)] for block, span in blocks if block.user_ids is not None]
+    return Block(values, pa.concat_arrays([as_text(part) for part in ids] if ids_as_text else ids) if ids else None)
+
+
+def _transpose(block: Block, scratch: Scratch) -> Stash:
+    return scratch.put(Block(block.values.T.tocsr()))
+
+
+def _cut_rows(part: Stash, span: Span) -> sparse.csr_array:
+    return row_slice(part.peek().values, *span).copy()
+
+
+def _side_by_side(cuts: list[sparse.csr_array], _: Span) -> Block:
+    return Block(_narrowed(sparse.hstack(cuts, format="csr")))
+
+
+def _narrowed(values: sparse.csr_array) -> sparse.csr_array:
+    return csr_from_parts(narrowest_floats(values.data), values.indices, values.indptr, values.shape[1])
+
+
+def _with_users(block: Block, user_ids: pa.Array) -> Block:
+    return Block(block.values, user_ids)

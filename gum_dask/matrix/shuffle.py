@@ -1,0 +1,177 @@
+"""From a long table in any order to blocks of rows in id order: an external merge sort, as Dask tasks.
+
+1. Each part of the table is sorted by user, into runs.
+2. A census of the runs gives the driver the item ids and a sample of users, which fixes the block boundaries.
+3. Each block merges its slice of every run.
+
+The sample is the users with the lowest hashes, with their exact numbers of values. So the boundaries do not
+depend on the order of the rows, nor on how they were split into files and parts.
+"""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from dask.delayed import Delayed
+
+from gum_dask.matrix.block import ROW_WORK, Block, count_blocks
+from gum_dask.matrix.id_order import Id, encode, hash_ids
+from gum_dask.matrix.ids import as_text
+from gum_dask.matrix.matrix import Matrix
+from gum_dask.matrix.passes import compute, fold, keep, node, task
+from gum_dask.matrix.repeats import combine_repeats
+from gum_dask.matrix.runs import Entries, Run, merge_runs, sort_run
+from gum_dask.matrix.scratch import Scratch, Stash, exchange, finish_blocks, waiting_room
+
+RUN_ENTRIES = 3_000_000
+SAMPLED_USERS = 2**14
+
+# A part yields its entries, and counts what it skips in the tally that it is given.
+Part = Callable[[Counter[str]], Iterable[Entries]]
+IdTypes = tuple[pa.DataType, pa.DataType]
+
+
+@dataclass(frozen=True)
+class Census:
+    item_ids: pa.Array
+    sampled_users: pa.Array  # in id order
+    sampled_lengths: np.ndarray
+    n_values: int
+
+    def __add__(self, other: "Census") -> "Census":
+        users, codes = encode([self.sampled_users, other.sampled_users])
+        lengths = np.bincount(codes, np.r_[self.sampled_lengths, other.sampled_lengths]).astype(np.int64)
+        items = encode([self.item_ids, other.item_ids])[0]
+        return Census(items, *_sample(users, lengths), self.n_values + other.n_values)
+
+    def __sizeof__(self) -> int:
+        return self.item_ids.nbytes + self.sampled_users.nbytes + self.sampled_lengths.nbytes
+
+    def estimate_users(self) -> int:
+        """Exact where the sample holds them all; else from how far its hashes reach."""
+        if len(self.sampled_users) < SAMPLED_USERS:
+            return len(self.sampled_users)
+        return len(self.sampled_users) * 2**64 // (int(hash_ids(self.sampled_users).max()) + 1)
+
+    def boundaries(self) -> list[Id]:
+        """The first user of every block but the first."""
+        work = np.cumsum(self.sampled_lengths + ROW_WORK)
+        n_blocks = count_blocks(self.estimate_users(), self.n_values)
+        firsts = np.unique(np.searchsorted(work, np.linspace(0, work[-1], n_blocks + 1)[1:-1], side="right"))
+        return self.sampled_users.take(firsts[firsts > 0]).to_pylist()
+
+
+@dataclass(frozen=True)
+class _SortedPart:
+    runs: list[tuple[Stash, Stash]]  # each run with its census, and later with its items' final positions
+    tally: Counter[str]
+    id_types: set[IdTypes]
+
+    def __sizeof__(self) -> int:
+        return sum(sys.getsizeof(stash) for pair in self.runs for stash in pair)
+
+
+@dataclass(frozen=True)
+class _BlockPlan:
+    first: Id | None
+    after: Id | None
+    n_items: int
+    user_type: pa.DataType
+    duplicates: str | None
+
+
+class Shuffle:
+    """Sorts the runs when made. `tally` and `census` then say what was read, and `matrix()` merges them."""
+
+    def __init__(self, parts: list[Delayed], ids_are_text: bool) -> None:
+        """Each of `parts` gives a `Part`. With `ids_are_text`, integers stand for the text that they print as."""
+        self._scratch = waiting_room()
+        self._parts = keep([task(_sort_part, part, self._scratch) for part in parts])
+        census = fold([task(_census_of, part) for part in self._parts])
+        self.census, *notes = compute([census, *(task(_notes_of, part) for part in self._parts)])
+        self.tally: Counter[str] = sum((tally for tally, _ in notes), Counter())
+        types = [pair for _, pairs in notes for pair in pairs]
+        self._user_type, item_type = (_common_type({pair[side] for pair in types}, ids_are_text) for side in (0, 1))
+        self.item_ids: pa.Array = self.census.item_ids.cast(item_type)
+
+    def matrix(self, duplicates: str | None) -> Matrix:
+        """The matrix of at least one user. This uses the runs up."""
+        items = node(self.census.item_ids, "item-ids")
+        self._parts = keep([task(_place_items, part, items, self._scratch) for part in self._parts])
+        spans = pairwise([None, *self.census.boundaries(), None])
+        plans = [_BlockPlan(*span, len(self.item_ids), self._user_type, duplicates) for span in spans]
+        blocks = exchange(_cut, _merge, self._parts, plans)
+        self._parts = []
+        return Matrix(
+            **finish_blocks(blocks, self.census.estimate_users(), self.census.n_values),
+            item_ids=self.item_ids.to_numpy(zero_copy_only=False),
+            has_user_ids=True,
+            has_item_ids=True,
+        )
+
+
+def _common_type(types: set[pa.DataType], ids_are_text: bool) -> pa.DataType:
+    return types.pop() if len(types) == 1 and not ids_are_text else pa.string()
+
+
+def _sample(users: pa.Array, lengths: np.ndarray) -> tuple[pa.Array, np.ndarray]:
+    if len(users) <= SAMPLED_USERS:
+        return users, lengths
+    hashes = hash_ids(users)
+    chosen = np.flatnonzero(hashes <= np.partition(hashes, SAMPLED_USERS - 1)[SAMPLED_USERS - 1])
+    return users.take(chosen), lengths[chosen]
+
+
+def _sort_part(part: Part, scratch: Scratch) -> _SortedPart:
+    result = _SortedPart([], Counter(), set())
+    for batches in _in_runs(part(result.tally)):
+        result.id_types.update((batch.users.type, batch.items.type) for batch in batches)
+        run, item_ids = sort_run(batches)
+        batches.clear()
+        census = Census(item_ids, *_sample(run.user_ids, np.diff(run.indptr)), len(run.items))
+        result.runs.append((scratch.put(run), scratch.put(census)))
+    return result
+
+
+def _in_runs(entries: Iterable[Entries]) -> Iterator[list[Entries]]:
+    batches, size = [], 0
+    for batch in entries:
+        if len(batch.users) or len(batch.idle_users):
+            batches.append(batch)
+            size += len(batch.users)
+        if size >= RUN_ENTRIES:
+            yield batches
+            batches, size = [], 0
+    if batches:
+        yield batches
+
+
+def _census_of(part: _SortedPart) -> Census:
+    nobody = pa.array([], pa.int64())
+    return sum((census.get() for _, census in part.runs), Census(nobody, nobody, np.empty(0, np.int64), 0))
+
+
+def _notes_of(part: _SortedPart) -> tuple[Counter[str], set[IdTypes]]:
+    return part.tally, part.id_types
+
+
+def _place_items(part: _SortedPart, item_ids: pa.Array, scratch: Scratch) -> _SortedPart:
+    def positions(own: pa.Array) -> np.ndarray:
+        return pc.index_in(own if own.type == item_ids.type else as_text(own), item_ids).to_numpy().copy()
+
+    runs = [(run, scratch.put(positions(census.get().item_ids))) for run, census in part.runs]
+    return _SortedPart(runs, part.tally, part.id_types)
+
+
+def _cut(part: _SortedPart, plan: _BlockPlan) -> list[Run]:
+    return [run.peek().cut(plan.first, plan.after, positions.peek()) for run, positions in part.runs]
+
+
+def _merge(cuts: list[list[Run]], plan: _BlockPlan) -> Block:
+    user_ids, values = merge_runs([run for runs in cuts for run in runs], plan.n_items)
+    return Block(combine_repeats(values, plan.duplicates, user_ids), user_ids.cast(plan.user_type))
