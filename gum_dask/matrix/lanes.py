@@ -13,12 +13,15 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import models, overload, register_model
 
 LANES = 16
 CACHE_LINE = 64
+
+intrinsic: Any = extending.intrinsic  # its own annotation counts the typing context as an argument of the caller's
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
@@ -57,6 +60,21 @@ def load(_: Any, array: Any, at: Any) -> Any:
         return builder.load(_address(context, builder, signature, arguments), align=1)
 
     return Lanes(array.dtype)(array, at), generate
+
+
+@intrinsic
+def load_strided(_: Any, array: Any, at: Any, stride: Any) -> Any:
+    """The elements at `at`, `at + stride`, and so on."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        lanes = ir.Constant(context.get_value_type(signature.return_type), ir.Undefined)
+        first = builder.bitcast(_address(context, builder, signature, arguments), lanes.type.element.as_pointer())
+        for lane in range(LANES):
+            element = builder.load(builder.gep(first, [builder.mul(arguments[2], arguments[2].type(lane))]))
+            lanes = builder.insert_element(lanes, element, ir.IntType(32)(lane))
+        return lanes
+
+    return Lanes(array.dtype)(array, at, types.intp), generate
 
 
 @intrinsic
@@ -137,7 +155,8 @@ def load_first(_: Any, array: Any, at: Any, count: Any) -> Any:
     """Like `load`, but only the first `count` lanes are read, and the rest are zero."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector, address = context.get_value_type(signature.return_type), _address(context, builder, signature, arguments)
+        vector = context.get_value_type(signature.return_type)
+        address = _address(context, builder, signature, arguments)
         positions = ir.VectorType(ir.IntType(32), LANES)
         mask = builder.icmp_signed("<", positions(list(range(LANES))), _spread(builder, arguments[2]))
         operands = [address, ir.IntType(32)(1), mask, vector(None)]
@@ -181,6 +200,36 @@ def count_true(_: Any, mask: Any) -> Any:
         return builder.ctpop(builder.zext(builder.bitcast(arguments[0], ir.IntType(LANES)), ir.IntType(64)))
 
     return types.int64(MASK), generate
+
+
+@intrinsic
+def copy_where(_: Any, source: Any, start: Any, bits: Any, target: Any, at: Any) -> Any:
+    """Copy those 32-bit lanes at `start` whose bit is set to `at` onwards, closing the gaps. Returns where they end.
+
+    A whole vector at `at` may be overwritten.
+    """
+
+    def one_by_one(source: Any, start: int, bits: int, target: Any, at: int) -> int:
+        bits &= 2**LANES - 1
+        while bits:
+            target.flat[at] = source.flat[start + trailing_zeros(bits)]
+            at, bits = at + 1, bits & (bits - 1)
+        return at
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        # LLVM's portable form of this branches on every lane where the instruction is missing.
+        if "+avx512f" not in context.codegen().magic_tuple()[2]:
+            return context.compile_internal(builder, one_by_one, signature, arguments)
+        lanes = builder.load(_address(context, builder, signature, arguments), align=1)
+        chosen = builder.trunc(arguments[2], ir.IntType(LANES))
+        operands = [lanes, lanes.type(None), builder.bitcast(chosen, context.get_value_type(MASK))]
+        kind = ir.FunctionType(lanes.type, [operand.type for operand in operands])
+        name = f"llvm.x86.avx512.mask.compress.v{LANES}{source.dtype.name[0]}32"
+        packed = builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
+        builder.store(packed, _address(context, builder, types.void(*signature.args[3:]), arguments[3:]), align=1)
+        return builder.add(arguments[4], builder.zext(builder.ctpop(chosen), arguments[4].type))
+
+    return types.intp(source, types.intp, types.intp, target, types.intp), generate
 
 
 def _define(operation: Any, build: Callable[..., Any], gives_mask: bool = False) -> None:

@@ -1,0 +1,79 @@
+"""The final account of a summary, in float64: who is in which group, and each group's figures."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gum_dask.matrix.block import kernel_arrays
+from gum_dask.matrix.compiled import frozen
+from gum_dask.summary.blocks import LocalBlocks
+from gum_dask.summary.records import Itemset, Lists
+from gum_dask.summary.row_kernels import place_users
+from gum_dask.summary.rows import Rows
+
+BEST_GROUP, LEFT_OUT = -1, -2
+
+
+class Placement(NamedTuple):
+    """One block's users. The label is -1 for a user who was left out."""
+
+    labels: np.ndarray
+    utilities: np.ndarray  # under all weights, so they add up to f
+    served: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Account:
+    placements: list[Any]  # a Placement per block
+    items: np.ndarray  # every listed item, ascending
+    counts: np.ndarray  # (k, len(items)) members with a stored value
+    sums: np.ndarray  # their values, before any weights
+    totals: np.ndarray  # their values under all weights
+    sizes: np.ndarray
+    served: np.ndarray
+    utilities: np.ndarray
+
+
+def in_result_order(lists: Lists, totals: np.ndarray) -> Lists:
+    """By each itemset's total over all users, largest first, then by its items."""
+    return tuple(sorted(lists, key=lambda itemset: (-sum(totals[list(itemset)].tolist()), itemset)))
+
+
+def take_account(
+    blocks: LocalBlocks, lists: Lists, item_weights: np.ndarray | None, labels: Sequence[Any] | None = None
+) -> Account:
+    """`blocks` hold values before item weights. `labels`, per block, fix each user's group or leave them out."""
+    items = np.unique(np.array(lists))
+    scale = np.ones(len(items)) if item_weights is None else item_weights[items]
+    state = () if labels is None else (labels,)
+    placements, (figures, by_group) = blocks.advance(_place, *state, lists=lists, items=items, scale=scale)
+    counts, sums, totals = figures.transpose(2, 0, 1)
+    sizes, served = by_group[:2].astype(np.int64)
+    return Account(placements, items, counts.astype(np.int64), sums, totals, sizes, served, by_group[2])
+
+
+def best_first(account: Account, group: int, itemset: Itemset) -> list[int]:
+    """Positions in `account.items` of a group's items, by their total over its members."""
+    slots = account.items.searchsorted(itemset)
+    return [int(slot) for slot in slots[np.argsort(-account.totals[group, slots], kind="stable")]]
+
+
+def _place(
+    rows: Rows, fixed: np.ndarray | None = None, *, lists: Lists, items: np.ndarray, scale: np.ndarray
+) -> tuple[Placement, tuple[np.ndarray, np.ndarray]]:
+    slot_of = np.full(rows.n_items, -1, np.int32)
+    slot_of[items] = np.arange(len(items))
+    holds = np.zeros((len(items), len(lists)))
+    holds[slot_of[np.array(lists)], np.arange(len(lists))[:, None]] = 1
+    labels = np.full(rows.n_rows, BEST_GROUP, np.int32) if fixed is None else fixed.astype(np.int32)
+    scores, served, figures = np.empty(rows.n_rows), np.empty(rows.n_rows, bool), np.zeros((len(lists), len(items), 3))
+    for span, values in rows.pieces(items):
+        csr, weights = kernel_arrays(values), frozen(rows.weights[span])
+        scores[span], served[span] = place_users(csr, weights, slot_of, holds, frozen(scale), labels[span], figures)
+    labels, utilities = np.maximum(labels, -1), scores * rows.weights[: rows.n_rows]
+    by_group = np.array(
+        [np.bincount(labels + 1, per_user, len(lists) + 1)[1:] for per_user in (None, served, utilities)]
+    )
+    return Placement(labels, utilities, served), (figures, by_group)

@@ -1,0 +1,73 @@
+"""Mapping a function over blocks and adding up its answers, either as a Dask graph or within one task."""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import dask
+
+from gum_dask.matrix.passes import compute, current_client, fold, keep, node, task
+
+
+def add_parts(first: Any, second: Any) -> Any:
+    """Add two answers; a tuple adds field by field, and lists join."""
+    return tuple(map(operator.add, first, second)) if isinstance(first, tuple) else first + second
+
+
+def _call(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments)
+
+
+class LocalBlocks:
+    """Blocks in hand. Their passes cost no round trip, so a small problem is solved whole inside one task.
+
+    `state` always has one entry per block, which the function takes after the block. Keywords go to every call.
+    """
+
+    def __init__(self, blocks: Sequence[Any]) -> None:
+        self.blocks = list(blocks)
+
+    def each(self, function: Callable[..., Any], *state: Sequence[Any], **shared: Any) -> list[Any]:
+        return [function(*arguments, **shared) for arguments in zip(self.blocks, *state, strict=True)]
+
+    def hold(self, results: list[Any]) -> list[Any]:
+        """Keep the results of `each` for later passes."""
+        return results
+
+    def total(self, function: Callable[..., Any], *state: Sequence[Any], **shared: Any) -> Any:
+        return reduce(add_parts, self.each(function, *state, **shared))
+
+    def advance(self, function: Callable[..., Any], *state: Sequence[Any], **shared: Any) -> tuple[list[Any], Any]:
+        """For a function that returns (new state, answer): the new state, held, and the total of the answers."""
+        results = self.each(function, *state, **shared)
+        return [new for new, _ in results], reduce(add_parts, [answer for _, answer in results])
+
+    def run(self, jobs: Sequence[Callable[[list[Any]], Any]]) -> list[Any]:
+        """Give all the blocks to each job."""
+        return [job(self.blocks) for job in jobs]
+
+
+class DaskBlocks(LocalBlocks):
+    """The same passes over graph nodes, on threads or on the caller's cluster."""
+
+    def each(self, function: Callable[..., Any], *state: Sequence[Any], **shared: Any) -> list[Any]:
+        call = node(partial(function, **shared), function.__name__)
+        return [task(_call, call, *arguments) for arguments in zip(self.blocks, *state, strict=True)]
+
+    def hold(self, results: list[Any]) -> list[Any]:
+        return keep(results)
+
+    def total(self, function: Callable[..., Any], *state: Sequence[Any], **shared: Any) -> Any:
+        return compute([fold(self.each(function, *state, **shared), add_parts)])[0]
+
+    def advance(self, function: Callable[..., Any], *state: Sequence[Any], **shared: Any) -> tuple[list[Any], Any]:
+        results = self.each(function, *state, **shared)
+        answer = fold([result[1] for result in results], add_parts)
+        answer, *new_state = keep([answer, *(result[0] for result in results)])
+        return new_state, compute([answer])[0]
+
+    def run(self, jobs: Sequence[Callable[[list[Any]], Any]]) -> list[Any]:
+        if len(jobs) == 1 and current_client() is None and not dask.config.get("scheduler", None):
+            return [jobs[0](compute(self.blocks))]  # in the caller's own thread, where Ctrl-C stops it
+        return compute([task(_call, node(job, "job"), self.blocks) for job in jobs])

@@ -1,0 +1,119 @@
+"""A proven upper bound on the utility of every summary of a given size, for values of either sign.
+
+For any number λ per user, the optimum is at most Σ λ + k · (the largest gain of any itemset over λ). Subgradient
+steps over a pool of itemsets choose λ; they only make the bound tighter. The proof is the final branch and bound
+over all itemsets.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gum_dask.log import Progress
+from gum_dask.matrix.block import kernel_arrays
+from gum_dask.matrix.compiled import frozen
+from gum_dask.summary import score_kernels
+from gum_dask.summary.best_itemset import BranchAndBound
+from gum_dask.summary.moves import BEAM, Priced, grow, price_swaps
+from gum_dask.summary.questions import best_scores
+from gum_dask.summary.records import Clock, Itemset, Lists, beats, padded
+from gum_dask.summary.rows import StoredRows, in_whole_tiles
+from gum_dask.summary.users import Users
+
+ROUNDS = 30
+STEPS_PER_ROUND = 10
+FIRST_STEP, LAST_STEP = 0.05, 0.002  # as shares of a user's range of scores
+FIRST_SOFTNESS, LAST_SOFTNESS = 0.1, 0.02  # as shares of the largest gain
+MOST_POOLED = 512
+POOL_WIDTH = 1024
+# Without a time limit the proof gets this many cycles, or these many per stored value. Large l uses them up.
+PROOF_WORK, PROOF_WORK_PER_VALUE = 6e10, 2000
+# Covers the rounding of float64 sums, with much to spare.
+SAFETY = 1e-10
+
+
+def certify(users: Users, lists: Lists, n_groups: int, clock: Clock) -> float:
+    """An upper bound on the optimum with `n_groups`, worked out from `lists`. Out of time it is weaker."""
+    utility = users.utility(lists)
+    if n_groups == 1 or users.rules.count_itemsets(len(lists) + 1) == len(lists):
+        return max(utility, users.utility((users.top_l,)))
+    if clock.expired or not beats(users.ceiling, utility):
+        return users.ceiling
+    dual, tuning, progress = _Dual(users, lists, n_groups), clock.share(0.5), Progress()
+    for done in np.linspace(0, 1, ROUNDS):
+        dual.extend_pool()
+        for _ in range(STEPS_PER_ROUND):
+            if not tuning.expired:
+                dual.step(_between(FIRST_STEP, LAST_STEP, done), _between(FIRST_SOFTNESS, LAST_SOFTNESS, done))
+        if tuning.expired:
+            break
+        progress.note(f"certificate: tuning, {done:.0%} done")
+    most_work = np.inf if clock.limit < np.inf else max(PROOF_WORK, PROOF_WORK_PER_VALUE * users.nnz)
+    largest = BranchAndBound(users, (), dual.best(1)[0], clock, bar=dual.bar, most_work=most_work).run().bound
+    level, magnitude = users.blocks.total(_weighted_sums, dual.bar)
+    bound = level + n_groups * largest
+    return min(users.ceiling, bound + SAFETY * (magnitude + n_groups * largest))
+
+
+def _between(first: float, last: float, done: float) -> float:
+    return float(first * (last / first) ** done)
+
+
+class _Dual:
+    """λ, which stays with the blocks as `bar`, and the pool's gains over it."""
+
+    def __init__(self, users: Users, lists: Lists, n_groups: int) -> None:
+        self.users, self.n_groups = users, n_groups
+        self.limits = users.blocks.hold(users.blocks.each(_limits, size=users.rules.size))
+        self.bar: list[Any] = users.blocks.hold(users.blocks.each(_present_scores, lists=lists))
+        self.pool: dict[Itemset, float] = dict.fromkeys(lists, 0.0)
+
+    def best(self, count: int) -> list[Priced]:
+        return sorted((Priced(gain, itemset) for itemset, gain in self.pool.items()), reverse=True)[:count]
+
+    def extend_pool(self) -> None:
+        """Add grown itemsets, and the best swaps of the pool's leaders."""
+        users = self.users
+        width = int(np.clip(users.count_promising(max(self.pool.values()) / users.rules.size / 2), 64, POOL_WIDTH))
+        candidates = users.head(max(width, 2 * users.rules.size), *self.pool)
+        self.pool |= {itemset: gain for gain, itemset in grow(users, (), candidates, bar=self.bar)}
+        leaders = self.best(2 * BEAM)
+        swaps = price_swaps(users, [(itemset, ()) for _, itemset in leaders], candidates, self.bar).best
+        self.pool |= {new.itemset: old.gain + new.gain for old, new in zip(leaders, swaps, strict=True)}
+        self.pool = {itemset: gain for gain, itemset in self.best(MOST_POOLED)}
+
+    def step(self, size: float, softness: float) -> None:
+        """Step against a soft maximum of the gains: the hard one would trade one leader for the next without end."""
+        gains = np.array(list(self.pool.values()))
+        shares = np.exp((gains / gains.max() - 1) / softness) if gains.max() > 0 else np.ones(len(gains))
+        self.bar, gains = self.users.blocks.advance(
+            _move_bar,
+            self.bar,
+            self.limits,
+            itemsets=padded(list(self.pool)),
+            shares=self.n_groups * shares / shares.sum(),
+            step=size,
+        )
+        self.pool = dict(zip(self.pool, gains.tolist(), strict=True))
+
+
+def _limits(rows: StoredRows, size: int) -> np.ndarray:
+    """No λ outside a user's worst and best score helps. Their distance is the unit of that user's steps."""
+    worst, best = -rows.own_best(size, -1.0), rows.own_best(size)
+    return np.stack([in_whole_tiles(limit) for limit in (worst, best, best - worst)])
+
+
+def _present_scores(rows: StoredRows, lists: Lists) -> np.ndarray:
+    return in_whole_tiles(best_scores(rows, lists))
+
+
+def _move_bar(
+    rows: StoredRows, bar: np.ndarray, limits: np.ndarray, itemsets: np.ndarray, shares: np.ndarray, step: float
+) -> tuple[np.ndarray, np.ndarray]:
+    moved, tile = bar.copy(), score_kernels.make_tile(itemsets, rows.n_items)
+    csr, weights = kernel_arrays(rows.values), frozen(rows.weights)
+    return moved, score_kernels.move_bar(csr, weights, tile, frozen(shares), step, moved, frozen(limits))
+
+
+def _weighted_sums(rows: StoredRows, bar: np.ndarray) -> tuple[float, float]:
+    return float((rows.weights * bar).sum()), float((rows.weights * np.abs(bar)).sum())

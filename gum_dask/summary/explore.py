@@ -1,0 +1,98 @@
+"""One chain of local search, on rows that one task holds: swap from the starts, then relocate and kick."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gum_dask.log import Progress
+from gum_dask.summary.blocks import LocalBlocks
+from gum_dask.summary.moves import Scored, grow, grow_lists, replaced, swap, without
+from gum_dask.summary.questions import best_scores, stack
+from gum_dask.summary.records import Clock, Itemset, Lists, beats, itemset_of
+from gum_dask.summary.rows import StoredRows
+from gum_dask.summary.rules import Rules
+from gum_dask.summary.users import Users
+
+FAILED_KICKS_PER_GROUP = 8
+OPTIMA_ESCAPED = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    rules: Rules
+    starts: Sequence[Lists]
+    grows_a_start: bool
+    seed: tuple[int, int]
+    work_budget: float
+    clock: Clock
+
+    def __call__(self, blocks: list[StoredRows]) -> tuple[list[Scored], int]:
+        """The local optima that the chain met, best first, and how many moves it tried."""
+        return _Explorer(self, stack(blocks)).run()
+
+
+class _Explorer:
+    def __init__(self, chain: Chain, rows: StoredRows) -> None:
+        self.chain, self.rows, self.n_groups = chain, rows, len(chain.starts[0])
+        self.users = Users.survey(LocalBlocks([rows]), chain.rules, rows.n_rows, rows.values.nnz)
+        self.items = np.arange(rows.n_items)
+        self.own_best = rows.own_best(chain.rules.size)
+        self.rng = np.random.default_rng(chain.seed)
+        self.ends: dict[frozenset[Itemset], Scored] = {}  # where swapping from each start led
+        self.progress = Progress()
+
+    def run(self) -> tuple[list[Scored], int]:
+        grown = [grow_lists(self.users, self.n_groups, self.items)] if self.chain.grows_a_start else []
+        for start in [*grown, *self.chain.starts]:
+            self.descend(start)
+            if self.spent(0.3):
+                break
+        for start in self.optima()[:OPTIMA_ESCAPED]:
+            if self.spent() or not self.escape(start):
+                break
+        return self.optima(), len(self.ends)
+
+    def spent(self, share: float = 1.0) -> bool:
+        return self.users.work >= share * self.chain.work_budget or self.chain.clock.expired
+
+    def optima(self) -> list[Scored]:
+        distinct = {frozenset(end.lists): end for end in self.ends.values()}
+        return sorted(distinct.values(), key=lambda end: -end.utility)
+
+    def descend(self, lists: Lists) -> Scored:
+        if (key := frozenset(lists)) not in self.ends:
+            self.ends[key] = swap(self.users, Scored(self.users.utility(lists), lists), self.items, self.chain.clock)[0]
+        return self.ends[key]
+
+    def escape(self, present: Scored) -> bool:
+        """Leave local optima until many moves in a row have failed. False once no user has anything left to gain."""
+        failures, turn = 0, 0
+        while failures < (1 + FAILED_KICKS_PER_GROUP) * self.n_groups and not self.spent():
+            if not beats(self.users.ceiling, present.utility):
+                return False
+            group, turn = turn % self.n_groups, turn + 1
+            relocating = failures < self.n_groups
+            itemset = self.regrown(present.lists, group) if relocating else self.a_users_own(present.lists)
+            failures += 1
+            if itemset and itemset not in present.lists:
+                trial = self.descend(replaced(present.lists, group, itemset))
+                if beats(trial.utility, present.utility):
+                    present, failures = trial, 0
+            self.progress.note(f"search: {len(self.ends)} moves tried, utility about {present.utility:,.0f}")
+        return True
+
+    def regrown(self, lists: Lists, group: int) -> Itemset | None:
+        grown = grow(self.users, without(lists, group), self.items, lists)
+        return grown[0].itemset if grown else None
+
+    def a_users_own(self, lists: Lists) -> Itemset | None:
+        """The own top l of a user drawn in proportion to what they lack."""
+        lack = np.maximum(self.own_best - best_scores(self.rows, lists), 0) * self.rows.weights[: self.rows.n_rows]
+        if not lack.any():
+            return None
+        user = self.rng.choice(len(lack), p=lack / lack.sum())
+        values = self.rows.values[[user]].toarray()[0]
+        # Counts and ratings tie a lot; lean towards popular items there, but not always the same ones.
+        order = np.lexsort((-self.users.promise * self.rng.random(len(values)), -values))
+        return itemset_of(self.users.rules.fill(self.users.rules.pins, order))

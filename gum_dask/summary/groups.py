@@ -1,0 +1,120 @@
+"""The groups of many k-max restarts at once: who is in each, and which items its members like best."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from gum_dask.matrix.block import csr_from_parts, kernel_arrays
+from gum_dask.matrix.compiled import frozen
+from gum_dask.summary import questions, row_kernels, score_kernels
+from gum_dask.summary.records import Itemset, Lists, itemset_of
+from gum_dask.summary.rows import Rows
+from gum_dask.summary.score_kernels import TILE, TILES_PER_SWEEP
+from gum_dask.summary.users import ANSWER_CELLS, Users
+
+HEAD_WIDTH = 1024
+
+
+class Groups:
+    """Labels stay with their blocks. The driver keeps each group's column sums on the most promising items only.
+
+    Those sums change just by the users who moved. A group whose best items there do not beat every item left out
+    is summed afresh over all items, so the choice is always the one that full column sums would give.
+    """
+
+    def __init__(self, users: Users, n_restarts: int, n_groups: int) -> None:
+        self._users = users
+        self._width = min(HEAD_WIDTH, max(64, ANSWER_CELLS // (n_restarts * n_groups)))
+        stored = users.item_factors is None
+        self._head = users.head(self._width) if stored else np.arange(len(users.summand_totals))
+        self._sums = np.zeros((n_restarts, n_groups, len(self._head)))
+        self._sizes = np.zeros((n_restarts, n_groups), np.int64)
+        self._sizes[:, 0] = users.n_active
+        self._labels: list[Any] = users.blocks.each(questions.first_labels, n_summaries=n_restarts, n_groups=n_groups)
+
+    def assign(self, summaries: Sequence[Lists], kept: Sequence[int]) -> np.ndarray:
+        """Drop all restarts but `kept`, move users to their best groups under `summaries`, and return each f."""
+        itemsets, groups = questions.plan_summaries(summaries)
+        self._labels, (utilities, sums, sizes) = self._users.blocks.advance(
+            _regroup,
+            self._labels,
+            kept=list(kept),
+            itemsets=itemsets,
+            groups=groups,
+            head=self._head,
+            score_type=self._users.score_type,
+        )
+        self._sums, self._sizes = self._sums[kept] + sums, self._sizes[kept] + sizes
+        self._sums[:, 0] = self._users.summand_totals[self._head] - self._sums[:, 1:].sum(axis=1)
+        return utilities
+
+    def best_itemsets(self, restarts: Sequence[int]) -> dict[tuple[int, int], Itemset]:
+        """The best itemset for each (restart, group) that has members."""
+        users, rules = self._users, self._users.rules
+        wanted = [(at, int(group)) for at in restarts for group in np.flatnonzero(self._sizes[at])]
+        if users.item_factors is not None:
+            return {key: itemset_of(rules.best(*self._predicted_sums(key))[0]) for key in wanted}
+        sums = self._sums[tuple(np.array(wanted, np.int64).reshape(-1, 2).T)]
+        beyond, best, unsettled = users.promise_beyond(self._width), {}, []
+        for key, row, chosen in zip(wanted, sums, rules.best(sums, self._head), strict=True):
+            best[key] = itemset_of(chosen)
+            if len(rules.pins) < rules.size and row[self._head.searchsorted(chosen[-1])] <= beyond:
+                unsettled.append(key)
+        for key, scores, items in self._full_sums(unsettled):
+            best[key] = itemset_of(rules.best(scores[None], items)[0])
+        return best
+
+    def best_unheld(self, key: tuple[int, int], held: Sequence[Itemset]) -> Itemset:
+        if self._users.item_factors is None:
+            return self._users.rules.best_unheld(self._sums[key], held, self._head)
+        return self._users.rules.best_unheld(self._predicted_sums(key)[0][0], held)
+
+    def _predicted_sums(self, key: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+        return (self._users.item_factors @ self._sums[key])[None], np.arange(self._users.rules.n_items)
+
+    def _full_sums(self, keys: list[tuple[int, int]]) -> Iterator[tuple[tuple[int, int], np.ndarray, np.ndarray]]:
+        """Each group's sums over every item that could be chosen, in as few passes as the byte budget allows."""
+        users, n_items = self._users, self._users.rules.n_items
+        expected = [min(n_items, self._sizes[key] * users.nnz / users.n_users) for key in keys]
+        batch_of = np.cumsum(expected) // (2 * ANSWER_CELLS)
+        for batch in np.unique(batch_of):
+            some = [key for key, number in zip(keys, batch_of, strict=True) if number == batch]
+            sums = users.blocks.total(_member_sums, self._labels, keys=some)
+            for at, key in enumerate(some):
+                stored = slice(sums.indptr[at], sums.indptr[at + 1])
+                items, values = sums.indices[stored], sums.data[stored]
+                # Of the items that sum to 0 only the first few can win, unless their categories are full.
+                n_first = n_items if users.rules.categories is not None else len(items) + users.rules.size
+                candidates = np.arange(n_items) if 8 * n_first >= n_items else np.union1d(items, np.arange(n_first))
+                scores = np.zeros(len(candidates))
+                scores[items if len(candidates) == n_items else candidates.searchsorted(items)] = values
+                yield key, scores, candidates
+
+
+def _regroup(
+    rows: Rows,
+    labels: np.ndarray,
+    kept: list[int],
+    itemsets: np.ndarray,
+    groups: np.ndarray,
+    head: np.ndarray,
+    score_type: type,
+) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    before = frozen(labels if len(kept) == labels.shape[1] else labels.take(kept, axis=1))
+    after, utilities = questions.assign(rows, before, itemsets, groups, score_type)
+    summands, sums = rows.summands, np.zeros((*groups.shape, len(head)))
+    scratch = score_kernels.make_kept(head, summands.shape[1], summands.indptr, TILES_PER_SWEEP * TILE)
+    sizes = score_kernels.move_users(
+        kernel_arrays(summands), frozen(rows.weights), scratch, before, frozen(after), sums
+    )
+    return after, (utilities, sums, sizes)
+
+
+def _member_sums(rows: Rows, labels: np.ndarray, keys: list[tuple[int, int]]) -> sparse.csr_array:
+    csr, weights, scratch = kernel_arrays(rows.summands), frozen(rows.weights), np.zeros(rows.n_items)
+    members = (np.flatnonzero(labels[:, restart].ravel()[: rows.n_rows] == group) for restart, group in keys)
+    items, sums = zip(*(row_kernels.member_sums(csr, weights, some, scratch) for some in members), strict=True)
+    indptr = np.cumsum([0, *map(len, items)])
+    return csr_from_parts(np.concatenate(sums), np.concatenate(items), indptr, rows.n_items)

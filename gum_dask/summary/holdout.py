@@ -1,0 +1,95 @@
+"""Will it hold? Fit on some users, and estimate the utility per user from the others."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from gum_dask.matrix.passes import hashed_uniform
+from gum_dask.summary import questions
+from gum_dask.summary.blocks import LocalBlocks
+from gum_dask.summary.records import Lists, itemset_of
+from gum_dask.summary.rows import Rows, StoredRows, in_whole_tiles
+from gum_dask.summary.users import Users
+
+CONFIDENCE = 0.95
+KMEANS_STARTS = 3
+# k-means sees all training users up to this many values, and a sample beyond.
+KMEANS_VALUES = 4_000_000
+KMEANS_PREDICTED_ITEMS = 256
+
+
+@dataclass(frozen=True)
+class Estimate:
+    mean: float
+    low: float
+    high: float
+
+
+def one_side(rows: Rows, fraction: float, seed: int, held_out: bool) -> Rows:
+    """The same rows, with no weight for the users on the other side of the split."""
+    # Its own stream of numbers: with the samples' stream, a sample would fall wholly among the held-out users.
+    is_held_out = hashed_uniform(seed + 2**64, rows.first_row + np.arange(rows.n_rows)) < fraction
+    return replace(rows, weights=in_whole_tiles(rows.weights[: rows.n_rows] * (is_held_out == held_out)))
+
+
+def estimate(held_out: LocalBlocks, contrasts: Sequence[tuple[Lists, Lists]]) -> list[Estimate]:
+    """For each pair, the weighted mean of a user's score under the first lists less that under the second, if any.
+
+    The interval is Student's, with the variance of a ratio estimator and Kish's effective number of users.
+    """
+    weight, squared_weight, moments = held_out.total(_moments, contrasts=contrasts)
+    effective = max(weight**2 / squared_weight, 2.0)
+    quantile = special.stdtrit(effective - 1, (1 + CONFIDENCE) / 2)
+    estimates = []
+    for total, first, second in moments.tolist():
+        mean = total / weight
+        spread = max(second - 2 * mean * first + mean**2 * squared_weight, 0.0)
+        margin = float(quantile * np.sqrt(spread * effective / (effective - 1)) / weight)
+        estimates.append(Estimate(mean, mean - margin, mean + margin))
+    return estimates
+
+
+def _moments(rows: Rows, contrasts: Sequence[tuple[Lists, Lists]]) -> tuple[float, float, np.ndarray]:
+    weights = rows.weights[: rows.n_rows]
+    scores = {lists: questions.best_scores(rows, lists) for lists in set().union(*contrasts) if lists}
+    weighted = [weights * (scores[first] - scores.get(second, 0.0)) for first, second in contrasts]
+    moments = np.array([[each.sum(), (weights * each).sum(), (each * each).sum()] for each in weighted])
+    return float(weights.sum()), float((weights * weights).sum()), moments
+
+
+def kmeans_lists(training: Users, n_groups: int, seed: int) -> Lists:
+    """What people do today: k-means on the users' rows, then each cluster's top l. Needs scikit-learn."""
+    stored = training.item_factors is None
+    items = np.arange(training.rules.n_items) if stored else training.head(KMEANS_PREDICTED_ITEMS)
+    n_values = training.nnz if stored else training.n_users * len(items)
+    wanted = KMEANS_VALUES / max(n_values, 1) * training.n_users
+    base = np.inf if wanted >= training.n_active else wanted / training.total_weight
+    sample = training.blocks.each(
+        questions.draw_sample, items=items, size=training.rules.size, seed=seed, base=base, rate=0.0
+    )
+    sums = type(training.blocks)(sample).run([_ClusterSums(n_groups, seed)])[0]
+    return tuple(itemset_of(best) for best in training.rules.best(sums, items))
+
+
+@dataclass(frozen=True)
+class _ClusterSums:
+    n_groups: int
+    seed: int
+
+    def __call__(self, blocks: list[StoredRows]) -> np.ndarray:
+        from sklearn.cluster import KMeans
+        from threadpoolctl import threadpool_limits
+
+        rows = questions.stack(blocks)
+        values, weights = rows.values.astype(np.float64), rows.weights[: rows.n_rows]
+        model = KMeans(min(self.n_groups, rows.n_rows), n_init=KMEANS_STARTS, random_state=self.seed % 2**32)
+        with threadpool_limits(1), warnings.catch_warnings(action="ignore"):  # it warns of clusters that stay empty
+            labels = model.fit_predict(values, sample_weight=weights)
+        return np.array([(weights * (labels == cluster)) @ values for cluster in np.unique(labels)])
+
+
+def count_weighted(rows: Rows) -> int:
+    return int(np.count_nonzero(rows.weights))

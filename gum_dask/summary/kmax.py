@@ -1,0 +1,64 @@
+"""k-max (Wang, Wang, Long and Miao, 2023): assign users to itemsets, give each group its best items, and repeat."""
+
+from itertools import count
+
+from gum_dask.log import Progress
+from gum_dask.summary.groups import Groups
+from gum_dask.summary.records import Fit, Itemset, Lists, Run, Settings, beats, best_fit
+from gum_dask.summary.starts import starts_for
+from gum_dask.summary.users import Users
+
+# Every restart in a pass holds a label per user.
+RESTARTS_PER_PASS = 64
+
+
+def kmax(users: Users, settings: Settings) -> Fit:
+    return best_fit(all_restarts(users, settings))
+
+
+def all_restarts(users: Users, settings: Settings) -> list[tuple[Lists, Run]]:
+    """Where each start ends. Once time is up, no further batch of restarts begins."""
+    starts = starts_for(users, settings)
+    found: list[tuple[Lists, Run]] = []
+    for at in range(0, len(starts), RESTARTS_PER_PASS):
+        if not (found and settings.clock.expired):
+            found += _run_together(users, starts[at : at + RESTARTS_PER_PASS], settings)
+    return found
+
+
+def _run_together(users: Users, summaries: list[Lists], settings: Settings) -> list[tuple[Lists, Run]]:
+    groups, progress = Groups(users, len(summaries), settings.n_groups), Progress()
+    runs: dict[int, Run] = {}
+    active = kept = list(range(len(summaries)))  # restarts by number, and by their place in the last pass
+    for iteration in count():
+        rising = []
+        for place, utility in enumerate(groups.assign([summaries[at] for at in active], kept).tolist()):
+            at = active[place]
+            # The first update always runs, even past the time limit: it lifts f to at least the top-l utility.
+            if iteration == 0 or (beats(utility, runs[at].utility, settings.threshold) and not settings.clock.expired):
+                rising.append(place)
+            runs[at] = Run(utility, iteration, settings.clock.elapsed)
+        best, kept = groups.best_itemsets(rising), []
+        for place in rising:
+            at = active[place]
+            updated = _updated(summaries[at], place, best, groups)
+            if updated == summaries[at]:  # the next assignment could change nothing
+                runs[at] = Run(runs[at].utility, iteration + 1, settings.clock.elapsed)
+            else:
+                summaries[at] = updated
+                kept.append(place)
+        active = [active[place] for place in kept]
+        if not active:
+            break
+        highest = max(run.utility for run in runs.values())
+        progress.note(f"k-max: iteration {iteration + 1}, {len(active)} restarts running, best utility {highest:,.6g}")
+    return [(lists, runs[at]) for at, lists in enumerate(summaries)]
+
+
+def _updated(lists: Lists, restart: int, best: dict[tuple[int, int], Itemset], groups: Groups) -> Lists:
+    """An empty group keeps its itemset. Of equal itemsets the first stays, and the others get unheld ones."""
+    updated = [best.get((restart, group), itemset) for group, itemset in enumerate(lists)]
+    for group, itemset in enumerate(updated):
+        if itemset in updated[:group]:
+            updated[group] = groups.best_unheld((restart, group), updated)
+    return tuple(updated)

@@ -1,0 +1,128 @@
+"""The paper's lazy and stochastic greedy, which evaluate whole itemsets from a list of candidates.
+
+An itemset is known by its rank among all C = (M choose l), so a candidate costs two numbers.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from gum_dask.errors import InputError
+from gum_dask.log import Progress
+from gum_dask.summary.questions import NO_ITEMS, Slack
+from gum_dask.summary.records import Fit, Itemset, Lists, Run, Settings, best_fit
+from gum_dask.summary.users import Users
+
+MOST_LISTED = 20_000_000
+MOST_SCORES = 2e12  # users × itemsets: minutes on two cores
+FIRST_BATCH, LARGEST_BATCH = 16, 4096
+
+
+def lazy_greedy(users: Users, settings: Settings) -> Fit:
+    n_itemsets = math.comb(users.rules.n_items, users.rules.size)
+    _refuse_if_endless("lazy-greedy", users, n_itemsets if settings.n_groups > 1 else 0)
+    lists, run, n_evaluated = _Queue(users).pick(settings, None)
+    return Fit(lists, [run], {"evaluated_itemsets": n_evaluated, "picks": lists})
+
+
+def stochastic_greedy(users: Users, settings: Settings) -> Fit:
+    n_itemsets = math.comb(users.rules.n_items, users.rules.size)
+    if n_itemsets >= 2**62:
+        _refuse_if_endless("stochastic-greedy", users, n_itemsets)
+    per_round = math.ceil(n_itemsets / settings.n_groups * math.log(1 / settings.epsilon))
+    _refuse_if_endless("stochastic-greedy", users, min(n_itemsets, per_round * settings.n_groups))
+    rng = np.random.default_rng(settings.seed)
+    found = [_Queue(users).pick(settings, (rng, per_round)) for _ in range(settings.restarts)]
+    return best_fit([(lists, run) for lists, run, _ in found], evaluated_itemsets=sum(count for *_, count in found))
+
+
+def _refuse_if_endless(method: str, users: Users, n_listed: int) -> None:
+    if n_listed > MOST_LISTED or n_listed * users.n_users > MOST_SCORES:
+        size = f"{n_listed:,}" if n_listed < 10**15 else f"about 10^{math.log10(n_listed):.0f}"
+        raise InputError(
+            f"{method} would evaluate {size} itemsets for {users.n_users:,} users. Its limits are {MOST_LISTED:,} "
+            f"itemsets and {MOST_SCORES:.0e} users × itemsets. Use the method greedy, which is exact without "
+            "listing itemsets, or search."
+        )
+
+
+class Ranks:
+    """The combinatorial number system: ascending items c₁ … c_l have the rank Σ (c_j choose j)."""
+
+    def __init__(self, n_items: int, size: int) -> None:
+        self.count = math.comb(n_items, size)
+        # The j-th item lies between j − 1 and j − 1 + n_items − size, where no coefficient exceeds the count.
+        self._steps = [np.arange(n_items - size + 1, dtype=np.int64)]
+        for _ in range(size - 1):
+            self._steps.append(self._steps[-1].cumsum())
+
+    def itemsets(self, ranks: np.ndarray) -> np.ndarray:
+        items = np.empty((len(ranks), len(self._steps)), np.int64)
+        for place, steps in reversed(list(enumerate(self._steps))):
+            offsets = steps.searchsorted(ranks, side="right") - 1
+            items[:, place], ranks = offsets + place, ranks - steps[offsets]
+        return items
+
+    def rank(self, itemset: Itemset) -> int:
+        return sum(math.comb(item, place + 1) for place, item in enumerate(itemset))
+
+
+class _Queue:
+    """One run. An itemset's last gain bounds its next, so a round evaluates from the top until none can win."""
+
+    def __init__(self, users: Users) -> None:
+        self.users, self.ranks = users, Ranks(users.rules.n_items, users.rules.size)
+        self.known, self.last_gains = np.empty(0, np.int64), np.empty(0)  # by ascending rank
+        self.n_evaluated, self.progress = 0, Progress()
+
+    def pick(self, settings: Settings, sampling: tuple[np.random.Generator, int] | None) -> tuple[Lists, Run, int]:
+        lists: Lists = () if sampling else (self.users.top_l,)
+        while len(lists) < settings.n_groups:
+            chosen = np.sort(np.array([self.ranks.rank(itemset) for itemset in lists], np.int64))
+            n_unchosen = self.ranks.count - len(chosen)
+            if sampling and sampling[1] < n_unchosen:
+                drawn = np.sort(sampling[0].choice(n_unchosen, sampling[1], replace=False))
+            else:
+                drawn = np.arange(n_unchosen)
+            candidates = drawn + (chosen - np.arange(len(chosen))).searchsorted(drawn, side="right")
+            lists += (self._best_of(candidates, lists),)
+        return lists, Run(self.users.utility(lists), len(lists), settings.clock.elapsed), self.n_evaluated
+
+    def _totals(self, ranks: np.ndarray) -> np.ndarray:
+        parts = np.array_split(ranks, len(ranks) // 2**18 + 1)
+        return np.concatenate([self.users.totals[self.ranks.itemsets(part)].sum(axis=1) for part in parts])
+
+    def _best_of(self, candidates: np.ndarray, lists: Lists) -> Itemset:
+        if not lists:
+            self.n_evaluated += len(candidates)
+            return self._itemsets(candidates[[self._totals(candidates).argmax()]])[0]
+        # With negative values a first-round total bounds nothing.
+        gains = np.full(len(candidates), np.inf) if self.users.has_negative else self._totals(candidates)
+        _, here, there = np.intersect1d(candidates, self.known, assume_unique=True, return_indices=True)
+        gains[here] = self.last_gains[there]
+        best, best_gain = 0, -np.inf
+        for batch in _growing_batches(np.argsort(-gains, kind="stable")):
+            batch = batch[gains[batch] > best_gain]
+            if not len(batch):
+                break
+            slacks = [Slack(itemset, lists) for itemset in self._itemsets(candidates[batch])]
+            gains[batch] = self.users.gains(slacks, NO_ITEMS)[0]
+            self.n_evaluated += len(batch)
+            if gains[batch].max() > best_gain:
+                best, best_gain = batch[gains[batch].argmax()], gains[batch].max()
+            self.progress.note(f"list {len(lists) + 1}: {self.n_evaluated:,} itemsets evaluated")
+        self.known, first = np.unique(np.concatenate([candidates, self.known]), return_index=True)
+        self.last_gains = np.concatenate([gains, self.last_gains])[first]
+        return self._itemsets(candidates[[best]])[0]
+
+    def _itemsets(self, ranks: np.ndarray) -> list[Itemset]:
+        return [tuple(items) for items in self.ranks.itemsets(ranks).tolist()]
+
+
+def _growing_batches(order: np.ndarray) -> Iterator[np.ndarray]:
+    """Small batches first, since the winner is often near the top; large ones later, since each costs a pass."""
+    start, size = 0, FIRST_BATCH
+    while start < len(order):
+        yield order[start : start + size]
+        start, size = start + size, min(2 * size, LARGEST_BATCH)

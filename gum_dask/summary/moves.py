@@ -1,0 +1,158 @@
+"""The moves that search is made of, grow and swap. Both are priced by the one gain kernel."""
+
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gum_dask.matrix.compiled import frozen
+from gum_dask.matrix.lanes import LANES
+from gum_dask.summary.questions import Slack
+from gum_dask.summary.records import Clock, Itemset, Lists, beats, itemset_of
+from gum_dask.summary.row_kernels import top_positions
+from gum_dask.summary.users import Users
+
+# One vector prices this many slacks, so a narrower beam would cost the same.
+BEAM = LANES
+MOST_SWAP_WIDTH = 2**15
+
+
+class Scored(NamedTuple):
+    utility: float
+    lists: Lists
+
+
+class Priced(NamedTuple):
+    """An itemset with its gain over some rivals."""
+
+    gain: float
+    itemset: Itemset
+
+
+def without(whole: tuple[Any, ...], place: int) -> tuple[Any, ...]:
+    return whole[:place] + whole[place + 1 :]
+
+
+def replaced(lists: Lists, group: int, itemset: Itemset) -> Lists:
+    return (*lists[:group], itemset, *lists[group + 1 :])
+
+
+def grow(
+    users: Users,
+    rivals: Lists,
+    candidates: np.ndarray,
+    banned: Collection[Itemset] = (),
+    bar: Sequence[Any] | None = None,
+    start: Itemset | None = None,
+) -> list[Priced]:
+    """Itemsets that gain much over `rivals` (or `bar`), best first, built an item at a time from `start` or the pins.
+
+    A partial itemset is judged against the same share of the rival score as it has of the items. The result has
+    no banned itemset, and is empty where the candidates give no other.
+    """
+    size = users.rules.size
+    beam = [Priced(0.0, users.rules.pins if start is None else start)]
+    for depth in range(len(beam[0].itemset), size):
+        slacks = [Slack(partial, rivals, 1.0, (depth + 1) / size) for _, partial in beam]
+        positive, deltas = users.gains(slacks, candidates, bar)
+        beam = _best_extensions(users, slacks, positive[:, None] + deltas, candidates, banned)
+        if not beam:
+            break
+    return [priced for priced in beam if priced.itemset not in banned]
+
+
+def _best_extensions(
+    users: Users, slacks: list[Slack], scores: np.ndarray, candidates: np.ndarray, banned: Collection[Itemset]
+) -> list[Priced]:
+    _mask_disallowed(users, slacks, scores, candidates)
+    # One itemset can arise from each of its parents, so look past the repeats.
+    enough = min(scores.size, BEAM * (len(slacks[0].own) + 1) + len(banned))
+    found: dict[Itemset, float] = {}
+    for position in top_positions(frozen(scores.reshape(1, -1)), enough)[0].tolist():
+        parent, column = divmod(position, len(candidates))
+        if len(found) == BEAM or scores[parent, column] == -np.inf:
+            break
+        if (itemset := itemset_of((*slacks[parent].own, candidates[column]))) not in banned:
+            found.setdefault(itemset, float(scores[parent, column]))
+    return [Priced(gain, itemset) for itemset, gain in found.items()]
+
+
+def _mask_disallowed(users: Users, slacks: list[Slack], scores: np.ndarray, candidates: np.ndarray) -> None:
+    for row, slack in zip(scores, slacks, strict=True):
+        row[users.rules.barred(slack.own, candidates)] = -np.inf
+
+
+def grow_unheld(users: Users, lists: Lists, candidates: np.ndarray, start: Itemset | None = None) -> Itemset:
+    """A good itemset to add to `lists`, and never one of them."""
+    grown = grow(users, lists, candidates, lists, start=start)
+    return grown[0].itemset if grown else users.rules.best_unheld(users.totals, lists)
+
+
+def grow_lists(users: Users, n_groups: int, candidates: np.ndarray) -> Lists:
+    lists: Lists = (users.top_l,)
+    while len(lists) < n_groups:
+        lists += (grow_unheld(users, lists, candidates),)
+    return lists
+
+
+class Swaps(NamedTuple):
+    best: list[Priced]  # for each itemset, the best one an item away, and how much more that gains
+    weakest_slot: float  # the least Δ of a present item: no item that promises less can replace any
+
+
+def price_swaps(
+    users: Users,
+    contests: Sequence[tuple[Itemset, Lists]],
+    candidates: np.ndarray,
+    bar: Sequence[Any] | None = None,
+) -> Swaps:
+    """Price, in one pass, every replacement of one item in each (itemset, its rivals). `candidates` hold their items."""
+    slots = [
+        (at, place)
+        for at, (itemset, _) in enumerate(contests)
+        for place, item in enumerate(itemset)
+        if item not in users.rules.pins
+    ]
+    slacks = [Slack(without(contests[at][0], place), contests[at][1]) for at, place in slots]
+    deltas = users.gains(slacks, candidates, bar)[1]
+    present = deltas[np.arange(len(slots)), candidates.searchsorted([contests[at][0][place] for at, place in slots])]
+    _mask_disallowed(users, slacks, deltas, candidates)
+    rises, newcomers = (deltas.max(axis=1) - present).tolist(), candidates[deltas.argmax(axis=1)].tolist()
+    best = [Priced(0.0, itemset) for itemset, _ in contests]
+    for (at, _), slack, rise, newcomer in zip(slots, slacks, rises, newcomers, strict=True):
+        if rise > best[at].gain:
+            best[at] = Priced(rise, itemset_of((*slack.own, newcomer)))
+    return Swaps(best, float(present.min()))
+
+
+def swap(users: Users, start: Scored, candidates: np.ndarray, clock: Clock) -> tuple[Scored, float]:
+    """Replace single items while that raises f, with users free to change group. Also returns the weakest slot's Δ.
+
+    Needs two groups or more, and `candidates` that hold the start's items.
+    """
+    (utility, lists), weakest_slot = start, np.inf
+    while not clock.expired:
+        best, weakest_slot = price_swaps(users, [(own, without(lists, at)) for at, own in enumerate(lists)], candidates)
+        # Each group's swap was priced with the others unchanged, so try them together: the best one, two, three...
+        trials: list[Lists] = []
+        for group in sorted(range(len(lists)), key=lambda at: -best[at].gain):
+            so_far = trials[-1] if trials else lists
+            if beats(utility + best[group].gain, utility) and best[group].itemset not in so_far:
+                trials.append(replaced(so_far, group, best[group].itemset))
+        if not trials:
+            break
+        utilities = users.utilities(trials)
+        if not beats(utilities.max(), utility):
+            break
+        utility, lists = float(utilities.max()), trials[utilities.argmax()]
+    return Scored(utility, lists), weakest_slot
+
+
+def swap_widely(users: Users, start: Scored, width: int, clock: Clock) -> tuple[Scored, float]:
+    """Swap among the `width` most promising items, and among more for as long as one left out could still win."""
+    while True:
+        start, weakest_slot = swap(users, start, users.head(width, *start.lists), clock)
+        needed = min(users.count_promising(weakest_slot), MOST_SWAP_WIDTH)
+        if needed <= width or clock.expired or users.item_factors is not None:
+            return start, weakest_slot
+        width = needed

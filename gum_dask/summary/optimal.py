@@ -1,0 +1,108 @@
+"""The proven maximum, for small inputs: a depth-first search over sets of itemsets.
+
+f has diminishing returns, so what k − d more itemsets add is at most the sum of their separate gains. That bound
+prunes most sets, but promises no saving, so the limit is on the full count.
+"""
+
+import math
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from gum_dask.errors import InputError
+from gum_dask.log import Progress
+from gum_dask.matrix.compiled import kernel
+from gum_dask.matrix.lanes import LANES, load, maximum, splat, store
+from gum_dask.summary.questions import stack
+from gum_dask.summary.records import ROUNDING, Fit, Run, Settings
+from gum_dask.summary.users import Users
+
+MOST_CELLS = 20_000_000  # users × itemsets, which are held in memory
+MOST_SCORES = 2e12  # users × sets of k itemsets
+CELLS_BETWEEN_PAUSES = 10**9
+
+
+def optimal(users: Users, settings: Settings) -> Fit:
+    if settings.n_groups == 1:
+        return Fit((users.top_l,), [Run(users.utility((users.top_l,)), 1, settings.clock.elapsed)])
+    n_itemsets, n_users = math.comb(users.rules.n_items, users.rules.size), max(users.n_users, LANES)
+    if n_itemsets * n_users > MOST_CELLS or math.comb(n_itemsets, settings.n_groups) * n_users > MOST_SCORES:
+        size = f"{n_itemsets:,}" if n_itemsets < 10**15 else f"about 10^{math.log10(n_itemsets):.0f}"
+        raise InputError(
+            f"optimal would choose {settings.n_groups} of {size} itemsets for {users.n_users:,} users. Its limits are "
+            f"{MOST_CELLS:,} users × itemsets and {MOST_SCORES:.0e} users × summaries. Use the method search with "
+            "--certify (certify=True), which proves how close to the optimum it came."
+        )
+    return users.in_one_task(_enumerate, settings)
+
+
+class _Path(NamedTuple):
+    """The search's stack, with a row for each depth."""
+
+    held: np.ndarray  # each user's best score under the itemsets chosen above this depth
+    value: np.ndarray  # their sum
+    options: np.ndarray  # the itemsets that may come next, by falling gain
+    gains: np.ndarray
+    n_options: np.ndarray
+    n_tried: np.ndarray
+    best: np.ndarray  # the itemsets of the best summary so far
+
+
+def _enumerate(users: Users, settings: Settings) -> Fit:
+    rows, k = stack(users.blocks.blocks), settings.n_groups
+    itemsets = np.array(list(combinations(range(rows.n_items), users.rules.size)))
+    columns = np.zeros((rows.n_items, len(rows.weights)))
+    columns[:, : rows.n_rows] = rows.values.toarray().T
+    scores = sum(columns[items] for items in itemsets.T) * rows.weights
+    shape, counters = (k, len(itemsets)), np.zeros((3, k), np.int64)
+    path = _Path(np.zeros((k, len(rows.weights))), np.zeros(k), np.zeros(shape, np.int64), np.zeros(shape), *counters)
+    path.held[0] = scores.min(axis=0)  # from here every first itemset is a gain, whatever the signs
+    path.value[0] = path.held[0].sum()
+    _price_options(scores, path, 0, np.arange(len(itemsets)))
+    depth, best, progress = 0, -np.inf, Progress()
+    margin = ROUNDING * np.abs(scores).max(axis=0).sum()
+    while depth >= 0 and best + margin < users.ceiling:
+        depth, best = _descend(scores, path, depth, best, margin)
+        progress.note(f"optimal: at first list {path.n_tried[0]:,} of at most {len(itemsets):,}")
+    lists = tuple(tuple(itemset) for itemset in itemsets[path.best].tolist())
+    return Fit(lists, [Run(users.utility(lists), 1, settings.clock.elapsed)])
+
+
+@kernel
+def _price_options(scores: np.ndarray, path: _Path, depth: int, options: np.ndarray) -> None:
+    width, gains, lanes = scores.shape[1], np.empty(len(options)), np.empty(LANES)
+    for place in range(len(options)):
+        gain = splat(0.0)
+        for at in range(0, width, LANES):
+            excess = load(scores, options[place] * width + at) - load(path.held, depth * width + at)
+            gain = gain + maximum(excess, splat(0.0))
+        store(lanes, 0, gain)
+        gains[place] = -lanes.sum()
+    for place, option in enumerate(np.argsort(gains)):
+        path.options[depth, place], path.gains[depth, place] = options[option], -gains[option]
+    path.n_options[depth], path.n_tried[depth] = len(options), 0
+
+
+@kernel
+def _descend(scores: np.ndarray, path: _Path, depth: int, best: float, margin: float) -> tuple[int, float]:
+    """Go on from `depth` for a while, so that the caller can report and be interrupted. Depth -1 means done."""
+    k, cells = len(path.best), 0
+    while depth >= 0 and cells < CELLS_BETWEEN_PAUSES:
+        at, end = path.n_tried[depth], path.n_options[depth]
+        if at + k - depth > end or path.value[depth] + path.gains[depth, at : at + k - depth].sum() <= best + margin:
+            depth -= 1
+            continue
+        path.n_tried[depth] += 1
+        value = path.value[depth] + path.gains[depth, at]
+        if depth == k - 1:
+            best = value
+            for level in range(k):
+                path.best[level] = path.options[level, path.n_tried[level] - 1]
+            continue
+        for user in range(scores.shape[1]):
+            path.held[depth + 1, user] = max(path.held[depth, user], scores[path.options[depth, at], user])
+        path.value[depth + 1] = value
+        _price_options(scores, path, depth + 1, path.options[depth, at + 1 : end])
+        depth, cells = depth + 1, cells + (end - at) * scores.shape[1]
+    return depth, best

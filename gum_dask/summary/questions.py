@@ -1,0 +1,117 @@
+"""What one block is asked in a pass. Each answer is something that adds up over the blocks."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from gum_dask.matrix.block import kernel_arrays
+from gum_dask.matrix.compiled import frozen
+from gum_dask.matrix.lanes import LANES, aligned_zeros
+from gum_dask.matrix.passes import hashed_uniform
+from gum_dask.summary import row_kernels, score_kernels
+from gum_dask.summary.records import Itemset, Lists, padded
+from gum_dask.summary.rows import Rows, StoredRows
+from gum_dask.summary.score_kernels import TILE, SlackPlan, make_kept, make_tile
+
+NO_ITEMS = frozen(np.empty(0, np.int64))
+NO_BAR = frozen(np.empty(0))
+
+
+class Slack(NamedTuple):
+    """t = `own_scale` × the score of `own` − `rival_scale` × the best score among `rivals`.
+
+    Without rivals, t is measured against the pass's bar: one given number per user.
+    """
+
+    own: Itemset
+    rivals: Lists
+    own_scale: float = 1.0
+    rival_scale: float = 1.0
+
+
+def plan_slacks(slacks: Sequence[Slack]) -> tuple[np.ndarray, SlackPlan]:
+    """The distinct itemsets, and the slacks in terms of them, so that each is scored once."""
+    itemsets: dict[Itemset, int] = {}
+    rivalries: dict[Lists, int] = {}
+    own = [itemsets.setdefault(slack.own, len(itemsets)) for slack in slacks]
+    against = [rivalries.setdefault(slack.rivals, len(rivalries)) for slack in slacks]
+    rivals = padded([[itemsets.setdefault(rival, len(itemsets)) for rival in lists] for lists in rivalries])
+    rivals[rivals[:, 0] < 0, 0] = len(itemsets)
+    rivals = np.where(rivals < 0, rivals[:, :1], rivals)
+    scales = frozen([slack[2:] for slack in slacks], np.float64)
+    return padded(list(itemsets)), SlackPlan(frozen(own), frozen(against), scales, frozen(rivals))
+
+
+def plan_summaries(summaries: Sequence[Lists]) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct itemsets, and each summary's groups as their numbers."""
+    itemsets: dict[Itemset, int] = {}
+    groups = [[itemsets.setdefault(itemset, len(itemsets)) for itemset in lists] for lists in summaries]
+    return padded(list(itemsets)), np.array(groups)
+
+
+def gains(
+    rows: Rows, bar: np.ndarray = NO_BAR, *, itemsets: np.ndarray, plan: SlackPlan, candidates: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    plan = SlackPlan(*map(frozen, plan))  # a trip to a worker may clear the flag
+    tile = make_tile(itemsets, rows.n_items)
+    positive, deltas = np.zeros(len(plan.own)), aligned_zeros((-(-len(plan.own) // LANES), len(candidates), LANES))
+    for span, values in rows.pieces(itemsets, candidates):
+        kept = make_kept(candidates, rows.n_items, values.indptr, TILE)
+        positive += score_kernels.gains(
+            kernel_arrays(values), frozen(rows.weights[span]), frozen(bar[span]), tile, kept, plan, deltas
+        )
+    return positive, deltas
+
+
+def first_labels(rows: Rows, n_summaries: int, n_groups: int) -> np.ndarray:
+    """Everyone in group 0, as (n_tiles, n_summaries, TILE)."""
+    return np.zeros((len(rows.weights) // TILE, n_summaries, TILE), np.int8 if n_groups <= 127 else np.int32)
+
+
+def assign(
+    rows: Rows, before: np.ndarray, itemsets: np.ndarray, groups: np.ndarray, score_type: type
+) -> tuple[np.ndarray, np.ndarray]:
+    tile = make_tile(itemsets, rows.n_items, score_type)
+    after, utilities = np.empty_like(before), np.zeros(len(groups))
+    for span, values in rows.pieces(itemsets):
+        tiles = slice(span.start // TILE, span.stop // TILE)
+        utilities += score_kernels.assign(
+            kernel_arrays(values), frozen(rows.weights[span]), tile, frozen(groups), frozen(before[tiles]), after[tiles]
+        )
+    return after, utilities
+
+
+def utilities(rows: Rows, itemsets: np.ndarray, groups: np.ndarray, score_type: type) -> np.ndarray:
+    return assign(rows, first_labels(rows, *groups.shape), itemsets, groups, score_type)[1]
+
+
+def best_scores(rows: Rows, lists: Lists) -> np.ndarray:
+    """Each user's score in their best group."""
+    itemsets = padded(lists)
+    group, place = np.nonzero(itemsets >= 0)
+    holds = sparse.csr_array((np.ones(len(group)), (itemsets[group, place], group)), (rows.n_items, len(lists)))
+    return np.concatenate([(values @ holds).toarray().max(axis=1) for _, values in rows.pieces(itemsets)])
+
+
+def survey(rows: Rows, size: int) -> tuple[np.ndarray, float, float, int, int, int]:
+    """Column totals, Θ, the total weight, and counts of users with weight, negative values and inexact values."""
+    summands, weights = rows.summands, frozen(rows.weights)
+    totals = row_kernels.column_totals(kernel_arrays(summands), weights, summands.shape[1])
+    ceiling = float((rows.own_best(size) * weights[: rows.n_rows]).sum())
+    negative, inexact = row_kernels.count_awkward(frozen(summands.data), size)
+    return totals, ceiling, float(weights.sum()), int(np.count_nonzero(weights)), negative, inexact
+
+
+def draw_sample(rows: Rows, items: np.ndarray, size: int, seed: int, base: float, rate: float) -> StoredRows:
+    """Keep a user with chance weight × (`base` + `rate` × own best score), and reweight so that sums stay unbiased."""
+    weights = rows.weights[: rows.n_rows]
+    chance = np.minimum(1, weights * (base + rate * rows.own_best(size))) if base < np.inf else 1.0 * (weights > 0)
+    drawn = np.flatnonzero(hashed_uniform(seed, rows.first_row + np.arange(rows.n_rows)) < chance)
+    return StoredRows.of(rows.columns(drawn, items), weights[drawn] / chance[drawn])
+
+
+def stack(blocks: Sequence[StoredRows]) -> StoredRows:
+    values = sparse.vstack([rows.values for rows in blocks], format="csr")
+    return StoredRows.of(values, np.concatenate([rows.weights[: rows.n_rows] for rows in blocks]))

@@ -1,0 +1,92 @@
+"""The plain records that methods take and return."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+Itemset = tuple[int, ...]  # column positions, ascending
+Lists = tuple[Itemset, ...]  # one itemset per group
+
+# Two float64 sums over the users count as equal within this share of their size.
+ROUNDING = 1e-12
+
+
+def itemset_of(items: Any) -> Itemset:
+    return tuple(sorted(map(int, items)))
+
+
+def padded(rows: Sequence[Sequence[int]]) -> np.ndarray:
+    """Rows of any lengths as one array, filled up with -1."""
+    width = max(1, *map(len, rows))
+    return np.array([(*row, *[-1] * (width - len(row))) for row in rows], np.int64)
+
+
+def beats(utility: float, other: float, margin: float = 0.0) -> bool:
+    return utility > other + margin + ROUNDING * abs(utility)
+
+
+@dataclass(frozen=True)
+class Run:
+    """One restart. Restarts share their passes, so `seconds` is the time at which this one had ended."""
+
+    utility: float
+    iterations: int
+    seconds: float
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """What a method found. `facts` is plain JSON that is particular to the method."""
+
+    lists: Lists
+    runs: list[Run]
+    facts: dict[str, Any] = field(default_factory=dict)
+
+
+def best_fit(found: Sequence[tuple[Lists, Run]], **facts: Any) -> Fit:
+    """Keep the first of the best restarts."""
+    best = 0
+    for at, (_, run) in enumerate(found):
+        best = at if beats(run.utility, found[best][1].utility) else best
+    return Fit(found[best][0], [run for _, run in found], facts)
+
+
+class Clock:
+    """Time since the start, against a limit. It travels as time left, because machines' clocks differ."""
+
+    def __init__(self, limit: float | None = None, elapsed: float = 0.0) -> None:
+        self.limit = math.inf if limit is None else limit
+        self._started = time.monotonic() - elapsed
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._started
+
+    @property
+    def expired(self) -> bool:
+        return self.elapsed >= self.limit
+
+    def share(self, fraction: float) -> "Clock":
+        """A clock that runs out after `fraction` of the time that is left."""
+        elapsed = self.elapsed
+        return Clock(elapsed + fraction * (self.limit - elapsed), elapsed)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Clock, (self.limit, self.elapsed)
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    """What a method is asked for, apart from the users and the rules on a list."""
+
+    n_groups: int
+    seed: int = 0
+    restarts: int = 1
+    init: str | Lists = "random"
+    threshold: float = 0.0
+    epsilon: float = 0.5
+    clock: Clock = field(default_factory=Clock)

@@ -1,0 +1,113 @@
+"""The two kinds of block that methods work on: stored values, and factors that predict them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from gum_dask.matrix.block import csr_from_parts, kernel_arrays, narrowest_floats
+from gum_dask.matrix.compiled import frozen
+from gum_dask.summary import row_kernels
+from gum_dask.summary.score_kernels import TILE
+
+PREDICTED_CELLS_AT_ONCE = 2**18
+
+# A run of rows (as a slice of the padded weights) and its values; it has at least the columns that were asked for.
+Piece = tuple[slice, sparse.csr_array]
+
+
+def in_whole_tiles(per_user: np.ndarray) -> np.ndarray:
+    return frozen(np.concatenate([per_user, np.zeros(-len(per_user) % TILE)]))
+
+
+@dataclass(frozen=True, eq=False)
+class StoredRows:
+    values: sparse.csr_array
+    weights: np.ndarray  # in whole tiles
+    first_row: int
+
+    @classmethod
+    def of(cls, values: sparse.csr_array, weights: np.ndarray | None = None, first_row: int = 0) -> "StoredRows":
+        values = csr_from_parts(values.data, values.indices, values.indptr, values.shape[1])
+        return cls(values, in_whole_tiles(np.ones(values.shape[0]) if weights is None else weights), first_row)
+
+    def scaled(self, item_weights: np.ndarray) -> "StoredRows":
+        values = self.values
+        data = narrowest_floats(values.data * item_weights[values.indices])
+        return replace(self, values=csr_from_parts(data, values.indices, values.indptr, self.n_items))
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.values.shape[0])
+
+    @property
+    def n_items(self) -> int:
+        return int(self.values.shape[1])
+
+    @property
+    def summands(self) -> sparse.csr_array:
+        """The rows whose sum over a group gives the group's column sums."""
+        return self.values
+
+    def pieces(self, *items: np.ndarray) -> Iterator[Piece]:
+        yield slice(0, len(self.weights)), self.values
+
+    def own_best(self, size: int, sign: float = 1.0) -> np.ndarray:
+        return row_kernels.own_best(kernel_arrays(self.values), self.n_items, size, sign)
+
+    def columns(self, rows: np.ndarray, items: np.ndarray) -> sparse.csr_array:
+        return self.values[rows][:, items]
+
+    def __sizeof__(self) -> int:
+        return int(self.values.data.nbytes + self.values.indices.nbytes + 2 * self.weights.nbytes)
+
+
+@dataclass(frozen=True, eq=False)
+class FactorRows:
+    """Predicted scores. They exist only for a few rows and the columns of one question at a time."""
+
+    user_factors: np.ndarray
+    item_factors: np.ndarray
+    weights: np.ndarray  # in whole tiles
+    first_row: int
+    best_sums: np.ndarray  # each user's own top l, summed; the top-K search finds them
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.user_factors)
+
+    @property
+    def n_items(self) -> int:
+        return len(self.item_factors)
+
+    @property
+    def summands(self) -> sparse.csr_array:
+        rank = self.user_factors.shape[1]
+        return _dense_as_csr(self.user_factors, np.arange(rank), rank)
+
+    def pieces(self, *items: np.ndarray) -> Iterator[Piece]:
+        used = np.unique(np.concatenate([some[some >= 0] for some in items]))
+        factors = self.item_factors[used].astype(np.float64).T
+        height = TILE * max(1, PREDICTED_CELLS_AT_ONCE // (TILE * max(1, len(used))))
+        for start in range(0, self.n_rows, height):
+            rows = slice(start, start + height)
+            yield rows, _dense_as_csr(self.user_factors[rows] @ factors, used, self.n_items)
+
+    def own_best(self, size: int) -> np.ndarray:
+        return self.best_sums
+
+    def columns(self, rows: np.ndarray, items: np.ndarray) -> sparse.csr_array:
+        predicted = self.user_factors[rows] @ self.item_factors[items].astype(np.float64).T
+        return _dense_as_csr(predicted, np.arange(len(items)), len(items))
+
+    def __sizeof__(self) -> int:
+        return int(self.user_factors.nbytes + 2 * self.weights.nbytes)
+
+
+Rows = StoredRows | FactorRows
+
+
+def _dense_as_csr(cells: np.ndarray, items: np.ndarray, n_items: int) -> sparse.csr_array:
+    indptr = np.arange(len(cells) + 1) * len(items)
+    return csr_from_parts(cells.ravel(), np.tile(items.astype(np.int32), len(cells)), indptr, n_items)

@@ -1,0 +1,98 @@
+"""Search, the default method: k-max, then local search on a shortlist of items, finished on all users and items."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gum_dask.summary import questions
+from gum_dask.summary.explore import Chain
+from gum_dask.summary.kmax import all_restarts
+from gum_dask.summary.moves import Scored, swap_widely
+from gum_dask.summary.records import Fit, Lists, Settings, beats, itemset_of
+from gum_dask.summary.users import Users
+
+# A constant, not the number of cores: the answer must not depend on the machine.
+CHAINS = 2
+STARTS_PER_CHAIN = 6
+FIRST_WIDTH = 256
+MOST_SHORTLISTED = 2048
+# Exploration takes all users where the shortlist has no more values than this, else a sample of about this many.
+SAMPLE_VALUES = 2_000_000
+SAMPLE_USERS = (10_000, 50_000)
+
+
+def search(users: Users, settings: Settings) -> Fit:
+    """k-max runs on all users with the same starts as `method="kmax"`, so the result is never below that one's."""
+    clock = settings.clock
+    restarts = users.solve(all_restarts, replace(settings, clock=clock.share(0.6)))
+    runs = [run for _, run in restarts]
+    distinct = {frozenset(lists): Scored(run.utility, lists) for lists, run in restarts}
+    ranked = sorted(distinct.values(), key=lambda scored: -scored.utility)
+    if settings.n_groups == 1 or clock.expired:
+        return Fit(ranked[0].lists, runs)
+
+    best, weakest_slot = users.solve(swap_widely, ranked[0], FIRST_WIDTH, clock)
+    starts = [best.lists, *(lists for _, lists in ranked[1 : CHAINS * STARTS_PER_CHAIN])]
+    # An item that promises under half of what the weakest slot gains is unlikely to join any good summary.
+    width = int(np.clip(users.count_promising(weakest_slot / 2), FIRST_WIDTH, MOST_SHORTLISTED))
+    width = FIRST_WIDTH if users.item_factors is not None else width
+    finalists, facts = _explore(users, starts, width, replace(settings, clock=clock.share(0.85)))
+    utilities = users.utilities(finalists) if finalists else np.empty(0)
+    for at in np.argsort(-utilities, kind="stable")[:CHAINS]:
+        polished = users.solve(swap_widely, Scored(utilities[at], finalists[at]), width, clock)[0]
+        best = polished if beats(polished.utility, best.utility) else best
+    if users.item_factors is not None and not clock.expired:  # only k-max looks beyond the shortlist
+        lists, run = users.solve(all_restarts, replace(settings, init=best.lists, restarts=1))[0]
+        best = Scored(run.utility, lists)
+    return Fit(best.lists, runs, facts)
+
+
+def _explore(users: Users, starts: list[Lists], width: int, settings: Settings) -> tuple[list[Lists], dict[str, int]]:
+    """Run the chains side by side, each in one task, and return the best few summaries of each."""
+    if settings.clock.expired:
+        return [], {}
+    items = users.head(width, *(itemset for lists in starts for itemset in lists))
+    base, rate = _sampling_rates(users, items)
+    drawn = users.blocks.each(
+        questions.draw_sample, items=items, size=users.rules.size, seed=settings.seed, base=base, rate=rate
+    )
+    sample = type(users.blocks)(users.blocks.hold(drawn))
+    n_sampled = sample.total(_count_rows)
+    if not n_sampled:
+        return [], {}
+    local = [tuple(itemset_of(items.searchsorted(itemset)) for itemset in lists) for lists in starts]
+    budget = _work_budget(users, settings.n_groups)
+    chains = [
+        Chain(
+            users.rules.within(items), local[at::CHAINS] or local, at == 1, (settings.seed, at), budget, settings.clock
+        )
+        for at in range(CHAINS)
+    ]
+    results = sample.run(chains)
+    found = {frozenset(lists): lists for optima, _ in results for _, lists in optima[:8]}
+    finalists = [tuple(itemset_of(items[list(itemset)]) for itemset in lists) for lists in found.values()]
+    return finalists, {"explored_users": n_sampled, "moves_tried": sum(n_moves for _, n_moves in results)}
+
+
+def _count_rows(rows: questions.StoredRows) -> int:
+    return rows.n_rows
+
+
+def _sampling_rates(users: Users, items: np.ndarray) -> tuple[float, float]:
+    """Half the sample is drawn evenly and half by each user's own best score, so the few heavy users are all in."""
+    if users.item_factors is not None:
+        n_values = float(users.n_users * len(items))
+    else:
+        n_values = users.nnz * (users.promise[items].sum() / users.promise.sum() if users.promise.any() else 1.0)
+    wanted = float(np.clip(SAMPLE_VALUES * users.n_users / max(n_values, 1), *SAMPLE_USERS))
+    if wanted >= users.n_active:
+        return np.inf, 0.0
+    if users.ceiling <= 0 or users.has_negative:  # own best scores then say little about a user's influence
+        return wanted / users.total_weight, 0.0
+    return wanted / 2 / users.total_weight, wanted / 2 / users.ceiling
+
+
+def _work_budget(users: Users, n_groups: int) -> float:
+    """Cycles for each chain: more for a larger summary, and for a matrix on which they are small beside k-max."""
+    slots = min(n_groups * users.rules.size, 40)
+    return max(1.5e8 * slots, 30.0 * users.nnz)

@@ -1,0 +1,129 @@
+"""The users as a method sees them: totals known up front, and questions that each cost one pass."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gum_dask.matrix.block import count_blocks
+from gum_dask.matrix.lanes import LANES
+from gum_dask.summary import questions
+from gum_dask.summary.blocks import LocalBlocks
+from gum_dask.summary.questions import Slack
+from gum_dask.summary.records import Itemset, Lists, itemset_of
+from gum_dask.summary.rules import Rules
+
+Result = TypeVar("Result")
+
+# The most float64 numbers in one block's answer to one pass.
+ANSWER_CELLS = 2**20
+# Work is counted in rough processor cycles, never in seconds, so that a budget gives one answer everywhere.
+PASS_OVERHEAD = 600_000
+
+
+@dataclass(eq=False)
+class Users:
+    blocks: LocalBlocks
+    rules: Rules
+    n_users: int
+    nnz: int
+    totals: np.ndarray  # each item's weighted column sum
+    # A column's positive total. It bounds both its sum over any group and its Δ, so methods try large ones first.
+    promise: np.ndarray
+    ceiling: float  # Θ
+    total_weight: float
+    n_active: int  # users whose weight is above 0
+    has_negative: bool
+    score_type: type  # float32 where that is exact
+    summand_totals: np.ndarray
+    item_factors: np.ndarray | None = None  # set where the values are predicted
+    work: int = 0
+
+    @classmethod
+    def survey(cls, blocks: LocalBlocks, rules: Rules, n_users: int, nnz: int) -> "Users":
+        totals, ceiling, weight, n_active, negative, inexact = blocks.total(questions.survey, size=rules.size)
+        sums, positive = np.ascontiguousarray(totals.T)
+        score_type = np.float64 if inexact else np.float32
+        return cls(
+            blocks, rules, n_users, nnz, sums, positive, ceiling, weight, n_active, negative > 0, score_type, sums
+        )
+
+    def predicted(self, item_factors: np.ndarray, promise: np.ndarray) -> "Users":
+        """For a survey of factor blocks. `promise` then only ranks a shortlist, and bounds nothing."""
+        totals = (item_factors * self.summand_totals).sum(axis=1)
+        changes: dict[str, Any] = {"has_negative": True, "score_type": np.float64, "item_factors": item_factors}
+        return replace(self, totals=totals, promise=promise, **changes)
+
+    @cached_property
+    def ranking(self) -> np.ndarray:
+        return np.argsort(-self.promise, kind="stable")
+
+    @cached_property
+    def top_l(self) -> Itemset:
+        """The best single list for everyone."""
+        return itemset_of(self.rules.best(self.totals[None], np.arange(self.rules.n_items))[0])
+
+    def head(self, width: int, *also: Itemset) -> np.ndarray:
+        """The `width` most promising items, the top-l list and the items of `also`, ascending."""
+        listed = np.array([item for itemset in (self.top_l, *also) for item in itemset], np.int64)
+        return np.union1d(self.ranking[:width], listed)
+
+    def promise_beyond(self, width: int) -> float:
+        return float(self.promise[self.ranking[width]]) if width < self.rules.n_items else -np.inf
+
+    def count_promising(self, above: float) -> int:
+        return int(np.count_nonzero(self.promise > above))
+
+    def utilities(self, summaries: Sequence[Lists]) -> np.ndarray:
+        """f for each of `summaries`, which have equally many groups."""
+        answers = []
+        for at in range(0, len(summaries), 64):  # each takes a byte per user
+            itemsets, groups = questions.plan_summaries(summaries[at : at + 64])
+            self.count_work(itemsets.size + 2 * groups.size)
+            answers.append(
+                self.blocks.total(questions.utilities, itemsets=itemsets, groups=groups, score_type=self.score_type)
+            )
+        return np.concatenate(answers)
+
+    def utility(self, lists: Lists) -> float:
+        return float(self.utilities([lists])[0])
+
+    def gains(
+        self, slacks: Sequence[Slack], candidates: np.ndarray, bar: Sequence[Any] | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For each slack t: Σ (t)₊, and Δ(c) = Σ (t + r(c))₊ − (t)₊ for each of `candidates`.
+
+        It takes one pass, or several where the answer would exceed its byte budget.
+        """
+        itemsets, plan = questions.plan_slacks(slacks)
+        n_strips = -(-len(slacks) // LANES)
+        width = max(64, ANSWER_CELLS // (n_strips * LANES))
+        parts = []
+        for at in range(0, max(1, len(candidates)), width):
+            some = candidates[at : at + width]
+            self.count_work(itemsets.size + 16 * len(slacks), n_strips if len(some) else 0, len(some))
+            state = () if bar is None else (bar,)
+            positive, deltas = self.blocks.total(questions.gains, *state, itemsets=itemsets, plan=plan, candidates=some)
+            parts.append(deltas.transpose(0, 2, 1).reshape(n_strips * LANES, len(some))[: len(slacks)])
+        return positive, np.hstack(parts)
+
+    def count_work(self, vector_steps: int, n_strips: int = 0, width: int = 0) -> None:
+        share = 1.0 if width >= self.rules.n_items else (width / self.rules.n_items) ** 0.5
+        per_value = 2 + (2 + 4 * n_strips * share if n_strips else 0)
+        self.work += int(PASS_OVERHEAD + self.n_users * (30 + vector_steps / 8) + self.nnz * per_value)
+        self.work += 200 * n_strips * width
+
+    def solve(self, method: Callable[..., Result], *arguments: Any) -> Result:
+        """`method(self, *arguments)`; on a small matrix inside one task, which spares it a round trip per pass."""
+        if count_blocks(self.n_users, self.nnz) > 1:
+            return method(self, *arguments)
+        return self.in_one_task(method, *arguments)
+
+    def in_one_task(self, method: Callable[..., Result], *arguments: Any) -> Result:
+        return self.blocks.run([partial(_with_blocks, method, replace(self, blocks=LocalBlocks([])), arguments)])[0]
+
+
+def _with_blocks(method: Callable[..., Result], users: Users, arguments: tuple[Any, ...], blocks: list[Any]) -> Result:
+    return method(replace(users, blocks=LocalBlocks(blocks)), *arguments)
