@@ -1,0 +1,115 @@
+"""Group utility maximization as a scikit-learn estimator."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from gum_dask.api.summarize import summarize
+from gum_dask.api.summary import stored_form
+from gum_dask.errors import import_extra
+from gum_dask.matrix.arrays import matrix_from_array
+
+import_extra("sklearn", "sklearn", "GroupUtility")
+
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin  # noqa: E402
+from sklearn.utils import check_random_state  # noqa: E402
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data  # noqa: E402
+
+
+class GroupUtility(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
+    """Group the samples by which of `n_groups` sets of `items_per_group` features sums highest for them.
+
+    X is samples × features, dense or sparse, with NaN for missing. The parameters are those of `summarize`, with
+    `random_state` for its seed. Pins, weights and categories go by feature name where X has names.
+
+    After `fit`: `item_indices_` (n_groups, items_per_group), `labels_`, `utility_`, `upper_bound_`, the whole
+    `summary_`, and `components_` (n_groups, n_features), which holds a listed feature's weight and 0 elsewhere.
+    """
+
+    def __init__(
+        self,
+        n_groups: int = 5,
+        items_per_group: int = 3,
+        *,
+        method: str = "search",
+        restarts: int | None = None,
+        init: Any = None,
+        threshold: float | None = None,
+        epsilon: float | None = None,
+        certify: bool = False,
+        time_limit: float | None = None,
+        item_weights: Any = None,
+        pin_items: Any = None,
+        categories: Any = None,
+        max_per_category: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.n_groups = n_groups
+        self.items_per_group = items_per_group
+        self.method = method
+        self.restarts = restarts
+        self.init = init
+        self.threshold = threshold
+        self.epsilon = epsilon
+        self.certify = certify
+        self.time_limit = time_limit
+        self.item_weights = item_weights
+        self.pin_items = pin_items
+        self.categories = categories
+        self.max_per_category = max_per_category
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> "GroupUtility":
+        values, options = self._checked(X, reset=True), self.get_params(deep=False)
+        state = options.pop("random_state")
+        seed = state if isinstance(state, int | np.integer) else check_random_state(state).randint(2**31 - 1)
+        names = getattr(self, "feature_names_in_", None)
+        for option in ("item_weights", "categories"):  # X fixes the features' order, so a plain list is clear here
+            if names is not None and isinstance(options[option], list | tuple | np.ndarray):
+                options[option] = dict(zip(names, options[option], strict=True))
+        matrix = matrix_from_array(values, item_ids=names)
+        summary = summarize(matrix, seed=seed, user_weights=_weights(sample_weight), **options)
+        self.summary_, self.item_indices_ = summary, summary.item_indices
+        self.labels_, self.utility_, self.upper_bound_ = np.array(summary.labels), summary.utility, summary.upper_bound
+        item_weights = stored_form(summary).item_weights or {}
+        self.components_ = np.zeros((len(self.item_indices_), values.shape[1]))
+        for row, columns, ids in zip(self.components_, self.item_indices_, summary.item_ids, strict=True):
+            row[columns] = [item_weights.get(str(item), 1.0) for item in ids]
+        self._n_features_out = len(self.components_)
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Each sample's score for each group's list, (n_samples, n_groups)."""
+        return self._scores(X)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The best group for each sample; the first on a tie."""
+        return self._scores(X).argmax(axis=1).astype(np.int32)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The average item utility of X, so that scores compare across folds of different sizes."""
+        best = self._scores(X).max(axis=1)
+        return float(np.average(best, weights=_weights(sample_weight)) / self.item_indices_.shape[1])
+
+    def _scores(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        listed = np.unique(self.item_indices_)
+        values = sparse.csr_array(self._checked(X, reset=False)[:, listed], dtype=np.float64)
+        values.data[np.isnan(values.data)] = 0
+        # A sorted CSR product adds in column order, as `fit` does, so both break ties alike.
+        return values.sorted_indices() @ self.components_[:, listed].T
+
+    def _checked(self, X: Any, reset: bool) -> Any:
+        floats = [np.float64, np.float32]
+        return validate_data(self, X, reset=reset, accept_sparse="csr", dtype=floats, ensure_all_finite="allow-nan")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        tags.transformer_tags.preserves_dtype = ["float64"]
+        return tags
+
+
+def _weights(sample_weight: Any) -> np.ndarray | None:
+    return None if sample_weight is None else check_array(sample_weight, ensure_2d=False, input_name="sample_weight")

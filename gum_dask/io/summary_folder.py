@@ -1,0 +1,48 @@
+"""A summary's folder: summary.json, members/, report.html and, where items have weights, item_weights.json."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+from dask.delayed import Delayed
+
+from gum_dask.errors import InputError, one_of
+from gum_dask.io.folder import Location
+from gum_dask.io.publish import open_result, publish
+from gum_dask.io.result_tables import OUT_FORMATS, read_table, write_table
+
+FORMAT_VERSION = 1
+_REQUIRED = ("groups", "utility", "upper_bound", "n_items", "input", "top_l", "runs", "members")
+
+
+@dataclass(frozen=True, eq=False)
+class StoredSummary:
+    record: dict[str, Any]  # the content of summary.json
+    members: list[Delayed]  # each a table of user, group, utility and served
+    item_weights: dict[str, float] | None = None  # by the text of the id, for items that do not weigh 1
+
+
+def members_schema(user_type: pa.DataType) -> pa.Schema:
+    return pa.schema({"user": user_type, "group": pa.int32(), "utility": pa.float64(), "served": pa.bool_()})
+
+
+def write_summary(summary: StoredSummary, report: str, out: Location, out_format: str, job: dict[str, Any]) -> None:
+    one_of("out_format", out_format, OUT_FORMATS)
+    with publish(out, job | {"kind": "summary", "out_format": out_format}) as folder:
+        if folder.already_done:
+            return
+        write_table(folder, "members", summary.members, out_format)
+        if summary.item_weights is not None:
+            folder.write_json("item_weights.json", {"format_version": FORMAT_VERSION, "weights": summary.item_weights})
+        folder.write_text("report.html", report)
+        folder.write_json("summary.json", summary.record)
+
+
+def read_summary(location: Location) -> StoredSummary:
+    folder = open_result(location, "summary")
+    record = folder.read_json("summary.json", FORMAT_VERSION)
+    if missing := [key for key in _REQUIRED if key not in record]:
+        raise InputError(f"summary.json in {folder.shown} has no {missing[0]!r}. Restore it, or summarize again.")
+    members = read_table(folder, "members", members_schema(pa.type_for_alias(record["members"]["user_type"])))
+    weights = folder.read_json("item_weights.json", FORMAT_VERSION)["weights"] if record["has_item_weights"] else None
+    return StoredSummary(record, members, weights)

@@ -1,0 +1,60 @@
+"""report.html: one file with no script and no request, whose size does not depend on the number of users.
+
+Cards and the heat map are HTML rather than pictures, so that long titles wrap and the text can be searched.
+"""
+
+from functools import cache
+from typing import Any
+
+from gum_dask.report import charts, wording
+from gum_dask.report.wording import Record
+
+# More groups than this are split over several heat maps, so that each fits a phone and a sheet of paper.
+GROUPS_PER_HEAT_MAP = 7
+
+
+def render_page(record: Record, comparison: Record | None = None) -> str:
+    return _render("page.html", record, comparison)
+
+
+def render_fragment(record: Record, comparison: Record | None = None) -> str:
+    """The same for a notebook; its styles apply to it alone."""
+    return _render("report.html", record, comparison)
+
+
+def _render(template: str, record: Record, comparison: Record | None) -> str:
+    n_groups = record["n_groups"]
+    n_maps = -(-n_groups // GROUPS_PER_HEAT_MAP)
+    spans = [range(n_groups * at // n_maps, n_groups * (at + 1) // n_maps) for at in range(n_maps)]
+    curves = [] if comparison is None else [_svg(comparison, curve) for curve in charts.curves_of(comparison)]
+    page = _templates().get_template(template)
+    return str(
+        page.render(record=record, heat=wording.heat_map(record), spans=spans, comparison=comparison, curves=curves)
+    )
+
+
+def _svg(comparison: Record, curve: str) -> str:
+    drawing = charts.as_bytes(charts.comparison_figure(comparison, [curve]), "svg").decode()
+    return drawing[drawing.index("<svg") :]
+
+
+def _shade(value: float, largest: float) -> str:
+    """Blue for positive and orange for negative, both light enough for black text."""
+    hue = "0 114 178" if value >= 0 else "213 94 0"
+    return f"rgb({hue} / {0.62 * abs(value) / largest:.2f})"
+
+
+@cache
+def _templates() -> Any:
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(wording=wording, shade=_shade)
+    environment.filters["title_of"] = wording.title
+    return environment

@@ -1,0 +1,83 @@
+"""Summaries and comparisons as terminal tables. Every cell is plain text, so a title is never read as markup."""
+
+import io
+import sys
+
+from rich import box
+from rich.console import Console, Group, RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from gum_dask.report import wording
+from gum_dask.report.wording import Record
+
+# Away from a terminal nothing limits the width, and a wrapped title would be hard to search for.
+UNLIMITED_WIDTH = 240
+
+
+def show(view: RenderableType) -> None:
+    if sys.stdout.isatty():
+        Console(highlight=False).print(view)
+    else:
+        print(as_text(view))
+
+
+def as_text(view: RenderableType) -> str:
+    buffer = io.StringIO()
+    Console(file=buffer, width=UNLIMITED_WIDTH, color_system=None, force_jupyter=False).print(view)
+    return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())
+
+
+def _table(*headers: str, text_columns: tuple[int, ...]) -> Table:
+    columns = [
+        Column(header, justify="left", overflow="fold")
+        if at in text_columns
+        else Column(header, justify="right", no_wrap=True)
+        for at, header in enumerate(headers)
+    ]
+    return Table(*columns, box=box.HORIZONTALS, show_edge=False, pad_edge=False, collapse_padding=True)
+
+
+def summary_view(record: Record) -> RenderableType:
+    table, n_users = (
+        _table("Group", "Users", "Share", "Item", "Count", "Mean", "Overall", text_columns=(3,)),
+        record["n_users"],
+    )
+    for group in record["groups"]:
+        lead = [str(group["group"]), f"{group['served']:,}", wording.share(group["served"], n_users)]
+        for item in group["items"]:
+            figures = [f"{item['count']:,}", wording.figure(item["mean"]), wording.figure(item["overall_mean"])]
+            table.add_row(*map(Text, [*lead, wording.title(item), *figures]))
+            lead = [""] * 3
+        table.add_section()
+    if unserved := record["unserved"]:
+        table.add_row("none", f"{unserved:,}", wording.share(unserved, n_users), "unserved: no value for their list")
+    one_list = "the saved list for everyone" if "assigned" in record else "one list for everyone"
+    lines = [
+        f"Utility {wording.utility(record['utility'])}, or {wording.figure(record['average_item_utility'])} per user and "
+        f"item: {wording.gain(record)} over {one_list} ({wording.utility(record['top_l_utility'])}).",
+        wording.proof(record),
+        *wording.notes(record),
+    ]
+    legend = Text("Count and mean cover the members with a value for the item; overall is everyone's mean.", "dim")
+    heading = Text.assemble((wording.headline(record), "bold"), f". {wording.origin(record)}")
+    return Group(heading, "", table, "", legend, *map(Text, lines), *_holdout_view(record))
+
+
+def _holdout_view(record: Record) -> list[RenderableType]:
+    if "holdout" not in record:
+        return []
+    table = _table("", "Per user", "This summary's lead", text_columns=(0,))
+    for row in wording.holdout_rows(record["holdout"]):
+        table.add_row(*row)
+    return ["", Text(wording.holdout_caption(record["holdout"]), "bold"), table]
+
+
+def comparison_view(record: Record) -> RenderableType:
+    header, rows = wording.comparison_rows(record)
+    table = _table(*header, text_columns=(0, 1))
+    for at, cells in enumerate(rows, 1):
+        table.add_row(*map(Text, cells), end_section=len(record["methods"]) > 1 and at % len(record["methods"]) == 0)
+    size = wording.counted(record["items_per_group"], "item")
+    heading = Text(f"Lists of {size} for {record['n_users']:,} users, from {record['n_items']:,} items", "bold")
+    return Group(heading, "", table, "", *map(Text, wording.comparison_notes(record)))

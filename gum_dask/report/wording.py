@@ -1,0 +1,206 @@
+"""The figures and sentences of a summary, shared by the terminal, the page and the charts."""
+
+import math
+import re
+from typing import Any, NamedTuple
+
+Record = dict[str, Any]
+
+# Control characters, and the marks that reverse the direction of the text after them.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: object) -> str:
+    return _UNPRINTABLE.sub(" ", str(text))
+
+
+def title(item: Record) -> str:
+    return printable(item.get("name") or item["id"])
+
+
+def figure(value: float | None, digits: int = 3) -> str:
+    """At least `digits` significant digits, with every digit before the point.
+
+    >>> [figure(value) for value in (5290686.4, 645.308, 4.4215, 0.01234, 0, None)]
+    ['5,290,686', '645', '4.42', '0.0123', '0', '–']
+    """
+    if not value:
+        return "–" if value is None else "0"
+    if not 1e-5 <= abs(value) < 1e15:
+        return f"{value:.{digits}g}"
+    return f"{value:,.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
+
+
+def utility(value: float) -> str:
+    text = figure(value, 6)
+    return text.rstrip("0").rstrip(".") if "." in text and "e" not in text else text
+
+
+def share(part: float, whole: float) -> str:
+    return f"{part / whole:.1%}" if whole else "–"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def headline(record: Record) -> str:
+    lists = f"{counted(record['n_groups'], 'list')} of {counted(record['items_per_group'], 'item')}"
+    return f"{lists} for {counted(record['n_users'], 'user')}"
+
+
+def origin(record: Record) -> str:
+    if "assigned" in record:
+        kept = record["assigned"]["keep_groups"]
+        return "Saved lists, with each member in their saved group." if kept else "Saved lists, with users regrouped."
+    how = "Refined from the previous summary" if "previous" in record else "Chosen"
+    basis = "predicted scores for " if record["predicted"] else ""
+    return f"{how} by {record['method']}, from {basis}{counted(record['n_items'], 'item')}."
+
+
+def gain(record: Record) -> str:
+    """Over one list for everyone: a share where that list's utility is positive, else a difference."""
+    difference = record["utility"] - record["top_l_utility"]
+    if record["top_l_utility"] > 0:
+        return f"{difference / record['top_l_utility']:+.1%}".replace("-0.0%", "+0.0%")
+    return ("+" if difference >= 0 else "") + utility(difference)
+
+
+def proven_share(record: Record) -> str | None:
+    """Rounded down. A share means nothing unless the utility is positive."""
+    if record["utility"] >= record["upper_bound"]:
+        return "100%"
+    if record["utility"] <= 0:
+        return None
+    return f"{min(999, math.floor(1000 * record['utility'] / record['upper_bound'])) / 10:.1f}%"
+
+
+def proof(record: Record) -> str:
+    proven = proven_share(record)
+    if proven == "100%":
+        return "This is the best possible."
+    # The bound is rounded up, as the share is rounded down.
+    step = 10.0 ** min(0, math.floor(math.log10(abs(record["upper_bound"]) or 1)) - 5)
+    bound = f"no summary of this size exceeds {utility(math.ceil(round(record['upper_bound'] / step, 6)) * step)}"
+    can_certify = not (record["certified"] or record["predicted"] or "assigned" in record)
+    hint = " --certify proves a tighter bound." if can_certify else ""
+    return (f"It is at least {proven} of the best possible: {bound}." if proven else f"Proven: {bound}.") + hint
+
+
+def notes(record: Record) -> list[str]:
+    """What else the reader must know about this run."""
+    lines = []
+    if not all(rounds := record.get("proven_rounds", [])):
+        proven = ", ".join(str(number) for number, done in enumerate(rounds, 1) if done)
+        lines.append(f"Time ran out. Of {len(rounds)} greedy rounds, these are proven: {proven}.")
+    elif record.get("timed_out"):
+        lines.append("The time limit was reached, so this is the best found by then.")
+    if "evaluated_itemsets" in record:
+        lines.append(f"{counted(record['evaluated_itemsets'], 'itemset')} evaluated.")
+    if changes := record.get("previous"):
+        moved = ""
+        if "moved" in changes:
+            moved = (
+                f", and {changes['moved_served']:,} of the {changes['served_users']:,} users served both times moved "
+                f"({changes['moved_share']:.1%}). {changes['new_users']:,} users are new and {changes['gone_users']:,} gone"
+            )
+        lines.append(f"Since the previous summary, {counted(changes['changed_items'], 'listed item')} changed{moved}.")
+    if assigned := record.get("assigned"):
+        missing = ", ".join(map(printable, assigned["missing_items"][:10]))
+        lines.append(f"Items of the input that are on no list: {assigned['unknown_items']:,}.")
+        if missing:
+            lines.append(f"Listed items that the input lacks: {len(assigned['missing_items'])} ({missing}).")
+        if assigned["keep_groups"]:
+            lines.append(
+                f"Left out: {counted(assigned['new_users'], 'user')} without a saved group, and "
+                f"{counted(assigned['gone_users'], 'saved member')} not in the input."
+            )
+    return lines
+
+
+def interval(estimate: Record, signed: bool = False) -> str:
+    sign = "+" if signed and estimate["mean"] >= 0 else ""
+    return f"{sign}{figure(estimate['mean'])} ({figure(estimate['low'])} to {figure(estimate['high'])})"
+
+
+def holdout_caption(holdout: Record) -> str:
+    return f"Utility per user on {holdout['n_users']:,} held-out users, with {holdout['confidence']:.0%} intervals"
+
+
+def holdout_rows(holdout: Record) -> list[tuple[str, str, str]]:
+    """The way, its utility per user, and the summary's lead over it."""
+    rivals = {"top_l": "One list for everyone", "kmeans": "k-means, then top items"}
+    return [("This summary", interval(holdout["summary"]), "")] + [
+        (label, interval(holdout[key]), interval(holdout[f"gain_over_{key}"], signed=True))
+        for key, label in rivals.items()
+        if key in holdout
+    ]
+
+
+class HeatMap(NamedTuple):
+    items: list[Record]  # in the order of the groups that list them
+    values: list[list[float]]  # items × groups: the mean value per served member, a missing value counting as 0
+    listed: list[list[bool]]
+    largest: float
+
+
+def heat_map(record: Record) -> HeatMap | None:
+    if not (profile := record["profile"]):
+        return None
+    groups = record["groups"]
+    items = list({str(item["id"]): item for group in groups for item in group["items"]}.values())
+    column = {str(item): at for at, item in enumerate(profile["items"])}
+    # The unserved tie in every group and so crowd group 0; the listed items are the ones they have no value for.
+    values = [
+        [
+            sums[column[str(item["id"])]] / max(1, group["served"])
+            for group, sums in zip(groups, profile["sums"], strict=True)
+        ]
+        for item in items
+    ]
+    holders = [{item["id"] for item in group["items"]} for group in groups]
+    listed = [[item["id"] in held for held in holders] for item in items]
+    return HeatMap(items, values, listed, max(abs(value) for row in values for value in row) or 1.0)
+
+
+def heat_cell(value: float, largest: float) -> str:
+    """Few characters, and the same precision in every cell."""
+    for unit, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if largest >= 10 * unit:
+            return f"{value / unit:z.0f}{suffix}"
+    return f"{value:z.{max(0, 1 - math.floor(math.log10(largest)))}f}" if largest > 1e-4 else f"{value:.0e}"
+
+
+COMPARISON_COLUMNS = ("k", "Method", "Utility", "AIU", "CV", "Runs", "Iterations", "Seconds")
+
+
+def comparison_rows(record: Record) -> tuple[tuple[str, ...], list[list[str]]]:
+    """The header and the cells of a comparison's table."""
+    held_out, rows = "holdout" in record, []
+    for row in record["rows"]:
+        marked = row["k"] == record["elbow"] and row["method"] == record["lead_method"]
+        cells = [f"{row['k']}{' ◂ elbow' if marked else ''}", row["method"]]
+        if row["utility"] is None:
+            cells += ["refused", *[""] * (5 + held_out)]
+        else:
+            cells += [utility(row["utility"]), figure(row["average_item_utility"], 4)]
+            cells += ["" if row["cv"] is None else f"{row['cv']:.2%}", str(row["runs"]), f"{row['iterations']:.3g}"]
+            cells += [f"{row['seconds']:.2f}", *([interval(row["holdout"])] if held_out else [])]
+        rows.append(cells)
+    return (*COMPARISON_COLUMNS, *["Held out, per user"] * held_out), rows
+
+
+def comparison_notes(record: Record) -> list[str]:
+    lines = []
+    if record["elbow"] is not None:
+        lines.append(f"The curve of {record['lead_method']} bends most at k = {record['elbow']}.")
+    if holdout := record.get("holdout"):
+        enough = holdout["enough_groups"]
+        verdict = (
+            f"no k above {enough} is clearly better" if enough < record["rows"][-1]["k"] else "more groups still help"
+        )
+        lines.append(
+            f"On {holdout['n_users']:,} held-out users, {verdict}. The other columns cover the remaining users."
+        )
+    refusals = {row["method"]: row for row in reversed(record["rows"]) if row["utility"] is None}
+    return lines + [f"From k = {row['k']}: {row['refusal']}" for row in refusals.values()]
