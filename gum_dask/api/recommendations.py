@@ -2,6 +2,7 @@
 
 import time
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from gum_dask.topk.audience import Audience
 from gum_dask.topk.choice import Choice
 from gum_dask.topk.exact import list_items
 from gum_dask.topk.factors import Factors
-from gum_dask.topk.scan import Lists
+from gum_dask.topk.lists import Lists, fetch
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -48,28 +49,40 @@ class Recommendations:
         self._item_ids, self._choice, self._job, self._unknown = factors.item_ids, choice, job, unknown
         self._shape = (audience.size, job["options"]["top"])
         self._width = min(self._shape[1], factors.shape[1])
-        self._id_blocks = audience.id_blocks
-        self._lists = [task(list_items, choice.plan, users, self._width) for users in audience.blocks]
+        self._id_blocks, self._ids_can_change = audience.id_blocks, factors.has_user_ids and not factors.in_memory
+        self._blocks = [task(list_items, choice.plan, users, self._width) for users in audience.blocks]
+        self._block_rows = audience.block_rows
+        self._score_type = np.float64 if job["options"]["metric"] == "cosine" else factors.item_factors.dtype
         self._preparation_seconds = preparation_seconds
         self._inference_seconds: float | None = None
         self._n_listed: int | None = None
+        self._here: Lists | None = None
         self._held = False
         if factors.in_memory or audience.size <= FEW_USERS:
             self._hold()
 
-    def _hold(self) -> list[Delayed]:
-        """Make the lists, and keep them where they were made; a few come here, to outlive the caller's cluster."""
-        if not self._held:
-            started = time.perf_counter()
-            few = self._shape[0] <= FEW_USERS and current_client() is not None
-            made = settle([*self._lists, *self._id_blocks], self._shape[0]) if few else keep(self._lists)
-            self._lists, self._id_blocks = made[: len(self._lists)], made[len(self._lists) :] or self._id_blocks
-            self._n_listed = sum(compute([task(_count_listed, lists) for lists in self._lists]))
-            self._inference_seconds, self._held = time.perf_counter() - started, True
-        return self._lists
+    def _hold(self) -> None:
+        """Make the lists and keep them. Many stay on a cluster; a few come here, where they outlive it."""
+        if self._held:
+            return
+        started = time.perf_counter()
+        if current_client() is not None and self._shape[0] > FEW_USERS:
+            self._blocks = keep(self._blocks)
+            self._n_listed = sum(compute([task(_count_listed, lists) for lists in self._blocks]))
+        else:
+            self._here = fetch(self._blocks, self._block_rows, self._width, self._score_type)
+            edges = pairwise(accumulate(self._block_rows, initial=0))
+            self._blocks = [node(self._here[start:stop], "lists") for start, stop in edges]
+            self._n_listed = _count_listed(self._here)
+        if self._ids_can_change:
+            self._id_blocks = settle(self._id_blocks, self._shape[0])
+        self._inference_seconds, self._held = time.perf_counter() - started, True
 
-    def _per_user(self, name: str, filler: float) -> PerUser:
-        return PerUser([task(_widened, lists, name, self._shape[1], filler) for lists in self._hold()], self._shape)
+    def _per_user(self, name: str, shape: tuple[int, ...]) -> np.ndarray | PerUser:
+        self._hold()
+        if self._here is not None:
+            return _field(self._here, name, shape[-1])
+        return PerUser([task(_field, lists, name, shape[-1]) for lists in self._blocks], shape)
 
     @cached_property
     def user_ids(self) -> PerUser:
@@ -77,9 +90,9 @@ class Recommendations:
         return PerUser(self._id_blocks, self._shape[:1])
 
     @cached_property
-    def item_indices(self) -> PerUser:
+    def item_indices(self) -> np.ndarray | PerUser:
         """(n_users, top) positions in the item factors, best first; -1 past a user's count."""
-        return self._per_user("items", -1)
+        return self._per_user("items", self._shape)
 
     @cached_property
     def item_ids(self) -> np.ndarray:
@@ -89,14 +102,14 @@ class Recommendations:
         return ids[positions]
 
     @cached_property
-    def scores(self) -> PerUser:
+    def scores(self) -> np.ndarray | PerUser:
         """(n_users, top); NaN past a user's count."""
-        return self._per_user("scores", np.nan)
+        return self._per_user("scores", self._shape)
 
     @cached_property
-    def counts(self) -> PerUser:
+    def counts(self) -> np.ndarray | PerUser:
         """The length of each list: `top`, or fewer where exclusions leave too few items."""
-        return PerUser([task(getattr, lists, "counts") for lists in self._hold()], self._shape[:1])
+        return self._per_user("counts", self._shape[:1])
 
     @property
     def exact(self) -> bool:
@@ -151,7 +164,7 @@ class Recommendations:
 
     def _tables(self) -> list[Delayed]:
         item_ids = node(pa.array(self._item_ids), "item-ids")
-        return [task(_table, *block, item_ids) for block in zip(self._lists, self._id_blocks, strict=True)]
+        return [task(_table, *block, item_ids) for block in zip(self._blocks, self._id_blocks, strict=True)]
 
     def __repr__(self) -> str:
         return describe_recommendations(self.to_dict())
@@ -161,10 +174,12 @@ def _count_listed(lists: Lists) -> int:
     return int(lists.counts.sum())
 
 
-def _widened(lists: Lists, name: str, top: int, filler: float) -> np.ndarray:
+def _field(lists: Lists, name: str, top: int) -> np.ndarray:
+    """One of the arrays of `lists`, filled up to `top` where that is more than the number of items."""
     values = getattr(lists, name)
-    missing = top - values.shape[1]
-    return np.pad(values, ((0, 0), (0, missing)), constant_values=filler) if missing else values
+    if values.ndim == 1 or values.shape[1] == top:
+        return values
+    return np.pad(values, ((0, 0), (0, top - values.shape[1])), constant_values=-1 if name == "items" else np.nan)
 
 
 def _table(lists: Lists, user_ids: pa.Array, item_ids: pa.Array) -> pa.Table:

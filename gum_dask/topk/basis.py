@@ -7,7 +7,18 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from gum_dask.matrix.compiled import frozen, kernel
-from gum_dask.matrix.lanes import LANES, aligned_zeros, convert, lane_sum, load, multiply_add, select, splat, store
+from gum_dask.matrix.lanes import (
+    LANES,
+    aligned_zeros,
+    convert,
+    lane_sum,
+    load,
+    load_first,
+    multiply_add,
+    select,
+    splat,
+    store,
+)
 
 # A shorter vector's squares could underflow, so it is given no direction.
 SHORTEST = 1e-100
@@ -73,35 +84,39 @@ def rotate(vectors: np.ndarray, basis: np.ndarray, directions: np.ndarray, lengt
     """
     n_rows, rank = vectors.shape
     width = basis.shape[1]
-    rotated = np.empty(4 * width)
+    given, turned = np.zeros(4 * width), np.empty(4 * width)
     for first in range(0, n_rows, 4):
-        second, third, fourth = min(first + 1, n_rows - 1), min(first + 2, n_rows - 1), min(first + 3, n_rows - 1)
+        count = min(n_rows - first, 4)
+        for row in range(count):
+            for at in range(0, width, LANES):
+                part = load_first(vectors, (first + row) * rank + at, rank - at)
+                store(given, row * width + at, convert(part, np.float64))
         for at in range(0, width, LANES):
             a = b = c = d = splat(0.0)
             for column in range(rank):
                 axis = load(basis, column * width + at)
-                a = multiply_add(splat(np.float64(vectors[first, column])), axis, a)
-                b = multiply_add(splat(np.float64(vectors[second, column])), axis, b)
-                c = multiply_add(splat(np.float64(vectors[third, column])), axis, c)
-                d = multiply_add(splat(np.float64(vectors[fourth, column])), axis, d)
-            store(rotated, at, a)
-            store(rotated, width + at, b)
-            store(rotated, 2 * width + at, c)
-            store(rotated, 3 * width + at, d)
-        for row in range(first, fourth + 1):
-            lengths[row] = _normalize(rotated, (row - first) * width, directions, row)
+                a = multiply_add(splat(given[np.uint64(column)]), axis, a)
+                b = multiply_add(splat(given[np.uint64(width + column)]), axis, b)
+                c = multiply_add(splat(given[np.uint64(2 * width + column)]), axis, c)
+                d = multiply_add(splat(given[np.uint64(3 * width + column)]), axis, d)
+            store(turned, at, a)
+            store(turned, width + at, b)
+            store(turned, 2 * width + at, c)
+            store(turned, 3 * width + at, d)
+        for row in range(count):
+            lengths[first + row] = _normalize(turned, row * width, directions, first + row)
 
 
 @kernel(forceinline=True, _nrt=False)
-def _normalize(rotated: np.ndarray, start: int, directions: np.ndarray, row: int) -> float:
+def _normalize(turned: np.ndarray, start: int, directions: np.ndarray, row: int) -> float:
     width = directions.shape[1]
     squares = splat(0.0)
     for at in range(start, start + width, LANES):
-        squares = multiply_add(load(rotated, at), load(rotated, at), squares)
+        squares = multiply_add(load(turned, at), load(turned, at), squares)
     length = np.sqrt(lane_sum(squares))
     scale = splat(1 / length if length > SHORTEST else 0.0)
     for at in range(0, width, LANES):
-        unit = load(rotated, start + at) * scale
+        unit = load(turned, start + at) * scale
         unit = select(unit * unit > splat(NEGLIGIBLE**2), unit, splat(0.0))
         store(directions, row * width + at, convert(unit, np.float32))
     return length

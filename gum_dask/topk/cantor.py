@@ -4,6 +4,7 @@ Jiang, Chen, Hsieh and Wang, "Clustering and Constructing User Coresets to Accel
 Systems", WWW 2020, doi 10.1145/3366423.3380283.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,12 +17,11 @@ from gum_dask.topk.audience import BASIS_SAMPLE, Users
 from gum_dask.topk.basis import unit_rows
 from gum_dask.topk.catalogue import prepare
 from gum_dask.topk.exact import Scan
+from gum_dask.topk.lists import Lists
 from gum_dask.topk.precision import least_setting
-from gum_dask.topk.scan import Lists, search
+from gum_dask.topk.scan import search
 
 KMEANS_ROUNDS = 10
-# Representatives' lists are tried at these multiples of `top`, until one is deep enough.
-DEPTHS = (2, 8, 32)
 MOST_LISTED_AT_ONCE = 2**22
 
 
@@ -45,19 +45,12 @@ class Cantor:
 
     def lists(self, users: Users, top: int) -> Lists:
         groups = _nearest(users.factors, self.centres)[0]
-        items, scores = np.empty((len(users), top), np.int32), np.empty((len(users), top), self._dtype)
-        counts, work = np.zeros(len(users), np.int32), 0
+        lists = Lists.unfilled(len(users), top, self.everything.catalogue.factors.dtype)
         for group, scan in enumerate([*self.groups, self.everything]):
             # Whoever has run out of candidates gets the exact search, as does a zero vector, which has no group.
-            rows = np.flatnonzero(counts < top if scan is self.everything else groups == group)
-            found = scan.lists(users[rows], top)
-            items[rows], scores[rows], counts[rows] = found.items, found.scores, found.counts
-            work += found.work
-        return Lists(items, scores, counts, work)
-
-    @property
-    def _dtype(self) -> np.dtype:
-        return self.everything.catalogue.factors.dtype
+            rows = np.flatnonzero(lists.counts < top if scan is self.everything else groups == group)
+            lists.work += lists.put(rows, scan.lists(users[rows], top))
+        return lists
 
     def __sizeof__(self) -> int:  # Dask weighs results by this
         return sum(scan.__sizeof__() for scan in [*self.groups, self.everything])
@@ -85,7 +78,7 @@ class Tuning:
     users: Users
     truth: Lists
     target: float
-    depths: tuple[int, ...] = DEPTHS
+    depths: Sequence[int]  # representatives' lists are made this long in turn, until they are long enough
 
 
 def cantor_plan(
@@ -98,9 +91,7 @@ def cantor_plan(
     centres, groups = affinity_groups(directions, settings.groups, seed)
     members = [node(directions[groups == group], "members") for group in range(len(centres))]
     covers = keep([task(representatives, part, node(settings), seed + at) for at, part in enumerate(members)])
-    for listed in (
-        [settings.depth] if settings.depth else [times * tuning.truth.items.shape[1] for times in tuning.depths]
-    ):
+    for listed in [settings.depth] if settings.depth else tuning.depths:
         preferred = compute([task(preferred_items, exact, cover, listed) for cover in covers])
         depth = settings.depth or _least_depth(centres, preferred, tuning)
         if depth <= listed:
@@ -144,7 +135,7 @@ def representatives(members: np.ndarray, settings: Settings, seed: int) -> np.nd
 
 
 def preferred_items(exact: Scan, cover: np.ndarray, depth: int) -> Preferred:
-    depth = min(depth, len(exact.catalogue.rows))
+    depth = min(depth, len(exact.catalogue.factors))
     best = np.full(len(exact.catalogue.slots), depth + 1, np.int32)
     for part in np.array_split(cover, min(-(-len(cover) * depth // MOST_LISTED_AT_ONCE), len(cover))):
         ranks = np.tile(np.arange(1, depth + 1, dtype=np.int32), len(part))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gum_dask.matrix.compiled import frozen, kernel
-from gum_dask.matrix.lanes import LANES, aligned_zeros
+from gum_dask.matrix.lanes import LANES, aligned_zeros, load, load_strided, maximum, multiply_add, select, splat, store
 from gum_dask.topk.basis import NEGLIGIBLE, SHORTEST, balanced_bases, padded, rotated
 
 # Items are scored a panel at a time, and a panel's excluded items fit one 64-bit mask.
@@ -22,7 +22,7 @@ class Catalogue(NamedTuple):
 
     factors: np.ndarray  # (rows, rank), as given: final scores come from these
     positions: np.ndarray  # by row, ascending: the item's position among all items
-    rows: np.ndarray  # by slot
+    rows: np.ndarray  # by slot, padded to whole panels
     slots: np.ndarray  # by position; -1 for an item that is left out
     panels: np.ndarray  # (panels, rank, PANEL) float32
     tails: np.ndarray  # (panels, stages, PANEL) float32: an item's length from each stage's column on
@@ -31,6 +31,10 @@ class Catalogue(NamedTuple):
     longest: float
     user_basis: np.ndarray  # padded
     prunes: bool
+
+    def frozen(self) -> "Catalogue":
+        """With read-only arrays, whether or not it has travelled, so that one compilation serves all."""
+        return self._make(frozen(part) if isinstance(part, np.ndarray) else part for part in self)
 
 
 def prepare(
@@ -55,11 +59,12 @@ def prepare(
     panels = aligned_zeros((n_panels, rank, PANEL), np.float32)
     tails = aligned_zeros((n_panels, count_stages(rank), PANEL), np.float32)
     _pack(directions, scaled, rows, panels, tails)
+    np.sqrt(tails, out=tails)
     reach = np.ones(n_panels, np.float32) if users is None else scaled[rows[::PANEL]]
     return Catalogue(
         factors=factors,
         positions=positions.astype(np.int32),
-        rows=rows.astype(np.int32),
+        rows=np.resize(rows.astype(np.int32), n_panels * PANEL),
         slots=slots,
         panels=panels,
         tails=tails,
@@ -85,18 +90,23 @@ def _longest_first(lengths: np.ndarray) -> np.ndarray:
 
 @kernel
 def _pack(directions: np.ndarray, lengths: np.ndarray, rows: np.ndarray, panels: np.ndarray, tails: np.ndarray) -> None:
-    rank = panels.shape[1]
-    squares = np.empty(PANEL, np.float32)
+    """Fill `panels` from the items in slot order, and `tails` with their squares."""
+    rank, width = panels.shape[1], directions.shape[1]
+    zero, least = splat(np.float32(0)), splat(np.float32(NEGLIGIBLE))
+    by_item = np.empty((PANEL, width), np.float32)
     for panel in range(len(panels)):
+        if (panel + 1) * PANEL > len(rows):
+            by_item.fill(0)
         for lane, row in enumerate(rows[panel * PANEL : (panel + 1) * PANEL]):
-            length = lengths[row] if lengths[row] > NEGLIGIBLE else np.float32(0)
-            for column in range(rank):
-                value = directions[row, column] * length
-                panels[panel, column, lane] = value if abs(value) > NEGLIGIBLE else 0
-        squares[:] = 0
-        for column in range(rank - 1, -1 if tails.shape[1] else rank, -1):
-            for lane in range(PANEL):
-                squares[lane] += panels[panel, column, lane] ** 2
-            if column % STAGE == 0 and column // STAGE < tails.shape[1]:
-                for lane in range(PANEL):
-                    tails[panel, column // STAGE, lane] = np.sqrt(squares[lane])
+            length = splat(lengths[row] if lengths[row] > NEGLIGIBLE else np.float32(0))
+            for at in range(0, width, LANES):
+                values = load(directions, row * width + at) * length
+                store(by_item, lane * width + at, select(maximum(values, zero - values) > least, values, zero))
+        for lane in range(0, PANEL, LANES):
+            squares = zero
+            for column in range(rank - 1, -1, -1):
+                values = load_strided(by_item, lane * width + column, width)
+                store(panels, (panel * rank + column) * PANEL + lane, values)
+                squares = multiply_add(values, values, squares)
+                if column % STAGE == 0 and column // STAGE < tails.shape[1]:
+                    store(tails, (panel * tails.shape[1] + column // STAGE) * PANEL + lane, squares)

@@ -13,18 +13,21 @@ from gum_dask.log import logger
 from gum_dask.matrix.passes import compute, node, task
 from gum_dask.topk.audience import Audience, Users
 from gum_dask.topk.basis import rotated
-from gum_dask.topk.cantor import DEPTHS, Settings, Tuning, cantor_plan
+from gum_dask.topk.cantor import Settings, Tuning, cantor_plan
 from gum_dask.topk.exact import Scan, list_items
+from gum_dask.topk.factors import even_spans
+from gum_dask.topk.lists import Lists, fetch
 from gum_dask.topk.precision import least_setting, precision_of
-from gum_dask.topk.scan import Lists
 
 # So many users set the dials, and as many others measure the result.
 PROBE_USERS = 2000
 # Keeping, rescoring and ordering one listed item takes about as long as this much counted work.
 WORK_PER_ITEM = 3000
+# A job with less work than this, about half a second of one core, is done before a shortcut could be tuned.
+LEAST_WORK_TO_TUNE = 3e10
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Choice:
     plan: Delayed  # gives a Plan
     path: str = "exact"  # or "brute", "early-stop", "cantor"
@@ -47,14 +50,23 @@ class _Probes:
     checking: Users
     sample: np.ndarray  # for CANTOR's representatives
 
+    def cost(self, lists: Lists) -> float:
+        """The work for one user, in making `lists` for the tuning users."""
+        return lists.work / len(self.tuning) + lists.items.shape[1] * WORK_PER_ITEM
+
+    def depths(self) -> list[int]:
+        """The lengths at which to try CANTOR's lists. Where scanning costs most, a short try would save little."""
+        top = self.truth.items.shape[1]
+        first = 8 if self.cost(self.truth) > 16 * top * WORK_PER_ITEM else 2
+        return [times * top for times in (2, 8, 32) if times >= first]
+
 
 def choose_cantor(exact: Delayed, audience: Audience, top: int, target: float, settings: Settings, seed: int) -> Choice:
-    """CANTOR, unless it would have to keep every item to meet the target."""
+    """CANTOR, or the exact search where no depth is enough to show the target."""
     if audience.size >= 3 and (target < 1 or settings.depth):
         probes = _draw(exact, audience, top, settings.sample, seed)
-        tuning = Tuning(probes.tuning, probes.truth, target)
-        if (made := cantor_plan(exact, probes.sample, settings, tuning, seed)) is not None:
-            return _measured(Choice(made[0], "cantor", made[1]), exact, probes.checking, top)
+        if (cantor := _cantor(exact, probes, probes.depths(), target, settings, seed)) is not None:
+            return _measured(cantor, exact, probes.checking, top)
     logger.info(f"CANTOR cannot show a precision of {target:g} on these users, so the exact search is used.")
     return Choice(exact)
 
@@ -63,32 +75,41 @@ def choose_fastest(exact: Delayed, audience: Audience, top: int, target: float, 
     """The least work among the exact search, the same search stopped early, and CANTOR."""
     if target == 1 or audience.size < 10 * PROBE_USERS:  # probing would cost more than it could save
         return Choice(exact)
-    settings = replace(Settings(), sample=min(Settings.sample, audience.size // 16))
+    settings = Settings(sample=min(Settings.sample, audience.size // 8))
     probes = _draw(exact, audience, top, settings.sample, seed)
-    overhead = top * WORK_PER_ITEM
-    exact_cost = probes.truth.work / len(probes.tuning) + overhead
-    if exact_cost < 2 * overhead:
+    exact_cost, least_cost = probes.cost(probes.truth), top * WORK_PER_ITEM
+    if exact_cost < 2 * least_cost or audience.size * exact_cost < LEAST_WORK_TO_TUNE:
         return Choice(exact)
-    tuning = node(probes.tuning, "tuning")
-
-    def cost(choice: Choice) -> float:
-        return compute([task(list_items, choice.plan, tuning, top)])[0].work / len(probes.tuning) + overhead
-
-    trust = min(
-        least_setting(compute([task(_trust_needed, exact, tuning, node(probes.truth))])[0], probes.truth, target), 1
-    )
-    early = Choice(task(Scan, task(getattr, exact, "catalogue"), trust), "early-stop", {"trust": round(trust, 4)})
-    costs = [(0.95 * exact_cost, Choice(exact)), (cost(early), early)]  # exactness is worth a twentieth
-    # A representative's deeper list costs about as much as a few users' lists; CANTOR must be able to win that back.
-    if 8 * len(probes.sample) * exact_cost < audience.size * (costs[1][0] - 2 * overhead):
-        made = cantor_plan(
-            exact, probes.sample, settings, Tuning(probes.tuning, probes.truth, target, DEPTHS[:2]), seed
-        )
-        if made is not None:
-            cantor = Choice(made[0], "cantor", made[1])
-            costs.append((cost(cantor) + overhead, cantor))
-    best = min(costs, key=lambda pair: pair[0])[1]
+    costs = {Choice(exact): 0.95 * exact_cost}  # exactness is worth a twentieth
+    early = _early_stop(exact, probes, target)
+    costs[early] = probes.cost(_lists(early.plan, probes.tuning, top))
+    # A representative's longer list costs about as much as two users' lists, and CANTOR saves half the rest at most.
+    budget = audience.size * (costs[early] - 2 * least_cost) / 2
+    if (tries := int(budget / (2 * len(probes.sample) * exact_cost))) > 0 and _share_items(probes.truth):
+        cantor = _cantor(exact, probes, probes.depths()[:tries], target, settings, seed)
+        if cantor is not None:
+            costs[cantor] = probes.cost(_lists(cantor.plan, probes.tuning, top)) + least_cost
+    best = min(costs, key=costs.__getitem__)
     return best if best.exact else _measured(best, exact, probes.checking, top)
+
+
+def _share_items(lists: Lists) -> bool:
+    """Whether most listed items are in someone else's list too. If not, no sample can stand for the other users."""
+    listed = lists.items[lists.items >= 0]
+    return 2 * np.count_nonzero(np.bincount(listed) == 1) < len(listed)
+
+
+def _cantor(
+    exact: Delayed, probes: _Probes, depths: list[int], target: float, settings: Settings, seed: int
+) -> Choice | None:
+    made = cantor_plan(exact, probes.sample, settings, Tuning(probes.tuning, probes.truth, target, depths), seed)
+    return None if made is None else Choice(made[0], "cantor", made[1])
+
+
+def _early_stop(exact: Delayed, probes: _Probes, target: float) -> Choice:
+    needs = compute([task(_trust_needed, exact, node(probes.tuning), node(probes.truth))])[0]
+    trust = min(least_setting(needs, probes.truth, target), 1.0)
+    return Choice(task(Scan, task(getattr, exact, "catalogue"), trust), "early-stop", {"trust": round(trust, 4)})
 
 
 def _draw(exact: Delayed, audience: Audience, top: int, n_sampled: int, seed: int) -> _Probes:
@@ -100,12 +121,9 @@ def _draw(exact: Delayed, audience: Audience, top: int, n_sampled: int, seed: in
 
 def _lists(plan: Delayed, users: Users, top: int) -> Lists:
     """The lists of a few users, shared among a few tasks."""
-    step = -(-len(users) // 4)
-    parts = compute([task(list_items, plan, node(users[at : at + step]), top) for at in range(0, len(users), step)])
-    items, scores, counts = (
-        np.concatenate([getattr(part, name) for part in parts]) for name in ("items", "scores", "counts")
-    )
-    return Lists(items, scores, counts, sum(part.work for part in parts))
+    spans = even_spans(len(users), PROBE_USERS // 4)
+    blocks = [task(list_items, plan, node(users[start:stop]), top) for start, stop in spans]
+    return fetch(blocks, [stop - start for start, stop in spans], top, np.float64)
 
 
 def _trust_needed(exact: Scan, users: Users, truth: Lists) -> np.ndarray:

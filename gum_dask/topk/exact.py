@@ -10,7 +10,8 @@ from gum_dask.matrix.passes import keep, node, task
 from gum_dask.topk.audience import Users, gather, typical_users
 from gum_dask.topk.catalogue import Catalogue, prepare
 from gum_dask.topk.factors import Factors
-from gum_dask.topk.scan import Lists, search
+from gum_dask.topk.lists import Lists
+from gum_dask.topk.scan import search
 
 
 class Plan(Protocol):

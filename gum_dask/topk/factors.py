@@ -89,7 +89,7 @@ def _rows(block: Any, start: int, stop: int) -> Any:
 
 def rows_per_block(n_users: int) -> int:
     """Enough blocks to share out evenly, none so small that its task costs more than its work."""
-    return min(max(-(-n_users // 16), 512), MOST_BLOCK_ROWS)
+    return min(max(-(-n_users // 12), 512), MOST_BLOCK_ROWS)
 
 
 def even_spans(n_rows: int, most_rows: int) -> list[tuple[int, int]]:

@@ -4,7 +4,7 @@ from bisect import bisect_left
 
 import numpy as np
 
-from gum_dask.topk.scan import Lists
+from gum_dask.topk.lists import Lists
 
 # Standard errors between a sample's precision and what it is trusted to show.
 CONFIDENCE = 3.0

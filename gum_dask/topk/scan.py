@@ -6,7 +6,6 @@ A batch of users walks the catalogue's panels, longest items first. Three things
 - A tile is dropped after its leading columns if the lengths of the rest cannot make up the difference.
 """
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +13,10 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from scipy import sparse
 
 from gum_dask.matrix.compiled import frozen, kernel
-from gum_dask.matrix.lanes import LANES, load, mask_bits, maximum, multiply_add, splat, store
+from gum_dask.matrix.lanes import LANES, copy_where, load, mask_bits, maximum, multiply_add, splat, store
 from gum_dask.topk.basis import SHORTEST, rotate
 from gum_dask.topk.catalogue import PANEL, STAGE, Catalogue
+from gum_dask.topk.lists import Lists
 from gum_dask.topk.shortlist import (
     BELOW_ALL,
     Shortlists,
@@ -29,24 +29,10 @@ from gum_dask.topk.shortlist import (
 )
 
 TILE = 4
-# Testing a tile early costs about as much as this many of its columns, and a test that fails this many more.
+# A tile that passes the early test was a wrong guess for the processor, which costs about this many columns.
 TEST_COLUMNS = 3
-
-
-@dataclass(frozen=True, eq=False)
-class Lists:
-    """Each user's items, best first. Past a user's count, items are -1 and scores NaN."""
-
-    items: np.ndarray  # (users, top) int32 positions
-    scores: np.ndarray  # (users, top), of the factors' type
-    counts: np.ndarray
-    work: int = 0  # products of one user, one item and one column
-
-    def head(self, top: int) -> "Lists":
-        return Lists(self.items[:, :top], self.scores[:, :top], np.minimum(self.counts, top))
-
-    def __sizeof__(self) -> int:  # Dask weighs results by this
-        return self.items.nbytes + self.scores.nbytes + self.counts.nbytes
+# A scan is late once it has covered this many panel columns for each item of a list.
+LATE_COLUMNS = 40
 
 
 class _Batch(NamedTuple):
@@ -70,7 +56,7 @@ def search(
     users = frozen(users, catalogue.factors.dtype)
     indptr = frozen(np.zeros(len(users) + 1) if seen is None else seen.indptr, np.int64)
     indices = frozen(() if seen is None else seen.indices, np.int32)
-    shortlists = empty_shortlists(min(top, len(catalogue.rows)), users.shape[1])
+    shortlists = empty_shortlists(min(top, len(catalogue.factors)), users.shape[1])
     size = len(shortlists.sizes)
     most_seen = np.diff(indptr[:: size - 1], append=indptr[-1]).max()
     batch = _Batch(
@@ -82,11 +68,10 @@ def search(
         latest_seen=np.empty(len(catalogue.panels), np.int32),
         seen=np.empty((most_seen, 2), np.int32),
     )
-    items, scores = np.empty((len(users), top), np.int32), np.empty((len(users), top), users.dtype)
-    counts = np.empty(len(users), np.int32)
-    read_only = Catalogue(*(frozen(part) if isinstance(part, np.ndarray) else part for part in catalogue))  # type: ignore[arg-type]
-    work = _search(read_only, users, indptr, indices, float(trust), batch, shortlists, (items, scores, counts))
-    return Lists(items, scores, counts, work)
+    lists = Lists.unfilled(len(users), top, users.dtype)
+    out = (lists.items, lists.scores, lists.counts)
+    lists.work = _search(catalogue.frozen(), users, indptr, indices, float(trust), batch, shortlists, out)
+    return lists
 
 
 @kernel
@@ -158,7 +143,7 @@ def _scan(catalogue: Catalogue, vectors: np.ndarray, trust: float, batch: _Batch
         if not n_active:
             break
         batch.active[n_active : n_active + TILE].fill(len(shortlists.sizes) - 1)
-        _bar(batch, panel, len(catalogue.rows))
+        _bar(batch, panel, len(catalogue.factors))
         n_tiles = -(-n_active // TILE)
         tested = stage < n_stages
         finished = _score_panel(catalogue, panel, vectors, n_tiles, stage, error, batch, shortlists)
@@ -183,11 +168,11 @@ def _next_stage(stage: int, n_stages: int, finished: float, rank: int, panel: in
 
 @inlined
 def _retire(active: np.ndarray, n_active: int, floors: np.ndarray, best_to_come: float) -> int:
-    kept = np.uint64(0)
+    kept = 0
     for at in range(n_active):
-        user = active[kept] = active[at]
-        kept += np.uint64(floors[user] <= best_to_come)
-    return np.int64(kept)
+        user = active[np.uint64(kept)] = active[at]
+        kept += floors[user] <= best_to_come
+    return kept
 
 
 @inlined
@@ -243,13 +228,13 @@ def _score_panel(
 @inlined
 def _add_column(tile: Any, weights: np.ndarray, users: Any, column: int, items: np.ndarray) -> Any:
     """The tile, plus the outer product of the users' `weights` and the panel's `items` in one column."""
-    at, column = column * PANEL, np.uint64(column)
+    at, unsigned = column * PANEL, np.uint64(column)
     values = (load(items, at), load(items, at + LANES), load(items, at + 2 * LANES), load(items, at + 3 * LANES))
     return (
-        _add_scaled(tile[0], weights[users[0], column], values),
-        _add_scaled(tile[1], weights[users[1], column], values),
-        _add_scaled(tile[2], weights[users[2], column], values),
-        _add_scaled(tile[3], weights[users[3], column], values),
+        _add_scaled(tile[0], weights[users[0], unsigned], values),
+        _add_scaled(tile[1], weights[users[1], unsigned], values),
+        _add_scaled(tile[2], weights[users[2], unsigned], values),
+        _add_scaled(tile[3], weights[users[3], unsigned], values),
     )
 
 
@@ -294,19 +279,16 @@ def _collect(
     shortlists: Shortlists,
 ) -> None:
     """Shortlist the items in one row of the stored tile that may reach the user's floor."""
-    least, lanes = splat(shortlists.floors[user] - error), 0
+    least, size = splat(shortlists.floors[user] - error), shortlists.sizes[user]
+    start = user * shortlists.rough.shape[1]
     for at in range(0, PANEL, LANES):
-        lanes |= mask_bits(load(batch.tile, row * PANEL + at) >= least) << at
-    lanes &= ~batch.barred[user]
-    size = np.uint64(shortlists.sizes[user])
-    while lanes:
-        lane = trailing_zeros(lanes)
-        lanes &= lanes - 1
-        shortlists.rough[user, size] = batch.tile[np.uint64(row), np.uint64(lane)]
-        shortlists.slots[user, size] = panel * PANEL + lane
-        size += np.uint64(1)
+        lanes = mask_bits(load(batch.tile, row * PANEL + at) >= least) & ~(batch.barred[user] >> at)
+        copy_where(catalogue.rows, panel * PANEL + at, lanes, shortlists.rows, start + size)
+        size = copy_where(batch.tile, row * PANEL + at, lanes, shortlists.rough, start + size) - start
     shortlists.sizes[user] = size
-    if size >= shortlists.limit:
+    # At first items come in floods, and cutting back can wait. Later they are rare, and a fresh floor saves panels.
+    late = panel * vectors.shape[1] > LATE_COLUMNS * shortlists.top
+    if size >= shortlists.limit or (late and size > shortlists.snug + shortlists.top // 8):
         cut_back(shortlists, catalogue, user)
         if shortlists.sizes[user] >= shortlists.limit:
             break_ties(shortlists, catalogue, user, vectors[user])
@@ -329,12 +311,12 @@ def _finish(
             count = _first_unseen(catalogue.positions, indices[offsets[user] : offsets[user + 1]], items[user])
             scores[user].fill(0)
         else:
-            if shortlists.sizes[user] > max(top + top // 8, LANES):
+            if shortlists.sizes[user] > shortlists.snug + 2:
                 cut_back(shortlists, catalogue, user)
             rank_exactly(shortlists, catalogue, user, vectors[user])
             count = min(shortlists.sizes[user], top)
             for at in range(count):
-                items[user, at] = catalogue.positions[np.uint32(shortlists.rows[at])]
+                items[user, at] = catalogue.positions[np.uint32(shortlists.ranked[at])]
                 scores[user, at] = shortlists.exact[at]
         counts[user] = count
         for at in range(count, items.shape[1]):

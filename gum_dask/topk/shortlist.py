@@ -14,11 +14,13 @@ from gum_dask.matrix.compiled import kernel
 from gum_dask.matrix.lanes import (
     LANES,
     convert,
+    copy_where,
     count_true,
     lane_max,
     lane_sum,
     load,
     load_first,
+    mask_bits,
     maximum,
     multiply_add,
     select,
@@ -39,37 +41,39 @@ class Shortlists(NamedTuple):
     """The state of one batch of users, and scratch space for one user."""
 
     top: int
-    limit: int  # a shortlist is cut back when it grows to this
+    snug: int  # the size that cutting back aims for, at most
+    limit: int  # no shortlist stays this long
     rounding: float  # the most that a rough score is off, for an item of length 1
     rough: np.ndarray  # (users, room) float32
-    slots: np.ndarray  # (users, room) int32
+    rows: np.ndarray  # (users, room) int32: of the catalogue
     sizes: np.ndarray
     floors: np.ndarray  # float32: `top` allowed items are known to score at least this
     lengths: np.ndarray  # of the users, in the search's basis
     keys: np.ndarray  # (room,) int32
     places: np.ndarray  # (room,) int32
     exact: np.ndarray  # (room,) float64: what `rank_exactly` gives
-    rows: np.ndarray  # (room,) int32: likewise
+    ranked: np.ndarray  # (room,) int32: the rows that go with them
 
 
 def empty_shortlists(top: int, rank: int) -> Shortlists:
     """Shortlists for as many users as keep them in a core's own cache, and one spare that pads the last tile."""
-    limit = top + max(top // 2, 7)
+    limit = 2 * top + 8
     room = (limit + PANEL) // LANES * LANES + 2 * LANES
     n_users = min(max(2**16 // room, 16), 512) + 1
     return Shortlists(
         top=top,
+        snug=top + top // 16,
         limit=limit,
         rounding=(rank + 8) * 2.0**-23,
         rough=np.empty((n_users, room), np.float32),
-        slots=np.empty((n_users, room), np.int32),
+        rows=np.empty((n_users, room), np.int32),
         sizes=np.empty(n_users, np.int64),
         floors=np.full(n_users, np.inf, np.float32),
         lengths=np.empty(n_users),
         keys=np.empty(room, np.int32),
         places=np.empty(room, np.int32),
         exact=np.empty(room),
-        rows=np.empty(room, np.int32),
+        ranked=np.empty(room, np.int32),
     )
 
 
@@ -82,29 +86,29 @@ def rough_error(shortlists: Shortlists, catalogue: Catalogue, length: float) -> 
 @inlined
 def cut_back(shortlists: Shortlists, catalogue: Catalogue, user: int) -> None:
     """Raise the user's floor to about their `top`-th best rough score, and drop the items that are surely below it."""
-    rough, slots, size = shortlists.rough[user], shortlists.slots[user], shortlists.sizes[user]
+    rough, rows, size = shortlists.rough[user], shortlists.rows[user], shortlists.sizes[user]
     error = rough_error(shortlists, catalogue, 1.0)
-    floor = _nearly_kth(rough, size, shortlists.top, error) - error
+    store(rough, size, splat(BELOW_ALL))
+    floor = _nearly_kth(rough, size, shortlists.top, shortlists.snug, error) - error
     floor = shortlists.floors[user] = max(floor, shortlists.floors[user])
-    kept = np.uint64(0)
-    for at in range(size):
-        score = rough[at]
-        rough[kept], slots[kept] = score, slots[at]
-        kept += np.uint64(score >= floor - error)
+    kept = 0
+    for at in range(0, size, LANES):
+        lanes = mask_bits(load(rough, at) >= splat(floor - error))
+        copy_where(rows, at, lanes, rows, kept)
+        kept = copy_where(rough, at, lanes, rough, kept)
     shortlists.sizes[user] = kept
 
 
 @inlined
-def _nearly_kth(rough: np.ndarray, size: int, top: int, precision: float) -> np.float32:
-    """A score that at least `top` of the `size` reach, and few more. Bisection counts a vector at a time."""
-    store(rough, size, splat(BELOW_ALL))
+def _nearly_kth(rough: np.ndarray, size: int, top: int, snug: int, precision: float) -> np.float32:
+    """A score that between `top` and `snug` of the `size` reach, ties aside. Bisection counts a vector at a time."""
     highest = negated = splat(BELOW_ALL)
     for at in range(0, size, LANES):
         scores = load(rough, at)
         highest = maximum(highest, scores)
         negated = maximum(negated, select(scores > splat(BELOW_ALL), splat(np.float32(0)) - scores, scores))
     low, high, reaching = -lane_max(negated), lane_max(highest), size
-    while reaching > top + top // 8 and high - low > precision:
+    while reaching > snug and high - low > precision:
         middle = np.float32(0.625) * low + np.float32(0.375) * high  # scores crowd towards the low end
         count = 0
         for at in range(0, size, LANES):
@@ -121,7 +125,7 @@ def break_ties(shortlists: Shortlists, catalogue: Catalogue, user: int, vector: 
     scale = 1 / (shortlists.lengths[user] * catalogue.longest)
     for at in range(shortlists.top):
         shortlists.rough[user, at] = shortlists.exact[at] * scale
-        shortlists.slots[user, at] = catalogue.slots[catalogue.positions[shortlists.rows[at]]]
+        shortlists.rows[user, at] = shortlists.ranked[at]
     last = shortlists.exact[shortlists.top - 1] * scale
     shortlists.floors[user] = last - abs(last) * 2.0**-22
     shortlists.sizes[user] = shortlists.top
@@ -129,15 +133,15 @@ def break_ties(shortlists: Shortlists, catalogue: Catalogue, user: int, vector: 
 
 @inlined
 def rank_exactly(shortlists: Shortlists, catalogue: Catalogue, user: int, vector: np.ndarray) -> None:
-    """Fill `exact` and `rows` with the user's shortlist, best first; equal scores go to the lower row."""
+    """Fill `exact` and `ranked` with the user's shortlist, best first; equal scores go to the lower row."""
     size, places = shortlists.sizes[user], shortlists.places
     if size <= MOST_PAIRWISE:
         _place_roughly(shortlists.rough[user], size, shortlists.keys, places)
     for at in range(size):
         place = np.uint32(places[at] if size <= MOST_PAIRWISE else at)
-        row = catalogue.rows[np.uint32(shortlists.slots[user, at])]
-        shortlists.rows[place], shortlists.exact[place] = row, _exact_score(vector, catalogue.factors, row)
-    _shell_sort(shortlists.exact, shortlists.rows, size, 1 if size <= MOST_PAIRWISE else size // 3)
+        row = shortlists.rows[user, at]
+        shortlists.ranked[place], shortlists.exact[place] = row, _exact_score(vector, catalogue.factors, row)
+    _shell_sort(shortlists.exact, shortlists.ranked, size, 1 if size <= MOST_PAIRWISE else size // 3)
 
 
 @inlined

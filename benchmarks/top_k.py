@@ -1,0 +1,129 @@
+"""Top-K beside implicit and faiss: `python -m benchmarks.top_k exact|cantor|flat [WORKLOAD...]`.
+
+Our times are for the whole `recommend` call on all users, with its arrays in hand. The peers score every pair, so
+their time is proportional to the users: each is timed on a few thousand at several batch sizes, its best time is
+scaled to all users, and its preparation is added once.
+"""
+
+import argparse
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import faiss
+import numpy as np
+from implicit.cpu.als import AlternatingLeastSquares
+from threadpoolctl import threadpool_limits
+
+import gum_dask as gd
+from benchmarks import workloads
+from benchmarks.timing import print_header, print_row, timed
+
+HEADLINE = ["shop-nmf10", "shop-als32", "shop-als64", "shop-bpr64", "gowalla-als64"]
+PEER_USERS = 2048
+BATCH_SIZES = (32, 256, 1024, PEER_USERS)
+
+
+def ours(users: np.ndarray, items: np.ndarray, **options: Any) -> tuple[float, Any]:
+    """The best of three calls, or one where it takes seconds."""
+
+    def call() -> Any:
+        lists = gd.recommend(users, items, **options)
+        np.asarray(lists.item_indices), np.asarray(lists.scores)
+        return lists
+
+    first = timed(call)
+    return first if first[0] > 1.5 else min(first, timed(call), timed(call), key=lambda run: run[0])
+
+
+def peers(users: np.ndarray, items: np.ndarray, top: int) -> tuple[float, float]:
+    """The seconds of implicit and of faiss."""
+    model = AlternatingLeastSquares(items.shape[1])
+    model.user_factors, model.item_factors = users, items
+
+    def by_implicit(rows: np.ndarray) -> None:
+        model.recommend(rows, None, N=top, filter_already_liked_items=False)
+
+    with threadpool_limits(1, "blas"):  # as implicit advises; it is sometimes faster without
+        narrow = _at_best_batch_size(by_implicit, len(users))
+    index = faiss.IndexFlatIP(items.shape[1])
+    adding = timed(partial(index.add, items))[0]
+    return (
+        min(narrow, _at_best_batch_size(by_implicit, len(users))),
+        adding + _at_best_batch_size(lambda rows: index.search(users[rows], top), len(users)),
+    )
+
+
+def _at_best_batch_size(search: Callable[[np.ndarray], Any], n_users: int) -> float:
+    def seconds_per_user(size: int) -> float:
+        batches = np.arange(min(max(size, PEER_USERS // 4), PEER_USERS)).reshape(-1, size)
+        return timed(lambda: [search(rows) for rows in batches])[0] / batches.size
+
+    return n_users * min(map(seconds_per_user, BATCH_SIZES))
+
+
+def precision_at(k: int, lists: Any, truth: Any) -> float:
+    return float(np.mean(lists.scores[:, :k] >= truth.scores[:, k - 1 : k]))
+
+
+def exact_table(names: list[str]) -> None:
+    print_header("Workload", "K", "implicit", "faiss", "gum-dask", "Times faster", "Excluding seen", "Its cost")
+    for name in names or HEADLINE:
+        (users, items), seen = workloads.factors(name), workloads.ratings(name.split("-")[0])
+        for top in (10, 100):
+            seconds, excluding = ours(users, items, top=top)[0], ours(users, items, top=top, exclude_pairs=seen)[0]
+            theirs = peers(users, items, top)
+            times = [*(f"{time:.1f} s" for time in theirs), f"{seconds:.3f} s", f"**{min(theirs) / seconds:.0f}**"]
+            print_row([name, top, *times, f"{excluding:.3f} s", f"{excluding / seconds:.2f}×"])
+
+
+def cantor_table(names: list[str]) -> None:
+    """The columns of the paper's table, with precision checked on all users."""
+    print_header("Workload", "Seen", "Method", "Speed-up", "Preparation", "Inference", "P@1", "P@5", "P@10", "Reported")
+    for name in names or workloads.FACTORS:
+        (users, items), seen = workloads.factors(name), workloads.ratings(name.split("-")[0])
+        peer = min(peers(users, items, 10))
+        for pairs in (None, seen):
+            exact = ours(users, items, exclude_pairs=pairs)
+            runs = {"cantor": ours(users, items, exclude_pairs=pairs, method="cantor")}
+            if pairs is None:
+                runs = {"auto": exact, **runs, "auto, 0.95": ours(users, items, precision=0.95)}
+            for method, (seconds, lists) in runs.items():
+                record = lists.to_dict()
+                label = f"{method}: {record['path']}" if "," in method else method
+                stages = [f"{record[f'{stage}_seconds']:.2f} s" for stage in ("preparation", "inference")]
+                shares = [
+                    f"{share:.4f}"
+                    for share in (*(precision_at(k, lists, exact[1]) for k in (1, 5, 10)), lists.precision)
+                ]
+                print_row(
+                    [name, "kept" if pairs is None else "excluded", label, f"{peer / seconds:.0f}", *stages, *shares]
+                )
+
+
+def flat_table(_: list[str]) -> None:
+    print_header("Items", "Rank", "implicit", "faiss", "auto", "brute", "auto, times faster")
+    for kind, users, items in _unprunable():
+        theirs, auto, brute = peers(users, items, 10), ours(users, items)[0], ours(users, items, method="brute")[0]
+        print_row(
+            [kind, items.shape[1], *(f"{time:.2f} s" for time in (*theirs, auto, brute)), f"{min(theirs) / auto:.1f}"]
+        )
+
+
+def _unprunable(n_users: int = 20_000, n_items: int = 50_000) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    rng = np.random.default_rng(0)
+    for rank in (16, 64, 256):
+        users, items = (rng.standard_normal((count, rank), np.float32) for count in (n_users, n_items))
+        yield "Gaussian", users, items
+        yield "unit-length", users, items / np.linalg.norm(items, axis=1, keepdims=True)
+
+
+if __name__ == "__main__":
+    tables = {"exact": exact_table, "cantor": cantor_table, "flat": flat_table}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("table", choices=tables)
+    parser.add_argument("workloads", nargs="*")
+    arguments = parser.parse_args()
+    warm_up = np.ones((8, 2), np.float32)
+    gd.recommend(warm_up, warm_up, exclude_pairs=np.eye(8))  # loads the kernels
+    tables[arguments.table](arguments.workloads)
