@@ -58,6 +58,10 @@ class Folder:
     def __truediv__(self, name: str) -> str:
         return f"{self.path}/{name}"
 
+    def holds(self, other: "Folder") -> bool:
+        """Whether `other` is this folder, or lies inside it."""
+        return type(self.fs) is type(other.fs) and f"{other.path}/".startswith(f"{self.path}/")
+
     def exists(self, name: str) -> bool:
         return self.fs.exists(self / name)
 

@@ -23,7 +23,17 @@ from gum_dask.io.folder import Folder, Location, redact
 from gum_dask.io.locks import LEASE_PREFIX, Lease, disk_lock
 from gum_dask.log import logger
 
-__all__ = ["SUCCESS", "Folder", "check_destination", "open_result", "publish", "read_seal", "redact", "reviewing"]
+__all__ = [
+    "SUCCESS",
+    "Folder",
+    "check_destination",
+    "locate",
+    "open_result",
+    "publish",
+    "read_seal",
+    "redact",
+    "reviewing",
+]
 
 SUCCESS = "_SUCCESS"
 _LITTER = re.compile(r"\..*|~\$.*|Thumbs\.db|desktop\.ini")  # what file browsers and editors leave about
@@ -69,11 +79,17 @@ def check_destination(out: Location) -> None:
     _check_ours(folder)
 
 
+def locate(location: Location) -> Folder:
+    """The folder to read the result at `location` from: that place, unless a swap was cut short."""
+    folder = Folder.at(location)
+    if folder.on_disk and not Path(folder.path).exists() and (aside := _set_aside(Path(folder.path))).exists():
+        return replace(folder, path=aside.as_posix())
+    return folder
+
+
 def open_result(location: Location, what: str) -> Folder:
     """A finished result, for reading. `what` names the kind in messages, such as "summary"."""
-    folder = Folder.at(location)
-    if folder.on_disk and not Path(folder.path).exists():
-        folder = replace(folder, path=_set_aside(Path(folder.path)).as_posix())
+    folder = locate(location)
     if SUCCESS in (names := folder.names()):
         return folder
     if folder.fs.isfile(folder.path):

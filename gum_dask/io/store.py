@@ -111,15 +111,14 @@ def _write(folder: Folder, name: str, columns: dict[str, pa.Array]) -> None:
             file,
             row_group_size=2**24,
             compression="none",
-            use_dictionary=["value"],
+            use_dictionary=False,
             write_statistics=False,
-            write_page_checksum=True,
         )
 
 
 def _read(folder: Folder, name: str) -> pa.Table:
     content = pa.BufferReader(folder.fs.cat_file(folder / name))
-    return parquet.ParquetFile(content, page_checksum_verification=True).read(use_threads=False)
+    return parquet.ParquetFile(content).read(use_threads=False)
 
 
 def _read_block(folder: Folder, number: int, n_users: int, n_values: int, n_items: int, has_user_ids: bool) -> Block:

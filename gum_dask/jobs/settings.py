@@ -51,6 +51,8 @@ def expand(value: Any, variables: Mapping[str, Any], day: date | None, place: st
         return {key: expand(inner, variables, day, _within(place, key)) for key, inner in value.items()}
     if isinstance(value, list):
         return [expand(inner, variables, day, place) for inner in value]
+    if isinstance(value, date):  # written without quotes
+        return value.isoformat()
     if not isinstance(value, str):
         return value
     if (whole := _PLACEHOLDER.fullmatch(value)) and whole[1] is not None:

@@ -29,11 +29,11 @@ def running(*arguments, **options):
             process.kill()
 
 
-def eventually(condition, seconds=60):
+def eventually(condition, seconds=60, pause=0.01):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.01)
+        time.sleep(pause)
     return result
 
 

@@ -1,0 +1,149 @@
+"""Run a pipeline: one run at a time, skipping the steps whose results are up to date."""
+
+import hashlib
+import json
+import time
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack, chdir, suppress
+from datetime import date
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from gum_dask import __version__
+from gum_dask.errors import InputError
+from gum_dask.io.folder import Folder, redact
+from gum_dask.io.locks import exclusive
+from gum_dask.io.publish import check_destination, locate, read_seal, reviewing
+from gum_dask.jobs.pipeline_file import Pipeline, read_pipeline
+from gum_dask.jobs.records import Record, describe, figures, last_result
+from gum_dask.jobs.steps import Step, stamps
+from gum_dask.jobs.workers import workers
+from gum_dask.log import logger
+
+
+def run_pipeline(
+    file: str | Path,
+    day: date,
+    variables: Mapping[str, str] | None = None,
+    where: Mapping[str, Any] | None = None,
+    *,
+    dry_run: bool = False,
+    fresh: bool = False,
+) -> dict[str, Any]:
+    """The run's record, or with `dry_run` the plan. `where` holds keywords of `workers`, and overrules the file.
+
+    `fresh` runs every step as on a first night.
+    """
+    path = Path(file).expanduser().absolute()
+    if not path.is_file():
+        raise InputError(f"There is no pipeline file {file}. Check the name.")
+    chosen = {flag: value for flag, value in (where or {}).items() if value is not None}
+    crew = workers(**chosen) if chosen else None
+    with chdir(path.parent):  # relative paths start at the file, wherever the scheduler starts the command
+        pipeline = read_pipeline(path, str(file), day, variables or {})
+        crew = crew or workers(cluster=pipeline.cluster)
+        return _plan(pipeline, fresh) if dry_run else _run(pipeline, crew, fresh)
+
+
+def _plan(pipeline: Pipeline, fresh: bool) -> dict[str, Any]:
+    _check_files(pipeline)
+    entries, changing = {}, []
+    for step in pipeline.steps:
+        waits = any(_comes_from(location, changing) for location in step.inputs)
+        if runs := fresh or waits or not _is_up_to_date(step, _fingerprint(step)):
+            changing.append(step)
+        entries[step.name] = describe(step) | {"status": "would run" if runs else "would skip"}
+        if runs and not fresh and step.needs_last and (last := last_result(pipeline, step)):
+            entries[step.name]["last_result"] = last.shown
+    return {"pipeline": pipeline.name, "date": pipeline.day.isoformat(), "status": "planned", "steps": entries}
+
+
+def _run(pipeline: Pipeline, crew: AbstractContextManager[object], fresh: bool) -> dict[str, Any]:
+    with exclusive(pipeline.records):
+        record = Record(pipeline)
+        try:
+            _check_files(pipeline)
+            with ExitStack() as stack:
+                start_workers = cache(lambda: stack.enter_context(crew))  # a run with nothing to do starts no cluster
+                for step in pipeline.steps:
+                    entry = record.content["steps"][step.name]
+                    entry["status"] = "running"
+                    record.save()
+                    _run_step(pipeline, step, entry, start_workers, fresh)
+        except BaseException as error:
+            status = "failed" if isinstance(error, Exception) else "interrupted"
+            for name, entry in record.content["steps"].items():
+                if entry["status"] == "running":
+                    entry["status"] = status
+                    logger.error(f"Step {name} did not finish.")
+            with suppress(OSError):  # a full disk must not hide the first error
+                record.save(status=status, error=redact(error) if status == "failed" else None)
+            raise
+        record.save(status="succeeded")
+        return record.content
+
+
+def _run_step(
+    pipeline: Pipeline, step: Step, entry: dict[str, Any], start_workers: Callable[[], object], fresh: bool
+) -> None:
+    fingerprint = _fingerprint(step)  # taken first: an input that changes during the step is noticed next time
+    if skipped := not fresh and _is_up_to_date(step, fingerprint):
+        logger.info(f"Step {step.name}: skipped, since its inputs and options are unchanged.")
+    else:
+        last = last_result(pipeline, step) if step.needs_last and not fresh else None
+        last_figures = last and figures(last)
+        after = f", after {last.shown}" if last else ", as a first night" if step.needs_last else ""
+        logger.info(f"Step {step.name}: {step.command}{after}.")
+        entry |= {"last_result": last.shown} if last else {}
+
+        def review(written: Folder) -> dict[str, Any]:
+            entry["figures"] = figures(written)
+            step.gates.enforce(entry["figures"], last_figures)
+            return {"step": fingerprint}  # it is published with the result, so no kill can part the two
+
+        start_workers()
+        started = time.perf_counter()
+        with reviewing(step.out, review):
+            step.run(last and last.fs.unstrip_protocol(last.path))
+        entry["seconds"] = round(time.perf_counter() - started, 3)
+        if "figures" not in entry:  # an object store held this job already, so there was nothing to review
+            review(locate(step.out))
+    result = locate(step.out)
+    entry |= {"status": "skipped" if skipped else "done", "figures": figures(result)}
+    entry["bytes"] = sum(result.sizes().values())
+
+
+def _check_files(pipeline: Pipeline) -> None:
+    """Every input is there, or an earlier step writes it; every output can be written."""
+    for number, step in enumerate(pipeline.steps):
+        try:
+            check_destination(step.out)
+            for location in step.inputs:
+                if _comes_from(location, [step]):
+                    raise InputError(f"{redact(location)} lies in the step's own out, which is replaced whole.")
+                if not _comes_from(location, pipeline.steps[:number]):
+                    stamps(location)
+        except InputError as error:
+            raise InputError(f"Step {step.name}: {error}") from None
+
+
+def _comes_from(location: str, steps: list[Step]) -> bool:
+    return any(Folder.at(step.out).holds(Folder.at(location)) for step in steps)
+
+
+def _fingerprint(step: Step) -> str | None:
+    """A digest of all that decides a step's result but its last result. None if an input cannot be told unchanged."""
+    inputs = [stamps(location) for location in step.inputs]
+    if None in inputs:
+        return None
+    content = [__version__, describe(step)["options"], step.command, step.gates.model_dump(), inputs]
+    return hashlib.sha256(json.dumps(content, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def _is_up_to_date(step: Step, fingerprint: str | None) -> bool:
+    folder = Folder.at(step.out)
+    seal = read_seal(folder)
+    if seal is None or fingerprint is None or seal.get("step") != fingerprint:
+        return False
+    return seal["files"].items() <= folder.sizes().items()

@@ -1,0 +1,90 @@
+"""The JSON record of each run. Earlier records also tell a pipeline where its last results are."""
+
+import json
+import re
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from gum_dask import __version__
+from gum_dask.io.folder import Folder, redact
+from gum_dask.io.publish import locate, read_seal
+from gum_dask.jobs.pipeline_file import Pipeline
+from gum_dask.jobs.steps import Step
+
+FORMAT_VERSION = 1
+
+
+class Record:
+    """It is saved before each step too, so a killed run's record says "running" and shows how far it came."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        started = datetime.now(UTC)
+        self._folder, self._clock = pipeline.records, time.monotonic()
+        self._name = f"{pipeline.day}_{started:%Y%m%dT%H%M%S.%fZ}.json"
+        self.content: dict[str, Any] = {
+            "format_version": FORMAT_VERSION,
+            "package_version": __version__,
+            "pipeline": pipeline.name,
+            "date": pipeline.day.isoformat(),
+            "status": "running",
+            "started": started.isoformat(timespec="seconds"),
+            "seconds": 0.0,
+            "steps": {step.name: describe(step) | {"status": "not run"} for step in pipeline.steps},
+        }
+
+    def save(self, **changes: Any) -> None:
+        self.content |= changes | {"seconds": round(time.monotonic() - self._clock, 3)}
+        if not self._folder.on_disk:
+            self._folder.write_json(self._name, self.content)
+            return
+        self._folder.write_json(".partial", self.content)  # one name will do, since the run holds the folder's lock
+        Path(self._folder / ".partial").replace(self._folder / self._name)
+
+
+def describe(step: Step) -> dict[str, Any]:
+    return {"command": step.command, "out": redact(step.out), "options": _redacted(step.options)}
+
+
+def _redacted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _redacted(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_redacted(inner) for inner in value]
+    return redact(value) if isinstance(value, str) else value
+
+
+def last_result(pipeline: Pipeline, step: Step) -> Folder | None:
+    """The step's result of the latest earlier date that has one; failing that, the one it is about to replace."""
+    replaced = [step.out] if Folder.at(step.out).on_disk else []
+    for out in chain(_earlier_outs(pipeline, step), replaced):
+        if (folder := finished(step.out if out == redact(step.out) else out)) is not None:
+            return folder
+    return None
+
+
+def _earlier_outs(pipeline: Pipeline, step: Step) -> Iterator[str]:
+    for name in reversed(pipeline.records.names()):
+        if re.fullmatch(r"\d{4}-\d\d-\d\d_.*\.json", name) and name[:10] < pipeline.day.isoformat():
+            record = pipeline.records.read_json(name, FORMAT_VERSION)
+            entry = record["steps"].get(step.name, {})
+            if record["pipeline"] == pipeline.name and entry.get("command") == step.command:
+                yield entry["out"]
+
+
+def finished(out: str) -> Folder | None:
+    """The result at `out`, if there is one. A store that cannot be reached is an error, not a first night."""
+    folder = locate(out)
+    return folder if read_seal(folder) is not None else None
+
+
+def figures(folder: Folder) -> dict[str, Any]:
+    """The sizes and the quality of a result: the plain numbers of its JSON file, and who moved."""
+    name = next(name for name in folder.names() if name.endswith(".json") and not name.startswith("."))
+    content = json.loads(folder.fs.cat_file(folder / name))
+    numbers = {key: value for key, value in content.items() if isinstance(value, int | float)}
+    numbers.pop("format_version", None)
+    return numbers | ({"previous": content["previous"]} if content.get("previous") else {})

@@ -1,0 +1,32 @@
+"""A pipeline's record or plan, as a person reads it."""
+
+import json
+from typing import Any
+
+
+def describe_run(record: dict[str, Any]) -> str:
+    took = f" in {record['seconds']:.1f} s" if "seconds" in record else ""
+    lines = [f"{record['pipeline']} for {record['date']}: {record['status']}{took}"]
+    for name, step in record["steps"].items():
+        took = f" in {step['seconds']:.1f} s" if "seconds" in step else ""
+        lines += ["", f"{name} ({step['command']}): {step['status']}{took}"]
+        details = _figures(step["figures"]) if "figures" in step else _options(step["options"])
+        if "last_result" in step:
+            details.append(f"last result: {step['last_result']}")
+        lines += [f"  {detail}" for detail in [*details, f"out: {step['out']}"]]
+    return "\n".join("".join(letter if letter.isprintable() else " " for letter in line) for line in lines)
+
+
+def _options(options: dict[str, Any]) -> list[str]:
+    return [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in options.items()]
+
+
+def _figures(figures: dict[str, Any]) -> list[str]:
+    parts = [f"{figures['n_users']:,} users × {figures['n_items']:,} items"]
+    if "utility" in figures:
+        parts.append(f"utility {figures['utility']:,.10g}")
+    if "precision" in figures:
+        parts.append("exact lists" if figures["exact"] else f"precision {figures['precision']:.4f}")
+    if previous := figures.get("previous"):
+        parts.append(f"{previous['moved']:,} users moved ({previous['moved_share']:.1%})")
+    return [", ".join(parts)]

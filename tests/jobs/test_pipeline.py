@@ -1,0 +1,245 @@
+import json
+import shlex
+import shutil
+import subprocess
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+from pyarrow import csv
+from typer.testing import CliRunner
+
+from gum_dask.cli.main import app
+from gum_dask.io.folder import Folder
+from gum_dask.io.publish import open_result
+from tests.jobs.processes import COMMAND, ROOT, running
+from tests.jobs.trials import ratings
+
+PIPELINE = """
+version = 1
+records = "{root}/runs"
+variables = { root = "out", k = 3, least = 1, groups = "{root}/{date}" }
+
+[steps.store]
+command = "ingest"
+input = "ratings-*.csv"
+out = "{root}/store"
+gates = { least_users = "{least}" }
+
+[steps.groups]
+command = "summarize"
+input = "{store.out}"
+n_groups = "{k}"
+items_per_group = 2
+restarts = 3
+exclude_items = "gone.txt"
+previous = "last"
+out = "{groups}"
+gates = { largest_utility_fall = 0.3 }
+"""
+
+
+def run(file, *flags, code=0):
+    result = CliRunner().invoke(app, ["run", str(file), "--json", *flags])
+    assert result.exit_code == code, result.stderr
+    return result.stderr if code else json.loads(result.stdout)
+
+
+def statuses(record):
+    return [step["status"] for step in record["steps"].values()]
+
+
+def export(file, n_users, seed=0):
+    csv.write_csv(ratings(n_users, 6, seed), file.parent / "ratings-1.csv")
+
+
+def newest_record(file):
+    return json.loads(max((file.parent / "out/runs").glob("*.json")).read_text())
+
+
+@pytest.fixture
+def file(tmp_path):
+    (tmp_path / "nightly.toml").write_text(PIPELINE)
+    (tmp_path / "gone.txt").write_text("0\n")
+    export(tmp_path / "nightly.toml", 200)
+    return tmp_path / "nightly.toml"
+
+
+def test_a_run_records_times_sizes_and_quality(file):
+    record = run(file, "--date", "2024-03-01")
+    summary = json.loads((file.parent / "out/2024-03-01/summary.json").read_text())
+    groups = record["steps"]["groups"]
+    assert record == newest_record(file)
+    assert (record["status"], record["date"], statuses(record)) == ("succeeded", "2024-03-01", ["done", "done"])
+    assert (groups["figures"]["utility"], groups["figures"]["n_users"]) == (summary["utility"], 200)
+    assert groups["bytes"] == sum(Folder.at(file.parent / "out/2024-03-01").sizes().values())
+    assert 0 < groups["seconds"] < record["seconds"]
+
+
+def test_only_what_changed_runs_again(file):
+    def again(*flags):
+        planned, done = (statuses(run(file, "--date", "2024-03-01", *flags, *more)) for more in (["--dry-run"], []))
+        assert planned == [{"done": "would run", "skipped": "would skip"}[status] for status in done]
+        return done
+
+    assert again() == ["done", "done"]
+    assert again() == ["skipped", "skipped"]
+    (file.parent / "gone.txt").write_text("1\n")
+    assert again() == ["skipped", "done"]
+    next((file.parent / "out/2024-03-01/members").iterdir()).write_text("")
+    assert again("--fresh") == ["done", "done"]
+    (file.parent / "out/2024-03-01/report.html").unlink()
+    assert again() == ["skipped", "done"]
+    file.write_text(PIPELINE.replace("restarts = 3", "restarts = 4"))
+    assert again() == ["skipped", "done"]
+    (file.parent / "ratings-2.csv").write_text("user,item,rating\n900,1,5\n")
+    assert again() == ["done", "done"]
+
+
+def test_a_dry_run_shows_the_plan_and_writes_nothing(file):
+    before = set(file.parent.iterdir())
+    result = CliRunner().invoke(app, ["run", str(file), "--dry-run", "--date", "2024-03-01"])
+    for line in ("groups (summarize): would run", '  input = "out/store"', "  out: out/2024-03-01"):
+        assert line in result.stdout.splitlines()
+    assert set(file.parent.iterdir()) == before
+
+
+def test_a_cluster_starts_only_for_work_and_a_flag_overrules_the_files(file):
+    (file.parent / "c.yaml").write_text("version: 1\nkind: existing\naddress: no-port")
+    file.write_text(PIPELINE.replace("version = 1", 'version = 1\ncluster = "c.yaml"'))
+    assert "does not answer" in run(file, "--date", "2024-03-01", code=2)
+    assert statuses(run(file, "--date", "2024-03-01", "--threads", "1")) == ["done", "done"]
+    assert statuses(run(file, "--date", "2024-03-01")) == ["skipped", "skipped"]
+
+
+@pytest.mark.parametrize(("missing", "message"), [("ratings-1.csv", "No file matches"), ("gone.txt", "gone.txt")])
+def test_a_missing_input_of_any_step_fails_before_any_work(file, missing, message):
+    (file.parent / missing).unlink()
+    assert message in run(file, code=2)
+    assert Folder.at(file.parent / "out").names() == ["runs"]
+    assert (newest_record(file)["status"], statuses(newest_record(file))) == ("failed", ["not run", "not run"])
+
+
+def test_a_step_may_not_replace_its_own_input(file):
+    file.write_text(PIPELINE.replace('"ratings-*.csv"', '"out/store"'))
+    assert "own out" in run(file, code=2)
+
+
+def test_a_failed_run_resumes_at_its_step(file):
+    assert "Step groups did not finish" in run(file, "--set", "k=99999", "--date", "2024-03-01", code=2)
+    assert statuses(newest_record(file)) == ["done", "failed"]
+    assert statuses(run(file, "--date", "2024-03-01")) == ["skipped", "done"]
+
+
+def test_each_night_follows_the_last_good_one(file):
+    def night(day, *flags):
+        groups = run(file, "--date", f"2024-03-0{day}", *flags)["steps"]["groups"]
+        return groups.get("last_result"), groups["figures"].get("previous", {}).get("matched_users")
+
+    assert night(1) == (None, None)
+    assert night(3) == ("out/2024-03-01", 200)
+    export(file, 50)
+    assert "largest_utility_fall" in run(file, "--date", "2024-03-04", code=1)
+    assert not (file.parent / "out/2024-03-04").exists()
+    assert newest_record(file)["steps"]["groups"]["figures"]["n_users"] == 50
+    export(file, 190)
+    assert night(5) == ("out/2024-03-03", 190)
+    assert night(2) == ("out/2024-03-01", 190)  # a late run looks back, not ahead
+    assert night(6, "--fresh", "--set", "k=4") == (None, None)
+
+
+def test_a_gate_leaves_a_result_in_place_that_each_night_replaces(file):
+    fixed = ["--set", "groups=out/latest"]
+    run(file, *fixed)
+    seals = {path: path.read_text() for path in file.parent.glob("out/*/_SUCCESS")}
+    export(file, 150, seed=1)
+    assert "150 users, below least_users = 180" in run(file, *fixed, "--set", "least=180", code=1)
+    assert {path: path.read_text() for path in seals} == seals
+    export(file, 200)
+    assert run(file, *fixed)["steps"]["groups"]["figures"]["previous"]["moved"] == 0
+
+
+def test_assign_and_recommend_steps_and_the_precision_gate(file):
+    file.write_text(
+        PIPELINE
+        + """
+        [steps.labels]
+        command = "assign"
+        summary = "{groups.out}"
+        input = "{store.out}"
+        out_format = "csv"
+        out = "out/labels"
+
+        [steps.lists]
+        command = "recommend"
+        input = "users.npy"
+        item_factors = "items.npy"
+        method = "cantor"
+        cantor_sample = 20
+        cantor_depth = 10
+        out = "out/lists"
+        gates = { least_precision = 0.99 }
+        """
+    )
+    for name in ("users", "items"):
+        np.save(file.parent / f"{name}.npy", np.random.default_rng(len(name)).normal(size=(3000, 16)))
+    assert "below least_precision" in run(file, code=1)
+    steps = newest_record(file)["steps"]
+    assert steps["labels"]["figures"]["utility"] == steps["groups"]["figures"]["utility"]
+    assert (file.parent / "out/labels/members/part-00000.csv").exists()
+    assert not (file.parent / "out/lists").exists()
+
+
+def test_of_two_runs_at_once_one_works_and_the_other_finds_it_done(file):
+    with ExitStack() as stack:
+        command = [*COMMAND, "run", file, "--json", "--date", "2024-03-01"]
+        runs = [stack.enter_context(running(*command, stdout=subprocess.PIPE)) for _ in range(2)]
+        records = [json.loads(process.communicate()[0]) for process in runs]
+    assert sorted(map(statuses, records)) == [["done", "done"], ["skipped", "skipped"]]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"), [(["--date", "01/02/2024"], "2025-01-31"), (["--set", "k"], "NAME=VALUE")]
+)
+def test_a_bad_flag_is_exit_2(file, flags, message):
+    assert message in run(file, *flags, code=2)
+
+
+@pytest.mark.parametrize("name", ["nightly-segments", "nightly-recommendations"])
+def test_a_shipped_pipeline_runs_on_s3(bucket, s3_environment, name):
+    root = Folder.at(bucket)
+    root.write_text("in/ratings.csv", (ROOT / "examples/ratings.csv").read_text())
+    flags = [ROOT / f"pipelines/{name}.toml", "--set", f"ratings={bucket}/in/*.csv", "--set", f"out={bucket}/out"]
+    first = run(*flags, "--date", "2030-01-01")
+    assert set(statuses(first)) == {"done"}
+    assert set(statuses(run(*flags, "--date", "2030-01-01"))) == {"skipped"}
+    assert run(*flags, "--date", "2030-01-01", "--fresh")["status"] == "succeeded"  # the same jobs again
+
+    second = run(*flags, "--date", "2030-01-02", "--cluster", str(ROOT / "cluster_configs/local.yaml"))
+    for step in second["steps"].values():
+        assert open_result(step["out"], "result").shown.startswith(f"{bucket}/out/2030-01-02/")
+    if name == "nightly-segments":
+        assert second["steps"]["segments"]["figures"]["previous"]["moved"] == 0
+
+    root.write_text("in/ratings.csv", (ROOT / "examples/ratings.csv").read_text() + "new,1,5,2020-01-01\n")
+    assert "never replaced" in run(*flags, "--date", "2030-01-02", code=2)
+    secret = s3_environment["AWS_SECRET_ACCESS_KEY"].encode()
+    assert not any(secret in root.fs.cat_file(root / name) for name in root.sizes())
+
+
+def test_the_commands_of_the_schedules_run(tmp_path):
+    for folder in ("pipelines", "examples"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    text = "".join((ROOT / "pipelines/schedules" / name).read_text() for name in ("crontab", "gum-dask@.service"))
+    for old, new in {"/opt/gum-dask": tmp_path, "%S": tmp_path, "%i": "nightly-segments", ">/dev/null": ""}.items():
+        text = text.replace(old, str(new))
+    commands = [
+        shlex.split(line.partition("bin/gum-dask run ")[2]) for line in text.splitlines() if "bin/gum-dask" in line
+    ]
+    assert [run(*command)["status"] for command in commands] == ["succeeded"] * 3
+
+
+def test_a_pipeline_and_a_record_of_version_1_still_work(tmp_path):
+    shutil.copytree(ROOT / "tests/samples/pipeline-1", tmp_path, dirs_exist_ok=True)
+    groups = run(tmp_path / "nightly.toml", "--date", "2024-03-02")["steps"]["groups"]
+    assert (groups["last_result"], groups["figures"]["previous"]["moved"]) == ("nights/2024-03-01", 0)
