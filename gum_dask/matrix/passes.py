@@ -40,7 +40,11 @@ def compute(nodes: Sequence[Delayed]) -> list[Any]:
 
 def keep(nodes: Sequence[Delayed]) -> list[Delayed]:
     """Compute `nodes` and hold the results where they were made."""
-    return list(dask.persist(*nodes, optimize_graph=False))
+    kept = list(dask.persist(*nodes, optimize_graph=False))
+    if current_client() is not None:
+        # A scheduler takes a graph in slowly but a release at once, so it would forget inputs that the caller drops.
+        sys.modules["distributed"].wait(kept)
+    return kept
 
 
 def settle(nodes: Sequence[Delayed], n_users: int) -> list[Delayed]:
