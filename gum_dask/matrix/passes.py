@@ -3,14 +3,14 @@
 import operator
 import sys
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 from uuid import uuid4
 
 import dask
 import numpy as np
 from dask.delayed import Delayed, delayed
-from dask.utils import parse_bytes
+from dask.utils import funcname, parse_bytes
 
 FAN_IN = 8
 # A result for so few users comes to the driver, where it outlives the caller's client.
@@ -24,7 +24,20 @@ def node(value: Any, label: str = "data") -> Delayed:
 
 def task(function: Callable[..., Any], *arguments: Any) -> Delayed:
     """A call of `function`. Arguments may be nodes or lists of nodes; wrap anything large or nested in `node`."""
-    return delayed(function, pure=False)(*arguments)
+    # Dask rebuilds the graph behind a list of nodes, which is slow and lets go of any kept result in it.
+    # So a list's nodes travel as arguments of their own.
+    flat: list[Any] = []
+    places: list[int | slice] = []
+    for argument in arguments:
+        is_list = type(argument) is list
+        places.append(slice(len(flat), len(flat) + len(argument)) if is_list else len(flat))
+        flat += argument if is_list else [argument]
+    call = delayed(partial(_call_with_lists, function, places), pure=False, traverse=False)
+    return call(*flat, dask_key_name=f"{funcname(function)}-{uuid4().hex}")
+
+
+def _call_with_lists(function: Callable[..., Any], places: list[int | slice], *flat: Any) -> Any:
+    return function(*map(list(flat).__getitem__, places))
 
 
 def fold(parts: Sequence[Delayed], combine: Callable[[Any, Any], Any] = operator.add) -> Delayed:
