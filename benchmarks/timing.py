@@ -1,5 +1,6 @@
 """What the benchmarks share: timing a call, the matvec unit, and a Markdown table."""
 
+import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -30,3 +31,12 @@ def print_header(*columns: str) -> None:
 
 def print_row(cells: Sequence[object]) -> None:
     print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def run_tables(*tables: Callable[[], None]) -> None:
+    """Print the tables that the command line names, or all of them."""
+    by_name = {table.__name__: table for table in tables}
+    if unknown := [name for name in sys.argv[1:] if name not in by_name]:
+        sys.exit(f"Unknown table {unknown[0]!r}. Choose from: {', '.join(by_name)}.")
+    for name in sys.argv[1:] or by_name:
+        by_name[name]()

@@ -1,27 +1,29 @@
 """Group utility maximization as a scikit-learn estimator."""
 
+import math
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from gum_dask.api.summarize import summarize
+from gum_dask.api.summarize import DEFAULT_GROUPS, DEFAULT_ITEMS, summarize
 from gum_dask.api.summary import stored_form
-from gum_dask.errors import import_extra
+from gum_dask.errors import InputError, import_extra, whole_number
 from gum_dask.matrix.arrays import matrix_from_array
 
 import_extra("sklearn", "sklearn", "GroupUtility")
 
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin  # noqa: E402
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin  # noqa: E402
 from sklearn.utils import check_random_state  # noqa: E402
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data  # noqa: E402
 
 
-class GroupUtility(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
+class GroupUtility(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Group the samples by which of `n_groups` sets of `items_per_group` features sums highest for them.
 
     X is samples × features, dense or sparse, with NaN for missing. The parameters are those of `summarize`, with
-    `random_state` for its seed. Pins, weights and categories go by feature name where X has names.
+    `random_state` for its seed. Pins, weights and categories go by feature name where X has names. The sizes
+    default to 5 and 3, or to fewer where X has too few features for that.
 
     After `fit`: `item_indices_` (n_groups, items_per_group), `labels_`, `utility_`, `upper_bound_`, the whole
     `summary_`, and `components_` (n_groups, n_features), which holds a listed feature's weight and 0 elsewhere.
@@ -29,8 +31,8 @@ class GroupUtility(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
 
     def __init__(
         self,
-        n_groups: int = 5,
-        items_per_group: int = 3,
+        n_groups: int | None = None,
+        items_per_group: int | None = None,
         *,
         method: str = "search",
         restarts: int | None = None,
@@ -68,6 +70,8 @@ class GroupUtility(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
         for option in ("item_weights", "categories"):  # X fixes the features' order, so a plain list is clear here
             if names is not None and isinstance(options[option], list | tuple | np.ndarray):
                 options[option] = dict(zip(names, options[option], strict=True))
+        if self.init is None or isinstance(self.init, str):
+            options |= self._sizes(values.shape[1])
         matrix = matrix_from_array(values, item_ids=names)
         summary = summarize(matrix, seed=seed, user_weights=_weights(sample_weight), **options)
         self.summary_, self.item_indices_ = summary, summary.item_indices
@@ -78,6 +82,9 @@ class GroupUtility(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
             row[columns] = [item_weights.get(str(item), 1.0) for item in ids]
         self._n_features_out = len(self.components_)
         return self
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
+        return self.fit(X, sample_weight=sample_weight).labels_
 
     def transform(self, X: Any) -> np.ndarray:
         """Each sample's score for each group's list, (n_samples, n_groups)."""
@@ -91,6 +98,17 @@ class GroupUtility(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
         """The average item utility of X, so that scores compare across folds of different sizes."""
         best = self._scores(X).max(axis=1)
         return float(np.average(best, weights=_weights(sample_weight)) / self.item_indices_.shape[1])
+
+    def _sizes(self, n_features: int) -> dict[str, int]:
+        size = min(DEFAULT_ITEMS, max(1, n_features - 1)) if self.items_per_group is None else self.items_per_group
+        n_itemsets = math.comb(n_features, whole_number("items_per_group", size))
+        n_groups = min(DEFAULT_GROUPS, max(1, n_itemsets)) if self.n_groups is None else self.n_groups
+        if whole_number("n_groups", n_groups) > n_itemsets:
+            raise InputError(
+                f"X has {n_features} feature(s), too few for {n_groups} different lists of {size}. "
+                "Lower n_groups or items_per_group."
+            )
+        return {"n_groups": n_groups, "items_per_group": size}
 
     def _scores(self, X: Any) -> np.ndarray:
         check_is_fitted(self)

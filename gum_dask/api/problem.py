@@ -35,7 +35,7 @@ class Problem:
     def survey(self, rules: Rules, blocks: DaskBlocks | None = None) -> Users:
         users = Users.survey(blocks or self.weighted, rules, self.user_axis.size, self.nnz)
         if not users.total_weight:
-            raise InputError("All user_weights are 0, so there is no one to serve. Give some user a weight above 0.")
+            raise InputError("All user_weights are zero, so there is no one to serve. Give some user a weight above 0.")
         if self.item_factors is None or self.shortlist_votes is None:
             return users
         return users.predicted(self.item_factors, self.shortlist_votes)
@@ -55,7 +55,7 @@ def item_weights_for(item_ids: np.ndarray, has_ids: bool, item_weights: Any) -> 
         return None
     weights = compute(match_weights(item_weights, Axis.of_items(item_ids, has_ids)))[0]
     if not weights.any():
-        raise InputError("All item_weights are 0, so every list is worth nothing. Give some item a weight above 0.")
+        raise InputError("All item_weights are zero, so every list is worth nothing. Give some item a weight above 0.")
     return np.asarray(weights)
 
 
