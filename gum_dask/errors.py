@@ -12,6 +12,10 @@ class InputError(ValueError):
     """The input or an option is wrong. The message names the value, the place and the fix."""
 
 
+class GateError(RuntimeError):
+    """A pipeline's step went well, but its result is not fit to publish."""
+
+
 def whole_number(name: str, value: object, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} is {value!r}, but it must be a whole number of at least {least}.")

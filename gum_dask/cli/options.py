@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-from gum_dask.errors import InputError
+from gum_dask.errors import GateError, InputError
 from gum_dask.log import logger
 
 Command = Callable[..., None]
@@ -125,7 +125,7 @@ def _errors_as_exit_codes() -> Iterator[None]:
     except InputError as error:
         logger.error(f"Error: {error}")
         raise typer.Exit(2) from None
-    except (OSError, MemoryError) as error:
+    except (GateError, OSError, MemoryError) as error:
         logger.error(f"Error: {str(error) or 'Out of memory.'}")
         raise typer.Exit(1) from None
     except Exception:

@@ -2,6 +2,7 @@
 
 import json
 from datetime import UTC, date, datetime
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -30,7 +31,7 @@ def run(
 
     variables = dict(map(_name_and_value, assignments or []))
     record = run_pipeline(pipeline, _date(day), variables, where, dry_run=dry_run, fresh=fresh)
-    print(json.dumps(record, indent=2) if as_json else describe_run(record))
+    print(json.dumps(record, indent=2) if as_json else describe_run(record, str(Path(pipeline).parent)))
 
 
 def _date(text: str | None) -> date:

@@ -4,13 +4,10 @@ from typing import Annotated, Any
 
 from pydantic import Field, PositiveInt
 
+from gum_dask.errors import GateError
 from gum_dask.jobs.settings import Section
 
 Share = Annotated[float, Field(ge=0, le=1)]
-
-
-class GateError(RuntimeError):
-    """The work went well, but its result is not fit to publish."""
 
 
 class Gates(Section):

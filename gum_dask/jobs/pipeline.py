@@ -117,15 +117,18 @@ def _run_step(
 def _check_files(pipeline: Pipeline) -> None:
     """Every input is there, or an earlier step writes it; every output can be written."""
     for number, step in enumerate(pipeline.steps):
+        location = step.out
         try:
-            check_destination(step.out)
+            check_destination(location)
             for location in step.inputs:
                 if _comes_from(location, [step]):
                     raise InputError(f"{redact(location)} lies in the step's own out, which is replaced whole.")
                 if not _comes_from(location, pipeline.steps[:number]):
                     stamps(location)
         except InputError as error:
-            raise InputError(f"Step {step.name}: {error}") from None
+            is_relative = "://" not in location and not Path(location).expanduser().is_absolute()
+            start = f" Relative paths start at the pipeline's folder, {Path.cwd()}." if is_relative else ""
+            raise InputError(f"Step {step.name}: {error}{start}") from None
 
 
 def _comes_from(location: str, steps: list[Step]) -> bool:

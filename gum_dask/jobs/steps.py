@@ -9,6 +9,8 @@ from typing import Any
 from pydantic import create_model
 
 import gum_dask as gd
+from gum_dask.api.method_options import check_before_reading
+from gum_dask.api.prepare import read_input
 from gum_dask.errors import InputError, one_of, whole_number
 from gum_dask.io.files import find_files
 from gum_dask.io.layouts.dates import Window
@@ -23,7 +25,7 @@ LAST = "last"  # as the value of `previous`: this step's own last result
 # Keys whose text names a file, so that a change to the file runs the step again.
 FILE_KEYS = {
     *("input", "summary", "previous", "item_factors", "exclude_pairs", "names", "user_ids", "item_ids"),
-    *("only_users", "only_items", "exclude_items", "user_weights", "item_weights", "categories"),
+    *("only_users", "only_items", "exclude_items", "user_weights", "item_weights", "categories", "pin_items"),
 }
 _SEVERAL_FILES = ("input", "exclude_pairs")  # any other key's list holds ids
 
@@ -52,16 +54,25 @@ class Step:
         return self.options.get("previous") == LAST or getattr(self.gates, "largest_utility_fall", None) is not None
 
     def run(self, last_result: str | None) -> None:
-        options = dict(self.options)
-        if options.get("previous") == LAST:
-            options["previous"] = last_result
+        options = _for_night(self.options, last_result)
         source, command = options.pop("input"), COMMANDS[self.command]
+        if self.command == "summarize":  # its function takes a matrix, but no input options
+            source = read_input(source, {key: options.pop(key) for key in _keywords(gd.read_matrix) if key in options})
         function = gd.load_summary(options.pop("summary")).assign if "summary" in options else command.function()
         if command.saves_itself:
             function(source, out=self.out, **options)
         else:
             out_format = options.pop("out_format", OUT_FORMATS[0])
             function(source, **options).save(self.out, out_format)
+
+
+def _for_night(options: dict[str, Any], last_result: str | None) -> dict[str, Any]:
+    """With `previous = "last"`, a first night has no `previous`, and a later one nothing that says how to start."""
+    if options.get("previous") != LAST:
+        return dict(options)
+    if last_result is None:
+        return {key: value for key, value in options.items() if key != "previous"}
+    return {key: value for key, value in options.items() if key not in ("init", "restarts")} | {"previous": last_result}
 
 
 @dataclass(frozen=True)
@@ -87,6 +98,9 @@ def make_step(name: str, command: str, keys: dict[str, Any], place: str) -> Step
         Window.of(Options.checked(options))
         for key, value in options.items():
             _check_value(command, key, value)
+        if command == "summarize":
+            for last_result in (None, "any"):
+                check_before_reading(_for_night(options, last_result))
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
     return Step(name, command, checked.out, options, checked.gates)
@@ -95,7 +109,7 @@ def make_step(name: str, command: str, keys: dict[str, Any], place: str) -> Step
 @cache
 def _model(name: str) -> type[Section]:
     command = COMMANDS[name]
-    fields = _keywords(command.function())
+    fields = (_keywords(gd.read_matrix) if name == "summarize" else {}) | _keywords(command.function())
     fields |= {"input": (str | list[str], ...), "out": (str, ...), "gates": (command.gates, command.gates())}
     if name == "assign":
         fields["summary"] = (str, ...)

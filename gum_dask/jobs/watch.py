@@ -3,7 +3,6 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 
 from distributed import Client, KilledWorker
@@ -30,7 +29,7 @@ def watching(client: Client, least_workers: int, wait_seconds: float) -> Iterato
                 f"{error.allowed_failures + 1} workers in turn died running {error.task}. "
                 "The usual cause is too little memory: give each worker more, or fewer threads."
             ) from None
-        if isinstance(error, CancelledError) or client.status != "running":
+        if client.status != "running" or getattr(error, "reason", None) == "scheduler-connection-lost":
             raise ConnectionError(f"Lost the cluster at {watch.address}. See its scheduler's log.") from None
         watch.check_newcomers()  # the likeliest cause of an odd error
         raise

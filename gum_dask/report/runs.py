@@ -1,10 +1,17 @@
 """A pipeline's record or plan, as a person reads it."""
 
 import json
+import os
+from pathlib import Path
 from typing import Any
 
 
-def describe_run(record: dict[str, Any]) -> str:
+def describe_run(record: dict[str, Any], folder: str) -> str:
+    """The record's relative paths start at `folder`. Results are shown by a path that works where the reader is."""
+
+    def reachable(location: str) -> str:
+        return location if "://" in location or location.startswith("~") else os.path.normpath(Path(folder, location))
+
     took = f" in {record['seconds']:.1f} s" if "seconds" in record else ""
     lines = [f"{record['pipeline']} for {record['date']}: {record['status']}{took}"]
     for name, step in record["steps"].items():
@@ -12,8 +19,8 @@ def describe_run(record: dict[str, Any]) -> str:
         lines += ["", f"{name} ({step['command']}): {step['status']}{took}"]
         details = _figures(step["figures"]) if "figures" in step else _options(step["options"])
         if "last_result" in step:
-            details.append(f"last result: {step['last_result']}")
-        lines += [f"  {detail}" for detail in [*details, f"out: {step['out']}"]]
+            details.append(f"last result: {reachable(step['last_result'])}")
+        lines += [f"  {detail}" for detail in [*details, f"out: {reachable(step['out'])}"]]
     return "\n".join("".join(letter if letter.isprintable() else " " for letter in line) for line in lines)
 
 

@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ import pytest
 from pyarrow import csv
 from typer.testing import CliRunner
 
+import gum_dask as gd
 from gum_dask.cli.main import app
 from gum_dask.io.folder import Folder
 from gum_dask.io.publish import open_result
@@ -41,7 +43,7 @@ gates = { largest_utility_fall = 0.3 }
 
 def run(file, *flags, code=0):
     result = CliRunner().invoke(app, ["run", str(file), "--json", *flags])
-    assert result.exit_code == code, result.stderr
+    assert result.exit_code == code and "Traceback" not in result.stderr, result.stderr
     return result.stderr if code else json.loads(result.stdout)
 
 
@@ -99,7 +101,7 @@ def test_only_what_changed_runs_again(file):
 def test_a_dry_run_shows_the_plan_and_writes_nothing(file):
     before = set(file.parent.iterdir())
     result = CliRunner().invoke(app, ["run", str(file), "--dry-run", "--date", "2024-03-01"])
-    for line in ("groups (summarize): would run", '  input = "out/store"', "  out: out/2024-03-01"):
+    for line in ("groups (summarize): would run", '  input = "out/store"', f"  out: {file.parent}/out/2024-03-01"):
         assert line in result.stdout.splitlines()
     assert set(file.parent.iterdir()) == before
 
@@ -115,7 +117,7 @@ def test_a_cluster_starts_only_for_work_and_a_flag_overrules_the_files(file):
 @pytest.mark.parametrize(("missing", "message"), [("ratings-1.csv", "No file matches"), ("gone.txt", "gone.txt")])
 def test_a_missing_input_of_any_step_fails_before_any_work(file, missing, message):
     (file.parent / missing).unlink()
-    assert message in run(file, code=2)
+    assert re.search(f"{message}.*start at the pipeline's folder", run(file, code=2))
     assert Folder.at(file.parent / "out").names() == ["runs"]
     assert (newest_record(file)["status"], statuses(newest_record(file))) == ("failed", ["not run", "not run"])
 
@@ -126,7 +128,7 @@ def test_a_step_may_not_replace_its_own_input(file):
 
 
 def test_a_failed_run_resumes_at_its_step(file):
-    assert "Step groups did not finish" in run(file, "--set", "k=99999", "--date", "2024-03-01", code=2)
+    assert "Step groups did not finish" in run(file, "--set", "k=9999", "--date", "2024-03-01", code=2)
     assert statuses(newest_record(file)) == ["done", "failed"]
     assert statuses(run(file, "--date", "2024-03-01")) == ["skipped", "done"]
 
@@ -241,5 +243,6 @@ def test_the_commands_of_the_schedules_run(tmp_path):
 
 def test_a_pipeline_and_a_record_of_version_1_still_work(tmp_path):
     shutil.copytree(ROOT / "tests/samples/pipeline-1", tmp_path, dirs_exist_ok=True)
+    gd.summarize(tmp_path / "ratings.csv", 2, 1).save(tmp_path / "nights/2024-03-01")  # only the record points here
     groups = run(tmp_path / "nightly.toml", "--date", "2024-03-02")["steps"]["groups"]
     assert (groups["last_result"], groups["figures"]["previous"]["moved"]) == ("nights/2024-03-01", 0)
