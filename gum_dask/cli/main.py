@@ -1,6 +1,7 @@
 """The `gum-dask` command: its subcommands, and how the process ends."""
 
 import atexit
+import gc
 import logging
 import os
 import signal
@@ -58,12 +59,14 @@ def _root(
 def main() -> None:
     """Exit 0 on success, 2 for bad input or usage, 130 on Ctrl-C, 143 on SIGTERM and 1 for any other failure."""
     logging.getLogger("asyncio").setLevel(logging.CRITICAL)  # it would list every task that a stop cuts short
+    gc.set_threshold(20_000)  # by default, searching the libraries' objects for garbage takes a tenth of a short run
     _end_on_signals()
     try:
         app()
     except SystemExit as ending:
         if ending.code:
             _exit_now(int(ending.code))
+    gc.freeze()  # and searching them again at exit another tenth
 
 
 def _end_on_signals() -> None:
