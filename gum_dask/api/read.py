@@ -130,8 +130,9 @@ def _listed_items(matrix: Matrix, given: dict[str, Any], lists: dict[str, pa.Arr
         is_listed = positions_of(matrix.item_ids, ids) >= 0
         wanted &= is_listed if name == "only_items" else ~is_listed
         if not wanted.any():
+            example = f", such as {ids[0].as_py()!r}" if len(ids) else ""
             raise InputError(
-                f"{name} leaves no items. It lists {len(ids):,} ids{f', such as {ids[0].as_py()!r}' if len(ids) else ''}, "
+                f"{name} leaves no items. It lists {len(ids):,} ids{example}, "
                 f"and the input's look like {matrix.item_ids[:3].tolist()}."
             )
         if unknown := len(ids) - int(is_listed.sum()):

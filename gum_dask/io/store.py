@@ -18,6 +18,8 @@ from gum_dask.matrix.passes import compute, node, task
 
 FORMAT_VERSION = 1
 MANIFEST = "store.json"
+# Ratings take a third of the room this way, and these are quicker to write than dictionaries.
+_ENCODINGS = {"item_index": "DELTA_BINARY_PACKED", "value": "BYTE_STREAM_SPLIT"}
 
 
 def write_store(matrix: Matrix, out: Location) -> None:
@@ -110,15 +112,17 @@ def _write(folder: Folder, name: str, columns: dict[str, pa.Array]) -> None:
             pa.table(columns, schema),
             file,
             row_group_size=2**24,
-            compression="none",
+            compression={key: "lz4" if key == "value" else "none" for key in columns},
+            column_encoding={key: _ENCODINGS.get(key, "PLAIN") for key in columns},
             use_dictionary=False,
             write_statistics=False,
+            write_page_checksum=True,
         )
 
 
 def _read(folder: Folder, name: str) -> pa.Table:
     content = pa.BufferReader(folder.fs.cat_file(folder / name))
-    return parquet.ParquetFile(content).read(use_threads=False)
+    return parquet.ParquetFile(content, page_checksum_verification=True).read(use_threads=False)
 
 
 def _read_block(folder: Folder, number: int, n_users: int, n_values: int, n_items: int, has_user_ids: bool) -> Block:

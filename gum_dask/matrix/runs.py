@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -9,11 +10,14 @@ from scipy import sparse
 
 from gum_dask.errors import InputError
 from gum_dask.matrix.block import csr_from_parts, narrowest_floats
+from gum_dask.matrix.codes import is_many, look_up
 from gum_dask.matrix.compiled import frozen, kernel
 from gum_dask.matrix.id_order import Id, encode, rank_of
 
 MOST_BLOCK_VALUES = 2**31 - 1
-_KEY_BITS = 64
+# Rows are sorted in groups of about this many values, which stay in the cache.
+GROUP_VALUES = 2**15
+_MOST_DIGIT_BITS = 16
 
 
 @dataclass(frozen=True)
@@ -39,15 +43,15 @@ class Run:
         return self.user_ids.nbytes + self.indptr.nbytes + self.items.nbytes + self.values.nbytes
 
     def cut(self, first: Id | None, after: Id | None, item_positions: np.ndarray) -> "Run":
-        """A copy of the users from `first` up to `after`, with the items renumbered. None is an open end."""
+        """The users from `first` up to `after`, with the items renumbered. None is an open end."""
         start = 0 if first is None else rank_of(first, self.user_ids)
         stop = len(self.user_ids) if after is None else rank_of(after, self.user_ids)
         low, high = self.indptr[start], self.indptr[stop]
         return Run(
             pa.concat_arrays([self.user_ids[start:stop]]),
             self.indptr[start : stop + 1] - low,
-            _renumber(frozen(self.items[low:high]), frozen(item_positions), np.empty(high - low, np.int32)),
-            self.values[low:high].copy(),
+            look_up(item_positions, self.items[low:high]),
+            self.values[low:high],
         )
 
 
@@ -57,10 +61,17 @@ def sort_run(batches: Sequence[Entries]) -> tuple[Run, pa.Array]:
     user_ids, users = encode([batch.users for batch in batches] + idle)
     item_ids, items = encode([batch.items for batch in batches])
     values = np.concatenate([narrowest_floats(batch.values) for batch in batches])
-    indptr = np.zeros(len(user_ids) + 2, np.int32)
-    by_user = np.empty_like(items), np.empty_like(values)
-    _group_by_user(users, items, values, indptr, *by_user)
-    return Run(user_ids, indptr[:-1], by_user[0][: indptr[-1]], by_user[1][: indptr[-1]]), item_ids
+    users = users[: len(values)]
+    if (is_missing := np.isnan(values)).any():
+        users, items, values = users[~is_missing], items[~is_missing], values[~is_missing]
+    if not is_many(len(values)):
+        order = np.argsort(users, kind="stable")
+        indptr = np.r_[0, np.bincount(users, minlength=len(user_ids)).cumsum()].astype(np.int32)
+        return Run(user_ids, indptr, items[order], values[order]), item_ids
+    indptr, places = np.zeros(len(user_ids) + 2, np.int32), np.empty(len(users), np.uint32)
+    _place_by_user(frozen(users), indptr, places)
+    items, values = (_scatter(frozen(column), places, np.empty_like(column)) for column in (items, values))
+    return Run(user_ids, indptr[:-1], items, values), item_ids
 
 
 def merge_runs(runs: Sequence[Run], n_items: int) -> tuple[pa.Array, sparse.csr_array]:
@@ -70,56 +81,112 @@ def merge_runs(runs: Sequence[Run], n_items: int) -> tuple[pa.Array, sparse.csr_
         raise InputError(f"A few users have {n_values:,} rows together, and the limit is {MOST_BLOCK_VALUES:,}.")
     user_ids, rows = encode([run.user_ids for run in runs])
     lengths = np.concatenate([np.diff(run.indptr) for run in runs])
-    items, values = np.concatenate([run.items for run in runs]), np.concatenate([run.values for run in runs])
-    indptr = np.r_[0, np.bincount(rows, lengths, len(user_ids)).cumsum()]
-    item_bits, place_bits = n_items.bit_length(), n_values.bit_length()
-    keys = np.empty(n_values, np.uint64)
-    if len(user_ids).bit_length() + item_bits + place_bits <= _KEY_BITS:
-        # With each entry's place in the low bits, NumPy's vectorised sort does the work of a stable argsort.
-        _pack(rows, lengths, items, item_bits, place_bits, keys)
-        keys.sort()
-        order = np.bitwise_and(keys, np.uint64(2**place_bits - 1), out=keys).view(np.int64)
-    else:
+    indptr = np.r_[0, np.bincount(rows, lengths, len(user_ids)).cumsum()].astype(np.int32)
+    if not is_many(n_values):
+        items, values = np.concatenate([run.items for run in runs]), np.concatenate([run.values for run in runs])
         order = np.lexsort((items, np.repeat(rows, lengths)))
-    return user_ids, csr_from_parts(values.take(order), items.take(order), indptr, n_items)
+        return user_ids, csr_from_parts(values[order], items[order], indptr, n_items)
+    items = np.empty(n_values, np.int32)
+    values = np.empty(n_values, np.result_type(*{run.values.dtype for run in runs}))
+    cursors = indptr.astype(np.uint32)
+    for run, own_rows in zip(runs, np.split(rows, np.cumsum([len(run.user_ids) for run in runs])), strict=False):
+        own = map(frozen, (own_rows, run.indptr, run.items, run.values.astype(values.dtype, copy=False)))
+        _append_rows(*own, cursors, items, values)
+    _sort_rows(indptr, items, values, n_items)
+    return user_ids, csr_from_parts(values, items, indptr, n_items)
+
+
+def _sort_rows(indptr: np.ndarray, items: np.ndarray, values: np.ndarray, n_items: int) -> None:
+    """A stable radix sort by item and then by row, in place. It takes a third of the time of a vectorised quicksort."""
+    n_digits = -(-n_items.bit_length() // _MOST_DIGIT_BITS)
+    digit_bits = -(-n_items.bit_length() // n_digits)
+    groups = np.unique(np.r_[np.searchsorted(indptr, np.arange(0, len(items), GROUP_VALUES)), len(indptr) - 1])
+    room = np.empty((3, np.diff(indptr[groups]).max(initial=0)), np.uint32)
+    counts = np.empty(2**digit_bits + 1, np.uint32)
+    for first, after in pairwise(groups.tolist()):
+        span, offsets = slice(indptr[first], indptr[after]), (indptr[first : after + 1] - indptr[first])
+        order = _order_by_item(items[span].view(np.uint32), n_digits, digit_bits, counts, room[0], room[1])
+        unsorted = items[span].copy(), values[span].copy()
+        _deal_to_rows(offsets.view(np.uint32), order, *unsorted, room[2], items[span], values[span])
 
 
 @kernel
-def _renumber(items: np.ndarray, positions: np.ndarray, renumbered: np.ndarray) -> np.ndarray:
-    for at in range(len(items)):
-        renumbered[at] = positions[np.uint32(items[at])]
-    return renumbered
+def _place_by_user(users: np.ndarray, indptr: np.ndarray, places: np.ndarray) -> None:
+    """A counting sort's places. `indptr` has a spare slot, so that its cursors end up as the offsets."""
+    for user in users:
+        indptr[np.uint32(user + 2)] += 1
+    for user in range(2, len(indptr)):
+        indptr[user] += indptr[user - 1]
+    for at in range(len(users)):
+        cursor = np.uint32(users[at] + 1)
+        places[at] = indptr[cursor]
+        indptr[cursor] += 1
 
 
 @kernel
-def _group_by_user(
-    users: np.ndarray,
+def _scatter(column: np.ndarray, places: np.ndarray, placed: np.ndarray) -> np.ndarray:
+    """In a loop of its own, no store waits for a cursor, and the cache misses overlap."""
+    for at in range(len(column)):
+        placed[places[at]] = column[at]
+    return placed
+
+
+@kernel
+def _append_rows(
+    rows: np.ndarray,
+    indptr: np.ndarray,
     items: np.ndarray,
     values: np.ndarray,
-    indptr: np.ndarray,
+    cursors: np.ndarray,
     to_items: np.ndarray,
     to_values: np.ndarray,
 ) -> None:
-    """A counting sort that leaves out NaN. `indptr` has a spare slot, so that its cursors end up as the offsets."""
-    for at in range(len(values)):
-        indptr[np.uint32(users[at] + 2)] += values[at] == values[at]
-    for user in range(2, len(indptr)):
-        indptr[user] += indptr[user - 1]
-    for at in range(len(values)):
-        if values[at] == values[at]:
-            cursor = np.uint32(users[at] + 1)
-            place = np.uint32(indptr[cursor])
+    for user in range(len(rows)):
+        place, at, stop = cursors[np.uint32(rows[user])], np.uint32(indptr[user]), np.uint32(indptr[user + 1])
+        while at < stop:
             to_items[place], to_values[place] = items[at], values[at]
-            indptr[cursor] += 1
+            place, at = np.uint32(place + 1), np.uint32(at + 1)
+        cursors[np.uint32(rows[user])] = place
 
 
 @kernel
-def _pack(
-    rows: np.ndarray, lengths: np.ndarray, items: np.ndarray, item_bits: int, place_bits: int, keys: np.ndarray
+def _order_by_item(
+    items: np.ndarray, n_digits: int, digit_bits: int, counts: np.ndarray, order: np.ndarray, spare: np.ndarray
+) -> np.ndarray:
+    mask = np.uint32(2**digit_bits - 1)
+    for at in range(len(items)):
+        order[at] = at
+    for shift in range(0, n_digits * digit_bits, digit_bits):
+        counts[:] = 0
+        for item in items:
+            counts[np.uint32((item >> shift & mask) + 1)] += 1
+        total = np.uint32(0)
+        for digit in range(len(counts)):
+            total = np.uint32(total + counts[digit])
+            counts[digit] = total
+        for at in range(len(items)):
+            digit = np.uint32(items[order[at]] >> shift & mask)
+            spare[counts[digit]] = order[at]
+            counts[digit] += 1
+        order, spare = spare, order
+    return order
+
+
+@kernel
+def _deal_to_rows(
+    cursors: np.ndarray,
+    order: np.ndarray,
+    items: np.ndarray,
+    values: np.ndarray,
+    rows: np.ndarray,
+    to_items: np.ndarray,
+    to_values: np.ndarray,
 ) -> None:
-    place = np.uint64(0)
-    for at in range(len(rows)):
-        row = np.uint64(rows[at]) << np.uint64(item_bits)
-        for _ in range(lengths[at]):
-            keys[place] = (row | np.uint64(items[place])) << np.uint64(place_bits) | place
-            place += np.uint64(1)
+    for row in range(len(cursors) - 1):
+        for at in range(cursors[row], cursors[row + 1]):
+            rows[np.uint32(at)] = row
+    for at in range(len(items)):
+        origin = order[at]
+        place = cursors[rows[origin]]
+        to_items[place], to_values[place] = items[origin], values[origin]
+        cursors[rows[origin]] = place + 1

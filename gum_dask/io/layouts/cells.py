@@ -106,11 +106,9 @@ class NumberFormat:
             batch.reject(bad.any(axis=1), fault)
 
     def _complaint(self, text: str, is_wide: bool) -> str:
-        if text.lower().lstrip("+-") in ("inf", "infinity") or matching(pa.array([text]), _plain_pattern("."))[0]:
-            if self.decimal != "," or "." not in text:
-                return (
-                    f"is too large: values must be finite and at most {LARGEST_VALUE:g} in size. Mend it, {SKIP_ADVICE}"
-                )
+        is_plain = matching(pa.array([text]), _plain_pattern(self.decimal or "."))[0]
+        if is_plain or text.lower().lstrip("+-") in ("inf", "infinity"):
+            return f"is too large: values must be finite and at most {LARGEST_VALUE:g} in size. Mend it, {SKIP_ADVICE}"
         if matching(pa.array([text]), r"[-+]?\d*[.,][\d.,]*\d")[0]:
             return "does not fit the decimal mark of the other values. Name the mark: --decimal ',' or --decimal '.'."
         column = "leave the column out with --drop-column, " if is_wide else ""

@@ -80,10 +80,10 @@ class Columns:
             at for at in self.named(words.ITEM_NAMES | words.OTHER_ITEM_NAMES, self.data) if at != self.given("user")
         ]
         has_value = bool(self.named(words.VALUE_NAMES, self.data))
-        if items and (has_value or (has_user and self.kind(items[0]) != "fraction")):
-            # Items of a wide table may well be called "book" and "game". Then no user comes twice.
-            if has_value or len(items) < 3 or self._repeats(self.data[0]):
-                return "long", False
+        # Items of a wide table may well be called "book" and "game". Then no user comes twice.
+        has_pairs = items and has_user and self.kind(items[0]) != "fraction"
+        if (items and has_value) or (has_pairs and (len(items) < 3 or self._repeats(self.data[0]))):
+            return "long", False
         if len(self.data) < 2 or any(self.kind(at) == "fraction" for at in self.data[:2]):
             return "wide", False
         return self._layout_by_content(has_value)

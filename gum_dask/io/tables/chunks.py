@@ -139,8 +139,8 @@ class Chunk:
             return self.data.decode()
         except UnicodeDecodeError as error:
             raise InputError(
-                f"{self.source.line_at(self.start + error.start)}: the byte 0x{self.data[error.start]:02X} is not UTF-8 "
-                "text. Save the file as UTF-8, or name its encoding, as in --encoding cp1252."
+                f"{self.source.line_at(self.start + error.start)}: the byte 0x{self.data[error.start]:02X} is not "
+                "UTF-8 text. Save the file as UTF-8, or name its encoding, as in --encoding cp1252."
             ) from None
 
     def line_at(self, character: int) -> str:

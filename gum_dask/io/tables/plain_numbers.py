@@ -1,4 +1,4 @@
-"""The fast path for the commonest large export, whose ids and values are all plain numbers.
+"""The fast path for the commonest large export, which has no quotes and whose values are plain numbers.
 
 Arrow's parser must read ids as text, to tell 007 from 7, and they must then be hashed. This one takes only what
 it reads exactly as that parser would, and gives up on the whole chunk at anything else. It first finds where every
@@ -11,6 +11,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from gum_dask.io.tables.table import Request
 from gum_dask.matrix.compiled import kernel
+from gum_dask.matrix.lanes import LANES, load, mask_bits, splat, store
 
 _POWERS_OF_TEN = 10.0 ** np.arange(16)
 _EACH_BYTE = np.uint64(0x0101010101010101)
@@ -18,68 +19,81 @@ _MARGIN = 64
 
 
 def read_plain_numbers(data: bytes, separator: str, width: int, request: Request) -> dict[int, pa.Array] | None:
-    """Ids as int64 and values as float64, or None. `data` has no quotes."""
-    if "any" in request.columns.values() or not data.endswith(b"\n"):
+    """Values as float64 and ids as int64 where they print the same, other cells as untrimmed text; or None."""
+    if not data.endswith(b"\n"):
         return None
-    # The margin lets a kernel load the bytes before the first cell, and the rest fills the last word of marks.
-    text = np.zeros((len(data) + 2 * _MARGIN) // 64 * 64, np.uint8)
+    # The margin lets a kernel load the bytes before the first cell and after the last.
+    text = np.zeros((len(data) + 3 * _MARGIN) // 64 * 64, np.uint8)
     text[_MARGIN : _MARGIN + len(data)] = np.frombuffer(data, np.uint8)
-    if (edges := _cell_edges(text, ord(separator), width)) is None:
+    edges, has_returns = np.empty(len(data) + 1, np.uint32), b"\r" in data
+    if not (n_rows := _find_edges(text, np.uint8(ord(separator)), width, edges)):
         return None
-    n_rows, has_returns = len(edges) // width, b"\r" in data
-    if has_returns and not np.count_nonzero(text == 13) == n_rows == np.count_nonzero(text[edges[width::width] - 1] == 13):
+    if has_returns and not _all_end_in_returns(text, edges[width : n_rows * width + 1 : width]):
         return None
     words = np.ndarray(len(text) - 7, "<u8", text, strides=1)  # the eight bytes from each place on
     columns = {}
     for column, kind in request.columns.items():
-        cells, gap = np.empty(n_rows, np.int64 if kind == "id" else np.float64), has_returns and column == width - 1
-        if kind == "id":
-            is_plain = _read_ids(text, words, edges[column:], width, int(gap), cells)
+        cells = edges[column:], width, int(has_returns and column == width - 1)
+        if kind == "number":
+            if not _read_numbers(text, *cells, ord(request.decimal or "."), values := np.empty(n_rows)):
+                return None
+            columns[column] = pa.array(values)
+        elif kind == "id" and _read_ids(text, words, *cells, ids := np.empty(n_rows, np.int64)):
+            columns[column] = pa.array(ids)
         else:
-            is_plain = _read_numbers(text, edges[column:], width, int(gap), ord(request.decimal or "."), cells)
-        if not is_plain:
-            return None
-        columns[column] = pa.array(cells)
+            offsets, characters = np.empty(n_rows + 1, np.int32), np.empty(len(text), np.uint8)
+            _read_texts(text, *cells, offsets, characters)
+            buffers = pa.py_buffer(offsets), pa.py_buffer(characters[: offsets[-1]].copy())
+            columns[column] = pa.StringArray.from_buffers(n_rows, *buffers)
     return columns
 
 
-def _cell_edges(text: np.ndarray, separator: int, width: int) -> np.ndarray | None:
-    """The place before the first cell, then the place after each. None unless every line has `width` cells."""
-    line_ends, separators = (np.packbits(text == mark, bitorder="little").view("<u8") for mark in (10, separator))
-    n_rows = int(np.bitwise_count(line_ends).sum())
-    if np.bitwise_count(separators).sum() != n_rows * (width - 1):
-        return None
-    edges = np.full(n_rows * width + 1, _MARGIN - 1, np.uint32)
-    _find_set_bits(line_ends | separators, edges[1:])
-    return edges if (text.take(edges[width::width]) == 10).all() else None
+def _all_end_in_returns(text: np.ndarray, line_ends: np.ndarray) -> bool:
+    return np.count_nonzero(text == ord("\r")) == len(line_ends) and (text[line_ends - 1] == ord("\r")).all()
 
 
 @kernel
-def _find_set_bits(marks: np.ndarray, places: np.ndarray) -> None:
-    found = np.uint64(0)
-    for at, bits in enumerate(marks):
-        while bits:
-            places[found] = 64 * at + np.int64(trailing_zeros(bits))
-            found += np.uint64(1)
-            bits &= bits - np.uint64(1)
+def _find_edges(text: np.ndarray, separator: np.uint8, width: int, edges: np.ndarray) -> int:
+    """The place before the first cell, then the place after each. Gives the rows; 0 unless all have `width` cells."""
+    edges[0], found, n_rows = _MARGIN - 1, np.uint64(1), 0
+    for start in range(0, len(text), 64):
+        line_ends, marks = 0, 0
+        for step in range(0, 64, LANES):
+            characters = load(text, start + step)
+            line_ends |= mask_bits(characters == splat(np.uint8(10))) << step
+            marks |= mask_bits(characters == splat(separator)) << step
+        marks |= line_ends
+        while marks:
+            edges[found] = start + trailing_zeros(marks)
+            n_rows += (line_ends & marks & -marks) != 0
+            found, marks = found + np.uint64(1), marks & (marks - 1)
+    if found != n_rows * width + 1:
+        return 0
+    for row in range(1, n_rows + 1):
+        if text[edges[np.uint64(row * width)]] != 10:
+            return 0
+    return n_rows
 
 
 @kernel
 def _read_ids(text: np.ndarray, words: np.ndarray, edges: np.ndarray, width: int, gap: int, ids: np.ndarray) -> bool:
     """Whole numbers of up to 18 digits without leading zeros. A cell ends `gap` bytes before its edge."""
-    faults = np.uint64(0)
     for row in range(len(ids)):
         start, stop = edges[np.uint64(row * width)] + 1, edges[np.uint64(row * width + 1)] - gap
         length = stop - start
         if not 0 < length <= 18:
             return False
         number, fault = _last_digits(words[np.uint64(stop - 8)], min(length, 8))
-        faults |= fault | np.uint64((text[np.uint64(start)] == ord("0")) & (length > 1))
-        for done in range(8, length, 8):
-            higher, fault = _last_digits(words[np.uint64(stop - done - 8)], min(length - done, 8))
-            number, faults = number + higher * np.uint64(10**8 if done == 8 else 10**16), faults | fault
+        if length > 8:
+            higher, higher_fault = _last_digits(words[np.uint64(stop - 16)], min(length - 8, 8))
+            number, fault = number + higher * np.uint64(10**8), fault | higher_fault
+        if length > 16:
+            higher, higher_fault = _last_digits(words[np.uint64(stop - 24)], length - 16)
+            number, fault = number + higher * np.uint64(10**16), fault | higher_fault
+        if fault | np.uint64((text[np.uint64(start)] == ord("0")) & (length > 1)):
+            return False
         ids[row] = number
-    return faults == 0
+    return True
 
 
 @kernel(inline="always")
@@ -99,7 +113,11 @@ def _read_numbers(text: np.ndarray, edges: np.ndarray, width: int, gap: int, poi
     """Up to 15 digits, which float64 holds exactly. So does it the power of ten, and the quotient is rounded once."""
     for row in range(len(values)):
         start, stop = edges[np.uint64(row * width)] + 1, edges[np.uint64(row * width + 1)] - gap
-        negative = start < stop and text[np.uint64(start)] == ord("-")
+        first = np.int64(text[np.uint64(start)])
+        if stop - start == 1 and ord("0") <= first <= ord("9"):
+            values[row] = first - ord("0")
+            continue
+        negative = start < stop and first == ord("-")
         digits, point_at = 0, 0
         for at in range(start + negative, stop):
             character = np.int64(text[np.uint64(at)])
@@ -114,3 +132,19 @@ def _read_numbers(text: np.ndarray, edges: np.ndarray, width: int, gap: int, poi
         value = digits / _POWERS_OF_TEN[np.uint64(stop - point_at - 1)] if point_at else float(digits)
         values[row] = -value if negative else value
     return True
+
+
+@kernel
+def _read_texts(
+    text: np.ndarray, edges: np.ndarray, width: int, gap: int, offsets: np.ndarray, characters: np.ndarray
+) -> None:
+    """Copies whole vectors. What is copied past a cell's end is overwritten by the next."""
+    offsets[0], end = 0, 0
+    for row in range(len(offsets) - 1):
+        start, stop = edges[np.uint64(row * width)] + 1, edges[np.uint64(row * width + 1)] - gap
+        step = 0
+        while step < stop - start:
+            store(characters, end + step, load(text, start + step))
+            step += LANES
+        end += stop - start
+        offsets[row + 1] = end

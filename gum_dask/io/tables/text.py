@@ -18,8 +18,6 @@ from gum_dask.io.tables.plain_numbers import read_plain_numbers
 from gum_dask.io.tables.records import NO_SEPARATOR, SPACES, split_records
 from gum_dask.io.tables.table import SAMPLE_ROWS, SKIPPED, Batch, Request, Table, check_width
 
-# Below this, loading the compiled parser costs more than it saves.
-LEAST_COMPILED_BYTES = 2**20
 _SAMPLE_CELLS = 200_000
 _SKIP_ADVICE = "or give --skip-bad-lines to skip such lines."
 
@@ -30,6 +28,7 @@ class TextStyle:
 
     in_ranges: bool = True  # whether a large file may be cut at line ends
     is_side_file: bool = False  # spaces separate nothing in one, and its last column may hold bare separators
+    is_large: bool = False  # whether the files together repay loading the compiled parser
     sample_rows: int = SAMPLE_ROWS
     line_layout: str | None = None  # as found in an earlier file
 
@@ -44,6 +43,7 @@ class TextPiece:
     width: int
     header: list[str] | None = None
     joins_last_cells: bool = False
+    is_large: bool = False
 
     @property
     def size(self) -> int:
@@ -78,25 +78,15 @@ class TextPiece:
             b"  " in data or b"\t" in data or b"\n " in data or b" \n" in data or data[:1] == b" "
         ):
             return None
-        is_plain = len(data) >= LEAST_COMPILED_BYTES and b'"' not in data
-        if is_plain and (columns := read_plain_numbers(data, separator, self.width, request)):
-            return columns
-        names = [str(column) for column in request.columns]
-        try:
-            table = csv.read_csv(
-                pa.BufferReader(data),
-                csv.ReadOptions(column_names=map(str, range(self.width)), use_threads=False, block_size=len(data) + 1),
-                csv.ParseOptions(delimiter=separator, newlines_in_values=b'"' in data),
-                csv.ConvertOptions(
-                    column_types=dict.fromkeys(names, pa.string()), include_columns=names, check_utf8=False
-                ),
-            )
-        except pa.ArrowInvalid:
-            return None
-        cells = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
-        if any(space.encode()[-1:] in data for space in SPACES if space != separator or b'"' in data):
-            cells = [pc.utf8_trim(column, SPACES) for column in cells]
-        return dict(zip(request.columns, cells, strict=True))
+        columns = None
+        if self.is_large and b'"' not in data and self.width > 1:  # with one column, an empty line would be a row
+            columns = read_plain_numbers(data, separator, self.width, request)
+        columns = columns or _read_with_arrow(data, separator, self.width, request)
+        if columns and any(space.encode()[-1:] in data for space in SPACES if space != separator or b'"' in data):
+            return {
+                at: pc.utf8_trim(cells, SPACES) if cells.type == pa.string() else cells for at, cells in columns.items()
+            }
+        return columns
 
     def _parse_carefully(self, chunk: Chunk, request: Request, tally: Counter[str]) -> tuple[list[int], dict]:
         offsets, rows = [], []
@@ -134,6 +124,21 @@ class TextPiece:
                 return
         if not self.header[-1].isdigit():  # a row of values may equal a header of numbers
             batch.drop(repeats.to_numpy(zero_copy_only=False))
+
+
+def _read_with_arrow(data: bytes, separator: str, width: int, request: Request) -> dict[int, pa.Array] | None:
+    names = [str(column) for column in request.columns]
+    try:
+        table = csv.read_csv(
+            pa.BufferReader(data),
+            csv.ReadOptions(column_names=map(str, range(width)), use_threads=False, block_size=len(data) + 1),
+            csv.ParseOptions(delimiter=separator, newlines_in_values=b'"' in data),
+            csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), include_columns=names, check_utf8=False),
+        )
+    except pa.ArrowInvalid:
+        return None
+    cells = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+    return dict(zip(request.columns, cells, strict=True))
 
 
 def _place_at_offset(chunk: Chunk, offsets: list[int], row: int) -> str:
@@ -186,7 +191,7 @@ def open_text(source: TextFile, head: tuple[int, str], options: Options, style: 
     # The data start after the header's line, so that a damaged line in between is not passed over.
     start += len(text[: _next_record(text, separator, records[first - 1][0])].encode()) if first else 0
     joins = style.is_side_file and separator == ","
-    piece = TextPiece(source, start, None, True, separator, width, names, joins)
+    piece = TextPiece(source, start, None, True, separator, width, names, joins, style.is_large)
     sample = [row for cells in rows if (row := piece.fitted(cells))] or [[""] * width] * bool(rows)
     in_ranges = style.in_ranges and not any("\n" in cell for row in sample for cell in row)
     ranges = source.ranges(start) if in_ranges else [(start, None)]
@@ -223,7 +228,7 @@ def _fit_header(names: list[str], width: int, rows: Sequence[list[str]]) -> list
         names = names[:-1]
     is_short = all(len(row) == len(names) + 1 and row[-1] for row in rows)
     has_row_names = len(rows) > 1 and is_short and len({row[0] for row in rows}) == len(rows)
-    return ["", *names] if has_row_names and (len(names) > 3 or rows[0][0] == "1" and rows[1][0] == "2") else names
+    return ["", *names] if has_row_names and (len(names) > 3 or (rows[0][0], rows[1][0]) == ("1", "2")) else names
 
 
 def _open_lines(source: TextFile, head: tuple[int, str], layout: str, separator: str | None) -> Table:

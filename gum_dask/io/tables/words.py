@@ -4,6 +4,10 @@ import re
 import unicodedata
 
 
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 def _names(nouns: str, others: str = "") -> frozenset[str]:
     endings = ("", "s", "id", "ids", "idx", "index", "key", "no", "nr", "number", "code", "name")
     spelt = [noun + ending for noun in nouns.split() for ending in endings]
@@ -25,19 +29,19 @@ ITEM_NAMES = _names(
 OTHER_ITEM_NAMES = _names("target dst destination col column feature gene location", "to title")
 ID_NAMES = frozenset({"id", "ids", "key", "index", "name", "sample", "sampleid", "barcode", "rowlabels"})
 # A column of the first kind is the value beside unknown numeric columns. One of the second kind is only a candidate.
-VALUE_NAMES = frozenset(
+VALUE_NAMES = _words(
     "rating ratings bookrating userrating value values score stars overall weight weights count counts plays "
-    "playcount listens relevance preference utility".split()
+    "playcount listens relevance preference utility"
 )
-AMOUNT_NAMES = frozenset(
+AMOUNT_NAMES = _words(
     "quantity qty price unitprice amount revenue spend sales total cost margin clicks views hours minutes seconds "
-    "duration playtime watchtime units".split()
+    "duration playtime watchtime units"
 )
-TITLE_NAMES = frozenset(
+TITLE_NAMES = _words(
     "title name label description itemname itemtitle productname producttitle movietitle moviename booktitle "
-    "artistname trackname displayname symbol".split()
+    "artistname trackname displayname symbol"
 )
-CATEGORY_NAMES = frozenset("category categories genre genres department aisle class group type section brand".split())
+CATEGORY_NAMES = _words("category categories genre genres department aisle class group type section brand")
 _KNOWN_NAMES = frozenset().union(
     *(USER_NAMES, BASKET_NAMES, ITEM_NAMES, OTHER_ITEM_NAMES, ID_NAMES),
     *(VALUE_NAMES, AMOUNT_NAMES, TITLE_NAMES, CATEGORY_NAMES),
