@@ -9,6 +9,7 @@ from gum_dask.api.earlier import earlier_groups, listed_ids, locate_items
 from gum_dask.api.matching import match_weights, user_axis
 from gum_dask.api.prepare import make_problem, names_a_model, read_input, recorded
 from gum_dask.api.problem import Problem, stored_problem
+from gum_dask.api.read import earlier_options
 from gum_dask.api.record import describe
 from gum_dask.errors import InputError
 from gum_dask.io.summary_folder import StoredSummary
@@ -69,7 +70,7 @@ def _read_as_saved(source: Any, saved: dict[str, Any], input_options: dict[str, 
     repeated = {} if names_a_model(source) else {name: saved[name] for name in REPEATED_OPTIONS if name in saved}
     if hasattr(source, "shape") and not hasattr(source, "columns"):  # a matrix has no repeated pairs
         repeated.pop("duplicates", None)
-    if isinstance(source, Matrix) and "transform" in source.reading:
+    if "transform" in earlier_options(source):
         repeated.pop("transform", None)
     return read_input(source, repeated | input_options)
 

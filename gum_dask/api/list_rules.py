@@ -19,7 +19,7 @@ def make_rules(
             f"items_per_group (-l) is {size}, but the input has {len(item_ids):,} items. "
             "Ask for fewer, or check that the user and item columns are not swapped."
         )
-    pins = () if pin_items is None else itemset_of(set(find_items(pin_items, item_ids, "pin_items")))
+    pins = () if pin_items is None else itemset_of(set(find_items(pin_items, item_ids, "pin_items", items.encoding)))
     if len(pins) > size:
         raise InputError(f"pin_items has {len(pins)} items, but a list holds only {size}. Pin fewer, or raise -l.")
     if (categories is None) != (max_per_category is None):

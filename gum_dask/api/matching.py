@@ -11,6 +11,7 @@ import pyarrow as pa
 from dask.delayed import Delayed
 from scipy import sparse
 
+from gum_dask.api.read import side_encoding
 from gum_dask.errors import InputError
 from gum_dask.io.side_files import read_id_list, read_id_values, read_item_labels
 from gum_dask.log import logger
@@ -31,10 +32,11 @@ class Axis:
     id_blocks: list[Delayed]  # each an Arrow array; of positions, where has_ids is false
     block_sizes: Sequence[int]
     has_ids: bool
+    encoding: str | None = None  # of the files that name them
 
     @classmethod
-    def of_items(cls, item_ids: np.ndarray, has_ids: bool) -> "Axis":
-        return cls("item", [node(pa.array(item_ids))], [len(item_ids)], has_ids)
+    def of_items(cls, item_ids: np.ndarray, has_ids: bool, encoding: str | None = None) -> "Axis":
+        return cls("item", [node(pa.array(item_ids))], [len(item_ids)], has_ids, encoding)
 
     @property
     def size(self) -> int:
@@ -51,7 +53,7 @@ def match_weights(weights: Any, axis: Axis) -> list[Delayed]:
             raise error if isinstance(error, InputError) else InputError(f"{name} must be numbers: {error}.") from None
         _check_weights(numbers, None, name)
         return [node(numbers[start:stop]) for start, stop in pairwise(np.cumsum([0, *axis.block_sizes]))]
-    named = read_id_values(weights, name)
+    named = read_id_values(weights, name, axis.encoding)
     compute([task(_check_weight_block, block, name) for block in named.blocks])
     aligned = align_rows(axis.id_blocks, named)
     _report_matches(name, axis, compute([aligned.matched_users])[0], named.shape[0], "weigh 1")
@@ -61,7 +63,7 @@ def match_weights(weights: Any, axis: Axis) -> list[Delayed]:
 def match_categories(categories: Any, items: Axis, item_ids: np.ndarray) -> tuple[np.ndarray, list[str]]:
     """Each item's category as a number, or -1 for none, and the categories' names."""
     if _is_keyed(categories, items, "categories"):
-        known = read_item_labels(categories)
+        known = read_item_labels(categories, items.encoding)
         labels = [known.get(str(item)) for item in item_ids]
         _report_matches("categories", items, sum(str(item) in known for item in item_ids), len(known), "have no limit")
     else:
@@ -71,9 +73,9 @@ def match_categories(categories: Any, items: Axis, item_ids: np.ndarray) -> tupl
     return encoded.indices.fill_null(-1).to_numpy(), encoded.dictionary.to_pylist()
 
 
-def find_items(wanted: Any, item_ids: np.ndarray, name: str) -> list[int]:
+def find_items(wanted: Any, item_ids: np.ndarray, name: str, encoding: str | None = None) -> list[int]:
     """The columns of these item ids. A bare matrix's ids are its column positions."""
-    ids = read_id_list(wanted) if isinstance(wanted, str | os.PathLike) else as_ids(wanted, name)
+    ids = read_id_list(wanted, encoding) if isinstance(wanted, str | os.PathLike) else as_ids(wanted, name)
     positions = positions_of(ids, item_ids)
     if (positions < 0).any():
         raise InputError(
@@ -85,7 +87,7 @@ def find_items(wanted: Any, item_ids: np.ndarray, name: str) -> list[int]:
 
 def user_axis(matrix: Matrix) -> Axis:
     ids = [task(_arrow_ids, block, first) for block, first in zip(matrix.blocks, matrix.first_rows, strict=True)]
-    return Axis("user", ids, matrix.block_rows, matrix.has_user_ids)
+    return Axis("user", ids, matrix.block_rows, matrix.has_user_ids, side_encoding(matrix))
 
 
 def _arrow_ids(block: Block, first_row: int) -> pa.Array:

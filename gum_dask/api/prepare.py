@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 from gum_dask.api.list_rules import make_rules
 from gum_dask.api.matching import Axis, match_weights, user_axis
 from gum_dask.api.problem import Problem, item_weights_for, stored_problem
-from gum_dask.api.read import as_matrix, read_matrix
+from gum_dask.api.read import as_matrix, read_matrix, side_encoding
 from gum_dask.errors import InputError
 from gum_dask.io.factor_detection import holds_factors
 from gum_dask.io.folder import redact
@@ -62,10 +62,10 @@ def _explanation_matrix(explanation: Any) -> Matrix:
 
 def prepare(source: Matrix | Factors, size: int, options: dict[str, Any]) -> tuple[Problem, Users]:
     """`options` may hold user_weights, item_weights, pin_items, categories and max_per_category."""
-    items = Axis.of_items(source.item_ids, source.has_item_ids)
+    items = Axis.of_items(source.item_ids, source.has_item_ids, side_encoding(source))
     rule_options = (options.get(name) for name in ("pin_items", "categories", "max_per_category"))
     rules = make_rules(source.item_ids, items, size, *rule_options)
-    item_weights = item_weights_for(source.item_ids, source.has_item_ids, options.get("item_weights"))
+    item_weights = item_weights_for(items, options.get("item_weights"))
     problem = make_problem(source, size, options.get("user_weights"), item_weights)
     return problem, problem.survey(rules)
 
@@ -94,7 +94,7 @@ def titles_for(names: Any, source: Matrix | Factors) -> dict[str, str]:
         return {str(position): str(name) for position, name in enumerate(names)}
     if not isinstance(names, Mapping):
         require_same_kind("names", True, "the input's items", source.has_item_ids)
-    titles = read_names(names)
+    titles = read_names(names, side_encoding(source))
     n_named = sum(str(item) in titles for item in source.item_ids)
     if not n_named:
         raise InputError(

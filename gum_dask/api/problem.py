@@ -50,10 +50,10 @@ def held_if(in_memory: bool, nodes: list[Delayed]) -> DaskBlocks:
     return DaskBlocks(blocks.hold(nodes)) if in_memory else blocks
 
 
-def item_weights_for(item_ids: np.ndarray, has_ids: bool, item_weights: Any) -> np.ndarray | None:
+def item_weights_for(items: Axis, item_weights: Any) -> np.ndarray | None:
     if item_weights is None:
         return None
-    weights = compute(match_weights(item_weights, Axis.of_items(item_ids, has_ids)))[0]
+    weights = compute(match_weights(item_weights, items))[0]
     if not weights.any():
         raise InputError("All item_weights are zero, so every list is worth nothing. Give some item a weight above 0.")
     return np.asarray(weights)

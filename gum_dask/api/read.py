@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gum_dask.api.identity import unrepeatable
 from gum_dask.errors import InputError, whole_number
+from gum_dask.io.files import is_location
 from gum_dask.io.folder import Location
 from gum_dask.io.layouts.reading import Reading
 from gum_dask.io.options import Column, Options
 from gum_dask.io.publish import check_destination
 from gum_dask.io.side_files import read_id_list
 from gum_dask.io.sources import read_source
-from gum_dask.io.store import read_store, write_store
+from gum_dask.io.store import is_store, read_store, write_store
 from gum_dask.io.tables.table import SKIPPED
 from gum_dask.log import logger
 from gum_dask.matrix.ids import as_text, positions_of, require_same_kind
@@ -90,11 +92,25 @@ def as_matrix(source: Any) -> Matrix:
     return source if isinstance(source, Matrix) else read_matrix(source)
 
 
+def earlier_options(source: Any) -> dict[str, Any]:
+    """The options that a Matrix or a store was read with. Any other source has none."""
+    if isinstance(source, list | tuple) and len(source) == 1:
+        source = source[0]
+    if is_location(source) and is_store(source):
+        source = read_store(source)
+    return source.reading if isinstance(source, Matrix) else {}
+
+
+def side_encoding(source: Any) -> str | None:
+    """The encoding of the files that `source` was read from, which holds for its names and weights too."""
+    return source.reading.get("encoding") if isinstance(source, Matrix) and "files" in source.source else None
+
+
 def ingest(source: Any, out: Location, **input_options: Any) -> Matrix:
     """Read `source` as `read_matrix` does, and write it to the folder `out` as a store. Returns the stored matrix."""
     check_destination(out)
     matrix = read_matrix(source, **input_options)
-    write_store(matrix, out)
+    write_store(matrix, out, {"input": matrix.source, "options": matrix.reading} | unrepeatable(matrix.source))
     return read_store(out)
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -11,14 +12,14 @@ from dask.delayed import Delayed
 
 from gum_dask.errors import InputError
 from gum_dask.io.files import File, find_files, is_location
-from gum_dask.io.layouts.cells import NumberFormat, is_empty, read_ids
+from gum_dask.io.layouts.cells import DECIMAL_ADVICE, MARKER_ADVICE, NumberFormat, is_empty, read_ids
 from gum_dask.io.layouts.columns import Columns
-from gum_dask.io.layouts.entries import MISSING, Long
+from gum_dask.io.layouts.entries import Long
 from gum_dask.io.layouts.pairs import read_pairs
 from gum_dask.io.options import Options
 from gum_dask.io.tables import words
 from gum_dask.io.tables.opening import open_files
-from gum_dask.io.tables.table import EmptyTableError, Request, Table, Wanted, describe_columns, one_table
+from gum_dask.io.tables.table import SKIP_ADVICE, EmptyTableError, Request, Table, Wanted, describe_columns, one_table
 from gum_dask.io.tables.text import TextStyle
 from gum_dask.io.tables.typed import as_column, is_table, open_in_memory
 from gum_dask.log import logger
@@ -30,6 +31,19 @@ _ITEM_NAMES = words.ITEM_NAMES - words.TITLE_NAMES
 _ID_NAMES = words.ID_NAMES - words.TITLE_NAMES
 
 
+@contextmanager
+def _without_input_flags() -> Iterator[None]:
+    """The flags that say how to read the input do not reach these files, so no message may advise them."""
+    try:
+        yield
+    except InputError as error:
+        message = str(error).replace(SKIP_ADVICE, ".").replace(MARKER_ADVICE, "")
+        raise InputError(
+            message.replace(DECIMAL_ADVICE, "Write the numbers without thousands marks, as 1234.50.")
+        ) from None
+
+
+@_without_input_flags()
 def read_names(source: Any, encoding: str | None = None) -> dict[str, str]:
     """Each item's title, by the text of its id. `source` is a path, a table, a Series or a dict."""
     columns = _open(source, encoding)
@@ -37,6 +51,7 @@ def read_names(source: Any, encoding: str | None = None) -> dict[str, str]:
     return _read_texts(columns.table, key, (columns.named(words.TITLE_NAMES, texts) or texts)[0], "titles")
 
 
+@_without_input_flags()
 def read_item_labels(source: Any, encoding: str | None = None) -> dict[str, str]:
     """Each item's category, by the text of its id: the column so named, or else the last one of text."""
     columns = _open(source, encoding)
@@ -45,6 +60,7 @@ def read_item_labels(source: Any, encoding: str | None = None) -> dict[str, str]
     return _read_texts(columns.table, key, named[0] if named else texts[-1], "categories")
 
 
+@_without_input_flags()
 def read_id_list(source: Any, encoding: str | None = None, of: str = "items") -> pa.Array:
     """Ids in their given order, from a path, a table or any sequence. `of` picks the users' or the items' column."""
     if not (is_location(source) or isinstance(source, File) or is_table(source)):
@@ -62,6 +78,7 @@ def read_id_list(source: Any, encoding: str | None = None, of: str = "items") ->
     return pa.concat_arrays(parts if len({part.type for part in parts}) == 1 else list(map(as_text, parts)))
 
 
+@_without_input_flags()
 def read_id_values(source: Any, what: str, encoding: str | None = None) -> Matrix:
     """One column with a row for each id, read by tasks. `source` is as for `read_names`, and `what` names it."""
     columns = _open(source, encoding)
@@ -79,11 +96,7 @@ def read_id_values(source: Any, what: str, encoding: str | None = None) -> Matri
     roles = {"user": key, "value": found[0]}
     layout = Long(roles, {role: table.label(at) for role, at in roles.items()}, numbers, None, skip_bad_lines=False)
     _say(table, f"ids in {table.label(key)}, {what} in {table.label(found[0])}")
-    matrix, tally = read_pairs(table, layout, duplicates=None)
-    if tally[MISSING]:
-        raise InputError(
-            f"{table.shown}, {table.label(found[0])}: {tally[MISSING]:,} of the {what} are missing. Fill them in."
-        )
+    matrix, _ = read_pairs(table, layout, duplicates=None)
     return replace(matrix, item_ids=np.arange(1), has_item_ids=False)
 
 

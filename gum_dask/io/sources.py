@@ -34,7 +34,7 @@ def read_source(source: Any, options: Options) -> Reading:
 
 
 def _read_locations(locations: list[Location], options: Options) -> Reading:
-    stores = [redact(location) for location in locations if str(location) not in ("", "-") and is_store(location)]
+    stores = [redact(location) for location in locations if is_store(location)]
     if stores and len(locations) > 1:
         raise InputError(f"{stores[0]} is a store, which must be the only input. Ingest all the files together.")
     if stores:

@@ -22,8 +22,8 @@ MANIFEST = "store.json"
 _ENCODINGS = {"item_index": "DELTA_BINARY_PACKED", "value": "BYTE_STREAM_SPLIT"}
 
 
-def write_store(matrix: Matrix, out: Location) -> None:
-    with publish(out, job={"kind": "store", "input": matrix.source, "options": matrix.reading}) as folder:
+def write_store(matrix: Matrix, out: Location, job: dict[str, Any]) -> None:
+    with publish(out, job={"kind": "store", **job}) as folder:
         if folder.already_done:
             return
         shared = node(folder, "folder")
@@ -49,6 +49,8 @@ def describe_store(matrix: Matrix) -> dict[str, Any]:
 
 def is_store(location: Location) -> bool:
     """Also where it is half-written, or lies aside in the moment of being replaced, so that it is never misread."""
+    if str(location) in ("", "-"):
+        return False
     folder = Folder.at(location)
     if "http" in folder.fs.protocol or folder.fs.isfile(folder.path):
         return False

@@ -41,8 +41,15 @@ def count_blocks(n_rows: int, n_values: int) -> int:
     return 1 if work <= ONE_BLOCK_WORK else max(4, 2 ** math.ceil(math.log2(work / MOST_BLOCK_WORK)))
 
 
+def require_block_size(n_values: int) -> None:
+    """A matrix may hold any number of values, but a block counts its own in int32."""
+    if n_values >= 2**31:
+        raise InputError(f"One block of users has {n_values:,} values, and the limit is {2**31 - 1:,}.")
+
+
 def csr_from_parts(data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, n_items: int) -> sparse.csr_array:
     """CSR over these very arrays. SciPy's constructor would copy a slice of a larger array."""
+    require_block_size(int(indptr[-1]))
     values = sparse.csr_array((len(indptr) - 1, n_items), dtype=data.dtype)
     values.data, values.indices = data, indices.astype(np.int32, copy=False)
     values.indptr = indptr.astype(np.int32, copy=False)

@@ -8,13 +8,11 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from gum_dask.errors import InputError
-from gum_dask.matrix.block import csr_from_parts, narrowest_floats
+from gum_dask.matrix.block import csr_from_parts, narrowest_floats, require_block_size
 from gum_dask.matrix.codes import is_many, look_up
 from gum_dask.matrix.compiled import frozen, kernel
 from gum_dask.matrix.id_order import Id, encode, rank_of
 
-MOST_BLOCK_VALUES = 2**31 - 1
 # Rows are sorted in groups of about this many values, which stay in the cache.
 GROUP_VALUES = 2**15
 _MOST_DIGIT_BITS = 16
@@ -77,8 +75,7 @@ def sort_run(batches: Sequence[Entries]) -> tuple[Run, pa.Array]:
 def merge_runs(runs: Sequence[Run], n_items: int) -> tuple[pa.Array, sparse.csr_array]:
     """The users of all `runs` in id order, and their rows sorted by item. Repeats stay, in the order of the runs."""
     n_values = sum(len(run.items) for run in runs)
-    if n_values > MOST_BLOCK_VALUES:
-        raise InputError(f"A few users have {n_values:,} rows together, and the limit is {MOST_BLOCK_VALUES:,}.")
+    require_block_size(n_values)
     user_ids, rows = encode([run.user_ids for run in runs])
     lengths = np.concatenate([np.diff(run.indptr) for run in runs])
     indptr = np.r_[0, np.bincount(rows, lengths, len(user_ids)).cumsum()].astype(np.int32)

@@ -9,11 +9,12 @@ import pyarrow.compute as pc
 
 from gum_dask.errors import InputError
 from gum_dask.io.options import Options
-from gum_dask.io.tables.table import Batch
-from gum_dask.io.tables.words import MISSING_WORDS
+from gum_dask.io.tables.table import SKIP_ADVICE, Batch
+from gum_dask.io.tables.words import MISSING_WORDS, TOTAL_WORDS
 from gum_dask.matrix.block import LARGEST_VALUE
 
-SKIP_ADVICE = "or give --skip-bad-lines to skip such lines."
+DECIMAL_ADVICE = "Name the decimal mark: --decimal ',' or --decimal '.'."
+MARKER_ADVICE = ", declare it with --missing-marker"
 _GAPS = " '\xa0\u202f"
 
 
@@ -44,15 +45,30 @@ def quoted(cell: pa.Scalar) -> str:
 def read_ids(batch: Batch, cells: pa.Array, label: str) -> pa.Array:
     """Text or 64-bit integers. A rejected row's id is anything, null included."""
     if may_be_empty(cells):
-        batch.reject(is_empty(cells), lambda _: f", {label}: the id is empty. Fill it in, {SKIP_ADVICE}")
+        batch.reject(is_empty(cells), lambda _: f", {label}: the id is empty. Fill it in{SKIP_ADVICE}")
     if pa.types.is_floating(cells.type):
         return _float_ids(batch, cells, label)
     if pa.types.is_integer(cells.type):
         return cells if cells.type == pa.uint64() else cells.cast(pa.int64())
     try:
-        return cells.cast(pa.string())
+        ids = cells.cast(pa.string())
     except pa.ArrowException:
         raise InputError(f"{batch.place(0)}, {label}: ids must be text or integers, not {cells.type}.") from None
+    if (np.frombuffer(ids.buffers()[2] or b"", np.uint8) == ord("+")).any():
+        batch.reject(
+            matching(ids, r"\d[.,]\d+[eE]\+[1-9]\d"),
+            lambda row: f", {label}: the id {quoted(ids[row])} has lost digits. Export the column as text.",
+        )
+    return ids
+
+
+def reject_totals(batch: Batch, ids: pa.Array) -> None:
+    """For tables that have a row for each id, which people sum up at the foot."""
+    if ids.type == pa.string():
+        batch.reject(
+            marks(pc.is_in(pc.utf8_lower(ids), pa.array(TOTAL_WORDS))),
+            lambda row: f": {quoted(ids[row])} is a row of totals. Delete it{SKIP_ADVICE}",
+        )
 
 
 def _float_ids(batch: Batch, cells: pa.Array, label: str) -> pa.Array:
@@ -108,11 +124,11 @@ class NumberFormat:
     def _complaint(self, text: str, is_wide: bool) -> str:
         is_plain = matching(pa.array([text]), _plain_pattern(self.decimal or "."))[0]
         if is_plain or text.lower().lstrip("+-") in ("inf", "infinity"):
-            return f"is too large: values must be finite and at most {LARGEST_VALUE:g} in size. Mend it, {SKIP_ADVICE}"
+            return f"is too large: values must be finite and at most {LARGEST_VALUE:g} in size. Mend it{SKIP_ADVICE}"
         if matching(pa.array([text]), r"[-+]?\d*[.,][\d.,]*\d")[0]:
-            return "does not fit the decimal mark of the other values. Name the mark: --decimal ',' or --decimal '.'."
-        column = "leave the column out with --drop-column, " if is_wide else ""
-        return f"is not a number. Mend it, {column}declare it with --missing-marker, {SKIP_ADVICE}"
+            return f"does not fit the decimal mark of the other values. {DECIMAL_ADVICE}"
+        column = ", leave the column out with --drop-column" if is_wide else ""
+        return f"is not a number. Mend it{column}{MARKER_ADVICE}{SKIP_ADVICE}"
 
     def _parse_text(self, cells: pa.Array) -> np.ndarray:
         if self.decimal != ",":
@@ -163,6 +179,6 @@ def _guess_decimal(cells: pa.Array, separator: str | None, shown: str) -> str | 
     if doubtful.any():
         raise InputError(
             f"{shown} has values such as {quoted(cells[int(doubtful.argmax())])}, which may be a fraction or over a "
-            "thousand. Name the decimal mark: --decimal ',' or --decimal '.'."
+            f"thousand. {DECIMAL_ADVICE}"
         )
     return None

@@ -42,8 +42,8 @@ class Columns:
                 return self._names.index(column)
             if not column.isdigit() and words.plain_name(column) in filter(None, self._plain_names):
                 return self._plain_names.index(words.plain_name(column))
-        if str(column).isdecimal() and 1 <= int(column) <= self.table.width:
-            return int(column) - 1
+        if str(column).isdecimal() and 1 <= int(column) <= len(self.table.positions):
+            return self.table.positions[int(column) - 1]
         raise InputError(
             f"{flag} is {column!r}, but {self.table.shown} has {describe_columns(self.table)}."
             f"{did_you_mean(column, self._names)} Give a column's name, or its position from 1."
@@ -225,7 +225,11 @@ def wide_roles(columns: Columns) -> tuple[int | None, list[int]]:
     if user is None and columns.data:
         first = columns.data[0]
         names = words.USER_NAMES | words.ID_NAMES
-        keys = [at for at in columns.named(names, columns.data) if columns.kind(at) == "text" or columns.is_key(at)]
+        keys = [
+            at
+            for at in columns.named(names, columns.data)
+            if columns.kind(at) in ("text", "empty") or columns.is_key(at)
+        ]
         is_key = columns.is_identifier(first) and columns.is_key(first)
         if columns.kind(first) in ("text", "date") or is_key:
             user = first

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gum_dask.errors import InputError
-from gum_dask.io.layouts.cells import SKIP_ADVICE, is_numeric, matching, quoted
+from gum_dask.io.layouts.cells import is_numeric, matching, quoted
 from gum_dask.io.options import Options
-from gum_dask.io.tables.table import Batch
+from gum_dask.io.tables.table import SKIP_ADVICE, Batch
 from gum_dask.io.tables.words import DATE
 
 OUTSIDE = "Rows outside the dates"
@@ -62,7 +62,7 @@ class Window:
             bad,
             lambda row: (
                 f", {label}: {quoted(cells[row])} is not {spelling}. "
-                f"Write it as 2024-01-31 or as a Unix time, name another --date-column, {SKIP_ADVICE}"
+                f"Write it as 2024-01-31 or as a Unix time, name another --date-column{SKIP_ADVICE}"
             ),
         )
         outside = (seconds < self.since) | (seconds >= self.until)
@@ -133,7 +133,7 @@ def _year_first(text: str, order: str) -> str:
 
 def _bound(name: str, value: Any) -> float:
     text = str(value).strip()
-    if isinstance(value, datetime.date | np.datetime64 | str) and re.fullmatch(r"\d{4}(-\d\d)?", text):
+    if re.fullmatch(r"\d{4}(-\d\d)?", text):
         text = f"{text}-01-01"[:10]  # a year or a month starts on its first day
     is_spelt = isinstance(value, datetime.date | np.datetime64 | str | Real) and not re.match(_YEAR_LAST, text)
     if not is_spelt or np.isnan(seconds := as_seconds(pa.array([text]))[0]):

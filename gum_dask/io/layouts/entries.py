@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gum_dask.io.layouts.cells import SKIP_ADVICE, NumberFormat, is_empty, marks, matching, may_be_empty, read_ids
+from gum_dask.io.layouts.cells import NumberFormat, is_empty, marks, matching, may_be_empty, read_ids, reject_totals
 from gum_dask.io.layouts.dates import Window
 from gum_dask.io.tables.records import SPACES
-from gum_dask.io.tables.table import Batch, Piece, Request, Wanted
+from gum_dask.io.tables.table import SKIP_ADVICE, Batch, Piece, Request, Wanted
 from gum_dask.matrix.runs import Entries
 
 MISSING = "Rows with a missing value"
@@ -42,12 +42,20 @@ class Long:
         if self.window:
             self.window.apply(batch, cells["date"], self.labels["date"])
         users = read_ids(batch, cells["user"], self.labels["user"])
-        items = read_ids(batch, cells["item"], self.labels["item"]) if "item" in cells else pa.repeat(0, len(batch))
+        if "item" in cells:
+            items = read_ids(batch, cells["item"], self.labels["item"])
+        else:
+            items = pa.repeat(0, len(batch))
+            reject_totals(batch, users)
         if "value" not in cells:
             values = np.ones(len(batch), np.float32)
         else:
             values = self.numbers.parse(cells["value"])
             self.numbers.reject_bad(batch, values[:, None], lambda row, _: (self.labels["value"], cells["value"][row]))
+            if "item" not in cells:
+                batch.reject(
+                    np.isnan(values), lambda _: f", {self.labels['value']}: the number is missing. Fill it in."
+                )
             batch.tally[MISSING] += np.count_nonzero(batch.kept(np.isnan(values)))
         return Entries(batch.kept(users), batch.kept(items), batch.kept(values))
 
@@ -69,7 +77,7 @@ class Netflix(Long):
             form = "user,rating,date" if self.width == 3 else "user,rating"
             batch.reject(
                 pc.list_value_length(cells).to_numpy() != self.width,
-                lambda _: f": the line is neither `item:` nor `{form}`. Mend it, {SKIP_ADVICE}",  # noqa: B023
+                lambda _: f": the line is neither `item:` nor `{form}`. Mend it{SKIP_ADVICE}",  # noqa: B023
             )
             flat, starts = pc.utf8_trim(cells.flatten(), SPACES), cells.offsets.to_numpy()[:-1]
             columns = [flat.take(np.minimum(starts + at, len(flat) - 1)) for at in range(self.width)]

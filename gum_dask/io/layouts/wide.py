@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from gum_dask.errors import InputError
-from gum_dask.io.layouts.cells import SKIP_ADVICE, NumberFormat, is_empty, marks, quoted, read_ids
+from gum_dask.io.layouts.cells import NumberFormat, is_empty, read_ids, reject_totals
 from gum_dask.io.tables.table import Batch, Piece, Request, Table, Wanted
 from gum_dask.io.tables.words import TOTAL_WORDS
 from gum_dask.matrix.block import Block, canonical
@@ -45,18 +44,11 @@ class Wide:
             for column in batch.columns.values():
                 is_void &= is_empty(column)
             batch.drop(is_void)
-        users = None if self.user is None else self._read_users(batch, batch.columns[self.user], self.labels[self.user])
+        users = None if self.user is None else read_ids(batch, batch.columns[self.user], self.labels[self.user])
+        if users is not None:
+            reject_totals(batch, users)
         self.numbers.reject_bad(batch, cells, lambda row, at: (self.labels[self.items[at]], columns[at][row]))
         return Block(canonical(batch.kept(cells), keep_zeros=True), None if users is None else batch.kept(users))
-
-    def _read_users(self, batch: Batch, cells: pa.Array, label: str) -> pa.Array:
-        users = read_ids(batch, cells, label)
-        if users.type == pa.string():
-            batch.reject(
-                marks(pc.is_in(pc.utf8_lower(users), pa.array(TOTAL_WORDS))),
-                lambda row: f": {quoted(users[row])} is a row of totals, not a user. Delete it, {SKIP_ADVICE}",
-            )
-        return users
 
 
 def read_wide(table: Table, layout: Wide) -> tuple[Matrix, Counter[str]]:

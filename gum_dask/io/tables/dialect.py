@@ -65,6 +65,10 @@ def find_header(rows: Sequence[Row], named: Collection[str], header: bool | None
     most = max(_filled(row) for row in rows[:_GUESS_ROWS] if len(row) == width or not any(row))
     # pandas leaves the index's name empty, and R leaves its cell out.
     full = [at for at, row in enumerate(top) if _filled(row) >= max(most - (not row[0] or width > 4), 1)]
+    if width == 1:  # above the name of a list, what has no space may be an id
+        below_titles = next((at for at, row in enumerate(top) if not re.match(r"[#%]|sep=|.* ", row[0])), 0)
+        if is_sure_name(top[below_titles][0]):
+            return below_titles
     for at in full[:3] if width > 2 else full:
         if _names_columns(rows[at], rows[at + 1 : at + _GUESS_ROWS]):
             return at
@@ -119,19 +123,25 @@ def _is_header(row: Row, below: Sequence[Row]) -> bool:
     words = [cell for cell in row if cell.casefold() not in MISSING_WORDS]
     if not words or any(map(is_figure, words)):
         return False
-    # What is left is a row of words, which is a header if it stands above a column of figures.
-    columns = zip(row[:_GUESS_ROWS], *(other for other in below if len(other) >= len(row)), strict=False)
-    return any(
-        name in words and not name[0].isdigit() and _are_figures([cell for cell in cells if cell])
-        for name, *cells in columns
-    )
+    if len(row) > 1 and any(other[0] == row[0] and other != row for other in below):
+        return False  # a user who comes again
+    # What is left is a row of words, which is a header if it stands above figures, or above codes such as u17.
+    columns = list(zip(row[:_GUESS_ROWS], *(other for other in below if len(other) >= len(row)), strict=False))
+    if any(name in words and not name[0].isdigit() and _are_figures(cells) for name, *cells in columns):
+        return True
+    is_plain = len(row) > 1 and not any(map(_has_digit, row))
+    return is_plain and any(len(cells) >= 3 and all(map(_has_digit, cells)) for _, *cells in columns)
+
+
+def _has_digit(cell: str) -> bool:
+    return any(map(str.isdigit, cell))
 
 
 def _is_numbered(row: Row) -> bool:
     """Whether the items of a wide table are named by rising numbers: pandas's 0, 1, 2, or a pivot table's ids."""
     if len(row) > 3 and row == [str(at) for at in range(len(row))]:
         return True
-    if len(row) <= 5 or is_figure(row[0]) or any(map(str.isdigit, row[0])) or not all(map(str.isdecimal, row[1:])):
+    if len(row) <= 5 or is_figure(row[0]) or _has_digit(row[0]) or not all(map(str.isdecimal, row[1:])):
         return False
     numbers = [float(cell) for cell in row[1:]]
     return numbers == sorted(set(numbers)) and numbers[-1] > 10

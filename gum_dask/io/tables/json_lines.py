@@ -13,7 +13,7 @@ from pyarrow import json as arrow_json
 
 from gum_dask.errors import InputError
 from gum_dask.io.tables.chunks import Chunk, TextFile
-from gum_dask.io.tables.table import SAMPLE_ROWS, SKIPPED, Batch, Request, Table, check_width
+from gum_dask.io.tables.table import SAMPLE_ROWS, SKIP_ADVICE, SKIPPED, Batch, Request, Table, check_width
 from gum_dask.io.tables.typed import as_column
 
 
@@ -90,7 +90,7 @@ def _objects(chunk: Chunk, skip_bad_lines: bool, tally: Counter[str]) -> Iterato
         elif line.strip():
             raise InputError(
                 f"{chunk.source.line_at(offset)}: the line is not one whole JSON object, as JSON Lines requires. "
-                "Mend it, or give --skip-bad-lines to skip such lines."
+                f"Mend it{SKIP_ADVICE}"
             )
         offset += len(line)
 

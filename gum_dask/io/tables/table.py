@@ -1,8 +1,10 @@
 """What every container is opened as: column names, a sample to guess from, and pieces that tasks read."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -19,6 +21,7 @@ MOST_COLUMNS = 1_000_000
 PART_BYTES = 2**25
 BYTES_PER_CELL = 4
 SKIPPED = "Bad lines skipped"
+SKIP_ADVICE = ", or give --skip-bad-lines to skip such lines."
 
 # The columns to read, by position. Text may be converted to int64 for an "id" and float64 for a "number".
 Wanted = dict[int, Literal["id", "number", "any"]]
@@ -102,17 +105,24 @@ class Table:
     def sampled_rows(self) -> int:
         return len(self.sample[0]) if self.sample else 0
 
+    @cached_property
+    def positions(self) -> list[int]:
+        """The columns that count when one is given by position. The index of a pandas table is not among them."""
+        return [at for at in range(self.width) if at not in self.index]
+
     def label(self, column: int) -> str:
-        return f"column {self.names[column]!r}" if self.names and self.names[column] else f"column {column + 1}"
+        if self.names and self.names[column]:
+            return f"column {self.names[column]!r}"
+        return "the index" if column in self.index else f"column {bisect_left(self.positions, column) + 1}"
 
     def parts(self, read: Callable[..., Iterator[Any]]) -> list[Delayed]:
         """A node for each task's worth of pieces. It gives a function of a tally, which yields `read(piece, tally)`."""
         shared = node(read, "reader")
         groups: list[list[Piece | Delayed]] = []
-        size = PART_BYTES
+        size = 0
         for piece in self.pieces:
             extra = PART_BYTES if isinstance(piece, Delayed) else piece.size
-            if size + extra > PART_BYTES:
+            if not groups or size + extra > PART_BYTES:
                 groups.append([])
                 size = 0
             groups[-1].append(piece)

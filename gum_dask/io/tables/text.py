@@ -1,5 +1,6 @@
 """Delimited text. Each chunk goes to the fastest of three parsers that reads it right."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,10 +17,10 @@ from gum_dask.io.tables import dialect
 from gum_dask.io.tables.chunks import Chunk, TextFile
 from gum_dask.io.tables.plain_numbers import read_plain_numbers
 from gum_dask.io.tables.records import NO_SEPARATOR, SPACES, split_records
-from gum_dask.io.tables.table import SAMPLE_ROWS, SKIPPED, Batch, Request, Table, check_width
+from gum_dask.io.tables.table import SAMPLE_ROWS, SKIP_ADVICE, SKIPPED, Batch, Request, Table, check_width
+from gum_dask.io.tables.words import is_sure_name
 
 _SAMPLE_CELLS = 200_000
-_SKIP_ADVICE = "or give --skip-bad-lines to skip such lines."
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class TextPiece:
     separator: str
     width: int
     header: list[str] | None = None
-    joins_last_cells: bool = False
+    is_side_file: bool = False
     is_large: bool = False
 
     @property
@@ -66,7 +67,7 @@ class TextPiece:
             return cells
         if len(cells) > self.width and not any(cells[self.width :]):
             return cells[: self.width]
-        if len(cells) > self.width and self.joins_last_cells:
+        if len(cells) > self.width and self.is_side_file and self.separator == ",":
             return [*cells[: self.width - 1], f"{self.separator} ".join(cells[self.width - 1 :])]
         return None
 
@@ -104,10 +105,12 @@ class TextPiece:
 
     def _fault(self, cells: list[str] | None) -> str:
         if cells is None:
-            return f"a quote is never closed, so the file may be cut short. Mend the line, {_SKIP_ADVICE}"
+            return f"a quote is never closed, so the file may be cut short. Mend the line{SKIP_ADVICE}"
+        may_be_lists = self.header is None and not self.is_side_file
+        lists = ", give --layout adjacency if each line is a user and their items" * may_be_lists
         return (
             f"the line has {len(cells):,} cell{'s' * (len(cells) > 1)}, but the table has {self.width:,} "
-            f"column{'s' * (self.width > 1)}. Mend it (a cell that holds the separator needs quotes), {_SKIP_ADVICE}"
+            f"column{'s' * (self.width > 1)}. Mend it (a cell that holds the separator needs quotes){lists}{SKIP_ADVICE}"
         )
 
     def _place_of_row(self, chunk: Chunk, row: int) -> str:
@@ -190,14 +193,15 @@ def open_text(source: TextFile, head: tuple[int, str], options: Options, style: 
     check_width(width, source.file.shown)
     # The data start after the header's line, so that a damaged line in between is not passed over.
     start += len(text[: _next_record(text, separator, records[first - 1][0])].encode()) if first else 0
-    joins = style.is_side_file and separator == ","
-    piece = TextPiece(source, start, None, True, separator, width, names, joins, style.is_large)
+    piece = TextPiece(source, start, None, True, separator, width, names, style.is_side_file, style.is_large)
     sample = [row for cells in rows if (row := piece.fitted(cells))] or [[""] * width] * bool(rows)
     in_ranges = style.in_ranges and not any("\n" in cell for row in sample for cell in row)
     ranges = source.ranges(start) if in_ranges else [(start, None)]
+    is_guess = names is None and options.header is None and not style.is_side_file
+    may_be_header = is_guess and bool(rows) and not any(map(str.isdigit, "".join(rows[0])))
     return Table(
         shown=source.file.shown,
-        container=_describe(separator, names is not None, first - (names is not None)),
+        container=_describe(separator, names is not None, first - (names is not None), may_be_header),
         names=names,
         sample=[pa.array(column, pa.string()) for column in zip(*sample, strict=True)],
         pieces=[replace(piece, start=start, stop=stop, is_whole=len(ranges) == 1) for start, stop in ranges],
@@ -233,6 +237,12 @@ def _fit_header(names: list[str], width: int, rows: Sequence[list[str]]) -> list
 
 def _open_lines(source: TextFile, head: tuple[int, str], layout: str, separator: str | None) -> Table:
     start, text = head
+    if (
+        layout == "adjacency"
+        and (header := re.match(r"\s*([^\W\d]+)\W+[^\W\d]+\W*?[\r\n]", text))
+        and is_sure_name(header[1])
+    ):
+        start, text = start + len(header[0].encode()), text[header.end() :]
     lines = [line.strip() for line in text.splitlines()[:SAMPLE_ROWS] if line.strip()]
     if separator is None:
         separator = dialect.guess_list_separator(lines)
@@ -249,8 +259,9 @@ def _open_lines(source: TextFile, head: tuple[int, str], layout: str, separator:
     )
 
 
-def _describe(separator: str, has_header: bool, n_titles: int) -> str:
+def _describe(separator: str, has_header: bool, n_titles: int, may_be_header: bool) -> str:
     name = {mark: name for name, mark in SEPARATOR_NAMES.items()}.get(separator, repr(separator))
     kind = "text" if separator == NO_SEPARATOR else f"{name}-separated text"
     titles = f" below {n_titles} title line{'s' * (n_titles > 1)}" if n_titles else ""
-    return f"{kind} {'with a header' if has_header else 'without a header'}{titles}"
+    doubt = " (if it has one, give --header)" * may_be_header
+    return f"{kind} {'with a header' if has_header else 'without a header'}{titles}{doubt}"

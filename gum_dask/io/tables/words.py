@@ -46,7 +46,9 @@ _KNOWN_NAMES = frozenset().union(
     *(USER_NAMES, BASKET_NAMES, ITEM_NAMES, OTHER_ITEM_NAMES, ID_NAMES),
     *(VALUE_NAMES, AMOUNT_NAMES, TITLE_NAMES, CATEGORY_NAMES),
 )
-_DATE_NAME = re.compile(r"(.*(timestamp|datetime)|date|unix|epoch).*|.*(date|time)|ts|dt|day|when|created|updated")
+_DATE_NAME = re.compile(
+    r"(.*(timestamp|datetime)|date|unix|epoch).*|.*(date|time|year)|ts|dt|day|weekday|week|month|when|created|updated"
+)
 
 MISSING_WORDS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n")
 TOTAL_WORDS = ("total", "totals", "grand total")

@@ -2,6 +2,9 @@
 
 import csv
 import io
+import re
+import zipfile
+import zlib
 from typing import Any
 
 import pyarrow as pa
@@ -10,6 +13,10 @@ from gum_dask.errors import InputError
 from gum_dask.io.files import File
 from gum_dask.log import logger
 
+# The reader allocates the whole rectangle around a sheet's cells, and aborts the process where it cannot.
+MOST_CELLS = 100_000_000
+MOST_SHEET_BYTES = 2**31
+
 
 def sheet_as_text(file: File) -> tuple[str, File]:
     """The name and the CSV text of the sheet with the most rows."""
@@ -17,11 +24,15 @@ def sheet_as_text(file: File) -> tuple[str, File]:
 
     try:
         with file.open_seekable() as raw:
-            book = CalamineWorkbook.from_filelike(io.BytesIO(raw.read()))
+            content = raw.read()
+        _inspect(file, content)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         names = [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
         sheets = [book.get_sheet_by_name(name) for name in names]
         chosen = max(sheets, key=lambda sheet: sheet.height)
-    except (CalamineError, ValueError) as error:
+    except InputError:
+        raise
+    except (CalamineError, ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{file.shown} is not a workbook that can be read ({error}). Save it again.") from None
     if others := [repr(sheet.name) for sheet in sheets if sheet.height and sheet is not chosen]:
         logger.warning(f"{file.shown}: reading the longest sheet, {chosen.name!r}, and not {', '.join(others)}.")
@@ -32,6 +43,35 @@ def sheet_as_text(file: File) -> tuple[str, File]:
     return chosen.name, File(file.shown, len(content), content=pa.py_buffer(content))
 
 
+def _inspect(file: File, content: bytes) -> None:
+    """What the reader of .xlsx does not tell: the room that a sheet will take, and its errors, which it leaves empty."""
+    if not zipfile.is_zipfile(io.BytesIO(content)):
+        return
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        if (n_bytes := sum(member.file_size for member in archive.infolist())) > MOST_SHEET_BYTES:
+            raise InputError(
+                f"{file.shown} unpacks to {n_bytes:,} bytes, and the limit is {MOST_SHEET_BYTES:,}. Save it as CSV."
+            )
+        for sheet in (
+            archive.read(name) for name in archive.namelist() if re.fullmatch(r"xl/worksheets/[^/]*xml", name)
+        ):
+            columns = set(re.findall(rb'c r="([A-Z]+)\d+"[^>/]*>', sheet))
+            rows = set(re.findall(rb'c r="[A-Z]+(\d+)"[^>/]*>', sheet))
+            last_column = max(columns, key=lambda letters: (len(letters), letters), default=b"")
+            width = sum((letter - ord("A") + 1) * 26**at for at, letter in enumerate(reversed(last_column)))
+            if width * (height := max(map(int, rows), default=0)) > MOST_CELLS:
+                raise InputError(
+                    f"{file.shown} has a sheet that reaches to {last_column.decode()}{height}, and the limit is "
+                    f"{MOST_CELLS:,} cells. Delete the stray cells, or save it as CSV."
+                )
+            if b't="e"' in sheet and (errors := re.findall(rb'c r="(\w+)"[^>]* t="e"', sheet)):
+                logger.warning(
+                    f"{file.shown}: cells with an error, such as {errors[0].decode()}, are read as empty: {len(errors):,}."
+                )
+
+
 def _spelt(cell: Any) -> str:
-    """A workbook keeps every number as a float, the id 7 too."""
-    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
+    """A workbook keeps every number as a float, the id 7 too. Past 15 digits it has rounded them, which must show."""
+    if not (isinstance(cell, float) and cell.is_integer()):
+        return str(cell)
+    return str(int(cell)) if abs(cell) < 1e15 else f"{cell:.16e}"
