@@ -45,6 +45,11 @@ def did_you_mean(value: object, choices: Collection[str]) -> str:
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
 
 
+def vast(count: int) -> str:
+    """A count that may have more digits than a message has room for."""
+    return f"{count:,}" if count < 10**15 else f"about 10^{math.log10(count):.0f}"
+
+
 class MissingExtraError(InputError, ImportError):
     """A feature's optional package is absent: bad usage to the command, a failed import to a program."""
 

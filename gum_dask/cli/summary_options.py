@@ -37,15 +37,18 @@ def problem_options(
 def with_typed_lists(options: dict[str, Any]) -> dict[str, Any]:
     """Turn the lists that were typed on the command line into Python's."""
     typed = dict(options)
-    if (pins := options.get("pin_items")) and not (os.path.isfile(pins) or "://" in pins):  # noqa: PTH113
-        typed["pin_items"] = _ids(pins)
+    # Path.is_file would raise on a list that is too long for a file's name.
+    if (pins := options.get("pin_items")) is not None and not (os.path.isfile(pins) or "://" in pins):  # noqa: PTH113
+        typed["pin_items"] = _ids("--pin-items", pins)
     if "init" in options and options["init"] not in ("random", "smart"):
-        typed["init"] = [_ids(itemset) for itemset in options["init"].split(";")]
+        typed["init"] = [_ids("--init", itemset) for itemset in options["init"].split(";")]
     return typed
 
 
-def _ids(text: str) -> list[str]:
-    return [item.strip() for item in text.split(",") if item.strip()]
+def _ids(flag: str, text: str) -> list[str]:
+    if not (ids := [item.strip() for item in text.split(",") if item.strip()]):
+        raise InputError(f"{flag} has a list with no item in it. Give item ids between commas.")
+    return ids
 
 
 def check_output(out: str | None, out_format: str | None = None) -> None:

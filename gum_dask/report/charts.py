@@ -93,12 +93,13 @@ def _draw_curves(axes: "Axes", record: Record, curve: str) -> None:
         ks, values = [row["k"] for row in rows], [row[curve] for row in rows]
         if curve == "holdout":
             low, high, values = ([value[key] for value in values] for key in ("low", "high", "mean"))
-            axes.fill_between(ks, low, high, color=colour, alpha=0.12, linewidth=0)
+            if method == record["lead_method"]:  # more bands than one would hide each other
+                axes.fill_between(ks, low, high, color=colour, alpha=0.12, linewidth=0)
         axes.plot(ks, values, linestyle=dash, color=colour, marker=marker, markersize=4, label=method)
     label, marked = ("enough", record["holdout"]["enough_groups"]) if curve == "holdout" else ("elbow", record["elbow"])
-    if marked is not None and curve != "seconds":
+    if marked not in (None, record["rows"][-1]["k"]) and curve != "seconds":
         axes.axvline(marked, color="grey", linewidth=0.8, zorder=0)
-        axes.annotate(f" {label}", (marked, 0.97), xycoords=("data", "axes fraction"), color="dimgrey", va="top")
+        axes.annotate(label, (marked, 1.01), xycoords=("data", "axes fraction"), color="dimgrey", ha="center")
     axes.set(xlabel="Groups (k)", ylabel=CURVES[curve], yscale="log" if curve == "seconds" else "linear")
     axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     axes.spines[["top", "right"]].set_visible(False)

@@ -39,10 +39,8 @@ def _table(*headers: str, text_columns: tuple[int, ...]) -> Table:
 
 
 def summary_view(record: Record) -> RenderableType:
-    table, n_users = (
-        _table("Group", "Users", "Share", "Item", "Count", "Mean", "Overall", text_columns=(3,)),
-        record["n_users"],
-    )
+    n_users = record["n_users"]
+    table = _table("Group", "Users", "Share", "Item", "Count", "Mean", "Overall", text_columns=(3,))
     for group in record["groups"]:
         lead = [str(group["group"]), f"{group['served']:,}", wording.share(group["served"], n_users)]
         for item in group["items"]:
@@ -54,8 +52,8 @@ def summary_view(record: Record) -> RenderableType:
         table.add_row("none", f"{unserved:,}", wording.share(unserved, n_users), "unserved: no value for their list")
     one_list = "the saved list for everyone" if "assigned" in record else "one list for everyone"
     lines = [
-        f"Utility {wording.utility(record['utility'])}, or {wording.figure(record['average_item_utility'])} per user and "
-        f"item: {wording.gain(record)} over {one_list} ({wording.utility(record['top_l_utility'])}).",
+        f"Utility {wording.utility(record['utility'])}, or {wording.figure(record['average_item_utility'])} per user "
+        f"and item: {wording.gain(record)} over {one_list} ({wording.utility(record['top_l_utility'])}).",
         wording.proof(record),
         *wording.notes(record),
     ]

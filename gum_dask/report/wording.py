@@ -102,7 +102,7 @@ def notes(record: Record) -> list[str]:
         if "moved" in changes:
             moved = (
                 f", and {changes['moved_served']:,} of the {changes['served_users']:,} users served both times moved "
-                f"({changes['moved_share']:.1%}). {changes['new_users']:,} users are new and {changes['gone_users']:,} gone"
+                f"({changes['moved_share']:.1%}). New users: {changes['new_users']:,}; gone: {changes['gone_users']:,}"
             )
         lines.append(f"Since the previous summary, {counted(changes['changed_items'], 'listed item')} changed{moved}.")
     if assigned := record.get("assigned"):
@@ -119,6 +119,8 @@ def notes(record: Record) -> list[str]:
 
 
 def interval(estimate: Record, signed: bool = False) -> str:
+    if signed and not any(estimate.values()):
+        return "none"
     sign = "+" if signed and estimate["mean"] >= 0 else ""
     return f"{sign}{figure(estimate['mean'])} ({figure(estimate['low'])} to {figure(estimate['high'])})"
 
@@ -200,7 +202,8 @@ def comparison_notes(record: Record) -> list[str]:
             f"no k above {enough} is clearly better" if enough < record["rows"][-1]["k"] else "more groups still help"
         )
         lines.append(
-            f"On {holdout['n_users']:,} held-out users, {verdict}. The other columns cover the remaining users."
+            f"On {holdout['n_users']:,} held-out users, {verdict}. Their figures are for each method's best run; "
+            "the other columns cover the remaining users."
         )
     refusals = {row["method"]: row for row in reversed(record["rows"]) if row["utility"] is None}
     return lines + [f"From k = {row['k']}: {row['refusal']}" for row in refusals.values()]

@@ -6,8 +6,11 @@ from functools import partial, reduce
 from typing import Any
 
 import dask
+from dask.sizeof import sizeof
 
 from gum_dask.matrix.passes import compute, current_client, fold, keep, node, task
+
+INLINE_BYTES = 2**17
 
 
 def add_parts(first: Any, second: Any) -> Any:
@@ -52,8 +55,11 @@ class DaskBlocks(LocalBlocks):
     """The same passes over graph nodes, on threads or on the caller's cluster."""
 
     def each(self, function: Callable[..., Any], *state: Sequence[Any], **shared: Any) -> list[Any]:
-        call = node(partial(function, **shared), function.__name__)
-        return [task(_call, call, *arguments) for arguments in zip(self.blocks, *state, strict=True)]
+        # A question goes inside each task. As a node it would draw the tasks, and their blocks, to the worker that
+        # holds it. And tasks named after their function let the scheduler learn how long each kind takes.
+        question = partial(function, **shared)
+        call = (question,) if sizeof(shared) <= INLINE_BYTES else (_call, node(question, "question"))
+        return [task(*call, *arguments) for arguments in zip(self.blocks, *state, strict=True)]
 
     def hold(self, results: list[Any]) -> list[Any]:
         return keep(results)

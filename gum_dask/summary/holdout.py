@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special
 
 from gum_dask.matrix.passes import hashed_uniform
 from gum_dask.summary import questions
@@ -40,6 +39,8 @@ def estimate(held_out: LocalBlocks, contrasts: Sequence[tuple[Lists, Lists]]) ->
 
     The interval is Student's, with the variance of a ratio estimator and Kish's effective number of users.
     """
+    from scipy import special  # slow to load, and most runs have no holdout
+
     weight, squared_weight, moments = held_out.total(_moments, contrasts=contrasts)
     effective = max(weight**2 / squared_weight, 2.0)
     quantile = special.stdtrit(effective - 1, (1 + CONFIDENCE) / 2)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gum_dask.errors import InputError
+from gum_dask.errors import InputError, vast
 from gum_dask.log import Progress
 from gum_dask.summary.questions import NO_ITEMS, Slack
 from gum_dask.summary.records import Fit, Itemset, Lists, Run, Settings, best_fit
@@ -39,11 +39,10 @@ def stochastic_greedy(users: Users, settings: Settings) -> Fit:
 
 def _refuse_if_endless(method: str, users: Users, n_listed: int) -> None:
     if n_listed > MOST_LISTED or n_listed * users.n_users > MOST_SCORES:
-        size = f"{n_listed:,}" if n_listed < 10**15 else f"about 10^{math.log10(n_listed):.0f}"
         raise InputError(
-            f"{method} would evaluate {size} itemsets for {users.n_users:,} users. Its limits are {MOST_LISTED:,} "
-            f"itemsets and {MOST_SCORES:.0e} users × itemsets. Use the method greedy, which is exact without "
-            "listing itemsets, or search."
+            f"{method} would evaluate {vast(n_listed)} itemsets for {users.n_users:,} users. Its limits are "
+            f"{MOST_LISTED:,} itemsets and {MOST_SCORES:,.0f} users × itemsets. Use the method greedy, which is exact "
+            "without listing itemsets, or search."
         )
 
 

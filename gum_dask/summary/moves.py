@@ -106,7 +106,7 @@ def price_swaps(
     candidates: np.ndarray,
     bar: Sequence[Any] | None = None,
 ) -> Swaps:
-    """Price, in one pass, every replacement of one item in each (itemset, its rivals). `candidates` hold their items."""
+    """Price in one pass every replacement of one item in each (itemset, its rivals). `candidates` hold their items."""
     slots = [
         (at, place)
         for at, (itemset, _) in enumerate(contests)
@@ -125,6 +125,10 @@ def price_swaps(
     return Swaps(best, float(present.min()))
 
 
+def contests_of(lists: Lists) -> list[tuple[Itemset, Lists]]:
+    return [(own, without(lists, group)) for group, own in enumerate(lists)]
+
+
 def swap(users: Users, start: Scored, candidates: np.ndarray, clock: Clock) -> tuple[Scored, float]:
     """Replace single items while that raises f, with users free to change group. Also returns the weakest slot's Δ.
 
@@ -132,7 +136,7 @@ def swap(users: Users, start: Scored, candidates: np.ndarray, clock: Clock) -> t
     """
     (utility, lists), weakest_slot = start, np.inf
     while not clock.expired:
-        best, weakest_slot = price_swaps(users, [(own, without(lists, at)) for at, own in enumerate(lists)], candidates)
+        best, weakest_slot = price_swaps(users, contests_of(lists), candidates)
         # Each group's swap was priced with the others unchanged, so try them together: the best one, two, three...
         trials: list[Lists] = []
         for group in sorted(range(len(lists)), key=lambda at: -best[at].gain):
@@ -148,11 +152,11 @@ def swap(users: Users, start: Scored, candidates: np.ndarray, clock: Clock) -> t
     return Scored(utility, lists), weakest_slot
 
 
-def swap_widely(users: Users, start: Scored, width: int, clock: Clock) -> tuple[Scored, float]:
+def swap_widely(users: Users, start: Scored, width: int, clock: Clock) -> Scored:
     """Swap among the `width` most promising items, and among more for as long as one left out could still win."""
     while True:
         start, weakest_slot = swap(users, start, users.head(width, *start.lists), clock)
         needed = min(users.count_promising(weakest_slot), MOST_SWAP_WIDTH)
         if needed <= width or clock.expired or users.item_factors is not None:
-            return start, weakest_slot
+            return start
         width = needed

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gum_dask.errors import InputError
+from gum_dask.errors import InputError, vast
 from gum_dask.log import Progress
 from gum_dask.matrix.compiled import kernel
 from gum_dask.matrix.lanes import LANES, load, maximum, splat, store
@@ -28,11 +28,10 @@ def optimal(users: Users, settings: Settings) -> Fit:
         return Fit((users.top_l,), [Run(users.utility((users.top_l,)), 1, settings.clock.elapsed)])
     n_itemsets, n_users = math.comb(users.rules.n_items, users.rules.size), max(users.n_users, LANES)
     if n_itemsets * n_users > MOST_CELLS or math.comb(n_itemsets, settings.n_groups) * n_users > MOST_SCORES:
-        size = f"{n_itemsets:,}" if n_itemsets < 10**15 else f"about 10^{math.log10(n_itemsets):.0f}"
         raise InputError(
-            f"optimal would choose {settings.n_groups} of {size} itemsets for {users.n_users:,} users. Its limits are "
-            f"{MOST_CELLS:,} users × itemsets and {MOST_SCORES:.0e} users × summaries. Use the method search with "
-            "--certify (certify=True), which proves how close to the optimum it came."
+            f"optimal would choose {settings.n_groups} of {vast(n_itemsets)} itemsets for {users.n_users:,} users. "
+            f"Its limits are {MOST_CELLS:,} users × itemsets and {MOST_SCORES:,.0f} users × summaries. Use the method "
+            "search with --certify (certify=True), which proves how close to the optimum it came."
         )
     return users.in_one_task(_enumerate, settings)
 

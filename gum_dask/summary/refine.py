@@ -16,7 +16,7 @@ def refine(users: Users, settings: Settings, remaining: Sequence[Sequence[int]],
     start = _completed(users, remaining) if len(remaining) > 1 else (users.top_l,)
     lists, run = all_restarts(users, replace(settings, init=start, restarts=1))[0]
     if swaps and len(lists) > 1:
-        utility, lists = swap_widely(users, Scored(run.utility, lists), WIDTH, settings.clock)[0]
+        utility, lists = swap_widely(users, Scored(run.utility, lists), WIDTH, settings.clock)
         run = replace(run, utility=utility, seconds=settings.clock.elapsed)
     return Fit(lists, [run])
 
@@ -35,4 +35,4 @@ def extend(users: Users, lists: Lists, settings: Settings) -> Scored:
     """Grow more lists onto a smaller summary, and swap. The result is at least as good as that summary."""
     while len(lists) < settings.n_groups:
         lists += (grow_unheld(users, lists, users.head(WIDTH)),)
-    return swap_widely(users, Scored(users.utility(lists), lists), WIDTH, settings.clock)[0]
+    return swap_widely(users, Scored(users.utility(lists), lists), WIDTH, settings.clock)

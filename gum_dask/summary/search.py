@@ -7,7 +7,7 @@ import numpy as np
 from gum_dask.summary import questions
 from gum_dask.summary.explore import Chain
 from gum_dask.summary.kmax import all_restarts
-from gum_dask.summary.moves import Scored, swap_widely
+from gum_dask.summary.moves import Scored, contests_of, price_swaps, swap_widely
 from gum_dask.summary.records import Fit, Lists, Settings, beats, itemset_of
 from gum_dask.summary.users import Users
 
@@ -16,8 +16,8 @@ CHAINS = 2
 STARTS_PER_CHAIN = 6
 FIRST_WIDTH = 256
 MOST_SHORTLISTED = 2048
-# Exploration takes all users where the shortlist has no more values than this, else a sample of about this many.
-SAMPLE_VALUES = 2_000_000
+# Exploration takes all users where the shortlist has no more values than this, else a sample of half as many.
+MOST_EXPLORED_VALUES = 2_000_000
 SAMPLE_USERS = (10_000, 50_000)
 
 
@@ -31,20 +31,26 @@ def search(users: Users, settings: Settings) -> Fit:
     if settings.n_groups == 1 or clock.expired:
         return Fit(ranked[0].lists, runs)
 
-    best, weakest_slot = users.solve(swap_widely, ranked[0], FIRST_WIDTH, clock)
-    starts = [best.lists, *(lists for _, lists in ranked[1 : CHAINS * STARTS_PER_CHAIN])]
-    # An item that promises under half of what the weakest slot gains is unlikely to join any good summary.
-    width = int(np.clip(users.count_promising(weakest_slot / 2), FIRST_WIDTH, MOST_SHORTLISTED))
-    width = FIRST_WIDTH if users.item_factors is not None else width
-    finalists, facts = _explore(users, starts, width, replace(settings, clock=clock.share(0.85)))
-    utilities = users.utilities(finalists) if finalists else np.empty(0)
+    starts = [lists for _, lists in ranked[: CHAINS * STARTS_PER_CHAIN]]
+    width = _shortlist_width(users, starts[0])
+    explored, facts = _explore(users, starts, width, replace(settings, clock=clock.share(0.85)))
+    finalists, best = list(dict.fromkeys([starts[0], *explored])), ranked[0]
+    utilities = users.utilities(finalists)
     for at in np.argsort(-utilities, kind="stable")[:CHAINS]:
-        polished = users.solve(swap_widely, Scored(utilities[at], finalists[at]), width, clock)[0]
+        polished = users.solve(swap_widely, Scored(utilities[at], finalists[at]), width, clock)
         best = polished if beats(polished.utility, best.utility) else best
     if users.item_factors is not None and not clock.expired:  # only k-max looks beyond the shortlist
         lists, run = users.solve(all_restarts, replace(settings, init=best.lists, restarts=1))[0]
         best = Scored(run.utility, lists)
     return Fit(best.lists, runs, facts)
+
+
+def _shortlist_width(users: Users, lists: Lists) -> int:
+    """An item that promises under half of what the weakest slot gains is unlikely to join any good summary."""
+    if users.item_factors is not None:
+        return FIRST_WIDTH
+    weakest_slot = price_swaps(users, contests_of(lists), users.head(0, *lists)).weakest_slot
+    return int(np.clip(users.count_promising(weakest_slot / 2), FIRST_WIDTH, MOST_SHORTLISTED))
 
 
 def _explore(users: Users, starts: list[Lists], width: int, settings: Settings) -> tuple[list[Lists], dict[str, int]]:
@@ -61,7 +67,7 @@ def _explore(users: Users, starts: list[Lists], width: int, settings: Settings) 
     if not n_sampled:
         return [], {}
     local = [tuple(itemset_of(items.searchsorted(itemset)) for itemset in lists) for lists in starts]
-    budget = _work_budget(users, settings.n_groups)
+    budget = _work_budget(users, settings.n_groups, sampled=base < np.inf)
     chains = [
         Chain(
             users.rules.within(items), local[at::CHAINS] or local, at == 1, (settings.seed, at), budget, settings.clock
@@ -84,7 +90,8 @@ def _sampling_rates(users: Users, items: np.ndarray) -> tuple[float, float]:
         n_values = float(users.n_users * len(items))
     else:
         n_values = users.nnz * (users.promise[items].sum() / users.promise.sum() if users.promise.any() else 1.0)
-    wanted = float(np.clip(SAMPLE_VALUES * users.n_users / max(n_values, 1), *SAMPLE_USERS))
+    kept_share = 1.0 if n_values <= MOST_EXPLORED_VALUES else MOST_EXPLORED_VALUES / 2 / n_values
+    wanted = float(np.clip(kept_share * users.n_users, *SAMPLE_USERS))
     if wanted >= users.n_active:
         return np.inf, 0.0
     if users.ceiling <= 0 or users.has_negative:  # own best scores then say little about a user's influence
@@ -92,7 +99,10 @@ def _sampling_rates(users: Users, items: np.ndarray) -> tuple[float, float]:
     return wanted / 2 / users.total_weight, wanted / 2 / users.ceiling
 
 
-def _work_budget(users: Users, n_groups: int) -> float:
-    """Cycles for each chain: more for a larger summary, and for a matrix on which they are small beside k-max."""
+def _work_budget(users: Users, n_groups: int, sampled: bool) -> float:
+    """Cycles for each chain: more for a larger summary, and for a matrix on which they are small beside k-max.
+
+    A sample's last small gains are noise, so it gets fewer.
+    """
     slots = min(n_groups * users.rules.size, 40)
-    return max(1.5e8 * slots, 30.0 * users.nnz)
+    return max((0.75e8 if sampled else 1.5e8) * slots, 30.0 * users.nnz)

@@ -54,7 +54,7 @@ def test_swapping_ends_where_no_single_replacement_helps(with_rules):
         if case.n_groups == 1:
             continue
         start = starts_for(case.users, Settings(case.n_groups, seed))[0]
-        utility, lists = swap_widely(case.users, Scored(case.utility(start), start), 1, Clock())[0]
+        utility, lists = swap_widely(case.users, Scored(case.utility(start), start), 1, Clock())
         case.assert_valid(lists)
         assert utility == case.utility(lists)
         for group, own in enumerate(lists):

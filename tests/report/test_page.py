@@ -1,0 +1,59 @@
+"""report.html in a real browser."""
+
+import shutil
+
+import numpy as np
+import pytest
+from playwright.sync_api import sync_playwright
+
+import gum_dask as gd
+
+HOSTILE = ["<script>alert(1)</script>", "$5 & $10", "x" * 150, "A very long title " * 12, "東京物語 {{ 7*7 }}"]
+CUT_OFF = """() => [...document.querySelectorAll('.gum *:not(svg *):not(style)')].filter(element =>
+    element.getBoundingClientRect().right > document.documentElement.clientWidth + 1
+    || element.clientWidth && element.scrollWidth > element.clientWidth + 1
+).map(element => element.outerHTML.slice(0, 100))"""
+
+
+def values(n_users=200):
+    return np.random.default_rng(0).lognormal(0, 3, (n_users, 60)) - 1
+
+
+TITLES = [f"{HOSTILE[at % len(HOSTILE)]} {at}" for at in range(60)]
+RESULTS = {
+    "20 groups": lambda: gd.summarize(values(), 20, 3, method="kmax", names=TITLES, holdout=0.3, certify=True),
+    "30 items": lambda: gd.summarize(values(), 3, 30, method="kmax", names=TITLES),
+    "comparison": lambda: gd.compare(
+        values(), "1-4", 30, methods="kmm,kma,top-l,stochastic-greedy:0.9", names=TITLES, holdout=0.3
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
+        pytest.skip("no Chromium on PATH")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=quiet) as started:
+        yield started
+
+
+@pytest.mark.parametrize("result", RESULTS)
+def test_the_report_is_whole_quiet_and_offline(result, browser, tmp_path):
+    RESULTS[result]().save(tmp_path / "out")
+    address, page, events = (tmp_path / "out" / "report.html").as_uri(), browser.new_page(), []
+    for event in ("console", "pageerror", "dialog"):
+        page.on(event, lambda happened: events.append(str(happened)))
+    page.on("request", lambda request: events.append(request.url))
+    page.goto(address)
+    for width, media in ((1280, "screen"), (360, "screen"), (700, "print")):
+        page.set_viewport_size({"width": width, "height": 800})
+        page.emulate_media(media=media)
+        assert page.evaluate(CUT_OFF) == []
+    assert events == [address]
+    assert all(title in page.inner_text("body") for title in HOSTILE[:3])
+
+
+def test_the_report_does_not_grow_with_the_users():
+    small, large = (len(gd.summarize(np.sign(values(n)), 4, 3, method="kmax")._repr_html_()) for n in (200, 20_000))
+    assert large < 1.05 * small
