@@ -9,10 +9,11 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import dask
-from distributed import Client, LocalCluster, Security
+from distributed import Client, LocalCluster, Security, Status
 from distributed.comm import connect
 
 from gum_dask.errors import InputError, import_extra
@@ -22,6 +23,7 @@ from gum_dask.log import logger
 
 CONNECT_SECONDS = 4
 _LOOPBACK = "127.0.0.1"
+_ROLES = ("client", "scheduler", "worker")
 
 
 @contextmanager
@@ -116,11 +118,19 @@ def _slurm(settings: Slurm) -> Iterator[Any]:
             "A Slurm cluster needs sbatch, which is not on the PATH. Run this on a node that submits jobs."
         )
     Path(settings.shared_folder).mkdir(mode=0o700, parents=True, exist_ok=True)
-    try:
-        cluster = jobqueue.SLURMCluster(**slurm_keywords(settings))
-    except ValueError as error:  # an interface that this machine lacks
-        raise InputError(f"Cannot start the Slurm cluster: {error}") from None
-    with cluster:
+
+    class Job(jobqueue.slurm.SLURMJob):  # type: ignore[name-defined]
+        async def close(self) -> None:
+            await super().close()
+            self.status = Status.closed  # the cluster asserts this of every job that a traceback still refers to
+
+    with ExitStack() as stack:
+        security = _certificate_in(Path(stack.enter_context(TemporaryDirectory("", "tls-", settings.shared_folder))))
+        try:
+            cluster = jobqueue.SLURMCluster(job_cls=Job, security=security, **slurm_keywords(settings))
+        except ValueError as error:  # an interface that this machine lacks
+            raise InputError(f"Cannot start the Slurm cluster: {error}") from None
+        stack.enter_context(cluster)
         cluster.scale(jobs=settings.jobs)
         try:
             cluster.sync(_submitted, cluster)
@@ -130,9 +140,20 @@ def _slurm(settings: Slurm) -> Iterator[Any]:
         yield cluster
 
 
+def _certificate_in(folder: Path) -> Security:
+    """TLS for this run alone, as files that the workers read. Those of dask-jobqueue last until a garbage collection."""
+    made, cert, key = Security.temporary(), folder / "tls.crt", folder / "tls.key"
+    cert.write_text(made.tls_worker_cert)
+    key.write_text(made.tls_worker_key)
+    files = {f"tls_{role}_{kind}": str(path) for role in _ROLES for kind, path in (("cert", cert), ("key", key))}
+    return Security(True, tls_ca_file=str(cert), **files)
+
+
 async def _submitted(cluster: Any) -> None:
-    """Awaiting a cluster submits its jobs, and raises what `scale` would only log."""
+    """`scale` only logs a refusal. Awaiting a job that was refused submits it again, and raises."""
     await cluster
+    for job in cluster.workers.values():
+        await job
 
 
 def slurm_keywords(settings: Slurm) -> dict[str, Any]:
@@ -149,9 +170,6 @@ def slurm_keywords(settings: Slurm) -> dict[str, Any]:
         "python": shlex.quote(sys.executable),
         "local_directory": settings.scratch_folder,
         "log_directory": settings.shared_folder,
-        # A certificate made for this run alone. Workers read its key from the shared folder.
-        "security": True,
-        "shared_temp_directory": settings.shared_folder,
         # The HTTP servers have no TLS, so they stay off the network.
         "scheduler_options": {"dashboard_address": f"{_LOOPBACK}:{settings.dashboard_port}"},
         "worker_extra_args": ["--dashboard-address", f"{_LOOPBACK}:0"],

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Runs cluster_configs/slurm.yaml on a real one-node Slurm. Not part of the test suite.
-# As root, from the project's root, with gum-dask on the PATH:
+# As root, from the project's root, with the project's environment active:
 #   apt-get install --no-install-recommends slurmctld slurmd slurm-client munge iproute2
 #   tests/jobs/one_node_slurm.sh
 # Everything runs in namespaces of its own, whose only network is loopback and whose processes end with the script.
@@ -9,6 +9,7 @@ if [ "${1:-}" != inside ]; then
     exec unshare --net --uts --pid --mount-proc --fork --kill-child "$0" inside
 fi
 ip link set lo up
+ip address add 127.0.0.2/8 dev lo  # Slurm resolves no IPv4 address on a machine that has only 127.0.0.1
 hostname localhost
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -41,7 +42,13 @@ CONF
 slurmctld
 slurmd
 
-eventually() { for _ in $(seq 150); do "$@" && return; sleep 0.2; done; echo "FAILED: $*" >&2; exit 1; }
+eventually() {
+    local deadline=$((SECONDS + ${PATIENCE:-30}))
+    until "$@"; do
+        [ $SECONDS -lt $deadline ] || { echo "FAILED: $*" >&2; tail "$work"/*.log >&2; exit 1; }
+        sleep 0.2
+    done
+}
 node_is_idle() { [ "$(sinfo --noheader --format %t)" = idle ]; }
 queue_is_empty() { [ -z "$(squeue --noheader)" ]; }
 a_job_is_running() { [ -n "$(squeue --noheader --states RUNNING)" ]; }
@@ -80,5 +87,13 @@ config_with "partition: absent"
 ends_with 2 timeout 30 "${summarize[@]}" --cluster "$work/slurm.yaml"
 
 echo "== No key is left behind"
-[ -z "$(find "$HOME" -name '.dask-jobqueue.*')" ]
+[ -z "$(grep -rl "PRIVATE KEY" "$HOME")" ]
+
+echo "== After SIGKILL, running workers end with their scheduler"
+config_with
+sed -i 's/^least_workers:.*/least_workers: 2/' "$work/slurm.yaml"
+python tests/cli/napping.py nap "$work/nap" --seconds 600 --cluster "$work/slurm.yaml" >"$work/napping" &
+eventually grep -q napping "$work/napping"
+kill -KILL $!
+PATIENCE=120 eventually queue_is_empty
 echo "All passed on $(sinfo --version)."

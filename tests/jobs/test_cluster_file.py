@@ -77,9 +77,8 @@ def test_the_slurm_config_renders_a_job_script():
     from dask_jobqueue.slurm import SLURMJob
 
     keywords = slurm_keywords(read_cluster_file(CONFIGS / "slurm.yaml"))
-    assert keywords.pop("security") is True
     assert keywords.pop("scheduler_options") == {"dashboard_address": "127.0.0.1:0"}
-    for name in ("shared_temp_directory", "silence_logs", "log_directory"):
+    for name in ("silence_logs", "log_directory"):
         del keywords[name]
     script = SLURMJob("tls://127.0.0.1:1", name="one", **keywords).job_script()
     for expected in ("--cpus-per-task=1", "--mem=2G", "-t 01:00:00", "--dashboard-address 127.0.0.1:0"):
