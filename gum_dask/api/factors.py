@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from typing import Any
-from uuid import uuid4
 
 import dask
 import pyarrow as pa
@@ -10,6 +9,7 @@ from dask.system import CPU_COUNT
 from scipy import sparse
 
 from gum_dask import __version__
+from gum_dask.api.identity import unrepeatable
 from gum_dask.api.read import read_matrix
 from gum_dask.errors import InputError, number, one_of, whole_number
 from gum_dask.io.factor_sides import read_side
@@ -21,7 +21,7 @@ from gum_dask.matrix.ids import as_text
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.passes import compute
 from gum_dask.topk.factors import Factors
-from gum_dask.topk.train import MODELS, train
+from gum_dask.topk.train import MODELS, train, trainer_of
 
 MOST_RANK = 4096
 
@@ -43,7 +43,7 @@ def read_factors(user_factors: Any, item_factors: Any = None, *, user_ids: Any =
         users, items = read_model(user_factors)
     else:
         users, items = read_side(user_factors, "user"), read_side(item_factors, "item")
-    given = [None if ids is None else read_id_list(ids) for ids in (user_ids, item_ids)]
+    given = [None if ids is None else read_id_list(ids, of=of) for ids, of in ((user_ids, "users"), (item_ids, "items"))]
     factors = join_sides(users, items, given[0], given[1])
     named = {name: digest(ids) for name, ids in zip(("user_ids", "item_ids"), given, strict=True) if ids is not None}
     return replace(factors, source=factors.source | named)
@@ -73,6 +73,7 @@ def factorize(
     rank, seed = whole_number("rank", rank), whole_number("seed", seed, least=0)
     if rank > MOST_RANK or seed >= 2**32:
         raise InputError(f"rank is {rank} and seed {seed}, but the limits are {MOST_RANK} and {2**32 - 1}.")
+    trainer_of(model)  # a missing package is named before a long read
     if out is not None:
         check_destination(out)
     matrix = read_matrix(source, **input_options)
@@ -83,6 +84,12 @@ def factorize(
     if out is not None:
         write_factors(factors, out, describe(factors), job | unrepeatable(matrix.source))
     return factors
+
+
+def check_before_reading(given: dict[str, Any]) -> None:
+    """Refuse what is wrong with these keywords of `factorize`, whatever the input."""
+    names = {name for settings in MODELS.values() for name in settings}
+    _settings(one_of("model", given.get("model", "als"), MODELS), {name: given.get(name) for name in sorted(names)})
 
 
 def _settings(model: str, given: dict[str, Any]) -> dict[str, Any]:
@@ -127,11 +134,3 @@ def describe(factors: Factors) -> dict[str, Any]:
 def digest(ids: pa.Array) -> dict[str, Any]:
     """What a record keeps of a list of ids."""
     return {"count": len(ids), "digest": dask.base.tokenize(as_text(ids).to_pylist())}
-
-
-def unrepeatable(identity: Any) -> dict[str, str]:
-    """A mark that makes a job unlike any other, if it read data from memory: only files can be told to be the same."""
-    if not isinstance(identity, dict):
-        return {}
-    in_memory = "type" in identity or any(unrepeatable(part) for part in identity.values())
-    return {"run": uuid4().hex} if in_memory else {}

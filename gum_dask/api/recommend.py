@@ -1,13 +1,18 @@
 """Each user's K best items."""
 
 import time
+from collections.abc import Iterable
 from dataclasses import asdict
+from inspect import signature
 from typing import Any
 
+import numpy as np
+
 from gum_dask.api.factors import read_factors
+from gum_dask.api.read import read_matrix
 from gum_dask.api.recommendations import Recommendations
 from gum_dask.api.restrictions import Restrictions
-from gum_dask.errors import InputError, number, one_of, whole_number
+from gum_dask.errors import InputError, did_you_mean, number, one_of, whole_number
 from gum_dask.matrix.passes import task
 from gum_dask.topk.audience import gather, typical_users
 from gum_dask.topk.basis import unit_rows
@@ -73,11 +78,9 @@ def recommend(
         depth=cantor_depth,
     )
     target = _target(precision, method, settings)
-    if input_options and exclude_pairs is None:
-        raise InputError(
-            f"{next(iter(input_options))} is not an option of recommend. "
-            "Input options say how to read exclude_pairs, which is not given."
-        )
+    if not isinstance(exclude_self, bool | np.bool_):
+        raise InputError(f"exclude_self is {exclude_self!r}, but it must be True or False.")
+    _check_input_options(input_options, exclude_pairs)
     factors = read_factors(user_factors, item_factors, user_ids=user_ids, item_ids=item_ids)
     width = min(top, factors.shape[1])
     factors = factors.cut(max(MOST_BLOCK_ITEMS // width, 1))
@@ -106,6 +109,25 @@ def recommend(
     return Recommendations(factors, audience, choice, job, rules.unknown, time.perf_counter() - started)
 
 
+def _check_input_options(names: Iterable[str], exclude_pairs: Any) -> None:
+    for name in names:
+        if name not in signature(read_matrix).parameters:
+            known = [*signature(recommend).parameters, *signature(read_matrix).parameters]
+            raise InputError(f"{name} is not an option of recommend.{did_you_mean(name, known)}")
+        if exclude_pairs is None:
+            raise InputError(
+                f"{name} is not an option of recommend. Input options say how to read exclude_pairs, which is not given."
+            )
+
+
+def check_before_reading(given: dict[str, Any]) -> None:
+    """Refuse what is wrong with these keywords of `recommend`, whatever the factors."""
+    method = one_of("method", given.get("method", "auto"), METHODS)
+    one_of("metric", given.get("metric", "dot"), METRICS)
+    cantor = {name.removeprefix("cantor_"): value for name, value in given.items() if name.startswith("cantor_")}
+    _target(given.get("precision"), method, _cantor_settings(method, **cantor))
+
+
 def _cantor_settings(method: str, **given: Any) -> Settings:
     settings = {name: value for name, value in given.items() if value is not None}
     for name, value in settings.items():
@@ -121,6 +143,8 @@ def _target(precision: float | None, method: str, settings: Settings) -> float:
     if precision is None:
         return CANTOR_PRECISION if method == "cantor" else 1.0
     precision = _share("precision", precision)
+    if method == "brute" and precision < 1:
+        raise InputError("The method brute is always exact. Leave out precision, or use the method auto.")
     if settings.depth is not None:
         raise InputError("precision tunes cantor_depth, so set only one of the two.")
     return precision
