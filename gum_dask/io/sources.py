@@ -9,7 +9,7 @@ from gum_dask.io.files import File, find_files, is_location
 from gum_dask.io.folder import Location, redact
 from gum_dask.io.layouts.reading import Reading, read_table
 from gum_dask.io.options import Options
-from gum_dask.io.store import is_store, read_store
+from gum_dask.io.store import MANIFEST, is_store, read_store
 from gum_dask.io.tables.chunks import SplitInsideQuotesError
 from gum_dask.io.tables.opening import container_of, open_files
 from gum_dask.io.tables.table import one_table
@@ -40,6 +40,9 @@ def _read_locations(locations: list[Location], options: Options) -> Reading:
     if stores:
         return Reading(_finished(read_store(locations[0]), options, f"the store {stores[0]}"), f"{stores[0]}: a store")
     files = find_files(locations)
+    for file in files:
+        if file.shown.endswith(f"/{MANIFEST}"):
+            raise InputError(f"{file.shown.removesuffix(f'/{MANIFEST}')} is a store. Give that folder, and it alone.")
     return _from(_read_files(without_name_files(files), options), {"files": [file.identity() for file in files]})
 
 

@@ -12,7 +12,7 @@ from gum_dask import __version__
 from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder, Location
 from gum_dask.io.publish import open_result, publish, read_seal
-from gum_dask.matrix.block import Block, canonical, csr_from_parts
+from gum_dask.matrix.block import Block, canonical, csr_from_parts, narrowest_floats
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.passes import compute, node, task
 
@@ -27,8 +27,11 @@ def write_store(matrix: Matrix, out: Location, job: dict[str, Any]) -> None:
         if folder.already_done:
             return
         shared = node(folder, "folder")
-        blocks = enumerate(zip(matrix.blocks, matrix.first_rows, strict=True))
-        sizes = compute([task(_write_block, shared, number, block, first) for number, (block, first) in blocks])
+        blocks = list(enumerate(zip(matrix.blocks, matrix.first_rows, strict=True)))
+        written = compute([task(_write_block, shared, at, block, first) for at, (block, first) in blocks])
+        sizes, are_narrow = zip(*written, strict=True)
+        if not all(are_narrow):  # other programs read all the parts with the types of the first
+            compute([task(_write_values, shared, at, block, False) for at, (block, _) in blocks if are_narrow[at]])
         _write(folder, "items.parquet", {"item": pa.array(matrix.item_ids)})
         folder.write_json(MANIFEST, describe_store(matrix) | {"blocks": sizes})
 
@@ -99,12 +102,18 @@ def _names(number: int) -> tuple[str, str]:
     return f"users/part-{number:05}.parquet", f"values/part-{number:05}.parquet"
 
 
-def _write_block(folder: Folder, number: int, block: Block, first_row: int) -> dict[str, int]:
-    values, (users_name, values_name) = block.values, _names(number)
+def _write_block(folder: Folder, number: int, block: Block, first_row: int) -> tuple[dict[str, int], bool]:
+    """Returns the block's size, and whether its values are float32."""
+    values, is_narrow = block.values, block.values.dtype == np.float32
     users = pa.array(first_row + np.arange(values.shape[0])) if block.user_ids is None else block.user_ids
-    _write(folder, users_name, {"user": users, "n_values": pa.array(np.diff(values.indptr))})
-    _write(folder, values_name, {"item_index": pa.array(values.indices), "value": pa.array(values.data)})
-    return {"n_users": values.shape[0], "n_values": int(values.nnz)}
+    _write(folder, _names(number)[0], {"user": users, "n_values": pa.array(np.diff(values.indptr))})
+    _write_values(folder, number, block, is_narrow)
+    return {"n_users": values.shape[0], "n_values": int(values.nnz)}, is_narrow
+
+
+def _write_values(folder: Folder, number: int, block: Block, is_narrow: bool) -> None:
+    data = block.values.data.astype(np.float32 if is_narrow else np.float64, copy=False)
+    _write(folder, _names(number)[1], {"item_index": pa.array(block.values.indices), "value": pa.array(data)})
 
 
 def _write(folder: Folder, name: str, columns: dict[str, pa.Array]) -> None:
@@ -134,7 +143,8 @@ def _read_block(folder: Folder, number: int, n_users: int, n_values: int, n_item
         indptr = np.r_[0, users["n_values"].to_numpy().cumsum()]
         if (len(users), len(values), indptr[-1]) != (n_users, n_values, n_values):
             raise ValueError(f"its size is not the one in {MANIFEST}; was the store replaced while in use?")
-        rows = csr_from_parts(values["value"].to_numpy(), values["item_index"].to_numpy(), indptr, n_items)
+        data = narrowest_floats(values["value"].to_numpy())
+        rows = csr_from_parts(data, values["item_index"].to_numpy(), indptr, n_items)
         return Block(canonical(rows), users["user"].combine_chunks() if has_user_ids else None)
 
 

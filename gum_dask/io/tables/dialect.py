@@ -48,7 +48,7 @@ def guess_list_separator(lines: Sequence[str]) -> str:
 
 def usual_width(rows: Sequence[Row]) -> int:
     """The commonest number of cells; among equals, the larger."""
-    widths = Counter(len(row) for row in rows if any(row))
+    widths = Counter(len(row) for row in rows if any(row) and row[0] != "sep=")
     return max(widths, key=lambda width: (width > 1 or len(widths) == 1, widths[width], width), default=0)
 
 
@@ -64,11 +64,12 @@ def find_header(rows: Sequence[Row], named: Collection[str], header: bool | None
     width = usual_width(rows)
     most = max(_filled(row) for row in rows[:_GUESS_ROWS] if len(row) == width or not any(row))
     # pandas leaves the index's name empty, and R leaves its cell out.
-    full = [at for at, row in enumerate(top) if _filled(row) >= max(most - (not row[0] or width > 4), 1)]
-    if width == 1:  # above the name of a list, what has no space may be an id
-        below_titles = next((at for at, row in enumerate(top) if not re.match(r"[#%]|sep=|.* ", row[0])), 0)
-        if is_sure_name(top[below_titles][0]):
-            return below_titles
+    full = [at for at, row in enumerate(top) if _filled(row) >= max(most - (not row[0] or width > 3), 1)]
+    for at, row in enumerate(top[:5] if width == 1 else []):
+        if is_sure_name(row[0]):
+            return at
+        if not re.match(r"[#%]|sep=|.* ", row[0]):  # an id, and no title above the name of a list
+            break
     for at in full[:3] if width > 2 else full:
         if _names_columns(rows[at], rows[at + 1 : at + _GUESS_ROWS]):
             return at
@@ -127,10 +128,9 @@ def _is_header(row: Row, below: Sequence[Row]) -> bool:
         return False  # a user who comes again
     # What is left is a row of words, which is a header if it stands above figures, or above codes such as u17.
     columns = list(zip(row[:_GUESS_ROWS], *(other for other in below if len(other) >= len(row)), strict=False))
-    if any(name in words and not name[0].isdigit() and _are_figures(cells) for name, *cells in columns):
-        return True
+    named = [cells for name, *cells in columns if name in words and not name[0].isdigit()]
     is_plain = len(row) > 1 and not any(map(_has_digit, row))
-    return is_plain and any(len(cells) >= 3 and all(map(_has_digit, cells)) for _, *cells in columns)
+    return any(_are_figures(cells) or (is_plain and len(cells) >= 3 and all(map(_has_digit, cells))) for cells in named)
 
 
 def _has_digit(cell: str) -> bool:

@@ -110,7 +110,8 @@ class TextPiece:
         lists = ", give --layout adjacency if each line is a user and their items" * may_be_lists
         return (
             f"the line has {len(cells):,} cell{'s' * (len(cells) > 1)}, but the table has {self.width:,} "
-            f"column{'s' * (self.width > 1)}. Mend it (a cell that holds the separator needs quotes){lists}{SKIP_ADVICE}"
+            f"column{'s' * (self.width > 1)}. "
+            f"Mend it (a cell that holds the separator needs quotes){lists}{SKIP_ADVICE}"
         )
 
     def _place_of_row(self, chunk: Chunk, row: int) -> str:

@@ -202,8 +202,9 @@ def _partition_columns(file: File, stored: Sequence[str], n_rows: int) -> list[p
 @contextmanager
 def _open_parquet(file: File) -> Iterator[parquet.ParquetFile]:
     try:
-        with file.open_seekable() as raw:
-            yield parquet.ParquetFile(raw)
+        is_packed = file.compression() is not None
+        with file.open() if is_packed else file.open_seekable() as raw:
+            yield parquet.ParquetFile(pa.BufferReader(raw.read()) if is_packed else raw)
     except (pa.ArrowInvalid, OSError) as error:
         if getattr(error, "errno", None) is not None:
             raise

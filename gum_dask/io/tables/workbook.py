@@ -44,7 +44,7 @@ def sheet_as_text(file: File) -> tuple[str, File]:
 
 
 def _inspect(file: File, content: bytes) -> None:
-    """What the reader of .xlsx does not tell: the room that a sheet will take, and its errors, which it leaves empty."""
+    """What the reader of .xlsx keeps quiet: the room that a sheet will take, and the errors that it leaves empty."""
     if not zipfile.is_zipfile(io.BytesIO(content)):
         return
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
@@ -66,7 +66,7 @@ def _inspect(file: File, content: bytes) -> None:
                 )
             if b't="e"' in sheet and (errors := re.findall(rb'c r="(\w+)"[^>]* t="e"', sheet)):
                 logger.warning(
-                    f"{file.shown}: cells with an error, such as {errors[0].decode()}, are read as empty: {len(errors):,}."
+                    f"{file.shown}: errors, as in cell {errors[0].decode()}, are read as empty: {len(errors):,}."
                 )
 
 
