@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -54,10 +55,26 @@ def command(function: Command) -> Command:
             if connects_itself:
                 function(**arguments, where=where)
             else:
-                with workers(**where):
+                crew = workers(**where)
+                if cluster is not None:
+                    _check_paths(arguments.get("inputs", []), arguments.get("out"))
+                with crew:
                     function(**arguments)
 
     return _splice(run, function, {"as_json", "where"}, _common_options)
+
+
+def _check_paths(inputs: list[str], out: str | None) -> None:
+    """A mistyped name should not wait for its error in a cluster's queue."""
+    from gum_dask.io.files import find_files
+    from gum_dask.io.publish import check_destination
+    from gum_dask.io.store import is_store
+
+    if out is not None:
+        check_destination(out)
+    for location in inputs:
+        if location != "-" and not Path(location).exists() and not is_store(location):  # a pipe must stay unread
+            find_files([location])
 
 
 def with_options(name: str, group: Callable[..., Any]) -> Callable[[Command], Command]:

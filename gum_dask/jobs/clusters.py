@@ -141,7 +141,7 @@ def _slurm(settings: Slurm) -> Iterator[Any]:
 
 
 def _certificate_in(folder: Path) -> Security:
-    """TLS for this run alone, as files that the workers read. Those of dask-jobqueue last until a garbage collection."""
+    """TLS for this run alone, as files for the workers. dask-jobqueue's own last until a garbage collection."""
     made, cert, key = Security.temporary(), folder / "tls.crt", folder / "tls.key"
     cert.write_text(made.tls_worker_cert)
     key.write_text(made.tls_worker_key)

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import create_model
 
 import gum_dask as gd
+from gum_dask.api.holdout import checked_fraction
 from gum_dask.api.method_options import check_before_reading
 from gum_dask.api.prepare import read_input
 from gum_dask.errors import InputError, one_of, whole_number
@@ -95,12 +96,7 @@ def make_step(name: str, command: str, keys: dict[str, Any], place: str) -> Step
     checked: Any = validated(_model(command), keys, place)
     options = {key: value for key, value in keys.items() if key not in ("out", "gates")}
     try:
-        Window.of(Options.checked(options))
-        for key, value in options.items():
-            _check_value(command, key, value)
-        if command == "summarize":
-            for last_result in (None, "any"):
-                check_before_reading(_for_night(options, last_result))
+        _check_options(command, options)
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
     return Step(name, command, checked.out, options, checked.gates)
@@ -134,25 +130,35 @@ def _keywords(function: Callable[..., Any]) -> dict[str, Any]:
     return fields
 
 
-def _check_value(command: str, key: str, value: Any) -> None:
+def _check_options(command: str, options: dict[str, Any]) -> None:
     """What can be told without the data, so that the last step's typing error does not wait for the first's work."""
+    Window.of(Options.checked(options))
+    for key, value in options.items():
+        _check_value(key, value)
+    if command == "summarize":
+        for last_result in (None, "any"):
+            check_before_reading(_for_night(options, last_result))
+    elif command == "factorize":
+        from gum_dask.api import factors
+
+        factors.check_before_reading(options)
+    elif command == "recommend":
+        from gum_dask.api import recommend
+
+        recommend.check_before_reading(options)
+
+
+def _check_value(key: str, value: Any) -> None:
+    if key in FILE_KEYS and value in ("-", "", []):
+        raise InputError(f"{key} is {value!r}, but it must name a file.")
     if key == "transform":
         Transform.parse(value)
-    if value in ("-", "", []) and key in FILE_KEYS:
-        raise InputError(f"{key} is {value!r}, but it must name a file.")
-    if (choices := _choices(command, key)) is not None:
-        one_of(key, value, choices)
-    if key in ("n_groups", "items_per_group", "restarts", "rank", "iterations", "top", "top_items"):
-        whole_number(key, value)
-
-
-def _choices(command: str, key: str) -> Any:
-    from gum_dask.api import recommend
-    from gum_dask.summary.methods import METHODS
-    from gum_dask.topk.train import MODELS
-
-    methods = recommend.METHODS if command == "recommend" else METHODS
-    return {"method": methods, "metric": recommend.METRICS, "model": MODELS, "out_format": OUT_FORMATS}.get(key)
+    elif key == "holdout":
+        checked_fraction(value)
+    elif key == "out_format":
+        one_of(key, value, OUT_FORMATS)
+    elif key in ("rank", "top", "top_items", "max_per_category", "seed"):
+        whole_number(key, value, least=0 if key == "seed" else 1)
 
 
 def stamps(location: str) -> list[dict[str, Any]] | None:

@@ -8,6 +8,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
+from gum_dask.cli import main
 from gum_dask.cli.options import command, with_options
 from gum_dask.errors import InputError
 from gum_dask.log import logger
@@ -89,4 +90,13 @@ def test_threads_sets_the_pool_and_wins_over_the_environment(count):
 def test_a_bad_choice_of_workers_is_exit_2(arguments, message):
     result = invoke(print, *arguments)
     assert (result.exit_code, result.stdout) == (2, "")
+    assert message in result.stderr
+
+
+@pytest.mark.parametrize(("name", "out", "message"), [("r*.csv", "out", "No file matches"), ("c.yaml", ".", "current")])
+def test_a_mistyped_path_does_not_wait_for_a_cluster(tmp_path, monkeypatch, name, out, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "c.yaml").write_text("version: 1\nkind: existing\naddress: no-port")
+    result = CliRunner().invoke(main.app, ["ingest", name, "--out", out, "--cluster", "c.yaml"])
+    assert result.exit_code == 2
     assert message in result.stderr

@@ -66,7 +66,7 @@ grep -q "at tls://" "$work/log"
 eventually queue_is_empty
 
 echo "== Bad input cancels the jobs"
-ends_with 2 gum-dask summarize "$work/absent.csv" -k 4 -l 3 --cluster "$work/slurm.yaml"
+ends_with 2 gum-dask summarize examples/ratings.csv -k 4 -l 999 --cluster "$work/slurm.yaml"
 eventually queue_is_empty
 
 echo "== SIGTERM cancels the jobs"

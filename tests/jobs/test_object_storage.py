@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import dask
 import pytest
 
+import gum_dask as gd
 from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder
 from gum_dask.io.locks import exclusive
@@ -37,6 +38,17 @@ def test_a_finished_result_is_never_replaced(bucket):
     with pytest.raises(InputError, match="another job"):
         write(f"{bucket}/out", {"k": 3})
     assert list(open_result(f"{bucket}/out", "result").sizes()) == ["_SUCCESS", "rows/0"]
+
+
+def test_a_changed_file_of_weights_makes_another_job(bucket, tmp_path):
+    def summarize(weight):
+        (tmp_path / "weights.csv").write_text(f"user,weight\nu015,{weight}\n")
+        gd.summarize(ROOT / "examples/ratings.csv", 2, 2, user_weights=tmp_path / "weights.csv").save(f"{bucket}/out")
+
+    summarize(500)
+    summarize(500)
+    with pytest.raises(InputError, match="another job"):
+        summarize(900)
 
 
 def test_a_foreign_prefix_is_left_alone_and_a_longer_name_is_another_folder(bucket):
