@@ -1,0 +1,161 @@
+"""Workers against threads: `python -m benchmarks.cluster [speed] [sizing]`.
+
+`speed` times whole jobs from a store to a written result. `sizing` counts what they send and schedule on two
+workers, and projects that to more users and workers.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from dask.utils import key_split
+from distributed import Client, get_task_stream
+
+import gum_dask as gd
+from benchmarks.timing import print_header, print_row, run_tables, timed
+from benchmarks.workloads import ratings
+from gum_dask.jobs.cluster_file import Local
+from gum_dask.jobs.clusters import connected
+from gum_dask.jobs.workers import workers
+from gum_dask.matrix.block import count_blocks
+from gum_dask.matrix.passes import keep, task
+from gum_dask.summary.blocks import DaskBlocks
+
+WARM_UP_USERS = 20_000  # enough for several blocks, so that every worker loads every kernel
+THREADS_PER_WORKER = 4
+NETWORK_BYTES_PER_SECOND = 1.25e9
+PROJECTED = [(10**6, 1), (10**6, 4), (10**7, 4), (10**7, 10), (10**8, 25), (10**8, 100)]  # users, workers
+
+# Each takes a folder with the store. The first writes the summary that the others start from.
+JOBS: dict[str, Callable[[Path], "gd.Summary"]] = {
+    "summarize": lambda folder: gd.summarize(folder / "store", 5, 3),
+    "previous": lambda folder: gd.summarize(folder / "store", previous=folder / "summarize"),
+    "assign": lambda folder: gd.load_summary(folder / "summarize").assign(folder / "store"),
+}
+
+
+@contextmanager
+def stores() -> Iterator[Path]:
+    with TemporaryDirectory() as scratch:
+        matrix = ratings("netflix")
+        gd.ingest(matrix[:WARM_UP_USERS], Path(scratch, "small/store"))
+        gd.ingest(matrix, Path(scratch, "store"))
+        del matrix
+        yield Path(scratch)
+
+
+def run_job(name: str, folder: Path) -> float:
+    summary = JOBS[name](folder)
+    summary.save(folder / name)
+    return summary.utility
+
+
+def local_cluster(n_workers: int) -> AbstractContextManager[Client]:
+    return connected(Local(workers=n_workers, threads_per_worker=1))
+
+
+def speed() -> None:
+    places = {
+        "2 threads": partial(workers, threads=2),
+        "1 worker": partial(local_cluster, 1),
+        "2 workers": partial(local_cluster, 2),
+    }
+    results: dict[str, list[tuple[float, float]]] = {name: [] for name in JOBS}
+    with stores() as folder:
+        for place in places.values():
+            with place():
+                for name in JOBS:
+                    run_job(name, folder / "small")
+                    results[name].append(timed(partial(run_job, name, folder)))
+    print_header("Job", *(f"{place}, s" for place in places), "1 worker ÷ 2", "2 workers ÷ 2 threads")
+    for name, runs in results.items():
+        (threads, one, two), utilities = zip(*runs, strict=True)
+        assert len(set(utilities)) == 1, f"{name} gave different answers: {utilities}"
+        print_row([f"`{name}`", *(f"{figure:.2f}" for figure in (threads, one, two, one / two, two / threads))])
+
+
+@dataclass(frozen=True)
+class Traffic:
+    rounds: int
+    tasks: int
+    sent_bytes: int
+    block_seconds: float  # in tasks that share out over the blocks
+    serial_seconds: float  # of the longest task that does not
+
+
+def measure_traffic(client: Client, job: Callable[[], Any], n_blocks: int) -> Traffic:
+    def counters() -> tuple[int, int]:
+        rounds = sum(event.get("action") == "update-graph" for _, event in client.get_events(client.id))
+        return rounds, sum(client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values())
+
+    before = counters()
+    with get_task_stream() as stream:
+        job()
+    rounds, sent_bytes = (now - then for now, then in zip(counters(), before, strict=True))
+    kinds = Counter(key_split(record["key"]) for record in stream.data)
+    seconds: dict[bool, list[float]] = {True: [], False: [0]}
+    for record in stream.data:
+        spans = [span["stop"] - span["start"] for span in record["startstops"] if span["action"] == "compute"]
+        seconds[kinds[key_split(record["key"])] >= n_blocks].append(sum(spans))
+    return Traffic(rounds, len(stream.data), sent_bytes, sum(seconds[True]), max(seconds[False]))
+
+
+def scheduling_seconds(client: Client, n_blocks: int = 1024) -> float:
+    """What one task costs the process that holds the driver and the scheduler, in a pass over many empty blocks."""
+    blocks = DaskBlocks(keep([task(int, number) for number in range(n_blocks)]))
+    with get_task_stream() as stream:
+        started = time.process_time()
+        blocks.total(abs)
+        seconds = time.process_time() - started
+    return seconds / len(stream.data)
+
+
+def sizing() -> None:
+    with stores() as folder, local_cluster(2) as client:
+        matrix = gd.read_matrix(folder / "store")
+        n_blocks, measured = len(matrix.blocks), {}
+        for name in JOBS:
+            run_job(name, folder / "small")
+            measured[name] = measure_traffic(client, partial(run_job, name, folder), n_blocks)
+        task_seconds = scheduling_seconds(client)
+
+    print(f"\n{n_blocks} blocks. Scheduling takes {1000 * task_seconds:.2f} ms a task.")
+    print_header("Job", "Rounds", "Tasks", "Sent, MB", "A block and round, MB", "Block tasks, s", "Serial task, s")
+    for name, job in measured.items():
+        sent = job.sent_bytes / 1e6
+        figures = (f"{sent / n_blocks / job.rounds:.2f}", f"{job.block_seconds:.1f}", f"{job.serial_seconds:.1f}")
+        print_row([f"`{name}`", job.rounds, job.tasks, f"{sent:,.0f}", *figures])
+
+    parts = [f"{part}, s" for part in ("Computing", "Network", "Scheduling", "`previous`, in all")]
+    print_header("Users", "Workers", "Blocks", "Memory a worker, GB", *parts)
+    for n_users, n_workers in PROJECTED:
+        scale = n_users / matrix.shape[0]
+        blocks = count_blocks(n_users, int(scale * matrix.nnz))
+        memory = 3 * (12 * scale * matrix.nnz + 20 * n_users) / n_workers  # blocks are held within a third of it
+        first, later = (
+            project(measured[name], scale, blocks / n_blocks, n_workers, task_seconds)
+            for name in ("summarize", "previous")
+        )
+        cells = (memory / 1e9, *first, sum(later))
+        print_row([f"{n_users:,}", n_workers, f"{blocks:,}", *(f"{cell:,.0f}" for cell in cells)])
+
+
+def project(job: Traffic, scale: float, block_scale: float, n_workers: int, task_seconds: float) -> tuple[float, ...]:
+    """Seconds of computing, of each worker's link, and of scheduling."""
+    # Between two workers, half of the answers are already where they are added up. Among many, hardly any is.
+    sent = 2 * job.sent_bytes * block_scale * (1 - 1 / n_workers)
+    return (
+        job.block_seconds * scale / (n_workers * THREADS_PER_WORKER) + job.serial_seconds,
+        sent / n_workers / NETWORK_BYTES_PER_SECOND,
+        job.tasks * block_scale * task_seconds,
+    )
+
+
+if __name__ == "__main__":
+    run_tables(speed, sizing)
