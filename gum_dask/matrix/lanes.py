@@ -217,9 +217,14 @@ def copy_where(_: Any, source: Any, start: Any, bits: Any, target: Any, at: Any)
         return at
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        # LLVM's portable form of this branches on every lane where the instruction is missing.
-        if "+avx512f" not in context.codegen().magic_tuple()[2]:
-            return context.compile_internal(builder, one_by_one, signature, arguments)
+        features = context.codegen().magic_tuple()[2].split(",")
+        if "+avx512f" not in features:  # LLVM's portable form of this branches on every lane
+            by_table = "+avx2" in features
+            return (
+                _copy_by_table(context, builder, signature, arguments)
+                if by_table
+                else context.compile_internal(builder, one_by_one, signature, arguments)
+            )
         lanes = builder.load(_address(context, builder, signature, arguments), align=1)
         chosen = builder.trunc(arguments[2], ir.IntType(LANES))
         operands = [lanes, lanes.type(None), builder.bitcast(chosen, context.get_value_type(MASK))]
@@ -230,6 +235,24 @@ def copy_where(_: Any, source: Any, start: Any, bits: Any, target: Any, at: Any)
         return builder.add(arguments[4], builder.zext(builder.ctpop(chosen), arguments[4].type))
 
     return types.intp(source, types.intp, types.intp, target, types.intp), generate
+
+
+def _copy_by_table(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """`copy_where` for AVX2: each byte of the bits looks up the permutation for its eight lanes."""
+    orders = np.argsort(~np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], 1, bitorder="little"), 1, "stable")
+    table = context.make_constant_array(builder, types.Array(types.uint8, 2, "C"), orders.astype(np.uint8))
+    table = context.make_array(types.Array(types.uint8, 2, "C"))(context, builder, table).data
+    half, word = ir.VectorType(ir.IntType(32), 8), arguments[4].type
+    permute = cgutils.get_or_insert_function(builder.module, ir.FunctionType(half, [half] * 2), "llvm.x86.avx2.permd")
+    source, at = builder.bitcast(_address(context, builder, signature, arguments), half.as_pointer()), arguments[4]
+    for part, lanes in enumerate([builder.load(builder.gep(source, [word(part)]), align=1) for part in (0, 1)]):
+        byte = builder.and_(builder.lshr(arguments[2], word(8 * part)), word(255))
+        order = builder.gep(builder.bitcast(table, ir.VectorType(ir.IntType(8), 8).as_pointer()), [byte])
+        packed = builder.call(permute, [lanes, builder.zext(builder.load(order, align=1), half)])
+        target = _address(context, builder, types.void(*signature.args[3:]), [arguments[3], at])
+        builder.store(packed, builder.bitcast(target, half.as_pointer()), align=1)
+        at = builder.add(at, builder.ctpop(byte))
+    return at
 
 
 def _define(operation: Any, build: Callable[..., Any], gives_mask: bool = False) -> None:

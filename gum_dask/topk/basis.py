@@ -19,11 +19,14 @@ from gum_dask.matrix.lanes import (
     splat,
     store,
 )
+from gum_dask.topk.instructions import transpose_eight
 
 # A shorter vector's squares could underflow, so it is given no direction.
 SHORTEST = 1e-100
 # Smaller components are dropped, since their float32 products would be subnormal, and those are slow.
 NEGLIGIBLE = 1e-15
+
+inlined = kernel(forceinline=True, _nrt=False)
 
 _blas_limit_lock = threading.Lock()  # the limit is the whole process's, and overlapping ones would restore it wrongly
 
@@ -71,43 +74,45 @@ def padded(basis: np.ndarray) -> np.ndarray:
 
 def rotated(vectors: np.ndarray, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The `directions` and `lengths` of `rotate`, as fresh arrays."""
-    directions, lengths = np.empty((len(vectors), basis.shape[1]), np.float32), np.empty(len(vectors))
+    directions, lengths = aligned_zeros((len(vectors), basis.shape[1]), np.float32), np.empty(len(vectors))
     rotate(frozen(vectors), frozen(basis), directions, lengths)
     return directions, lengths
 
 
 @kernel
 def rotate(vectors: np.ndarray, basis: np.ndarray, directions: np.ndarray, lengths: np.ndarray) -> None:
-    """Split `vectors @ basis` into float32 unit `directions` and `lengths`, working in float64, four rows at a time.
+    """Split `vectors @ basis` into float32 unit `directions` and `lengths`, working in float64, two rows at a time.
 
     `basis` and `directions` are padded.
     """
     n_rows, rank = vectors.shape
     width = basis.shape[1]
-    given, turned = np.zeros(4 * width), np.empty(4 * width)
-    for first in range(0, n_rows, 4):
-        count = min(n_rows - first, 4)
+    given, turned = np.zeros(2 * width), np.empty(2 * width)
+    for first in range(0, n_rows, 2):
+        count = min(n_rows - first, 2)
         for row in range(count):
-            for at in range(0, width, LANES):
-                part = load_first(vectors, (first + row) * rank + at, rank - at)
-                store(given, row * width + at, convert(part, np.float64))
+            widen(vectors, first + row, given, row * width)
         for at in range(0, width, LANES):
-            a = b = c = d = splat(0.0)
+            a = b = splat(0.0)
             for column in range(rank):
                 axis = load(basis, column * width + at)
                 a = multiply_add(splat(given[np.uint64(column)]), axis, a)
                 b = multiply_add(splat(given[np.uint64(width + column)]), axis, b)
-                c = multiply_add(splat(given[np.uint64(2 * width + column)]), axis, c)
-                d = multiply_add(splat(given[np.uint64(3 * width + column)]), axis, d)
             store(turned, at, a)
             store(turned, width + at, b)
-            store(turned, 2 * width + at, c)
-            store(turned, 3 * width + at, d)
         for row in range(count):
             lengths[first + row] = _normalize(turned, row * width, directions, first + row)
 
 
-@kernel(forceinline=True, _nrt=False)
+@inlined
+def widen(vectors: np.ndarray, row: int, out: np.ndarray, start: int) -> None:
+    """Copy a row to `out` at `start`, as float64 and padded with zeros."""
+    rank = vectors.shape[1]
+    for at in range(0, rank, LANES):
+        store(out, start + at, convert(load_first(vectors, row * rank + at, rank - at), np.float64))
+
+
+@inlined
 def _normalize(turned: np.ndarray, start: int, directions: np.ndarray, row: int) -> float:
     width = directions.shape[1]
     squares = splat(0.0)
@@ -120,3 +125,11 @@ def _normalize(turned: np.ndarray, start: int, directions: np.ndarray, row: int)
         unit = select(unit * unit > splat(NEGLIGIBLE**2), unit, splat(0.0))
         store(directions, row * width + at, convert(unit, np.float32))
     return length
+
+
+@inlined
+def transpose(directions: np.ndarray, rows: np.ndarray, columns: np.ndarray, lane: int) -> None:
+    """Copy the padded `directions` at the first 16 of `rows` into `columns`, one to a lane from `lane` on."""
+    for half in (0, 8):
+        for column in range(0, directions.shape[1], 8):
+            transpose_eight(directions, rows[half:], column, columns, lane + half)

@@ -22,9 +22,9 @@ from gum_dask.topk.precision import least_setting, precision_of
 # So many users set the dials, and as many others measure the result.
 PROBE_USERS = 2000
 # Keeping, rescoring and ordering one listed item takes about as long as this much counted work.
-WORK_PER_ITEM = 3000
+WORK_PER_ITEM = 20
 # A job with less work than this, about half a second of one core, is done before a shortcut could be tuned.
-LEAST_WORK_TO_TUNE = 3e10
+LEAST_WORK_TO_TUNE = 2e8
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,7 +19,7 @@ class Lists:
     items: np.ndarray  # (users, top) int32 positions
     scores: np.ndarray  # (users, top), of the factors' type
     counts: np.ndarray
-    work: int = 0  # products of one user, one item and one column
+    work: int = 0  # steps of the search, each about as long as eight vector products
 
     @classmethod
     def unfilled(cls, n_users: int, top: int, dtype: Any) -> "Lists":

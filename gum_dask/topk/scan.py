@@ -1,9 +1,8 @@
 """The exact search of one block of users.
 
-A batch of users walks the catalogue's panels, longest items first. Three things make it fast:
-- A tile of 4 users × 64 items is scored in registers, and is stored only if a score reaches its user's floor.
-- A user leaves once the floor is above the length of every item to come.
-- A tile is dropped after its leading columns if the lengths of the rest cannot make up the difference.
+A batch of users walks the catalogue, longest items first, and a user leaves once their floor is above the length of
+every item to come. While many items reach the floors, whole panels are scored in float32. After that, sheets go through
+the 8-bit screen, and only the items that pass it are scored.
 """
 
 from typing import Any, NamedTuple
@@ -13,34 +12,54 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from scipy import sparse
 
 from gum_dask.matrix.compiled import frozen, kernel
-from gum_dask.matrix.lanes import LANES, copy_where, load, mask_bits, maximum, multiply_add, splat, store
-from gum_dask.topk.basis import SHORTEST, rotate
-from gum_dask.topk.catalogue import PANEL, STAGE, Catalogue
+from gum_dask.matrix.lanes import (
+    LANES,
+    aligned_zeros,
+    copy_where,
+    count_true,
+    lane_sum,
+    load,
+    maximum,
+    multiply_add,
+    select,
+    splat,
+    store,
+)
+from gum_dask.topk.basis import NEGLIGIBLE, SHORTEST, inlined, rotate, transpose
+from gum_dask.topk.catalogue import PANEL, Catalogue
+from gum_dask.topk.instructions import bits_reaching, mask_of, prefetch
 from gum_dask.topk.lists import Lists
+from gum_dask.topk.screen import SHEET, UserCodes, bound_to_reach, empty_user_codes, encode_users, screen
 from gum_dask.topk.shortlist import (
     BELOW_ALL,
     Shortlists,
-    break_ties,
-    cut_back,
     empty_shortlists,
-    inlined,
+    inserted,
+    kth_of_lanes,
     rank_exactly,
     rough_error,
+    trim,
 )
 
-TILE = 4
-# A tile that passes the early test was a wrong guess for the processor, which costs about this many columns.
-TEST_COLUMNS = 3
+# Work is counted in steps of eight vector products: one column of a panel, or one code of a sheet.
+VISIT_WORK = 3  # for a user to take up a panel or a sheet at all
 # A scan is late once it has covered this many panel columns for each item of a list.
 LATE_COLUMNS = 40
+# In place of a count: more items nearly tie than a sorted shortlist holds.
+CROWDED = -1
 
 
 class _Batch(NamedTuple):
     directions: np.ndarray  # (users, padded rank) float32
-    tails: np.ndarray  # (users, stages) float32: a direction's length from each stage's column on
-    active: np.ndarray  # the users who have not left, then the spare
-    barred: np.ndarray  # by user: a bit for each item of this panel that may not be listed
-    tile: np.ndarray  # (TILE, PANEL) float32
+    coded: UserCodes
+    everyone: np.ndarray
+    active: np.ndarray  # the users who have not left
+    barred: np.ndarray  # (2, users): a bit for each item of a sheet's two panels that may not be listed
+    panel: np.ndarray  # (padded rank, PANEL) float32
+    scores: np.ndarray  # float32: of one user and a panel, or of the items that passed the screen
+    bounds: np.ndarray  # by user, int16: what an item needs to pass the screen
+    passed: np.ndarray  # (2 × users + 1, 2) int64: user × SHEET + a panel's first lane, and its items' bits
+    cells: np.ndarray  # uint32: user × SHEET + lane, for each of `scores`
     latest_seen: np.ndarray  # by panel: the head of a linked list in `seen`, or -1
     seen: np.ndarray  # (pairs, 2) int32: user × PANEL + lane, and the next pair of the same panel
 
@@ -53,20 +72,34 @@ def search(
     Equal scores go to the lower position. With `trust` below 1, an item is taken to score at most that share of its
     bound, so users leave sooner and the lists are no longer exact.
     """
+    lists = _search_with(top < LANES, catalogue, users, top, seen, trust)
+    if len(rows := np.flatnonzero(lists.counts == CROWDED)):
+        again = _search_with(False, catalogue, users[rows], top, None if seen is None else seen[rows], trust)
+        lists.work += lists.put(rows, again)
+    return lists
+
+
+def _search_with(
+    is_sorted: bool, catalogue: Catalogue, users: np.ndarray, top: int, seen: sparse.csr_array | None, trust: float
+) -> Lists:
     users = frozen(users, catalogue.factors.dtype)
-    indptr = frozen(np.zeros(len(users) + 1) if seen is None else seen.indptr, np.int64)
+    indptr = frozen(np.zeros(len(users) + 1, np.int64) if seen is None else seen.indptr, np.int64)
     indices = frozen(() if seen is None else seen.indices, np.int32)
-    shortlists = empty_shortlists(min(top, len(catalogue.factors)), users.shape[1])
-    size = len(shortlists.sizes)
-    most_seen = np.diff(indptr[:: size - 1], append=indptr[-1]).max()
+    shortlists = empty_shortlists(min(top, len(catalogue.factors)), users.shape[1], is_sorted)
+    size, width = len(shortlists.sizes), catalogue.user_basis.shape[1]
     batch = _Batch(
-        directions=np.zeros((size, catalogue.user_basis.shape[1]), np.float32),
-        tails=np.zeros((size, catalogue.tails.shape[1]), np.float32),
-        active=np.empty(size + TILE, np.uint32),
-        barred=np.empty(size, np.int64),
-        tile=np.empty((TILE, PANEL), np.float32),
-        latest_seen=np.empty(len(catalogue.panels), np.int32),
-        seen=np.empty((most_seen, 2), np.int32),
+        directions=aligned_zeros((size, width), np.float32),
+        coded=empty_user_codes(size, width, catalogue.codes.shape[1] // 4),
+        everyone=np.arange(size, dtype=np.uint32),
+        active=np.empty(size, np.uint32),
+        barred=np.empty((2, size), np.int64),
+        panel=aligned_zeros((width, PANEL), np.float32),
+        scores=aligned_zeros((2 * size + PANEL,), np.float32),
+        bounds=np.empty(size, np.int16),
+        passed=np.empty((2 * size + 1, 2), np.int64),
+        cells=np.empty(2 * size, np.uint32),
+        latest_seen=np.empty(len(catalogue.rows) // PANEL, np.int32),
+        seen=np.empty((np.diff(indptr[::size], append=indptr[-1]).max(), 2), np.int32),
     )
     lists = Lists.unfilled(len(users), top, users.dtype)
     out = (lists.items, lists.scores, lists.counts)
@@ -85,13 +118,13 @@ def _search(
     shortlists: Shortlists,
     lists: tuple[np.ndarray, np.ndarray, np.ndarray],
 ) -> int:
-    work, size = 0, len(shortlists.sizes) - 1
+    work, size = 0, len(shortlists.sizes)
     items, scores, counts = lists
     for start in range(0, len(users), size):
         stop = start + size
         vectors, offsets = users[start:stop], indptr[start : stop + 1]
         rotate(vectors, catalogue.user_basis, batch.directions, shortlists.lengths)
-        _link_seen(catalogue.slots, offsets, indices, batch)
+        _link_seen(catalogue.slots, offsets, indices, batch.latest_seen, batch.seen)
         work += _scan(catalogue, vectors, trust, batch, shortlists)
         _finish(
             catalogue, vectors, offsets, indices, shortlists, items[start:stop], scores[start:stop], counts[start:stop]
@@ -100,70 +133,82 @@ def _search(
 
 
 @kernel(_nrt=False)
-def _link_seen(slots: np.ndarray, offsets: np.ndarray, indices: np.ndarray, batch: _Batch) -> None:
+def _link_seen(
+    slots: np.ndarray, offsets: np.ndarray, indices: np.ndarray, latest: np.ndarray, seen: np.ndarray
+) -> None:
     """File the batch's seen pairs by panel, so that pairs in panels that nobody reaches cost nothing more."""
-    batch.latest_seen.fill(-1)
+    latest.fill(-1)
     pair = 0
     for user in range(len(offsets) - 1):
         for position in indices[offsets[user] : offsets[user + 1]]:
             slot = slots[np.uint32(position)]
             if slot >= 0:
                 panel = np.uint32(slot // PANEL)
-                batch.seen[pair, 0], batch.seen[pair, 1] = user * PANEL + slot % PANEL, batch.latest_seen[panel]
-                batch.latest_seen[panel] = pair
+                seen[np.uint32(pair), 0], seen[np.uint32(pair), 1] = user * PANEL + slot % PANEL, latest[panel]
+                latest[panel] = pair
                 pair += 1
 
 
 @inlined
-def _admit(vectors: np.ndarray, batch: _Batch, shortlists: Shortlists) -> int:
+def _admit(vectors: np.ndarray, active: np.ndarray, shortlists: Shortlists) -> int:
     """Start the batch's users, and count them. Zero vectors stay out, since every item ties for them."""
-    n_active, n_stages = 0, batch.tails.shape[1]
+    n_active = 0
     for user in range(len(vectors)):
         shortlists.sizes[user], shortlists.floors[user] = 0, BELOW_ALL
+        store(shortlists.rough[user], 0, splat(BELOW_ALL))
         if shortlists.lengths[user] <= SHORTEST:
             shortlists.lengths[user] = 1.0 if vectors[user].any() else 0.0
-        batch.active[n_active] = user
+        active[n_active] = user
         n_active += shortlists.lengths[user] > 0
-        squares = np.float32(0)
-        for column in range(vectors.shape[1] - 1, 0 if n_stages else vectors.shape[1], -1):
-            squares += batch.directions[user, column] ** 2
-            if column % STAGE == 0 and column // STAGE < n_stages:
-                batch.tails[user, column // STAGE] = np.sqrt(squares)
     return n_active
 
 
 @kernel(_nrt=False)
 def _scan(catalogue: Catalogue, vectors: np.ndarray, trust: float, batch: _Batch, shortlists: Shortlists) -> int:
-    rank, n_stages = vectors.shape[1], batch.tails.shape[1]
-    n_active, stage, work = _admit(vectors, batch, shortlists), n_stages, 0
-    for panel in range(len(catalogue.panels)):
-        error = rough_error(shortlists, catalogue, catalogue.reach[panel])
+    rank, n_stages, n_items = vectors.shape[1], len(batch.coded.roundings), len(catalogue.factors)
+    rescoring_work = 5 + rank // 10
+    # The screen pays while no more of a sheet's items than this pass it.
+    most_passing = (2 * rank + VISIT_WORK - 2 * n_stages) / rescoring_work
+    n_active, stage, first, work = _admit(vectors, batch.active, shortlists), n_stages - 1, 0, 0
+    passing, encoded = float(SHEET), False
+    while first < n_items:
+        reach = catalogue.reach[first] if catalogue.prunes else np.float32(1)
+        error = rough_error(shortlists, catalogue, reach)
         if catalogue.prunes:
-            n_active = _retire(batch.active, n_active, shortlists.floors, trust * catalogue.reach[panel] + error)
+            n_active = _retire(batch.active, n_active, shortlists.floors, np.float32(trust * reach + error))
         if not n_active:
             break
-        batch.active[n_active : n_active + TILE].fill(len(shortlists.sizes) - 1)
-        _bar(batch, panel, len(catalogue.factors))
-        n_tiles = -(-n_active // TILE)
-        tested = stage < n_stages
-        finished = _score_panel(catalogue, panel, vectors, n_tiles, stage, error, batch, shortlists)
-        head = stage * STAGE if tested else 0
-        work += (n_tiles * head + finished * (rank - head)) * TILE * PANEL
-        if catalogue.prunes and n_stages:
-            stage = _next_stage(stage, n_stages, finished / n_tiles, rank, panel)
+        users = batch.active[:n_active]
+        _bar(batch, 0, first, n_items)
+        if n_stages and passing < most_passing and first % SHEET == 0:
+            if not encoded:
+                encode_users(batch.directions, batch.everyone[: -(-len(vectors) // LANES) * LANES], batch.coded)
+                encoded = True
+            _bar(batch, 1, first + PANEL, n_items)
+            n_passed = _screen_sheet(catalogue, first, users, stage, error, batch, shortlists.floors)
+            scored, kept = _score_passed(catalogue, first, n_passed, error, batch, shortlists)
+            work += n_active * (2 * stage + 3 + VISIT_WORK) + scored * rescoring_work
+            passing = scored / n_active if stage == n_stages - 1 else 0.0
+            stage = _next_stage(stage, n_stages, (scored - kept) * rescoring_work / n_active)
+            first += SHEET
+        else:
+            passing = 2 * _score_panel(catalogue, first, users, error, batch, shortlists) / n_active
+            work += n_active * (rank + VISIT_WORK)
+            first += PANEL
+        if not shortlists.is_sorted:
+            # At first items come in floods, and cutting back can wait. Later a fresh floor saves whole sheets.
+            late = first // PANEL * rank > LATE_COLUMNS * shortlists.top
+            most = shortlists.snug + shortlists.top // 8 if late else shortlists.limit - 1
+            trim(shortlists, catalogue, vectors, users, most)
+    if not shortlists.is_sorted:
+        trim(shortlists, catalogue, vectors, batch.everyone[: len(vectors)], shortlists.snug + 2)
     return work
 
 
 @inlined
-def _next_stage(stage: int, n_stages: int, finished: float, rank: int, panel: int) -> int:
-    """Test later while the tiles that pass cost more than a stage would, and sooner while hardly any do.
-
-    At `n_stages` there is no test, and one is tried again now and then.
-    """
-    if stage == n_stages:
-        return stage - 1 if panel % 8 == 7 else stage
-    wasted = finished * (rank - stage * STAGE + TEST_COLUMNS)
-    return stage + 1 if wasted > 2 * STAGE else max(stage - 1, 1) if wasted < STAGE / 2 else stage
+def _next_stage(stage: int, n_stages: int, wasted: float) -> int:
+    """A stage takes two steps, and spares about half of the work that a user wastes on items that pass in vain."""
+    return min(stage + 1, n_stages - 1) if wasted > 5 else max(stage - 1, 0) if wasted < 2.5 else stage
 
 
 @inlined
@@ -176,122 +221,151 @@ def _retire(active: np.ndarray, n_active: int, floors: np.ndarray, best_to_come:
 
 
 @inlined
-def _bar(batch: _Batch, panel: int, n_items: int) -> None:
-    n_real = n_items - panel * PANEL
-    batch.barred.fill(-1 << n_real if n_real < PANEL else 0)
-    pair = batch.latest_seen[panel]
+def _bar(batch: _Batch, half: int, first: int, n_items: int) -> None:
+    """Set one half of `barred` for the panel that starts at the slot `first`."""
+    barred, n_real = batch.barred[half], max(n_items - first, 0)
+    barred.fill(-1 << n_real if n_real < PANEL else 0)
+    pair = batch.latest_seen[first // PANEL]
     while pair >= 0:
         cell, pair = batch.seen[np.uint32(pair), 0], batch.seen[np.uint32(pair), 1]
-        batch.barred[np.uint32(cell // PANEL)] |= 1 << (cell % PANEL)
+        barred[np.uint32(cell // PANEL)] |= 1 << (cell % PANEL)
 
 
-@inlined
+@kernel(_nrt=False)
 def _score_panel(
-    catalogue: Catalogue,
-    panel: int,
-    vectors: np.ndarray,
-    n_tiles: int,
-    stage: int,
-    error: float,
-    batch: _Batch,
-    shortlists: Shortlists,
+    catalogue: Catalogue, first: int, users: np.ndarray, error: float, batch: _Batch, shortlists: Shortlists
 ) -> int:
-    """Score the active users against one panel, testing at `stage`. Returns how many tiles were scored in full."""
-    items, rank, active, floors = catalogue.panels[panel], vectors.shape[1], batch.active, shortlists.floors
-    head = stage * STAGE if stage < batch.tails.shape[1] else 0
-    zero = splat(np.float32(0))
-    zeros = (zero, zero, zero, zero)
-    finished = 0
-    for at in range(0, n_tiles * TILE, TILE):
-        users = (active[at], active[at + 1], active[at + 2], active[at + 3])
-        tile = (zeros, zeros, zeros, zeros)
-        if head:
-            for column in range(head):
-                tile = _add_column(tile, batch.directions, users, column, items)
-            if not _reaching(
-                _add_column(tile, batch.tails, users, stage, catalogue.tails[panel]), users, floors, error
-            ):
-                continue
-        for column in range(head, rank):
-            tile = _add_column(tile, batch.directions, users, column, items)
-        finished += 1
-        reaching = _reaching(tile, users, floors, error)
-        if reaching:
-            _store_tile(batch.tile, tile)
-            while reaching:
-                row = trailing_zeros(reaching)
-                reaching &= reaching - 1
-                _collect(catalogue, panel, vectors, active[at + row], row, error, batch, shortlists)
-    return finished
-
-
-@inlined
-def _add_column(tile: Any, weights: np.ndarray, users: Any, column: int, items: np.ndarray) -> Any:
-    """The tile, plus the outer product of the users' `weights` and the panel's `items` in one column."""
-    at, unsigned = column * PANEL, np.uint64(column)
-    values = (load(items, at), load(items, at + LANES), load(items, at + 2 * LANES), load(items, at + 3 * LANES))
-    return (
-        _add_scaled(tile[0], weights[users[0], unsigned], values),
-        _add_scaled(tile[1], weights[users[1], unsigned], values),
-        _add_scaled(tile[2], weights[users[2], unsigned], values),
-        _add_scaled(tile[3], weights[users[3], unsigned], values),
-    )
-
-
-@inlined
-def _add_scaled(row: Any, weight: float, values: Any) -> Any:
-    scale = splat(weight)
-    return (
-        multiply_add(scale, values[0], row[0]),
-        multiply_add(scale, values[1], row[1]),
-        multiply_add(scale, values[2], row[2]),
-        multiply_add(scale, values[3], row[3]),
-    )
-
-
-@inlined
-def _reaching(tile: Any, users: Any, floors: np.ndarray, error: float) -> int:
-    """A bit for each of the tile's users who has a score that may reach their floor."""
-    bits = 0
-    for at in range(TILE):
-        row = tile[at]
-        best = maximum(maximum(row[0], row[1]), maximum(row[2], row[3]))
-        bits |= (mask_bits(best >= splat(floors[users[at]] - error)) != 0) << at
-    return bits
-
-
-@inlined
-def _store_tile(out: np.ndarray, tile: Any) -> None:
-    for row in range(TILE):
+    """Score `users` against every item of a panel. Returns how many items reached their floors."""
+    panel, zero, widest_error = batch.panel, splat(np.float32(0)), rough_error(shortlists, catalogue, 1.0)
+    rank = catalogue.factors.shape[1]
+    for lane in range(0, PANEL, LANES):
+        transpose(catalogue.directions, catalogue.rows[first + lane :], panel, lane)
+        for at in range(lane, rank * PANEL, PANEL):
+            values = load(panel, at) * load(catalogue.reach, first + lane)
+            store(panel, at, select(maximum(values, zero - values) > splat(np.float32(NEGLIGIBLE)), values, zero))
+    kept = 0
+    for user in users:
+        scores = (zero, zero, zero, zero)
+        for column in range(rank):
+            scores = _add_column(scores, splat(batch.directions[user, column]), panel, column * PANEL)
+        barred, floor = batch.barred[0, user], shortlists.floors[user]
+        if first == 0 and shortlists.is_sorted:
+            floor = kth_of_lanes(_best_by_lane(scores, barred), shortlists.top, batch.scores) - widest_error
+        bits = bits_reaching(scores, splat(floor - error)) & ~barred
+        if not bits:
+            continue
         for part in range(PANEL // LANES):
-            store(out, row * PANEL + part * LANES, tile[row][part])
+            store(batch.scores, part * LANES, scores[part])
+        start = user * shortlists.rough.shape[1]
+        if shortlists.is_sorted:
+            rough, rows = load(shortlists.rough, start), load(shortlists.rows, start)
+            while bits:
+                lane = trailing_zeros(bits)
+                row = catalogue.rows[np.uint64(first + lane)]
+                rough, rows = inserted(rough, rows, batch.scores[np.uint64(lane)], row)
+                bits, kept = bits & (bits - 1), kept + 1
+            _store_sorted(shortlists, user, rough, rows, widest_error)
+        else:
+            end = start + shortlists.sizes[user]
+            for at in range(0, PANEL, LANES):
+                copy_where(catalogue.rows, first + at, bits >> at, shortlists.rows, end)
+                end = copy_where(batch.scores, at, bits >> at, shortlists.rough, end)
+            kept += end - start - shortlists.sizes[user]
+            shortlists.sizes[user] = end - start
+    return kept
 
 
 @inlined
-def _collect(
-    catalogue: Catalogue,
-    panel: int,
-    vectors: np.ndarray,
-    user: int,
-    row: int,
-    error: float,
-    batch: _Batch,
-    shortlists: Shortlists,
+def _add_column(scores: Any, weight: Any, panel: np.ndarray, at: int) -> Any:
+    return (
+        multiply_add(weight, load(panel, at), scores[0]),
+        multiply_add(weight, load(panel, at + LANES), scores[1]),
+        multiply_add(weight, load(panel, at + 2 * LANES), scores[2]),
+        multiply_add(weight, load(panel, at + 3 * LANES), scores[3]),
+    )
+
+
+@inlined
+def _best_by_lane(scores: Any, barred: int) -> Any:
+    """The scores of 16 different items that are allowed, and likely among the best."""
+    best = splat(BELOW_ALL)
+    for part in range(PANEL // LANES):
+        best = maximum(best, select(mask_of(barred >> part * LANES), best, scores[part]))
+    return best
+
+
+@inlined
+def _store_sorted(shortlists: Shortlists, user: int, rough: Any, rows: Any, widest_error: float) -> None:
+    store(shortlists.rough, user * LANES, rough)
+    store(shortlists.rows, user * LANES, rows)
+    shortlists.floors[user] = shortlists.rough[user, np.uint64(shortlists.top - 1)] - widest_error
+
+
+@kernel(_nrt=False)
+def _screen_sheet(
+    catalogue: Catalogue, first: int, users: np.ndarray, stage: int, error: float, batch: _Batch, floors: np.ndarray
+) -> int:
+    """Fill `passed` with each user and panel that has an item which may reach the floor, and count them."""
+    sheet, scale = catalogue.codes[first // SHEET], catalogue.code_scales[first // SHEET]
+    longest, passed, bounds, count = catalogue.reach[first] * scale, batch.passed, batch.bounds, 0
+    for user in users:
+        bounds[user] = bound_to_reach(batch.coded, user, stage, (floors[user] - error) * scale, longest)
+    for user in users:
+        halves = screen(sheet, batch.coded, user, stage, bounds[user])
+        for half in range(2):
+            passed[np.uint64(count), 0], passed[np.uint64(count), 1] = user * SHEET + half * PANEL, halves[half]
+            count += halves[half] != 0
+    return count
+
+
+@kernel(_nrt=False)
+def _score_passed(
+    catalogue: Catalogue, first: int, n_passed: int, error: float, batch: _Batch, shortlists: Shortlists
+) -> tuple[int, int]:
+    """Score what passed the screen, and shortlist what reaches its floor. Returns the number of each.
+
+    Each round takes one item from every entry of `passed`. No branch then depends on the data.
+    """
+    passed, cells, width = batch.passed, batch.cells, batch.directions.shape[1]
+    rows, reach, scored, kept = catalogue.rows[first:], catalogue.reach[first:], 0, 0
+    while n_passed:
+        n_left = n_cells = n_kept = 0
+        for at in range(n_passed):
+            corner = np.uint32(passed[at, 0])
+            bits = passed[at, 1] & ~batch.barred[np.uint32(corner // PANEL % 2), np.uint32(corner // SHEET)]
+            cell = cells[np.uint64(n_cells)] = corner + (trailing_zeros(bits) & (PANEL - 1))
+            for column in range(0, width, LANES):
+                prefetch(catalogue.directions, rows[np.uint32(cell % SHEET)] * width + column)
+            passed[np.uint64(n_left), 0], passed[np.uint64(n_left), 1] = corner, bits & (bits - 1)
+            n_cells, n_left = n_cells + (bits != 0), n_left + (bits & (bits - 1) != 0)
+        for cell in cells[:n_cells]:
+            user, lane = np.uint32(cell // SHEET), np.uint32(cell % SHEET)
+            total = splat(np.float32(0))
+            for at in range(0, width, LANES):
+                item = load(catalogue.directions, rows[lane] * width + at)
+                total = multiply_add(load(batch.directions, user * width + at), item, total)
+            score = lane_sum(total) * reach[lane]
+            cells[np.uint64(n_kept)], batch.scores[np.uint64(n_kept)] = cell, score
+            n_kept += score >= shortlists.floors[user] - error
+        _shortlist(shortlists, cells[:n_kept], batch.scores, rows, rough_error(shortlists, catalogue, 1.0))
+        n_passed, scored, kept = n_left, scored + n_cells, kept + n_kept
+    return scored, kept
+
+
+@inlined
+def _shortlist(
+    shortlists: Shortlists, cells: np.ndarray, scores: np.ndarray, sheet_rows: np.ndarray, widest_error: float
 ) -> None:
-    """Shortlist the items in one row of the stored tile that may reach the user's floor."""
-    least, size = splat(shortlists.floors[user] - error), shortlists.sizes[user]
-    start = user * shortlists.rough.shape[1]
-    for at in range(0, PANEL, LANES):
-        lanes = mask_bits(load(batch.tile, row * PANEL + at) >= least) & ~(batch.barred[user] >> at)
-        copy_where(catalogue.rows, panel * PANEL + at, lanes, shortlists.rows, start + size)
-        size = copy_where(batch.tile, row * PANEL + at, lanes, shortlists.rough, start + size) - start
-    shortlists.sizes[user] = size
-    # At first items come in floods, and cutting back can wait. Later they are rare, and a fresh floor saves panels.
-    late = panel * vectors.shape[1] > LATE_COLUMNS * shortlists.top
-    if size >= shortlists.limit or (late and size > shortlists.snug + shortlists.top // 8):
-        cut_back(shortlists, catalogue, user)
-        if shortlists.sizes[user] >= shortlists.limit:
-            break_ties(shortlists, catalogue, user, vectors[user])
+    for at in range(len(cells)):
+        user, row = np.uint32(cells[at] // SHEET), sheet_rows[np.uint32(cells[at] % SHEET)]
+        if shortlists.is_sorted:
+            rough, rows = load(shortlists.rough, user * LANES), load(shortlists.rows, user * LANES)
+            rough, rows = inserted(rough, rows, scores[at], row)
+            _store_sorted(shortlists, user, rough, rows, widest_error)
+        else:
+            end = np.uint64(shortlists.sizes[user])
+            shortlists.rough[user, end], shortlists.rows[user, end] = scores[at], row
+            shortlists.sizes[user] += 1
 
 
 @kernel(_nrt=False)
@@ -305,16 +379,20 @@ def _finish(
     scores: np.ndarray,
     counts: np.ndarray,
 ) -> None:
-    top = shortlists.top
+    error = rough_error(shortlists, catalogue, 1.0)
     for user in range(len(vectors)):
         if shortlists.lengths[user] == 0:
             count = _first_unseen(catalogue.positions, indices[offsets[user] : offsets[user + 1]], items[user])
             scores[user].fill(0)
         else:
-            if shortlists.sizes[user] > shortlists.snug + 2:
-                cut_back(shortlists, catalogue, user)
-            rank_exactly(shortlists, catalogue, user, vectors[user])
-            count = min(shortlists.sizes[user], top)
+            if shortlists.is_sorted:
+                least = max(shortlists.floors[user] - error, BELOW_ALL / np.float32(2))
+                shortlists.sizes[user] = count_true(load(shortlists.rough, user * LANES) >= splat(least))
+                if shortlists.sizes[user] == LANES:
+                    counts[user] = CROWDED
+                    continue
+            rank_exactly(shortlists, catalogue, vectors, user)
+            count = min(shortlists.sizes[user], shortlists.top)
             for at in range(count):
                 items[user, at] = catalogue.positions[np.uint32(shortlists.ranked[at])]
                 scores[user, at] = shortlists.exact[at]

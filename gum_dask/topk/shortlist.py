@@ -3,16 +3,20 @@
 A shortlist holds rough scores: float32, of a unit-length user and the catalogue's scaled items, so within ±1. They only
 ever rule items out, with room for their rounding. The order is decided by one float64 product of the given factors.
 
+Shortlists come in two kinds. A *sorted* one is the best 16 in one vector, and takes an item without a branch. It cannot
+hold a longer list, or a crowd of near ties. The other kind is a buffer, which is cut back whenever it fills.
+
 `scan.py` inlines these kernels, and Numba's cache does not notice: after an edit here, delete `__pycache__`.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gum_dask.matrix.compiled import kernel
 from gum_dask.matrix.lanes import (
     LANES,
+    aligned_zeros,
     convert,
     copy_where,
     count_true,
@@ -27,20 +31,21 @@ from gum_dask.matrix.lanes import (
     splat,
     store,
 )
-from gum_dask.topk.basis import NEGLIGIBLE
-from gum_dask.topk.catalogue import PANEL, Catalogue
+from gum_dask.topk.basis import NEGLIGIBLE, inlined, widen
+from gum_dask.topk.catalogue import Catalogue
+from gum_dask.topk.instructions import shift_in
+from gum_dask.topk.screen import SHEET
 
 # Ranking by comparing all pairs, a vector at a time, beats sorting up to about this many entries.
 MOST_PAIRWISE = 512
 BELOW_ALL = np.float32(-4)
-
-inlined = kernel(forceinline=True, _nrt=False)
 
 
 class Shortlists(NamedTuple):
     """The state of one batch of users, and scratch space for one user."""
 
     top: int
+    is_sorted: bool
     snug: int  # the size that cutting back aims for, at most
     limit: int  # no shortlist stays this long
     rounding: float  # the most that a rough score is off, for an item of length 1
@@ -49,27 +54,30 @@ class Shortlists(NamedTuple):
     sizes: np.ndarray
     floors: np.ndarray  # float32: `top` allowed items are known to score at least this
     lengths: np.ndarray  # of the users, in the search's basis
+    vector: np.ndarray  # one user, as padded float64
     keys: np.ndarray  # (room,) int32
     places: np.ndarray  # (room,) int32
     exact: np.ndarray  # (room,) float64: what `rank_exactly` gives
     ranked: np.ndarray  # (room,) int32: the rows that go with them
 
 
-def empty_shortlists(top: int, rank: int) -> Shortlists:
-    """Shortlists for as many users as keep them in a core's own cache, and one spare that pads the last tile."""
+def empty_shortlists(top: int, rank: int, is_sorted: bool) -> Shortlists:
+    """Shortlists for as many users as keep them in a core's own cache."""
     limit = 2 * top + 8
-    room = (limit + PANEL) // LANES * LANES + 2 * LANES
-    n_users = min(max(2**16 // room, 16), 512) + 1
+    room = LANES if is_sorted else (limit + SHEET) // LANES * LANES + 2 * LANES
+    n_users = min(max(2**13 // room, 1), 32) * LANES
     return Shortlists(
         top=top,
+        is_sorted=is_sorted,
         snug=top + top // 16,
         limit=limit,
         rounding=(rank + 8) * 2.0**-23,
-        rough=np.empty((n_users, room), np.float32),
-        rows=np.empty((n_users, room), np.int32),
+        rough=aligned_zeros((n_users, room), np.float32),
+        rows=aligned_zeros((n_users, room), np.int32),
         sizes=np.empty(n_users, np.int64),
-        floors=np.full(n_users, np.inf, np.float32),
+        floors=np.empty(n_users, np.float32),
         lengths=np.empty(n_users),
+        vector=aligned_zeros((rank + LANES,)),
         keys=np.empty(room, np.int32),
         places=np.empty(room, np.int32),
         exact=np.empty(room),
@@ -84,7 +92,41 @@ def rough_error(shortlists: Shortlists, catalogue: Catalogue, length: float) -> 
 
 
 @inlined
-def cut_back(shortlists: Shortlists, catalogue: Catalogue, user: int) -> None:
+def inserted(rough: Any, rows: Any, score: float, row: int) -> tuple[Any, Any]:
+    """The two vectors of a sorted shortlist, with one more item in its place."""
+    scores, new_rows = splat(score), splat(row)
+    before = shift_in(scores, rough)
+    moves = before < scores
+    return (
+        maximum(select(moves, before, scores), rough),
+        select(rough < scores, select(moves, shift_in(new_rows, rows), new_rows), rows),
+    )
+
+
+@inlined
+def kth_of_lanes(scores: Any, top: int, scratch: np.ndarray) -> np.float32:
+    """The `top`-th largest of one vector's scores."""
+    store(scratch, 0, scores)
+    zero, one = splat(np.float32(0)), splat(np.float32(1))
+    even = odd = zero
+    for at in range(0, LANES, 2):
+        even = even + select(splat(scratch[at]) >= scores, one, zero)
+        odd = odd + select(splat(scratch[at + 1]) >= scores, one, zero)
+    return lane_max(select(even + odd >= splat(np.float32(top)), scores, splat(BELOW_ALL)))
+
+
+@kernel(_nrt=False)
+def trim(shortlists: Shortlists, catalogue: Catalogue, vectors: np.ndarray, users: np.ndarray, most: int) -> None:
+    """Cut back the buffers of those `users` who hold more than `most` items."""
+    for user in users:
+        if shortlists.sizes[user] > most:
+            _cut_back(shortlists, catalogue, user)
+            if shortlists.sizes[user] >= shortlists.limit:
+                _break_ties(shortlists, catalogue, vectors, user)
+
+
+@inlined
+def _cut_back(shortlists: Shortlists, catalogue: Catalogue, user: int) -> None:
     """Raise the user's floor to about their `top`-th best rough score, and drop the items that are surely below it."""
     rough, rows, size = shortlists.rough[user], shortlists.rows[user], shortlists.sizes[user]
     error = rough_error(shortlists, catalogue, 1.0)
@@ -119,9 +161,9 @@ def _nearly_kth(rough: np.ndarray, size: int, top: int, snug: int, precision: fl
 
 
 @inlined
-def break_ties(shortlists: Shortlists, catalogue: Catalogue, user: int, vector: np.ndarray) -> None:
+def _break_ties(shortlists: Shortlists, catalogue: Catalogue, vectors: np.ndarray, user: int) -> None:
     """Cut the shortlist to exactly `top`, where rough scores are too close to tell its items apart."""
-    rank_exactly(shortlists, catalogue, user, vector)
+    rank_exactly(shortlists, catalogue, vectors, user)
     scale = 1 / (shortlists.lengths[user] * catalogue.longest)
     for at in range(shortlists.top):
         shortlists.rough[user, at] = shortlists.exact[at] * scale
@@ -132,16 +174,22 @@ def break_ties(shortlists: Shortlists, catalogue: Catalogue, user: int, vector: 
 
 
 @inlined
-def rank_exactly(shortlists: Shortlists, catalogue: Catalogue, user: int, vector: np.ndarray) -> None:
+def rank_exactly(shortlists: Shortlists, catalogue: Catalogue, vectors: np.ndarray, user: int) -> None:
     """Fill `exact` and `ranked` with the user's shortlist, best first; equal scores go to the lower row."""
     size, places = shortlists.sizes[user], shortlists.places
-    if size <= MOST_PAIRWISE:
+    placed = not shortlists.is_sorted and size <= MOST_PAIRWISE
+    if placed:
         _place_roughly(shortlists.rough[user], size, shortlists.keys, places)
+    widen(vectors, user, shortlists.vector, 0)
     for at in range(size):
-        place = np.uint32(places[at] if size <= MOST_PAIRWISE else at)
-        row = shortlists.rows[user, at]
-        shortlists.ranked[place], shortlists.exact[place] = row, _exact_score(vector, catalogue.factors, row)
-    _shell_sort(shortlists.exact, shortlists.ranked, size, 1 if size <= MOST_PAIRWISE else size // 3)
+        place = np.uint32(places[at] if placed else at)
+        row = shortlists.ranked[place] = shortlists.rows[user, at]
+        shortlists.exact[place] = _exact_score(shortlists.vector, catalogue.factors, row)
+    previous, falling = np.inf, True
+    for at in range(size):
+        falling, previous = falling & (shortlists.exact[at] < previous), shortlists.exact[at]
+    if not falling:
+        _shell_sort(shortlists.exact, shortlists.ranked, size, 1 if size <= MOST_PAIRWISE else size // 3)
 
 
 @inlined
@@ -164,11 +212,13 @@ def _place_roughly(rough: np.ndarray, size: int, keys: np.ndarray, places: np.nd
 
 @inlined
 def _exact_score(vector: np.ndarray, factors: np.ndarray, row: int) -> float:
-    rank = len(vector)
-    total = splat(0.0)
-    for at in range(0, rank, LANES):
-        user = convert(load_first(vector, at, rank - at), np.float64)
-        total = multiply_add(user, convert(load_first(factors, row * rank + at, rank - at), np.float64), total)
+    rank = factors.shape[1]
+    whole, total = rank & -LANES, splat(0.0)
+    for at in range(0, whole, LANES):
+        total = multiply_add(load(vector, at), convert(load(factors, row * rank + at), np.float64), total)
+    if whole < rank:
+        rest = load_first(factors, row * rank + whole, rank - whole)
+        total = multiply_add(load(vector, whole), convert(rest, np.float64), total)
     return lane_sum(total)
 
 

@@ -16,6 +16,16 @@ MODELS: dict[str, dict[str, Any]] = {
     "bpr": {"iterations": 100, "regularization": 0.01, "learning_rate": 0.01},
     "nmf": {"iterations": 200},
 }
+_TRAINERS = {
+    "als": ("implicit.cpu.als", "AlternatingLeastSquares"),
+    "bpr": ("implicit.cpu.bpr", "BayesianPersonalizedRanking"),
+    "nmf": ("sklearn.decomposition", "NMF"),
+}
+
+
+def trainer_of(model: str) -> Any:
+    module, name = _TRAINERS[model]
+    return getattr(import_extra(module, "train", f"The {model} model"), name)
 
 
 def train(
@@ -37,8 +47,7 @@ def train(
 
 
 def _nmf(matrix: sparse.csr_matrix, rank: int, iterations: int, seed: int, threads: int) -> tuple[Any, Any]:
-    trainer = import_extra("sklearn.decomposition", "train", "The nmf model").NMF
-    nmf = trainer(rank, max_iter=iterations, random_state=seed)
+    nmf = trainer_of("nmf")(rank, max_iter=iterations, random_state=seed)
     with threadpool_limits(threads), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Maximum number of iterations")  # the caller chose that number
         return nmf.fit_transform(matrix), nmf.components_.T
@@ -47,19 +56,18 @@ def _nmf(matrix: sparse.csr_matrix, rank: int, iterations: int, seed: int, threa
 def _implicit(
     matrix: sparse.csr_matrix, model: str, rank: int, settings: dict[str, Any], seed: int, threads: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    module = import_extra(f"implicit.cpu.{model}", "train", f"The {model} model")
-    failure = import_extra("implicit.recommender_base", "train", f"The {model} model").ModelFitError
-    trainer = module.AlternatingLeastSquares if model == "als" else module.BayesianPersonalizedRanking
+    from implicit.recommender_base import ModelFitError
+
     progress = Progress()
 
     def note(iteration: int, *_: Any) -> None:
         progress.note(f"Training: iteration {iteration + 1} of {settings['iterations']}.")
 
     with threadpool_limits(1, "blas"):  # implicit runs threads of its own around small products
-        fitted = trainer(factors=rank, num_threads=threads, random_state=seed, **settings)
+        fitted = trainer_of(model)(factors=rank, num_threads=threads, random_state=seed, **settings)
         try:
             fitted.fit(matrix, show_progress=False, callback=note)
-        except failure:
+        except ModelFitError:
             remedy = "a lower --learning-rate" if model == "bpr" else "--transform log1p, or more --regularization"
             raise InputError(f"Training {model} diverged: its factors hold NaN. Try {remedy}.") from None
     return fitted.user_factors, fitted.item_factors

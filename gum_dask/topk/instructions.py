@@ -1,0 +1,145 @@
+"""Operations on lanes that only the search needs. Each has a portable form beside any that names an instruction.
+
+Numba's disk cache does not notice edits here: after one, delete the `__pycache__` folders.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from gum_dask.matrix.lanes import LANES, MASK, Lanes, intrinsic
+
+_INT8, _INT16, _INT32, _INT64 = map(ir.IntType, (8, 16, 32, 64))
+
+
+def _call(builder: Any, name: str, result: Any, *operands: Any) -> Any:
+    kind = ir.FunctionType(result, [operand.type for operand in operands])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
+
+
+def _pick(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
+    """The `lanes` of two vectors laid end to end."""
+    return builder.shuffle_vector(first, second, ir.VectorType(_INT32, len(lanes))(list(lanes)))
+
+
+def _has(context: Any, feature: str) -> bool:
+    return f"+{feature}" in context.codegen().magic_tuple()[2].split(",")
+
+
+@intrinsic
+def add_byte_products(_: Any, total: Any, unsigned: Any, signed: Any) -> Any:
+    """To each int16 of `total`, add the products of that lane's two `unsigned` bytes with its two `signed` bytes.
+
+    The two products must fit an int16 together. The total wraps round.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        total, unsigned, signed = arguments
+        if _has(context, "avx2"):
+            operands = [builder.bitcast(lanes, ir.VectorType(_INT8, 2 * LANES)) for lanes in (unsigned, signed)]
+            return builder.add(total, _call(builder, "llvm.x86.avx2.pmadd.ub.sw", total.type, *operands))
+        byte = total.type([8] * LANES)
+        high = builder.mul(builder.lshr(unsigned, byte), builder.ashr(signed, byte))
+        unsigned, signed = builder.shl(unsigned, byte), builder.shl(signed, byte)
+        low = builder.mul(builder.lshr(unsigned, byte), builder.ashr(signed, byte))
+        return builder.add(total, builder.add(high, low))
+
+    shorts = Lanes(types.int16)
+    return shorts(shorts, shorts, shorts), generate
+
+
+@intrinsic
+def low_shorts(_: Any, lanes: Any) -> Any:
+    """The low 16 bits of floats that are whole numbers."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.trunc(builder.fptosi(arguments[0], ir.VectorType(_INT32, LANES)), ir.VectorType(_INT16, LANES))
+
+    return Lanes(types.int16)(lanes), generate
+
+
+def _on_floats(name: str) -> Any:
+    @intrinsic
+    def apply(_: Any, lanes: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return _call(builder, f"llvm.{name}.v{LANES}f{lanes.element.bitwidth}", arguments[0].type, *arguments)
+
+        return lanes(lanes), generate
+
+    return apply
+
+
+square_root, rounded, rounded_up = map(_on_floats, ("sqrt", "rint", "ceil"))
+
+
+@intrinsic
+def bits_reaching(_: Any, four: Any, least: Any) -> Any:
+    """An integer with a bit for each lane of a tuple of four, set where the lane is at least `least`'s."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        a, b, c, d = cgutils.unpack_tuple(builder, arguments[0])
+        halves = [_pick(builder, *pair, range(2 * LANES)) for pair in ((a, b), (c, d))]
+        compare = builder.icmp_signed if isinstance(least.element, types.Integer) else builder.fcmp_ordered
+        bound = _pick(builder, arguments[1], arguments[1], list(range(LANES)) * 4)
+        return builder.bitcast(compare(">=", _pick(builder, *halves, range(4 * LANES)), bound), _INT64)
+
+    return types.int64(four, least), generate
+
+
+@intrinsic
+def mask_of(_: Any, bits: Any) -> Any:
+    """The mask whose lane i is bit i."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(builder.trunc(arguments[0], ir.IntType(LANES)), context.get_value_type(MASK))
+
+    return MASK(types.int64), generate
+
+
+@intrinsic
+def shift_in(_: Any, first: Any, lanes: Any) -> Any:
+    """The first lane of `first`, and then all of `lanes` but the last."""
+    order = [LANES, *range(LANES - 1)]
+    return lanes(lanes, lanes), lambda context, builder, signature, given: _pick(builder, given[1], given[0], order)
+
+
+@intrinsic
+def transpose_eight(_: Any, source: Any, rows: Any, column: Any, target: Any, lane: Any) -> Any:
+    """Set target[column + j, lane + i] to source[rows[i], column + j], for i and j below 8. Both hold float32."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        source, rows, target = (
+            context.make_array(signature.args[at])(context, builder, arguments[at]) for at in (0, 1, 3)
+        )
+        column, lane = arguments[2], arguments[4]
+
+        def address(array: Any, row: Any, column: Any) -> Any:
+            offset = builder.add(builder.mul(row, builder.extract_value(array.shape, 1)), column)
+            return builder.bitcast(builder.gep(array.data, [offset]), ir.VectorType(ir.FloatType(), 8).as_pointer())
+
+        picked = [builder.zext(builder.load(builder.gep(rows.data, [_INT64(at)])), _INT64) for at in range(8)]
+        vectors = [builder.load(address(source, row, column), align=4) for row in picked]
+        for step in (1, 2, 4):  # each round swaps the off-diagonal blocks of this size
+            low = [at if not at & step else 8 + at - step for at in range(8)]
+            for at in (at for at in range(8) if not at & step):
+                pair = vectors[at], vectors[at + step]
+                vectors[at] = _pick(builder, *pair, low)
+                vectors[at + step] = _pick(builder, *pair, [place + step for place in low])
+        for at, vector in enumerate(vectors):
+            builder.store(vector, address(target, builder.add(column, _INT64(at)), lane), align=4)
+
+    return types.void(source, rows, types.intp, target, types.intp), generate
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, at: Any) -> Any:
+    """Start to fetch the cache line of an element."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        element = builder.gep(context.make_array(array)(context, builder, arguments[0]).data, [arguments[1]])
+        address = builder.bitcast(element, _INT8.as_pointer())
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT32(0), _INT32(3), _INT32(1))
+
+    return types.void(array, types.intp), generate
