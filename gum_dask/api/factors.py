@@ -43,7 +43,9 @@ def read_factors(user_factors: Any, item_factors: Any = None, *, user_ids: Any =
         users, items = read_model(user_factors)
     else:
         users, items = read_side(user_factors, "user"), read_side(item_factors, "item")
-    given = [None if ids is None else read_id_list(ids, of=of) for ids, of in ((user_ids, "users"), (item_ids, "items"))]
+    given = [
+        None if ids is None else read_id_list(ids, of=of) for ids, of in ((user_ids, "users"), (item_ids, "items"))
+    ]
     factors = join_sides(users, items, given[0], given[1])
     named = {name: digest(ids) for name, ids in zip(("user_ids", "item_ids"), given, strict=True) if ids is not None}
     return replace(factors, source=factors.source | named)

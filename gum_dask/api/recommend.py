@@ -116,7 +116,8 @@ def _check_input_options(names: Iterable[str], exclude_pairs: Any) -> None:
             raise InputError(f"{name} is not an option of recommend.{did_you_mean(name, known)}")
         if exclude_pairs is None:
             raise InputError(
-                f"{name} is not an option of recommend. Input options say how to read exclude_pairs, which is not given."
+                f"{name} is not an option of recommend. "
+                "Input options say how to read exclude_pairs, which is not given."
             )
 
 

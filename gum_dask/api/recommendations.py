@@ -10,7 +10,7 @@ import pyarrow as pa
 from dask.delayed import Delayed
 
 from gum_dask import __version__
-from gum_dask.api.factors import unrepeatable
+from gum_dask.api.identity import unrepeatable
 from gum_dask.errors import one_of
 from gum_dask.io.folder import Location
 from gum_dask.io.publish import publish

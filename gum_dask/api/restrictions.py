@@ -101,9 +101,10 @@ class Restrictions:
 
     def _ids(self, name: str, source: Any, side: str, has_ids: bool, count: int) -> pa.Array:
         """The distinct ids of a list or a file. Against bare factors they are positions, which a file never holds."""
-        if getattr(source, "dtype", None) == np.bool_:
+        first = source[0] if isinstance(source, list | tuple) and source else None
+        if getattr(source, "dtype", None) == np.bool_ or isinstance(first, bool | np.bool_):
             raise InputError(f"{name} is a mask, but it must list the {side}. Use np.flatnonzero, or their ids.")
-        ids = read_id_list(source).unique()
+        ids = read_id_list(source, of=side).unique()
         self.inputs[name] = digest(ids)
         if not len(ids):
             if name != "exclude_items":

@@ -87,6 +87,8 @@ def _opened(file: Folder, form: str) -> Iterator[IO[bytes]]:
 
 def _values_and_ids(source: Any, name: str) -> tuple[np.ndarray, pa.Array | None]:
     if isinstance(source, pa.Table) or "features" in getattr(source, "columns", ()):
+        if not isinstance(source, pa.Table) and "id" in source.columns:
+            source = source[["id", "features"]]  # Arrow may be unable to hold the other columns
         table = pa.table(source.compute() if dask.is_dask_collection(source) else source)
         _require_columns(table.schema, name)
         return _feature_rows(table["features"].combine_chunks(), name), as_ids(table["id"], f"The id column of {name}")

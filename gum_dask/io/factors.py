@@ -37,7 +37,10 @@ def read_model(location: Any) -> tuple[Side, Side]:
     if model.path.lower().endswith(".npz"):
         return read_side(model, "user"), read_side(model, "item")
     if model.fs.isfile(model.path):
-        raise InputError(f"{model.shown} holds one side of a model at most. Give --user-factors and --item-factors.")
+        raise InputError(
+            f"{model.shown} is not a whole model. If it is one side, give --user-factors and --item-factors. "
+            "If it holds ratings, train factors on it with factorize."
+        )
     if model.exists("userFactors") and model.exists("itemFactors"):
         return _read_inside(model, "userFactors", "user"), _read_inside(model, "itemFactors", "item")
     model = open_result(location, "set of factors")

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from gum_dask.report.wording import counted
+
 _PATHS = {
     "exact": "the exact search",
     "brute": "brute force",
@@ -13,7 +15,7 @@ _PATHS = {
 def describe_recommendations(record: dict[str, Any]) -> str:
     """A few lines from the content of recommend.json."""
     lines = [
-        f"Top {record['top']:,} of {record['n_items']:,} items for {record['n_users']:,} users, "
+        f"Top {record['top']:,} of {counted(record['n_items'], 'item')} for {counted(record['n_users'], 'user')}, "
         f"by {_PATHS[record['path']]}."
     ]
     if record["path"] == "cantor":
@@ -28,7 +30,7 @@ def describe_recommendations(record: dict[str, Any]) -> str:
     if (listed := record["n_recommendations"]) is not None:
         empty = record["n_users"] * record["top"] - listed
         short = f" Too few items were left to fill {empty:,} more places." if empty else ""
-        lines.append(f"{listed:,} recommendations.{short}")
+        lines.append(f"{counted(listed, 'recommendation')}.{short}")
     inference = "" if record["inference_seconds"] is None else f", inference {record['inference_seconds']:.2f} s"
     return "\n".join([*lines, f"Preparation {record['preparation_seconds']:.2f} s{inference}."])
 
