@@ -1,4 +1,4 @@
-"""What the tests of the readers share: a matrix as a plain dict, and limits small enough for tiny files to pass them."""
+"""What the tests of the readers share: a matrix as a plain dict, and limits that tiny files pass."""
 
 import numpy as np
 import pytest

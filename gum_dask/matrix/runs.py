@@ -41,7 +41,7 @@ class Run:
         return self.user_ids.nbytes + self.indptr.nbytes + self.items.nbytes + self.values.nbytes
 
     def cut(self, first: Id | None, after: Id | None, item_positions: np.ndarray) -> "Run":
-        """The users from `first` up to `after`, with the items renumbered. None is an open end."""
+        """A copy of the users from `first` up to `after`, with the items renumbered. None is an open end."""
         start = 0 if first is None else rank_of(first, self.user_ids)
         stop = len(self.user_ids) if after is None else rank_of(after, self.user_ids)
         low, high = self.indptr[start], self.indptr[stop]
@@ -49,7 +49,7 @@ class Run:
             pa.concat_arrays([self.user_ids[start:stop]]),
             self.indptr[start : stop + 1] - low,
             look_up(item_positions, self.items[low:high]),
-            self.values[low:high],
+            self.values[low:high].copy(),  # a view would keep a spilled run mapped, and resident
         )
 
 

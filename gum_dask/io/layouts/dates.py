@@ -66,7 +66,7 @@ class Window:
             ),
         )
         outside = (seconds < self.since) | (seconds >= self.until)
-        batch.tally[OUTSIDE] += np.count_nonzero(batch.kept(outside))
+        batch.tally[OUTSIDE] += int(np.count_nonzero(batch.kept(outside)))
         batch.drop(outside)
 
 

@@ -56,7 +56,7 @@ class Long:
                 batch.reject(
                     np.isnan(values), lambda _: f", {self.labels['value']}: the number is missing. Fill it in."
                 )
-            batch.tally[MISSING] += np.count_nonzero(batch.kept(np.isnan(values)))
+            batch.tally[MISSING] += int(np.count_nonzero(batch.kept(np.isnan(values))))
         return Entries(batch.kept(users), batch.kept(items), batch.kept(values))
 
 
