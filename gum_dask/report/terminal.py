@@ -44,7 +44,7 @@ def summary_view(record: Record) -> RenderableType:
     for group in record["groups"]:
         lead = [str(group["group"]), f"{group['served']:,}", wording.share(group["served"], n_users)]
         for item in group["items"]:
-            figures = [f"{item['count']:,}", wording.figure(item["mean"]), wording.figure(item["overall_mean"])]
+            figures = [f"{item['count']:,}", wording.figure(item["mean"]), wording.overall_mean(item)]
             table.add_row(*map(Text, [*lead, wording.title(item), *figures]))
             lead = [""] * 3
         table.add_section()
@@ -53,7 +53,7 @@ def summary_view(record: Record) -> RenderableType:
     one_list = "the saved list for everyone" if "assigned" in record else "one list for everyone"
     lines = [
         f"Utility {wording.utility(record['utility'])}, or {wording.figure(record['average_item_utility'])} per user "
-        f"and item: {wording.gain(record)} over {one_list} ({wording.utility(record['top_l_utility'])}).",
+        f"and item: {wording.gain(record)} over {one_list} ({wording.one_list_utility(record)}).",
         wording.proof(record),
         *wording.notes(record),
     ]

@@ -36,6 +36,19 @@ def utility(value: float) -> str:
     return text.rstrip("0").rstrip(".") if "." in text and "e" not in text else text
 
 
+def beside(value: float | None, larger: float | None) -> float | None:
+    """0 where `value` is mere rounding beside `larger`, as the sums of centred data are."""
+    return 0.0 if value and larger and abs(value) < 1e-6 * abs(larger) else value
+
+
+def overall_mean(item: Record) -> str:
+    return figure(beside(item["overall_mean"], item["mean"]))
+
+
+def one_list_utility(record: Record) -> str:
+    return utility(beside(record["top_l_utility"], record["utility"]) or 0.0)
+
+
 def share(part: float, whole: float) -> str:
     return f"{part / whole:.1%}" if whole else "–"
 
@@ -59,10 +72,10 @@ def origin(record: Record) -> str:
 
 
 def gain(record: Record) -> str:
-    """Over one list for everyone: a share where that list's utility is positive, else a difference."""
+    """Over one list for everyone: a share where that list's utility is clearly positive, else a difference."""
     difference = record["utility"] - record["top_l_utility"]
-    if record["top_l_utility"] > 0:
-        return f"{difference / record['top_l_utility']:+.1%}".replace("-0.0%", "+0.0%")
+    if record["top_l_utility"] > abs(record["utility"]) / 1000:
+        return f"{difference / record['top_l_utility']:+z,.1%}"
     return ("+" if difference >= 0 else "") + utility(difference)
 
 

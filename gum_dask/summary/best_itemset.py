@@ -72,15 +72,14 @@ class BranchAndBound:
     clock: Clock
     banned: Collection[Itemset] = ()
     bar: Sequence[Any] | None = None
-    most_work: float = math.inf
     _frontier: dict[int, list[tuple[float, int, Branch]]] = field(default_factory=dict)  # a heap per items to go
     _cells: int = 0
     _arrivals: count = field(default_factory=count)
 
     def run(self) -> Found:
-        progress, n_nodes, last_work = Progress(), 1, self.users.work + self.most_work
+        progress, n_nodes = Progress(), 1
         self._expand([self._root()])
-        while self._open_bound() > self._to_beat and not self.clock.expired and self.users.work < last_work:
+        while self._open_bound() > self._to_beat and not self.clock.expired and not self.users.worked_out:
             nodes = self._next_nodes()
             self._expand(nodes)
             n_nodes += len(nodes)

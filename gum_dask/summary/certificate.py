@@ -49,7 +49,7 @@ def certify(users: Users, lists: Lists, n_groups: int, clock: Clock) -> float:
             break
         progress.note(f"certificate: tuning, {done:.0%} done")
     most_work = np.inf if clock.limit < np.inf else max(PROOF_WORK, PROOF_WORK_PER_VALUE * users.nnz)
-    largest = BranchAndBound(users, (), dual.best(1)[0], clock, bar=dual.bar, most_work=most_work).run().bound
+    largest = BranchAndBound(users.allowed(most_work), (), dual.best(1)[0], clock, bar=dual.bar).run().bound
     level, magnitude = users.blocks.total(_weighted_sums, dual.bar)
     bound = level + n_groups * largest
     return min(users.ceiling, bound + SAFETY * (magnitude + n_groups * largest))

@@ -7,7 +7,7 @@ import numpy as np
 
 from gum_dask.log import Progress
 from gum_dask.summary.blocks import LocalBlocks
-from gum_dask.summary.moves import Scored, grow, grow_lists, replaced, swap, without
+from gum_dask.summary.moves import Scored, grow, grow_unheld, replaced, swap, without
 from gum_dask.summary.questions import best_scores, stack
 from gum_dask.summary.records import Clock, Itemset, Lists, beats, itemset_of
 from gum_dask.summary.rows import StoredRows
@@ -35,7 +35,8 @@ class Chain:
 class _Explorer:
     def __init__(self, chain: Chain, rows: StoredRows) -> None:
         self.chain, self.rows, self.n_groups = chain, rows, len(chain.starts[0])
-        self.users = Users.survey(LocalBlocks([rows]), chain.rules, rows.n_rows, rows.values.nnz)
+        users = Users.survey(LocalBlocks([rows]), chain.rules, rows.n_rows, rows.values.nnz)
+        self.users = users.allowed(chain.work_budget)
         self.items = np.arange(rows.n_items)
         self.own_best = rows.own_best(chain.rules.size)
         self.rng = np.random.default_rng(chain.seed)
@@ -43,8 +44,7 @@ class _Explorer:
         self.progress = Progress()
 
     def run(self) -> tuple[list[Scored], int]:
-        grown = [grow_lists(self.users, self.n_groups, self.items)] if self.chain.grows_a_start else []
-        for start in [*grown, *self.chain.starts]:
+        for start in [*self.grown_starts(), *self.chain.starts]:
             self.descend(start)
             if self.spent(0.3):
                 break
@@ -52,6 +52,12 @@ class _Explorer:
             if self.spent() or not self.escape(start):
                 break
         return self.optima(), len(self.ends)
+
+    def grown_starts(self) -> list[Lists]:
+        lists: Lists = (self.users.top_l,)
+        while self.chain.grows_a_start and len(lists) < self.n_groups and not self.spent():
+            lists += (grow_unheld(self.users, lists, self.items),)
+        return [lists] if len(lists) == self.n_groups else []
 
     def spent(self, share: float = 1.0) -> bool:
         return self.users.work >= share * self.chain.work_budget or self.chain.clock.expired

@@ -66,7 +66,7 @@ def _best_extensions(
 ) -> list[Priced]:
     _mask_disallowed(users, slacks, scores, candidates)
     # One itemset can arise from each of its parents, so look past the repeats.
-    enough = min(scores.size, BEAM * (len(slacks[0].own) + 1) + len(banned))
+    enough = min(scores.size, (BEAM + len(banned)) * min(len(slacks), len(slacks[0].own) + 1))
     found: dict[Itemset, float] = {}
     for position in top_positions(frozen(scores.reshape(1, -1)), enough)[0].tolist():
         parent, column = divmod(position, len(candidates))
@@ -86,13 +86,6 @@ def grow_unheld(users: Users, lists: Lists, candidates: np.ndarray, start: Items
     """A good itemset to add to `lists`, and never one of them."""
     grown = grow(users, lists, candidates, lists, start=start)
     return grown[0].itemset if grown else users.rules.best_unheld(users.totals, lists)
-
-
-def grow_lists(users: Users, n_groups: int, candidates: np.ndarray) -> Lists:
-    lists: Lists = (users.top_l,)
-    while len(lists) < n_groups:
-        lists += (grow_unheld(users, lists, candidates),)
-    return lists
 
 
 class Swaps(NamedTuple):
@@ -135,7 +128,7 @@ def swap(users: Users, start: Scored, candidates: np.ndarray, clock: Clock) -> t
     Needs two groups or more, and `candidates` that hold the start's items.
     """
     (utility, lists), weakest_slot = start, np.inf
-    while not clock.expired:
+    while not clock.expired and not users.worked_out:
         best, weakest_slot = price_swaps(users, contests_of(lists), candidates)
         # Each group's swap was priced with the others unchanged, so try them together: the best one, two, three...
         trials: list[Lists] = []
@@ -157,6 +150,6 @@ def swap_widely(users: Users, start: Scored, width: int, clock: Clock) -> Scored
     while True:
         start, weakest_slot = swap(users, start, users.head(width, *start.lists), clock)
         needed = min(users.count_promising(weakest_slot), MOST_SWAP_WIDTH)
-        if needed <= width or clock.expired or users.item_factors is not None:
+        if needed <= width or clock.expired or users.worked_out or users.item_factors is not None:
             return start
         width = needed

@@ -19,6 +19,8 @@ MOST_SHORTLISTED = 2048
 # Exploration takes all users where the shortlist has no more values than this, else a sample of half as many.
 MOST_EXPLORED_VALUES = 2_000_000
 SAMPLE_USERS = (10_000, 50_000)
+# The last swaps, on all users, may cost this many chains. Only hundreds of listed items use that up.
+POLISHING_BUDGETS = 4
 
 
 def search(users: Users, settings: Settings) -> Fit:
@@ -36,8 +38,9 @@ def search(users: Users, settings: Settings) -> Fit:
     explored, facts = _explore(users, starts, width, replace(settings, clock=clock.share(0.85)))
     finalists, best = list(dict.fromkeys([starts[0], *explored])), ranked[0]
     utilities = users.utilities(finalists)
+    polishing_work = POLISHING_BUDGETS * _work_budget(users, settings.n_groups, sampled=False)
     for at in np.argsort(-utilities, kind="stable")[:CHAINS]:
-        polished = users.solve(swap_widely, Scored(utilities[at], finalists[at]), width, clock)
+        polished = users.allowed(polishing_work).solve(swap_widely, Scored(utilities[at], finalists[at]), width, clock)
         best = polished if beats(polished.utility, best.utility) else best
     if users.item_factors is not None and not clock.expired:  # only k-max looks beyond the shortlist
         lists, run = users.solve(all_restarts, replace(settings, init=best.lists, restarts=1))[0]

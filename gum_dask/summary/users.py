@@ -40,6 +40,7 @@ class Users:
     summand_totals: np.ndarray
     item_factors: np.ndarray | None = None  # set where the values are predicted
     work: int = 0
+    last_work: float = np.inf  # where swaps and branch and bound stop
 
     @classmethod
     def survey(cls, blocks: LocalBlocks, rules: Rules, n_users: int, nnz: int) -> "Users":
@@ -108,6 +109,13 @@ class Users:
             positive, deltas = self.blocks.total(questions.gains, *state, itemsets=itemsets, plan=plan, candidates=some)
             parts.append(deltas.transpose(0, 2, 1).reshape(n_strips * LANES, len(some))[: len(slacks)])
         return positive, np.hstack(parts)
+
+    def allowed(self, more_work: float) -> "Users":
+        return replace(self, last_work=self.work + more_work)
+
+    @property
+    def worked_out(self) -> bool:
+        return self.work >= self.last_work
 
     def count_work(self, vector_steps: int, n_strips: int = 0, width: int = 0) -> None:
         share = 1.0 if width >= self.rules.n_items else (width / self.rules.n_items) ** 0.5

@@ -43,8 +43,8 @@ def test_members_add_up_to_the_utility(tmp_path):
 @pytest.mark.parametrize("sample", ["summary-1", "summary-1-csv"])
 def test_format_version_1_opens(sample):
     summary = gd.load_summary(ROOT / "tests" / "samples" / sample)
-    assert (summary.utility, summary.user_ids.tolist()) == (58, USERS)
-    assert summary.assign(named(), keep_groups=True).utility == 58
+    assert (summary.utility, summary.user_ids.tolist()) == (50, USERS)
+    assert summary.assign(named(), keep_groups=True).utility == 50
     assert gd.summarize(named(), previous=summary, item_weights={"e": 3}).to_dict()["previous"]["moved"] == 0
     assert "Alpha" in summary._repr_html_()
 

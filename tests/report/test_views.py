@@ -46,3 +46,10 @@ def test_the_frame_has_a_row_for_each_listed_item(summary):
 )
 def test_a_proof_is_rounded_towards_caution(utility, bound, expected):
     assert wording.proof({"utility": utility, "upper_bound": bound, "certified": True}).endswith(expected)
+
+
+def test_the_rounding_in_centred_data_shows_as_zero():
+    values = np.random.default_rng(0).normal(size=(63, 20))
+    summary = gd.summarize(values - values.mean(axis=0), 3, 2)
+    assert f"+{wording.utility(summary.utility)} over one list for everyone (0)" in repr(summary)
+    assert "e-1" not in repr(summary) + summary._repr_html_()

@@ -1,0 +1,63 @@
+"""The manual's commands and code, run in the order in which each page shows them."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.conftest import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+INSTALLING = "python3 -m venv .venv && .venv/bin/pip install "
+
+
+def blocks_of(page):
+    return re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def run(command, folder):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(command, cwd=folder, env=os.environ | {"PATH": path}, capture_output=True, text=True)
+    assert done.returncode == 0, f"{command[-1]}\n{done.stderr}"
+    return done.stdout
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks_of(page)], ids=lambda page: page.name)
+def test_what_a_page_shows_runs(page, tmp_path):
+    for folder in ("examples", "pipelines", "cluster_configs"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    # Installing has its own test. A page's Python blocks build on each other, so they run last, as one program.
+    for language, text in blocks_of(page):
+        if language == "sh" and "pytest" not in text:
+            run(["bash", "-ec", re.sub(rf"{re.escape(INSTALLING)}.*? && \.venv/bin/", "", text)], tmp_path)
+    run([sys.executable, "-c", "\n".join(text for language, text in blocks_of(page) if language == "python")], tmp_path)
+
+
+def test_ci_runs_the_readmes_test_command():
+    (command,) = [text for _, text in blocks_of(PAGES[0]) if "pytest" in text]
+    assert command in (ROOT / ".ci" / "run").read_text()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+
+
+def test_the_model_explanation_example():
+    printed = run([sys.executable, "examples/explain_model.py"], ROOT)
+    assert "3 lists of 2 items for 569 users" in printed
+    assert "worst area" in printed
+
+
+def test_the_gene_expression_example_recovers_the_diagnoses(shared):
+    printed = run([sys.executable, "examples/gene_expression.py", shared / "data" / "khan"], ROOT)
+    assert sum(max(map(int, line.split()[1:])) for line in printed.splitlines()[-4:]) == 62  # of 63
