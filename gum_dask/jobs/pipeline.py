@@ -92,13 +92,13 @@ def _run_step(
         logger.info(f"Step {step.name}: skipped, since its inputs and options are unchanged.")
     else:
         last = last_result(pipeline, step) if step.needs_last and not fresh else None
-        last_figures = last and figures(last)
+        last_figures = last and figures(step, last)
         after = f", after {last.shown}" if last else ", as a first night" if step.needs_last else ""
         logger.info(f"Step {step.name}: {step.command}{after}.")
         entry |= {"last_result": last.shown} if last else {}
 
         def review(written: Folder) -> dict[str, Any]:
-            entry["figures"] = figures(written)
+            entry["figures"] = figures(step, written)
             step.gates.enforce(entry["figures"], last_figures)
             return {"step": fingerprint}  # it is published with the result, so no kill can part the two
 
@@ -110,7 +110,7 @@ def _run_step(
         if "figures" not in entry:  # an object store held this job already, so there was nothing to review
             review(locate(step.out))
     result = locate(step.out)
-    entry |= {"status": "skipped" if skipped else "done", "figures": figures(result)}
+    entry |= {"status": "skipped" if skipped else "done", "figures": figures(step, result)}
     entry["bytes"] = sum(result.sizes().values())
 
 

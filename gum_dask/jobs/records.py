@@ -1,6 +1,5 @@
 """The JSON record of each run. Earlier records also tell a pipeline where its last results are."""
 
-import json
 import re
 import time
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ from gum_dask import __version__
 from gum_dask.io.folder import Folder, redact
 from gum_dask.io.publish import locate, read_seal
 from gum_dask.jobs.pipeline_file import Pipeline
-from gum_dask.jobs.steps import Step
+from gum_dask.jobs.steps import COMMANDS, Step
 
 FORMAT_VERSION = 1
 
@@ -81,10 +80,9 @@ def finished(out: str) -> Folder | None:
     return folder if read_seal(folder) is not None else None
 
 
-def figures(folder: Folder) -> dict[str, Any]:
+def figures(step: Step, folder: Folder) -> dict[str, Any]:
     """The sizes and the quality of a result: the plain numbers of its JSON file, and who moved."""
-    name = next(name for name in folder.names() if name.endswith(".json") and not name.startswith("."))
-    content = json.loads(folder.fs.cat_file(folder / name))
+    content = folder.read_json(COMMANDS[step.command].description)
     numbers = {key: value for key, value in content.items() if isinstance(value, int | float)}
-    numbers.pop("format_version", None)
+    del numbers["format_version"]
     return numbers | ({"previous": content["previous"]} if content.get("previous") else {})

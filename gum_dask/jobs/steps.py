@@ -79,16 +79,17 @@ def _for_night(options: dict[str, Any], last_result: str | None) -> dict[str, An
 @dataclass(frozen=True)
 class _Command:
     function: Callable[[], Callable[..., Any]]  # called when needed, so that a run imports only what it uses
+    description: str  # the JSON file of its result
     gates: type[Gates] = Gates
     saves_itself: bool = False
 
 
 COMMANDS = {
-    "ingest": _Command(lambda: gd.ingest, saves_itself=True),
-    "summarize": _Command(lambda: gd.summarize, SummaryGates),
-    "assign": _Command(lambda: gd.Summary.assign, SummaryGates),
-    "factorize": _Command(lambda: gd.factorize, saves_itself=True),
-    "recommend": _Command(lambda: gd.recommend, RecommendationGates),
+    "ingest": _Command(lambda: gd.ingest, "store.json", saves_itself=True),
+    "summarize": _Command(lambda: gd.summarize, "summary.json", SummaryGates),
+    "assign": _Command(lambda: gd.Summary.assign, "summary.json", SummaryGates),
+    "factorize": _Command(lambda: gd.factorize, "factors.json", saves_itself=True),
+    "recommend": _Command(lambda: gd.recommend, "recommend.json", RecommendationGates),
 }
 
 

@@ -34,6 +34,6 @@ def _figures(figures: dict[str, Any]) -> list[str]:
         parts.append(f"utility {figures['utility']:,.10g}")
     if "precision" in figures:
         parts.append("exact lists" if figures["exact"] else f"precision {figures['precision']:.4f}")
-    if previous := figures.get("previous"):
-        parts.append(f"{previous['moved']:,} users moved ({previous['moved_share']:.1%})")
+    if "moved" in (previous := figures.get("previous", {})):  # it cannot be told where users have no ids
+        parts.append(f"{previous['moved_served']:,} served users moved ({previous['moved_share']:.1%})")
     return [", ".join(parts)]

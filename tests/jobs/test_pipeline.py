@@ -78,6 +78,23 @@ def test_a_run_records_times_sizes_and_quality(file):
     assert 0 < groups["seconds"] < record["seconds"]
 
 
+def test_a_weighted_summary_and_users_without_ids_are_reported(file):
+    file.write_text("""version = 1
+    [steps.groups]
+    command = "summarize"
+    input = "matrix.npy"
+    n_groups = 2
+    items_per_group = 1
+    item_weights = [1, 1, 3]
+    previous = "last"
+    out = "{date}"
+    """)
+    for day, n_users, shown in [(1, 3, "utility 4\n"), (2, 3, "0 served users moved (0.0%)"), (3, 4, "utility 4\n")]:
+        np.save(file.parent / "matrix.npy", np.eye(n_users, 3))
+        result = CliRunner().invoke(app, ["run", str(file), "--date", f"2024-03-0{day}"])
+        assert shown in result.stdout, result.stderr
+
+
 def test_only_what_changed_runs_again(file):
     def again(*flags):
         planned, done = (statuses(run(file, "--date", "2024-03-01", *flags, *more)) for more in (["--dry-run"], []))

@@ -27,7 +27,7 @@ from tests.jobs.processes import COMMAND, ROOT, DaskProcesses, eventually, gum_d
 
 JOBS = {
     "ingest": lambda data, out: gd.ingest(data / "ratings", out),
-    "summarize": lambda data, out: gd.summarize(data / "store", 3, 2, restarts=10).save(out),
+    "summarize": lambda data, out: gd.summarize(data / "store", 3, 2, restarts=4).save(out),
     "greedy": lambda data, out: gd.summarize(data / "store", 3, 2, method="greedy").save(out),
     "recommend": lambda data, out: gd.recommend(
         data / "users.parquet", data / "items.parquet", top=5, exclude_pairs=data / "store"
@@ -75,16 +75,14 @@ def kill_workers(data, jobs, count, rng):
     """SIGKILL one of two workers at a random moment of each job. Yields a line for each trial."""
     with DaskProcesses(data, 2) as cluster, workers(scheduler=cluster.address) as client:
         for name in jobs:
-            JOBS[name](data, data / "undisturbed")
+            seconds = timed(JOBS[name], data, data / "undisturbed")
             expected, done = tables(data / "undisturbed"), 0
             while done < count:
                 eventually(lambda: len(client.nthreads()) == 2)
-                started = time.monotonic()
-                JOBS[name](data, data / "undisturbed")  # it also warms the new worker, so the time is a fair guide
-                moment, victim = rng.uniform(0, time.monotonic() - started), cluster.workers[rng.randrange(2)]
+                moment, victim = rng.uniform(0, seconds), cluster.workers[rng.randrange(2)]
                 killer = threading.Timer(moment, victim.kill)
                 killer.start()
-                JOBS[name](data, data / "disturbed")
+                seconds = timed(JOBS[name], data, data / "disturbed")
                 killer.cancel()
                 if not is_killed(victim):
                     continue
@@ -94,6 +92,12 @@ def kill_workers(data, jobs, count, rng):
                 cluster.workers.remove(victim)
                 eventually(lambda: len(client.nthreads()) == 1)
                 cluster.workers.append(cluster.add_worker())
+
+
+def timed(job, *arguments):
+    started = time.monotonic()
+    job(*arguments)
+    return time.monotonic() - started
 
 
 def is_killed(process):
