@@ -1,6 +1,7 @@
 """The result of `recommend`."""
 
 import time
+from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any
@@ -20,9 +21,9 @@ from gum_dask.matrix.per_user import PerUser
 from gum_dask.report.recommendations import describe_recommendations
 from gum_dask.topk.audience import Audience
 from gum_dask.topk.choice import Choice
-from gum_dask.topk.exact import list_items
+from gum_dask.topk.exact import fetch_lists, list_items
 from gum_dask.topk.factors import Factors
-from gum_dask.topk.lists import Lists, fetch
+from gum_dask.topk.lists import Lists
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,16 +51,27 @@ class Recommendations:
         self._shape = (audience.size, job["options"]["top"])
         self._width = min(self._shape[1], factors.shape[1])
         self._id_blocks, self._ids_can_change = audience.id_blocks, factors.has_user_ids and not factors.in_memory
-        self._blocks = [task(list_items, choice.plan, users, self._width) for users in audience.blocks]
-        self._block_rows = audience.block_rows
-        self._score_type = np.float64 if job["options"]["metric"] == "cosine" else factors.item_factors.dtype
+        self._audience = audience
         self._preparation_seconds = preparation_seconds
         self._inference_seconds: float | None = None
         self._n_listed: int | None = None
         self._here: Lists | None = None
-        self._held = False
+        self._kept: list[Delayed] | None = None
         if factors.in_memory or audience.size <= FEW_USERS:
             self._hold()
+
+    @property
+    def _held(self) -> bool:
+        return self._here is not None or self._kept is not None
+
+    def _blocks(self) -> list[Delayed]:
+        """Each gives the Lists of one block of users."""
+        if self._here is not None:
+            edges = pairwise(accumulate(self._audience.block_rows, initial=0))
+            return [node(self._here[start:stop], "lists") for start, stop in edges]
+        return self._kept or [
+            task(list_items, self._choice.plan, users, self._width) for users in self._audience.blocks
+        ]
 
     def _hold(self) -> None:
         """Make the lists and keep them. Many stay on a cluster; a few come here, where they outlive it."""
@@ -67,22 +79,22 @@ class Recommendations:
             return
         started = time.perf_counter()
         if current_client() is not None and self._shape[0] > FEW_USERS:
-            self._blocks = keep(self._blocks)
-            self._n_listed = sum(compute([task(_count_listed, lists) for lists in self._blocks]))
+            self._kept = keep(self._blocks())
+            self._n_listed = sum(compute([task(_count_listed, lists) for lists in self._kept]))
         else:
-            self._here = fetch(self._blocks, self._block_rows, self._width, self._score_type)
-            edges = pairwise(accumulate(self._block_rows, initial=0))
-            self._blocks = [node(self._here[start:stop], "lists") for start, stop in edges]
+            users = self._audience
+            self._here = fetch_lists(self._choice.plan, users.blocks, users.block_rows, self._width, users.score_type)
             self._n_listed = _count_listed(self._here)
         if self._ids_can_change:
             self._id_blocks = settle(self._id_blocks, self._shape[0])
-        self._inference_seconds, self._held = time.perf_counter() - started, True
+        self._audience = replace(self._audience, blocks=[])  # their factors and seen pairs can go
+        self._inference_seconds = time.perf_counter() - started
 
     def _per_user(self, name: str, shape: tuple[int, ...]) -> np.ndarray | PerUser:
         self._hold()
         if self._here is not None:
             return _field(self._here, name, shape[-1])
-        return PerUser([task(_field, lists, name, shape[-1]) for lists in self._blocks], shape)
+        return PerUser([task(_field, lists, name, shape[-1]) for lists in self._blocks()], shape)
 
     @cached_property
     def user_ids(self) -> PerUser:
@@ -164,7 +176,7 @@ class Recommendations:
 
     def _tables(self) -> list[Delayed]:
         item_ids = node(pa.array(self._item_ids), "item-ids")
-        return [task(_table, *block, item_ids) for block in zip(self._blocks, self._id_blocks, strict=True)]
+        return [task(_table, *block, item_ids) for block in zip(self._blocks(), self._id_blocks, strict=True)]
 
     def __repr__(self) -> str:
         return describe_recommendations(self.to_dict())

@@ -95,7 +95,7 @@ def join_sides(users: Side, items: Side, user_ids: pa.Array | None, item_ids: pa
     )
     if small and factors.has_user_ids:
         factors = replace(factors, id_blocks=[task(getattr, block, "user_ids") for block in factors.user_blocks])
-    return factors.cut(rows_per_block(n_users))
+    return factors.cut(rows_per_block(n_users, item_factors.size))
 
 
 def _spans(rows: list[int]) -> list[tuple[int, int]]:

@@ -39,6 +39,7 @@ class Audience:
     blocks: list[Delayed]  # each gives Users
     id_blocks: list[Delayed]  # each gives an Arrow array
     block_rows: list[int]
+    score_type: str  # of their factors too
 
     @property
     def size(self) -> int:
@@ -65,13 +66,14 @@ def gather(
 ) -> Audience:
     """Each argument has an entry for each block: its seen pairs, each row's own item or -1, and the rows to keep."""
     blocks, id_blocks, block_rows = [], [], []
+    score_type = "float64" if unit_length else factors.item_factors.dtype.name
     for at, (block, ids, n_rows) in enumerate(
         zip(factors.user_blocks, factors.id_blocks, factors.block_rows, strict=True)
     ):
         barred = None if seen is None else seen[at]
         if own_items is not None:
             barred = task(_with_own_items, barred, own_items[at], factors.shape[1])
-        users = task(_users, block, barred, unit_length)
+        users = task(_users, block, barred, unit_length, score_type)
         if chosen is not None:
             rows, n_rows = node(chosen[at], "rows"), len(chosen[at])
             users, ids = task(_pick, users, rows), task(pa.Array.take, ids, rows)
@@ -79,11 +81,11 @@ def gather(
             blocks.append(users)
             id_blocks.append(ids)
             block_rows.append(n_rows)
-    return Audience(blocks, id_blocks, block_rows)
+    return Audience(blocks, id_blocks, block_rows, score_type)
 
 
-def _users(block: FactorBlock, seen: sparse.csr_array | None, unit_length: bool) -> Users:
-    return Users(unit_rows(block.factors) if unit_length else block.factors, seen)
+def _users(block: FactorBlock, seen: sparse.csr_array | None, unit_length: bool, score_type: str) -> Users:
+    return Users(unit_rows(block.factors) if unit_length else block.factors.astype(score_type, copy=False), seen)
 
 
 def _pick(users: Users, rows: np.ndarray) -> Users:
@@ -101,11 +103,11 @@ def _with_own_items(seen: sparse.csr_array | None, own: np.ndarray, n_items: int
 def typical_users(factors: Factors) -> Delayed:
     """Factors of a few users, from the first, the middle and the last block. They only guide the choice of basis."""
     picked = sorted({0, len(factors.user_blocks) // 2, len(factors.user_blocks) - 1})
-    return task(np.concatenate, [task(_spaced, factors.user_blocks[at], BASIS_SAMPLE // len(picked)) for at in picked])
+    return task(_spaced, [factors.user_blocks[at] for at in picked], BASIS_SAMPLE // len(picked))
 
 
-def _spaced(block: FactorBlock, count: int) -> np.ndarray:
-    return block.factors[:: -(-len(block.factors) // count)].copy()
+def _spaced(blocks: list[FactorBlock], count: int) -> np.ndarray:
+    return np.concatenate([block.factors[:: -(-len(block.factors) // count)] for block in blocks])
 
 
 def rows_by_position(

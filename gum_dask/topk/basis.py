@@ -2,6 +2,7 @@
 
 import threading
 from functools import cache
+from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -14,12 +15,13 @@ from gum_dask.matrix.lanes import (
     lane_sum,
     load,
     load_first,
+    maximum,
     multiply_add,
     select,
     splat,
     store,
 )
-from gum_dask.topk.instructions import transpose_eight
+from gum_dask.topk.instructions import prefetch, transpose_eight
 
 # A shorter vector's squares could underflow, so it is given no direction.
 SHORTEST = 1e-100
@@ -81,27 +83,48 @@ def rotated(vectors: np.ndarray, basis: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 @kernel
 def rotate(vectors: np.ndarray, basis: np.ndarray, directions: np.ndarray, lengths: np.ndarray) -> None:
-    """Split `vectors @ basis` into float32 unit `directions` and `lengths`, working in float64, two rows at a time.
+    """Split `vectors @ basis` into float32 unit `directions` and `lengths`, working in float64.
 
-    `basis` and `directions` are padded.
+    `basis` and `directions` are padded. Each step runs over several rows, so that their latencies overlap.
     """
-    n_rows, rank = vectors.shape
-    width = basis.shape[1]
-    given, turned = np.zeros(2 * width), np.empty(2 * width)
-    for first in range(0, n_rows, 2):
-        count = min(n_rows - first, 2)
+    n_rows, width = len(vectors), basis.shape[1]
+    given, turned, scales = np.zeros((LANES, width)), np.empty((LANES, width)), np.empty(LANES)
+    for first in range(0, n_rows, LANES):
+        count = min(n_rows - first, LANES)
         for row in range(count):
             widen(vectors, first + row, given, row * width)
-        for at in range(0, width, LANES):
-            a = b = splat(0.0)
-            for column in range(rank):
-                axis = load(basis, column * width + at)
-                a = multiply_add(splat(given[np.uint64(column)]), axis, a)
-                b = multiply_add(splat(given[np.uint64(width + column)]), axis, b)
-            store(turned, at, a)
-            store(turned, width + at, b)
+        for row in range(0, count, 2):
+            _turn_two(given[row], given[row + 1], basis, turned[row:])
         for row in range(count):
-            lengths[first + row] = _normalize(turned, row * width, directions, first + row)
+            squares = splat(0.0)
+            for at in range(row * width, (row + 1) * width, LANES):
+                squares = multiply_add(load(turned, at), load(turned, at), squares)
+            scales[row] = lane_sum(squares)
+        for row in range(count):
+            length = lengths[np.uint64(first + row)] = np.sqrt(scales[row])
+            scales[row] = 1 / length if length > SHORTEST else 0.0
+        for row in range(count):
+            for at in range(row * width, (row + 1) * width, LANES):
+                unit = convert(load(turned, at) * splat(scales[row]), np.float32)
+                store(directions, first * width + at, without_negligible(unit))
+
+
+@inlined
+def _turn_two(first: np.ndarray, second: np.ndarray, basis: np.ndarray, out: np.ndarray) -> None:
+    rank, width = basis.shape
+    for at in range(0, width, LANES):
+        a = b = splat(0.0)
+        for column in range(rank):
+            axis = load(basis, column * width + at)
+            a, b = multiply_add(splat(first[column]), axis, a), multiply_add(splat(second[column]), axis, b)
+        store(out, at, a)
+        store(out, width + at, b)
+
+
+@inlined
+def without_negligible(values: Any) -> Any:
+    zero = splat(np.float32(0))
+    return select(maximum(values, zero - values) > splat(np.float32(NEGLIGIBLE)), values, zero)
 
 
 @inlined
@@ -113,23 +136,14 @@ def widen(vectors: np.ndarray, row: int, out: np.ndarray, start: int) -> None:
 
 
 @inlined
-def _normalize(turned: np.ndarray, start: int, directions: np.ndarray, row: int) -> float:
-    width = directions.shape[1]
-    squares = splat(0.0)
-    for at in range(start, start + width, LANES):
-        squares = multiply_add(load(turned, at), load(turned, at), squares)
-    length = np.sqrt(lane_sum(squares))
-    scale = splat(1 / length if length > SHORTEST else 0.0)
-    for at in range(0, width, LANES):
-        unit = load(turned, start + at) * scale
-        unit = select(unit * unit > splat(NEGLIGIBLE**2), unit, splat(0.0))
-        store(directions, row * width + at, convert(unit, np.float32))
-    return length
-
-
-@inlined
 def transpose(directions: np.ndarray, rows: np.ndarray, columns: np.ndarray, lane: int) -> None:
     """Copy the padded `directions` at the first 16 of `rows` into `columns`, one to a lane from `lane` on."""
     for half in (0, 8):
         for column in range(0, directions.shape[1], 8):
             transpose_eight(directions, rows[half:], column, columns, lane + half)
+
+
+@inlined
+def prefetch_row(directions: np.ndarray, row: int) -> None:
+    for column in range(0, directions.shape[1], LANES):
+        prefetch(directions, row * directions.shape[1] + column)

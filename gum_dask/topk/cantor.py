@@ -43,9 +43,9 @@ class Cantor:
     groups: list[Scan]  # of each group's preferred items
     everything: Scan
 
-    def lists(self, users: Users, top: int) -> Lists:
+    def lists(self, users: Users, top: int, out: Lists | None = None) -> Lists:
         groups = _nearest(users.factors, self.centres)[0]
-        lists = Lists.unfilled(len(users), top, self.everything.catalogue.factors.dtype)
+        lists = Lists.unfilled(len(users), top, self.everything.catalogue.factors.dtype) if out is None else out
         for group, scan in enumerate([*self.groups, self.everything]):
             # Whoever has run out of candidates gets the exact search, as does a zero vector, which has no group.
             rows = np.flatnonzero(lists.counts < top if scan is self.everything else groups == group)

@@ -1,10 +1,10 @@
 """The item side of the search, prepared once and shared by every block of users."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gum_dask.matrix.compiled import frozen
+from gum_dask.matrix.compiled import frozen, kernel
 from gum_dask.topk.basis import NEGLIGIBLE, SHORTEST, balanced_bases, padded, rotated
 from gum_dask.topk.screen import SHEET, count_stages, item_codes
 
@@ -33,7 +33,8 @@ class Catalogue(NamedTuple):
 
     def frozen(self) -> "Catalogue":
         """With read-only arrays, whether or not it has travelled, so that one compilation serves all."""
-        return self._make(frozen(part) if isinstance(part, np.ndarray) else part for part in self)
+        arrays: dict[str, Any] = {name: frozen(part) for name, part in self._asdict().items() if np.ndim(part)}
+        return self._replace(**arrays)
 
 
 def prepare(
@@ -45,20 +46,20 @@ def prepare(
     """
     factors = frozen(items)
     n_rows, rank = factors.shape
-    positions = np.arange(n_rows) if positions is None else positions
+    positions = np.arange(n_rows, dtype=np.int32) if positions is None else positions.astype(np.int32)
     user_basis, item_basis = map(padded, (np.eye(rank),) * 2 if users is None else balanced_bases(users, factors))
     directions, lengths = rotated(factors, item_basis)
     longest = max(float(lengths.max()), SHORTEST / NEGLIGIBLE)
-    scaled = (lengths / longest).astype(np.float32)
-    scaled[scaled < NEGLIGIBLE] = 0
-    order = np.arange(n_rows) if users is None else _longest_first(scaled)
-    slots = np.full(max(n_items, n_rows), -1, np.int32)
-    slots[positions[order]] = np.arange(n_rows, dtype=np.int32)
-    rows, reach = (np.pad(by_slot, (0, -n_rows % SHEET)) for by_slot in (order.astype(np.int32), scaled[order]))
+    keys = _sort_keys(lengths, longest)
+    if users is not None:
+        keys.sort()
+    n_slots, slots = n_rows + -n_rows % SHEET, np.full(max(n_items, n_rows), -1, np.int32)
+    rows, reach = np.zeros(n_slots, np.int32), np.zeros(n_slots, np.float32)
+    _arrange(keys, positions, rows, reach.view(np.uint32), slots)
     codes, code_scales = item_codes(directions, rows, reach, 0 if users is None else count_stages(rank))
     return Catalogue(
         factors=factors,
-        positions=positions.astype(np.int32),
+        positions=positions,
         rows=rows,
         slots=slots,
         directions=directions,
@@ -72,8 +73,20 @@ def prepare(
     )
 
 
-def _longest_first(lengths: np.ndarray) -> np.ndarray:
-    """A stable descending argsort of float32 lengths, several times faster than NumPy's: their bits sort as they do."""
-    keys = (~lengths.view(np.uint32)).astype(np.uint64) << np.uint64(32) | np.arange(len(lengths), dtype=np.uint64)
-    keys.sort()
-    return keys.astype(np.uint32).astype(np.int64)
+@kernel
+def _sort_keys(lengths: np.ndarray, longest: float) -> np.ndarray:
+    """The inverted bits of each float32 reach, and then its row. Sorting these is much faster than an argsort."""
+    keys = np.empty(len(lengths), np.uint64)
+    for row in range(len(lengths)):
+        reach = np.float32(lengths[row] / longest if lengths[row] > NEGLIGIBLE * longest else 0.0)
+        keys[row] = np.uint64(~np.float32(reach).view(np.uint32)) << np.uint64(32) | np.uint64(row)
+    return keys
+
+
+@kernel
+def _arrange(
+    keys: np.ndarray, positions: np.ndarray, rows: np.ndarray, reach_bits: np.ndarray, slots: np.ndarray
+) -> None:
+    for slot, key in enumerate(keys):
+        rows[slot], reach_bits[slot] = np.uint32(key), ~np.uint32(key >> np.uint64(32))
+        slots[positions[np.uint32(key)]] = slot

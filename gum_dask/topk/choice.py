@@ -14,9 +14,9 @@ from gum_dask.matrix.passes import compute, node, task
 from gum_dask.topk.audience import Audience, Users
 from gum_dask.topk.basis import rotated
 from gum_dask.topk.cantor import Settings, Tuning, cantor_plan
-from gum_dask.topk.exact import Scan, list_items
+from gum_dask.topk.exact import Scan, fetch_lists
 from gum_dask.topk.factors import even_spans
-from gum_dask.topk.lists import Lists, fetch
+from gum_dask.topk.lists import Lists
 from gum_dask.topk.precision import least_setting, precision_of
 
 # So many users set the dials, and as many others measure the result.
@@ -96,7 +96,7 @@ def choose_fastest(exact: Delayed, audience: Audience, top: int, target: float, 
 def _share_items(lists: Lists) -> bool:
     """Whether most listed items are in someone else's list too. If not, no sample can stand for the other users."""
     listed = lists.items[lists.items >= 0]
-    return 2 * np.count_nonzero(np.bincount(listed) == 1) < len(listed)
+    return 2 * int(np.count_nonzero(np.bincount(listed) == 1)) < len(listed)
 
 
 def _cantor(
@@ -122,8 +122,8 @@ def _draw(exact: Delayed, audience: Audience, top: int, n_sampled: int, seed: in
 def _lists(plan: Delayed, users: Users, top: int) -> Lists:
     """The lists of a few users, shared among a few tasks."""
     spans = even_spans(len(users), PROBE_USERS // 4)
-    blocks = [task(list_items, plan, node(users[start:stop]), top) for start, stop in spans]
-    return fetch(blocks, [stop - start for start, stop in spans], top, np.float64)
+    blocks = [node(users[start:stop]) for start, stop in spans]
+    return fetch_lists(plan, blocks, [stop - start for start, stop in spans], top, users.factors.dtype)
 
 
 def _trust_needed(exact: Scan, users: Users, truth: Lists) -> np.ndarray:

@@ -1,12 +1,15 @@
 """The exact search as a plan: what every block of users needs, in one graph node."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from itertools import accumulate, pairwise
+from typing import Any, Protocol
 
+import dask.threaded
 import numpy as np
 from dask.delayed import Delayed
 
-from gum_dask.matrix.passes import keep, node, task
+from gum_dask.matrix.passes import compute, keep, node, task
 from gum_dask.topk.audience import Users, gather, typical_users
 from gum_dask.topk.catalogue import Catalogue, prepare
 from gum_dask.topk.factors import Factors
@@ -15,7 +18,7 @@ from gum_dask.topk.scan import search
 
 
 class Plan(Protocol):
-    def lists(self, users: Users, top: int) -> Lists: ...
+    def lists(self, users: Users, top: int, out: Lists | None = None) -> Lists: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,8 +28,8 @@ class Scan:
     catalogue: Catalogue
     trust: float = 1.0
 
-    def lists(self, users: Users, top: int) -> Lists:
-        return search(self.catalogue, users.factors, top, users.seen, self.trust)
+    def lists(self, users: Users, top: int, out: Lists | None = None) -> Lists:
+        return search(self.catalogue, users.factors, top, users.seen, self.trust, out)
 
     def __sizeof__(self) -> int:  # Dask weighs results by this
         return sum(getattr(part, "nbytes", 0) for part in self.catalogue)
@@ -44,8 +47,25 @@ def _prepared(items: np.ndarray, users: np.ndarray | None, positions: np.ndarray
     return Scan(prepare(items if positions is None else items[positions], users, positions, len(items)))
 
 
-def list_items(plan: Plan, users: Users, top: int) -> Lists:
-    return plan.lists(users, top)
+def list_items(plan: Plan, users: Users, top: int, out: Lists | None = None) -> Lists:
+    return plan.lists(users, top, out)
+
+
+def fetch_lists(plan: Delayed, blocks: Sequence[Delayed], block_rows: Sequence[int], top: int, dtype: Any) -> Lists:
+    """Make the lists of blocks of Users, and bring them here as one."""
+    whole = Lists.unfilled(sum(block_rows), top, dtype)
+    spans = [slice(*span) for span in pairwise(accumulate(block_rows, initial=0))]
+    if dask.base.get_scheduler() in (None, dask.threaded.get, dask.local.get_sync):
+        # In one process each task fills in its own rows, which halves the memory that is touched.
+        made = compute(
+            [task(list_items, plan, users, top, node(whole[span])) for span, users in zip(spans, blocks, strict=True)]
+        )
+    else:
+        made = compute([task(list_items, plan, users, top) for users in blocks])
+        for span, lists in zip(spans, made, strict=True):
+            whole.put(span, lists)
+    whole.work = sum(lists.work for lists in made)
+    return whole
 
 
 def exact_lists(factors: Factors, top: int, positions: np.ndarray | None = None) -> list[Delayed]:

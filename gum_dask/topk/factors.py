@@ -15,6 +15,8 @@ from gum_dask.matrix.per_user import PerUser
 # Scores of larger factors could overflow float32.
 LARGEST_FACTOR = 1e15
 MOST_BLOCK_ROWS = 2**16
+# Brute force takes a few seconds over this many products, and the exact search a few hundredths.
+BLOCK_PRODUCTS = 120 * 10**9
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,9 +89,16 @@ def _rows(block: Any, start: int, stop: int) -> Any:
     return block[start:stop]
 
 
-def rows_per_block(n_users: int) -> int:
-    """Enough blocks to share out evenly, none so small that its task costs more than its work."""
-    return min(max(-(-n_users // 12), 512), MOST_BLOCK_ROWS)
+def rows_per_block(n_users: int, item_values: int = 1) -> int:
+    """Enough blocks to share out, none so small that its task costs more than its work.
+
+    `item_values` is items × rank, where that is known.
+
+    >>> [-(-n_users // rows_per_block(n_users, 3_000_000)) for n_users in (500, 30_000, 1_000_000, 5_000_000)]
+    [1, 4, 25, 77]
+    """
+    n_blocks = min(max(-(-n_users * item_values // BLOCK_PRODUCTS), 4), 64)
+    return min(max(-(-n_users // n_blocks), 512), MOST_BLOCK_ROWS)
 
 
 def even_spans(n_rows: int, most_rows: int) -> list[tuple[int, int]]:

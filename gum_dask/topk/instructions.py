@@ -80,12 +80,18 @@ def bits_reaching(_: Any, four: Any, least: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         a, b, c, d = cgutils.unpack_tuple(builder, arguments[0])
-        halves = [_pick(builder, *pair, range(2 * LANES)) for pair in ((a, b), (c, d))]
+        halves = _pick(builder, a, b, range(2 * LANES)), _pick(builder, c, d, range(2 * LANES))
         compare = builder.icmp_signed if isinstance(least.element, types.Integer) else builder.fcmp_ordered
         bound = _pick(builder, arguments[1], arguments[1], list(range(LANES)) * 4)
         return builder.bitcast(compare(">=", _pick(builder, *halves, range(4 * LANES)), bound), _INT64)
 
     return types.int64(four, least), generate
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The place of the lowest set bit. There must be one."""
+    return types.int64(types.int64), lambda context, builder, signature, given: builder.cttz(given[0], cgutils.true_bit)
 
 
 @intrinsic
@@ -100,8 +106,8 @@ def mask_of(_: Any, bits: Any) -> Any:
 
 @intrinsic
 def shift_in(_: Any, first: Any, lanes: Any) -> Any:
-    """The first lane of `first`, and then all of `lanes` but the last."""
-    order = [LANES, *range(LANES - 1)]
+    """The last lane of `first`, and then all of `lanes` but the last."""
+    order = [2 * LANES - 1, *range(LANES - 1)]
     return lanes(lanes, lanes), lambda context, builder, signature, given: _pick(builder, given[1], given[0], order)
 
 

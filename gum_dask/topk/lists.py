@@ -1,15 +1,9 @@
 """Some users' lists, as flat arrays."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Any
 
-import dask.threaded
 import numpy as np
-from dask.delayed import Delayed
-
-from gum_dask.matrix.passes import compute, node, task
 
 
 @dataclass(eq=False)
@@ -38,22 +32,3 @@ class Lists:
 
     def __sizeof__(self) -> int:  # Dask weighs results by this
         return self.items.nbytes + self.scores.nbytes + self.counts.nbytes
-
-
-def fetch(blocks: Sequence[Delayed], block_rows: Sequence[int], top: int, dtype: Any) -> Lists:
-    """Compute blocks of lists, and bring them here as one."""
-    whole = Lists.unfilled(sum(block_rows), top, dtype)
-    firsts = accumulate(block_rows[:-1], initial=0)
-    if dask.base.get_scheduler() in (None, dask.threaded.get, dask.local.get_sync):
-        # In one process each task fills in its own rows, which halves the memory that is touched.
-        shared = node(whole, "lists")
-        whole.work = sum(
-            compute([task(_put, shared, first, block) for first, block in zip(firsts, blocks, strict=True)])
-        )
-    else:
-        whole.work = sum(_put(whole, first, lists) for first, lists in zip(firsts, compute(blocks), strict=True))
-    return whole
-
-
-def _put(whole: Lists, first_row: int, lists: Lists) -> int:
-    return whole.put(slice(first_row, first_row + len(lists.counts)), lists)

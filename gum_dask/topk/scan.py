@@ -8,7 +8,6 @@ the 8-bit screen, and only the items that pass it are scored.
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 from scipy import sparse
 
 from gum_dask.matrix.compiled import frozen, kernel
@@ -25,9 +24,9 @@ from gum_dask.matrix.lanes import (
     splat,
     store,
 )
-from gum_dask.topk.basis import NEGLIGIBLE, SHORTEST, inlined, rotate, transpose
+from gum_dask.topk.basis import SHORTEST, inlined, prefetch_row, rotate, transpose, without_negligible
 from gum_dask.topk.catalogue import PANEL, Catalogue
-from gum_dask.topk.instructions import bits_reaching, mask_of, prefetch
+from gum_dask.topk.instructions import bits_reaching, lowest_bit, mask_of
 from gum_dask.topk.lists import Lists
 from gum_dask.topk.screen import SHEET, UserCodes, bound_to_reach, empty_user_codes, encode_users, screen
 from gum_dask.topk.shortlist import (
@@ -58,6 +57,7 @@ class _Batch(NamedTuple):
     panel: np.ndarray  # (padded rank, PANEL) float32
     scores: np.ndarray  # float32: of one user and a panel, or of the items that passed the screen
     bounds: np.ndarray  # by user, int16: what an item needs to pass the screen
+    masks: np.ndarray  # (users, 2): what the screen gave for each of the active
     passed: np.ndarray  # (2 × users + 1, 2) int64: user × SHEET + a panel's first lane, and its items' bits
     cells: np.ndarray  # uint32: user × SHEET + lane, for each of `scores`
     latest_seen: np.ndarray  # by panel: the head of a linked list in `seen`, or -1
@@ -65,27 +65,34 @@ class _Batch(NamedTuple):
 
 
 def search(
-    catalogue: Catalogue, users: np.ndarray, top: int, seen: sparse.csr_array | None = None, trust: float = 1.0
+    catalogue: Catalogue,
+    users: np.ndarray,
+    top: int,
+    seen: sparse.csr_array | None = None,
+    trust: float = 1.0,
+    out: Lists | None = None,
 ) -> Lists:
     """The `top` items of each user, without the stored entries of `seen` (users × all items, sorted rows).
 
     Equal scores go to the lower position. With `trust` below 1, an item is taken to score at most that share of its
     bound, so users leave sooner and the lists are no longer exact.
     """
-    lists = _search_with(top < LANES, catalogue, users, top, seen, trust)
+    lists = Lists.unfilled(len(users), top, catalogue.factors.dtype) if out is None else out
+    _fill(lists, top < LANES, catalogue, users, seen, trust)
     if len(rows := np.flatnonzero(lists.counts == CROWDED)):
-        again = _search_with(False, catalogue, users[rows], top, None if seen is None else seen[rows], trust)
+        again = Lists.unfilled(len(rows), top, catalogue.factors.dtype)
+        _fill(again, False, catalogue, users[rows], None if seen is None else seen[rows], trust)
         lists.work += lists.put(rows, again)
     return lists
 
 
-def _search_with(
-    is_sorted: bool, catalogue: Catalogue, users: np.ndarray, top: int, seen: sparse.csr_array | None, trust: float
-) -> Lists:
+def _fill(
+    lists: Lists, is_sorted: bool, catalogue: Catalogue, users: np.ndarray, seen: sparse.csr_array | None, trust: float
+) -> None:
     users = frozen(users, catalogue.factors.dtype)
     indptr = frozen(np.zeros(len(users) + 1, np.int64) if seen is None else seen.indptr, np.int64)
     indices = frozen(() if seen is None else seen.indices, np.int32)
-    shortlists = empty_shortlists(min(top, len(catalogue.factors)), users.shape[1], is_sorted)
+    shortlists = empty_shortlists(min(lists.items.shape[1], len(catalogue.factors)), users.shape[1], is_sorted)
     size, width = len(shortlists.sizes), catalogue.user_basis.shape[1]
     batch = _Batch(
         directions=aligned_zeros((size, width), np.float32),
@@ -96,15 +103,14 @@ def _search_with(
         panel=aligned_zeros((width, PANEL), np.float32),
         scores=aligned_zeros((2 * size + PANEL,), np.float32),
         bounds=np.empty(size, np.int16),
+        masks=np.empty((size, 2), np.int64),
         passed=np.empty((2 * size + 1, 2), np.int64),
         cells=np.empty(2 * size, np.uint32),
         latest_seen=np.empty(len(catalogue.rows) // PANEL, np.int32),
         seen=np.empty((np.diff(indptr[::size], append=indptr[-1]).max(), 2), np.int32),
     )
-    lists = Lists.unfilled(len(users), top, users.dtype)
     out = (lists.items, lists.scores, lists.counts)
     lists.work = _search(catalogue.frozen(), users, indptr, indices, float(trust), batch, shortlists, out)
-    return lists
 
 
 @kernel
@@ -241,8 +247,7 @@ def _score_panel(
     for lane in range(0, PANEL, LANES):
         transpose(catalogue.directions, catalogue.rows[first + lane :], panel, lane)
         for at in range(lane, rank * PANEL, PANEL):
-            values = load(panel, at) * load(catalogue.reach, first + lane)
-            store(panel, at, select(maximum(values, zero - values) > splat(np.float32(NEGLIGIBLE)), values, zero))
+            store(panel, at, without_negligible(load(panel, at) * load(catalogue.reach, first + lane)))
     kept = 0
     for user in users:
         scores = (zero, zero, zero, zero)
@@ -260,7 +265,7 @@ def _score_panel(
         if shortlists.is_sorted:
             rough, rows = load(shortlists.rough, start), load(shortlists.rows, start)
             while bits:
-                lane = trailing_zeros(bits)
+                lane = lowest_bit(bits)
                 row = catalogue.rows[np.uint64(first + lane)]
                 rough, rows = inserted(rough, rows, batch.scores[np.uint64(lane)], row)
                 bits, kept = bits & (bits - 1), kept + 1
@@ -307,14 +312,19 @@ def _screen_sheet(
 ) -> int:
     """Fill `passed` with each user and panel that has an item which may reach the floor, and count them."""
     sheet, scale = catalogue.codes[first // SHEET], catalogue.code_scales[first // SHEET]
-    longest, passed, bounds, count = catalogue.reach[first] * scale, batch.passed, batch.bounds, 0
+    longest, count = catalogue.reach[first] * scale, 0
+    bounds, masks, passed = batch.bounds, batch.masks, batch.passed
     for user in users:
         bounds[user] = bound_to_reach(batch.coded, user, stage, (floors[user] - error) * scale, longest)
-    for user in users:
-        halves = screen(sheet, batch.coded, user, stage, bounds[user])
+    for at, user in enumerate(users):
+        if at < SHEET <= len(users):  # among so many users most items will be scored, so fetch them meanwhile
+            prefetch_row(catalogue.directions, catalogue.rows[np.uint64(first + at)])
+        masks[at, 0], masks[at, 1] = screen(sheet, batch.coded, user, stage, bounds[user])
+    for at, user in enumerate(users):
         for half in range(2):
-            passed[np.uint64(count), 0], passed[np.uint64(count), 1] = user * SHEET + half * PANEL, halves[half]
-            count += halves[half] != 0
+            bits = masks[at, half] & ~batch.barred[half, user]
+            passed[np.uint64(count), 0], passed[np.uint64(count), 1] = user * SHEET + half * PANEL, bits
+            count += bits != 0
     return count
 
 
@@ -329,26 +339,26 @@ def _score_passed(
     passed, cells, width = batch.passed, batch.cells, batch.directions.shape[1]
     rows, reach, scored, kept = catalogue.rows[first:], catalogue.reach[first:], 0, 0
     while n_passed:
-        n_left = n_cells = n_kept = 0
+        n_left = n_kept = 0
         for at in range(n_passed):
-            corner = np.uint32(passed[at, 0])
-            bits = passed[at, 1] & ~batch.barred[np.uint32(corner // PANEL % 2), np.uint32(corner // SHEET)]
-            cell = cells[np.uint64(n_cells)] = corner + (trailing_zeros(bits) & (PANEL - 1))
-            for column in range(0, width, LANES):
-                prefetch(catalogue.directions, rows[np.uint32(cell % SHEET)] * width + column)
+            corner, bits = passed[at, 0], passed[at, 1]
+            cells[at] = corner + lowest_bit(bits)
             passed[np.uint64(n_left), 0], passed[np.uint64(n_left), 1] = corner, bits & (bits - 1)
-            n_cells, n_left = n_cells + (bits != 0), n_left + (bits & (bits - 1) != 0)
-        for cell in cells[:n_cells]:
+            n_left += bits & (bits - 1) != 0
+        for at in range(n_passed):
+            cell = cells[at]
             user, lane = np.uint32(cell // SHEET), np.uint32(cell % SHEET)
             total = splat(np.float32(0))
-            for at in range(0, width, LANES):
-                item = load(catalogue.directions, rows[lane] * width + at)
-                total = multiply_add(load(batch.directions, user * width + at), item, total)
-            score = lane_sum(total) * reach[lane]
+            for column in range(0, width, LANES):
+                item = load(catalogue.directions, rows[lane] * width + column)
+                total = multiply_add(load(batch.directions, user * width + column), item, total)
+            batch.scores[at] = lane_sum(total) * reach[lane]
+        for at in range(n_passed):
+            cell, score = cells[at], batch.scores[at]
             cells[np.uint64(n_kept)], batch.scores[np.uint64(n_kept)] = cell, score
-            n_kept += score >= shortlists.floors[user] - error
+            n_kept += score >= shortlists.floors[np.uint32(cell // SHEET)] - error
         _shortlist(shortlists, cells[:n_kept], batch.scores, rows, rough_error(shortlists, catalogue, 1.0))
-        n_passed, scored, kept = n_left, scored + n_cells, kept + n_kept
+        n_passed, scored, kept = n_left, scored + n_passed, kept + n_kept
     return scored, kept
 
 

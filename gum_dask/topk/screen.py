@@ -15,7 +15,7 @@ import numpy as np
 
 from gum_dask.matrix.compiled import kernel
 from gum_dask.matrix.lanes import LANES, aligned_zeros, lane_max, load, maximum, select, splat, store
-from gum_dask.topk.basis import NEGLIGIBLE, inlined, transpose
+from gum_dask.topk.basis import NEGLIGIBLE, inlined, prefetch_row, transpose
 from gum_dask.topk.instructions import (
     add_byte_products,
     bits_reaching,
@@ -29,8 +29,9 @@ from gum_dask.topk.instructions import (
 SHEET = 8 * LANES
 # Columns in a stage.
 STAGE = 4
-# Beyond this rank the rounding leaves little to rule out, and its length might not fit a byte.
-MOST_SCREENED_RANK = 960
+# Below these ranks, coding the items tends to cost more than it saves. Above them the rounding leaves little to rule
+# out, and its length might not fit a byte.
+SCREENED_RANKS = range(13, 961)
 
 ZERO, ONE, BYTE = np.float32(0), np.float32(1), np.float32(256)
 # Users' bytes are unsigned, so `OFFSET` is added to each. They then reach 255, and two of their products with an item
@@ -50,7 +51,7 @@ class UserCodes(NamedTuple):
 
 
 def count_stages(rank: int) -> int:
-    return -(-rank // STAGE) if rank <= MOST_SCREENED_RANK else 0
+    return -(-rank // STAGE) if rank in SCREENED_RANKS else 0
 
 
 def empty_user_codes(n_users: int, width: int, n_stages: int) -> UserCodes:
@@ -118,6 +119,8 @@ def _encode_items(
         longest = max(lengths[first], np.float32(NEGLIGIBLE))
         scales[number] = min(_longest(n_stages) / longest, WIDEST / lane_max(widest))
         for lane in range(0, SHEET, LANES):
+            for row in rows[first + SHEET + lane : first + SHEET + lane + LANES]:
+                prefetch_row(directions, row)
             length = load(lengths, first + lane) * splat(scales[number])
             tail, rounding, total = length * length * splat(WHOLE), splat(ZERO), splat(ZERO)
             for pair in range(2 * n_stages):

@@ -99,7 +99,7 @@ def inserted(rough: Any, rows: Any, score: float, row: int) -> tuple[Any, Any]:
     moves = before < scores
     return (
         maximum(select(moves, before, scores), rough),
-        select(rough < scores, select(moves, shift_in(new_rows, rows), new_rows), rows),
+        select(moves, shift_in(rows, rows), select(rough < scores, new_rows, rows)),
     )
 
 
