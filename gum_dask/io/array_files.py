@@ -15,6 +15,7 @@ from gum_dask.errors import InputError
 from gum_dask.io.files import File
 from gum_dask.io.options import Options
 from gum_dask.io.side_files import read_id_list
+from gum_dask.io.tables.chunks import TextFile
 from gum_dask.matrix.arrays import matrix_from_array
 from gum_dask.matrix.block import MOST_BLOCK_WORK, csr_from_parts
 from gum_dask.matrix.matrix import Matrix
@@ -56,7 +57,9 @@ def read_array_file(file: File, kind: str, options: Options) -> Matrix:
     except InputError as error:
         raise InputError(str(error) if file.shown in str(error) else f"{file.shown}: {error}") from None
     except (ValueError, OverflowError, EOFError, KeyError, NotImplementedError, zipfile.BadZipFile) as error:
-        raise InputError(f"{file.shown} cannot be read as {KINDS[kind]}: {error}. Export it again.") from None
+        raise InputError(
+            f"{file.shown} cannot be read as {KINDS[kind]}: {str(error).rstrip('.')}. Export it again."
+        ) from None
     if kind != "mtx":
         return matrix
     rows, columns = (None if side is None else read_id_list(side) for side in _name_files(file))
@@ -171,8 +174,23 @@ def _load_matrix_market(file: File) -> Any:
     from scipy.io import mminfo, mmread
 
     with file.open() as stream:
-        n_rows, n_items, n_values, form, _, symmetry = mminfo(stream)
+        n_rows, n_items, n_values, form, field, symmetry = mminfo(stream)
     least_bytes = n_values * (4 if form == "coordinate" else 2 if symmetry == "general" else 0.5)
     _check_claim(file, (n_rows, n_items), int(least_bytes) - 1, file.compression() is not None)
     with file.open() as stream:
-        return mmread(stream, spmatrix=False)
+        array = mmread(stream, spmatrix=False)
+    _refuse_stray_characters(file, b"" if field in ("integer", "pattern") else b".eEnaNA")
+    return array
+
+
+def _refuse_stray_characters(file: File, in_numbers: bytes) -> None:
+    """SciPy stops at the end of what it can read, so that 1,5 would be 1, and so would 1.5 in a file of integers."""
+    source, allowed = TextFile(file, "latin-1"), b"0123456789+- \t\r\n" + in_numbers
+    for chunk in source.chunks(0, None, None, is_whole=True):
+        if chunk.data.translate(None, allowed):
+            for line in re.finditer(rb"(?m)^(?!\s*%).*", chunk.data):
+                if line[0].translate(None, allowed):
+                    place = source.line_at(chunk.start + line.start())
+                    raise InputError(
+                        f"{place}: {line[0][:60].decode(errors='replace')!r} has a number that is not of the header's type. Mend it."
+                    )

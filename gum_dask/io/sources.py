@@ -14,9 +14,9 @@ from gum_dask.io.tables.chunks import SplitInsideQuotesError
 from gum_dask.io.tables.opening import container_of, open_files
 from gum_dask.io.tables.table import one_table
 from gum_dask.io.tables.text import TextStyle
-from gum_dask.io.tables.typed import is_table, open_in_memory
+from gum_dask.io.tables.typed import as_sparse_array, is_table, open_in_memory
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.reshape import transposed
+from gum_dask.matrix.reshape import transposed, with_ids
 
 
 def read_source(source: Any, options: Options) -> Reading:
@@ -27,9 +27,15 @@ def read_source(source: Any, options: Options) -> Reading:
         return _read_locations([source], options)
     if isinstance(source, list | tuple) and source and all(map(is_location, source)):
         return _read_locations(list(source), options)
+    if found := as_sparse_array(source):
+        array, *ids = found
+        matrix = from_array(array, options, "a sparse table")
+        return Reading(with_ids(matrix, *(ids[::-1] if options.transpose else ids)), "")
     if is_table(source):
         options.refuse(["separator", "header", "encoding"], "a table in memory")
         return _from(read_table(one_table([open_in_memory(source)]), options), {"type": type(source).__name__})
+    if not isinstance(source, list | tuple) and not hasattr(source, "shape") and not hasattr(source, "__array__"):
+        raise InputError(f"A {type(source).__name__} is not a matrix. Give a path, a table or an array of numbers.")
     return Reading(from_array(source, options, "an array"), "")
 
 

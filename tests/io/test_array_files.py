@@ -58,12 +58,14 @@ def test_objects_are_never_unpickled(tmp_path, write):
         (BANNER + "5000 5000 9000000000\n1 1 1\n", "its header claims at least"),
         (FILES["npy"].replace(b"(2, 3), }" + b" " * 10, b"(200000, 300000), }"), "its header claims at least"),
         (BANNER + "2 2 1\n3 1 1\n", "Line 3"),
+        (BANNER + "2 2 1\n1 1 1.5\n", "line 3: '1 1 1.5'"),
+        (BANNER.replace("integer", "real") + "% é, a comment\n2 2 1\n1 1 1,5\n", "line 4: '1 1 1,5'"),
         (BANNER + "2 2 2\n1 1 1\n1 1 2\n", "--duplicates"),
         (written(np.save, np.ones(3)), "must be users × items"),
         (written(np.save, np.array([[1, np.inf]])), "row 0, column 1"),
         (written(np.save, np.array([["a"]])), "must hold real numbers"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_bad_matrices_are_refused(tmp_path, content, complaint):
     assert complaint in refusal(save(tmp_path, content))

@@ -50,6 +50,8 @@ def read_ids(batch: Batch, cells: pa.Array, label: str) -> pa.Array:
         return _float_ids(batch, cells, label)
     if pa.types.is_integer(cells.type):
         return cells if cells.type == pa.uint64() else cells.cast(pa.int64())
+    if cells.type == pa.uuid():
+        return pa.array(["" if one is None else str(one) for one in cells.to_pylist()], pa.string())
     try:
         ids = cells.cast(pa.string())
     except pa.ArrowException:
@@ -69,6 +71,16 @@ def reject_totals(batch: Batch, ids: pa.Array) -> None:
             marks(pc.is_in(pc.utf8_lower(ids), pa.array(TOTAL_WORDS))),
             lambda row: f": {quoted(ids[row])} is a row of totals. Delete it{SKIP_ADVICE}",
         )
+
+
+def require_no_numbers(batch: Batch, labels: dict[int, str]) -> None:
+    """Check columns that the guess passed over because the sample left them empty."""
+    for at, label in labels.items():
+        if not is_empty(cells := batch.columns[at]).all() and (found := np.isfinite(NumberFormat().parse(cells))).any():
+            raise InputError(
+                f"{batch.place(row := int(found.argmax()))}, {label}: {quoted(cells[row])} is in a column that starts "
+                "out empty. Name the column in a header or with --value-column, or leave it out with --drop-column."
+            )
 
 
 def _float_ids(batch: Batch, cells: pa.Array, label: str) -> pa.Array:

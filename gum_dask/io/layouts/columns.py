@@ -4,12 +4,11 @@ import re
 from collections.abc import Collection, Iterable
 from functools import cache
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gum_dask.errors import InputError, did_you_mean
-from gum_dask.io.layouts.cells import is_numeric, marks, matching
+from gum_dask.io.layouts.cells import is_empty, is_numeric, marks, matching
 from gum_dask.io.options import Column, Options
 from gum_dask.io.tables import words
 from gum_dask.io.tables.table import Table, describe_columns
@@ -59,14 +58,25 @@ class Columns:
     def is_date(self, at: int) -> bool:
         if self._plain_names[at] in words.VALUE_NAMES | words.AMOUNT_NAMES:
             return False
-        return words.is_date_name(self._names[at]) or self.kind(at) == "date" or self._holds_unix_times(at)
+        return words.is_date_name(self._names[at]) or self.kind(at) == "date" or self.holds_unix_times(at)
+
+    def is_surely_date(self, at: int) -> bool:
+        """Without a header, ids may look like Unix times."""
+        return self.is_date(at) if self.table.names else self.kind(at) == "date"
 
     def is_identifier(self, at: int) -> bool:
         return words.is_identifier_name(self._names[at])
 
     def is_key(self, at: int) -> bool:
         """Whether a column of whole numbers names the rows: its name says so, or no number in it comes twice."""
-        return self.kind(at) == "whole" and (self._plain_names[at].endswith("id") or not self._repeats(at))
+        is_whole = self.kind(at) in ("whole", "fraction") and not self._has_fractions(at)
+        return is_whole and (self._plain_names[at].endswith("id") or not self._repeats(at))
+
+    def void(self, used: Iterable[int | None]) -> dict[int, str]:
+        """The labels of the unused columns that the sample leaves empty, and that might yet hold values."""
+        unused = sorted(set(self.kept) - set(used))
+        empty = [at for at in unused if self.kind(at) == "empty" and not (self.is_identifier(at) or self.is_date(at))]
+        return {at: self.table.label(at) for at in empty}
 
     def layout(self) -> tuple[str, bool]:
         """The layout, and whether the table could as well be read in the other one."""
@@ -75,14 +85,16 @@ class Columns:
             return options.layout, False
         if any(option is not None for option in (options.item_column, options.value_column, options.date_column)):
             return "long", False
-        has_user = options.user_column is not None or self.named(words.USER_NAMES | words.BASKET_NAMES, self.data)
+        users = self.named(words.USER_NAMES | words.BASKET_NAMES, self.data)
         items = [
             at for at in self.named(words.ITEM_NAMES | words.OTHER_ITEM_NAMES, self.data) if at != self.given("user")
         ]
         has_value = bool(self.named(words.VALUE_NAMES, self.data))
         # Items of a wide table may well be called "book" and "game". Then no user comes twice.
-        has_pairs = items and has_user and self.kind(items[0]) != "fraction"
-        if (items and has_value) or (has_pairs and (len(items) < 3 or self._repeats(self.data[0]))):
+        has_user = (users or options.user_column is not None) and (len(items) < 3 or self._repeats(self.data[0]))
+        # And so may a model's features, whose attributions are fractions.
+        are_ids = items and not (self._has_fractions(items[0]) and not (users and has_value))
+        if are_ids and (has_user or has_value):
             return "long", False
         if len(self.data) < 2 or any(self.kind(at) == "fraction" for at in self.data[:2]):
             return "wide", False
@@ -109,9 +121,8 @@ class Columns:
         if pa.types.is_temporal(cells.type):
             return "date"
         if is_numeric(cells.type):
-            numbers = cells.cast(pa.float64(), safe=False).to_numpy()
-            numbers = numbers[~np.isnan(numbers)]
-            return "empty" if not len(numbers) else "whole" if np.all(numbers == np.rint(numbers)) else "fraction"
+            is_float = pa.types.is_floating(cells.type) or self._has_fractions(at)  # in a file, 3.0 is one too
+            return "empty" if is_empty(cells).all() else "fraction" if is_float else "whole"
         if cells.type != pa.string():
             return "text"
         missing = pa.array([*words.MISSING_WORDS, (self.options.missing_marker or "").lower()])
@@ -125,10 +136,16 @@ class Columns:
             return "text"
         return "fraction" if matching(cells, r"[-+−]?\d*[.,]\d+([eE][-+]?\d+)?").mean() > 0.1 else "whole"
 
+    def _has_fractions(self, at: int) -> bool:
+        """Unlike `kind`, false for 17.0, which is how pandas writes an id once its column has had a gap."""
+        cells = self.table.sample[at]
+        is_spelt = cells.type == pa.string() or is_numeric(cells.type)
+        return is_spelt and matching(cells.cast(pa.string()), r"[-+−]?\d*[.,]\d*[1-9]\d*([eE]-\d+)?").mean() > 0.1
+
     def _is_void(self, at: int) -> bool:
         return not self._names[at] and self.kind(at) == "empty"
 
-    def _holds_unix_times(self, at: int) -> bool:
+    def holds_unix_times(self, at: int) -> bool:
         """Seconds, or thousandths, millionths or billionths of them, from 1985 to 2039; or dates like 20240131."""
         if self.kind(at) not in ("whole", "fraction") or self.is_identifier(at):
             return False
@@ -167,7 +184,7 @@ def long_roles(columns: Columns, needs_date: bool) -> dict[str, int]:
     for role in usual:
         if role not in roles:
             spoken_for = columns.named(words.VALUE_NAMES | words.AMOUNT_NAMES, free())
-            found = [at for at in free() if at not in spoken_for and not (table.names and columns.is_date(at))]
+            found = [at for at in free() if at not in spoken_for and not columns.is_surely_date(at)]
             if not found:
                 raise InputError(
                     f"{table.shown} has no column for the {role}s: it has {describe_columns(table)}. "
@@ -236,6 +253,13 @@ def wide_roles(columns: Columns) -> tuple[int | None, list[int]]:
         elif keys:
             user = keys[0]
     items = [at for at in columns.data if at != user and at not in columns.table.partition]
+    suspects = items if len(items) <= _MOST_UNNAMED_LONG_COLUMNS else columns.named(words.TIMESTAMP_NAMES, items)
+    times = [] if columns.options.layout else [at for at in suspects if columns.holds_unix_times(at)]
+    if 0 < len(times) < len(items):
+        raise InputError(
+            f"In {columns.table.shown}, {columns.table.label(times[0])} seems to hold times. Leave it out with "
+            "--drop-column, or give --layout wide if it is an item."
+        )
     if not items:
         raise InputError(
             f"{columns.table.shown} has no column of values: it has {describe_columns(columns.table)}. "

@@ -2,13 +2,22 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gum_dask.io.layouts.cells import NumberFormat, is_empty, marks, matching, may_be_empty, read_ids, reject_totals
+from gum_dask.io.layouts.cells import (
+    NumberFormat,
+    is_empty,
+    marks,
+    matching,
+    may_be_empty,
+    read_ids,
+    reject_totals,
+    require_no_numbers,
+)
 from gum_dask.io.layouts.dates import Window
 from gum_dask.io.tables.records import SPACES
 from gum_dask.io.tables.table import SKIP_ADVICE, Batch, Piece, Request, Wanted
@@ -26,16 +35,19 @@ class Long:
     numbers: NumberFormat
     window: Window | None
     skip_bad_lines: bool
+    void: dict[int, str] = field(default_factory=dict)  # the labels of columns that were passed over for being empty
 
     def batches(self, piece: Piece, tally: Counter[str]) -> Iterator[Batch]:
         kinds = {"user": "id", "item": "id", "value": "number", "date": "any"}
         wanted: Wanted = {at: kinds[role] for role, at in self.roles.items()}  # type: ignore[misc]
+        wanted |= dict.fromkeys(self.void, "any")
         return piece.batches(Request(wanted, self.skip_bad_lines, self.numbers.decimal), tally)
 
     def entries(self, piece: Piece, tally: Counter[str]) -> Iterator[Entries]:
-        return map(self.convert, self.batches(piece, tally))
+        return (self.convert(batch) for batch in self.batches(piece, tally))
 
     def convert(self, batch: Batch) -> Entries:
+        require_no_numbers(batch, self.void)
         cells = {role: batch.columns[at] for role, at in self.roles.items()}
         if all(map(may_be_empty, cells.values())) and (blank := is_empty(cells["user"])).any():
             batch.drop(np.logical_and.reduce([blank, *map(is_empty, cells.values())]))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import pyarrow.compute as pc
 
 from gum_dask.errors import InputError
-from gum_dask.io.layouts.cells import NumberFormat
+from gum_dask.io.layouts.cells import NumberFormat, matching
 from gum_dask.io.layouts.columns import Columns, long_roles, wide_roles
 from gum_dask.io.layouts.dates import Window, orders_shown
 from gum_dask.io.layouts.entries import Adjacency, Long, Netflix
@@ -49,7 +49,9 @@ def _long(columns: Columns, options: Options, opening: str) -> Reading:
     values = [table.sample[roles["value"]]] if "value" in roles else []
     numbers = NumberFormat.guess(values, options, table.separator, table.shown)
     labels = {role: table.label(at) for role, at in roles.items()}
-    layout = Long(roles, labels, numbers, window, options.skip_bad_lines)
+    layout = Long(
+        roles, labels, numbers, window, options.skip_bad_lines, {} if values else columns.void(roles.values())
+    )
     matrix, tally = read_pairs(table, layout, options.duplicates or (None if values else "sum"))
     parts = [f"{role}s in {labels[role]}" for role in ("user", "item", "value", "date") if role in roles]
     if not values:
@@ -63,7 +65,8 @@ def _wide(columns: Columns, options: Options, opening: str) -> Reading:
     user, items = wide_roles(columns)
     numbers = NumberFormat.guess([table.sample[at] for at in items], options, table.separator, table.shown)
     labels = [table.label(at) for at in range(table.width)]
-    matrix, tally = read_wide(table, Wide(user, items, labels, numbers, options.skip_bad_lines, table.is_text))
+    layout = Wide(user, items, labels, numbers, options.skip_bad_lines, table.is_text, columns.void([user, *items]))
+    matrix, tally = read_wide(table, layout)
     users = (
         "no column of user ids" if user is None else f"{'items' if options.transpose else 'users'} in {labels[user]}"
     )
@@ -74,6 +77,8 @@ def _wide(columns: Columns, options: Options, opening: str) -> Reading:
 
 def _adjacency(table: Table, options: Options) -> Reading:
     options.allow_only(["layout", "separator", "encoding", "skip_bad_lines"], f"{table.shown}, in adjacency layout")
+    if not options.layout and matching(table.sample[0], r"\S+(\s+\d+:[-+.\deE]+)+").mean() > 0.5:
+        raise InputError(f"{table.shown} has item:value pairs, as LIBSVM writes them. Export it in long layout.")
     layout = Adjacency(table.separator or " ", options.skip_bad_lines)
     matrix, tally = read_pairs(table, layout, options.duplicates or "sum")
     understood = f"{table.shown}: adjacency layout, a user and their items on each line"
@@ -89,7 +94,7 @@ def _netflix(table: Table, options: Options) -> Reading:
     if options.transpose:
         roles["user"], roles["item"] = roles["item"], roles["user"]
     numbers = NumberFormat(None, options.missing_marker, options.marker_number)
-    layout = Netflix(roles, labels, numbers, Window.of(options), options.skip_bad_lines, width)
+    layout = Netflix(roles, labels, numbers, Window.of(options), options.skip_bad_lines, width=width)
     matrix, tally = read_pairs(table, layout, options.duplicates)
     return Reading(matrix, f"{table.shown}: Netflix layout, `item:` lines above `user,rating,date`", tally)
 

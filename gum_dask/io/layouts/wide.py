@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from gum_dask.errors import InputError
-from gum_dask.io.layouts.cells import NumberFormat, is_empty, read_ids, reject_totals
+from gum_dask.io.layouts.cells import NumberFormat, is_empty, read_ids, reject_totals, require_no_numbers
 from gum_dask.io.tables.table import Batch, Piece, Request, Table, Wanted
 from gum_dask.io.tables.words import TOTAL_WORDS
 from gum_dask.matrix.block import Block, canonical
@@ -27,14 +27,17 @@ class Wide:
     numbers: NumberFormat
     skip_bad_lines: bool
     is_text: bool
+    void: dict[int, str]  # the labels of columns that were passed over for being empty
 
     def blocks(self, piece: Piece, tally: Counter[str]) -> Iterator[Block]:
         wanted: Wanted = dict.fromkeys(self.items, "number")
         if self.user is not None:
             wanted[self.user] = "any"
-        return map(self._convert, piece.batches(Request(wanted, self.skip_bad_lines, self.numbers.decimal), tally))
+        request = Request(wanted | dict.fromkeys(self.void, "any"), self.skip_bad_lines, self.numbers.decimal)
+        return (self._convert(batch) for batch in piece.batches(request, tally))
 
     def _convert(self, batch: Batch) -> Block:
+        require_no_numbers(batch, self.void)
         columns = [batch.columns[at] for at in self.items]
         if len({column.type for column in columns}) == 1:  # one conversion, however many columns there are
             cells = self.numbers.parse(pa.concat_arrays(columns)).reshape(len(columns), -1).T

@@ -52,6 +52,10 @@ class JsonPiece:
             )
         except pa.ArrowException:
             return None
+        if len(table) != chunk.data.count(b"\n") and len(table) != sum(
+            map(bool, map(bytes.strip, chunk.data.splitlines()))
+        ):
+            return None  # Arrow also takes several objects on a line, and one over several
         return {at: column.combine_chunks() for at, column in zip(request.columns, table.columns, strict=True)}
 
     def _check_keys(self, keys: set[str], request: Request) -> None:

@@ -17,7 +17,7 @@ from gum_dask.io.tables import dialect
 from gum_dask.io.tables.chunks import Chunk, TextFile
 from gum_dask.io.tables.plain_numbers import read_plain_numbers
 from gum_dask.io.tables.records import NO_SEPARATOR, SPACES, split_records
-from gum_dask.io.tables.table import SAMPLE_ROWS, SKIP_ADVICE, SKIPPED, Batch, Request, Table, check_width
+from gum_dask.io.tables.table import MOST_COLUMNS, SAMPLE_ROWS, SKIP_ADVICE, SKIPPED, Batch, Request, Table, check_width
 from gum_dask.io.tables.words import is_sure_name
 
 _SAMPLE_CELLS = 200_000
@@ -176,6 +176,9 @@ def _place_of_line(chunk: Chunk, lines: pa.Array, row: int) -> str:
 
 def open_text(source: TextFile, head: tuple[int, str], options: Options, style: TextStyle) -> Table:
     start, text = head
+    if len(text) > MOST_COLUMNS and options.layout != "adjacency":  # before the guess splits such a line into cells
+        first_line = text.partition("\n")[0].partition("\r")[0]
+        check_width(1 + max(map(first_line.count, dialect.SEPARATORS)), source.file.shown)
     separator = options.separator or dialect.guess_separator(text, allow_spaces=not style.is_side_file)
     layout = options.layout or style.line_layout
     if layout is None and not style.is_side_file and not options.column_names:

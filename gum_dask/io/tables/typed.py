@@ -13,6 +13,7 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
+from scipy import sparse
 
 from gum_dask.errors import InputError
 from gum_dask.io.files import File
@@ -90,6 +91,21 @@ def is_table(source: Any) -> bool:
     return is_frame and hasattr(source, "columns")
 
 
+def as_sparse_array(source: Any) -> tuple[sparse.csc_array, Any, Any] | None:
+    """For a pandas table of sparse columns, its stored values and any ids. As a table, each 0 would be a value."""
+    if not (_is_pandas_frame(source) and source.size and all(map(_is_sparse, source.dtypes))):
+        return None
+    columns = [column.array for _, column in source.items()]
+    if any(column.fill_value == column.fill_value != 0 for column in columns):
+        return None
+    values, rows = zip(*((column.sp_values, column.sp_index.to_int_index().indices) for column in columns), strict=True)
+    array = sparse.csc_array(
+        (np.concatenate(values), np.concatenate(rows), np.cumsum([0, *map(len, rows)])), source.shape
+    )
+    items = None if list(source.columns) == list(range(len(columns))) else source.columns
+    return array, None if _has_default_index(source) else source.index, items
+
+
 def open_in_memory(source: Any) -> Table:
     if _is_dask_frame(source):
         return _open_dask(source)
@@ -139,6 +155,10 @@ def _typed_table(
     return replace(opened, has_integer_names=whole)
 
 
+def _is_sparse(dtype: Any) -> bool:
+    return str(dtype).startswith("Sparse")
+
+
 def _is_dask_frame(source: Any) -> bool:
     return "dask.dataframe" in sys.modules and isinstance(source, sys.modules["dask.dataframe"].DataFrame)
 
@@ -153,7 +173,10 @@ def _has_default_index(frame: Any) -> bool:
 
 def _frame_names(frame: Any, n_levels: int) -> list[Any]:
     levels = frame.index.names if n_levels > 1 else [frame.index.name] * n_levels
-    return [*("" if name is None else name for name in levels), *frame.columns]
+    columns = frame.columns
+    while columns.nlevels > 1 and len(columns.unique(0)) == 1:  # as `pivot` leaves them without `values=`
+        columns = columns.droplevel(0)
+    return [*("" if name is None else name for name in levels), *columns]
 
 
 def _frame_columns(frame: Any, n_levels: int) -> list[pa.ChunkedArray]:
@@ -163,7 +186,7 @@ def _frame_columns(frame: Any, n_levels: int) -> list[pa.ChunkedArray]:
 
 def as_column(values: Any) -> pa.ChunkedArray:
     """A pandas column or a list in Arrow's form. One of mixed kinds, or of integers past 64 bits, becomes text."""
-    if str(getattr(values, "dtype", "")).startswith("Sparse"):
+    if _is_sparse(getattr(values, "dtype", "")):
         values = np.asarray(values)
     try:
         column = pa.array(values, from_pandas=True)

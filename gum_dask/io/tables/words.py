@@ -42,6 +42,7 @@ TITLE_NAMES = _words(
     "artistname trackname displayname symbol"
 )
 CATEGORY_NAMES = _words("category categories genre genres department aisle class group type section brand")
+TIMESTAMP_NAMES = _words("timestamp time date datetime ts unixtime epoch createdat updatedat")
 _KNOWN_NAMES = frozenset().union(
     *(USER_NAMES, BASKET_NAMES, ITEM_NAMES, OTHER_ITEM_NAMES, ID_NAMES),
     *(VALUE_NAMES, AMOUNT_NAMES, TITLE_NAMES, CATEGORY_NAMES),

@@ -93,3 +93,23 @@ def test_three_bare_columns_of_whole_numbers_are_long_and_the_guess_says_so(tmp_
 )
 def test_wide_tables_are_told_from_long_ones(tmp_path, text, shape):
     assert gd.read_matrix(save(tmp_path, text)).shape == shape
+
+
+def test_usual_names_make_a_table_long_unless_its_ids_would_be_fractions(tmp_path):
+    assert read(tmp_path, "user,item\n1.0,2.0\n") == {("1.0", "2.0"): 1}
+    assert read(tmp_path, "user,item,rating\n1,1706.03762,4\n") == {("1", "1706.03762"): 4}
+    assert gd.read_matrix(save(tmp_path, "age,score,product\n0.5,-0.25,0.75\n")).shape == (1, 3)
+
+
+def test_times_in_the_first_column_or_in_a_wide_table_are_neither_ids_nor_values(tmp_path):
+    assert read(tmp_path, "2024-01-01,u1,i1,3\n2024-01-02,u2,i1,4\n") == {("u1", "i1"): 3, ("u2", "i1"): 4}
+    assert "column 1 seems to hold times" in refusal(save(tmp_path, "1700000000,1,10,3\n1700000001,2,10,4\n"))
+    wide = "user,a,b,c,d,e,f,timestamp\nann,1,2,3,4,5,6,1700000000\n"
+    assert "column 'timestamp' seems to hold times" in refusal(save(tmp_path, wide))
+    assert len(read(tmp_path, wide, layout="wide")) == 7
+
+
+@pytest.mark.parametrize(("header", "row"), [("user,item,grade\n", "{},1,\n"), ("", "{},1,\n"), ("", "{}.5,1,\n")])
+def test_a_number_in_a_column_that_the_sample_left_empty_is_not_lost(tmp_path, header, row):
+    path = save(tmp_path, header + "".join(map(row.format, range(2500))) + "1,2,5\n")
+    assert "'5' is in a column that starts out empty" in refusal(path, skip_bad_lines=True)

@@ -47,6 +47,7 @@ def test_adjacency_lists_count_mentions_and_keep_users_without_items(tmp_path):
     assert (matrix.shape, cells(matrix)) == ((3, 5), expected)
     assert read(tmp_path, "user_id,items\r\n" + text.replace(" ", ","), layout="adjacency") == expected
     assert read(tmp_path, text, transpose=True) == {(item, user): count for (user, item), count in expected.items()}
+    assert "LIBSVM" in refusal(save(tmp_path, "1 3:1.5 7:2\n2 3:1\n3 1:1 2:2 3:3\n"))
     assert "--layout adjacency" in refusal(save(tmp_path, text.replace(" ", ",")))
 
 

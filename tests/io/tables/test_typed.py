@@ -1,4 +1,5 @@
 import json
+import uuid
 from decimal import Decimal
 
 import dask
@@ -28,6 +29,7 @@ TABLES = {
     "wide": WIDE,
     "wide with ids": WIDE.reset_index(names="customer"),
     "wide without ids": WIDE.reset_index(drop=True),
+    "wide of whole floats": pd.DataFrame({"a": [1.0, 1, 2, 3], "b": [2.0, 3, 1, 1]}).mask(np.eye(4, 2, -3, bool)),
     "pivot": LONG.pivot(index="user", columns="item", values="rating"),
 }
 
@@ -146,3 +148,22 @@ def test_a_workbook_that_is_cut_short_or_too_large_is_refused(tmp_path):
     assert "reaches to XFD1048576, and the limit is" in refusal(path)
     with pytest.raises(gd.InputError, match="truncated or damaged"):
         read(tmp_path, path.read_bytes()[:2000], "cut.xlsx")
+
+
+def test_two_json_objects_on_a_line_are_refused(tmp_path):
+    assert "line 2" in refusal(save(tmp_path, '{"user":1,"item":4}\n{"user":1,"item":2}{"user":null,"item":3}\n'))
+
+
+def test_a_sparse_table_stays_sparse():
+    frame = pd.DataFrame({"tea": [0, 2], "jam": [3, 0]}, index=["ann", "bob"]).astype(pd.SparseDtype(int, 0))
+    assert cells(gd.read_matrix(frame)) == {("bob", "tea"): 2, ("ann", "jam"): 3}
+    assert cells(gd.read_matrix(frame, transpose=True)) == {("tea", "bob"): 2, ("jam", "ann"): 3}
+
+
+def test_a_pivot_without_values_and_uuids():
+    assert text_cells(gd.read_matrix(LONG.pivot(index="user", columns="item"))) == by_pair(ROWS)
+    user = uuid.UUID(int=7)
+    assert cells(gd.read_matrix(pa.table({"user": pa.array([user.bytes], pa.uuid()), "item": [1]}))) == {
+        (str(user), 1): 1
+    }
+    assert refusal({"user": [1]}).startswith("A dict is not a matrix")
