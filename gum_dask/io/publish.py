@@ -27,6 +27,7 @@ __all__ = [
     "SUCCESS",
     "Folder",
     "check_destination",
+    "clear_up",
     "locate",
     "open_result",
     "publish",
@@ -77,6 +78,18 @@ def check_destination(out: Location) -> None:
     if folder.on_disk:
         _check_replaceable(Path(folder.path), folder.shown)
     _check_ours(folder)
+
+
+def clear_up(out: Location) -> None:
+    """Remove what a killed writer left at `out`. Publishing there again does this too."""
+    target = Folder.at(out)
+    if not target.on_disk:
+        if any(name.startswith(LEASE_PREFIX) for name in target.names()):
+            with Lease(target) as lease:
+                _tidy_up(target, lease)
+    elif (place := Path(target.path)).parent.is_dir():
+        with disk_lock(_lock_file(place), target.shown):
+            _clear_leftovers(place)
 
 
 def locate(location: Location) -> Folder:
@@ -153,7 +166,7 @@ def _check_replaceable(path: Path, shown: str) -> None:
 def _staged(target: Folder, job: dict[str, Any]) -> Iterator[Folder]:
     place = Path(target.path)
     place.parent.mkdir(parents=True, exist_ok=True)
-    with disk_lock(place.with_name(f".{place.name}.lock"), target.shown):
+    with disk_lock(_lock_file(place), target.shown):
         _clear_leftovers(place)
         # A fresh name, because the workers of a killed run may still be writing under the last one.
         staging = place.with_name(f".{place.name}.partial-{uuid4().hex}")
@@ -170,6 +183,10 @@ def _staged(target: Folder, job: dict[str, Any]) -> Iterator[Folder]:
             _flush(place.parent)
         finally:
             _clear_leftovers(place)
+
+
+def _lock_file(place: Path) -> Path:
+    return place.with_name(f".{place.name}.lock")
 
 
 def _set_aside(place: Path) -> Path:

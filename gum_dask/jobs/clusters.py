@@ -30,8 +30,8 @@ _ROLES = ("client", "scheduler", "worker")
 def connected(settings: ClusterFile) -> Iterator[Client]:
     """A client with enough workers, all of them running this version of the package."""
     with ExitStack() as stack:
-        stack.enter_context(dask.config.set(flattened(settings.dask)))
         stack.enter_context(_dask_log_hidden())
+        stack.enter_context(dask.config.set(flattened(settings.dask)))
         if isinstance(settings, Existing):
             client, least = stack.enter_context(_join(settings)), settings.least_workers
         else:
@@ -48,13 +48,13 @@ def connected(settings: ClusterFile) -> Iterator[Client]:
 @contextmanager
 def _dask_log_hidden() -> Iterator[None]:
     """Dask reports each start, stop and retry at length. What matters comes back as an error of ours."""
-    log = logging.getLogger("distributed")
-    level = log.level
-    log.setLevel(logging.CRITICAL)
-    try:
+    with ExitStack() as stack:
+        for log in map(logging.getLogger, ("distributed", "distributed.client")):
+            stack.callback(log.setLevel, log.level)
+            log.setLevel(logging.CRITICAL)
+        # Small inputs travel inside graphs on purpose, so that they survive a lost worker.
+        stack.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"}))
         yield
-    finally:
-        log.setLevel(level)
 
 
 def _join(settings: Existing) -> Client:

@@ -14,9 +14,9 @@ from gum_dask import __version__
 from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder, redact
 from gum_dask.io.locks import exclusive
-from gum_dask.io.publish import check_destination, locate, read_seal, reviewing
+from gum_dask.io.publish import check_destination, clear_up, locate, read_seal, reviewing
 from gum_dask.jobs.pipeline_file import Pipeline, read_pipeline
-from gum_dask.jobs.records import Record, describe, figures, last_result
+from gum_dask.jobs.records import Record, abandoned_outs, describe, figures, last_result
 from gum_dask.jobs.steps import Step, stamps
 from gum_dask.jobs.workers import workers
 from gum_dask.log import logger
@@ -61,6 +61,9 @@ def _plan(pipeline: Pipeline, fresh: bool) -> dict[str, Any]:
 
 def _run(pipeline: Pipeline, crew: AbstractContextManager[object], fresh: bool) -> dict[str, Any]:
     with exclusive(pipeline.records):
+        for out in abandoned_outs(pipeline):  # this run may skip that step, or write under another date
+            with suppress(InputError, OSError):
+                clear_up(out)
         record = Record(pipeline)
         try:
             _check_files(pipeline)

@@ -2,17 +2,19 @@
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from gum_dask import __version__
+from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder, redact
 from gum_dask.io.publish import locate, read_seal
 from gum_dask.jobs.pipeline_file import Pipeline
 from gum_dask.jobs.steps import COMMANDS, Step
+from gum_dask.log import logger
 
 FORMAT_VERSION = 1
 
@@ -66,12 +68,33 @@ def last_result(pipeline: Pipeline, step: Step) -> Folder | None:
 
 
 def _earlier_outs(pipeline: Pipeline, step: Step) -> Iterator[str]:
-    for name in reversed(pipeline.records.names()):
-        if re.fullmatch(r"\d{4}-\d\d-\d\d_.*\.json", name) and name[:10] < pipeline.day.isoformat():
+    earlier = [name for name in _names(pipeline) if name[:10] < pipeline.day.isoformat()]
+    for record in _own_records(pipeline, reversed(earlier)):
+        if (entry := record["steps"].get(step.name, {})).get("command") == step.command:
+            yield entry["out"]
+
+
+def abandoned_outs(pipeline: Pipeline) -> list[str]:
+    """Where the latest run was writing, if it was killed. Only the holder of the pipeline's lock can tell."""
+    by_start = sorted(_names(pipeline), key=lambda name: name[10:], reverse=True)
+    latest = next(_own_records(pipeline, by_start), {"steps": {}})
+    return [entry["out"] for entry in latest["steps"].values() if entry["status"] == "running"]
+
+
+def _names(pipeline: Pipeline) -> list[str]:
+    return [name for name in pipeline.records.names() if re.fullmatch(r"\d{4}-\d\d-\d\d_.*\.json", name)]
+
+
+def _own_records(pipeline: Pipeline, names: Iterable[str]) -> Iterator[dict[str, Any]]:
+    """Pipelines may share a folder. A damaged record must not stop every later night."""
+    for name in names:
+        try:
             record = pipeline.records.read_json(name, FORMAT_VERSION)
-            entry = record["steps"].get(step.name, {})
-            if record["pipeline"] == pipeline.name and entry.get("command") == step.command:
-                yield entry["out"]
+        except InputError:
+            logger.warning(f"The record {name} in {pipeline.records.shown} cannot be read, so it is passed over.")
+        else:
+            if record["pipeline"] == pipeline.name:
+                yield record
 
 
 def finished(out: str) -> Folder | None:

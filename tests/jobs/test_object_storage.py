@@ -13,7 +13,7 @@ import gum_dask as gd
 from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder
 from gum_dask.io.locks import exclusive
-from gum_dask.io.publish import open_result, publish
+from gum_dask.io.publish import clear_up, open_result, publish
 from tests.jobs.processes import ROOT, running
 
 
@@ -83,6 +83,16 @@ def test_a_killed_run_is_taken_over_and_its_leftovers_cleared(bucket):
     assert Folder.at(f"{bucket}/out").names() == ["_LOCK-1", "slept.txt"]
     assert write(f"{bucket}/out", {"another": "job"})
     assert list(Folder.at(f"{bucket}/out").sizes()) == ["_SUCCESS", "rows/0"]
+
+
+def test_clearing_up_removes_a_dead_writers_parts_and_nothing_else(bucket):
+    write(f"{bucket}/finished", {})
+    root = Folder.at(bucket)
+    for name in ("finished/_LOCK-1", "unfinished/_LOCK-1", "unfinished/rows/0", "theirs/rows/0"):
+        root.write_text(name, "left")
+    for name in ("finished", "unfinished", "theirs", "absent"):
+        clear_up(f"{bucket}/{name}")
+    assert list(root.sizes()) == ["finished/_SUCCESS", "finished/rows/0", "theirs/rows/0", "unfinished/_LOCK-2"]
 
 
 def test_of_runs_at_once_only_one_writes_even_for_longer_than_the_lease(bucket):

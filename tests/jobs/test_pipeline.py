@@ -150,6 +150,18 @@ def test_a_failed_run_resumes_at_its_step(file):
     assert statuses(run(file, "--date", "2024-03-01")) == ["skipped", "done"]
 
 
+@pytest.mark.parametrize("next_day", ["2024-03-01", "2024-03-02"])
+def test_a_killed_runs_leftovers_go_even_if_its_step_is_skipped_or_its_date_is_past(file, next_day):
+    record = run(file, "--date", "2024-03-01")
+    record["steps"]["groups"]["status"] = "running"
+    next((file.parent / "out/runs").iterdir()).write_text(json.dumps(record))
+    (file.parent / f"out/.2024-03-01.partial-{'0' * 32}").mkdir()
+    (file.parent / "out/.2024-03-01.lock").touch()
+    (file.parent / "out/runs/2024-02-01_99991231T000000.000000Z.json").touch()  # as a power cut may leave it
+    run(file, "--date", next_day)
+    assert not list((file.parent / "out").rglob(".*"))
+
+
 def test_each_night_follows_the_last_good_one(file):
     def night(day, *flags):
         groups = run(file, "--date", f"2024-03-0{day}", *flags)["steps"]["groups"]

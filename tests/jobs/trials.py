@@ -37,9 +37,16 @@ JOBS = {
 PIPELINE = """
 version = 1
 records = "out/runs"
-variables = { input = "" }
+variables = { input = "", k = 3 }
 steps.store = { command = "ingest", input = "{input}", out = "out/store" }
-steps.groups = { command = "summarize", input = "{store.out}", n_groups = 3, items_per_group = 2, out = "out/groups" }
+
+[steps.groups]
+command = "summarize"
+input = "{store.out}"
+method = "kmax"
+n_groups = "{k}"
+items_per_group = 2
+out = "out/groups"
 """
 
 
@@ -123,8 +130,8 @@ class TwoVersions:
     def arguments(self, version):
         return ["run", str(self.file), "--set", f"input={self.inputs}/{version}.csv"]
 
-    def run(self, version):
-        return CliRunner().invoke(app, self.arguments(version)).exit_code
+    def run(self, version, *flags):
+        return CliRunner().invoke(app, [*self.arguments(version), *flags]).exit_code
 
     def versions(self):
         """Which version each result is. A mixture is neither, and raises."""
@@ -162,17 +169,17 @@ def kill_driver(folder, count, rng):
 
 
 def fill_disk(folder, count, rng):
-    """Run the pipeline on a real file system with a random amount of room left, too little to finish."""
+    """Run the pipeline on a real file system with a random amount of room left, too little for one of its steps."""
     disk = folder / "disk"
     disk.mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", disk], check=True)
     try:
         pipeline, version, done = TwoVersions(disk, folder), 0, 0
-        needed = max(
-            sum(path.stat().st_size for path in (pipeline.out / name).rglob("*")) for name in pipeline.expected[0]
-        )
         while done < count:
-            version, room = 1 - version, rng.randrange(needed + 30_000)
+            version, step = 1 - version, ("store", "groups")[done % 2]
+            if step == "groups":  # a run that fails at this step brings the first up to date
+                assert pipeline.run(version, "--set", "k=9999") == 2
+            room = rng.randrange(sum(path.stat().st_size for path in (pipeline.out / step).rglob("*")) + 30_000)
             (disk / "filler").write_bytes(bytes(shutil.disk_usage(disk).free - room))
             result = CliRunner().invoke(app, pipeline.arguments(version))
             found = {name: "new" if found == version else "old" for name, found in pipeline.versions().items()}
