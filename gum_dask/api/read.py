@@ -68,9 +68,15 @@ def read_matrix(
 
     A long table gives users and items sorted by id, whatever the order of its rows. Other sources keep their order.
     """
-    given = {name: value for name, value in locals().items() if value is not None and name != "source"}
+    return read_with(source, {name: value for name, value in locals().items() if name != "source"})
+
+
+def read_with(source: Any, keywords: dict[str, Any], guesses_values: bool = True) -> Matrix:
+    """`read_matrix`. Without `guesses_values`, a long table has values only if `value_column` names them."""
+    given = {name: value for name, value in keywords.items() if value is not None}
     given = {name: value for name, value in given.items() if value is not False or name == "header"}
-    options = Options.checked(given)
+    options = replace(Options.checked(given), guesses_values=guesses_values)
+    transform, top_items = given.get("transform"), given.get("top_items")
     if transform is not None:
         given["transform"] = (steps := Transform.parse(transform)).text
     if top_items is not None:

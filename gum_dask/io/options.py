@@ -36,6 +36,7 @@ class Options:
     since: Any = None
     until: Any = None
     duplicates: str | None = None
+    guesses_values: bool = True  # not a keyword: false where only the presence of a pair matters
 
     @classmethod
     def checked(cls, given: dict[str, Any]) -> "Options":
@@ -65,7 +66,9 @@ class Options:
 
     def allow_only(self, names: Collection[str], source: str) -> None:
         """Like `refuse`, for all other options. `transpose` and `duplicates` hold for every source."""
-        self.refuse({field.name for field in fields(self)} - {*names, "transpose", "duplicates"}, source)
+        self.refuse(
+            {field.name for field in fields(self)} - {*names, "transpose", "duplicates", "guesses_values"}, source
+        )
 
 
 def _checked(name: str, value: Any) -> Any:

@@ -192,7 +192,8 @@ def long_roles(columns: Columns, needs_date: bool) -> dict[str, int]:
                 )
             roles[role] = found[0]
     dates = [at for at in free() if columns.is_date(at)]
-    if "value" not in roles and (value := _value_column(columns, [at for at in free() if at not in dates])) is not None:
+    guessing = "value" not in roles and columns.options.guesses_values
+    if guessing and (value := _value_column(columns, [at for at in free() if at not in dates])) is not None:
         roles["value"] = value
     if not needs_date:
         roles.pop("date", None)
