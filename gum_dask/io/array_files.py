@@ -190,7 +190,5 @@ def _refuse_stray_characters(file: File, in_numbers: bytes) -> None:
         if chunk.data.translate(None, allowed):
             for line in re.finditer(rb"(?m)^(?!\s*%).*", chunk.data):
                 if line[0].translate(None, allowed):
-                    place = source.line_at(chunk.start + line.start())
-                    raise InputError(
-                        f"{place}: {line[0][:60].decode(errors='replace')!r} has a number that is not of the header's type. Mend it."
-                    )
+                    place, text = source.line_at(chunk.start + line.start()), line[0][:60].decode(errors="replace")
+                    raise InputError(f"{place}: {text!r} has a number that is not of the header's type. Mend it.")

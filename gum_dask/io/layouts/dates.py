@@ -19,6 +19,8 @@ from gum_dask.io.tables.words import DATE
 OUTSIDE = "Rows outside the dates"
 
 _YEAR_LAST = r"^(?P<first>\d\d?)[-/.](?P<second>\d\d?)[-/.](?P<year>\d{4}|\d\d)(?P<time>[T ,].*)?$"
+# The last reads any spelling, a hundred times more slowly.
+_SPELLINGS = ("ISO8601", "%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p", "mixed")
 _EPOCH = np.datetime64(0, "s")
 # Unix times this small lie in the first days of 1970: they are spreadsheet serial numbers or years.
 _LEAST_TIME = 1e6
@@ -113,22 +115,29 @@ def _from_spellings(cells: pa.Array, order: str | None) -> np.ndarray:
     if matching(cells, _YEAR_LAST).any():
         if order is None:
             raise UnsettledOrderError
-        cells = pa.array([_year_first(text, order) for text in cells.to_pylist()])
+        cells = _year_first(cells, order)
     seconds = np.full(len(cells), np.nan)
-    is_number, is_date = matching(cells, r"\d+(\.\d*)?"), matching(cells, DATE)
+    is_number, is_unread = matching(cells, r"\d+(\.\d*)?"), matching(cells, DATE)
     seconds[is_number] = as_seconds(cells.filter(is_number).cast(pa.float64()))
-    moments = pd.to_datetime(cells.filter(is_date).to_pandas(), format="mixed", utc=True, errors="coerce")
-    seconds[is_date] = as_seconds(pa.array(moments))
+    for spelling in _SPELLINGS:
+        moments = pd.to_datetime(cells.filter(is_unread).to_pandas(), format=spelling, utc=True, errors="coerce")
+        seconds[is_unread] = as_seconds(pa.array(moments))
+        is_unread &= np.isnan(seconds)
     return seconds
 
 
-def _year_first(text: str, order: str) -> str:
-    if not (parts := re.match(_YEAR_LAST, text)):
-        return text
-    month, day = (int(parts[side]) for side in (("second", "first") if order == "day-first" else ("first", "second")))
-    year = int(parts["year"])
-    year += 0 if year > 99 else 2000 if year < 69 else 1900
-    return f"{year}-{month:02}-{day:02} {(parts['time'] or '').lstrip('T ,')}".strip() if month <= 12 else ""
+def _year_first(cells: pa.Array, order: str) -> pa.Array:
+    """Those of `cells` that end with the year, rewritten to start with it; empty where the month is past 12."""
+    parts = pc.extract_regex(cells, _YEAR_LAST)
+    first, second, year, time = parts.flatten()
+    month, day = (second, first) if order == "day-first" else (first, second)
+    year = year.cast(pa.int16())
+    year = pc.add(year, pc.if_else(pc.greater(year, 99), 0, pc.if_else(pc.less(year, 69), 2000, 1900)))
+    date = pc.binary_join_element_wise(
+        year.cast(pa.string()), *(pc.ascii_lpad(part, 2, "0") for part in (month, day)), "-"
+    )
+    spelt = pc.ascii_rtrim(pc.binary_join_element_wise(date, pc.ascii_ltrim(time, "T ,"), " "), " ")
+    return pc.coalesce(pc.if_else(pc.greater(month.cast(pa.int8()), 12), "", spelt), cells)
 
 
 def _bound(name: str, value: Any) -> float:

@@ -58,13 +58,13 @@ def _cell_pattern(separator: str) -> re.Pattern[str]:
 
 
 def has_standard_quotes(data: bytes, separator: str) -> bool:
-    """Whether every quote opens a cell, closes one, or is doubled inside one."""
+    """Whether every quote opens a cell, closes one, is doubled inside one, or is text in a cell that starts bare."""
     if b'"' not in data:
         return True
     if len(separator.encode()) > 1:
         return False
     ends = rf"\x{ord(separator):02x}\r\n"
-    cell = rf'(?:"(?:[^"]|"")*"|[^"{ends}]*)'
+    cell = rf'(?:"(?:[^"]|"")*"|[^"{ends}]*|[^" \t{ends}][^{ends}]*)'
     return pc.match_substring_regex(pa.scalar(data), rf"\A{cell}(?:[{ends}]{cell})*\z").as_py()
 
 

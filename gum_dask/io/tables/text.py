@@ -21,6 +21,7 @@ from gum_dask.io.tables.table import MOST_COLUMNS, SAMPLE_ROWS, SKIP_ADVICE, SKI
 from gum_dask.io.tables.words import is_sure_name
 
 _SAMPLE_CELLS = 200_000
+_ALIGNING_GAPS = (b"  ", b"\t", b"\n ", b"\r ", b" \n", b" \r")
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class TextPiece:
     def batches(self, request: Request, tally: Counter[str]) -> Iterator[Batch]:
         for chunk in self.source.chunks(self.start, self.stop, self.separator, self.is_whole):
             place = partial(self._place_of_row, chunk)
-            columns = self._parse_standard(chunk, request) if chunk.has_standard_quotes else None
+            columns = self._parse_standard(chunk, request, tally) if chunk.has_standard_quotes else None
             if columns is None:
                 offsets, columns = self._parse_carefully(chunk, request, tally)
                 place = partial(_place_at_offset, chunk, offsets)
@@ -71,23 +72,54 @@ class TextPiece:
             return [*cells[: self.width - 1], f"{self.separator} ".join(cells[self.width - 1 :])]
         return None
 
-    def _parse_standard(self, chunk: Chunk, request: Request) -> dict[int, pa.Array] | None:
+    def _parse_standard(self, chunk: Chunk, request: Request, tally: Counter[str]) -> dict[int, pa.Array] | None:
         data, separator = chunk.data, self.separator
         if len(separator.encode()) > 1:
             data, separator = data.replace(separator.encode(), NO_SEPARATOR.encode()), NO_SEPARATOR
-        if separator == " " and (
-            b"  " in data or b"\t" in data or b"\n " in data or b" \n" in data or data[:1] == b" "
-        ):
-            return None
+        if separator == " " and (data.startswith(b" ") or any(gap in data for gap in _ALIGNING_GAPS)):
+            if b'"' in data:
+                return None
+            spaced = pc.replace_substring_regex(pa.scalar(b"\n" + data), r"[ \t]+", " ")
+            data = pc.replace_substring_regex(spaced, r" ?([\r\n]) ?", r"\1").as_py().lstrip(b"\n") or b"\n"
         columns = None
         if self.is_large and b'"' not in data and self.width > 1:  # with one column, an empty line would be a row
             columns = read_plain_numbers(data, separator, self.width, request)
-        columns = columns or _read_with_arrow(data, separator, self.width, request)
+        columns = columns or self._parse_with_arrow(data, separator, request, tally)
         if columns and any(space.encode()[-1:] in data for space in SPACES if space != separator or b'"' in data):
             return {
                 at: pc.utf8_trim(cells, SPACES) if cells.type == pa.string() else cells for at, cells in columns.items()
             }
         return columns
+
+    def _parse_with_arrow(
+        self, data: bytes, separator: str, request: Request, tally: Counter[str]
+    ) -> dict[int, pa.Array] | None:
+        names, skipped = [str(column) for column in request.columns], []
+
+        def on_ragged_row(row: csv.InvalidRow) -> str:
+            _, cells = next(split_records(row.text, separator))
+            if cells and any(cells):
+                if self.fitted(cells) or not request.skip_bad_lines:
+                    return "error"  # the careful parser will read it, or name its line
+                skipped.append(row)
+            return "skip"
+
+        try:
+            table = csv.read_csv(
+                pa.BufferReader(data),
+                csv.ReadOptions(column_names=map(str, range(self.width)), use_threads=False, block_size=len(data) + 1),
+                csv.ParseOptions(
+                    delimiter=separator, newlines_in_values=b'"' in data, invalid_row_handler=on_ragged_row
+                ),
+                csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()), include_columns=names, check_utf8=False
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        tally[SKIPPED] += len(skipped)
+        cells = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+        return dict(zip(request.columns, cells, strict=True))
 
     def _parse_carefully(self, chunk: Chunk, request: Request, tally: Counter[str]) -> tuple[list[int], dict]:
         offsets, rows = [], []
@@ -115,7 +147,8 @@ class TextPiece:
         )
 
     def _place_of_row(self, chunk: Chunk, row: int) -> str:
-        return chunk.line_at(next(islice(split_records(chunk.text(), self.separator), row, None))[0])
+        records = split_records(chunk.text(), self.separator)
+        return chunk.line_at([offset for offset, cells in records if cells and len(cells) == self.width][row])
 
     def _drop_repeated_headers(self, batch: Batch) -> None:
         """Files that were joined with `cat` have them. Without a value column they would pass for data."""
@@ -128,21 +161,6 @@ class TextPiece:
                 return
         if not self.header[-1].isdigit():  # a row of values may equal a header of numbers
             batch.drop(repeats.to_numpy(zero_copy_only=False))
-
-
-def _read_with_arrow(data: bytes, separator: str, width: int, request: Request) -> dict[int, pa.Array] | None:
-    names = [str(column) for column in request.columns]
-    try:
-        table = csv.read_csv(
-            pa.BufferReader(data),
-            csv.ReadOptions(column_names=map(str, range(width)), use_threads=False, block_size=len(data) + 1),
-            csv.ParseOptions(delimiter=separator, newlines_in_values=b'"' in data),
-            csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), include_columns=names, check_utf8=False),
-        )
-    except pa.ArrowInvalid:
-        return None
-    cells = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
-    return dict(zip(request.columns, cells, strict=True))
 
 
 def _place_at_offset(chunk: Chunk, offsets: list[int], row: int) -> str:

@@ -1,9 +1,18 @@
 import logging
+from collections import Counter
 
+import pyarrow as pa
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import gum_dask as gd
+from gum_dask.io.files import File
 from gum_dask.io.tables import chunks, table
+from gum_dask.io.tables.chunks import TextFile
+from gum_dask.io.tables.table import Request
+from gum_dask.io.tables.text import TextPiece
+from gum_dask.matrix.ids import as_text
 from tests.reading import act_large, as_csv, by_pair, cells, ratings, read, refusal, save
 
 CLEAN = "user,item,rating\nann,tea,4.5\nann,jam,2\nbob,tea,-1\ncyd,jam,0\n"
@@ -183,3 +192,38 @@ def test_spellings_of_numbers(tmp_path, spelt, options, values):
 @pytest.mark.parametrize("values", [("1,234", "2"), ("1.234", "2"), ("1,5", "2.5")])
 def test_a_doubtful_decimal_mark_must_be_named(tmp_path, values):
     assert "--decimal" in refusal(save(tmp_path, "user;item;rating\na;x;{}\nb;x;{}\n".format(*values)))
+
+
+CELLS = st.text('7a \t"\\,;\n', max_size=4) | st.sampled_from(["1", "2.5", '"a,b"', '"a\n""b"""'])
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(st.lists(CELLS, min_size=1, max_size=3), max_size=5),
+    st.sampled_from([",", " ", "\t", "::"]),
+    st.booleans(),
+)
+def test_the_fast_parsers_read_what_the_careful_one_does(rows, separator, is_large):
+    data = "".join(separator.join(row) + "\n" for row in [["x", "y"], *rows]).encode()
+    source = TextFile(File("text", len(data), content=pa.py_buffer(data)), None)
+    piece, request = (
+        TextPiece(source, 0, None, True, separator, 2, is_large=is_large),
+        Request({0: "id", 1: "id"}, True),
+    )
+
+    def parsed():
+        tally = Counter()
+        found = [
+            (batch.place(at), row)
+            for batch in piece.batches(request, tally)
+            for at, row in enumerate(
+                zip(*(as_text(cells).to_pylist() for cells in batch.columns.values()), strict=True)
+            )
+            if any(row)
+        ]
+        return found, +tally
+
+    fast = parsed()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(TextPiece, "_parse_standard", lambda *_: None)
+        assert fast == parsed()
