@@ -1,6 +1,7 @@
 """Factors: read those of a trained model, or train some."""
 
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 import dask
@@ -14,9 +15,10 @@ from gum_dask.api.read import read_matrix
 from gum_dask.errors import InputError, number, one_of, whole_number
 from gum_dask.io.factor_sides import read_side
 from gum_dask.io.factors import FORMAT_VERSION, join_sides, read_model, write_factors
-from gum_dask.io.folder import Location
+from gum_dask.io.folder import Location, redact
 from gum_dask.io.publish import check_destination
 from gum_dask.io.side_files import read_id_list
+from gum_dask.io.store import is_store
 from gum_dask.matrix.ids import as_text
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.passes import compute
@@ -35,6 +37,8 @@ def read_factors(user_factors: Any, item_factors: Any = None, *, user_ids: Any =
 
     The item factors are held here. Many users' factors stay in their files, and are checked as they are used.
     """
+    if isinstance(item_factors, Integral):
+        raise InputError(f"item_factors is {item_factors}. After one whole model, name the number: top={item_factors}.")
     if isinstance(user_factors, Factors):
         if any(extra is not None for extra in (item_factors, user_ids, item_ids)):
             raise InputError("These factors are read already, so give neither item factors nor ids beside them.")
@@ -78,6 +82,8 @@ def factorize(
     trainer_of(model)  # a missing package is named before a long read
     if out is not None:
         check_destination(out)
+        if is_store(out):
+            raise InputError(f"{redact(str(out))} is a store, which the factors would replace. Choose another folder.")
     matrix = read_matrix(source, **input_options)
     factors = _trained(matrix, model, rank, settings, seed)
     options = {"model": model, "rank": rank, **settings, **matrix.reading}

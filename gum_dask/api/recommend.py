@@ -114,6 +114,8 @@ def _check_input_options(names: Iterable[str], exclude_pairs: Any) -> None:
         if name not in signature(read_matrix).parameters:
             known = [*signature(recommend).parameters, *signature(read_matrix).parameters]
             raise InputError(f"{name} is not an option of recommend.{did_you_mean(name, known)}")
+        if name == "transform":
+            raise InputError("transform would change nothing, since any stored value excludes its pair. Leave it out.")
         if exclude_pairs is None:
             raise InputError(
                 f"{name} is not an option of recommend. "

@@ -12,10 +12,12 @@ from dask.delayed import Delayed
 
 from gum_dask import __version__
 from gum_dask.api.identity import unrepeatable
-from gum_dask.errors import one_of
-from gum_dask.io.folder import Location
-from gum_dask.io.publish import publish
+from gum_dask.errors import InputError, one_of
+from gum_dask.io.factor_detection import holds_factors
+from gum_dask.io.folder import Location, redact
+from gum_dask.io.publish import check_destination, publish
 from gum_dask.io.result_tables import OUT_FORMATS, write_table
+from gum_dask.io.store import is_store
 from gum_dask.matrix.passes import FEW_USERS, compute, current_client, keep, node, settle, task
 from gum_dask.matrix.per_user import PerUser
 from gum_dask.report.recommendations import describe_recommendations
@@ -162,7 +164,7 @@ class Recommendations:
 
     def save(self, out: Location, out_format: str = "parquet") -> None:
         """Write recommend.json and recommendations/, as "parquet" or "csv", to the folder or URL `out`."""
-        one_of("out_format", out_format, OUT_FORMATS)
+        check_output(out, out_format)
         job = {"kind": "recommendations", "out_format": out_format, **self._job, **unrepeatable(self._job["input"])}
         with publish(out, job) as folder:
             if folder.already_done:
@@ -180,6 +182,16 @@ class Recommendations:
 
     def __repr__(self) -> str:
         return describe_recommendations(self.to_dict())
+
+
+def check_output(out: Location, out_format: str) -> None:
+    """A new result replaces any old one, but the lists must not replace what they are made from."""
+    one_of("out_format", out_format, OUT_FORMATS)
+    check_destination(out)
+    if holds_factors(out) or is_store(out):
+        raise InputError(
+            f"{redact(str(out))} holds factors or a store, which the lists would replace. Choose another folder."
+        )
 
 
 def _count_listed(lists: Lists) -> int:

@@ -10,7 +10,7 @@ from dask.delayed import Delayed
 from scipy import sparse
 
 from gum_dask.api.factors import digest
-from gum_dask.api.read import read_matrix
+from gum_dask.api.read import read_with
 from gum_dask.errors import InputError
 from gum_dask.io.side_files import read_id_list
 from gum_dask.log import logger
@@ -140,11 +140,10 @@ class Restrictions:
 
 
 def _read_pairs(source: Any, reading: dict[str, Any]) -> Matrix:
-    """Only the presence of a pair matters, so a repeated one needs no rule from the caller."""
+    """Only the presence of a pair matters: a row without a rating counts, and a repeated one needs no rule."""
     is_array = isinstance(source, Matrix) or sparse.issparse(source) or hasattr(source, "ndim")
-    return read_matrix(
-        source, **(reading if is_array and not hasattr(source, "columns") else {"duplicates": "max"} | reading)
-    )
+    rule = {} if is_array and not hasattr(source, "columns") else {"duplicates": "max"}
+    return read_with(source, rule | reading, guesses_values=bool({"missing_marker", "decimal"} & set(reading)))
 
 
 def _filled_rows(rows: sparse.csr_array) -> np.ndarray:

@@ -7,7 +7,7 @@ import typer
 
 from gum_dask.cli.input_options import input_options
 from gum_dask.cli.options import command, with_options
-from gum_dask.errors import InputError, one_of
+from gum_dask.errors import InputError
 
 
 def _option(metavar: str, text: str) -> Any:
@@ -60,13 +60,12 @@ def recommend(
     what is listed. The other input options say how to read --exclude-pairs.
     """
     from gum_dask.api.recommend import recommend as recommend_items
-    from gum_dask.io.publish import check_destination, redact
-    from gum_dask.io.result_tables import OUT_FORMATS
+    from gum_dask.api.recommendations import check_output
+    from gum_dask.io.folder import redact
 
     if not (factors is None) == (user_factors is not None) == (item_factors is not None):
         raise InputError("Give either FACTORS, or both --user-factors and --item-factors.")
-    one_of("out_format", out_format, OUT_FORMATS)
-    check_destination(out)
+    check_output(out, out_format)
     lists = recommend_items(factors or user_factors, item_factors, **searching, **reading)
     lists.save(out, out_format)
     print(json.dumps(lists.to_dict(), indent=2) if as_json else f"{lists!r}\nWritten to {redact(out)}.")

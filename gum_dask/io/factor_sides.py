@@ -96,6 +96,10 @@ def _values_and_ids(source: Any, name: str) -> tuple[np.ndarray, pa.Array | None
         raise InputError(f"{name} are a table, so they need the columns id and features. Else give a plain array.")
     if sparse.issparse(source):
         raise InputError(f"{name} are sparse, but factors are dense. To train them on a matrix, use factorize.")
+    if np.ma.is_masked(source):
+        raise InputError(
+            f"{name} have masked values, but every row needs all its factors. Fill them, or drop the rows."
+        )
     try:
         return np.asarray(source), None
     except ValueError as error:

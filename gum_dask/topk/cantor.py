@@ -130,7 +130,9 @@ def representatives(members: np.ndarray, settings: Settings, seed: int) -> np.nd
         outliers = cosines < settings.epsilon
         if not outliers.any():
             break
-        owners[outliers] = len(cover) + rng.integers(settings.new_representatives, size=outliers.sum())
+        owners[outliers] = len(cover) + rng.integers(
+            min(settings.new_representatives, len(members)), size=outliers.sum()
+        )
     return np.concatenate([cover[np.unique(owners[~outliers])], members[outliers]])
 
 

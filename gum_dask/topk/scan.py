@@ -42,6 +42,8 @@ from gum_dask.topk.shortlist import (
 
 # Work is counted in steps of eight vector products: one column of a panel, or one code of a sheet.
 VISIT_WORK = 3  # for a user to take up a panel or a sheet at all
+# So many columns of a panel stay in the fastest cache while the users go by.
+DEPTH = 80
 # A scan is late once it has covered this many panel columns for each item of a list.
 LATE_COLUMNS = 40
 # In place of a count: more items nearly tie than a sorted shortlist holds.
@@ -55,6 +57,7 @@ class _Batch(NamedTuple):
     active: np.ndarray  # the users who have not left
     barred: np.ndarray  # (2, users): a bit for each item of a sheet's two panels that may not be listed
     panel: np.ndarray  # (padded rank, PANEL) float32
+    partial: np.ndarray  # (users, PANEL) float32: scores over the first columns, at ranks above DEPTH
     scores: np.ndarray  # float32: of one user and a panel, or of the items that passed the screen
     bounds: np.ndarray  # by user, int16: what an item needs to pass the screen
     masks: np.ndarray  # (users, 2): what the screen gave for each of the active
@@ -92,7 +95,8 @@ def _fill(
     users = frozen(users, catalogue.factors.dtype)
     indptr = frozen(np.zeros(len(users) + 1, np.int64) if seen is None else seen.indptr, np.int64)
     indices = frozen(() if seen is None else seen.indices, np.int32)
-    shortlists = empty_shortlists(min(lists.items.shape[1], len(catalogue.factors)), users.shape[1], is_sorted)
+    top = min(lists.items.shape[1], len(catalogue.factors))
+    shortlists = empty_shortlists(top, users.shape[1], is_sorted, len(users))
     size, width = len(shortlists.sizes), catalogue.user_basis.shape[1]
     batch = _Batch(
         directions=aligned_zeros((size, width), np.float32),
@@ -101,6 +105,7 @@ def _fill(
         active=np.empty(size, np.uint32),
         barred=np.empty((2, size), np.int64),
         panel=aligned_zeros((width, PANEL), np.float32),
+        partial=np.empty((size, PANEL), np.float32),
         scores=aligned_zeros((2 * size + PANEL,), np.float32),
         bounds=np.empty(size, np.int16),
         masks=np.empty((size, 2), np.int64),
@@ -214,7 +219,7 @@ def _scan(catalogue: Catalogue, vectors: np.ndarray, trust: float, batch: _Batch
 @inlined
 def _next_stage(stage: int, n_stages: int, wasted: float) -> int:
     """A stage takes two steps, and spares about half of the work that a user wastes on items that pass in vain."""
-    return min(stage + 1, n_stages - 1) if wasted > 5 else max(stage - 1, 0) if wasted < 2.5 else stage
+    return min(stage + 1, n_stages - 1) if wasted > 6 else max(stage - 1, 0) if wasted < 3 else stage
 
 
 @inlined
@@ -242,25 +247,25 @@ def _score_panel(
     catalogue: Catalogue, first: int, users: np.ndarray, error: float, batch: _Batch, shortlists: Shortlists
 ) -> int:
     """Score `users` against every item of a panel. Returns how many items reached their floors."""
-    panel, zero, widest_error = batch.panel, splat(np.float32(0)), rough_error(shortlists, catalogue, 1.0)
+    panel, widest_error = batch.panel, rough_error(shortlists, catalogue, 1.0)
     rank = catalogue.factors.shape[1]
     for lane in range(0, PANEL, LANES):
         transpose(catalogue.directions, catalogue.rows[first + lane :], panel, lane)
         for at in range(lane, rank * PANEL, PANEL):
             store(panel, at, without_negligible(load(panel, at) * load(catalogue.reach, first + lane)))
-    kept = 0
+    last, kept = (rank - 1) // DEPTH * DEPTH, 0
+    for start in range(0, last, DEPTH):
+        for user in users:
+            _store_scores(batch.partial[user], _scores(batch, user, start, start + DEPTH))
     for user in users:
-        scores = (zero, zero, zero, zero)
-        for column in range(rank):
-            scores = _add_column(scores, splat(batch.directions[user, column]), panel, column * PANEL)
+        scores = _scores(batch, user, last, rank)
         barred, floor = batch.barred[0, user], shortlists.floors[user]
         if first == 0 and shortlists.is_sorted:
             floor = kth_of_lanes(_best_by_lane(scores, barred), shortlists.top, batch.scores) - widest_error
         bits = bits_reaching(scores, splat(floor - error)) & ~barred
         if not bits:
             continue
-        for part in range(PANEL // LANES):
-            store(batch.scores, part * LANES, scores[part])
+        _store_scores(batch.scores, scores)
         start = user * shortlists.rough.shape[1]
         if shortlists.is_sorted:
             rough, rows = load(shortlists.rough, start), load(shortlists.rows, start)
@@ -278,6 +283,24 @@ def _score_panel(
             kept += end - start - shortlists.sizes[user]
             shortlists.sizes[user] = end - start
     return kept
+
+
+@inlined
+def _scores(batch: _Batch, user: int, start: int, stop: int) -> Any:
+    """The user's scores for the panel up to the column `stop`. Those up to `start` are in `partial`."""
+    zero, held = splat(np.float32(0)), batch.partial[user]
+    scores = (zero, zero, zero, zero)
+    if start:
+        scores = (load(held, 0), load(held, LANES), load(held, 2 * LANES), load(held, 3 * LANES))
+    for column in range(start, stop):
+        scores = _add_column(scores, splat(batch.directions[user, np.uint64(column)]), batch.panel, column * PANEL)
+    return scores
+
+
+@inlined
+def _store_scores(out: np.ndarray, scores: Any) -> None:
+    for part in range(PANEL // LANES):
+        store(out, part * LANES, scores[part])
 
 
 @inlined

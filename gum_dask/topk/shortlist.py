@@ -61,11 +61,11 @@ class Shortlists(NamedTuple):
     ranked: np.ndarray  # (room,) int32: the rows that go with them
 
 
-def empty_shortlists(top: int, rank: int, is_sorted: bool) -> Shortlists:
-    """Shortlists for as many users as keep them in a core's own cache."""
+def empty_shortlists(top: int, rank: int, is_sorted: bool, n_users: int) -> Shortlists:
+    """Shortlists for one batch of `n_users`: enough to share the cost of fetching an item, few enough for the cache."""
     limit = 2 * top + 8
     room = LANES if is_sorted else (limit + SHEET) // LANES * LANES + 2 * LANES
-    n_users = min(max(2**13 // room, 1), 32) * LANES
+    n_users = max(min(2**14 // room, 64, -(-n_users // LANES)), 1) * LANES
     return Shortlists(
         top=top,
         is_sorted=is_sorted,

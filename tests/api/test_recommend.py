@@ -109,6 +109,28 @@ def test_seen_pairs_in_any_form(tmp_path, form):
     check(gd.recommend(USERS, ITEMS, exclude_pairs=source, **NAMES, **options), barred=SEEN)
 
 
+def test_a_listed_pair_excludes_whatever_else_its_row_holds(tmp_path):
+    odd = np.arange(len(SEEN_TABLE)) % 2
+    SEEN_TABLE.assign(rating=np.where(odd, 4, np.nan), price=2.5).to_csv(tmp_path / "seen.csv", index=False)
+    check(gd.recommend(USERS, ITEMS, 30, exclude_pairs=tmp_path / "seen.csv", **NAMES), barred=SEEN)
+    rated = np.zeros_like(SEEN)
+    rated[SEEN] = odd
+    lists = gd.recommend(USERS, ITEMS, 30, exclude_pairs=tmp_path / "seen.csv", value_column="rating", **NAMES)
+    check(lists, barred=rated)
+
+
+def test_no_result_replaces_its_own_input(tmp_path):
+    store, model = tmp_path / "store", tmp_path / "model"
+    gd.ingest(SEEN_TABLE, store)
+    gd.factorize(store, rank=2, out=model)
+    for out in (store, model):
+        with pytest.raises(gd.InputError, match="would replace"):
+            gd.recommend(model, exclude_pairs=store).save(out)
+    with pytest.raises(gd.InputError, match="would replace"):
+        gd.factorize(store, out=store)
+    assert gd.read_factors(model).shape == gd.read_matrix(store).shape
+
+
 def test_unknown_ids_are_counted_and_reported(caplog):
     strangers = pd.DataFrame({"user": ["new", "newer", "u1"], "item": ["001", "001", "1"]})
     lists = gd.recommend(
@@ -212,6 +234,9 @@ BAD = [
     ({"item_factors": ITEMS[:, :3]}, "rank 4, but the item factors have rank 3"),
     ({"item_factors": ITEMS.T}, "look transposed"),
     ({"item_factors": None}, "both user and item factors"),
+    ({"item_factors": 5}, "top=5"),
+    ({"item_factors": np.ma.masked_less(ITEMS, 0)}, "masked values"),
+    ({"exclude_pairs": SEEN, "transform": "abs"}, "would change nothing"),
     ({"user_factors": USERS[0]}, "rows × rank"),
     ({"user_factors": USERS[:0]}, "at least one"),
     ({"user_factors": [[1, 2], [3]]}, "not an array of numbers"),
