@@ -104,8 +104,11 @@ def _from_numbers(numbers: np.ndarray) -> np.ndarray:
     sizes = np.abs(numbers)
     seconds = numbers / np.select([sizes < 1e11, sizes < 1e14, sizes < 1e17], [1, 1e3, 1e6], 1e9)
     compact = np.flatnonzero((numbers >= 1900_01_01) & (numbers <= 2100_12_31))
-    days = pc.strptime(pa.array(numbers[compact].astype(np.int64)).cast(pa.string()), "%Y%m%d", "s", error_is_null=True)
-    seconds[compact] = as_seconds(days)
+    digits = pa.array(numbers[compact].astype(np.int64)).cast(pa.string())
+    days = pc.strptime(digits, "%Y%m%d", "s", error_is_null=True)
+    # Some versions of Arrow roll 31 February over into March.
+    is_real = pc.day(days).fill_null(0).to_numpy() == numbers[compact] // 1 % 100
+    seconds[compact] = np.where(is_real, as_seconds(days), np.nan)
     return np.where(np.isinf(seconds), np.nan, seconds)
 
 
