@@ -4,7 +4,21 @@ Only the names listed here are public. They load on first use, so that `gum-dask
 """
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:  # type checkers and editors cannot follow the lazy loading below
+    from gum_dask.api.compare import compare as compare
+    from gum_dask.api.estimator import GroupUtility as GroupUtility
+    from gum_dask.api.factors import factorize as factorize
+    from gum_dask.api.factors import read_factors as read_factors
+    from gum_dask.api.read import ingest as ingest
+    from gum_dask.api.read import read_matrix as read_matrix
+    from gum_dask.api.recommend import recommend as recommend
+    from gum_dask.api.summarize import summarize as summarize
+    from gum_dask.api.summary import Summary as Summary
+    from gum_dask.api.summary import load_summary as load_summary
+    from gum_dask.errors import InputError as InputError
+    from gum_dask.matrix.matrix import Matrix as Matrix
 
 __version__ = "0.1.0"
 
