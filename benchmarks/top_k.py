@@ -25,15 +25,15 @@ BATCH_SIZES = (32, 256, 1024, PEER_USERS)
 
 
 def ours(users: np.ndarray, items: np.ndarray, **options: Any) -> tuple[float, Any]:
-    """The best of three calls, or one where it takes seconds."""
+    """The best of up to seven calls, within about four seconds."""
 
     def call() -> Any:
         lists = gd.recommend(users, items, **options)
         np.asarray(lists.item_indices), np.asarray(lists.scores)
         return lists
 
-    first = timed(call)
-    return first if first[0] > 1.5 else min(first, timed(call), timed(call), key=lambda run: run[0])
+    seconds, lists = timed(call)
+    return min([(seconds, lists), *(timed(call) for _ in range(min(int(4 / seconds), 6)))], key=lambda run: run[0])
 
 
 def peers(users: np.ndarray, items: np.ndarray, top: int) -> tuple[float, float]:
@@ -112,7 +112,7 @@ def flat_table(_: list[str]) -> None:
 
 def _unprunable(n_users: int = 20_000, n_items: int = 50_000) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     rng = np.random.default_rng(0)
-    for rank in (16, 64, 256):
+    for rank in (10, 64, 256):
         users, items = (rng.standard_normal((count, rank), np.float32) for count in (n_users, n_items))
         yield "Gaussian", users, items
         yield "unit-length", users, items / np.linalg.norm(items, axis=1, keepdims=True)

@@ -59,6 +59,11 @@ def _principal_axes(moment: np.ndarray, least: float) -> tuple[np.ndarray, np.nd
     return values[::-1].clip(0) / max(values[-1], SHORTEST) + least, vectors[:, ::-1]
 
 
+def same_basis(rank: int) -> np.ndarray:
+    """What stands for no change of basis, and spares the product with an identity matrix: a basis without rows."""
+    return np.empty((0, rank))
+
+
 def unit_rows(vectors: np.ndarray) -> np.ndarray:
     """Float64 rows of length 1. Zero rows stay zero."""
     rows = vectors.astype(np.float64)
@@ -69,8 +74,8 @@ def unit_rows(vectors: np.ndarray) -> np.ndarray:
 
 def padded(basis: np.ndarray) -> np.ndarray:
     """`basis` with zero columns added, up to a whole number of lanes."""
-    wide = aligned_zeros((len(basis), -(-len(basis) // LANES) * LANES))
-    wide[:, : len(basis)] = basis
+    wide = aligned_zeros((len(basis), -(-basis.shape[1] // LANES) * LANES))
+    wide[:, : basis.shape[1]] = basis
     return wide
 
 
@@ -92,8 +97,8 @@ def rotate(vectors: np.ndarray, basis: np.ndarray, directions: np.ndarray, lengt
     for first in range(0, n_rows, LANES):
         count = min(n_rows - first, LANES)
         for row in range(count):
-            widen(vectors, first + row, given, row * width)
-        for row in range(0, count, 2):
+            widen(vectors, first + row, given if len(basis) else turned, row * width)
+        for row in range(0, count if len(basis) else 0, 2):
             _turn_two(given[row], given[row + 1], basis, turned[row:])
         for row in range(count):
             squares = splat(0.0)

@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gum_dask.matrix.compiled import frozen, kernel
-from gum_dask.topk.basis import NEGLIGIBLE, SHORTEST, balanced_bases, padded, rotated
+from gum_dask.topk.basis import NEGLIGIBLE, SHORTEST, balanced_bases, padded, rotated, same_basis
 from gum_dask.topk.screen import SHEET, count_stages, item_codes
 
 # Items are scored a panel at a time, and a panel's excluded items fit one 64-bit mask.
 PANEL = SHEET // 2
+# A change of basis costs each user and item the square of the rank, which above this is seldom won back.
+MOST_TURNED_RANK = 256
 
 
 class Catalogue(NamedTuple):
@@ -47,7 +49,10 @@ def prepare(
     factors = frozen(items)
     n_rows, rank = factors.shape
     positions = np.arange(n_rows, dtype=np.int32) if positions is None else positions.astype(np.int32)
-    user_basis, item_basis = map(padded, (np.eye(rank),) * 2 if users is None else balanced_bases(users, factors))
+    if users is None or rank > MOST_TURNED_RANK:
+        user_basis = item_basis = padded(same_basis(rank))
+    else:
+        user_basis, item_basis = map(padded, balanced_bases(users, factors))
     directions, lengths = rotated(factors, item_basis)
     longest = max(float(lengths.max()), SHORTEST / NEGLIGIBLE)
     keys = _sort_keys(lengths, longest)

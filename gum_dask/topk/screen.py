@@ -31,7 +31,7 @@ SHEET = 8 * LANES
 STAGE = 4
 # Below these ranks, coding the items tends to cost more than it saves. Above them the rounding leaves little to rule
 # out, and its length might not fit a byte.
-SCREENED_RANKS = range(13, 961)
+SCREENED_RANKS = range(13, 641)
 
 ZERO, ONE, BYTE = np.float32(0), np.float32(1), np.float32(256)
 # Users' bytes are unsigned, so `OFFSET` is added to each. They then reach 255, and two of their products with an item

@@ -65,7 +65,7 @@ def empty_shortlists(top: int, rank: int, is_sorted: bool, n_users: int) -> Shor
     """Shortlists for one batch of `n_users`: enough to share the cost of fetching an item, few enough for the cache."""
     limit = 2 * top + 8
     room = LANES if is_sorted else (limit + SHEET) // LANES * LANES + 2 * LANES
-    n_users = max(min(2**14 // room, 64, -(-n_users // LANES)), 1) * LANES
+    n_users = max(min(2**14 // room, max(2**12 // rank, 16), 64, -(-n_users // LANES)), 1) * LANES
     return Shortlists(
         top=top,
         is_sorted=is_sorted,

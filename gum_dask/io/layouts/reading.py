@@ -49,9 +49,8 @@ def _long(columns: Columns, options: Options, opening: str) -> Reading:
     values = [table.sample[roles["value"]]] if "value" in roles else []
     numbers = NumberFormat.guess(values, options, table.separator, table.shown)
     labels = {role: table.label(at) for role, at in roles.items()}
-    layout = Long(
-        roles, labels, numbers, window, options.skip_bad_lines, {} if values else columns.void(roles.values())
-    )
+    void = columns.void(roles.values()) if options.guesses_values and not values else {}
+    layout = Long(roles, labels, numbers, window, options.skip_bad_lines, void)
     matrix, tally = read_pairs(table, layout, options.duplicates or (None if values else "sum"))
     parts = [f"{role}s in {labels[role]}" for role in ("user", "item", "value", "date") if role in roles]
     if not values:
