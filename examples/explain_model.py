@@ -14,4 +14,4 @@ explanation = shap.TreeExplainer(model)(features)
 # The absolute values find the features that matter most either way; without them, those that raise the output.
 summary = gd.summarize(explanation.abs, n_groups=3, items_per_group=2, certify=True)
 print(summary)
-print("\nShare of benign tumours in each group:", is_benign.groupby(list(summary.labels)).mean().round(2).tolist())
+print("\nShare of benign tumours in each group:", is_benign.groupby(summary.labels).mean().round(2).tolist())

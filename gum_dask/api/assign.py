@@ -38,7 +38,7 @@ def assign(
     problem = _problem(saved, matrix, absent, user_weights)
     lists = tuple(itemset_of(columns[item] for item in ids) for ids in listed_ids(record))
     listed = {item for ids in listed_ids(record) for item in ids}
-    found = {
+    found: dict[str, Any] = {
         "missing_items": [item for item in absent if item in listed],
         "unknown_items": matrix.shape[1] - len(listed - set(absent)),
     }

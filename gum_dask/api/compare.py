@@ -93,7 +93,7 @@ def compare(
         lead = min((entry for _, entry in fits), key=lambda entry: (entry.method != "search", entry.method == "top-l"))
         curve = {k: fit.lists for (k, entry), fit in fits.items() if entry == lead}
         options = given | {"n_groups": ks, "methods": [entry.label for entry in entries]}
-        record = {
+        record: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
             "n_users": users.n_users,
             "n_items": users.rules.n_items,

@@ -73,7 +73,7 @@ class GroupUtility(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         if self.init is None or isinstance(self.init, str):
             options |= self._sizes(values.shape[1])
         matrix = matrix_from_array(values, item_ids=names)
-        summary = summarize(matrix, seed=seed, user_weights=_weights(sample_weight), **options)
+        summary = summarize(matrix, seed=int(seed), user_weights=_weights(sample_weight), **options)
         self.summary_, self.item_indices_ = summary, summary.item_indices
         self.labels_, self.utility_, self.upper_bound_ = np.array(summary.labels), summary.utility, summary.upper_bound
         item_weights = stored_form(summary).item_weights or {}

@@ -1,6 +1,8 @@
 """Factors in place of a matrix: summaries of predicted scores, which are never built for all users and items."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from dask.delayed import Delayed
@@ -33,7 +35,7 @@ def predicted_problem(
         scaled = replace(factors, user_blocks=blocks, item_factors=item_factors, items_node=node(item_factors))
     n_users, n_blocks = factors.shape[0], len(factors.block_rows)
     sources, items = DaskBlocks(scaled.user_blocks), [scaled.items_node] * n_blocks
-    weights = user_weights or [None] * n_blocks
+    weights: Sequence[Any] = user_weights or [None] * n_blocks
     best_sums, votes = sources.advance(_own_best, items, exact_lists(scaled, size), weights)
     in_memory = factors.in_memory or fits_in_memory(8 * n_users * factors.rank)
 

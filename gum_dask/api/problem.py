@@ -1,5 +1,6 @@
 """An input made ready for the summary methods: its blocks with their weights, and its ids."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,7 +64,7 @@ def stored_problem(
     matrix: Matrix, user_weights: list[Delayed] | None, item_weights: np.ndarray | None, n_items: int | None = None
 ) -> Problem:
     """`n_items`, where it exceeds the matrix's, adds empty columns."""
-    weights = user_weights or [None] * len(matrix.blocks)
+    weights: Sequence[Any] = user_weights or [None] * len(matrix.blocks)
     rows = DaskBlocks(matrix.blocks).each(_stored_rows, weights, matrix.first_rows, n_items=n_items or matrix.shape[1])
     raw = weighted = held_if(matrix.in_memory, rows)
     in_memory = matrix.in_memory

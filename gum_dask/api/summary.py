@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class Summary:
-    """k lists of l items, and which user gets which. Per-user arrays act as NumPy arrays, and are fetched on use."""
+    """k lists of l items, and which user gets which. For many users, per-user arrays are fetched on use."""
 
     def __init__(self, stored: StoredSummary) -> None:
         self._stored, self._record = stored, stored.record
@@ -43,12 +43,12 @@ class Summary:
         )
 
     @cached_property
-    def labels(self) -> PerUser:
+    def labels(self) -> np.ndarray | PerUser:
         """The group of each row. Under `keep_groups`, -1 for a user who is not a saved member."""
         return self._column("group")
 
     @cached_property
-    def user_ids(self) -> PerUser:
+    def user_ids(self) -> np.ndarray | PerUser:
         """The id of each row; its position where the input had none."""
         return self._column("user")
 
@@ -120,9 +120,10 @@ class Summary:
         """The groups' sizes and a groups × items heat map, as a Matplotlib figure."""
         return charts.summary_figure(self._record)
 
-    def _column(self, name: str) -> PerUser:
+    def _column(self, name: str) -> np.ndarray | PerUser:
         parts = [task(_values, members, name) for members in self._stored.members]
-        return PerUser(parts, (sum(self._record["members"]["rows"]),))
+        column = PerUser(parts, (sum(self._record["members"]["rows"]),))
+        return np.asarray(column) if len(column) <= FEW_USERS else column
 
     def __repr__(self) -> str:
         return terminal.as_text(terminal.summary_view(self._record))

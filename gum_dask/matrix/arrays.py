@@ -51,7 +51,7 @@ def matrix_from_array(array: Any, user_ids: Any = None, item_ids: Any = None, ke
 
 def _as_dense(array: Any) -> np.ndarray:
     if isinstance(array, np.ma.MaskedArray):
-        return np.asarray(array.astype(float).filled(np.nan))
+        return np.asarray(np.ma.filled(array.astype(float), np.nan))
     try:
         dense = np.asarray(array)
         return dense.astype(float) if dense.dtype == object else dense

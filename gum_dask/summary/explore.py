@@ -48,8 +48,8 @@ class _Explorer:
             self.descend(start)
             if self.spent(0.3):
                 break
-        for start in self.optima()[:OPTIMA_ESCAPED]:
-            if self.spent() or not self.escape(start):
+        for optimum in self.optima()[:OPTIMA_ESCAPED]:
+            if self.spent() or not self.escape(optimum):
                 break
         return self.optima(), len(self.ends)
 

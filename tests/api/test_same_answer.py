@@ -56,6 +56,14 @@ def test_factors_agree_on_threads_and_a_cluster(on_cluster):
         assert answer(gd.summarize(factors, 3, 2)) == expected
 
 
+def test_many_users_labels_stay_on_the_cluster_until_asked_for(on_cluster):
+    values = da.from_array(np.eye(2, dtype=np.float32)[np.arange(200_001) % 2], chunks=(120_000, -1))
+    with on_cluster():
+        labels = gd.summarize(values, 2, 1, method="greedy").labels
+        assert not isinstance(labels, np.ndarray)
+        assert np.array_equal(np.asarray(labels), np.arange(200_001) % 2)
+
+
 def test_a_small_result_outlives_its_client(on_cluster):
     with on_cluster():
         summary = gd.summarize(noisy(), 3, 2)
