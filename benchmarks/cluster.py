@@ -151,7 +151,7 @@ def project(job: Traffic, scale: float, block_scale: float, n_workers: int, task
     # Between two workers, half of the answers are already where they are added up. Among many, hardly any is.
     sent = 2 * job.sent_bytes * block_scale * (1 - 1 / n_workers)
     return (
-        job.block_seconds * scale / (n_workers * THREADS_PER_WORKER) + job.serial_seconds,
+        job.block_seconds * scale / (n_workers * THREADS_PER_WORKER) + job.serial_seconds,  # its sample does not grow
         sent / n_workers / NETWORK_BYTES_PER_SECOND,
         job.tasks * block_scale * task_seconds,
     )

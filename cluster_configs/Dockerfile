@@ -18,4 +18,9 @@ RUN useradd --uid 1000 --create-home gum && install -d -o gum out
 USER 1000
 # Kernels are compiled for the processor that runs them, so they are cached at run time.
 ENV NUMBA_CACHE_DIR=/tmp/numba MPLCONFIGDIR=/tmp/matplotlib
+# Workers keep freed memory for their next task, and do not profile themselves: see docs/clusters.md.
+ENV MALLOC_TRIM_THRESHOLD_=134217728 MALLOC_MMAP_THRESHOLD_=33554432 \
+    DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED=False \
+    DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__GIL__ENABLED=False \
+    DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL=500ms
 CMD ["gum-dask", "--help"]

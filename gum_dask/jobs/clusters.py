@@ -25,13 +25,23 @@ CONNECT_SECONDS = 4
 _LOOPBACK = "127.0.0.1"
 _ROLES = ("client", "scheduler", "worker")
 
+# Dask has glibc return freed memory at once, so each task would fault its scratch arrays in again.
+_ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 2**27, "MALLOC_MMAP_THRESHOLD_": 2**25}
+# These wake a worker hundreds of times a second, and only a dashboard shows what they find.
+_MONITORS_OFF = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+}
+
 
 @contextmanager
 def connected(settings: ClusterFile) -> Iterator[Client]:
     """A client with enough workers, all of them running this version of the package."""
     with ExitStack() as stack:
         stack.enter_context(_dask_log_hidden())
-        stack.enter_context(dask.config.set(flattened(settings.dask)))
+        defaults = _local_defaults(settings) if isinstance(settings, Local) else {}
+        stack.enter_context(dask.config.set(defaults | flattened(settings.dask)))
         if isinstance(settings, Existing):
             client, least = stack.enter_context(_join(settings)), settings.least_workers
         else:
@@ -85,6 +95,11 @@ async def _knock(address: str, security: Security) -> None:
     async with asyncio.timeout(CONNECT_SECONDS + 0.5):
         comm = await connect(address, timeout=CONNECT_SECONDS, **security.get_connection_args("client"))
         await comm.close()
+
+
+def _local_defaults(settings: Local) -> dict[str, Any]:
+    allocator = {f"distributed.nanny.pre-spawn-environ.{name}": value for name, value in _ALLOCATOR.items()}
+    return allocator | ({} if settings.dashboard_port else _MONITORS_OFF)
 
 
 @contextmanager
@@ -156,7 +171,14 @@ async def _submitted(cluster: Any) -> None:
         await job
 
 
+def worker_environment(has_dashboard: bool = False) -> dict[str, Any]:
+    """What `_local_defaults` sets, for workers that start elsewhere."""
+    monitors = {f"DASK_{key.upper().replace('.', '__').replace('-', '_')}": off for key, off in _MONITORS_OFF.items()}
+    return _ALLOCATOR | ({} if has_dashboard else monitors)
+
+
 def slurm_keywords(settings: Slurm) -> dict[str, Any]:
+    environment = worker_environment(bool(settings.dashboard_port))
     return {
         "job_name": "gum-dask",
         "cores": settings.cores_per_job,
@@ -167,6 +189,7 @@ def slurm_keywords(settings: Slurm) -> dict[str, Any]:
         "account": settings.account,
         "interface": settings.interface,
         "job_extra_directives": settings.directives,
+        "job_script_prologue": [f"export {name}={value}" for name, value in environment.items()],
         "python": shlex.quote(sys.executable),
         "local_directory": settings.scratch_folder,
         "log_directory": settings.shared_folder,

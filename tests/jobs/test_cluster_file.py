@@ -11,7 +11,7 @@ import yaml
 from gum_dask import __version__
 from gum_dask.errors import InputError
 from gum_dask.jobs.cluster_file import flattened, read_cluster_file
-from gum_dask.jobs.clusters import slurm_keywords
+from gum_dask.jobs.clusters import slurm_keywords, worker_environment
 from tests.jobs.processes import ROOT
 
 CONFIGS = ROOT / "cluster_configs"
@@ -81,8 +81,22 @@ def test_the_slurm_config_renders_a_job_script():
     for name in ("silence_logs", "log_directory"):
         del keywords[name]
     script = SLURMJob("tls://127.0.0.1:1", name="one", **keywords).job_script()
-    for expected in ("--cpus-per-task=1", "--mem=2G", "-t 01:00:00", "--dashboard-address 127.0.0.1:0"):
+    for expected in (
+        "--cpus-per-task=1",
+        "--mem=2G",
+        "export MALLOC_TRIM",
+        "-t 01:00:00",
+        "--dashboard-address 127.0.0.1:0",
+    ):
         assert expected in script
+
+
+def test_the_image_tunes_its_workers_with_settings_that_dask_has():
+    environment = {name: str(value) for name, value in worker_environment().items()}
+    assert all(f"{name}={value}" in (CONFIGS / "Dockerfile").read_text() for name, value in environment.items())
+    settings = flattened(dask.config.collect_env(environment))
+    assert len(settings) == 3
+    assert all(dask.config.get(key) != value for key, value in settings.items())
 
 
 def operator_schema(kind):

@@ -146,6 +146,7 @@ def test_a_local_cluster_listens_on_loopback_only_and_stops_on_sigterm(tmp_path)
 def test_a_local_cluster_stops_when_the_work_ends(fails):
     with pytest.raises(RuntimeError) if fails else nullcontext(), workers(cluster=str(CONFIGS / "local.yaml")):
         worker = psutil.Process(worker_pid())
+        assert dask.delayed(os.getenv)("MALLOC_MMAP_THRESHOLD_").compute() == "33554432"
         if fails:
             raise RuntimeError
     assert not is_alive(worker)
