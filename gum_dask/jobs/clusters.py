@@ -74,7 +74,7 @@ def _join(settings: Existing) -> Client:
             raise InputError(f"The address {address} is not encrypted, but tls is set. Start it with tls://.")
         address = "tls://" + address.removeprefix("tls://")
         security = Security(True, tls_ca_file=tls.ca_file, tls_client_cert=tls.cert, tls_client_key=tls.key)
-    elif address.startswith("tls://") and not security.tls_client_cert:
+    elif address.startswith("tls://") and not security.get_tls_config_for_role("client")["cert"]:
         raise InputError(
             f"The cluster at {address} needs a certificate. Name one under tls in a --cluster file, "
             "or in Dask's settings distributed.comm.tls."

@@ -48,7 +48,8 @@ def run_pipeline(
 
 def _plan(pipeline: Pipeline, fresh: bool) -> dict[str, Any]:
     _check_files(pipeline)
-    entries, changing = {}, []
+    entries = {}
+    changing: list[Step] = []
     for step in pipeline.steps:
         waits = any(_comes_from(location, changing) for location in step.inputs)
         if runs := fresh or waits or not _is_up_to_date(step, _fingerprint(step)):
@@ -95,7 +96,7 @@ def _run_step(
         logger.info(f"Step {step.name}: skipped, since its inputs and options are unchanged.")
     else:
         last = last_result(pipeline, step) if step.needs_last and not fresh else None
-        last_figures = last and figures(step, last)
+        last_figures = figures(step, last) if last else None
         after = f", after {last.shown}" if last else ", as a first night" if step.needs_last else ""
         logger.info(f"Step {step.name}: {step.command}{after}.")
         entry |= {"last_result": last.shown} if last else {}
@@ -108,7 +109,7 @@ def _run_step(
         start_workers()
         started = time.perf_counter()
         with reviewing(step.out, review):
-            step.run(last and last.fs.unstrip_protocol(last.path))
+            step.run(last.fs.unstrip_protocol(last.path) if last else None)
         entry["seconds"] = round(time.perf_counter() - started, 3)
         if "figures" not in entry:  # an object store held this job already, so there was nothing to review
             review(locate(step.out))

@@ -77,8 +77,9 @@ def _earlier_outs(pipeline: Pipeline, step: Step) -> Iterator[str]:
 def abandoned_outs(pipeline: Pipeline) -> list[str]:
     """Where the latest run was writing, if it was killed. Only the holder of the pipeline's lock can tell."""
     by_start = sorted(_names(pipeline), key=lambda name: name[10:], reverse=True)
-    latest = next(_own_records(pipeline, by_start), {"steps": {}})
-    return [entry["out"] for entry in latest["steps"].values() if entry["status"] == "running"]
+    latest = next(_own_records(pipeline, by_start), None)
+    entries = latest["steps"].values() if latest else []
+    return [entry["out"] for entry in entries if entry["status"] == "running"]
 
 
 def _names(pipeline: Pipeline) -> list[str]:

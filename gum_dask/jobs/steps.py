@@ -42,7 +42,7 @@ class Step:
     @property
     def inputs(self) -> list[str]:
         """The files, folders and globs that it reads, but for its own last result."""
-        found = []
+        found: list[str] = []
         for key, value in self.options.items():
             if key in _SEVERAL_FILES and isinstance(value, list):
                 found += map(str, value)

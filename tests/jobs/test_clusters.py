@@ -129,7 +129,8 @@ def test_losing_every_worker_or_the_scheduler_ends_the_run(tmp_path):
             worker_pid()
 
 
-def test_a_local_cluster_listens_on_loopback_only_and_stops_on_sigterm(tmp_path):
+@pytest.mark.parametrize(("stop", "code"), [(signal.SIGTERM, 128 + signal.SIGTERM), (signal.SIGKILL, -signal.SIGKILL)])
+def test_a_local_cluster_listens_on_loopback_only_and_ends_with_the_command(tmp_path, stop, code):
     arguments = [tmp_path / "out", "--seconds", 120, "--cluster", CONFIGS / "local.yaml"]
     with running(*NAP, *arguments, stdout=subprocess.PIPE) as process:
         process.stdout.readline()
@@ -137,8 +138,8 @@ def test_a_local_cluster_listens_on_loopback_only_and_stops_on_sigterm(tmp_path)
         ports = [port for member in family for port in member.net_connections() if port.status == psutil.CONN_LISTEN]
         assert len(ports) >= 6
         assert {port.laddr.ip for port in ports} == {"127.0.0.1"}
-        process.terminate()
-        assert process.wait(timeout=30) == 128 + signal.SIGTERM
+        process.send_signal(stop)
+        assert process.wait(timeout=30) == code
     eventually(lambda: not any(map(is_alive, family)), seconds=10)
 
 
