@@ -158,9 +158,9 @@ def _order_by_item(
         for item in items:
             counts[np.uint32((item >> shift & mask) + 1)] += 1
         total = np.uint32(0)
-        for digit in range(len(counts)):
-            total = np.uint32(total + counts[digit])
-            counts[digit] = total
+        for at in range(len(counts)):
+            total = np.uint32(total + counts[at])
+            counts[at] = total
         for at in range(len(items)):
             digit = np.uint32(items[order[at]] >> shift & mask)
             spare[counts[digit]] = order[at]

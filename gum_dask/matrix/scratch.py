@@ -133,8 +133,8 @@ def finish_blocks(blocks: list[Delayed], n_rows: int, n_values: int) -> dict[str
         sizes = compute([task(block_size, block) for block in blocks])
     else:
         scratch = node(Scratch(0), "scratch")
-        spilled, sizes = zip(*compute([task(_spill, block, scratch) for block in blocks]), strict=True)
-        blocks = [task(_load, node(stash, "spilled")) for stash in spilled]
+        spilled = compute([task(_spill, block, scratch) for block in blocks])
+        blocks, sizes = [task(_load, node(stash, "spilled")) for stash, _ in spilled], [size for _, size in spilled]
     rows, values = zip(*sizes, strict=True)
     return {"blocks": blocks, "block_rows": rows, "nnz": sum(values), "in_memory": in_memory}
 

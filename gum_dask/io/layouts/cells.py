@@ -131,7 +131,7 @@ class NumberFormat:
             return f", {label}: {quoted(content)} {self._complaint(str(content.as_py()), bad.shape[1] > 1)}"
 
         if bad.any():
-            batch.reject(bad.any(axis=1), fault)
+            batch.reject(np.logical_or.reduce(bad, axis=1), fault)
 
     def _complaint(self, text: str, is_wide: bool) -> str:
         is_plain = matching(pa.array([text]), _plain_pattern(self.decimal or "."))[0]

@@ -97,7 +97,7 @@ class TextFile:
                     if b"\r" in line[:-1]:  # old Mac line ends
                         return [(start, None)]
                 starts.add(raw.tell() - len(line) + line.find(b"\n") + 1)
-        return list(pairwise([*sorted(starts), None]))  # type: ignore[arg-type]
+        return [*pairwise(sorted(starts)), (max(starts), None)]
 
     def chunks(self, start: int, stop: int | None, separator: str | None, is_whole: bool) -> Iterator["Chunk"]:
         """The text between two line starts. Without a `separator`, quotes mean nothing."""

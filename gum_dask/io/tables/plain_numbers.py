@@ -64,7 +64,7 @@ def _find_edges(text: np.ndarray, separator: np.uint8, width: int, edges: np.nda
             marks |= mask_bits(characters == splat(separator)) << step
         marks |= line_ends
         while marks:
-            edges[found] = start + trailing_zeros(marks)
+            edges[found] = start + trailing_zeros(marks)  # type: ignore[call-arg]
             n_rows += (line_ends & marks & -marks) != 0
             found, marks = found + np.uint64(1), marks & (marks - 1)
     if found != n_rows * width + 1:
@@ -120,7 +120,7 @@ def _read_numbers(text: np.ndarray, edges: np.ndarray, width: int, gap: int, poi
         negative = start < stop and first == ord("-")
         digits, point_at = 0, 0
         for at in range(start + negative, stop):
-            character = np.int64(text[np.uint64(at)])
+            character = text[np.uint64(at)]
             if ord("0") <= character <= ord("9"):
                 digits = 10 * digits + character - ord("0")
             elif character == point and not point_at:

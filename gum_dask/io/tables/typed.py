@@ -129,7 +129,7 @@ def _open_dask(frame: Any) -> Table:
     n_levels = int(frame.index.name is not None or is_text)
     pieces = [task(_partition_piece, part, n_levels, at) for at, part in enumerate(frame.to_delayed())]
     samples = (compute([task(_sample_of, piece)])[0] for piece in pieces)
-    sample = next((columns for columns in samples if columns and len(columns[0])), [])
+    sample: list[pa.Array] = next((columns for columns in samples if columns and len(columns[0])), [])
     return _typed_table(
         "The table", "a Dask table", _frame_names(frame, n_levels), set(range(n_levels)), sample, pieces
     )
