@@ -9,11 +9,12 @@ import pyarrow as pa
 from dask.delayed import Delayed
 
 from gum_dask.errors import InputError
+from gum_dask.matrix.compiled import frozen, kernel
 from gum_dask.matrix.passes import task
 from gum_dask.matrix.per_user import PerUser
 
 # Scores of larger factors could overflow float32.
-LARGEST_FACTOR = 1e15
+LARGEST_FACTOR = np.float32(1e15)
 MOST_BLOCK_ROWS = 2**16
 # Brute force takes a few seconds over this many products, and the exact search a few hundredths.
 BLOCK_PRODUCTS = 120 * 10**9
@@ -121,7 +122,7 @@ def factor_type(dtype: np.dtype, name: str) -> np.dtype:
 def checked_factors(values: np.ndarray, name: str, first_row: int = 0, ids: pa.Array | None = None) -> np.ndarray:
     """`values` as contiguous floats, all finite. `name` is plural, such as "The user factors"."""
     values = np.ascontiguousarray(values, factor_type(values.dtype, name))
-    if values.size and not (values.min() >= -LARGEST_FACTOR and values.max() <= LARGEST_FACTOR):
+    if _count_faults(frozen(values.ravel())):
         row, column = np.argwhere(~(np.abs(values) <= LARGEST_FACTOR))[0]
         owner = "" if ids is None else f", which has the id {ids[int(row)].as_py()!r}"
         raise InputError(
@@ -129,3 +130,11 @@ def checked_factors(values: np.ndarray, name: str, first_row: int = 0, ids: pa.A
             f"finite and at most {LARGEST_FACTOR:g} in size. If training diverged, train again; else drop that row."
         )
     return values
+
+
+@kernel
+def _count_faults(values: np.ndarray) -> int:
+    faults = 0
+    for at in range(len(values)):
+        faults += not abs(values[at]) <= LARGEST_FACTOR
+    return faults

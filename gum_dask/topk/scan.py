@@ -42,8 +42,8 @@ from gum_dask.topk.shortlist import (
 
 # Work is counted in steps of eight vector products: one column of a panel, or one code of a sheet.
 VISIT_WORK = 3  # for a user to take up a panel or a sheet at all
-# So many columns of a panel stay in the fastest cache while the users go by.
-DEPTH = 80
+# So many users' scores and so many columns of a panel stay in the fastest cache together.
+GROUP, DEPTH = 32, 64
 # A scan is late once it has covered this many panel columns for each item of a list.
 LATE_COLUMNS = 40
 # In place of a count: more items nearly tie than a sorted shortlist holds.
@@ -57,11 +57,11 @@ class _Batch(NamedTuple):
     active: np.ndarray  # the users who have not left
     barred: np.ndarray  # (2, users): a bit for each item of a sheet's two panels that may not be listed
     panel: np.ndarray  # (padded rank, PANEL) float32
-    partial: np.ndarray  # (users, PANEL) float32: scores over the first columns, at ranks above DEPTH
-    scores: np.ndarray  # float32: of one user and a panel, or of the items that passed the screen
+    tile: np.ndarray  # (GROUP, PANEL) float32 scores
+    scores: np.ndarray  # float32: of the items that passed the screen
     bounds: np.ndarray  # by user, int16: what an item needs to pass the screen
     masks: np.ndarray  # (users, 2): what the screen gave for each of the active
-    passed: np.ndarray  # (2 × users + 1, 2) int64: user × SHEET + a panel's first lane, and its items' bits
+    passed: np.ndarray  # (2 × users + 1, 2) int64: a user and panel, and the bits of its items that go on
     cells: np.ndarray  # uint32: user × SHEET + lane, for each of `scores`
     latest_seen: np.ndarray  # by panel: the head of a linked list in `seen`, or -1
     seen: np.ndarray  # (pairs, 2) int32: user × PANEL + lane, and the next pair of the same panel
@@ -105,8 +105,8 @@ def _fill(
         active=np.empty(size, np.uint32),
         barred=np.empty((2, size), np.int64),
         panel=aligned_zeros((width, PANEL), np.float32),
-        partial=np.empty((size, PANEL), np.float32),
-        scores=aligned_zeros((2 * size + PANEL,), np.float32),
+        tile=aligned_zeros((GROUP, PANEL), np.float32),
+        scores=aligned_zeros((2 * size,), np.float32),
         bounds=np.empty(size, np.int16),
         masks=np.empty((size, 2), np.int64),
         passed=np.empty((2 * size + 1, 2), np.int64),
@@ -253,54 +253,62 @@ def _score_panel(
         transpose(catalogue.directions, catalogue.rows[first + lane :], panel, lane)
         for at in range(lane, rank * PANEL, PANEL):
             store(panel, at, without_negligible(load(panel, at) * load(catalogue.reach, first + lane)))
-    last, kept = (rank - 1) // DEPTH * DEPTH, 0
-    for start in range(0, last, DEPTH):
-        for user in users:
-            _store_scores(batch.partial[user], _scores(batch, user, start, start + DEPTH))
-    for user in users:
-        scores = _scores(batch, user, last, rank)
-        barred, floor = batch.barred[0, user], shortlists.floors[user]
-        if first == 0 and shortlists.is_sorted:
-            floor = kth_of_lanes(_best_by_lane(scores, barred), shortlists.top, batch.scores) - widest_error
-        bits = bits_reaching(scores, splat(floor - error)) & ~barred
-        if not bits:
-            continue
-        _store_scores(batch.scores, scores)
-        start = user * shortlists.rough.shape[1]
-        if shortlists.is_sorted:
-            rough, rows = load(shortlists.rough, start), load(shortlists.rows, start)
-            while bits:
-                lane = lowest_bit(bits)
-                row = catalogue.rows[np.uint64(first + lane)]
-                rough, rows = inserted(rough, rows, batch.scores[np.uint64(lane)], row)
-                bits, kept = bits & (bits - 1), kept + 1
-            _store_sorted(shortlists, user, rough, rows, widest_error)
-        else:
-            end = start + shortlists.sizes[user]
-            for at in range(0, PANEL, LANES):
-                copy_where(catalogue.rows, first + at, bits >> at, shortlists.rows, end)
-                end = copy_where(batch.scores, at, bits >> at, shortlists.rough, end)
-            kept += end - start - shortlists.sizes[user]
-            shortlists.sizes[user] = end - start
+    kept = 0
+    for start in range(0, len(users), GROUP):
+        group, count = users[start : start + GROUP], 0
+        for column in range(0, rank, DEPTH):
+            for at, user in enumerate(group):
+                _add_scores(batch.tile[at], batch.directions[user], panel, column, min(column + DEPTH, rank))
+        # No branch depends on a score until the shortlisting, so the processor overlaps one user's work with the next's.
+        for at, user in enumerate(group):
+            scores, barred, floor = _load_scores(batch.tile[at]), batch.barred[0, user], shortlists.floors[user]
+            if first == 0 and shortlists.is_sorted:
+                floor = kth_of_lanes(_best_by_lane(scores, barred), shortlists.top, batch.scores) - widest_error
+            bits = bits_reaching(scores, splat(floor - error)) & ~barred
+            batch.passed[np.uint64(count), 0], batch.passed[np.uint64(count), 1] = at, bits
+            count += bits != 0
+        for entry in range(count):
+            at, bits = np.uint64(batch.passed[entry, 0]), batch.passed[entry, 1]
+            kept += _shortlist_panel(shortlists, group[at], bits, batch.tile[at], catalogue.rows[first:], widest_error)
     return kept
 
 
 @inlined
-def _scores(batch: _Batch, user: int, start: int, stop: int) -> Any:
-    """The user's scores for the panel up to the column `stop`. Those up to `start` are in `partial`."""
-    zero, held = splat(np.float32(0)), batch.partial[user]
-    scores = (zero, zero, zero, zero)
-    if start:
-        scores = (load(held, 0), load(held, LANES), load(held, 2 * LANES), load(held, 3 * LANES))
-    for column in range(start, stop):
-        scores = _add_column(scores, splat(batch.directions[user, np.uint64(column)]), batch.panel, column * PANEL)
-    return scores
+def _shortlist_panel(
+    shortlists: Shortlists, user: int, bits: int, scores: np.ndarray, panel_rows: np.ndarray, widest_error: float
+) -> int:
+    """Give the user the panel's items whose bit is set, and count them."""
+    start, count = user * shortlists.rough.shape[1], 0
+    if shortlists.is_sorted:
+        rough, rows = load(shortlists.rough, start), load(shortlists.rows, start)
+        while bits:
+            lane = np.uint64(lowest_bit(bits))
+            rough, rows = inserted(rough, rows, scores[lane], panel_rows[lane])
+            bits, count = bits & (bits - 1), count + 1
+        _store_sorted(shortlists, user, rough, rows, widest_error)
+    else:
+        start += shortlists.sizes[user]
+        for at in range(0, PANEL, LANES):
+            copy_where(panel_rows, at, bits >> at, shortlists.rows, start + count)
+            count = copy_where(scores, at, bits >> at, shortlists.rough, start + count) - start
+        shortlists.sizes[user] += count
+    return count
 
 
 @inlined
-def _store_scores(out: np.ndarray, scores: Any) -> None:
+def _add_scores(out: np.ndarray, direction: np.ndarray, panel: np.ndarray, start: int, stop: int) -> None:
+    """Bring one user's scores for the panel from the column `start` up to `stop`."""
+    zero = splat(np.float32(0))
+    scores = _load_scores(out) if start else (zero, zero, zero, zero)
+    for column in range(start, stop):
+        scores = _add_column(scores, splat(direction[np.uint64(column)]), panel, column * PANEL)
     for part in range(PANEL // LANES):
         store(out, part * LANES, scores[part])
+
+
+@inlined
+def _load_scores(scores: np.ndarray) -> Any:
+    return load(scores, 0), load(scores, LANES), load(scores, 2 * LANES), load(scores, 3 * LANES)
 
 
 @inlined
@@ -333,7 +341,7 @@ def _store_sorted(shortlists: Shortlists, user: int, rough: Any, rows: Any, wide
 def _screen_sheet(
     catalogue: Catalogue, first: int, users: np.ndarray, stage: int, error: float, batch: _Batch, floors: np.ndarray
 ) -> int:
-    """Fill `passed` with each user and panel that has an item which may reach the floor, and count them."""
+    """Fill `passed` with each user × SHEET + panel's first lane that has an item which may reach the floor."""
     sheet, scale = catalogue.codes[first // SHEET], catalogue.code_scales[first // SHEET]
     longest, count = catalogue.reach[first] * scale, 0
     bounds, masks, passed = batch.bounds, batch.masks, batch.passed
