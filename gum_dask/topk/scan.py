@@ -253,13 +253,13 @@ def _score_panel(
         transpose(catalogue.directions, catalogue.rows[first + lane :], panel, lane)
         for at in range(lane, rank * PANEL, PANEL):
             store(panel, at, without_negligible(load(panel, at) * load(catalogue.reach, first + lane)))
-    kept = 0
+    panel_rows, kept = catalogue.rows[first:], 0
     for start in range(0, len(users), GROUP):
         group, count = users[start : start + GROUP], 0
         for column in range(0, rank, DEPTH):
             for at, user in enumerate(group):
                 _add_scores(batch.tile[at], batch.directions[user], panel, column, min(column + DEPTH, rank))
-        # No branch depends on a score until the shortlisting, so the processor overlaps one user's work with the next's.
+        # No branch depends on a score until the last loop, so the processor overlaps one user's work with the next's.
         for at, user in enumerate(group):
             scores, barred, floor = _load_scores(batch.tile[at]), batch.barred[0, user], shortlists.floors[user]
             if first == 0 and shortlists.is_sorted:
@@ -268,8 +268,8 @@ def _score_panel(
             batch.passed[np.uint64(count), 0], batch.passed[np.uint64(count), 1] = at, bits
             count += bits != 0
         for entry in range(count):
-            at, bits = np.uint64(batch.passed[entry, 0]), batch.passed[entry, 1]
-            kept += _shortlist_panel(shortlists, group[at], bits, batch.tile[at], catalogue.rows[first:], widest_error)
+            row, bits = np.uint64(batch.passed[entry, 0]), batch.passed[entry, 1]
+            kept += _shortlist_panel(shortlists, group[row], bits, batch.tile[row], panel_rows, widest_error)
     return kept
 
 
