@@ -15,10 +15,10 @@ from gum_dask.api.read import read_matrix
 from gum_dask.errors import InputError, number, one_of, whole_number
 from gum_dask.io.factor_sides import read_side
 from gum_dask.io.factors import FORMAT_VERSION, join_sides, read_model, write_factors
-from gum_dask.io.folder import Location, redact
+from gum_dask.io.folder import Folder, Location, redact
 from gum_dask.io.publish import check_destination
 from gum_dask.io.side_files import read_id_list
-from gum_dask.io.store import is_store
+from gum_dask.io.store import MANIFEST as STORE_MANIFEST
 from gum_dask.matrix.ids import as_text
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.passes import compute
@@ -82,7 +82,7 @@ def factorize(
     trainer_of(model)  # a missing package is named before a long read
     if out is not None:
         check_destination(out)
-        if is_store(out):
+        if Folder.at(out).exists(STORE_MANIFEST):
             raise InputError(f"{redact(str(out))} is a store, which the factors would replace. Choose another folder.")
     matrix = read_matrix(source, **input_options)
     factors = _trained(matrix, model, rank, settings, seed)

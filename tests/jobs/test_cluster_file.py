@@ -1,6 +1,7 @@
 """Cluster files, and the shipped configs that no test can start."""
 
 import re
+from functools import cache
 from importlib.metadata import distribution
 
 import dask
@@ -99,6 +100,7 @@ def test_the_image_tunes_its_workers_with_settings_that_dask_has():
     assert all(dask.config.get(key) != value for key, value in settings.items())
 
 
+@cache
 def operator_schema(kind):
     """The operator's own schema, made to refuse unknown keys as kubectl does."""
     crds = "dask_kubernetes/operator/deployment/helm/dask-kubernetes-operator/crds"
@@ -122,16 +124,16 @@ def mappings(value):
 def test_manifests_validate_against_the_operators_schemas(kind):
     manifest, schema = yaml.safe_load((CONFIGS / f"kubernetes/{kind}.yaml").read_text()), operator_schema(kind)
     assert (manifest["apiVersion"], manifest["kind"].lower()) == ("kubernetes.dask.org/v1", kind)
-    jsonschema.validate(manifest["spec"], schema)
+    jsonschema.Draft4Validator(schema).validate(manifest["spec"])
     next(part for part in mappings(manifest) if "image" in part)["imag"] = "misspelt"
     with pytest.raises(jsonschema.ValidationError, match="imag"):
-        jsonschema.validate(manifest["spec"], schema)
+        jsonschema.Draft4Validator(schema).validate(manifest["spec"])
 
 
 def test_the_cron_jobs_pod_validates_against_the_operators_pod_schema():
     manifest = yaml.safe_load((ROOT / "pipelines/schedules/cronjob.yaml").read_text())
     pod = manifest["spec"]["jobTemplate"]["spec"]["template"]["spec"]
-    jsonschema.validate(pod, operator_schema("daskjob")["properties"]["job"]["properties"]["spec"])
+    jsonschema.Draft4Validator(operator_schema("daskjob")["properties"]["job"]["properties"]["spec"]).validate(pod)
 
 
 @pytest.mark.parametrize(
