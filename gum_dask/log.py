@@ -4,10 +4,18 @@ It is silent until the caller configures `logging`; the command shows it on stde
 """
 
 import logging
+import re
 import time
 
 logger = logging.getLogger("gum_dask")
 logger.addHandler(logging.NullHandler())
+
+# Control characters, and the marks that reverse the direction of the text after them.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: object) -> str:
+    return _UNPRINTABLE.sub(" ", str(text))
 
 
 class Progress:

@@ -15,10 +15,9 @@ from gum_dask.api.read import read_matrix
 from gum_dask.errors import InputError, number, one_of, whole_number
 from gum_dask.io.factor_sides import read_side
 from gum_dask.io.factors import FORMAT_VERSION, join_sides, read_model, write_factors
-from gum_dask.io.folder import Folder, Location, redact
+from gum_dask.io.folder import Location
 from gum_dask.io.publish import check_destination
 from gum_dask.io.side_files import read_id_list
-from gum_dask.io.store import MANIFEST as STORE_MANIFEST
 from gum_dask.matrix.ids import as_text
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.passes import compute
@@ -81,9 +80,7 @@ def factorize(
         raise InputError(f"rank is {rank} and seed {seed}, but the limits are {MOST_RANK} and {2**32 - 1}.")
     trainer_of(model)  # a missing package is named before a long read
     if out is not None:
-        check_destination(out)
-        if Folder.at(out).exists(STORE_MANIFEST):
-            raise InputError(f"{redact(str(out))} is a store, which the factors would replace. Choose another folder.")
+        check_destination(out, "factors")
     matrix = read_matrix(source, **input_options)
     factors = _trained(matrix, model, rank, settings, seed)
     options = {"model": model, "rank": rank, **settings, **matrix.reading}

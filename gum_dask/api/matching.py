@@ -11,7 +11,6 @@ import pyarrow as pa
 from dask.delayed import Delayed
 from scipy import sparse
 
-from gum_dask.api.read import side_encoding
 from gum_dask.errors import InputError
 from gum_dask.io.side_files import read_id_list, read_id_values, read_item_labels
 from gum_dask.log import logger
@@ -86,12 +85,7 @@ def find_items(wanted: Any, item_ids: np.ndarray, name: str, encoding: str | Non
 
 
 def user_axis(matrix: Matrix) -> Axis:
-    ids = [task(_arrow_ids, block, first) for block, first in zip(matrix.blocks, matrix.first_rows, strict=True)]
-    return Axis("user", ids, matrix.block_rows, matrix.has_user_ids, side_encoding(matrix))
-
-
-def _arrow_ids(block: Block, first_row: int) -> pa.Array:
-    return pa.array(first_row + np.arange(block.values.shape[0])) if block.user_ids is None else block.user_ids
+    return Axis("user", matrix.id_blocks, matrix.block_rows, matrix.has_user_ids)
 
 
 def _is_keyed(values: Any, axis: Axis, name: str) -> bool:

@@ -114,7 +114,7 @@ def side_encoding(source: Any) -> str | None:
 
 def ingest(source: Any, out: Location, **input_options: Any) -> Matrix:
     """Read `source` as `read_matrix` does, and write it to the folder `out` as a store. Returns the stored matrix."""
-    check_destination(out)
+    check_destination(out, "store")
     matrix = read_matrix(source, **input_options)
     write_store(matrix, out, {"input": matrix.source, "options": matrix.reading} | unrepeatable(matrix.source))
     return read_store(out)

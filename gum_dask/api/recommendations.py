@@ -12,12 +12,10 @@ from dask.delayed import Delayed
 
 from gum_dask import __version__
 from gum_dask.api.identity import unrepeatable
-from gum_dask.errors import InputError, one_of
-from gum_dask.io.factor_detection import holds_factors
-from gum_dask.io.folder import Location, redact
+from gum_dask.errors import one_of
+from gum_dask.io.folder import Location
 from gum_dask.io.publish import check_destination, publish
 from gum_dask.io.result_tables import OUT_FORMATS, write_table
-from gum_dask.io.store import is_store
 from gum_dask.matrix.passes import FEW_USERS, compute, current_client, keep, node, settle, task
 from gum_dask.matrix.per_user import PerUser
 from gum_dask.report.recommendations import describe_recommendations
@@ -185,13 +183,8 @@ class Recommendations:
 
 
 def check_output(out: Location, out_format: str) -> None:
-    """A new result replaces any old one, but the lists must not replace what they are made from."""
     one_of("out_format", out_format, OUT_FORMATS)
-    check_destination(out)
-    if holds_factors(out) or is_store(out):
-        raise InputError(
-            f"{redact(str(out))} holds factors or a store, which the lists would replace. Choose another folder."
-        )
+    check_destination(out, "recommendations")
 
 
 def _count_listed(lists: Lists) -> int:

@@ -39,7 +39,7 @@ def compare(
     from gum_dask.api.prepare import read_input
     from gum_dask.report.terminal import comparison_view
 
-    check_output(out)
+    check_output(out, "comparison")
     comparison = compare_methods(read_input(inputs, reading), **comparing, **with_typed_lists(problem))
     if out is not None:
         comparison.save(out)

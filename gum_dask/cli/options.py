@@ -2,7 +2,6 @@
 
 import inspect
 import logging
-import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -14,11 +13,9 @@ from typing import Annotated, Any
 import typer
 
 from gum_dask.errors import GateError, InputError
-from gum_dask.log import logger
+from gum_dask.log import logger, printable
 
 Command = Callable[..., None]
-
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def _common_options(
@@ -111,7 +108,7 @@ class _SafeFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         from gum_dask.io.folder import redact
 
-        return redact(_CONTROL_CHARACTERS.sub(" ", super().format(record)))
+        return redact("\n".join(map(printable, super().format(record).split("\n"))))
 
 
 @contextmanager

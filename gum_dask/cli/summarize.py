@@ -65,7 +65,7 @@ def summarize(
 
     options = with_typed_lists(choosing | problem)
     check_before_reading(options)
-    check_output(out, out_format)
+    check_output(out, "summary", out_format)
     summary = find_summary(read_input(inputs, reading), **options)
     if out is not None:
         summary.save(out, out_format or "parquet")
@@ -90,7 +90,7 @@ def assign(
     from gum_dask.api.summary import load_summary
     from gum_dask.report.terminal import summary_view
 
-    check_output(out, out_format)
+    check_output(out, "summary", out_format)
     assigned = load_summary(summary).assign(inputs, keep_groups, user_weights=user_weights, **reading)
     if out is not None:
         assigned.save(out, out_format or "parquet")

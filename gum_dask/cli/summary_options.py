@@ -51,14 +51,14 @@ def _ids(flag: str, text: str) -> list[str]:
     return ids
 
 
-def check_output(out: str | None, out_format: str | None = None) -> None:
+def check_output(out: str | None, kind: str, out_format: str | None = None) -> None:
     """Refuse now what could not be written after the work."""
     from gum_dask.io.publish import check_destination
     from gum_dask.io.result_tables import OUT_FORMATS
 
     if out is not None:
         one_of("out_format", out_format or "parquet", OUT_FORMATS)
-        check_destination(out)
+        check_destination(out, kind)
     elif out_format is not None:
         raise InputError("--out-format says how to write --out, which is not given.")
 

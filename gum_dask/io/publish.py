@@ -37,6 +37,7 @@ __all__ = [
 ]
 
 SUCCESS = "_SUCCESS"
+_INPUT_KINDS = {"store": "a store", "factors": "factors"}  # other results are made from these
 _LITTER = re.compile(r"\..*|~\$.*|Thumbs\.db|desktop\.ini")  # what file browsers and editors leave about
 
 Review = Callable[[Folder], dict[str, Any]]
@@ -50,7 +51,7 @@ def publish(out: Location, job: dict[str, Any]) -> Iterator[Folder]:
     `job` is plain JSON that two runs share only if they write the same result. Where that job is already on an
     object store, the folder's `already_done` is true and the caller writes nothing.
     """
-    check_destination(out)
+    check_destination(out, job.get("kind"))
     target = Folder.at(out)
     job = json.loads(json.dumps(job))  # as it will read back: tuples become lists
     with (_staged if target.on_disk else _in_place)(target, job) as folder:
@@ -70,14 +71,19 @@ def reviewing(out: Location, review: Review) -> Iterator[None]:
         _reviews.reset(token)
 
 
-def check_destination(out: Location) -> None:
-    """Refuse, before any work, a place where publishing would fail or would destroy somebody's files."""
+def check_destination(out: Location, kind: str | None = None) -> None:
+    """Refuse, before any work, a place where publishing a result of this `kind` would fail or would destroy files."""
     folder = Folder.at(out)
     if folder.fs.isfile(folder.path):
         raise InputError(f"{folder.shown} is a file, but a result is a folder. Choose another name.")
     if folder.on_disk:
         _check_replaceable(Path(folder.path), folder.shown)
     _check_ours(folder)
+    held = (read_seal(folder) or {}).get("job", {}).get("kind")
+    if held in _INPUT_KINDS and kind not in (None, held):
+        raise InputError(
+            f"{folder.shown} holds {_INPUT_KINDS[held]}, which this result would replace. Choose another folder."
+        )
 
 
 def clear_up(out: Location) -> None:

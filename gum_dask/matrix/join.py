@@ -53,7 +53,7 @@ def align_rows(
 
 def find_repeated_user(matrix: Matrix) -> str | None:
     """An id that two rows share, if there is one."""
-    repeats = compute([task(_first_repeat, ids) for ids in _by_hash(_user_ids(matrix), _count_partitions(matrix))])
+    repeats = compute([task(_first_repeat, ids) for ids in _by_hash(matrix.id_blocks, _count_partitions(matrix))])
     return min((repeat for repeat in repeats if repeat is not None), default=None)
 
 
@@ -61,18 +61,10 @@ def _count_partitions(matrix: Matrix) -> int:
     return -(-matrix.shape[0] // USERS_PER_PARTITION)
 
 
-def _user_ids(matrix: Matrix) -> list[Delayed]:
-    return [task(_block_ids, block, first) for block, first in zip(matrix.blocks, matrix.first_rows, strict=True)]
-
-
-def _block_ids(block: Block, first_row: int) -> pa.Array:
-    return pa.array(first_row + np.arange(block.values.shape[0])) if block.user_ids is None else block.user_ids
-
-
 def _find_origins(target_ids: list[Delayed], source: Matrix) -> list[Delayed]:
     """For each target block, a (2, rows) array: the source block and the row in it, or -1 twice."""
     n_partitions = _count_partitions(source)
-    sides = zip(_by_hash(target_ids, n_partitions), _by_hash(_user_ids(source), n_partitions), strict=True)
+    sides = zip(_by_hash(target_ids, n_partitions), _by_hash(source.id_blocks, n_partitions), strict=True)
     matches = [task(_match, targets, sources) for targets, sources in sides]
     return [task(_collect, [task(getitem, match, at) for match in matches]) for at in range(len(target_ids))]
 

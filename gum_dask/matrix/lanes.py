@@ -202,6 +202,11 @@ def count_true(_: Any, mask: Any) -> Any:
     return types.int64(MASK), generate
 
 
+def has_feature(context: Any, feature: str) -> bool:
+    """Whether the processor that Numba compiles for has it."""
+    return f"+{feature}" in context.codegen().magic_tuple()[2].split(",")
+
+
 @intrinsic
 def copy_where(_: Any, source: Any, start: Any, bits: Any, target: Any, at: Any) -> Any:
     """Copy those 32-bit lanes at `start` whose bit is set to `at` onwards, closing the gaps. Returns where they end.
@@ -212,27 +217,14 @@ def copy_where(_: Any, source: Any, start: Any, bits: Any, target: Any, at: Any)
     def one_by_one(source: Any, start: int, bits: int, target: Any, at: int) -> int:
         bits &= 2**LANES - 1
         while bits:
-            target.flat[at] = source.flat[start + trailing_zeros(bits)]
+            target.flat[at] = source.flat[start + trailing_zeros(bits)]  # type: ignore[call-arg]
             at, bits = at + 1, bits & (bits - 1)
         return at
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        features = context.codegen().magic_tuple()[2].split(",")
-        if "+avx512f" not in features:  # LLVM's portable form of this branches on every lane
-            by_table = "+avx2" in features
-            return (
-                _copy_by_table(context, builder, signature, arguments)
-                if by_table
-                else context.compile_internal(builder, one_by_one, signature, arguments)
-            )
-        lanes = builder.load(_address(context, builder, signature, arguments), align=1)
-        chosen = builder.trunc(arguments[2], ir.IntType(LANES))
-        operands = [lanes, lanes.type(None), builder.bitcast(chosen, context.get_value_type(MASK))]
-        kind = ir.FunctionType(lanes.type, [operand.type for operand in operands])
-        name = f"llvm.x86.avx512.mask.compress.v{LANES}{source.dtype.name[0]}32"
-        packed = builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
-        builder.store(packed, _address(context, builder, types.void(*signature.args[3:]), arguments[3:]), align=1)
-        return builder.add(arguments[4], builder.zext(builder.ctpop(chosen), arguments[4].type))
+        if has_feature(context, "avx2"):  # LLVM's portable form of this branches on every lane
+            return _copy_by_table(context, builder, signature, arguments)
+        return context.compile_internal(builder, one_by_one, signature, arguments)
 
     return types.intp(source, types.intp, types.intp, target, types.intp), generate
 

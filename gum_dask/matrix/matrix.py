@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 from dask.delayed import Delayed
 from scipy import sparse
 
@@ -40,8 +41,12 @@ class Matrix:
     @property
     def user_ids(self) -> PerUser:
         """The id of each row; its position where the input had none."""
-        parts = [task(row_ids, block, first) for block, first in zip(self.blocks, self.first_rows, strict=True)]
-        return PerUser(parts, self.shape[:1])
+        return PerUser(self.id_blocks, self.shape[:1])
+
+    @property
+    def id_blocks(self) -> list[Delayed]:
+        """The same for each block, as an Arrow array."""
+        return [task(_row_ids, block, first) for block, first in zip(self.blocks, self.first_rows, strict=True)]
 
     def to_dask_array(self) -> "dask.array.Array":
         """A Dask array of float64 CSR chunks, cut by rows only."""
@@ -64,10 +69,8 @@ class Matrix:
         return f"<Matrix of {self.shape[0]:,} users × {self.shape[1]:,} items, {self.nnz:,} stored values>"
 
 
-def row_ids(block: Block, first_row: int) -> np.ndarray:
-    if block.user_ids is None:
-        return np.arange(first_row, first_row + block.values.shape[0])
-    return block.user_ids.to_numpy(zero_copy_only=False)
+def _row_ids(block: Block, first_row: int) -> pa.Array:
+    return pa.array(first_row + np.arange(block.values.shape[0])) if block.user_ids is None else block.user_ids
 
 
 def _float64_values(block: Block) -> sparse.csr_array:

@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from gum_dask.log import printable
+
 
 def describe_run(record: dict[str, Any], folder: str) -> str:
     """The record's relative paths start at `folder`. Results are shown by a path that works where the reader is."""
@@ -21,7 +23,7 @@ def describe_run(record: dict[str, Any], folder: str) -> str:
         if "last_result" in step:
             details.append(f"last result: {reachable(step['last_result'])}")
         lines += [f"  {detail}" for detail in [*details, f"out: {reachable(step['out'])}"]]
-    return "\n".join("".join(letter if letter.isprintable() else " " for letter in line) for line in lines)
+    return "\n".join(map(printable, lines))
 
 
 def _options(options: dict[str, Any]) -> list[str]:

@@ -1,17 +1,11 @@
 """The figures and sentences of a summary, shared by the terminal, the page and the charts."""
 
 import math
-import re
 from typing import Any, NamedTuple
 
+from gum_dask.log import printable
+
 Record = dict[str, Any]
-
-# Control characters, and the marks that reverse the direction of the text after them.
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
-
-
-def printable(text: object) -> str:
-    return _UNPRINTABLE.sub(" ", str(text))
 
 
 def title(item: Record) -> str:

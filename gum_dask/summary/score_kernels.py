@@ -151,7 +151,7 @@ def move_users(
                 movers = mask_bits(load(before, at) != load(after, at))
                 movers |= mask_bits(load(before, at + LANES) != load(after, at + LANES)) << LANES
                 while movers:
-                    lane = np.uint64(trailing_zeros(movers))
+                    lane = np.uint64(trailing_zeros(movers))  # type: ignore[call-arg]
                     movers &= movers - 1
                     weight = weights[np.uint64(start) + lane]
                     if weight == 0:

@@ -21,6 +21,8 @@ MOST_EXPLORED_VALUES = 2_000_000
 SAMPLE_USERS = (10_000, 50_000)
 # The last swaps, on all users, may cost this many chains. Only hundreds of listed items use that up.
 POLISHING_BUDGETS = 4
+# A chain is one serial task, so more workers would not shorten it.
+MOST_CHAIN_WORK = 6e9
 
 
 def search(users: Users, settings: Settings) -> Fit:
@@ -70,7 +72,7 @@ def _explore(users: Users, starts: list[Lists], width: int, settings: Settings) 
     if not n_sampled:
         return [], {}
     local = [tuple(itemset_of(items.searchsorted(itemset)) for itemset in lists) for lists in starts]
-    budget = _work_budget(users, settings.n_groups, sampled=base < np.inf)
+    budget = min(_work_budget(users, settings.n_groups, sampled=base < np.inf), MOST_CHAIN_WORK)
     chains = [
         Chain(
             users.rules.within(items), local[at::CHAINS] or local, at == 1, (settings.seed, at), budget, settings.clock

@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from gum_dask.matrix.lanes import LANES, MASK, Lanes, intrinsic
+from gum_dask.matrix.lanes import LANES, MASK, Lanes, has_feature, intrinsic
 
 _INT8, _INT16, _INT32, _INT64 = map(ir.IntType, (8, 16, 32, 64))
 
@@ -24,10 +24,6 @@ def _pick(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
     return builder.shuffle_vector(first, second, ir.VectorType(_INT32, len(lanes))(list(lanes)))
 
 
-def _has(context: Any, feature: str) -> bool:
-    return f"+{feature}" in context.codegen().magic_tuple()[2].split(",")
-
-
 @intrinsic
 def add_byte_products(_: Any, total: Any, unsigned: Any, signed: Any) -> Any:
     """To each int16 of `total`, add the products of that lane's two `unsigned` bytes with its two `signed` bytes.
@@ -37,7 +33,7 @@ def add_byte_products(_: Any, total: Any, unsigned: Any, signed: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         total, unsigned, signed = arguments
-        if _has(context, "avx2"):
+        if has_feature(context, "avx2"):
             operands = [builder.bitcast(lanes, ir.VectorType(_INT8, 2 * LANES)) for lanes in (unsigned, signed)]
             return builder.add(total, _call(builder, "llvm.x86.avx2.pmadd.ub.sw", total.type, *operands))
         byte = total.type([8] * LANES)

@@ -76,6 +76,13 @@ def test_a_failed_run_leaves_the_earlier_result(tmp_path):
     assert (tmp_path / "out" / "summary.json").read_text() == before
 
 
+@pytest.mark.parametrize("command", ["summarize", "compare"])
+def test_a_result_never_replaces_the_store_that_it_is_made_from(command, tmp_path):
+    gd.ingest(RATINGS, tmp_path / "store")
+    assert "holds a store" in run(command, tmp_path / "store", "--out", tmp_path / "store").stderr
+    assert gd.read_matrix(tmp_path / "store").shape == (600, 40)
+
+
 def test_compare_prints_and_writes(tmp_path):
     result = run("compare", RATINGS, "-k", "1-8", "--methods", "greedy,kma", "--out", tmp_path / "out")
     assert "bends most at k = 4" in result.stdout
