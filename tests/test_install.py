@@ -16,7 +16,8 @@ UV = shutil.which("uv", path=f"{Path(sys.executable).parent}{os.pathsep}{os.envi
 
 @pytest.mark.skipif(UV is None or not (ROOT / ".git").exists(), reason="needs uv and a git checkout")
 def test_a_wheel_and_a_git_url_install_and_run(tmp_path):
-    environment = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "NUMBA_CACHE_DIR")}
+    unwanted = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE", "NUMBA_CACHE_DIR")
+    environment = {name: value for name, value in os.environ.items() if name not in unwanted}
 
     def run(*command, code=0, **variables):
         done = subprocess.run(command, cwd=tmp_path, env=environment | variables, capture_output=True, text=True)
@@ -50,4 +51,4 @@ def test_a_wheel_and_a_git_url_install_and_run(tmp_path):
         (folder / "__pycache__").touch()
     nowhere = {"HOME": str(tmp_path / "factors.npy"), "XDG_CACHE_HOME": str(tmp_path / "factors.npy")}
     assert "1 list of 3 items" in run(command, "summarize", ratings, "--method", "top-l", **nowhere).stdout
-    run(command, "recommend", *factors, "--top", "2", "--method", "brute", "--out", "lists", **nowhere)
+    run(command, "recommend", *factors, "--top", "2", "--out", "lists", NUMBA_CACHE_DIR="kernels")

@@ -85,7 +85,7 @@ def find_items(wanted: Any, item_ids: np.ndarray, name: str, encoding: str | Non
 
 
 def user_axis(matrix: Matrix) -> Axis:
-    return Axis("user", matrix.id_blocks, matrix.block_rows, matrix.has_user_ids)
+    return Axis("user", matrix.id_blocks, matrix.block_rows, matrix.has_user_ids, side_encoding(matrix))
 
 
 def _is_keyed(values: Any, axis: Axis, name: str) -> bool:

@@ -2,6 +2,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import pytest
 
@@ -35,7 +36,9 @@ def test_bad_usage_is_exit_2():
 )
 def test_a_signal_ends_running_work_and_keeps_the_earlier_result(tmp_path, stop, code, flags):
     assert gum_dask(tmp_path / "out", command=NAP).returncode == 0
-    with running(*NAP, tmp_path / "out", "--seconds", 120, *flags, stdout=subprocess.PIPE) as process:
+    heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job starts deaf to it
+    arguments = (*NAP, tmp_path / "out", "--seconds", 120, *flags)
+    with running(*arguments, stdout=subprocess.PIPE, preexec_fn=heeding) as process:
         process.stdout.readline()
         time.sleep(0.2)
         process.send_signal(stop)

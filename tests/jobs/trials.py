@@ -82,18 +82,18 @@ def kill_workers(data, jobs, count, rng):
     """SIGKILL one of two workers at a random moment of each job. Yields a line for each trial."""
     with DaskProcesses(data, 2) as cluster, workers(scheduler=cluster.address) as client:
         for name in jobs:
-            seconds = timed(JOBS[name], data, data / "undisturbed")
-            expected, done = tables(data / "undisturbed"), 0
+            seconds = timed(JOBS[name], data, data / f"{name}-undisturbed")
+            expected, done = tables(data / f"{name}-undisturbed"), 0
             while done < count:
                 eventually(lambda: len(client.nthreads()) == 2)
                 moment, victim = rng.uniform(0, seconds), cluster.workers[rng.randrange(2)]
                 killer = threading.Timer(moment, victim.kill)
                 killer.start()
-                seconds = timed(JOBS[name], data, data / "disturbed")
+                seconds = timed(JOBS[name], data, data / f"{name}-disturbed")
                 killer.cancel()
                 if not is_killed(victim):
                     continue
-                assert tables(data / "disturbed") == expected, f"{name} differs after a kill at {moment:.3f} s"
+                assert tables(data / f"{name}-disturbed") == expected, f"{name} differs after a kill at {moment:.3f} s"
                 done += 1
                 yield f"{name}: the undisturbed result, after a kill at {moment:.2f} s"
                 cluster.workers.remove(victim)
