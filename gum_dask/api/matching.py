@@ -11,6 +11,7 @@ import pyarrow as pa
 from dask.delayed import Delayed
 from scipy import sparse
 
+from gum_dask.api.read import side_encoding
 from gum_dask.errors import InputError
 from gum_dask.io.side_files import read_id_list, read_id_values, read_item_labels
 from gum_dask.log import logger
