@@ -1,12 +1,14 @@
 """The speed of `summarize` in matvecs, how it scales, and its memory: python -m benchmarks.summaries [TABLE...]"""
 
 import multiprocessing
+import os
 import resource
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -108,16 +110,18 @@ def memory() -> None:
 def commands() -> None:
     command = str(Path(sys.executable).with_name("gum-dask"))
     example = ["summarize", EXAMPLES / "ratings.csv", "-k", "4", "-l", "3", "--names", EXAMPLES / "titles.csv"]
-    print_header("Command, compiled kernels cached", "Seconds")
+    print_header("Command", "Seconds")
     with tempfile.TemporaryDirectory() as folder:
-        with_report = [*example, "--out", f"{folder}/out"]
-        for label, arguments in {
-            "`--help`": ["--help"],
-            "The README's example": example,
-            "The same with `--out`": with_report,
-        }.items():
-            seconds = timed(lambda: subprocess.run([command, *arguments], check=True, capture_output=True), 3)[0]  # noqa: B023
-            print_row([label, f"{seconds:.2f}"])
+
+        def show(label: str, arguments: list[Any], repeats: int = 3) -> None:
+            environment = os.environ | {"NUMBA_CACHE_DIR": f"{folder}/kernels"}
+            call = partial(subprocess.run, [command, *arguments], check=True, capture_output=True, env=environment)
+            print_row([label, f"{timed(call, repeats)[0]:.2f}"])
+
+        show("`--help`", ["--help"])
+        show("The README's example, first run", example, repeats=1)
+        show("Later runs", example)
+        show("The same with `--out`, which writes the report", [*example, "--out", f"{folder}/out"])
 
 
 if __name__ == "__main__":
