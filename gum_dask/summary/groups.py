@@ -8,10 +8,10 @@ from scipy import sparse
 
 from gum_dask.matrix.block import csr_from_parts, kernel_arrays
 from gum_dask.matrix.compiled import frozen
-from gum_dask.summary import questions, row_kernels, score_kernels
+from gum_dask.summary import questions, row_kernels
+from gum_dask.summary.moved_sums import moved_sums
 from gum_dask.summary.records import Itemset, Lists, itemset_of
 from gum_dask.summary.rows import Rows
-from gum_dask.summary.score_kernels import TILE, TILES_PER_SWEEP
 from gum_dask.summary.users import ANSWER_CELLS, Users
 
 HEAD_WIDTH = 1024
@@ -104,12 +104,7 @@ def _regroup(
 ) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray, np.ndarray]]:
     before = frozen(labels if len(kept) == labels.shape[1] else labels.take(kept, axis=1))
     after, utilities = questions.assign(rows, before, itemsets, groups, score_type)
-    summands, sums = rows.summands, np.zeros((*groups.shape, len(head)))
-    scratch = score_kernels.make_kept(head, summands.shape[1], summands.indptr, TILES_PER_SWEEP * TILE)
-    sizes = score_kernels.move_users(
-        kernel_arrays(summands), frozen(rows.weights), scratch, before, frozen(after), sums
-    )
-    return after, (utilities, sums, sizes)
+    return after, (utilities, *moved_sums(rows.summands, rows.weights, head, before, after, groups.shape[1]))
 
 
 def _member_sums(rows: Rows, labels: np.ndarray, keys: list[tuple[int, int]]) -> sparse.csr_array:

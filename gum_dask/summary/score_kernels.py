@@ -24,13 +24,12 @@ from gum_dask.matrix.lanes import (
     splat,
     store,
 )
+from gum_dask.summary.row_kernels import Csr
 
 TILE = 2 * LANES
 # Moves are applied restart by restart over this many tiles, so one restart's sums stay in the first cache.
 TILES_PER_SWEEP = 16
 NO_SLOT = np.iinfo(np.uint32).max
-
-Csr = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 class Tile(NamedTuple):

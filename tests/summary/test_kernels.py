@@ -1,8 +1,12 @@
 import numpy as np
 import pytest
+from scipy import sparse
 
+from gum_dask.summary import moved_sums
 from gum_dask.summary import users as users_module
 from gum_dask.summary.questions import Slack
+from gum_dask.summary.rows import StoredRows
+from gum_dask.summary.score_kernels import TILE
 from tests.summary.oracles import random_case
 
 
@@ -43,3 +47,24 @@ def test_gains_match_their_formula_in_one_pass_or_several(answer_cells, monkeypa
             assert held == case.weights @ np.maximum(t[:, 0], 0)
             expected = case.weights @ (np.maximum(t + case.values[:, candidates], 0) - np.maximum(t, 0))
             assert row.tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("least_density", [0, 2], ids=["dense", "sparse"])
+def test_moved_sums_are_the_new_sums_less_the_old(least_density, monkeypatch):
+    monkeypatch.setattr(moved_sums, "LEAST_DENSITY", least_density)
+    for seed in range(100):
+        rng = np.random.default_rng(seed)
+        n_users, n_items, k = rng.integers(1, 700), rng.integers(1, 200), rng.choice([1, 2, 7])
+        # Float32 holds each of these values, but not every sum of the larger or the finer ones.
+        unit = rng.choice([0.25, 2**20 + 1, 1 + 2**-20])
+        values = unit * rng.integers(-2, 6, (n_users, n_items)) * (rng.random((n_users, n_items)) < rng.random())
+        weights = rng.choice([[1, 1], [0, 1], [0, 2.5]])[rng.integers(0, 2, n_users)]
+        rows = StoredRows.of(sparse.csr_array(values, dtype=np.float32), weights)
+        items = np.sort(rng.choice(n_items, rng.integers(1, n_items + 1), replace=False))
+        labels = rng.integers(0, k, (2, len(rows.weights) // TILE, 3, TILE), np.int8)
+
+        sums, sizes = moved_sums.moved_sums(rows.values, rows.weights, items, *labels, k)
+        before, after = labels.transpose(0, 2, 1, 3).reshape(2, 3, 1, -1)[..., :n_users] == np.arange(k)[:, None]
+        change = 1.0 * after - before
+        assert sums[:, 1:].tolist() == (change * weights @ values[:, items])[:, 1:].tolist()
+        assert sizes.tolist() == (change @ (weights > 0)).tolist()
