@@ -32,13 +32,17 @@ def ours(users: np.ndarray, items: np.ndarray, **options: Any) -> tuple[float, A
         np.asarray(lists.item_indices), np.asarray(lists.scores)
         return lists
 
-    seconds, lists = timed(call)
-    return min([(seconds, lists), *(timed(call) for _ in range(min(int(4 / seconds), 6)))], key=lambda run: run[0])
+    best = timed(call)
+    # Only the best result is kept. Holding them all would time the first touch of new memory, which the peers reuse.
+    for _ in range(min(int(4 / best[0]), 6)):
+        best = min(best, timed(call), key=lambda run: run[0])
+    return best
 
 
 def peers(users: np.ndarray, items: np.ndarray, top: int) -> tuple[float, float]:
     """The seconds of implicit and of faiss."""
-    model = AlternatingLeastSquares(items.shape[1])
+    with threadpool_limits(1, "blas"):  # else it warns
+        model = AlternatingLeastSquares(items.shape[1])
     model.user_factors, model.item_factors = users, items
 
     def by_implicit(rows: np.ndarray) -> None:
