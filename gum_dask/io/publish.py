@@ -19,22 +19,9 @@ from typing import Any
 from uuid import uuid4
 
 from gum_dask.errors import InputError
-from gum_dask.io.folder import Folder, Location, redact
+from gum_dask.io.folder import Folder, Location
 from gum_dask.io.locks import LEASE_PREFIX, Lease, disk_lock
 from gum_dask.log import logger
-
-__all__ = [
-    "SUCCESS",
-    "Folder",
-    "check_destination",
-    "clear_up",
-    "locate",
-    "open_result",
-    "publish",
-    "read_seal",
-    "redact",
-    "reviewing",
-]
 
 SUCCESS = "_SUCCESS"
 _INPUT_KINDS = {"store": "a store", "factors": "factors"}  # other results are made from these

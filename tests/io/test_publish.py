@@ -10,7 +10,8 @@ import pytest
 
 from gum_dask.errors import InputError
 from gum_dask.io import publish as publication
-from gum_dask.io.publish import check_destination, open_result, publish, read_seal, redact, reviewing
+from gum_dask.io.folder import redact
+from gum_dask.io.publish import check_destination, open_result, publish, read_seal, reviewing
 from tests.jobs.processes import running
 
 
