@@ -2,9 +2,9 @@
 
 from typing import Annotated, Any
 
-from gum_dask.cli.input_options import input_options
-from gum_dask.cli.options import command, with_options
-from gum_dask.cli.summary_options import Inputs, check_output, option, print_result, problem_options, with_typed_lists
+from gum_dask.cli.input_options import Inputs, input_options
+from gum_dask.cli.options import command, option, with_options
+from gum_dask.cli.summary_options import check_output, print_result, problem_options, with_typed_lists
 
 
 def _comparison_options(

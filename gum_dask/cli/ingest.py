@@ -3,17 +3,15 @@
 import json
 from typing import Annotated, Any
 
-import typer
-
-from gum_dask.cli.input_options import input_options
-from gum_dask.cli.options import command, with_options
+from gum_dask.cli.input_options import Inputs, input_options
+from gum_dask.cli.options import command, option, with_options
 
 
 @command
 @with_options("reading", input_options)
 def ingest(
-    inputs: Annotated[list[str], typer.Argument(metavar="INPUT...", help="Files, globs, folders or URLs; - is stdin.")],
-    out: Annotated[str, typer.Option(metavar="STORE", help="The folder to write the store to.")],
+    inputs: Inputs,
+    out: Annotated[str, option("STORE", "The folder to write the store to.")],
     as_json: bool,
     reading: dict[str, Any],
 ) -> None:

@@ -4,6 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
+Inputs = Annotated[list[str], typer.Argument(metavar="INPUT...", help="Files, globs, folders or URLs; - for stdin.")]
+
 
 def _reading(text: str, metavar: str | None = None, *names: str) -> Any:
     return typer.Option(*names, help=text, metavar=metavar, rich_help_panel="How to read the input", show_default=False)

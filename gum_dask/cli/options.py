@@ -18,6 +18,10 @@ from gum_dask.log import logger, printable
 Command = Callable[..., None]
 
 
+def option(metavar: str, text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text)
+
+
 def _common_options(
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress and no log, only errors.")] = False,

@@ -4,14 +4,12 @@ from typing import Annotated, Any
 
 import typer
 
-from gum_dask.cli.input_options import input_options
-from gum_dask.cli.options import command, with_options
+from gum_dask.cli.input_options import Inputs, input_options
+from gum_dask.cli.options import command, option, with_options
 from gum_dask.cli.summary_options import (
-    Inputs,
     OutFormat,
     UserWeights,
     check_output,
-    option,
     print_result,
     problem_options,
     with_typed_lists,

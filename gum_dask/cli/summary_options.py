@@ -4,16 +4,9 @@ import json
 import os
 from typing import Annotated, Any
 
-import typer
-
+from gum_dask.cli.options import option
 from gum_dask.errors import InputError, one_of
 
-
-def option(metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text, show_default=False)
-
-
-Inputs = Annotated[list[str], typer.Argument(metavar="INPUT...", help="Files, globs, folders or URLs; - for stdin.")]
 OutFormat = Annotated[str | None, option("NAME", "The members' format: parquet or csv.  [default: parquet]")]
 UserWeights = Annotated[str | None, option("FILE", "A table of user and weight. The unnamed weigh 1.")]
 
