@@ -14,6 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 from dask.utils import key_split
 from distributed import Client, get_task_stream
 
@@ -27,6 +28,7 @@ from gum_dask.matrix.block import count_blocks
 from gum_dask.matrix.passes import keep, task
 from gum_dask.summary.blocks import DaskBlocks
 
+ROUNDS = 5  # the places take turns, since a machine's speed drifts by more than they differ
 WARM_UP_USERS = 20_000  # enough for several blocks, so that every worker loads every kernel
 THREADS_PER_WORKER = 4
 NETWORK_BYTES_PER_SECOND = 1.25e9
@@ -68,14 +70,15 @@ def speed() -> None:
     }
     results: dict[str, list[tuple[float, float]]] = {name: [] for name in JOBS}
     with stores() as folder:
-        for place in places.values():
+        for place in [*places.values()] * ROUNDS:
             with place():
                 for name in JOBS:
                     run_job(name, folder / "small")
                     results[name].append(timed(partial(run_job, name, folder)))
     print_header("Job", *(f"{place}, s" for place in places), "1 worker ÷ 2", "2 workers ÷ 2 threads")
     for name, runs in results.items():
-        (threads, one, two), utilities = zip(*runs, strict=True)
+        seconds, utilities = zip(*runs, strict=True)
+        threads, one, two = np.median(np.reshape(seconds, (ROUNDS, -1)), axis=0)
         assert len(set(utilities)) == 1, f"{name} gave different answers: {utilities}"
         print_row([f"`{name}`", *(f"{figure:.2f}" for figure in (threads, one, two, one / two, two / threads))])
 
