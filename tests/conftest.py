@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -5,6 +6,11 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
+
+# Without bytecode, every command that a test starts takes several times as long.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# Idle BLAS and OpenMP threads spin, on cores that the other test process needs.
+os.environ.update(OMP_WAIT_POLICY="passive", OPENBLAS_THREAD_TIMEOUT="4")
 
 ROOT = Path(__file__).resolve().parents[1]
 

@@ -16,7 +16,7 @@ UV = shutil.which("uv", path=f"{Path(sys.executable).parent}{os.pathsep}{os.envi
 
 @pytest.mark.skipif(UV is None or not (ROOT / ".git").exists(), reason="needs uv and a git checkout")
 def test_a_wheel_and_a_git_url_install_and_run(tmp_path):
-    unwanted = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE", "NUMBA_CACHE_DIR")
+    unwanted = ("PYTHONPATH", "NUMBA_CACHE_DIR")
     environment = {name: value for name, value in os.environ.items() if name not in unwanted}
 
     def run(*command, code=0, **variables):
@@ -44,7 +44,10 @@ def test_a_wheel_and_a_git_url_install_and_run(tmp_path):
     }.items():
         assert f'pip install ".[{extra}]"' in run(command, *arguments, code=2, NUMBA_CACHE_DIR="kernels").stderr
 
+    written = {path: path.stat().st_mtime_ns for path in package.rglob("*.py")}
     run(UV, "pip", "install", "--python", "env", "--reinstall-package", "gum-dask", f"gum-dask @ git+{ROOT.as_uri()}")
+    for path in written.keys() & package.rglob("*.py"):  # with the same dates, the compiled kernels still count
+        os.utime(path, ns=(written[path], written[path]))
     # Permissions do not bind root, so a file stands wherever a cache folder would go.
     for folder in {path.parent for path in package.rglob("*.py")}:
         shutil.rmtree(folder / "__pycache__", ignore_errors=True)

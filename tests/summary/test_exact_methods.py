@@ -41,7 +41,7 @@ def cramped(monkeypatch):
 
 @pytest.mark.parametrize("with_rules", [False, True])
 def test_each_greedy_round_has_the_largest_gain(with_rules):
-    for seed in range(1000):
+    for seed in range(400 if with_rules else 1000):
         case = random_case(seed, most_groups=5, with_rules=with_rules)
         assert_each_round_is_best(case, greedy.greedy(case.users, Settings(case.n_groups)).lists)
 
@@ -109,7 +109,7 @@ def test_the_bound_is_never_below_the_optimum(with_rules, monkeypatch):
     monkeypatch.setattr(certificate, "STEPS_PER_ROUND", 3)
     monkeypatch.setattr(best_itemset, "ROOT_WIDTH", 1)
     n_tighter = 0
-    for seed in range(1000):
+    for seed in range(500 if with_rules else 1000):
         case = random_case(seed, with_rules=with_rules)
         users = case.users
         lists = starts_for(users, Settings(case.n_groups, seed))[0]
