@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import gum_dask as gd
-from benchmarks.real_sets import REAL_SETS, read_real_set
+from benchmarks.real_sets import read_real_set
 
 read = cache(read_real_set)
 
