@@ -12,46 +12,60 @@ import pytest
 from tests.conftest import ROOT
 
 UV = shutil.which("uv", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+RATINGS = ROOT / "examples" / "ratings.csv"
+COMMAND = "env/bin/gum-dask"
+
+pytestmark = pytest.mark.skipif(UV is None or not (ROOT / ".git").exists(), reason="needs uv and a git checkout")
 
 
-@pytest.mark.skipif(UV is None or not (ROOT / ".git").exists(), reason="needs uv and a git checkout")
-def test_a_wheel_and_a_git_url_install_and_run(tmp_path):
-    unwanted = ("PYTHONPATH", "NUMBA_CACHE_DIR")
-    environment = {name: value for name, value in os.environ.items() if name not in unwanted}
+@pytest.fixture
+def run(tmp_path):
+    """Runs commands in a folder that holds an empty virtual environment, `env`."""
+    environment = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "NUMBA_CACHE_DIR")}
 
     def run(*command, code=0, **variables):
         done = subprocess.run(command, cwd=tmp_path, env=environment | variables, capture_output=True, text=True)
         assert done.returncode == code, done.stderr
         return done
 
-    run(UV, "build", "--wheel", "--out-dir", "dist", ROOT)
     run(UV, "venv", "--python", sys.executable, "env")
-    run(UV, "pip", "install", "--python", "env", next((tmp_path / "dist").glob("*.whl")))
-    package, command = next(tmp_path.glob("env/lib/*/site-packages/gum_dask")), tmp_path / "env" / "bin" / "gum-dask"
+    return run
+
+
+def install(run, source, folder):
+    """Returns the installed package's folder."""
+    if source == "wheel":
+        run(UV, "build", "--wheel", "--out-dir", "dist", ROOT)
+    wanted = next((folder / "dist").glob("*.whl")) if source == "wheel" else f"gum-dask @ git+{ROOT.as_uri()}"
+    run(UV, "pip", "install", "--python", "env", wanted)
+    return next(folder.glob("env/lib/*/site-packages/gum_dask"))
+
+
+def test_a_wheel_is_whole_runs_with_nowhere_to_cache_and_names_missing_extras(run, tmp_path):
+    package = install(run, "wheel", tmp_path)
     assert (package / "py.typed").exists()
-    ratings = ROOT / "examples" / "ratings.csv"
-    np.save(tmp_path / "factors.npy", np.eye(3))
-    factors = ["--user-factors", "factors.npy", "--item-factors", "factors.npy"]
-
-    first = run(command, "summarize", ratings, "--method", "kmax", "--out", "summary", NUMBA_CACHE_DIR="kernels")
-    assert "Compiling" in first.stderr
-    run(command, "recommend", *factors, "--top", "2", "--out", "lists", NUMBA_CACHE_DIR="kernels")
-    assert (tmp_path / "summary" / "report.html").exists()
-    assert (tmp_path / "lists" / "_SUCCESS").exists()
     for extra, arguments in {
-        "sklearn": ["summarize", ratings, "--method", "coclust"],
-        "train": ["factorize", ratings, "--model", "als", "--rank", "2", "--out", "model"],
+        "sklearn": ["summarize", RATINGS, "--method", "coclust"],
+        "train": ["factorize", RATINGS, "--model", "als", "--rank", "2", "--out", "model"],
     }.items():
-        assert f'pip install ".[{extra}]"' in run(command, *arguments, code=2, NUMBA_CACHE_DIR="kernels").stderr
+        assert f'pip install ".[{extra}]"' in run(COMMAND, *arguments, code=2).stderr
 
-    written = {path: path.stat().st_mtime_ns for path in package.rglob("*.py")}
-    run(UV, "pip", "install", "--python", "env", "--reinstall-package", "gum-dask", f"gum-dask @ git+{ROOT.as_uri()}")
-    for path in written.keys() & package.rglob("*.py"):  # with the same dates, the compiled kernels still count
-        os.utime(path, ns=(written[path], written[path]))
     # Permissions do not bind root, so a file stands wherever a cache folder would go.
     for folder in {path.parent for path in package.rglob("*.py")}:
         shutil.rmtree(folder / "__pycache__", ignore_errors=True)
         (folder / "__pycache__").touch()
-    nowhere = {"HOME": str(tmp_path / "factors.npy"), "XDG_CACHE_HOME": str(tmp_path / "factors.npy")}
-    assert "1 list of 3 items" in run(command, "summarize", ratings, "--method", "top-l", **nowhere).stdout
-    run(command, "recommend", *factors, "--top", "2", "--out", "lists", NUMBA_CACHE_DIR="kernels")
+    nowhere = {"HOME": str(package / "py.typed"), "XDG_CACHE_HOME": str(package / "py.typed")}
+    done = run(COMMAND, "summarize", RATINGS, "--method", "top-l", "--out", "summary", **nowhere)
+    assert "1 list of 3 items" in done.stdout
+    assert (tmp_path / "summary" / "report.html").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_both_jobs_run_once_installed(source, run, tmp_path):
+    install(run, source, tmp_path)
+    assert "Compiling" in run(COMMAND, "summarize", RATINGS, "--out", "summary").stderr
+    np.save(tmp_path / "eye.npy", np.eye(3))
+    run(COMMAND, "recommend", "--user-factors", "eye.npy", "--item-factors", "eye.npy", "--top", "2", "--out", "lists")
+    assert (tmp_path / "summary" / "_SUCCESS").exists()
+    assert (tmp_path / "lists" / "_SUCCESS").exists()

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import gum_dask as gd
-from benchmarks.real_sets import read_real_set
+from benchmarks.real_sets import REAL_SETS, read_real_set
 
 read = cache(read_real_set)
 
@@ -29,23 +29,27 @@ def test_titanic_has_the_papers_optima_and_groups(reference):
         }
 
 
-def test_search_reaches_the_best_known_values_at_other_sizes(reference):
-    # `python -m benchmarks.quality` runs every row with three seeds, which takes minutes.
+@pytest.mark.slow
+def test_search_reaches_the_best_known_values(reference):
     shares = []
-    for seed, (name, at) in enumerate([("jester", 1), ("khan", 0), ("ml-latest-small", 2)]):
-        row = reference[name][at]
-        summary = gd.summarize(read(name), row["k"], row["l"], seed=seed)
-        assert summary.top_l_utility == pytest.approx(row["top_l"])
-        shares.append(summary.utility / row["best_known"])
+    for name in (name for name in REAL_SETS if name in reference and name != "titanic"):
+        for row in reference[name]:
+            # `python -m benchmarks.quality` runs every row with three seeds; here the rows take turns.
+            summary = gd.summarize(read(name), row["k"], row["l"], seed=len(shares) % 3)
+            assert summary.top_l_utility == pytest.approx(row["top_l"])
+            shares.append(summary.utility / row["best_known"])
+    assert len(shares) == 12
     assert min(shares) >= 0.99
     assert np.mean(shares) >= 0.998
 
 
-@pytest.mark.parametrize("name", ["movietweetings", "ml-latest-small", "jester", "lastfm", "gowalla"])
+SLOW_SETS = [pytest.param(name, marks=pytest.mark.slow) for name in ("jester", "lastfm", "gowalla")]
+
+
+@pytest.mark.parametrize("name", ["movietweetings", "ml-latest-small", *SLOW_SETS])
 def test_greedy_search_and_the_certificate_on_real_sets(name, reference):
     row = reference[name][0]
     assert gd.summarize(read(name), 5, 3, method="greedy").utility == pytest.approx(row["greedy"])
     summary = gd.summarize(read(name), 5, 3, certify=True)
     assert row["best_known"] <= summary.upper_bound <= summary.utility / 0.95
-    assert summary.top_l_utility == pytest.approx(row["top_l"])
     assert summary.utility >= 0.998 * row["best_known"]

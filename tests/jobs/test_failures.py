@@ -11,9 +11,12 @@ from tests.jobs import trials
 from tests.jobs.processes import ROOT
 
 
-def test_a_killed_worker_never_changes_the_result(tmp_path):
+@pytest.mark.parametrize(
+    "jobs", [("ingest", "greedy"), pytest.param(("summarize", "recommend"), marks=pytest.mark.slow)]
+)
+def test_a_killed_worker_never_changes_the_result(jobs, tmp_path):
     trials.write_inputs(tmp_path)
-    assert len(list(trials.kill_workers(tmp_path, trials.JOBS, 1, random.Random(0)))) == len(trials.JOBS)
+    assert len(list(trials.kill_workers(tmp_path, jobs, 1, random.Random(0)))) == len(jobs)
 
 
 def test_a_killed_driver_leaves_whole_results_and_the_next_run_clears_up(tmp_path):

@@ -44,14 +44,20 @@ class Case:
     def utility(self, lists):
         return float(self.weights @ self.scores(lists).max(axis=1)) if len(lists) else 0.0
 
+    @cached_property
+    def every_score(self):
+        return self.scores(self.itemsets)
+
     def optimum(self):
-        scores = self.scores(self.itemsets)
+        scores = self.every_score
         choices = np.array(list(combinations(range(scores.shape[1]), self.n_groups)))
         return float((self.weights @ scores[:, choices].max(axis=2)).max())
 
     def best_next(self, lists):
         """The largest utility that one more itemset can give."""
-        return max(self.utility([*lists, itemset]) for itemset in self.itemsets if itemset not in lists)
+        held = self.scores(lists).max(axis=1, keepdims=True) if len(lists) else -np.inf
+        utilities = self.weights @ np.maximum(self.every_score, held)
+        return max(utility for utility, itemset in zip(utilities, self.itemsets, strict=True) if itemset not in lists)
 
     def assert_valid(self, lists):
         assert len(set(lists)) == len(lists) == self.n_groups
