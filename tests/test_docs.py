@@ -2,13 +2,16 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
+from gum_dask.cli.main import app
 from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -26,14 +29,25 @@ def run(command, folder):
     return done.stdout
 
 
+def run_shell_block(text, folder):
+    """Plain commands, which need no shell, run in this process: starting one for each would take minutes in all."""
+    if not re.fullmatch(r"(gum-dask [\w ./,=-]+\n)+", text):
+        run(["bash", "-ec", re.sub(rf"{re.escape(INSTALLING)}.*? && \.venv/bin/", "", text)], folder)
+        return
+    for line in text.splitlines():
+        done = CliRunner().invoke(app, shlex.split(line)[1:])
+        assert done.exit_code == 0, f"{line}\n{done.stderr}"
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks_of(page)], ids=lambda page: page.name)
-def test_what_a_page_shows_runs(page, tmp_path):
+def test_what_a_page_shows_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     for folder in ("examples", "pipelines", "cluster_configs"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     # Installing has its own test. A page's Python blocks build on each other, so they run last, as one program.
     for language, text in blocks_of(page):
         if language == "sh" and "pytest" not in text:
-            run(["bash", "-ec", re.sub(rf"{re.escape(INSTALLING)}.*? && \.venv/bin/", "", text)], tmp_path)
+            run_shell_block(text, tmp_path)
     run([sys.executable, "-c", "\n".join(text for language, text in blocks_of(page) if language == "python")], tmp_path)
 
 

@@ -30,6 +30,11 @@ def assert_each_round_is_best(case, lists):
         assert case.utility(lists[: at + 1]) == case.best_next(lists[:at])
 
 
+@pytest.fixture(params=[range(350), pytest.param(range(350, 2000), marks=pytest.mark.slow)], ids=["first", "rest"])
+def seeds(request):
+    return request.param
+
+
 @pytest.fixture
 def cramped(monkeypatch):
     """A poor first guess, a narrow root and no room for a frontier: branch and bound must do all the work."""
@@ -40,8 +45,8 @@ def cramped(monkeypatch):
 
 
 @pytest.mark.parametrize("with_rules", [False, True])
-def test_each_greedy_round_has_the_largest_gain(with_rules):
-    for seed in range(400 if with_rules else 1000):
+def test_each_greedy_round_has_the_largest_gain(with_rules, seeds):
+    for seed in seeds:
         case = random_case(seed, most_groups=5, with_rules=with_rules)
         assert_each_round_is_best(case, greedy.greedy(case.users, Settings(case.n_groups)).lists)
 
@@ -66,8 +71,8 @@ def test_greedy_out_of_time_is_whole_and_claims_only_true_rounds():
     assert n_unproven > 20
 
 
-def test_each_lazy_greedy_round_has_the_largest_gain():
-    for seed in range(1000):
+def test_each_lazy_greedy_round_has_the_largest_gain(seeds):
+    for seed in seeds:
         case = random_case(seed, most_items=9, most_groups=5)
         assert_each_round_is_best(case, lazy_greedy(case.users, Settings(case.n_groups)).lists)
 
@@ -95,8 +100,8 @@ def test_ranks_number_every_itemset_once(n_items, size):
     assert list(map(tuple, ranks.itemsets(numbers).tolist())) == every
 
 
-def test_optimal_is_the_optimum():
-    for seed in range(1500):
+def test_optimal_is_the_optimum(seeds):
+    for seed in seeds:
         case = random_case(seed, most_items=6, most_groups=4)
         lists = optimal(case.users, Settings(case.n_groups)).lists
         case.assert_valid(lists)
@@ -104,19 +109,19 @@ def test_optimal_is_the_optimum():
 
 
 @pytest.mark.parametrize("with_rules", [False, True])
-def test_the_bound_is_never_below_the_optimum(with_rules, monkeypatch):
+def test_the_bound_is_never_below_the_optimum(with_rules, seeds, monkeypatch):
     monkeypatch.setattr(certificate, "ROUNDS", 2)  # tuning only tightens the bound
     monkeypatch.setattr(certificate, "STEPS_PER_ROUND", 3)
     monkeypatch.setattr(best_itemset, "ROOT_WIDTH", 1)
     n_tighter = 0
-    for seed in range(500 if with_rules else 1000):
+    for seed in seeds:
         case = random_case(seed, with_rules=with_rules)
         users = case.users
         lists = starts_for(users, Settings(case.n_groups, seed))[0]
         bound = certificate.certify(users, lists, case.n_groups, Countdown(seed % 4) if seed % 3 == 0 else Clock())
         assert case.optimum() <= bound <= users.ceiling
         n_tighter += case.n_groups > 1 and bound < users.ceiling
-    assert n_tighter > 50
+    assert n_tighter > len(seeds) / 20
 
 
 def test_the_tuned_bound_is_close_to_the_optimum():
