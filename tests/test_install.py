@@ -41,15 +41,23 @@ def install(run, source, folder):
     return next(folder.glob("env/lib/*/site-packages/gum_dask"))
 
 
-def test_a_wheel_is_whole_runs_with_nowhere_to_cache_and_names_missing_extras(run, tmp_path):
+def test_a_wheel_is_whole_and_names_missing_extras(run, tmp_path):
     package = install(run, "wheel", tmp_path)
-    assert (package / "py.typed").exists()
+    data = [
+        path for path in (ROOT / "gum_dask").rglob("*.*") if path.suffix != ".py" and "__pycache__" not in path.parts
+    ]
+    assert ROOT / "gum_dask" / "py.typed" in data
+    assert all((package / path.relative_to(ROOT / "gum_dask")).exists() for path in data)
     for extra, arguments in {
         "sklearn": ["summarize", RATINGS, "--method", "coclust"],
         "train": ["factorize", RATINGS, "--model", "als", "--rank", "2", "--out", "model"],
     }.items():
         assert f'pip install ".[{extra}]"' in run(COMMAND, *arguments, code=2).stderr
 
+
+@pytest.mark.slow
+def test_it_runs_with_nowhere_to_cache(run, tmp_path):
+    package = install(run, "wheel", tmp_path)
     # Permissions do not bind root, so a file stands wherever a cache folder would go.
     for folder in {path.parent for path in package.rglob("*.py")}:
         shutil.rmtree(folder / "__pycache__", ignore_errors=True)

@@ -4,6 +4,7 @@ import pytest
 from benchmarks.nights import moved_share, nightly_matrices, replay
 
 
+@pytest.mark.slow
 def test_under_three_in_a_hundred_served_users_move_a_night(shared):
     summaries = replay(list(nightly_matrices(shared / "data/movietweetings")), keeps_groups=True)
     reported = [summary.to_dict()["previous"]["moved_share"] for summary in summaries[1:]]
