@@ -25,7 +25,7 @@ from gum_dask.jobs.cluster_file import Local
 from gum_dask.jobs.clusters import connected
 from gum_dask.jobs.workers import workers
 from gum_dask.matrix.block import count_blocks
-from gum_dask.matrix.passes import keep, task
+from gum_dask.matrix.passes import persist, task
 from gum_dask.summary.blocks import DaskBlocks
 
 ROUNDS = 5  # the places take turns, since a machine's speed drifts by more than they differ
@@ -111,7 +111,7 @@ def measure_traffic(client: Client, job: Callable[[], Any], n_blocks: int) -> Tr
 
 def scheduling_seconds(client: Client, n_blocks: int = 1024) -> float:
     """What one task costs the process that holds the driver and the scheduler, in a pass over many empty blocks."""
-    blocks = DaskBlocks(keep([task(int, number) for number in range(n_blocks)]))
+    blocks = DaskBlocks(persist([task(int, number) for number in range(n_blocks)]))
     with get_task_stream() as stream:
         started = time.process_time()
         blocks.total(abs)

@@ -88,7 +88,7 @@ if __name__ == "__main__":
     parser.add_argument("--users", type=int, default=5_000_000)
     arguments = parser.parse_args()
     inputs = write_inputs(arguments.users)
-    print_header("Run", "Users", "Time", "Peak memory", "Precision")
+    print_header("Run", "QueryBlock", "Time", "Peak memory", "Precision")
     for name in arguments.runs or RUNS:
         seconds, peak, record = run(inputs, RUNS[name])
         print_row(

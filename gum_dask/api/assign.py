@@ -8,7 +8,7 @@ import numpy as np
 from gum_dask.api.earlier import earlier_groups, listed_ids, locate_items
 from gum_dask.api.matching import match_weights, user_axis
 from gum_dask.api.prepare import make_problem, names_a_model, read_input, recorded
-from gum_dask.api.problem import Problem, stored_problem
+from gum_dask.api.problem import PreparedInput, stored_problem
 from gum_dask.api.read import earlier_options
 from gum_dask.api.record import describe
 from gum_dask.errors import InputError
@@ -16,12 +16,12 @@ from gum_dask.io.summary_folder import StoredSummary
 from gum_dask.log import logger
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.passes import node
+from gum_dask.models.factors import Factors
 from gum_dask.summary.account import LEFT_OUT
 from gum_dask.summary.blocks import DaskBlocks
 from gum_dask.summary.records import itemset_of
 from gum_dask.summary.rows import Rows, in_whole_tiles
 from gum_dask.summary.rules import Rules
-from gum_dask.topk.factors import Factors
 
 REPEATED_OPTIONS = ("transform", "duplicates")
 
@@ -75,7 +75,7 @@ def _read_as_saved(source: Any, saved: dict[str, Any], input_options: dict[str, 
     return read_input(source, repeated | input_options)
 
 
-def _problem(saved: StoredSummary, source: Matrix | Factors, absent: list[Any], user_weights: Any) -> Problem:
+def _problem(saved: StoredSummary, source: Matrix | Factors, absent: list[Any], user_weights: Any) -> PreparedInput:
     if isinstance(source, Matrix) and source.reading.get("transform") != saved.record["reading"].get("transform"):
         raise InputError(
             f"The summary's transform is {saved.record['reading'].get('transform')!r}, but the input's is "

@@ -17,13 +17,13 @@ from gum_dask.api.prepare import one_blas_thread, prepare, read_input, recorded,
 from gum_dask.api.record import describe
 from gum_dask.errors import InputError, one_of, whole_number
 from gum_dask.log import Progress
+from gum_dask.models.factors import Factors
 from gum_dask.summary.account import in_result_order
 from gum_dask.summary.holdout import estimate
 from gum_dask.summary.methods import METHODS
-from gum_dask.summary.records import Fit, Lists, Run, beats
+from gum_dask.summary.problem import Problem
+from gum_dask.summary.records import Fit, Itemsets, Run, beats
 from gum_dask.summary.refine import extend
-from gum_dask.summary.users import Users
-from gum_dask.topk.factors import Factors
 
 ALIASES = {"kmm": "kmax", "kma": "kmax", "kms": "kmax"}
 # These are judged by their mean run, as in the paper; the others by their best.
@@ -128,7 +128,7 @@ def elbow(utilities: dict[int, float]) -> int | None:
     return int(ks[at]) if beats(values[at], line[at]) else None
 
 
-def _enough_groups(split: Split, curve: dict[int, Lists]) -> int:
+def _enough_groups(split: Split, curve: dict[int, Itemsets]) -> int:
     """The least k that no larger one beats on the held-out users with confidence."""
     pairs = list(combinations(curve, 2))
     leads = estimate(split.held_out, [(curve[more], curve[fewer]) for fewer, more in pairs]) if pairs else []
@@ -181,7 +181,7 @@ def _entry(label: str, given: dict[str, Any]) -> Entry:
 
 
 def _run_all(
-    users: Users, entries: list[Entry], ks: list[int], seed: int
+    users: Problem, entries: list[Entry], ks: list[int], seed: int
 ) -> dict[tuple[int, Entry], Outcome | InputError]:
     outcomes: dict[tuple[int, Entry], Outcome | InputError] = {}
     progress, last_search = Progress(), None
@@ -200,7 +200,7 @@ def _run_all(
     return outcomes
 
 
-def _run(users: Users, entry: Entry, k: int, seed: int, last_search: Fit | None) -> Outcome | InputError:
+def _run(users: Problem, entry: Entry, k: int, seed: int, last_search: Fit | None) -> Outcome | InputError:
     options = dict(entry.options)
     settings = make_settings(entry.method, k, seed, start_clock(options.get("time_limit")), options)
     try:
@@ -215,7 +215,7 @@ def _run(users: Users, entry: Entry, k: int, seed: int, last_search: Fit | None)
     return Outcome(fit, settings.clock.elapsed)
 
 
-def _row(k: int, entry: Entry, outcome: Outcome | InputError, users: Users) -> dict[str, Any]:
+def _row(k: int, entry: Entry, outcome: Outcome | InputError, users: Problem) -> dict[str, Any]:
     if isinstance(outcome, InputError):
         return {"k": k, "method": entry.label, "utility": None, "refusal": str(outcome)}
     runs = outcome.fit.runs

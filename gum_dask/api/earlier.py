@@ -14,7 +14,7 @@ from gum_dask.matrix.block import Block, csr_from_parts
 from gum_dask.matrix.ids import as_ids, positions_of, require_same_kind
 from gum_dask.matrix.join import align_rows
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.passes import compute, fold, keep, task
+from gum_dask.matrix.passes import compute, persist, task, tree_reduce
 
 
 def listed_ids(record: dict[str, Any]) -> list[list[Any]]:
@@ -51,14 +51,14 @@ def earlier_groups(earlier: StoredSummary, users: Axis) -> tuple[list[Delayed], 
             "position, so the numbers must agree. Give both their ids with --user-ids."
         )
     saved = Matrix([task(_as_block, part) for part in earlier.members], rows, sum(rows), np.arange(1), True, False)
-    codes = keep([task(_codes, part) for part in align_rows(users.id_blocks, saved).parts])
+    codes = persist([task(_codes, part) for part in align_rows(users.id_blocks, saved).parts])
     return codes, int(sum(compute([task(np.count_nonzero, part) for part in codes])))
 
 
 def count_moves(earlier: StoredSummary, users: Axis, members: list[Delayed]) -> dict[str, Any]:
     """Who changed group. The share is of users served both times: the unserved have no real group."""
     codes, n_matched = earlier_groups(earlier, users)
-    counts = fold([task(_count_moves, *block) for block in zip(codes, members, strict=True)])
+    counts = tree_reduce([task(_count_moves, *block) for block in zip(codes, members, strict=True)])
     moved, served, moved_served = compute([counts])[0].tolist()
     return {
         "matched_users": n_matched,

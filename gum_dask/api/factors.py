@@ -21,8 +21,8 @@ from gum_dask.io.side_files import read_id_list
 from gum_dask.matrix.ids import as_text
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.passes import compute
-from gum_dask.topk.factors import Factors
-from gum_dask.topk.train import MODELS, train, trainer_of
+from gum_dask.models.factors import Factors
+from gum_dask.models.train import MODELS, train, trainer_of
 
 MOST_RANK = 4096
 

@@ -3,13 +3,13 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from gum_dask.api.problem import Problem
+from gum_dask.api.problem import PreparedInput
 from gum_dask.errors import InputError, MissingExtraError, import_extra, number
 from gum_dask.log import logger
 from gum_dask.summary.blocks import DaskBlocks
 from gum_dask.summary.holdout import CONFIDENCE, count_weighted, estimate, kmeans_lists, one_side
-from gum_dask.summary.records import Lists
-from gum_dask.summary.users import Users
+from gum_dask.summary.problem import Problem
+from gum_dask.summary.records import Itemsets
 
 
 def checked_fraction(holdout: object) -> float:
@@ -20,12 +20,12 @@ def checked_fraction(holdout: object) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    training: Users
+    training: Problem
     held_out: DaskBlocks
     heading: dict[str, Any]
 
     @classmethod
-    def of(cls, problem: Problem, users: Users, fraction: float, seed: int) -> "Split":
+    def of(cls, problem: PreparedInput, users: Problem, fraction: float, seed: int) -> "Split":
         sides = [problem.derived(one_side, fraction=fraction, seed=seed, held_out=side) for side in (False, True)]
         n_training, n_held_out = (side.total(count_weighted) for side in sides)
         if n_held_out < 2 or not n_training:
@@ -36,15 +36,15 @@ class Split:
         heading = {"fraction": fraction, "n_users": n_held_out, "confidence": CONFIDENCE}
         return cls(problem.survey(users.rules, sides[0]), sides[1], heading)
 
-    def report(self, lists: Lists, n_groups: int, seed: int) -> dict[str, Any]:
+    def report(self, lists: Itemsets, n_groups: int, seed: int) -> dict[str, Any]:
         """Utility per held-out user, beside two simpler ways fitted on the same users, and the paired differences."""
-        rivals: dict[str, Lists] = {"top_l": (self.training.top_l,)}
+        rivals: dict[str, Itemsets] = {"top_l": (self.training.top_l,)}
         try:
             import_extra("sklearn.cluster", "sklearn", "The holdout's comparison with k-means")
             rivals["kmeans"] = kmeans_lists(self.training, n_groups, seed)
         except MissingExtraError as error:
             logger.warning(str(error))
-        contrasts: dict[str, tuple[Lists, Lists]] = {"summary": (lists, ())}
+        contrasts: dict[str, tuple[Itemsets, Itemsets]] = {"summary": (lists, ())}
         for name, rival in rivals.items():
             contrasts |= {name: (rival, ()), f"gain_over_{name}": (lists, rival)}
         estimates = estimate(self.held_out, list(contrasts.values()))

@@ -7,7 +7,7 @@ import numpy as np
 
 from gum_dask.api.matching import Axis, find_items, match_categories
 from gum_dask.errors import InputError, whole_number
-from gum_dask.summary.records import Lists, itemset_of
+from gum_dask.summary.records import Itemsets, itemset_of
 from gum_dask.summary.rules import Rules
 
 
@@ -53,7 +53,7 @@ def check_group_count(rules: Rules, n_groups: int) -> None:
         )
 
 
-def given_start(itemsets: list[Any], item_ids: np.ndarray, rules: Rules, n_groups: int) -> Lists:
+def given_start(itemsets: list[Any], item_ids: np.ndarray, rules: Rules, n_groups: int) -> Itemsets:
     """`init`, as column positions."""
     lists = tuple(itemset_of(set(find_items(itemset, item_ids, "init"))) for itemset in itemsets)
     if len(lists) != n_groups or len(set(lists)) != n_groups or any(len(itemset) != rules.size for itemset in lists):

@@ -19,7 +19,7 @@ from gum_dask.matrix.block import Block
 from gum_dask.matrix.ids import as_ids, positions_of, require_same_kind
 from gum_dask.matrix.join import align_rows
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.passes import compute, keep, node, task
+from gum_dask.matrix.passes import compute, node, persist, task
 
 LARGEST_WEIGHT = 1e15
 
@@ -57,7 +57,7 @@ def match_weights(weights: Any, axis: Axis) -> list[Delayed]:
     compute([task(_check_weight_block, block, name) for block in named.blocks])
     aligned = align_rows(axis.id_blocks, named)
     _report_matches(name, axis, compute([aligned.matched_users])[0], named.shape[0], "weigh 1")
-    return keep([task(_weights_or_one, part) for part in aligned.parts])
+    return persist([task(_weights_or_one, part) for part in aligned.parts])
 
 
 def match_categories(categories: Any, items: Axis, item_ids: np.ndarray) -> tuple[np.ndarray, list[str]]:

@@ -8,13 +8,13 @@ import numpy as np
 from dask.delayed import Delayed
 
 from gum_dask.api.matching import Axis
-from gum_dask.api.problem import Problem, held_if
+from gum_dask.api.problem import PreparedInput, held_if
 from gum_dask.matrix.passes import fits_in_memory, node
+from gum_dask.models.factors import FactorBlock, Factors
 from gum_dask.summary.blocks import DaskBlocks
 from gum_dask.summary.rows import FactorRows, in_whole_tiles
 from gum_dask.topk.exact import exact_lists
-from gum_dask.topk.factors import FactorBlock, Factors
-from gum_dask.topk.scan import Lists
+from gum_dask.topk.scan import TopK
 
 # A user costs about as much in a pass as a row with this many stored values.
 VALUES_PER_USER = 64
@@ -26,7 +26,7 @@ def factor_user_axis(factors: Factors) -> Axis:
 
 def predicted_problem(
     factors: Factors, user_weights: list[Delayed] | None, item_weights: np.ndarray | None, size: int
-) -> Problem:
+) -> PreparedInput:
     """The exact top-K search gives each user's own top l, and so both Θ and the shortlist of items."""
     scaled = factors
     if item_weights is not None:
@@ -45,7 +45,7 @@ def predicted_problem(
         )
 
     weighted = rows_with(scaled.items_node)
-    return Problem(
+    return PreparedInput(
         raw=weighted if item_weights is None else rows_with(factors.items_node),
         weighted=weighted,
         user_axis=factor_user_axis(factors),
@@ -66,7 +66,7 @@ def _as_float64(block: FactorBlock) -> FactorBlock:
 
 
 def _own_best(
-    block: FactorBlock, item_factors: np.ndarray, own: Lists, weights: np.ndarray | None
+    block: FactorBlock, item_factors: np.ndarray, own: TopK, weights: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each user's best sum, and for each item the weighted scores of the users whose own top l holds it."""
     scores = np.array([np.einsum("ij,ij->i", block.factors, item_factors[items], dtype=float) for items in own.items.T])

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from gum_dask.api.list_rules import make_rules
 from gum_dask.api.matching import Axis, match_weights, user_axis
-from gum_dask.api.problem import Problem, item_weights_for, stored_problem
+from gum_dask.api.problem import PreparedInput, item_weights_for, stored_problem
 from gum_dask.api.read import as_matrix, read_matrix, side_encoding
 from gum_dask.errors import InputError
 from gum_dask.io.factor_detection import holds_factors
@@ -23,8 +23,8 @@ from gum_dask.log import logger
 from gum_dask.matrix.arrays import matrix_from_array
 from gum_dask.matrix.ids import require_same_kind
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.summary.users import Users
-from gum_dask.topk.factors import Factors
+from gum_dask.models.factors import Factors
+from gum_dask.summary.problem import Problem
 
 LONGEST_RECORDED_OPTION = 2000
 
@@ -60,7 +60,7 @@ def _explanation_matrix(explanation: Any) -> Matrix:
     return matrix_from_array(values, item_ids=explanation.feature_names, keep_zeros=True)
 
 
-def prepare(source: Matrix | Factors, size: int, options: dict[str, Any]) -> tuple[Problem, Users]:
+def prepare(source: Matrix | Factors, size: int, options: dict[str, Any]) -> tuple[PreparedInput, Problem]:
     """`options` may hold user_weights, item_weights, pin_items, categories and max_per_category."""
     items = Axis.of_items(source.item_ids, source.has_item_ids, side_encoding(source))
     rule_options = (options.get(name) for name in ("pin_items", "categories", "max_per_category"))
@@ -70,7 +70,9 @@ def prepare(source: Matrix | Factors, size: int, options: dict[str, Any]) -> tup
     return problem, problem.survey(rules)
 
 
-def make_problem(source: Matrix | Factors, size: int, user_weights: Any, item_weights: np.ndarray | None) -> Problem:
+def make_problem(
+    source: Matrix | Factors, size: int, user_weights: Any, item_weights: np.ndarray | None
+) -> PreparedInput:
     if isinstance(source, Matrix):
         matrix = source.held()
         weights = None if user_weights is None else match_weights(user_weights, user_axis(matrix))

@@ -13,13 +13,13 @@ from gum_dask.matrix.block import Block, csr_from_parts
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.passes import compute, fits_in_memory
 from gum_dask.summary.blocks import DaskBlocks
+from gum_dask.summary.problem import Problem
 from gum_dask.summary.rows import StoredRows
 from gum_dask.summary.rules import Rules
-from gum_dask.summary.users import Users
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class PreparedInput:
     raw: DaskBlocks  # with user weights, and before item weights
     weighted: DaskBlocks  # with both
     user_axis: Axis
@@ -33,8 +33,8 @@ class Problem:
     item_factors: np.ndarray | None = None  # after item weights; set where the values are predicted
     shortlist_votes: np.ndarray | None = None
 
-    def survey(self, rules: Rules, blocks: DaskBlocks | None = None) -> Users:
-        users = Users.survey(blocks or self.weighted, rules, self.user_axis.size, self.nnz)
+    def survey(self, rules: Rules, blocks: DaskBlocks | None = None) -> Problem:
+        users = Problem.survey(blocks or self.weighted, rules, self.user_axis.size, self.nnz)
         if not users.total_weight:
             raise InputError("All user_weights are zero, so there is no one to serve. Give some user a weight above 0.")
         if self.item_factors is None or self.shortlist_votes is None:
@@ -62,7 +62,7 @@ def item_weights_for(items: Axis, item_weights: Any) -> np.ndarray | None:
 
 def stored_problem(
     matrix: Matrix, user_weights: list[Delayed] | None, item_weights: np.ndarray | None, n_items: int | None = None
-) -> Problem:
+) -> PreparedInput:
     """`n_items`, where it exceeds the matrix's, adds empty columns."""
     weights: Sequence[Any] = user_weights or [None] * len(matrix.blocks)
     rows = DaskBlocks(matrix.blocks).each(_stored_rows, weights, matrix.first_rows, n_items=n_items or matrix.shape[1])
@@ -71,7 +71,7 @@ def stored_problem(
     if item_weights is not None:
         in_memory = in_memory and fits_in_memory(20 * matrix.nnz)
         weighted = held_if(in_memory, raw.each(StoredRows.scaled, item_weights=item_weights))
-    return Problem(
+    return PreparedInput(
         raw=raw,
         weighted=weighted,
         user_axis=user_axis(matrix),

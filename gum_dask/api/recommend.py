@@ -14,11 +14,11 @@ from gum_dask.api.recommendations import Recommendations
 from gum_dask.api.restrictions import Restrictions
 from gum_dask.errors import InputError, did_you_mean, number, one_of, whole_number
 from gum_dask.matrix.passes import task
-from gum_dask.topk.audience import gather, typical_users
 from gum_dask.topk.basis import unit_rows
 from gum_dask.topk.cantor import Settings
 from gum_dask.topk.choice import Choice, choose_cantor, choose_fastest
 from gum_dask.topk.exact import exact_plan
+from gum_dask.topk.queries import gather, typical_users
 
 METHODS = ("auto", "cantor", "brute")
 METRICS = ("dot", "cosine")
@@ -87,7 +87,7 @@ def recommend(
 
     rules, named_here = Restrictions(factors), (user_ids is not None, item_ids is not None)
     allowed = rules.allowed_items(only_items, exclude_items)
-    audience = gather(
+    queries = gather(
         factors,
         seen=None if exclude_pairs is None else rules.seen_pairs(exclude_pairs, input_options, named_here),
         own_items=rules.own_items() if exclude_self else None,
@@ -97,16 +97,16 @@ def recommend(
     items = task(unit_rows, factors.items_node) if metric == "cosine" else factors.items_node
     exact = exact_plan(items, None if method == "brute" else typical_users(factors), allowed)
     if method == "cantor":
-        choice = choose_cantor(exact, audience, width, target, settings, seed)
+        choice = choose_cantor(exact, queries, width, target, settings, seed)
     else:
-        choice = Choice(exact, "brute") if method == "brute" else choose_fastest(exact, audience, width, target, seed)
+        choice = Choice(exact, "brute") if method == "brute" else choose_fastest(exact, queries, width, target, seed)
 
     options = {"top": top, "method": method, "precision": precision and target, "metric": metric}
     options["exclude_self"] = bool(exclude_self)
     if method == "cantor":
         options |= {f"cantor_{name}": value for name, value in asdict(settings).items()}
     job = {"options": options, "seed": seed, "input": factors.source | rules.inputs}
-    return Recommendations(factors, audience, choice, job, rules.unknown, time.perf_counter() - started)
+    return Recommendations(factors, queries, choice, job, rules.unknown, time.perf_counter() - started)
 
 
 def _check_input_options(names: Iterable[str], exclude_pairs: Any) -> None:

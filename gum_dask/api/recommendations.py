@@ -16,14 +16,14 @@ from gum_dask.errors import one_of
 from gum_dask.io.folder import Location
 from gum_dask.io.publish import check_destination, publish
 from gum_dask.io.result_tables import OUT_FORMATS, write_table
-from gum_dask.matrix.passes import FEW_USERS, compute, current_client, keep, node, settle, task
+from gum_dask.matrix.passes import FEW_USERS, compute, current_client, node, persist, settle, task
 from gum_dask.matrix.per_user import PerUser
+from gum_dask.models.factors import Factors
 from gum_dask.report.recommendations import describe_recommendations
-from gum_dask.topk.audience import Audience
 from gum_dask.topk.choice import Choice
 from gum_dask.topk.exact import fetch_lists, list_items
-from gum_dask.topk.factors import Factors
-from gum_dask.topk.lists import Lists
+from gum_dask.topk.lists import TopK
+from gum_dask.topk.queries import Queries
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,23 +41,23 @@ class Recommendations:
     def __init__(
         self,
         factors: Factors,
-        audience: Audience,
+        queries: Queries,
         choice: Choice,
         job: dict[str, Any],
         unknown: dict[str, int],
         preparation_seconds: float,
     ) -> None:
         self._item_ids, self._choice, self._job, self._unknown = factors.item_ids, choice, job, unknown
-        self._shape = (audience.size, job["options"]["top"])
+        self._shape = (queries.size, job["options"]["top"])
         self._width = min(self._shape[1], factors.shape[1])
-        self._id_blocks, self._ids_can_change = audience.id_blocks, factors.has_user_ids and not factors.in_memory
-        self._audience = audience
+        self._id_blocks, self._ids_can_change = queries.id_blocks, factors.has_user_ids and not factors.in_memory
+        self._queries = queries
         self._preparation_seconds = preparation_seconds
         self._inference_seconds: float | None = None
         self._n_listed: int | None = None
-        self._here: Lists | None = None
+        self._here: TopK | None = None
         self._kept: list[Delayed] | None = None
-        if factors.in_memory or audience.size <= FEW_USERS:
+        if factors.in_memory or queries.size <= FEW_USERS:
             self._hold()
 
     @property
@@ -67,11 +67,9 @@ class Recommendations:
     def _blocks(self) -> list[Delayed]:
         """Each gives the Lists of one block of users."""
         if self._here is not None:
-            edges = pairwise(accumulate(self._audience.block_rows, initial=0))
+            edges = pairwise(accumulate(self._queries.block_rows, initial=0))
             return [node(self._here[start:stop], "lists") for start, stop in edges]
-        return self._kept or [
-            task(list_items, self._choice.plan, users, self._width) for users in self._audience.blocks
-        ]
+        return self._kept or [task(list_items, self._choice.plan, users, self._width) for users in self._queries.blocks]
 
     def _hold(self) -> None:
         """Make the lists and keep them. Many stay on a cluster; a few come here, where they outlive it."""
@@ -79,15 +77,15 @@ class Recommendations:
             return
         started = time.perf_counter()
         if current_client() is not None and self._shape[0] > FEW_USERS:
-            self._kept = keep(self._blocks())
+            self._kept = persist(self._blocks())
             self._n_listed = sum(compute([task(_count_listed, lists) for lists in self._kept]))
         else:
-            users = self._audience
+            users = self._queries
             self._here = fetch_lists(self._choice.plan, users.blocks, users.block_rows, self._width, users.score_type)
             self._n_listed = _count_listed(self._here)
         if self._ids_can_change:
             self._id_blocks = settle(self._id_blocks, self._shape[0])
-        self._audience = replace(self._audience, blocks=[])  # their factors and seen pairs can go
+        self._queries = replace(self._queries, blocks=[])  # their factors and seen pairs can go
         self._inference_seconds = time.perf_counter() - started
 
     def _per_user(self, name: str, shape: tuple[int, ...]) -> np.ndarray | PerUser:
@@ -187,11 +185,11 @@ def check_output(out: Location, out_format: str) -> None:
     check_destination(out, "recommendations")
 
 
-def _count_listed(lists: Lists) -> int:
+def _count_listed(lists: TopK) -> int:
     return int(lists.counts.sum())
 
 
-def _field(lists: Lists, name: str, top: int) -> np.ndarray:
+def _field(lists: TopK, name: str, top: int) -> np.ndarray:
     """One of the arrays of `lists`, filled up to `top` where that is more than the number of items."""
     values = getattr(lists, name)
     if values.ndim == 1 or values.shape[1] == top:
@@ -199,7 +197,7 @@ def _field(lists: Lists, name: str, top: int) -> np.ndarray:
     return np.pad(values, ((0, 0), (0, top - values.shape[1])), constant_values=-1 if name == "items" else np.nan)
 
 
-def _table(lists: Lists, user_ids: pa.Array, item_ids: pa.Array) -> pa.Table:
+def _table(lists: TopK, user_ids: pa.Array, item_ids: pa.Array) -> pa.Table:
     listed = lists.items >= 0
     ranks = np.broadcast_to(np.arange(1, listed.shape[1] + 1, dtype=np.int32), listed.shape)
     columns = {

@@ -7,21 +7,21 @@ import numpy as np
 import pyarrow as pa
 
 from gum_dask import __version__
-from gum_dask.api.problem import Problem
+from gum_dask.api.problem import PreparedInput
 from gum_dask.io.summary_folder import FORMAT_VERSION, StoredSummary, members_schema
 from gum_dask.matrix.passes import compute, settle, task
 from gum_dask.summary.account import Account, Placement, best_first, take_account
-from gum_dask.summary.records import Itemset, Lists
-from gum_dask.summary.users import Users
+from gum_dask.summary.problem import Problem
+from gum_dask.summary.records import Itemset, Itemsets
 
 # Past this many groups × listed items, no one could read a heat map, so its figures are left out.
 MOST_PROFILE_CELLS = 20_000
 
 
 def describe(
-    problem: Problem,
-    users: Users,
-    lists: Lists,
+    problem: PreparedInput,
+    users: Problem,
+    lists: Itemsets,
     top_l: Itemset,
     names: Mapping[str, str],
     heading: dict[str, Any],
@@ -75,7 +75,7 @@ def _user_type(members: pa.Table) -> str:
     return str(members.schema.field("user").type)
 
 
-def _item(problem: Problem, item: int, names: Mapping[str, str]) -> dict[str, Any]:
+def _item(problem: PreparedInput, item: int, names: Mapping[str, str]) -> dict[str, Any]:
     item_id = problem.item_ids[[item]].tolist()[0]
     named = {"name": names[str(item_id)]} if str(item_id) in names else {}
     return {"id": item_id, **named, "index": item}
@@ -112,7 +112,7 @@ def _profile(account: Account, items: list[dict[str, Any]]) -> dict[str, Any] | 
     return {"items": [item["id"] for item in items], "sums": account.sums.tolist()}
 
 
-def _weights_by_id(problem: Problem) -> dict[str, float] | None:
+def _weights_by_id(problem: PreparedInput) -> dict[str, float] | None:
     if problem.item_weights is None:
         return None
     differing = np.flatnonzero(problem.item_weights != 1)

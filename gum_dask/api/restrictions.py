@@ -19,8 +19,8 @@ from gum_dask.matrix.ids import as_text, positions_of, require_same_kind
 from gum_dask.matrix.join import align_rows
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.passes import compute, node, task
-from gum_dask.topk.audience import rows_by_position
-from gum_dask.topk.factors import Factors
+from gum_dask.models.factors import Factors
+from gum_dask.topk.queries import rows_by_position
 
 
 @dataclass

@@ -14,19 +14,19 @@ from gum_dask.api.method_options import (
     start_clock,
 )
 from gum_dask.api.prepare import one_blas_thread, prepare, read_input, recorded, titles_for
-from gum_dask.api.problem import Problem
+from gum_dask.api.problem import PreparedInput
 from gum_dask.api.record import describe
 from gum_dask.api.summary import Summary, stored_form
 from gum_dask.errors import InputError, whole_number
 from gum_dask.io.summary_folder import StoredSummary
 from gum_dask.log import logger
+from gum_dask.models.factors import Factors
 from gum_dask.summary.account import in_result_order
 from gum_dask.summary.certificate import certify as prove_bound
 from gum_dask.summary.methods import METHODS
-from gum_dask.summary.records import Fit, Lists, Settings
+from gum_dask.summary.problem import Problem
+from gum_dask.summary.records import Fit, Itemsets, Settings
 from gum_dask.summary.refine import refine
-from gum_dask.summary.users import Users
-from gum_dask.topk.factors import Factors
 
 DEFAULT_GROUPS, DEFAULT_ITEMS = 5, 3
 
@@ -144,7 +144,7 @@ def _sizes(n_groups: int | None, size: int | None, start: list[list[Any]] | None
     return n_groups, size
 
 
-def _fit(method: str, users: Users, settings: Settings, problem: Problem, earlier: StoredSummary | None) -> Fit:
+def _fit(method: str, users: Problem, settings: Settings, problem: PreparedInput, earlier: StoredSummary | None) -> Fit:
     if earlier is None:
         return METHODS[method].run(users, settings)
     columns = locate_items(earlier.record, problem.item_ids, problem.has_item_ids)
@@ -152,14 +152,14 @@ def _fit(method: str, users: Users, settings: Settings, problem: Problem, earlie
     return users.solve(refine, settings, remaining, method == "search")
 
 
-def _facts(fit: Fit, lists: Lists) -> dict[str, Any]:
+def _facts(fit: Fit, lists: Itemsets) -> dict[str, Any]:
     facts = fit.facts | {"runs": [asdict(run) for run in fit.runs]}
     if "picks" in facts:  # the group that each greedy round added
         facts["picks"] = [lists.index(itemset) for itemset in facts["picks"]]
     return facts
 
 
-def _changes(earlier: StoredSummary, stored: StoredSummary, problem: Problem) -> dict[str, Any]:
+def _changes(earlier: StoredSummary, stored: StoredSummary, problem: PreparedInput) -> dict[str, Any]:
     pairs = zip(listed_ids(earlier.record), listed_ids(stored.record), strict=True)
     changes = {"utility": earlier.record["utility"]}
     changes["changed_items"] = sum(len(set(map(str, new)) - set(map(str, old))) for old, new in pairs)

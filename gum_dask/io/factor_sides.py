@@ -22,7 +22,7 @@ from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder
 from gum_dask.matrix.ids import as_ids
 from gum_dask.matrix.passes import node, task
-from gum_dask.topk.factors import FactorBlock, checked_factors, even_spans, factor_type, rows_per_block
+from gum_dask.models.factors import FactorBlock, checked_factors, even_spans, factor_type, rows_per_block
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from gum_dask.matrix.ids import distinct_ids
 from gum_dask.matrix.join import find_repeated_user
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.passes import FEW_USERS, compute, node, task
-from gum_dask.topk.factors import MOST_BLOCK_ROWS, FactorBlock, Factors, even_spans, rows_per_block
+from gum_dask.models.factors import MOST_BLOCK_ROWS, FactorBlock, Factors, even_spans, rows_per_block
 
 FORMAT_VERSION = 1
 MANIFEST = "factors.json"

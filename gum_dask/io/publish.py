@@ -66,7 +66,7 @@ def check_destination(out: Location, kind: str | None = None) -> None:
     if folder.on_disk:
         _check_replaceable(Path(folder.path), folder.shown)
     _check_ours(folder)
-    held = (read_seal(folder) or {}).get("job", {}).get("kind")
+    held = (read_success_marker(folder) or {}).get("job", {}).get("kind")
     if held in _INPUT_KINDS and kind not in (None, held):
         raise InputError(
             f"{folder.shown} holds {_INPUT_KINDS[held]}, which this result would replace. Choose another folder."
@@ -107,20 +107,20 @@ def open_result(location: Location, what: str) -> Folder:
     )
 
 
-def read_seal(folder: Folder) -> dict[str, Any] | None:
+def read_success_marker(folder: Folder) -> dict[str, Any] | None:
     """The content of our `_SUCCESS`: the job and each file's size. None if it is absent or another program's."""
     try:
-        seal = json.loads(folder.fs.cat_file(folder / SUCCESS))
+        marker = json.loads(folder.fs.cat_file(folder / SUCCESS))
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
         return None
-    return seal if isinstance(seal, dict) and seal.get("written_by") == "gum-dask" else None
+    return marker if isinstance(marker, dict) and marker.get("written_by") == "gum-dask" else None
 
 
 def _files(folder: Folder) -> dict[str, int]:
     return {name: size for name, size in folder.sizes().items() if not name.startswith(LEASE_PREFIX)}
 
 
-def _seal_for(target: Folder, written: Folder, job: dict[str, Any]) -> dict[str, Any]:
+def _success_marker(target: Folder, written: Folder, job: dict[str, Any]) -> dict[str, Any]:
     review = _reviews.get({}).get(target.path)
     added = review(written) if review else {}
     return {"format_version": 1, "written_by": "gum-dask", "job": job, **added, "files": _files(written)}
@@ -130,12 +130,12 @@ def _check_ours(folder: Folder) -> None:
     names = folder.names()
     if not names or (not folder.on_disk and any(name.startswith(LEASE_PREFIX) for name in names)):
         return
-    if (seal := read_seal(folder)) is None:
+    if (marker := read_success_marker(folder)) is None:
         raise InputError(
             f"{folder.shown} holds files that gum-dask did not write, such as {names[0]}, so it will not be "
             "overwritten. Choose a new or empty folder."
         )
-    ours = {SUCCESS} | {name.partition("/")[0] for name in seal["files"]}
+    ours = {SUCCESS} | {name.partition("/")[0] for name in marker["files"]}
     added = [name for name in names if name not in ours and not _LITTER.fullmatch(name)]
     if added and folder.on_disk:
         raise InputError(
@@ -169,7 +169,7 @@ def _staged(target: Folder, job: dict[str, Any]) -> Iterator[Folder]:
                 shutil.copymode(place, staging)
             folder = replace(target, path=staging.as_posix())
             yield folder
-            folder.write_json(SUCCESS, _seal_for(target, folder, job))
+            folder.write_json(SUCCESS, _success_marker(target, folder, job))
             _flush(staging, *staging.rglob("*"))
             _check_ours(target)
             _swap_in(staging, place)
@@ -238,9 +238,9 @@ def _in_place(target: Folder, job: dict[str, Any]) -> Iterator[Folder]:
             return
         _delete_files(target)
         yield target
-        seal = _seal_for(target, target, job)
+        marker = _success_marker(target, target, job)
         lease.check()
-        target.write_json(SUCCESS, seal)
+        target.write_json(SUCCESS, marker)
 
 
 def _tidy_up(target: Folder, lease: Lease) -> None:
@@ -258,9 +258,9 @@ def _delete_files(target: Folder) -> None:
 
 
 def _is_published(target: Folder, job: dict[str, Any]) -> bool:
-    if (seal := read_seal(target)) is None:
+    if (marker := read_success_marker(target)) is None:
         return False
-    if seal["job"] != job:
+    if marker["job"] != job:
         raise InputError(
             f"{target.shown} holds the finished result of another job, and on an object store a finished result is "
             "never replaced. Choose a new folder, such as one with the date in its name."

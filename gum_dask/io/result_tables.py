@@ -9,7 +9,7 @@ from pyarrow import csv, parquet
 
 from gum_dask.errors import InputError, one_of
 from gum_dask.io.folder import Folder
-from gum_dask.io.publish import read_seal
+from gum_dask.io.publish import read_success_marker
 from gum_dask.matrix.passes import compute, node, task
 
 OUT_FORMATS = ("parquet", "csv")
@@ -39,7 +39,7 @@ def write_part(folder: Folder, name: str, table: pa.Table) -> int:
 def read_table(folder: Folder, name: str, schema: pa.Schema) -> list[Delayed]:
     """The parts that `write_table` wrote, in order, each a pa.Table with the columns and types of `schema`."""
     present = folder.sizes()
-    written = seal["files"] if (seal := read_seal(folder)) else present
+    written = marker["files"] if (marker := read_success_marker(folder)) else present
     names = sorted(part for part in written if part.startswith(f"{name}/part-"))
     if missing := [part for part in names or [name] if part not in present]:
         raise InputError(f"{missing[0]} is missing from {folder.shown}. Copy the whole folder, or write it again.")

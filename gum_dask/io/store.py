@@ -11,7 +11,7 @@ from pyarrow import parquet
 from gum_dask import __version__
 from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder, Location
-from gum_dask.io.publish import open_result, publish, read_seal
+from gum_dask.io.publish import open_result, publish, read_success_marker
 from gum_dask.matrix.block import Block, canonical, csr_from_parts, narrowest_floats
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.passes import compute, node, task
@@ -73,14 +73,14 @@ def read_store(location: Location) -> Matrix:
     """Reads the manifest and the item ids. Tasks load the blocks."""
     folder = open_result(location, "store")
     manifest = folder.read_json(MANIFEST, newest_version=FORMAT_VERSION)
-    present, seal = folder.sizes(), read_seal(folder) or {"files": {}}
+    present, marker = folder.sizes(), read_success_marker(folder) or {"files": {}}
     with _refusing_damage(folder, MANIFEST):
         sizes = [(int(block["n_users"]), int(block["n_values"])) for block in manifest["blocks"]]
         has_user_ids, has_item_ids = manifest["has_user_ids"], manifest["has_item_ids"]
         source = {"store": folder.path if folder.on_disk else folder.shown, "input": manifest["input"]}
         reading = dict(manifest["options"])
     for name in ("items.parquet", *(name for number in range(len(sizes)) for name in _names(number))):
-        if name not in present or present[name] != seal["files"].get(name, present[name]):
+        if name not in present or present[name] != marker["files"].get(name, present[name]):
             fault = "has changed since it was written" if name in present else "is missing"
             raise InputError(f"{name} of the store {folder.shown} {fault}. Copy the whole store, or ingest again.")
     with _refusing_damage(folder, "items.parquet"):

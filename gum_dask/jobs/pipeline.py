@@ -14,9 +14,9 @@ from gum_dask import __version__
 from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder, redact
 from gum_dask.io.locks import exclusive
-from gum_dask.io.publish import check_destination, clear_up, locate, read_seal, reviewing
+from gum_dask.io.publish import check_destination, clear_up, locate, read_success_marker, reviewing
 from gum_dask.jobs.pipeline_file import Pipeline, read_pipeline
-from gum_dask.jobs.records import Record, abandoned_outs, describe, figures, last_result
+from gum_dask.jobs.records import PipelineLog, abandoned_outs, describe, figures, last_result
 from gum_dask.jobs.steps import Step, stamps
 from gum_dask.jobs.workers import workers
 from gum_dask.log import logger
@@ -65,7 +65,7 @@ def _run(pipeline: Pipeline, crew: AbstractContextManager[object], fresh: bool) 
         for out in abandoned_outs(pipeline):  # this run may skip that step, or write under another date
             with suppress(InputError, OSError):
                 clear_up(out)
-        record = Record(pipeline)
+        record = PipelineLog(pipeline)
         try:
             _check_files(pipeline)
             with ExitStack() as stack:
@@ -150,7 +150,7 @@ def _fingerprint(step: Step) -> str | None:
 
 def _is_up_to_date(step: Step, fingerprint: str | None) -> bool:
     folder = Folder.at(step.out)
-    seal = read_seal(folder)
-    if seal is None or fingerprint is None or seal.get("step") != fingerprint:
+    marker = read_success_marker(folder)
+    if marker is None or fingerprint is None or marker.get("step") != fingerprint:
         return False
-    return seal["files"].items() <= folder.sizes().items()
+    return marker["files"].items() <= folder.sizes().items()

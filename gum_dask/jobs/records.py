@@ -11,7 +11,7 @@ from typing import Any
 from gum_dask import __version__
 from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder, redact
-from gum_dask.io.publish import locate, read_seal
+from gum_dask.io.publish import locate, read_success_marker
 from gum_dask.jobs.pipeline_file import Pipeline
 from gum_dask.jobs.steps import COMMANDS, Step
 from gum_dask.log import logger
@@ -19,7 +19,7 @@ from gum_dask.log import logger
 FORMAT_VERSION = 1
 
 
-class Record:
+class PipelineLog:
     """It is saved before each step too, so a killed run's record says "running" and shows how far it came."""
 
     def __init__(self, pipeline: Pipeline) -> None:
@@ -101,7 +101,7 @@ def _own_records(pipeline: Pipeline, names: Iterable[str]) -> Iterator[dict[str,
 def finished(out: str) -> Folder | None:
     """The result at `out`, if there is one. A store that cannot be reached is an error, not a first night."""
     folder = locate(out)
-    return folder if read_seal(folder) is not None else None
+    return folder if read_success_marker(folder) is not None else None
 
 
 def figures(step: Step, folder: Folder) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from gum_dask.errors import InputError
 from gum_dask.matrix.block import ROW_WORK, Block, canonical, count_blocks, row_slice
 from gum_dask.matrix.ids import distinct_ids
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.passes import compute, fits_in_memory, keep, node, task
+from gum_dask.matrix.passes import compute, fits_in_memory, node, persist, task
 
 MOST_ITEMS = 2**31 - 1
 
@@ -89,14 +89,14 @@ def _dask_blocks(array: Any, users: pa.Array | None, keep_zeros: bool) -> tuple[
     first_rows = np.cumsum([0, *rows]).tolist()
     # The first chunk's weight stands for the rest: a sparse array's nbytes is that of its dense form.
     in_memory = fits_in_memory(int(compute([task(_bytes_per_row, chunks[0])])[0] * array.shape[0]))
-    chunks = keep(chunks) if in_memory else chunks
+    chunks = persist(chunks) if in_memory else chunks
     keep_zeros = keep_zeros or any(compute([task(_has_nan, chunk) for chunk in chunks]))
     blocks = [
         task(_block, chunk, first, None if users is None else node(users[first : first + count]), keep_zeros)
         for chunk, first, count in zip(chunks, first_rows, rows, strict=False)
         if count
     ]
-    blocks = keep(blocks) if in_memory else blocks
+    blocks = persist(blocks) if in_memory else blocks
     nnz = sum(compute([task(_count_values, block) for block in blocks]))
     return blocks, tuple(count for count in rows if count), nnz, in_memory
 

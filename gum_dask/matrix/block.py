@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from gum_dask.compiled.kernel import frozen, kernel
 from gum_dask.errors import InputError
-from gum_dask.matrix.compiled import frozen, kernel
 
 # Work is counted in stored values, and a row costs about as much as this many.
 ROW_WORK = 4

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gum_dask.matrix.compiled import frozen, kernel
+from gum_dask.compiled.kernel import frozen, kernel
 
 # Below this many entries, loading a kernel costs more than it saves.
 LEAST_COMPILED = 500_000

@@ -19,7 +19,7 @@ from gum_dask.matrix.block import Block, csr_from_parts
 from gum_dask.matrix.id_order import hash_ids
 from gum_dask.matrix.ids import as_text
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.passes import compute, keep, node, task
+from gum_dask.matrix.passes import compute, node, persist, task
 from gum_dask.matrix.selection import renumber_columns
 
 USERS_PER_PARTITION = 1_000_000
@@ -40,7 +40,7 @@ def align_rows(
     `item_positions[c]` of `n_items`, and is dropped where that is -1. The ids are matched now, the rows when needed.
     """
     n_items = source.shape[1] if n_items is None else n_items
-    origins = keep(_find_origins(target_ids, source))
+    origins = persist(_find_origins(target_ids, source))
     counts = compute([task(_count_by_block, origin, len(source.blocks)) for origin in origins])
     positions = node(item_positions, "item-positions")
     parts = []

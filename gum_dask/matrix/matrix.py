@@ -9,7 +9,7 @@ from dask.delayed import Delayed
 from scipy import sparse
 
 from gum_dask.matrix.block import Block
-from gum_dask.matrix.passes import fits_in_memory, keep, task
+from gum_dask.matrix.passes import fits_in_memory, persist, task
 from gum_dask.matrix.per_user import PerUser
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ class Matrix:
         """This matrix with its blocks in memory where they fit the budget, for work that takes many passes."""
         if self.in_memory or not fits_in_memory(12 * self.nnz + 20 * self.shape[0]):
             return self
-        return replace(self, blocks=keep(self.blocks), in_memory=True)
+        return replace(self, blocks=persist(self.blocks), in_memory=True)
 
     def __repr__(self) -> str:
         return f"<Matrix of {self.shape[0]:,} users × {self.shape[1]:,} items, {self.nnz:,} stored values>"

@@ -40,7 +40,7 @@ def _call_with_lists(function: Callable[..., Any], places: list[int | slice], *f
     return function(*map(list(flat).__getitem__, places))
 
 
-def fold(parts: Sequence[Delayed], combine: Callable[[Any, Any], Any] = operator.add) -> Delayed:
+def tree_reduce(parts: Sequence[Delayed], combine: Callable[[Any, Any], Any] = operator.add) -> Delayed:
     """Combine `parts` in a tree that follows their order, so rounding never depends on which finished first."""
     while len(parts) > 1:
         parts = [task(reduce, combine, list(parts[at : at + FAN_IN])) for at in range(0, len(parts), FAN_IN)]
@@ -51,7 +51,7 @@ def compute(nodes: Sequence[Delayed]) -> list[Any]:
     return list(dask.compute(*nodes, optimize_graph=False))
 
 
-def keep(nodes: Sequence[Delayed]) -> list[Delayed]:
+def persist(nodes: Sequence[Delayed]) -> list[Delayed]:
     """Compute `nodes` and hold the results where they were made."""
     kept = list(dask.persist(*nodes, optimize_graph=False))
     if current_client() is not None:
@@ -62,7 +62,7 @@ def keep(nodes: Sequence[Delayed]) -> list[Delayed]:
 
 def settle(nodes: Sequence[Delayed], n_users: int) -> list[Delayed]:
     """Fix per-user results now, so that a later change to the caller's arrays cannot alter them."""
-    return [node(part) for part in compute(nodes)] if n_users <= FEW_USERS else keep(nodes)
+    return [node(part) for part in compute(nodes)] if n_users <= FEW_USERS else persist(nodes)
 
 
 def current_client() -> Any:

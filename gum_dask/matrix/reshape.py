@@ -17,7 +17,7 @@ from gum_dask.matrix.arrays import MOST_ITEMS
 from gum_dask.matrix.block import Block, count_blocks, csr_from_parts, narrowest_floats, row_slice
 from gum_dask.matrix.ids import as_text, distinct_ids
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.passes import compute, keep, node, task
+from gum_dask.matrix.passes import compute, node, persist, task
 from gum_dask.matrix.scratch import Scratch, Stash, block_size, exchange, finish_blocks, waiting_room
 
 Span = tuple[int, int]
@@ -40,7 +40,7 @@ class RowStack:
     def __init__(self, parts: list[Delayed]) -> None:
         """Each of `parts` gives a function that yields Blocks of any size, and counts what it skips in a tally."""
         scratch = waiting_room()
-        self._parts = keep([task(_read_part, part, scratch) for part in parts])
+        self._parts = persist([task(_read_part, part, scratch) for part in parts])
         notes = compute([task(_notes_of, part) for part in self._parts])
         self._rows = [[rows for rows, _ in part.sizes] for part in notes]
         self._n_values = sum(values for part in notes for _, values in part.sizes)
@@ -68,7 +68,7 @@ def transposed(matrix: Matrix) -> Matrix:
     if n_users > MOST_ITEMS:
         raise InputError(f"Transposed, the matrix would have {n_users:,} items, and the limit is {MOST_ITEMS:,}.")
     scratch = waiting_room()
-    parts = keep([task(_transpose, block, scratch) for block in matrix.blocks])
+    parts = persist([task(_transpose, block, scratch) for block in matrix.blocks])
     blocks = exchange(_cut_rows, _side_by_side, parts, _even_spans(n_items, matrix.nnz))
     bare = replace(matrix, **finish_blocks(blocks, n_items, matrix.nnz), item_ids=np.arange(n_users))
     return with_ids(
@@ -89,7 +89,7 @@ def with_ids(matrix: Matrix, user_ids: Any, item_ids: Any) -> Matrix:
             task(_with_users, block, node(pa.concat_arrays([users[first : first + rows]]), "user-ids"))
             for block, first, rows in zip(matrix.blocks, matrix.first_rows, matrix.block_rows, strict=True)
         ]
-        matrix = replace(matrix, blocks=keep(blocks) if matrix.in_memory else blocks, has_user_ids=True)
+        matrix = replace(matrix, blocks=persist(blocks) if matrix.in_memory else blocks, has_user_ids=True)
     return matrix
 
 

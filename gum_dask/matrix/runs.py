@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from gum_dask.compiled.kernel import frozen, kernel
 from gum_dask.matrix.block import csr_from_parts, narrowest_floats, require_block_size
 from gum_dask.matrix.codes import is_many, look_up
-from gum_dask.matrix.compiled import frozen, kernel
 from gum_dask.matrix.id_order import Id, encode, rank_of
 
 # Rows are sorted in groups of about this many values, which stay in the cache.
@@ -29,7 +29,7 @@ class Entries:
 
 
 @dataclass(frozen=True)
-class Run:
+class SortedRun:
     """Like CSR, with users in id order. Each user's entries keep the table's order, repeats included."""
 
     user_ids: pa.Array
@@ -40,12 +40,12 @@ class Run:
     def __sizeof__(self) -> int:
         return self.user_ids.nbytes + self.indptr.nbytes + self.items.nbytes + self.values.nbytes
 
-    def cut(self, first: Id | None, after: Id | None, item_positions: np.ndarray) -> "Run":
+    def cut(self, first: Id | None, after: Id | None, item_positions: np.ndarray) -> "SortedRun":
         """A copy of the users from `first` up to `after`, with the items renumbered. None is an open end."""
         start = 0 if first is None else rank_of(first, self.user_ids)
         stop = len(self.user_ids) if after is None else rank_of(after, self.user_ids)
         low, high = self.indptr[start], self.indptr[stop]
-        return Run(
+        return SortedRun(
             pa.concat_arrays([self.user_ids[start:stop]]),
             self.indptr[start : stop + 1] - low,
             look_up(item_positions, self.items[low:high]),
@@ -53,7 +53,7 @@ class Run:
         )
 
 
-def sort_run(batches: Sequence[Entries]) -> tuple[Run, pa.Array]:
+def sort_run(batches: Sequence[Entries]) -> tuple[SortedRun, pa.Array]:
     """A run, and the ids that its item numbers stand for."""
     idle = [batch.idle_users for batch in batches if len(batch.idle_users)]
     user_ids, users = encode([batch.users for batch in batches] + idle)
@@ -65,14 +65,14 @@ def sort_run(batches: Sequence[Entries]) -> tuple[Run, pa.Array]:
     if not is_many(len(values)):
         order = np.argsort(users, kind="stable")
         indptr = np.r_[0, np.bincount(users, minlength=len(user_ids)).cumsum()].astype(np.int32)
-        return Run(user_ids, indptr, items[order], values[order]), item_ids
+        return SortedRun(user_ids, indptr, items[order], values[order]), item_ids
     indptr, places = np.zeros(len(user_ids) + 2, np.int32), np.empty(len(users), np.uint32)
     _place_by_user(frozen(users), indptr, places)
     items, values = (_scatter(frozen(column), places, np.empty_like(column)) for column in (items, values))
-    return Run(user_ids, indptr[:-1], items, values), item_ids
+    return SortedRun(user_ids, indptr[:-1], items, values), item_ids
 
 
-def merge_runs(runs: Sequence[Run], n_items: int) -> tuple[pa.Array, sparse.csr_array]:
+def merge_runs(runs: Sequence[SortedRun], n_items: int) -> tuple[pa.Array, sparse.csr_array]:
     """The users of all `runs` in id order, and their rows sorted by item. Repeats stay, in the order of the runs."""
     n_values = sum(len(run.items) for run in runs)
     require_block_size(n_values)

@@ -18,7 +18,7 @@ from dask.delayed import Delayed
 from dask.utils import parse_bytes
 
 from gum_dask.matrix.block import Block
-from gum_dask.matrix.passes import compute, current_client, fits_in_memory, keep, node, task
+from gum_dask.matrix.passes import compute, current_client, fits_in_memory, node, persist, task
 
 # Results that only wait for the next step get this much memory, so that the finished matrix has the rest.
 WAITING_BYTES = 2**28
@@ -129,7 +129,7 @@ def finish_blocks(blocks: list[Delayed], n_rows: int, n_values: int) -> dict[str
     """Compute blocks of about this total size once, into memory or else scratch space. Gives a Matrix's fields."""
     in_memory = current_client() is not None or fits_in_memory(12 * n_values + 20 * n_rows)
     if in_memory:
-        blocks = keep(blocks)
+        blocks = persist(blocks)
         sizes = compute([task(block_size, block) for block in blocks])
     else:
         scratch = node(Scratch(0), "scratch")

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from gum_dask.matrix.block import Block, csr_from_parts
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.passes import compute, fold, keep, node, task
+from gum_dask.matrix.passes import compute, node, persist, task, tree_reduce
 from gum_dask.matrix.scratch import block_size
 
 
@@ -24,7 +24,7 @@ def select_items(matrix: Matrix, wanted: np.ndarray) -> Matrix:
 
 def most_stored(matrix: Matrix, among: np.ndarray, n_items: int) -> np.ndarray:
     """Marks the `n_items` with the most stored values, of those that `among` marks. A tie goes to the earlier item."""
-    (counts,) = compute([fold([task(_count_by_item, block) for block in matrix.blocks])])
+    (counts,) = compute([tree_reduce([task(_count_by_item, block) for block in matrix.blocks])])
     wanted = np.zeros_like(among)
     wanted[np.argsort(np.where(among, -counts, 1), kind="stable")[:n_items]] = True
     return wanted & among
@@ -38,7 +38,7 @@ def map_values(matrix: Matrix, change: Callable[..., sparse.csr_array], *argumen
     """Apply `change(values, *arguments)` to every block. It runs once now, so that its errors come now."""
     shared = [node(argument) for argument in arguments]
     blocks = [task(_change_block, block, change, *shared) for block in matrix.blocks]
-    blocks = keep(blocks) if matrix.in_memory else blocks
+    blocks = persist(blocks) if matrix.in_memory else blocks
     sizes = compute([task(block_size, block) for block in blocks])
     return replace(matrix, blocks=blocks, nnz=sum(n_values for _, n_values in sizes))
 

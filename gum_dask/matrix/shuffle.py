@@ -23,9 +23,9 @@ from gum_dask.matrix.block import ROW_WORK, Block, count_blocks
 from gum_dask.matrix.id_order import Id, encode, hash_ids
 from gum_dask.matrix.ids import as_text
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.passes import compute, fold, keep, node, task
+from gum_dask.matrix.passes import compute, node, persist, task, tree_reduce
 from gum_dask.matrix.repeats import combine_repeats
-from gum_dask.matrix.runs import Entries, Run, merge_runs, sort_run
+from gum_dask.matrix.runs import Entries, SortedRun, merge_runs, sort_run
 from gum_dask.matrix.scratch import Scratch, Stash, exchange, finish_blocks, waiting_room
 
 RUN_ENTRIES = 3_000_000
@@ -91,8 +91,8 @@ class Shuffle:
     def __init__(self, parts: list[Delayed], ids_are_text: bool) -> None:
         """Each of `parts` gives a `Part`. With `ids_are_text`, integers stand for the text that they print as."""
         self._scratch = waiting_room()
-        self._parts = keep([task(_sort_part, part, self._scratch) for part in parts])
-        census = fold([task(_census_of, part) for part in self._parts])
+        self._parts = persist([task(_sort_part, part, self._scratch) for part in parts])
+        census = tree_reduce([task(_census_of, part) for part in self._parts])
         self.census, *notes = compute([census, *(task(_notes_of, part) for part in self._parts)])
         self.tally: Counter[str] = sum((tally for tally, _ in notes), Counter())
         types = [pair for _, pairs in notes for pair in pairs]
@@ -102,7 +102,7 @@ class Shuffle:
     def matrix(self, duplicates: str | None) -> Matrix:
         """The matrix of at least one user. This uses the runs up."""
         items = node(self.census.item_ids, "item-ids")
-        self._parts = keep([task(_place_items, part, items, self._scratch) for part in self._parts])
+        self._parts = persist([task(_place_items, part, items, self._scratch) for part in self._parts])
         spans = pairwise([None, *self.census.boundaries(), None])
         plans = [_BlockPlan(*span, len(self.item_ids), self._user_type, duplicates) for span in spans]
         blocks = exchange(_cut, _merge, self._parts, plans)
@@ -168,10 +168,10 @@ def _place_items(part: _SortedPart, item_ids: pa.Array, scratch: Scratch) -> _So
     return _SortedPart(runs, part.tally, part.id_types)
 
 
-def _cut(part: _SortedPart, plan: _BlockPlan) -> list[Run]:
+def _cut(part: _SortedPart, plan: _BlockPlan) -> list[SortedRun]:
     return [run.peek().cut(plan.first, plan.after, positions.peek()) for run, positions in part.runs]
 
 
-def _merge(cuts: list[list[Run]], plan: _BlockPlan) -> Block:
+def _merge(cuts: list[list[SortedRun]], plan: _BlockPlan) -> Block:
     user_ids, values = merge_runs([run for runs in cuts for run in runs], plan.n_items)
     return Block(combine_repeats(values, plan.duplicates, user_ids), user_ids.cast(plan.user_type))

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gum_dask.compiled.kernel import frozen
 from gum_dask.matrix.block import kernel_arrays
-from gum_dask.matrix.compiled import frozen
 from gum_dask.summary.blocks import LocalBlocks
-from gum_dask.summary.records import Itemset, Lists
+from gum_dask.summary.records import Itemset, Itemsets
 from gum_dask.summary.row_kernels import place_users
 from gum_dask.summary.rows import Rows
 
@@ -36,13 +36,13 @@ class Account:
     utilities: np.ndarray
 
 
-def in_result_order(lists: Lists, totals: np.ndarray) -> Lists:
+def in_result_order(lists: Itemsets, totals: np.ndarray) -> Itemsets:
     """By each itemset's total over all users, largest first, then by its items."""
     return tuple(sorted(lists, key=lambda itemset: (-sum(totals[list(itemset)].tolist()), itemset)))
 
 
 def take_account(
-    blocks: LocalBlocks, lists: Lists, item_weights: np.ndarray | None, labels: Sequence[Any] | None = None
+    blocks: LocalBlocks, lists: Itemsets, item_weights: np.ndarray | None, labels: Sequence[Any] | None = None
 ) -> Account:
     """`blocks` hold values before item weights. `labels`, per block, fix each user's group or leave them out."""
     items = np.unique(np.array(lists))
@@ -61,7 +61,7 @@ def best_first(account: Account, group: int, itemset: Itemset) -> list[int]:
 
 
 def _place(
-    rows: Rows, fixed: np.ndarray | None = None, *, lists: Lists, items: np.ndarray, scale: np.ndarray
+    rows: Rows, fixed: np.ndarray | None = None, *, lists: Itemsets, items: np.ndarray, scale: np.ndarray
 ) -> tuple[Placement, tuple[np.ndarray, np.ndarray]]:
     slot_of = np.full(rows.n_items, -1, np.int32)
     slot_of[items] = np.arange(len(items))

@@ -9,46 +9,46 @@ from scipy import sparse
 from gum_dask.errors import InputError, import_extra
 from gum_dask.matrix.block import csr_from_parts
 from gum_dask.matrix.passes import fits_in_memory
-from gum_dask.summary.questions import stack
-from gum_dask.summary.records import Fit, Lists, Run, Settings, best_fit
+from gum_dask.summary.block_ops import stack
+from gum_dask.summary.problem import Problem
+from gum_dask.summary.records import Fit, Itemsets, Run, Settings, best_fit
 from gum_dask.summary.rows import StoredRows
 from gum_dask.summary.starts import smart_start, starts_for
-from gum_dask.summary.users import Users
 
 MOST_ALTERNATIONS = 100
 
 
-def top_l(users: Users, settings: Settings) -> Fit:
-    return _scored(users, [(users.top_l,)], settings)
+def top_l(problem: Problem, settings: Settings) -> Fit:
+    return _scored(problem, [(problem.top_l,)], settings)
 
 
-def random(users: Users, settings: Settings) -> Fit:
-    return _scored(users, starts_for(users, settings), settings)
+def random(problem: Problem, settings: Settings) -> Fit:
+    return _scored(problem, starts_for(problem, settings), settings)
 
 
-def smart(users: Users, settings: Settings) -> Fit:
-    return _scored(users, [smart_start(users, settings.n_groups)], settings)
+def smart(problem: Problem, settings: Settings) -> Fit:
+    return _scored(problem, [smart_start(problem, settings.n_groups)], settings)
 
 
-def _scored(users: Users, summaries: list[Lists], settings: Settings) -> Fit:
-    utilities, seconds = users.utilities(summaries).tolist(), settings.clock.elapsed
+def _scored(problem: Problem, summaries: list[Itemsets], settings: Settings) -> Fit:
+    utilities, seconds = problem.utilities(summaries).tolist(), settings.clock.elapsed
     return best_fit([(lists, Run(utility, 0, seconds)) for lists, utility in zip(summaries, utilities, strict=True)])
 
 
-def coclust(users: Users, settings: Settings) -> Fit:
+def coclust(problem: Problem, settings: Settings) -> Fit:
     import_extra("sklearn.cluster", "sklearn", "The method coclust")
     if settings.n_groups == 1:
-        return top_l(users, settings)
-    if not fits_in_memory(12 * users.nnz):
-        raise InputError(f"coclust needs all {users.nnz:,} values in one process's memory. Use the method search.")
-    return users.in_one_task(_coclust, settings)
+        return top_l(problem, settings)
+    if not fits_in_memory(12 * problem.nnz):
+        raise InputError(f"coclust needs all {problem.nnz:,} values in one process's memory. Use the method search.")
+    return problem.in_one_task(_coclust, settings)
 
 
-def _coclust(users: Users, settings: Settings) -> Fit:
+def _coclust(problem: Problem, settings: Settings) -> Fit:
     from sklearn.cluster import SpectralCoclustering
     from threadpoolctl import threadpool_limits
 
-    rows = stack(users.blocks.blocks)
+    rows = stack(problem.blocks.blocks)
     weights = rows.weights[: rows.n_rows]
     # The spectral method reads values as edge weights, so none may be negative, and no row or column empty.
     graph = rows.values.astype(np.float64)
@@ -63,31 +63,31 @@ def _coclust(users: Users, settings: Settings) -> Fit:
     for seed in np.random.SeedSequence(settings.seed).generate_state(settings.restarts).tolist():
         with threadpool_limits(1), warnings.catch_warnings(action="ignore"):  # it warns of clusters that stay empty
             model = SpectralCoclustering(settings.n_groups, random_state=seed).fit(graph[live_rows][:, live_items])
-        lists: Lists = ()
+        lists: Itemsets = ()
         for cluster in range(settings.n_groups):
             members = live_rows[model.row_labels_ == cluster]
             scores = weights[members] @ rows.values[members]
             scores[live_items[model.column_labels_ == cluster]] += 2 * np.ptp(scores) + 1  # own columns come first
-            lists += (users.rules.best_unheld(scores, lists),)
+            lists += (problem.rules.best_unheld(scores, lists),)
         summaries.append(lists)
-    return _scored(users, summaries, settings)
+    return _scored(problem, summaries, settings)
 
 
-def kcpgc(users: Users, settings: Settings) -> Fit:
+def kcpgc(problem: Problem, settings: Settings) -> Fit:
     """k times: find a submatrix with a large sum by choosing rows and columns in turn, and zero it."""
     rng, found = np.random.default_rng(settings.seed), []
     for _ in range(settings.restarts):
-        blocks, lists, iterations = users.blocks, Lists(), 0
+        blocks, lists, iterations = problem.blocks, Itemsets(), 0
         while len(lists) < settings.n_groups:
-            columns = rng.random(users.rules.n_items) < 0.5
+            columns = rng.random(problem.rules.n_items) < 0.5
             for _ in range(MOST_ALTERNATIONS):
                 sums, iterations = blocks.total(_sums_of_positive_rows, columns=columns), iterations + 1
                 if np.array_equal(columns, columns := sums > 0):
                     break
-            lists += (users.rules.best_unheld(sums, lists),)
+            lists += (problem.rules.best_unheld(sums, lists),)
             zeroed = blocks.each(_zeroed, columns=columns)
-            blocks = type(blocks)(blocks.hold(zeroed) if fits_in_memory(24 * users.nnz) else zeroed)
-        found.append((lists, Run(users.utility(lists), iterations, settings.clock.elapsed)))
+            blocks = type(blocks)(blocks.hold(zeroed) if fits_in_memory(24 * problem.nnz) else zeroed)
+        found.append((lists, Run(problem.utility(lists), iterations, settings.clock.elapsed)))
     return best_fit(found)
 
 

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gum_dask.compiled.lanes import LANES
 from gum_dask.log import Progress
-from gum_dask.matrix.lanes import LANES
+from gum_dask.summary.block_ops import Slack
 from gum_dask.summary.moves import Priced
-from gum_dask.summary.questions import Slack
-from gum_dask.summary.records import ROUNDING, Clock, Itemset, Lists, itemset_of
-from gum_dask.summary.users import ANSWER_CELLS, Users
+from gum_dask.summary.problem import ANSWER_CELLS, Problem
+from gum_dask.summary.records import ROUNDING, Clock, Itemset, Itemsets, itemset_of
 
 MOST_NODES_PER_PASS = 256
 # Past this many stored candidates (16 bytes each) the search goes depth first, and the frontier stops growing.
@@ -66,12 +66,12 @@ class Found(NamedTuple):
 
 @dataclass(eq=False)
 class BranchAndBound:
-    users: Users
-    rivals: Lists  # or none, and a bar
+    problem: Problem
+    rivals: Itemsets  # or none, and a bar
     best: Priced  # the itemset to beat
     clock: Clock
     banned: Collection[Itemset] = ()
-    bar: Sequence[Any] | None = None
+    baseline_scores: Sequence[Any] | None = None
     _frontier: dict[int, list[tuple[float, int, Branch]]] = field(default_factory=dict)  # a heap per items to go
     _cells: int = 0
     _arrivals: count = field(default_factory=count)
@@ -79,7 +79,7 @@ class BranchAndBound:
     def run(self) -> Found:
         progress, n_nodes = Progress(), 1
         self._expand([self._root()])
-        while self._open_bound() > self._to_beat and not self.clock.expired and not self.users.worked_out:
+        while self._open_bound() > self._to_beat and not self.clock.expired and not self.problem.worked_out:
             nodes = self._next_nodes()
             self._expand(nodes)
             n_nodes += len(nodes)
@@ -95,23 +95,27 @@ class BranchAndBound:
         return self.best.gain * (1 + ROUNDING)
 
     def _slack(self, items: Itemset) -> Slack:
-        share = 1 / (self.users.rules.size - len(items))
+        share = 1 / (self.problem.rules.size - len(items))
         return Slack(items, self.rivals, share, share)
 
     def _root(self) -> Node:
         """The pins, with the items whose promise is enough to win beside the best of the others."""
-        users, pins = self.users, self.users.rules.pins
-        head, to_go = users.head(max(ROOT_WIDTH, users.rules.size)), users.rules.size - len(pins)
-        if len(head) < users.rules.n_items:
-            positive, deltas = users.gains([self._slack(pins)], head, self.bar)
-            others = np.maximum(np.sort(deltas[0])[::-1][: to_go - 1], users.promise_beyond(ROOT_WIDTH)).sum()
-            head = users.head(max(ROOT_WIDTH, users.count_promising(self.best.gain - to_go * positive[0] - others)))
+        problem, pins = self.problem, self.problem.rules.pins
+        head, to_go = problem.head(max(ROOT_WIDTH, problem.rules.size)), problem.rules.size - len(pins)
+        if len(head) < problem.rules.n_items:
+            positive, deltas = problem.gains([self._slack(pins)], head, self.baseline_scores)
+            others = np.maximum(np.sort(deltas[0])[::-1][: to_go - 1], problem.priority_beyond(ROOT_WIDTH)).sum()
+            head = problem.head(
+                max(ROOT_WIDTH, problem.count_above_priority(self.best.gain - to_go * positive[0] - others))
+            )
         return Node(pins, head)
 
     def _expand(self, nodes: list[Node]) -> None:
-        rules = self.users.rules
+        rules = self.problem.rules
         columns = np.unique(np.concatenate([part for node in nodes for part in node if len(part)]))
-        positive, deltas = self.users.gains([self._slack(node.items) for node in nodes], columns, self.bar)
+        positive, deltas = self.problem.gains(
+            [self._slack(node.items) for node in nodes], columns, self.baseline_scores
+        )
         for (items, candidates), held, row in zip(nodes, positive.tolist(), deltas, strict=True):
             row[rules.barred(items, columns)] = -np.inf
             own, to_go = row[columns.searchsorted(candidates)], rules.size - len(items)

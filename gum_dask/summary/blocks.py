@@ -8,7 +8,7 @@ from typing import Any
 import dask
 from dask.sizeof import sizeof
 
-from gum_dask.matrix.passes import compute, current_client, fold, keep, node, task
+from gum_dask.matrix.passes import compute, current_client, node, persist, task, tree_reduce
 
 INLINE_BYTES = 2**17
 
@@ -62,15 +62,15 @@ class DaskBlocks(LocalBlocks):
         return [task(*call, *arguments) for arguments in zip(self.blocks, *state, strict=True)]
 
     def hold(self, results: list[Any]) -> list[Any]:
-        return keep(results)
+        return persist(results)
 
     def total(self, function: Callable[..., Any], *state: Sequence[Any], **shared: Any) -> Any:
-        return compute([fold(self.each(function, *state, **shared), add_parts)])[0]
+        return compute([tree_reduce(self.each(function, *state, **shared), add_parts)])[0]
 
     def advance(self, function: Callable[..., Any], *state: Sequence[Any], **shared: Any) -> tuple[list[Any], Any]:
         results = self.each(function, *state, **shared)
-        answer = fold([result[1] for result in results], add_parts)
-        answer, *new_state = keep([answer, *(result[0] for result in results)])
+        answer = tree_reduce([result[1] for result in results], add_parts)
+        answer, *new_state = persist([answer, *(result[0] for result in results)])
         return new_state, compute([answer])[0]
 
     def run(self, jobs: Sequence[Callable[[list[Any]], Any]]) -> list[Any]:

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from gum_dask.compiled.kernel import frozen
 from gum_dask.log import Progress
 from gum_dask.matrix.block import kernel_arrays
-from gum_dask.matrix.compiled import frozen
 from gum_dask.summary import score_kernels
 from gum_dask.summary.best_itemset import BranchAndBound
+from gum_dask.summary.block_ops import best_scores
 from gum_dask.summary.moves import BEAM, Priced, grow, price_swaps
-from gum_dask.summary.questions import best_scores
-from gum_dask.summary.records import Clock, Itemset, Lists, beats, padded
+from gum_dask.summary.problem import Problem
+from gum_dask.summary.records import Clock, Itemset, Itemsets, beats, padded
 from gum_dask.summary.rows import StoredRows, in_whole_tiles
-from gum_dask.summary.users import Users
 
 ROUNDS = 30
 STEPS_PER_ROUND = 10
@@ -32,14 +32,14 @@ PROOF_WORK, PROOF_WORK_PER_VALUE = 6e10, 2000
 SAFETY = 1e-10
 
 
-def certify(users: Users, lists: Lists, n_groups: int, clock: Clock) -> float:
+def certify(problem: Problem, lists: Itemsets, n_groups: int, clock: Clock) -> float:
     """An upper bound on the optimum with `n_groups`, worked out from `lists`. Out of time it is weaker."""
-    utility = users.utility(lists)
-    if n_groups == 1 or users.rules.count_itemsets(len(lists) + 1) == len(lists):
-        return max(utility, users.utility((users.top_l,)))
-    if clock.expired or not beats(users.ceiling, utility):
-        return users.ceiling
-    dual, tuning, progress = _Dual(users, lists, n_groups), clock.share(0.5), Progress()
+    utility = problem.utility(lists)
+    if n_groups == 1 or problem.rules.count_itemsets(len(lists) + 1) == len(lists):
+        return max(utility, problem.utility((problem.top_l,)))
+    if clock.expired or not beats(problem.ceiling, utility):
+        return problem.ceiling
+    dual, tuning, progress = _Dual(problem, lists, n_groups), clock.share(0.5), Progress()
     for done in np.linspace(0, 1, ROUNDS):
         dual.extend_pool()
         for _ in range(STEPS_PER_ROUND):
@@ -48,11 +48,15 @@ def certify(users: Users, lists: Lists, n_groups: int, clock: Clock) -> float:
         if tuning.expired:
             break
         progress.note(f"certificate: tuning, {done:.0%} done")
-    most_work = np.inf if clock.limit < np.inf else max(PROOF_WORK, PROOF_WORK_PER_VALUE * users.nnz)
-    largest = BranchAndBound(users.allowed(most_work), (), dual.best(1)[0], clock, bar=dual.bar).run().bound
-    level, magnitude = users.blocks.total(_weighted_sums, dual.bar)
+    most_work = np.inf if clock.limit < np.inf else max(PROOF_WORK, PROOF_WORK_PER_VALUE * problem.nnz)
+    largest = (
+        BranchAndBound(problem.allowed(most_work), (), dual.best(1)[0], clock, baseline_scores=dual.baseline_scores)
+        .run()
+        .bound
+    )
+    level, magnitude = problem.blocks.total(_weighted_sums, dual.baseline_scores)
     bound = level + n_groups * largest
-    return min(users.ceiling, bound + SAFETY * (magnitude + n_groups * largest))
+    return min(problem.ceiling, bound + SAFETY * (magnitude + n_groups * largest))
 
 
 def _between(first: float, last: float, done: float) -> float:
@@ -62,10 +66,10 @@ def _between(first: float, last: float, done: float) -> float:
 class _Dual:
     """λ, which stays with the blocks as `bar`, and the pool's gains over it."""
 
-    def __init__(self, users: Users, lists: Lists, n_groups: int) -> None:
-        self.users, self.n_groups = users, n_groups
-        self.limits = users.blocks.hold(users.blocks.each(_limits, size=users.rules.size))
-        self.bar: list[Any] = users.blocks.hold(users.blocks.each(_present_scores, lists=lists))
+    def __init__(self, problem: Problem, lists: Itemsets, n_groups: int) -> None:
+        self.problem, self.n_groups = problem, n_groups
+        self.limits = problem.blocks.hold(problem.blocks.each(_limits, size=problem.rules.size))
+        self.baseline_scores: list[Any] = problem.blocks.hold(problem.blocks.each(_present_scores, lists=lists))
         self.pool: dict[Itemset, float] = dict.fromkeys(lists, 0.0)
 
     def best(self, count: int) -> list[Priced]:
@@ -73,12 +77,16 @@ class _Dual:
 
     def extend_pool(self) -> None:
         """Add grown itemsets, and the best swaps of the pool's leaders."""
-        users = self.users
-        width = int(np.clip(users.count_promising(max(self.pool.values()) / users.rules.size / 2), 64, POOL_WIDTH))
-        candidates = users.head(max(width, 2 * users.rules.size), *self.pool)
-        self.pool |= {itemset: gain for gain, itemset in grow(users, (), candidates, bar=self.bar)}
+        problem = self.problem
+        width = int(
+            np.clip(problem.count_above_priority(max(self.pool.values()) / problem.rules.size / 2), 64, POOL_WIDTH)
+        )
+        candidates = problem.head(max(width, 2 * problem.rules.size), *self.pool)
+        self.pool |= {
+            itemset: gain for gain, itemset in grow(problem, (), candidates, baseline_scores=self.baseline_scores)
+        }
         leaders = self.best(2 * BEAM)
-        swaps = price_swaps(users, [(itemset, ()) for _, itemset in leaders], candidates, self.bar).best
+        swaps = price_swaps(problem, [(itemset, ()) for _, itemset in leaders], candidates, self.baseline_scores).best
         self.pool |= {new.itemset: old.gain + new.gain for old, new in zip(leaders, swaps, strict=True)}
         self.pool = {itemset: gain for gain, itemset in self.best(MOST_POOLED)}
 
@@ -86,9 +94,9 @@ class _Dual:
         """Step against a soft maximum of the gains: the hard one would trade one leader for the next without end."""
         gains = np.array(list(self.pool.values()))
         shares = np.exp((gains / gains.max() - 1) / softness) if gains.max() > 0 else np.ones(len(gains))
-        self.bar, gains = self.users.blocks.advance(
-            _move_bar,
-            self.bar,
+        self.baseline_scores, gains = self.problem.blocks.advance(
+            _move_baseline,
+            self.baseline_scores,
             self.limits,
             itemsets=padded(list(self.pool)),
             shares=self.n_groups * shares / shares.sum(),
@@ -103,17 +111,22 @@ def _limits(rows: StoredRows, size: int) -> np.ndarray:
     return np.stack([in_whole_tiles(limit) for limit in (worst, best, best - worst)])
 
 
-def _present_scores(rows: StoredRows, lists: Lists) -> np.ndarray:
+def _present_scores(rows: StoredRows, lists: Itemsets) -> np.ndarray:
     return in_whole_tiles(best_scores(rows, lists))
 
 
-def _move_bar(
-    rows: StoredRows, bar: np.ndarray, limits: np.ndarray, itemsets: np.ndarray, shares: np.ndarray, step: float
+def _move_baseline(
+    rows: StoredRows,
+    baseline_scores: np.ndarray,
+    limits: np.ndarray,
+    itemsets: np.ndarray,
+    shares: np.ndarray,
+    step: float,
 ) -> tuple[np.ndarray, np.ndarray]:
-    moved, tile = bar.copy(), score_kernels.make_tile(itemsets, rows.n_items)
+    moved, tile = baseline_scores.copy(), score_kernels.make_tile(itemsets, rows.n_items)
     csr, weights = kernel_arrays(rows.values), frozen(rows.weights)
-    return moved, score_kernels.move_bar(csr, weights, tile, frozen(shares), step, moved, frozen(limits))
+    return moved, score_kernels.move_baseline(csr, weights, tile, frozen(shares), step, moved, frozen(limits))
 
 
-def _weighted_sums(rows: StoredRows, bar: np.ndarray) -> tuple[float, float]:
-    return float((rows.weights * bar).sum()), float((rows.weights * np.abs(bar)).sum())
+def _weighted_sums(rows: StoredRows, baseline_scores: np.ndarray) -> tuple[float, float]:
+    return float((rows.weights * baseline_scores).sum()), float((rows.weights * np.abs(baseline_scores)).sum())

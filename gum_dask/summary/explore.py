@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from gum_dask.log import Progress
+from gum_dask.summary.block_ops import best_scores, stack
 from gum_dask.summary.blocks import LocalBlocks
 from gum_dask.summary.moves import Scored, grow, grow_unheld, replaced, swap, without
-from gum_dask.summary.questions import best_scores, stack
-from gum_dask.summary.records import Clock, Itemset, Lists, beats, itemset_of
+from gum_dask.summary.problem import Problem
+from gum_dask.summary.records import Clock, Itemset, Itemsets, beats, itemset_of
 from gum_dask.summary.rows import StoredRows
 from gum_dask.summary.rules import Rules
-from gum_dask.summary.users import Users
 
 FAILED_KICKS_PER_GROUP = 8
 OPTIMA_ESCAPED = 3
@@ -21,7 +21,7 @@ OPTIMA_ESCAPED = 3
 @dataclass(frozen=True, eq=False)
 class Chain:
     rules: Rules
-    starts: Sequence[Lists]
+    starts: Sequence[Itemsets]
     grows_a_start: bool
     seed: tuple[int, int]
     work_budget: float
@@ -35,8 +35,8 @@ class Chain:
 class _Explorer:
     def __init__(self, chain: Chain, rows: StoredRows) -> None:
         self.chain, self.rows, self.n_groups = chain, rows, len(chain.starts[0])
-        users = Users.survey(LocalBlocks([rows]), chain.rules, rows.n_rows, rows.values.nnz)
-        self.users = users.allowed(chain.work_budget)
+        problem = Problem.survey(LocalBlocks([rows]), chain.rules, rows.n_rows, rows.values.nnz)
+        self.problem = problem.allowed(chain.work_budget)
         self.items = np.arange(rows.n_items)
         self.own_best = rows.own_best(chain.rules.size)
         self.rng = np.random.default_rng(chain.seed)
@@ -53,29 +53,31 @@ class _Explorer:
                 break
         return self.optima(), len(self.ends)
 
-    def grown_starts(self) -> list[Lists]:
-        lists: Lists = (self.users.top_l,)
+    def grown_starts(self) -> list[Itemsets]:
+        lists: Itemsets = (self.problem.top_l,)
         while self.chain.grows_a_start and len(lists) < self.n_groups and not self.spent():
-            lists += (grow_unheld(self.users, lists, self.items),)
+            lists += (grow_unheld(self.problem, lists, self.items),)
         return [lists] if len(lists) == self.n_groups else []
 
     def spent(self, share: float = 1.0) -> bool:
-        return self.users.work >= share * self.chain.work_budget or self.chain.clock.expired
+        return self.problem.work >= share * self.chain.work_budget or self.chain.clock.expired
 
     def optima(self) -> list[Scored]:
         distinct = {frozenset(end.lists): end for end in self.ends.values()}
         return sorted(distinct.values(), key=lambda end: -end.utility)
 
-    def descend(self, lists: Lists) -> Scored:
+    def descend(self, lists: Itemsets) -> Scored:
         if (key := frozenset(lists)) not in self.ends:
-            self.ends[key] = swap(self.users, Scored(self.users.utility(lists), lists), self.items, self.chain.clock)[0]
+            self.ends[key] = swap(
+                self.problem, Scored(self.problem.utility(lists), lists), self.items, self.chain.clock
+            )[0]
         return self.ends[key]
 
     def escape(self, present: Scored) -> bool:
         """Leave local optima until many moves in a row have failed. False once no user has anything left to gain."""
         failures, turn = 0, 0
         while failures < (1 + FAILED_KICKS_PER_GROUP) * self.n_groups and not self.spent():
-            if not beats(self.users.ceiling, present.utility):
+            if not beats(self.problem.ceiling, present.utility):
                 return False
             group, turn = turn % self.n_groups, turn + 1
             relocating = failures < self.n_groups
@@ -88,11 +90,11 @@ class _Explorer:
             self.progress.note(f"search: {len(self.ends)} moves tried, utility about {present.utility:,.0f}")
         return True
 
-    def regrown(self, lists: Lists, group: int) -> Itemset | None:
-        grown = grow(self.users, without(lists, group), self.items, lists)
+    def regrown(self, lists: Itemsets, group: int) -> Itemset | None:
+        grown = grow(self.problem, without(lists, group), self.items, lists)
         return grown[0].itemset if grown else None
 
-    def a_users_own(self, lists: Lists) -> Itemset | None:
+    def a_users_own(self, lists: Itemsets) -> Itemset | None:
         """The own top l of a user drawn in proportion to what they lack."""
         lack = np.maximum(self.own_best - best_scores(self.rows, lists), 0) * self.rows.weights[: self.rows.n_rows]
         if not lack.any():
@@ -100,5 +102,5 @@ class _Explorer:
         user = self.rng.choice(len(lack), p=lack / lack.sum())
         values = self.rows.values[[user]].toarray()[0]
         # Counts and ratings tie a lot; lean towards popular items there, but not always the same ones.
-        order = np.lexsort((-self.users.promise * self.rng.random(len(values)), -values))
-        return itemset_of(self.users.rules.fill(self.users.rules.pins, order))
+        order = np.lexsort((-self.problem.item_priority * self.rng.random(len(values)), -values))
+        return itemset_of(self.problem.rules.fill(self.problem.rules.pins, order))

@@ -2,24 +2,24 @@
 
 from gum_dask.log import Progress
 from gum_dask.summary.best_itemset import BranchAndBound
+from gum_dask.summary.block_ops import NO_ITEMS, Slack
 from gum_dask.summary.moves import Priced, grow_unheld
-from gum_dask.summary.questions import NO_ITEMS, Slack
-from gum_dask.summary.records import Fit, Lists, Run, Settings
-from gum_dask.summary.users import Users
+from gum_dask.summary.problem import Problem
+from gum_dask.summary.records import Fit, Itemsets, Run, Settings
 
 GROW_WIDTH = 256
 
 
-def greedy(users: Users, settings: Settings) -> Fit:
+def greedy(problem: Problem, settings: Settings) -> Fit:
     """Past the time limit a round takes the best itemset found so far, and is reported as not proven."""
-    lists: Lists = (users.top_l,)
+    lists: Itemsets = (problem.top_l,)
     proven, n_nodes, progress = [True], 0, Progress()
     while len(lists) < settings.n_groups:
-        grown = grow_unheld(users, lists, users.head(max(GROW_WIDTH, 4 * users.rules.size)))
-        start = Priced(float(users.gains([Slack(grown, lists)], NO_ITEMS)[0][0]), grown)
-        found = BranchAndBound(users, lists, start, settings.clock, banned=lists).run()
+        grown = grow_unheld(problem, lists, problem.head(max(GROW_WIDTH, 4 * problem.rules.size)))
+        start = Priced(float(problem.gains([Slack(grown, lists)], NO_ITEMS)[0][0]), grown)
+        found = BranchAndBound(problem, lists, start, settings.clock, banned=lists).run()
         lists, n_nodes = (*lists, found.best.itemset), n_nodes + found.nodes
         proven.append(found.proven)
         progress.note(f"greedy: list {len(lists)} of {settings.n_groups} gains {found.best.gain:,.6g}")
-    run = Run(users.utility(lists), len(lists), settings.clock.elapsed)
+    run = Run(problem.utility(lists), len(lists), settings.clock.elapsed)
     return Fit(lists, [run], {"proven_rounds": proven, "nodes": n_nodes, "picks": lists})

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from gum_dask.compiled.kernel import frozen
 from gum_dask.matrix.block import csr_from_parts, kernel_arrays
-from gum_dask.matrix.compiled import frozen
-from gum_dask.summary import questions, row_kernels
+from gum_dask.summary import block_ops, row_kernels
 from gum_dask.summary.moved_sums import moved_sums
-from gum_dask.summary.records import Itemset, Lists, itemset_of
+from gum_dask.summary.problem import ANSWER_CELLS, Problem
+from gum_dask.summary.records import Itemset, Itemsets, itemset_of
 from gum_dask.summary.rows import Rows
-from gum_dask.summary.users import ANSWER_CELLS, Users
 
 HEAD_WIDTH = 1024
 
@@ -24,19 +24,19 @@ class Groups:
     is summed afresh over all items, so the choice is always the one that full column sums would give.
     """
 
-    def __init__(self, users: Users, n_restarts: int, n_groups: int) -> None:
-        self._users = users
+    def __init__(self, problem: Problem, n_restarts: int, n_groups: int) -> None:
+        self._users = problem
         self._width = min(HEAD_WIDTH, max(64, ANSWER_CELLS // (n_restarts * n_groups)))
-        stored = users.item_factors is None
-        self._head = users.head(self._width) if stored else np.arange(len(users.summand_totals))
+        stored = problem.item_factors is None
+        self._head = problem.head(self._width) if stored else np.arange(len(problem.summand_totals))
         self._sums = np.zeros((n_restarts, n_groups, len(self._head)))
         self._sizes = np.zeros((n_restarts, n_groups), np.int64)
-        self._sizes[:, 0] = users.n_active
-        self._labels: list[Any] = users.blocks.each(questions.first_labels, n_summaries=n_restarts, n_groups=n_groups)
+        self._sizes[:, 0] = problem.n_active
+        self._labels: list[Any] = problem.blocks.each(block_ops.first_labels, n_summaries=n_restarts, n_groups=n_groups)
 
-    def assign(self, summaries: Sequence[Lists], kept: Sequence[int]) -> np.ndarray:
+    def assign(self, summaries: Sequence[Itemsets], kept: Sequence[int]) -> np.ndarray:
         """Drop all restarts but `kept`, move users to their best groups under `summaries`, and return each f."""
-        itemsets, groups = questions.plan_summaries(summaries)
+        itemsets, groups = block_ops.plan_summaries(summaries)
         self._labels, (utilities, sums, sizes) = self._users.blocks.advance(
             _regroup,
             self._labels,
@@ -52,12 +52,12 @@ class Groups:
 
     def best_itemsets(self, restarts: Sequence[int]) -> dict[tuple[int, int], Itemset]:
         """The best itemset for each (restart, group) that has members."""
-        users, rules = self._users, self._users.rules
+        problem, rules = self._users, self._users.rules
         wanted = [(at, int(group)) for at in restarts for group in np.flatnonzero(self._sizes[at])]
-        if users.item_factors is not None:
+        if problem.item_factors is not None:
             return {key: itemset_of(rules.best(*self._predicted_sums(key))[0]) for key in wanted}
         sums = self._sums[tuple(np.array(wanted, np.int64).reshape(-1, 2).T)]
-        beyond, best, unsettled = users.promise_beyond(self._width), {}, []
+        beyond, best, unsettled = problem.priority_beyond(self._width), {}, []
         for key, row, chosen in zip(wanted, sums, rules.best(sums, self._head), strict=True):
             best[key] = itemset_of(chosen)
             if len(rules.pins) < rules.size and row[self._head.searchsorted(chosen[-1])] <= beyond:
@@ -76,17 +76,17 @@ class Groups:
 
     def _full_sums(self, keys: list[tuple[int, int]]) -> Iterator[tuple[tuple[int, int], np.ndarray, np.ndarray]]:
         """Each group's sums over every item that could be chosen, in as few passes as the byte budget allows."""
-        users, n_items = self._users, self._users.rules.n_items
-        expected = [min(n_items, self._sizes[key] * users.nnz / users.n_users) for key in keys]
+        problem, n_items = self._users, self._users.rules.n_items
+        expected = [min(n_items, self._sizes[key] * problem.nnz / problem.n_users) for key in keys]
         batch_of = np.cumsum(expected) // (2 * ANSWER_CELLS)
         for batch in np.unique(batch_of):
             some = [key for key, number in zip(keys, batch_of, strict=True) if number == batch]
-            sums = users.blocks.total(_member_sums, self._labels, keys=some)
+            sums = problem.blocks.total(_member_sums, self._labels, keys=some)
             for at, key in enumerate(some):
                 stored = slice(sums.indptr[at], sums.indptr[at + 1])
                 items, values = sums.indices[stored], sums.data[stored]
                 # Of the items that sum to 0 only the first few can win, unless their categories are full.
-                n_first = n_items if users.rules.categories is not None else len(items) + users.rules.size
+                n_first = n_items if problem.rules.categories is not None else len(items) + problem.rules.size
                 candidates = np.arange(n_items) if 8 * n_first >= n_items else np.union1d(items, np.arange(n_first))
                 scores = np.zeros(len(candidates))
                 scores[items if len(candidates) == n_items else candidates.searchsorted(items)] = values
@@ -103,7 +103,7 @@ def _regroup(
     score_type: type,
 ) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray, np.ndarray]]:
     before = frozen(labels if len(kept) == labels.shape[1] else labels.take(kept, axis=1))
-    after, utilities = questions.assign(rows, before, itemsets, groups, score_type)
+    after, utilities = block_ops.assign(rows, before, itemsets, groups, score_type)
     return after, (utilities, *moved_sums(rows.summands, rows.weights, head, before, after, groups.shape[1]))
 
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gum_dask.matrix.passes import hashed_uniform
-from gum_dask.summary import questions
+from gum_dask.summary import block_ops
 from gum_dask.summary.blocks import LocalBlocks
-from gum_dask.summary.records import Lists, itemset_of
+from gum_dask.summary.problem import Problem
+from gum_dask.summary.records import Itemsets, itemset_of
 from gum_dask.summary.rows import Rows, StoredRows, in_whole_tiles
-from gum_dask.summary.users import Users
 
 CONFIDENCE = 0.95
 KMEANS_STARTS = 3
@@ -34,7 +34,7 @@ def one_side(rows: Rows, fraction: float, seed: int, held_out: bool) -> Rows:
     return replace(rows, weights=in_whole_tiles(rows.weights[: rows.n_rows] * (is_held_out == held_out)))
 
 
-def estimate(held_out: LocalBlocks, contrasts: Sequence[tuple[Lists, Lists]]) -> list[Estimate]:
+def estimate(held_out: LocalBlocks, contrasts: Sequence[tuple[Itemsets, Itemsets]]) -> list[Estimate]:
     """For each pair, the weighted mean of a user's score under the first lists less that under the second, if any.
 
     The interval is Student's, with the variance of a ratio estimator and Kish's effective number of users.
@@ -53,15 +53,15 @@ def estimate(held_out: LocalBlocks, contrasts: Sequence[tuple[Lists, Lists]]) ->
     return estimates
 
 
-def _moments(rows: Rows, contrasts: Sequence[tuple[Lists, Lists]]) -> tuple[float, float, np.ndarray]:
+def _moments(rows: Rows, contrasts: Sequence[tuple[Itemsets, Itemsets]]) -> tuple[float, float, np.ndarray]:
     weights = rows.weights[: rows.n_rows]
-    scores = {lists: questions.best_scores(rows, lists) for lists in set().union(*contrasts) if lists}
+    scores = {lists: block_ops.best_scores(rows, lists) for lists in set().union(*contrasts) if lists}
     weighted = [weights * (scores[first] - scores.get(second, 0.0)) for first, second in contrasts]
     moments = np.array([[each.sum(), (weights * each).sum(), (each * each).sum()] for each in weighted])
     return float(weights.sum()), float((weights * weights).sum()), moments
 
 
-def kmeans_lists(training: Users, n_groups: int, seed: int) -> Lists:
+def kmeans_lists(training: Problem, n_groups: int, seed: int) -> Itemsets:
     """What people do today: k-means on the users' rows, then each cluster's top l. Needs scikit-learn."""
     stored = training.item_factors is None
     items = np.arange(training.rules.n_items) if stored else training.head(KMEANS_PREDICTED_ITEMS)
@@ -69,7 +69,7 @@ def kmeans_lists(training: Users, n_groups: int, seed: int) -> Lists:
     wanted = KMEANS_VALUES / max(n_values, 1) * training.n_users
     base = np.inf if wanted >= training.n_active else wanted / training.total_weight
     sample = training.blocks.each(
-        questions.draw_sample, items=items, size=training.rules.size, seed=seed, base=base, rate=0.0
+        block_ops.draw_sample, items=items, size=training.rules.size, seed=seed, base=base, rate=0.0
     )
     sums = type(training.blocks)(sample).run([_ClusterSums(n_groups, seed)])[0]
     return tuple(itemset_of(best) for best in training.rules.best(sums, items))
@@ -84,7 +84,7 @@ class _ClusterSums:
         from sklearn.cluster import KMeans
         from threadpoolctl import threadpool_limits
 
-        rows = questions.stack(blocks)
+        rows = block_ops.stack(blocks)
         values, weights = rows.values.astype(np.float64), rows.weights[: rows.n_rows]
         model = KMeans(min(self.n_groups, rows.n_rows), n_init=KMEANS_STARTS, random_state=self.seed % 2**32)
         with threadpool_limits(1), warnings.catch_warnings(action="ignore"):  # it warns of clusters that stay empty

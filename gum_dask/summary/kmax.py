@@ -4,30 +4,30 @@ from itertools import count
 
 from gum_dask.log import Progress
 from gum_dask.summary.groups import Groups
-from gum_dask.summary.records import Fit, Itemset, Lists, Run, Settings, beats, best_fit
+from gum_dask.summary.problem import Problem
+from gum_dask.summary.records import Fit, Itemset, Itemsets, Run, Settings, beats, best_fit
 from gum_dask.summary.starts import starts_for
-from gum_dask.summary.users import Users
 
 # Every restart in a pass holds a label per user.
 RESTARTS_PER_PASS = 64
 
 
-def kmax(users: Users, settings: Settings) -> Fit:
-    return best_fit(all_restarts(users, settings))
+def kmax(problem: Problem, settings: Settings) -> Fit:
+    return best_fit(all_restarts(problem, settings))
 
 
-def all_restarts(users: Users, settings: Settings) -> list[tuple[Lists, Run]]:
+def all_restarts(problem: Problem, settings: Settings) -> list[tuple[Itemsets, Run]]:
     """Where each start ends. Once time is up, no further batch of restarts begins."""
-    starts = starts_for(users, settings)
-    found: list[tuple[Lists, Run]] = []
+    starts = starts_for(problem, settings)
+    found: list[tuple[Itemsets, Run]] = []
     for at in range(0, len(starts), RESTARTS_PER_PASS):
         if not (found and settings.clock.expired):
-            found += _run_together(users, starts[at : at + RESTARTS_PER_PASS], settings)
+            found += _run_together(problem, starts[at : at + RESTARTS_PER_PASS], settings)
     return found
 
 
-def _run_together(users: Users, summaries: list[Lists], settings: Settings) -> list[tuple[Lists, Run]]:
-    groups, progress = Groups(users, len(summaries), settings.n_groups), Progress()
+def _run_together(problem: Problem, summaries: list[Itemsets], settings: Settings) -> list[tuple[Itemsets, Run]]:
+    groups, progress = Groups(problem, len(summaries), settings.n_groups), Progress()
     runs: dict[int, Run] = {}
     active = kept = list(range(len(summaries)))  # restarts by number, and by their place in the last pass
     for iteration in count():
@@ -55,7 +55,7 @@ def _run_together(users: Users, summaries: list[Lists], settings: Settings) -> l
     return [(lists, runs[at]) for at, lists in enumerate(summaries)]
 
 
-def _updated(lists: Lists, restart: int, best: dict[tuple[int, int], Itemset], groups: Groups) -> Lists:
+def _updated(lists: Itemsets, restart: int, best: dict[tuple[int, int], Itemset], groups: Groups) -> Itemsets:
     """An empty group keeps its itemset. Of equal itemsets the first stays, and the others get unheld ones."""
     updated = [best.get((restart, group), itemset) for group, itemset in enumerate(lists)]
     for group, itemset in enumerate(updated):

@@ -10,37 +10,37 @@ import numpy as np
 
 from gum_dask.errors import InputError, vast
 from gum_dask.log import Progress
-from gum_dask.summary.questions import NO_ITEMS, Slack
-from gum_dask.summary.records import Fit, Itemset, Lists, Run, Settings, best_fit
-from gum_dask.summary.users import Users
+from gum_dask.summary.block_ops import NO_ITEMS, Slack
+from gum_dask.summary.problem import Problem
+from gum_dask.summary.records import Fit, Itemset, Itemsets, Run, Settings, best_fit
 
 MOST_LISTED = 20_000_000
 MOST_SCORES = 2e12  # users × itemsets: minutes on two cores
 FIRST_BATCH, LARGEST_BATCH = 16, 4096
 
 
-def lazy_greedy(users: Users, settings: Settings) -> Fit:
-    n_itemsets = math.comb(users.rules.n_items, users.rules.size)
-    _refuse_if_endless("lazy-greedy", users, n_itemsets if settings.n_groups > 1 else 0)
-    lists, run, n_evaluated = _Queue(users).pick(settings, None)
+def lazy_greedy(problem: Problem, settings: Settings) -> Fit:
+    n_itemsets = math.comb(problem.rules.n_items, problem.rules.size)
+    _refuse_if_endless("lazy-greedy", problem, n_itemsets if settings.n_groups > 1 else 0)
+    lists, run, n_evaluated = _Queue(problem).pick(settings, None)
     return Fit(lists, [run], {"evaluated_itemsets": n_evaluated, "picks": lists})
 
 
-def stochastic_greedy(users: Users, settings: Settings) -> Fit:
-    n_itemsets = math.comb(users.rules.n_items, users.rules.size)
+def stochastic_greedy(problem: Problem, settings: Settings) -> Fit:
+    n_itemsets = math.comb(problem.rules.n_items, problem.rules.size)
     if n_itemsets >= 2**62:
-        _refuse_if_endless("stochastic-greedy", users, n_itemsets)
+        _refuse_if_endless("stochastic-greedy", problem, n_itemsets)
     per_round = math.ceil(n_itemsets / settings.n_groups * math.log(1 / settings.epsilon))
-    _refuse_if_endless("stochastic-greedy", users, min(n_itemsets, per_round * settings.n_groups))
+    _refuse_if_endless("stochastic-greedy", problem, min(n_itemsets, per_round * settings.n_groups))
     rng = np.random.default_rng(settings.seed)
-    found = [_Queue(users).pick(settings, (rng, per_round)) for _ in range(settings.restarts)]
+    found = [_Queue(problem).pick(settings, (rng, per_round)) for _ in range(settings.restarts)]
     return best_fit([(lists, run) for lists, run, _ in found], evaluated_itemsets=sum(count for *_, count in found))
 
 
-def _refuse_if_endless(method: str, users: Users, n_listed: int) -> None:
-    if n_listed > MOST_LISTED or n_listed * users.n_users > MOST_SCORES:
+def _refuse_if_endless(method: str, problem: Problem, n_listed: int) -> None:
+    if n_listed > MOST_LISTED or n_listed * problem.n_users > MOST_SCORES:
         raise InputError(
-            f"{method} would evaluate {vast(n_listed)} itemsets for {users.n_users:,} users. Its limits are "
+            f"{method} would evaluate {vast(n_listed)} itemsets for {problem.n_users:,} users. Its limits are "
             f"{MOST_LISTED:,} itemsets and {MOST_SCORES:,.0f} users × itemsets. Use the method greedy, which is exact "
             "without listing itemsets, or search."
         )
@@ -70,13 +70,13 @@ class Ranks:
 class _Queue:
     """One run. An itemset's last gain bounds its next, so a round evaluates from the top until none can win."""
 
-    def __init__(self, users: Users) -> None:
-        self.users, self.ranks = users, Ranks(users.rules.n_items, users.rules.size)
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.ranks = problem, Ranks(problem.rules.n_items, problem.rules.size)
         self.known, self.last_gains = np.empty(0, np.int64), np.empty(0)  # by ascending rank
         self.n_evaluated, self.progress = 0, Progress()
 
-    def pick(self, settings: Settings, sampling: tuple[np.random.Generator, int] | None) -> tuple[Lists, Run, int]:
-        lists: Lists = () if sampling else (self.users.top_l,)
+    def pick(self, settings: Settings, sampling: tuple[np.random.Generator, int] | None) -> tuple[Itemsets, Run, int]:
+        lists: Itemsets = () if sampling else (self.problem.top_l,)
         while len(lists) < settings.n_groups:
             chosen = np.sort(np.array([self.ranks.rank(itemset) for itemset in lists], np.int64))
             n_unchosen = self.ranks.count - len(chosen)
@@ -86,18 +86,18 @@ class _Queue:
                 drawn = np.arange(n_unchosen)
             candidates = drawn + (chosen - np.arange(len(chosen))).searchsorted(drawn, side="right")
             lists += (self._best_of(candidates, lists),)
-        return lists, Run(self.users.utility(lists), len(lists), settings.clock.elapsed), self.n_evaluated
+        return lists, Run(self.problem.utility(lists), len(lists), settings.clock.elapsed), self.n_evaluated
 
     def _totals(self, ranks: np.ndarray) -> np.ndarray:
         parts = np.array_split(ranks, len(ranks) // 2**18 + 1)
-        return np.concatenate([self.users.totals[self.ranks.itemsets(part)].sum(axis=1) for part in parts])
+        return np.concatenate([self.problem.totals[self.ranks.itemsets(part)].sum(axis=1) for part in parts])
 
-    def _best_of(self, candidates: np.ndarray, lists: Lists) -> Itemset:
+    def _best_of(self, candidates: np.ndarray, lists: Itemsets) -> Itemset:
         if not lists:
             self.n_evaluated += len(candidates)
             return self._itemsets(candidates[[self._totals(candidates).argmax()]])[0]
         # With negative values a first-round total bounds nothing.
-        gains = np.full(len(candidates), np.inf) if self.users.has_negative else self._totals(candidates)
+        gains = np.full(len(candidates), np.inf) if self.problem.has_negative else self._totals(candidates)
         _, here, there = np.intersect1d(candidates, self.known, assume_unique=True, return_indices=True)
         gains[here] = self.last_gains[there]
         best, best_gain = 0, -np.inf
@@ -106,7 +106,7 @@ class _Queue:
             if not len(batch):
                 break
             slacks = [Slack(itemset, lists) for itemset in self._itemsets(candidates[batch])]
-            gains[batch] = self.users.gains(slacks, NO_ITEMS)[0]
+            gains[batch] = self.problem.gains(slacks, NO_ITEMS)[0]
             self.n_evaluated += len(batch)
             if gains[batch].max() > best_gain:
                 best, best_gain = batch[gains[batch].argmax()], gains[batch].max()

@@ -8,9 +8,9 @@ from gum_dask.summary.greedy import greedy
 from gum_dask.summary.kmax import kmax
 from gum_dask.summary.listed_greedy import lazy_greedy, stochastic_greedy
 from gum_dask.summary.optimal import optimal
+from gum_dask.summary.problem import Problem
 from gum_dask.summary.records import Fit, Settings
 from gum_dask.summary.search import search
-from gum_dask.summary.users import Users
 
 RULES = ("pin_items", "categories")
 LOCAL_SEARCH = ("restarts", "init", "threshold", "time_limit", "previous", "factors", *RULES)
@@ -18,14 +18,14 @@ LOCAL_SEARCH = ("restarts", "init", "threshold", "time_limit", "previous", "fact
 
 @dataclass(frozen=True)
 class Method:
-    function: Callable[[Users, Settings], Fit]
+    function: Callable[[Problem, Settings], Fit]
     # Beyond weights, a holdout and a certificate, which all methods take. "factors" stands for that kind of input.
     options: tuple[str, ...] = ()
     default_restarts: int = 1
     places_own_tasks: bool = False
 
-    def run(self, users: Users, settings: Settings) -> Fit:
-        return self.function(users, settings) if self.places_own_tasks else users.solve(self.function, settings)
+    def run(self, problem: Problem, settings: Settings) -> Fit:
+        return self.function(problem, settings) if self.places_own_tasks else problem.solve(self.function, settings)
 
 
 METHODS = {

@@ -7,12 +7,12 @@ Sparse rows update the sums value by value. Fuller ones are laid out densely, a 
 from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 from scipy import sparse
 
+from gum_dask.compiled.instructions import lowest_bit
+from gum_dask.compiled.kernel import frozen, kernel
+from gum_dask.compiled.lanes import LANES, aligned_zeros, convert, load, mask_bits, multiply_add, splat, store
 from gum_dask.matrix.block import kernel_arrays
-from gum_dask.matrix.compiled import frozen, kernel
-from gum_dask.matrix.lanes import LANES, aligned_zeros, convert, load, mask_bits, multiply_add, splat, store
 from gum_dask.summary import score_kernels
 from gum_dask.summary.row_kernels import Csr, count_awkward
 from gum_dask.summary.score_kernels import TILE, TILES_PER_SWEEP
@@ -99,12 +99,12 @@ def _list_movers(
         old, new = before[start // TILE, summary], after[start // TILE, summary]
         movers = mask_bits(load(old, 0) != load(new, 0)) | mask_bits(load(old, LANES) != load(new, LANES)) << LANES
         while movers:
-            lane = np.uint64(trailing_zeros(movers))  # type: ignore[call-arg]
+            lane = np.uint64(lowest_bit(movers))
             movers &= movers - 1
             weight, row = weights[np.uint64(start) + lane], np.uint64(start - first) + lane
-            for group, change in ((np.uint32(old[lane]), -weight), (np.uint32(new[lane]), weight)):
-                place = n_movers[group]
-                starts[group, place], signed[group, place], n_movers[group] = row * STRIP, change, place + 1
+            for side, change in ((np.uint32(old[lane]), -weight), (np.uint32(new[lane]), weight)):
+                slot = n_movers[side]
+                starts[side, slot], signed[side, slot], n_movers[side] = row * STRIP, change, slot + 1
     for group in range(len(sizes)):
         joined = left = 0
         for place in range(n_movers[group]):

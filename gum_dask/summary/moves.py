@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gum_dask.matrix.compiled import frozen
-from gum_dask.matrix.lanes import LANES
-from gum_dask.summary.questions import Slack
-from gum_dask.summary.records import Clock, Itemset, Lists, beats, itemset_of
+from gum_dask.compiled.kernel import frozen
+from gum_dask.compiled.lanes import LANES
+from gum_dask.summary.block_ops import Slack
+from gum_dask.summary.problem import Problem
+from gum_dask.summary.records import Clock, Itemset, Itemsets, beats, itemset_of
 from gum_dask.summary.row_kernels import top_positions
-from gum_dask.summary.users import Users
 
 # One vector prices this many slacks, so a narrower beam would cost the same.
 BEAM = LANES
@@ -19,7 +19,7 @@ MOST_SWAP_WIDTH = 2**15
 
 class Scored(NamedTuple):
     utility: float
-    lists: Lists
+    lists: Itemsets
 
 
 class Priced(NamedTuple):
@@ -33,16 +33,16 @@ def without(whole: tuple[Any, ...], place: int) -> tuple[Any, ...]:
     return whole[:place] + whole[place + 1 :]
 
 
-def replaced(lists: Lists, group: int, itemset: Itemset) -> Lists:
+def replaced(lists: Itemsets, group: int, itemset: Itemset) -> Itemsets:
     return (*lists[:group], itemset, *lists[group + 1 :])
 
 
 def grow(
-    users: Users,
-    rivals: Lists,
+    problem: Problem,
+    rivals: Itemsets,
     candidates: np.ndarray,
     banned: Collection[Itemset] = (),
-    bar: Sequence[Any] | None = None,
+    baseline_scores: Sequence[Any] | None = None,
     start: Itemset | None = None,
 ) -> list[Priced]:
     """Itemsets that gain much over `rivals` (or `bar`), best first, built an item at a time from `start` or the pins.
@@ -50,21 +50,21 @@ def grow(
     A partial itemset is judged against the same share of the rival score as it has of the items. The result has
     no banned itemset, and is empty where the candidates give no other.
     """
-    size = users.rules.size
-    beam = [Priced(0.0, users.rules.pins if start is None else start)]
+    size = problem.rules.size
+    beam = [Priced(0.0, problem.rules.pins if start is None else start)]
     for depth in range(len(beam[0].itemset), size):
         slacks = [Slack(partial, rivals, 1.0, (depth + 1) / size) for _, partial in beam]
-        positive, deltas = users.gains(slacks, candidates, bar)
-        beam = _best_extensions(users, slacks, positive[:, None] + deltas, candidates, banned)
+        positive, deltas = problem.gains(slacks, candidates, baseline_scores)
+        beam = _best_extensions(problem, slacks, positive[:, None] + deltas, candidates, banned)
         if not beam:
             break
     return [priced for priced in beam if priced.itemset not in banned]
 
 
 def _best_extensions(
-    users: Users, slacks: list[Slack], scores: np.ndarray, candidates: np.ndarray, banned: Collection[Itemset]
+    problem: Problem, slacks: list[Slack], scores: np.ndarray, candidates: np.ndarray, banned: Collection[Itemset]
 ) -> list[Priced]:
-    _mask_disallowed(users, slacks, scores, candidates)
+    _mask_disallowed(problem, slacks, scores, candidates)
     # One itemset can arise from each of its parents, so look past the repeats.
     enough = min(scores.size, (BEAM + len(banned)) * min(len(slacks), len(slacks[0].own) + 1))
     found: dict[Itemset, float] = {}
@@ -77,15 +77,15 @@ def _best_extensions(
     return [Priced(gain, itemset) for itemset, gain in found.items()]
 
 
-def _mask_disallowed(users: Users, slacks: list[Slack], scores: np.ndarray, candidates: np.ndarray) -> None:
+def _mask_disallowed(problem: Problem, slacks: list[Slack], scores: np.ndarray, candidates: np.ndarray) -> None:
     for row, slack in zip(scores, slacks, strict=True):
-        row[users.rules.barred(slack.own, candidates)] = -np.inf
+        row[problem.rules.barred(slack.own, candidates)] = -np.inf
 
 
-def grow_unheld(users: Users, lists: Lists, candidates: np.ndarray, start: Itemset | None = None) -> Itemset:
+def grow_unheld(problem: Problem, lists: Itemsets, candidates: np.ndarray, start: Itemset | None = None) -> Itemset:
     """A good itemset to add to `lists`, and never one of them."""
-    grown = grow(users, lists, candidates, lists, start=start)
-    return grown[0].itemset if grown else users.rules.best_unheld(users.totals, lists)
+    grown = grow(problem, lists, candidates, lists, start=start)
+    return grown[0].itemset if grown else problem.rules.best_unheld(problem.totals, lists)
 
 
 class Swaps(NamedTuple):
@@ -94,22 +94,22 @@ class Swaps(NamedTuple):
 
 
 def price_swaps(
-    users: Users,
-    contests: Sequence[tuple[Itemset, Lists]],
+    problem: Problem,
+    contests: Sequence[tuple[Itemset, Itemsets]],
     candidates: np.ndarray,
-    bar: Sequence[Any] | None = None,
+    baseline_scores: Sequence[Any] | None = None,
 ) -> Swaps:
     """Price in one pass every replacement of one item in each (itemset, its rivals). `candidates` hold their items."""
     slots = [
         (at, place)
         for at, (itemset, _) in enumerate(contests)
         for place, item in enumerate(itemset)
-        if item not in users.rules.pins
+        if item not in problem.rules.pins
     ]
     slacks = [Slack(without(contests[at][0], place), contests[at][1]) for at, place in slots]
-    deltas = users.gains(slacks, candidates, bar)[1]
+    deltas = problem.gains(slacks, candidates, baseline_scores)[1]
     present = deltas[np.arange(len(slots)), candidates.searchsorted([contests[at][0][place] for at, place in slots])]
-    _mask_disallowed(users, slacks, deltas, candidates)
+    _mask_disallowed(problem, slacks, deltas, candidates)
     rises, newcomers = (deltas.max(axis=1) - present).tolist(), candidates[deltas.argmax(axis=1)].tolist()
     best = [Priced(0.0, itemset) for itemset, _ in contests]
     for (at, _), slack, rise, newcomer in zip(slots, slacks, rises, newcomers, strict=True):
@@ -118,38 +118,38 @@ def price_swaps(
     return Swaps(best, float(present.min()))
 
 
-def contests_of(lists: Lists) -> list[tuple[Itemset, Lists]]:
+def contests_of(lists: Itemsets) -> list[tuple[Itemset, Itemsets]]:
     return [(own, without(lists, group)) for group, own in enumerate(lists)]
 
 
-def swap(users: Users, start: Scored, candidates: np.ndarray, clock: Clock) -> tuple[Scored, float]:
+def swap(problem: Problem, start: Scored, candidates: np.ndarray, clock: Clock) -> tuple[Scored, float]:
     """Replace single items while that raises f, with users free to change group. Also returns the weakest slot's Δ.
 
     Needs two groups or more, and `candidates` that hold the start's items.
     """
     (utility, lists), weakest_slot = start, np.inf
-    while not clock.expired and not users.worked_out:
-        best, weakest_slot = price_swaps(users, contests_of(lists), candidates)
+    while not clock.expired and not problem.worked_out:
+        best, weakest_slot = price_swaps(problem, contests_of(lists), candidates)
         # Each group's swap was priced with the others unchanged, so try them together: the best one, two, three...
-        trials: list[Lists] = []
+        trials: list[Itemsets] = []
         for group in sorted(range(len(lists)), key=lambda at: -best[at].gain):
             so_far = trials[-1] if trials else lists
             if beats(utility + best[group].gain, utility) and best[group].itemset not in so_far:
                 trials.append(replaced(so_far, group, best[group].itemset))
         if not trials:
             break
-        utilities = users.utilities(trials)
+        utilities = problem.utilities(trials)
         if not beats(utilities.max(), utility):
             break
         utility, lists = float(utilities.max()), trials[utilities.argmax()]
     return Scored(utility, lists), weakest_slot
 
 
-def swap_widely(users: Users, start: Scored, width: int, clock: Clock) -> Scored:
+def swap_widely(problem: Problem, start: Scored, width: int, clock: Clock) -> Scored:
     """Swap among the `width` most promising items, and among more for as long as one left out could still win."""
     while True:
-        start, weakest_slot = swap(users, start, users.head(width, *start.lists), clock)
-        needed = min(users.count_promising(weakest_slot), MOST_SWAP_WIDTH)
-        if needed <= width or clock.expired or users.worked_out or users.item_factors is not None:
+        start, weakest_slot = swap(problem, start, problem.head(width, *start.lists), clock)
+        needed = min(problem.count_above_priority(weakest_slot), MOST_SWAP_WIDTH)
+        if needed <= width or clock.expired or problem.worked_out or problem.item_factors is not None:
             return start
         width = needed

@@ -10,30 +10,30 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gum_dask.compiled.kernel import kernel
+from gum_dask.compiled.lanes import LANES, load, maximum, splat, store
 from gum_dask.errors import InputError, vast
 from gum_dask.log import Progress
-from gum_dask.matrix.compiled import kernel
-from gum_dask.matrix.lanes import LANES, load, maximum, splat, store
-from gum_dask.summary.questions import stack
+from gum_dask.summary.block_ops import stack
+from gum_dask.summary.problem import Problem
 from gum_dask.summary.records import ROUNDING, Fit, Run, Settings
-from gum_dask.summary.users import Users
 
 MOST_CELLS = 20_000_000  # users × itemsets, which are held in memory
 MOST_SCORES = 2e12  # users × sets of k itemsets
 CELLS_BETWEEN_PAUSES = 10**9
 
 
-def optimal(users: Users, settings: Settings) -> Fit:
+def optimal(problem: Problem, settings: Settings) -> Fit:
     if settings.n_groups == 1:
-        return Fit((users.top_l,), [Run(users.utility((users.top_l,)), 1, settings.clock.elapsed)])
-    n_itemsets, n_users = math.comb(users.rules.n_items, users.rules.size), max(users.n_users, LANES)
+        return Fit((problem.top_l,), [Run(problem.utility((problem.top_l,)), 1, settings.clock.elapsed)])
+    n_itemsets, n_users = math.comb(problem.rules.n_items, problem.rules.size), max(problem.n_users, LANES)
     if n_itemsets * n_users > MOST_CELLS or math.comb(n_itemsets, settings.n_groups) * n_users > MOST_SCORES:
         raise InputError(
-            f"optimal would choose {settings.n_groups} of {vast(n_itemsets)} itemsets for {users.n_users:,} users. "
+            f"optimal would choose {settings.n_groups} of {vast(n_itemsets)} itemsets for {problem.n_users:,} users. "
             f"Its limits are {MOST_CELLS:,} users × itemsets and {MOST_SCORES:,.0f} users × summaries. Use the method "
             "search with --certify (certify=True), which proves how close to the optimum it came."
         )
-    return users.in_one_task(_enumerate, settings)
+    return problem.in_one_task(_enumerate, settings)
 
 
 class _Path(NamedTuple):
@@ -48,9 +48,9 @@ class _Path(NamedTuple):
     best: np.ndarray  # the itemsets of the best summary so far
 
 
-def _enumerate(users: Users, settings: Settings) -> Fit:
-    rows, k = stack(users.blocks.blocks), settings.n_groups
-    itemsets = np.array(list(combinations(range(rows.n_items), users.rules.size)))
+def _enumerate(problem: Problem, settings: Settings) -> Fit:
+    rows, k = stack(problem.blocks.blocks), settings.n_groups
+    itemsets = np.array(list(combinations(range(rows.n_items), problem.rules.size)))
     columns = np.zeros((rows.n_items, len(rows.weights)))
     columns[:, : rows.n_rows] = rows.values.toarray().T
     scores = sum(columns[items] for items in itemsets.T) * rows.weights
@@ -61,11 +61,11 @@ def _enumerate(users: Users, settings: Settings) -> Fit:
     _price_options(scores, path, 0, np.arange(len(itemsets)))
     depth, best, progress = 0, -np.inf, Progress()
     margin = ROUNDING * np.abs(scores).max(axis=0).sum()
-    while depth >= 0 and best + margin < users.ceiling:
+    while depth >= 0 and best + margin < problem.ceiling:
         depth, best = _descend(scores, path, depth, best, margin)
         progress.note(f"optimal: at first list {path.n_tried[0]:,} of at most {len(itemsets):,}")
     lists = tuple(tuple(itemset) for itemset in itemsets[path.best].tolist())
-    return Fit(lists, [Run(users.utility(lists), 1, settings.clock.elapsed)])
+    return Fit(lists, [Run(problem.utility(lists), 1, settings.clock.elapsed)])
 
 
 @kernel

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 Itemset = tuple[int, ...]  # column positions, ascending
-Lists = tuple[Itemset, ...]  # one itemset per group
+Itemsets = tuple[Itemset, ...]  # one itemset per group
 
 # Two float64 sums over the users count as equal within this share of their size.
 ROUNDING = 1e-12
@@ -42,12 +42,12 @@ class Run:
 class Fit:
     """What a method found. `facts` is plain JSON that is particular to the method."""
 
-    lists: Lists
+    lists: Itemsets
     runs: list[Run]
     facts: dict[str, Any] = field(default_factory=dict)
 
 
-def best_fit(found: Sequence[tuple[Lists, Run]], **facts: Any) -> Fit:
+def best_fit(found: Sequence[tuple[Itemsets, Run]], **facts: Any) -> Fit:
     """Keep the first of the best restarts."""
     best = 0
     for at, (_, run) in enumerate(found):
@@ -86,7 +86,7 @@ class Settings:
     n_groups: int
     seed: int = 0
     restarts: int = 1
-    init: str | Lists = "random"
+    init: str | Itemsets = "random"
     threshold: float = 0.0
     epsilon: float = 0.5
     clock: Clock = field(default_factory=Clock)

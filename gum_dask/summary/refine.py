@@ -5,34 +5,34 @@ from dataclasses import replace
 
 from gum_dask.summary.kmax import all_restarts
 from gum_dask.summary.moves import Scored, grow_unheld, replaced, swap_widely, without
-from gum_dask.summary.records import Fit, Lists, Settings, itemset_of
-from gum_dask.summary.users import Users
+from gum_dask.summary.problem import Problem
+from gum_dask.summary.records import Fit, Itemsets, Settings, itemset_of
 
 WIDTH = 256
 
 
-def refine(users: Users, settings: Settings, remaining: Sequence[Sequence[int]], swaps: bool) -> Fit:
+def refine(problem: Problem, settings: Settings, remaining: Sequence[Sequence[int]], swaps: bool) -> Fit:
     """`remaining` has each group's items that still exist, best first. Runs k-max from there, then perhaps swaps."""
-    start = _completed(users, remaining) if len(remaining) > 1 else (users.top_l,)
-    lists, run = all_restarts(users, replace(settings, init=start, restarts=1))[0]
+    start = _completed(problem, remaining) if len(remaining) > 1 else (problem.top_l,)
+    lists, run = all_restarts(problem, replace(settings, init=start, restarts=1))[0]
     if swaps and len(lists) > 1:
-        utility, lists = swap_widely(users, Scored(run.utility, lists), WIDTH, settings.clock)
+        utility, lists = swap_widely(problem, Scored(run.utility, lists), WIDTH, settings.clock)
         run = replace(run, utility=utility, seconds=settings.clock.elapsed)
     return Fit(lists, [run])
 
 
-def _completed(users: Users, remaining: Sequence[Sequence[int]]) -> Lists:
+def _completed(problem: Problem, remaining: Sequence[Sequence[int]]) -> Itemsets:
     """Apply today's rules to each list, and fill its empty places with the items that gain most there."""
-    lists = tuple(itemset_of(users.rules.fill(users.rules.pins, items)) for items in remaining)
+    lists = tuple(itemset_of(problem.rules.fill(problem.rules.pins, items)) for items in remaining)
     for group in range(len(lists)):
-        if len(lists[group]) < users.rules.size or lists[group] in lists[:group]:
-            grown = grow_unheld(users, without(lists, group), users.head(WIDTH, *lists), start=lists[group])
+        if len(lists[group]) < problem.rules.size or lists[group] in lists[:group]:
+            grown = grow_unheld(problem, without(lists, group), problem.head(WIDTH, *lists), start=lists[group])
             lists = replaced(lists, group, grown)
     return lists
 
 
-def extend(users: Users, lists: Lists, settings: Settings) -> Scored:
+def extend(problem: Problem, lists: Itemsets, settings: Settings) -> Scored:
     """Grow more lists onto a smaller summary, and swap. The result is at least as good as that summary."""
     while len(lists) < settings.n_groups:
-        lists += (grow_unheld(users, lists, users.head(WIDTH)),)
-    return swap_widely(users, Scored(users.utility(lists), lists), WIDTH, settings.clock)
+        lists += (grow_unheld(problem, lists, problem.head(WIDTH)),)
+    return swap_widely(problem, Scored(problem.utility(lists), lists), WIDTH, settings.clock)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gum_dask.matrix.compiled import kernel
+from gum_dask.compiled.kernel import kernel
 
 Csr = tuple[np.ndarray, np.ndarray, np.ndarray]
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
+from gum_dask.compiled.kernel import frozen
 from gum_dask.matrix.block import csr_from_parts, kernel_arrays, narrowest_floats
-from gum_dask.matrix.compiled import frozen
 from gum_dask.summary import row_kernels
 from gum_dask.summary.score_kernels import TILE
 

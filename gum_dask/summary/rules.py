@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gum_dask.matrix.compiled import frozen
+from gum_dask.compiled.kernel import frozen
 from gum_dask.summary.records import Itemset, itemset_of
 from gum_dask.summary.row_kernels import top_positions
 

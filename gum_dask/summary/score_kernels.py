@@ -8,10 +8,10 @@ pass however many questions it answers. Weights and per-user numbers are padded 
 from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
-from gum_dask.matrix.compiled import frozen, kernel
-from gum_dask.matrix.lanes import (
+from gum_dask.compiled.instructions import lowest_bit
+from gum_dask.compiled.kernel import frozen, kernel
+from gum_dask.compiled.lanes import (
     LANES,
     aligned_zeros,
     convert,
@@ -150,7 +150,7 @@ def move_users(
                 movers = mask_bits(load(before, at) != load(after, at))
                 movers |= mask_bits(load(before, at + LANES) != load(after, at + LANES)) << LANES
                 while movers:
-                    lane = np.uint64(trailing_zeros(movers))  # type: ignore[call-arg]
+                    lane = np.uint64(lowest_bit(movers))
                     movers &= movers - 1
                     weight = weights[np.uint64(start) + lane]
                     if weight == 0:
@@ -185,7 +185,13 @@ class SlackPlan(NamedTuple):
 
 @kernel
 def gains(
-    csr: Csr, weights: np.ndarray, bar: np.ndarray, tile: Tile, kept: Kept, plan: SlackPlan, deltas: np.ndarray
+    csr: Csr,
+    weights: np.ndarray,
+    baseline_scores: np.ndarray,
+    tile: Tile,
+    kept: Kept,
+    plan: SlackPlan,
+    deltas: np.ndarray,
 ) -> np.ndarray:
     """For every slack t, return Σ w (t)₊ and add Σ w ((t + r)₊ − (t)₊) to `deltas` (n_strips, n_candidates, LANES).
 
@@ -200,8 +206,8 @@ def gains(
     for start in range(0, len(weights), TILE):
         _score_tile(csr, start, tile)
         for half in range(0, TILE, LANES):
-            if len(bar):
-                store(scores, scores.size - TILE + half, load(bar, start + half))
+            if len(baseline_scores):
+                store(scores, scores.size - TILE + half, load(baseline_scores, start + half))
             for rival in range(len(rivals)):
                 best = load(scores, rivals[rival, 0] * TILE + half)
                 for place in range(1, rivals.shape[1]):
@@ -233,8 +239,14 @@ def gains(
 
 
 @kernel
-def move_bar(
-    csr: Csr, weights: np.ndarray, tile: Tile, shares: np.ndarray, step: float, bar: np.ndarray, limits: np.ndarray
+def move_baseline(
+    csr: Csr,
+    weights: np.ndarray,
+    tile: Tile,
+    shares: np.ndarray,
+    step: float,
+    baseline_scores: np.ndarray,
+    limits: np.ndarray,
 ) -> np.ndarray:
     """One subgradient step on the certificate's λ, in place in `bar`; returns each itemset's gain over the new λ.
 
@@ -247,13 +259,13 @@ def move_bar(
         _score_tile(csr, start, tile)
         for half in range(0, TILE, LANES):
             at = start + half
-            level, pull = load(bar, at), splat(-1.0)
+            level, pull = load(baseline_scores, at), splat(-1.0)
             for itemset in range(len(shares)):
                 pull = pull + select(load(scores, itemset * TILE + half) > level, splat(shares[itemset]), zero)
-            level = level + splat(step) * load(limits, 2 * len(bar) + at) * pull
-            most = load(limits, len(bar) + at)
+            level = level + splat(step) * load(limits, 2 * len(baseline_scores) + at) * pull
+            most = load(limits, len(baseline_scores) + at)
             level = maximum(select(level > most, most, level), load(limits, at))
-            store(bar, at, level)
+            store(baseline_scores, at, level)
             for itemset in range(len(shares)):
                 excess = maximum(load(scores, itemset * TILE + half) - level, zero)
                 store(gained, itemset * LANES, multiply_add(excess, load(weights, at), load(gained, itemset * LANES)))

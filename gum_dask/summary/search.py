@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from gum_dask.summary import questions
+from gum_dask.summary import block_ops
 from gum_dask.summary.explore import Chain
 from gum_dask.summary.kmax import all_restarts
 from gum_dask.summary.moves import Scored, contests_of, price_swaps, swap_widely
-from gum_dask.summary.records import Fit, Lists, Settings, beats, itemset_of
-from gum_dask.summary.users import Users
+from gum_dask.summary.problem import Problem
+from gum_dask.summary.records import Fit, Itemsets, Settings, beats, itemset_of
 
 # A constant, not the number of cores: the answer must not depend on the machine.
 CHAINS = 2
@@ -25,10 +25,10 @@ POLISHING_BUDGETS = 4
 MOST_CHAIN_WORK = 6e9
 
 
-def search(users: Users, settings: Settings) -> Fit:
+def search(problem: Problem, settings: Settings) -> Fit:
     """k-max runs on all users with the same starts as `method="kmax"`, so the result is never below that one's."""
     clock = settings.clock
-    restarts = users.solve(all_restarts, replace(settings, clock=clock.share(0.6)))
+    restarts = problem.solve(all_restarts, replace(settings, clock=clock.share(0.6)))
     runs = [run for _, run in restarts]
     distinct = {frozenset(lists): Scored(run.utility, lists) for lists, run in restarts}
     ranked = sorted(distinct.values(), key=lambda scored: -scored.utility)
@@ -36,46 +36,55 @@ def search(users: Users, settings: Settings) -> Fit:
         return Fit(ranked[0].lists, runs)
 
     starts = [lists for _, lists in ranked[: CHAINS * STARTS_PER_CHAIN]]
-    width = _shortlist_width(users, starts[0])
-    explored, facts = _explore(users, starts, width, replace(settings, clock=clock.share(0.85)))
+    width = _shortlist_width(problem, starts[0])
+    explored, facts = _explore(problem, starts, width, replace(settings, clock=clock.share(0.85)))
     finalists, best = list(dict.fromkeys([starts[0], *explored])), ranked[0]
-    utilities = users.utilities(finalists)
-    polishing_work = POLISHING_BUDGETS * _work_budget(users, settings.n_groups, sampled=False)
+    utilities = problem.utilities(finalists)
+    polishing_work = POLISHING_BUDGETS * _work_budget(problem, settings.n_groups, sampled=False)
     for at in np.argsort(-utilities, kind="stable")[:CHAINS]:
-        polished = users.allowed(polishing_work).solve(swap_widely, Scored(utilities[at], finalists[at]), width, clock)
+        polished = problem.allowed(polishing_work).solve(
+            swap_widely, Scored(utilities[at], finalists[at]), width, clock
+        )
         best = polished if beats(polished.utility, best.utility) else best
-    if users.item_factors is not None and not clock.expired:  # only k-max looks beyond the shortlist
-        lists, run = users.solve(all_restarts, replace(settings, init=best.lists, restarts=1))[0]
+    if problem.item_factors is not None and not clock.expired:  # only k-max looks beyond the shortlist
+        lists, run = problem.solve(all_restarts, replace(settings, init=best.lists, restarts=1))[0]
         best = Scored(run.utility, lists)
     return Fit(best.lists, runs, facts)
 
 
-def _shortlist_width(users: Users, lists: Lists) -> int:
+def _shortlist_width(problem: Problem, lists: Itemsets) -> int:
     """An item that promises under half of what the weakest slot gains is unlikely to join any good summary."""
-    if users.item_factors is not None:
+    if problem.item_factors is not None:
         return FIRST_WIDTH
-    weakest_slot = price_swaps(users, contests_of(lists), users.head(0, *lists)).weakest_slot
-    return int(np.clip(users.count_promising(weakest_slot / 2), FIRST_WIDTH, MOST_SHORTLISTED))
+    weakest_slot = price_swaps(problem, contests_of(lists), problem.head(0, *lists)).weakest_slot
+    return int(np.clip(problem.count_above_priority(weakest_slot / 2), FIRST_WIDTH, MOST_SHORTLISTED))
 
 
-def _explore(users: Users, starts: list[Lists], width: int, settings: Settings) -> tuple[list[Lists], dict[str, int]]:
+def _explore(
+    problem: Problem, starts: list[Itemsets], width: int, settings: Settings
+) -> tuple[list[Itemsets], dict[str, int]]:
     """Run the chains side by side, each in one task, and return the best few summaries of each."""
     if settings.clock.expired:
         return [], {}
-    items = users.head(width, *(itemset for lists in starts for itemset in lists))
-    base, rate = _sampling_rates(users, items)
-    drawn = users.blocks.each(
-        questions.draw_sample, items=items, size=users.rules.size, seed=settings.seed, base=base, rate=rate
+    items = problem.head(width, *(itemset for lists in starts for itemset in lists))
+    base, rate = _sampling_rates(problem, items)
+    drawn = problem.blocks.each(
+        block_ops.draw_sample, items=items, size=problem.rules.size, seed=settings.seed, base=base, rate=rate
     )
-    sample = type(users.blocks)(users.blocks.hold(drawn))
+    sample = type(problem.blocks)(problem.blocks.hold(drawn))
     n_sampled = sample.total(_count_rows)
     if not n_sampled:
         return [], {}
     local = [tuple(itemset_of(items.searchsorted(itemset)) for itemset in lists) for lists in starts]
-    budget = min(_work_budget(users, settings.n_groups, sampled=base < np.inf), MOST_CHAIN_WORK)
+    budget = min(_work_budget(problem, settings.n_groups, sampled=base < np.inf), MOST_CHAIN_WORK)
     chains = [
         Chain(
-            users.rules.within(items), local[at::CHAINS] or local, at == 1, (settings.seed, at), budget, settings.clock
+            problem.rules.within(items),
+            local[at::CHAINS] or local,
+            at == 1,
+            (settings.seed, at),
+            budget,
+            settings.clock,
         )
         for at in range(CHAINS)
     ]
@@ -85,29 +94,31 @@ def _explore(users: Users, starts: list[Lists], width: int, settings: Settings) 
     return finalists, {"explored_users": n_sampled, "moves_tried": sum(n_moves for _, n_moves in results)}
 
 
-def _count_rows(rows: questions.StoredRows) -> int:
+def _count_rows(rows: block_ops.StoredRows) -> int:
     return rows.n_rows
 
 
-def _sampling_rates(users: Users, items: np.ndarray) -> tuple[float, float]:
+def _sampling_rates(problem: Problem, items: np.ndarray) -> tuple[float, float]:
     """Half the sample is drawn evenly and half by each user's own best score, so the few heavy users are all in."""
-    if users.item_factors is not None:
-        n_values = float(users.n_users * len(items))
+    if problem.item_factors is not None:
+        n_values = float(problem.n_users * len(items))
     else:
-        n_values = users.nnz * (users.promise[items].sum() / users.promise.sum() if users.promise.any() else 1.0)
+        n_values = problem.nnz * (
+            problem.item_priority[items].sum() / problem.item_priority.sum() if problem.item_priority.any() else 1.0
+        )
     kept_share = 1.0 if n_values <= MOST_EXPLORED_VALUES else MOST_EXPLORED_VALUES / 2 / n_values
-    wanted = float(np.clip(kept_share * users.n_users, *SAMPLE_USERS))
-    if wanted >= users.n_active:
+    wanted = float(np.clip(kept_share * problem.n_users, *SAMPLE_USERS))
+    if wanted >= problem.n_active:
         return np.inf, 0.0
-    if users.ceiling <= 0 or users.has_negative:  # own best scores then say little about a user's influence
-        return wanted / users.total_weight, 0.0
-    return wanted / 2 / users.total_weight, wanted / 2 / users.ceiling
+    if problem.ceiling <= 0 or problem.has_negative:  # own best scores then say little about a user's influence
+        return wanted / problem.total_weight, 0.0
+    return wanted / 2 / problem.total_weight, wanted / 2 / problem.ceiling
 
 
-def _work_budget(users: Users, n_groups: int, sampled: bool) -> float:
+def _work_budget(problem: Problem, n_groups: int, sampled: bool) -> float:
     """Cycles for each chain: more for a larger summary, and for a matrix on which they are small beside k-max.
 
     A sample's last small gains are noise, so it gets fewer.
     """
-    slots = min(n_groups * users.rules.size, 40)
-    return max((0.75e8 if sampled else 1.5e8) * slots, 30.0 * users.nnz)
+    slots = min(n_groups * problem.rules.size, 40)
+    return max((0.75e8 if sampled else 1.5e8) * slots, 30.0 * problem.nnz)

@@ -2,24 +2,26 @@
 
 import numpy as np
 
-from gum_dask.summary.questions import best_scores
-from gum_dask.summary.records import Itemset, Lists, Settings
+from gum_dask.summary.block_ops import best_scores
+from gum_dask.summary.problem import Problem
+from gum_dask.summary.records import Itemset, Itemsets, Settings
 from gum_dask.summary.rows import StoredRows
 from gum_dask.summary.rules import Rules
-from gum_dask.summary.users import Users
 
 DRAWS_BEFORE_LISTING = 20
 
 
-def starts_for(users: Users, settings: Settings) -> list[Lists]:
+def starts_for(problem: Problem, settings: Settings) -> list[Itemsets]:
     """One start per restart: the smart or given one first, where there is one, then random ones."""
     first = [] if settings.init == "random" else [settings.init]
-    starts = [smart_start(users, settings.n_groups) if isinstance(start, str) else start for start in first]
+    starts = [smart_start(problem, settings.n_groups) if isinstance(start, str) else start for start in first]
     rng = np.random.default_rng(settings.seed)
-    return starts + [random_start(users.rules, settings.n_groups, rng) for _ in range(settings.restarts - len(starts))]
+    return starts + [
+        random_start(problem.rules, settings.n_groups, rng) for _ in range(settings.restarts - len(starts))
+    ]
 
 
-def random_start(rules: Rules, n_groups: int, rng: np.random.Generator) -> Lists:
+def random_start(rules: Rules, n_groups: int, rng: np.random.Generator) -> Itemsets:
     chosen: dict[Itemset, None] = {}
     while len(chosen) < n_groups:
         draws = (rules.random(rng) for _ in range(DRAWS_BEFORE_LISTING))
@@ -28,17 +30,17 @@ def random_start(rules: Rules, n_groups: int, rng: np.random.Generator) -> Lists
     return tuple(chosen)
 
 
-def smart_start(users: Users, n_groups: int) -> Lists:
+def smart_start(problem: Problem, n_groups: int) -> Itemsets:
     """Take the best new itemset for the remaining users, drop those whom it gives their own best score, and repeat."""
-    lists: Lists = (users.top_l,)
+    lists: Itemsets = (problem.top_l,)
     while len(lists) < n_groups:
-        sums = users.blocks.total(_sums_of_remaining, lists=lists, size=users.rules.size)
-        scores = sums if users.item_factors is None else (users.item_factors * sums).sum(axis=1)
-        lists += (users.rules.best_unheld(scores, lists),)
+        sums = problem.blocks.total(_sums_of_remaining, lists=lists, size=problem.rules.size)
+        scores = sums if problem.item_factors is None else (problem.item_factors * sums).sum(axis=1)
+        lists += (problem.rules.best_unheld(scores, lists),)
     return lists
 
 
-def _sums_of_remaining(rows: StoredRows, lists: Lists, size: int) -> np.ndarray:
+def _sums_of_remaining(rows: StoredRows, lists: Itemsets, size: int) -> np.ndarray:
     own_best = rows.own_best(size)
     remaining = best_scores(rows, lists) < own_best - 1e-9 * np.abs(own_best)
     return (rows.weights[: rows.n_rows] * remaining) @ rows.summands

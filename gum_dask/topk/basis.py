@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from gum_dask.matrix.compiled import frozen, kernel
-from gum_dask.matrix.lanes import (
+from gum_dask.compiled.instructions import prefetch, transpose_eight
+from gum_dask.compiled.kernel import frozen, kernel
+from gum_dask.compiled.lanes import (
     LANES,
     aligned_zeros,
     convert,
@@ -21,7 +22,6 @@ from gum_dask.matrix.lanes import (
     splat,
     store,
 )
-from gum_dask.topk.instructions import prefetch, transpose_eight
 
 # A shorter vector's squares could underflow, so it is given no direction.
 SHORTEST = 1e-100

@@ -12,13 +12,13 @@ import numpy as np
 from dask.delayed import Delayed
 from scipy import sparse
 
-from gum_dask.matrix.passes import compute, keep, node, task
-from gum_dask.topk.audience import BASIS_SAMPLE, Users
+from gum_dask.matrix.passes import compute, node, persist, task
 from gum_dask.topk.basis import unit_rows
 from gum_dask.topk.catalogue import prepare
 from gum_dask.topk.exact import Scan
-from gum_dask.topk.lists import Lists
+from gum_dask.topk.lists import TopK
 from gum_dask.topk.precision import least_setting
+from gum_dask.topk.queries import BASIS_SAMPLE, QueryBlock
 from gum_dask.topk.scan import search
 
 KMEANS_ROUNDS = 10
@@ -43,9 +43,9 @@ class Cantor:
     groups: list[Scan]  # of each group's preferred items
     everything: Scan
 
-    def lists(self, users: Users, top: int, out: Lists | None = None) -> Lists:
+    def lists(self, users: QueryBlock, top: int, out: TopK | None = None) -> TopK:
         groups = _nearest(users.factors, self.centres)[0]
-        lists = Lists.unfilled(len(users), top, self.everything.catalogue.factors.dtype) if out is None else out
+        lists = TopK.unfilled(len(users), top, self.everything.catalogue.factors.dtype) if out is None else out
         for group, scan in enumerate([*self.groups, self.everything]):
             # Whoever has run out of candidates gets the exact search, as does a zero vector, which has no group.
             rows = np.flatnonzero(lists.counts < top if scan is self.everything else groups == group)
@@ -75,8 +75,8 @@ class Preferred:
 class Tuning:
     """Users who are not in the sample, with their exact lists, and the precision that they must show."""
 
-    users: Users
-    truth: Lists
+    users: QueryBlock
+    truth: TopK
     target: float
     depths: Sequence[int]  # representatives' lists are made this long in turn, until they are long enough
 
@@ -90,7 +90,7 @@ def cantor_plan(
         return None
     centres, groups = affinity_groups(directions, settings.groups, seed)
     members = [node(directions[groups == group], "members") for group in range(len(centres))]
-    covers = keep([task(representatives, part, node(settings), seed + at) for at, part in enumerate(members)])
+    covers = persist([task(representatives, part, node(settings), seed + at) for at, part in enumerate(members)])
     for listed in [settings.depth] if settings.depth else tuning.depths:
         preferred = compute([task(preferred_items, exact, cover, listed) for cover in covers])
         depth = settings.depth or _least_depth(centres, preferred, tuning)
@@ -107,7 +107,7 @@ def cantor_plan(
         "depth": int(depth),
         "mean_candidates": round(float(np.mean([len(items) for items in candidates])), 1),
     }
-    return keep([task(Cantor, node(centres), scans, exact)])[0], chosen
+    return persist([task(Cantor, node(centres), scans, exact)])[0], chosen
 
 
 def affinity_groups(directions: np.ndarray, n_groups: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -141,7 +141,7 @@ def preferred_items(exact: Scan, cover: np.ndarray, depth: int) -> Preferred:
     best = np.full(len(exact.catalogue.slots), depth + 1, np.int32)
     for part in np.array_split(cover, min(-(-len(cover) * depth // MOST_LISTED_AT_ONCE), len(cover))):
         ranks = np.tile(np.arange(1, depth + 1, dtype=np.int32), len(part))
-        np.minimum.at(best, exact.lists(Users(part), depth).items.ravel(), ranks)
+        np.minimum.at(best, exact.lists(QueryBlock(part), depth).items.ravel(), ranks)
     positions = np.flatnonzero(best <= depth)
     return Preferred(positions, best[positions])
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gum_dask.matrix.compiled import frozen, kernel
+from gum_dask.compiled.kernel import frozen, kernel
 from gum_dask.topk.basis import NEGLIGIBLE, SHORTEST, balanced_bases, padded, rotated, same_basis
 from gum_dask.topk.screen import SHEET, count_stages, item_codes
 

@@ -11,13 +11,13 @@ from dask.delayed import Delayed
 
 from gum_dask.log import logger
 from gum_dask.matrix.passes import compute, node, task
-from gum_dask.topk.audience import Audience, Users
+from gum_dask.models.factors import even_spans
 from gum_dask.topk.basis import rotated
 from gum_dask.topk.cantor import Settings, Tuning, cantor_plan
 from gum_dask.topk.exact import Scan, fetch_lists
-from gum_dask.topk.factors import even_spans
-from gum_dask.topk.lists import Lists
+from gum_dask.topk.lists import TopK
 from gum_dask.topk.precision import least_setting, precision_of
+from gum_dask.topk.queries import Queries, QueryBlock
 
 # So many users set the dials, and as many others measure the result.
 PROBE_USERS = 2000
@@ -45,12 +45,12 @@ class Choice:
 class _Probes:
     """Three sets of users that share nobody."""
 
-    tuning: Users
-    truth: Lists  # of the tuning users
-    checking: Users
+    tuning: QueryBlock
+    truth: TopK  # of the tuning users
+    checking: QueryBlock
     sample: np.ndarray  # for CANTOR's representatives
 
-    def cost(self, lists: Lists) -> float:
+    def cost(self, lists: TopK) -> float:
         """The work for one user, in making `lists` for the tuning users."""
         return lists.work / len(self.tuning) + lists.items.shape[1] * WORK_PER_ITEM
 
@@ -61,30 +61,30 @@ class _Probes:
         return [times * top for times in (2, 8, 32) if times >= first]
 
 
-def choose_cantor(exact: Delayed, audience: Audience, top: int, target: float, settings: Settings, seed: int) -> Choice:
+def choose_cantor(exact: Delayed, queries: Queries, top: int, target: float, settings: Settings, seed: int) -> Choice:
     """CANTOR, or the exact search where no depth is enough to show the target."""
-    if audience.size >= 3 and (target < 1 or settings.depth):
-        probes = _draw(exact, audience, top, settings.sample, seed)
+    if queries.size >= 3 and (target < 1 or settings.depth):
+        probes = _draw(exact, queries, top, settings.sample, seed)
         if (cantor := _cantor(exact, probes, probes.depths(), target, settings, seed)) is not None:
             return _measured(cantor, exact, probes.checking, top)
     logger.info(f"CANTOR cannot show a precision of {target:g} on these users, so the exact search is used.")
     return Choice(exact)
 
 
-def choose_fastest(exact: Delayed, audience: Audience, top: int, target: float, seed: int) -> Choice:
+def choose_fastest(exact: Delayed, queries: Queries, top: int, target: float, seed: int) -> Choice:
     """The least work among the exact search, the same search stopped early, and CANTOR."""
-    if target == 1 or audience.size < 10 * PROBE_USERS:  # probing would cost more than it could save
+    if target == 1 or queries.size < 10 * PROBE_USERS:  # probing would cost more than it could save
         return Choice(exact)
-    settings = Settings(sample=min(Settings.sample, audience.size // 8))
-    probes = _draw(exact, audience, top, settings.sample, seed)
+    settings = Settings(sample=min(Settings.sample, queries.size // 8))
+    probes = _draw(exact, queries, top, settings.sample, seed)
     exact_cost, least_cost = probes.cost(probes.truth), top * WORK_PER_ITEM
-    if exact_cost < 2 * least_cost or audience.size * exact_cost < LEAST_WORK_TO_TUNE:
+    if exact_cost < 2 * least_cost or queries.size * exact_cost < LEAST_WORK_TO_TUNE:
         return Choice(exact)
     costs = {Choice(exact): 0.95 * exact_cost}  # exactness is worth a twentieth
     early = _early_stop(exact, probes, target)
     costs[early] = probes.cost(_lists(early.plan, probes.tuning, top))
     # A representative's longer list costs about as much as two users' lists, and CANTOR saves half the rest at most.
-    budget = audience.size * (costs[early] - 2 * least_cost) / 2
+    budget = queries.size * (costs[early] - 2 * least_cost) / 2
     if (tries := int(budget / (2 * len(probes.sample) * exact_cost))) > 0 and _share_items(probes.truth):
         cantor = _cantor(exact, probes, probes.depths()[:tries], target, settings, seed)
         if cantor is not None:
@@ -93,7 +93,7 @@ def choose_fastest(exact: Delayed, audience: Audience, top: int, target: float, 
     return best if best.exact else _measured(best, exact, probes.checking, top)
 
 
-def _share_items(lists: Lists) -> bool:
+def _share_items(lists: TopK) -> bool:
     """Whether most listed items are in someone else's list too. If not, no sample can stand for the other users."""
     listed = lists.items[lists.items >= 0]
     return 2 * int(np.count_nonzero(np.bincount(listed) == 1)) < len(listed)
@@ -112,21 +112,21 @@ def _early_stop(exact: Delayed, probes: _Probes, target: float) -> Choice:
     return Choice(task(Scan, task(getattr, exact, "catalogue"), trust), "early-stop", {"trust": round(trust, 4)})
 
 
-def _draw(exact: Delayed, audience: Audience, top: int, n_sampled: int, seed: int) -> _Probes:
-    n_probes = min(PROBE_USERS, audience.size // 3)
-    users = audience.sample(2 * n_probes + n_sampled, seed)
+def _draw(exact: Delayed, queries: Queries, top: int, n_sampled: int, seed: int) -> _Probes:
+    n_probes = min(PROBE_USERS, queries.size // 3)
+    users = queries.sample(2 * n_probes + n_sampled, seed)
     tuning = users[:n_probes]
     return _Probes(tuning, _lists(exact, tuning, top), users[n_probes : 2 * n_probes], users.factors[2 * n_probes :])
 
 
-def _lists(plan: Delayed, users: Users, top: int) -> Lists:
+def _lists(plan: Delayed, users: QueryBlock, top: int) -> TopK:
     """The lists of a few users, shared among a few tasks."""
     spans = even_spans(len(users), PROBE_USERS // 4)
     blocks = [node(users[start:stop]) for start, stop in spans]
     return fetch_lists(plan, blocks, [stop - start for start, stop in spans], top, users.factors.dtype)
 
 
-def _trust_needed(exact: Scan, users: Users, truth: Lists) -> np.ndarray:
+def _trust_needed(exact: Scan, users: QueryBlock, truth: TopK) -> np.ndarray:
     """A user's floor never passes their last true score, so they reach each item whose trusted bound is above that."""
     catalogue = exact.catalogue
     item_lengths = catalogue.lengths[np.searchsorted(catalogue.positions, truth.items)]
@@ -135,7 +135,7 @@ def _trust_needed(exact: Scan, users: Users, truth: Lists) -> np.ndarray:
     return np.divide(last, bounds, out=np.zeros_like(bounds), where=bounds > 0)
 
 
-def _measured(choice: Choice, exact: Delayed, users: Users, top: int) -> Choice:
+def _measured(choice: Choice, exact: Delayed, users: QueryBlock, top: int) -> Choice:
     found, truth = _lists(choice.plan, users, top), _lists(exact, users, top)
     heads = {str(k): precision_of(found.head(k), truth.head(k)) for k in (1, 5) if k <= top}
     return replace(choice, precision=precision_of(found, truth), precision_at=heads, measured_users=len(users))

@@ -9,16 +9,16 @@ import dask.threaded
 import numpy as np
 from dask.delayed import Delayed
 
-from gum_dask.matrix.passes import compute, keep, node, task
-from gum_dask.topk.audience import Users, gather, typical_users
+from gum_dask.matrix.passes import compute, node, persist, task
+from gum_dask.models.factors import Factors
 from gum_dask.topk.catalogue import Catalogue, prepare
-from gum_dask.topk.factors import Factors
-from gum_dask.topk.lists import Lists
+from gum_dask.topk.lists import TopK
+from gum_dask.topk.queries import QueryBlock, gather, typical_users
 from gum_dask.topk.scan import search
 
 
 class Plan(Protocol):
-    def lists(self, users: Users, top: int, out: Lists | None = None) -> Lists: ...
+    def lists(self, users: QueryBlock, top: int, out: TopK | None = None) -> TopK: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,7 @@ class Scan:
     catalogue: Catalogue
     trust: float = 1.0
 
-    def lists(self, users: Users, top: int, out: Lists | None = None) -> Lists:
+    def lists(self, users: QueryBlock, top: int, out: TopK | None = None) -> TopK:
         return search(self.catalogue, users.factors, top, users.seen, self.trust, out)
 
     def __sizeof__(self) -> int:  # Dask weighs results by this
@@ -40,20 +40,20 @@ def exact_plan(items: Delayed, users: Delayed | None, positions: np.ndarray | No
 
     It is prepared now. Left to the graph, blocks of users would pile up in memory while they waited for it.
     """
-    return keep([task(_prepared, items, users, node(positions, "positions"))])[0]
+    return persist([task(_prepared, items, users, node(positions, "positions"))])[0]
 
 
 def _prepared(items: np.ndarray, users: np.ndarray | None, positions: np.ndarray | None) -> Scan:
     return Scan(prepare(items if positions is None else items[positions], users, positions, len(items)))
 
 
-def list_items(plan: Plan, users: Users, top: int, out: Lists | None = None) -> Lists:
+def list_items(plan: Plan, users: QueryBlock, top: int, out: TopK | None = None) -> TopK:
     return plan.lists(users, top, out)
 
 
-def fetch_lists(plan: Delayed, blocks: Sequence[Delayed], block_rows: Sequence[int], top: int, dtype: Any) -> Lists:
+def fetch_lists(plan: Delayed, blocks: Sequence[Delayed], block_rows: Sequence[int], top: int, dtype: Any) -> TopK:
     """Make the lists of blocks of Users, and bring them here as one."""
-    whole = Lists.unfilled(sum(block_rows), top, dtype)
+    whole = TopK.unfilled(sum(block_rows), top, dtype)
     spans = [slice(*span) for span in pairwise(accumulate(block_rows, initial=0))]
     if dask.base.get_scheduler() in (None, dask.threaded.get, dask.local.get_sync):
         # In one process each task fills in its own rows, which halves the memory that is touched.

@@ -7,7 +7,7 @@ import numpy as np
 
 
 @dataclass(eq=False)
-class Lists:
+class TopK:
     """Each user's items, best first. Past a user's count, items are -1 and scores NaN."""
 
     items: np.ndarray  # (users, top) int32 positions
@@ -16,19 +16,19 @@ class Lists:
     work: int = 0  # steps of the search, each about as long as eight vector products
 
     @classmethod
-    def unfilled(cls, n_users: int, top: int, dtype: Any) -> "Lists":
+    def unfilled(cls, n_users: int, top: int, dtype: Any) -> "TopK":
         return cls(np.empty((n_users, top), np.int32), np.empty((n_users, top), dtype), np.zeros(n_users, np.int32))
 
-    def __getitem__(self, rows: slice) -> "Lists":
-        return Lists(self.items[rows], self.scores[rows], self.counts[rows])
+    def __getitem__(self, rows: slice) -> "TopK":
+        return TopK(self.items[rows], self.scores[rows], self.counts[rows])
 
-    def put(self, rows: slice | np.ndarray, lists: "Lists") -> int:
+    def put(self, rows: slice | np.ndarray, lists: "TopK") -> int:
         """Copy `lists` into `rows`. Returns their work."""
         self.items[rows], self.scores[rows], self.counts[rows] = lists.items, lists.scores, lists.counts
         return lists.work
 
-    def head(self, top: int) -> "Lists":
-        return Lists(self.items[:, :top], self.scores[:, :top], np.minimum(self.counts, top))
+    def head(self, top: int) -> "TopK":
+        return TopK(self.items[:, :top], self.scores[:, :top], np.minimum(self.counts, top))
 
     def __sizeof__(self) -> int:  # Dask weighs results by this
         return self.items.nbytes + self.scores.nbytes + self.counts.nbytes

@@ -4,19 +4,19 @@ from bisect import bisect_left
 
 import numpy as np
 
-from gum_dask.topk.lists import Lists
+from gum_dask.topk.lists import TopK
 
 # Standard errors between a sample's precision and what it is trusted to show.
 CONFIDENCE = 3.0
 
 
-def precision_of(lists: Lists, truth: Lists) -> float:
+def precision_of(lists: TopK, truth: TopK) -> float:
     """The mean share of a user's true list that `lists` holds. An item that ties with the last true one is right."""
     last = np.take_along_axis(truth.scores, np.maximum(truth.counts - 1, 0)[:, None], axis=1)
     return float(_shares(lists.scores >= last, truth.counts).mean())
 
 
-def least_setting(needs: np.ndarray, truth: Lists, target: float) -> float:
+def least_setting(needs: np.ndarray, truth: TopK, target: float) -> float:
     """The least setting of a dial at which precision is confidently at least `target`; infinite if there is none.
 
     `needs` has the shape of the true lists: for each of their items, the setting from which it is surely found.

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from gum_dask.matrix.compiled import frozen, kernel
-from gum_dask.matrix.lanes import (
+from gum_dask.compiled.instructions import bits_reaching, lowest_bit, mask_of
+from gum_dask.compiled.kernel import frozen, kernel
+from gum_dask.compiled.lanes import (
     LANES,
     aligned_zeros,
     copy_where,
@@ -26,8 +27,7 @@ from gum_dask.matrix.lanes import (
 )
 from gum_dask.topk.basis import SHORTEST, inlined, prefetch_row, rotate, transpose, without_negligible
 from gum_dask.topk.catalogue import PANEL, Catalogue
-from gum_dask.topk.instructions import bits_reaching, lowest_bit, mask_of
-from gum_dask.topk.lists import Lists
+from gum_dask.topk.lists import TopK
 from gum_dask.topk.screen import SHEET, UserCodes, bound_to_reach, empty_user_codes, encode_users, screen
 from gum_dask.topk.shortlist import (
     BELOW_ALL,
@@ -73,24 +73,24 @@ def search(
     top: int,
     seen: sparse.csr_array | None = None,
     trust: float = 1.0,
-    out: Lists | None = None,
-) -> Lists:
+    out: TopK | None = None,
+) -> TopK:
     """The `top` items of each user, without the stored entries of `seen` (users × all items, sorted rows).
 
     Equal scores go to the lower position. With `trust` below 1, an item is taken to score at most that share of its
     bound, so users leave sooner and the lists are no longer exact.
     """
-    lists = Lists.unfilled(len(users), top, catalogue.factors.dtype) if out is None else out
+    lists = TopK.unfilled(len(users), top, catalogue.factors.dtype) if out is None else out
     _fill(lists, top < LANES, catalogue, users, seen, trust)
     if len(rows := np.flatnonzero(lists.counts == CROWDED)):
-        again = Lists.unfilled(len(rows), top, catalogue.factors.dtype)
+        again = TopK.unfilled(len(rows), top, catalogue.factors.dtype)
         _fill(again, False, catalogue, users[rows], None if seen is None else seen[rows], trust)
         lists.work += lists.put(rows, again)
     return lists
 
 
 def _fill(
-    lists: Lists, is_sorted: bool, catalogue: Catalogue, users: np.ndarray, seen: sparse.csr_array | None, trust: float
+    lists: TopK, is_sorted: bool, catalogue: Catalogue, users: np.ndarray, seen: sparse.csr_array | None, trust: float
 ) -> None:
     users = frozen(users, catalogue.factors.dtype)
     indptr = frozen(np.zeros(len(users) + 1, np.int64) if seen is None else seen.indptr, np.int64)

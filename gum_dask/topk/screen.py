@@ -13,10 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gum_dask.matrix.compiled import kernel
-from gum_dask.matrix.lanes import LANES, aligned_zeros, lane_max, load, maximum, select, splat, store
-from gum_dask.topk.basis import NEGLIGIBLE, inlined, prefetch_row, transpose
-from gum_dask.topk.instructions import (
+from gum_dask.compiled.instructions import (
     add_byte_products,
     bits_reaching,
     low_shorts,
@@ -24,6 +21,9 @@ from gum_dask.topk.instructions import (
     rounded_up,
     square_root,
 )
+from gum_dask.compiled.kernel import kernel
+from gum_dask.compiled.lanes import LANES, aligned_zeros, lane_max, load, maximum, select, splat, store
+from gum_dask.topk.basis import NEGLIGIBLE, inlined, prefetch_row, transpose
 
 # Vectors are coded a sheet at a time.
 SHEET = 8 * LANES

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gum_dask.matrix.compiled import kernel
-from gum_dask.matrix.lanes import (
+from gum_dask.compiled.instructions import shift_in
+from gum_dask.compiled.kernel import kernel
+from gum_dask.compiled.lanes import (
     LANES,
     aligned_zeros,
     convert,
@@ -33,7 +34,6 @@ from gum_dask.matrix.lanes import (
 )
 from gum_dask.topk.basis import NEGLIGIBLE, inlined, widen
 from gum_dask.topk.catalogue import Catalogue
-from gum_dask.topk.instructions import shift_in
 from gum_dask.topk.screen import SHEET
 
 # Ranking by comparing all pairs, a vector at a time, beats sorting up to about this many entries.

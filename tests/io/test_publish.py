@@ -11,7 +11,7 @@ import pytest
 from gum_dask.errors import InputError
 from gum_dask.io import publish as publication
 from gum_dask.io.folder import redact
-from gum_dask.io.publish import check_destination, open_result, publish, read_seal, reviewing
+from gum_dask.io.publish import check_destination, open_result, publish, read_success_marker, reviewing
 from tests.jobs.processes import running
 
 
@@ -26,7 +26,7 @@ def read(out):
     """The text of a result, which every one of its files must hold."""
     folder = open_result(out, "result")
     text = folder.read_json("result.json")["text"]
-    files = read_seal(folder)["files"]
+    files = read_success_marker(folder)["files"]
     assert set(folder.sizes()) == {*files, "_SUCCESS"}
     assert {folder.fs.cat_file(folder / name).decode() for name in files if name != "result.json"} == {text}
     return text
@@ -80,7 +80,7 @@ def test_a_review_can_stop_a_result_or_add_to_its_seal(tmp_path):
         with pytest.raises(RuntimeError, match="stopped"):
             write(tmp_path / "out", "bad")
     assert read(tmp_path / "out") == "good"
-    assert read_seal(open_result(tmp_path / "out", "result"))["note"] == "reviewed"
+    assert read_success_marker(open_result(tmp_path / "out", "result"))["note"] == "reviewed"
 
 
 @pytest.mark.parametrize("name", ["notes.txt", ".git", "_SUCCESS"])

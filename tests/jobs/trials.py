@@ -72,9 +72,9 @@ def write_inputs(data):
 
 def tables(folder):
     """The whole of a result's data, which must be sealed and list just these files."""
-    seal = (folder / "_SUCCESS").read_text()
+    marker = (folder / "_SUCCESS").read_text()
     files = sorted(path for path in folder.rglob("*") if path.is_file() and path.name != "_SUCCESS")
-    assert {str(path.relative_to(folder)): path.stat().st_size for path in files} == json.loads(seal)["files"]
+    assert {str(path.relative_to(folder)): path.stat().st_size for path in files} == json.loads(marker)["files"]
     return {path.relative_to(folder): parquet.read_table(path) for path in files if path.suffix == ".parquet"}
 
 

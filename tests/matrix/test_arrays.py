@@ -7,7 +7,7 @@ from scipy import sparse
 
 import gum_dask as gd
 from gum_dask.matrix import block
-from gum_dask.matrix.passes import compute, fold, node
+from gum_dask.matrix.passes import compute, node, tree_reduce
 
 
 @pytest.fixture
@@ -63,4 +63,4 @@ def test_user_ids_act_as_an_array():
 
 
 def test_a_fold_follows_the_order_of_its_parts():
-    assert compute([fold([node([at]) for at in range(100)])]) == [list(range(100))]
+    assert compute([tree_reduce([node([at]) for at in range(100)])]) == [list(range(100))]

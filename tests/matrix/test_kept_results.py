@@ -1,7 +1,7 @@
 import gc
 import operator
 
-from gum_dask.matrix.passes import compute, keep, node, task
+from gum_dask.matrix.passes import compute, node, persist, task
 
 
 def test_lists_and_single_arguments_keep_their_places():
@@ -11,7 +11,7 @@ def test_lists_and_single_arguments_keep_their_places():
 
 def test_a_task_holds_on_to_the_kept_results_in_its_list(on_cluster):
     with on_cluster() as client:
-        total = task(sum, keep([task(operator.neg, number) for number in range(3)]))
+        total = task(sum, persist([task(operator.neg, number) for number in range(3)]))
         gc.collect()
         client.submit(int).result()  # any release has reached the scheduler by now
         assert compute([total]) == [-3]
@@ -19,7 +19,7 @@ def test_a_task_holds_on_to_the_kept_results_in_its_list(on_cluster):
 
 def test_the_inputs_of_a_kept_result_may_be_dropped_at_once(on_cluster):
     with on_cluster():
-        kept = keep([node(0)])
+        kept = persist([node(0)])
         for _ in range(15):
-            kept = keep([task(operator.add, kept[0], 1)])
+            kept = persist([task(operator.add, kept[0], 1)])
         assert compute(kept) == [15]

@@ -10,7 +10,7 @@ import gum_dask as gd
 from gum_dask.matrix import codes, runs
 from gum_dask.matrix.block import MOST_BLOCK_WORK, csr_from_parts
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.runs import Run, merge_runs
+from gum_dask.matrix.runs import SortedRun, merge_runs
 from gum_dask.matrix.shuffle import SAMPLED_USERS, Census
 from tests.reading import act_large, as_blocks, as_csv, by_pair, cells, ratings, read, save
 
@@ -67,7 +67,7 @@ def test_the_merge_is_a_stable_sort_for_any_number_of_items(monkeypatch, n_items
     for kind in (np.float32, np.float64, np.float32):
         users, lengths = np.sort(rng.permutation(12)[:8]), rng.choice([0, 0, 1, 3, 40], 8)
         items, values = rng.choice(some_items, lengths.sum()), rng.random(lengths.sum()).astype(kind)
-        given.append(Run(pa.array(users), np.r_[0, lengths.cumsum()].astype(np.int32), items, values))
+        given.append(SortedRun(pa.array(users), np.r_[0, lengths.cumsum()].astype(np.int32), items, values))
         entries += zip(users.repeat(lengths), items, values, strict=True)
     users, merged = merge_runs(given, n_items)
     found = zip(users.to_numpy().repeat(np.diff(merged.indptr)), merged.indices, merged.data, strict=True)
@@ -91,4 +91,4 @@ def test_one_block_past_2_to_the_31_is_refused_rather_than_wrapped():
     with pytest.raises(gd.InputError, match="2,147,483,648 values"):
         csr_from_parts(ones, ones, np.array([0, 2**31]), 2)
     with pytest.raises(gd.InputError, match="2,147,483,648 values"):
-        merge_runs([Run(pa.array([1]), np.array([0, 2**30]), ones[: 2**30], ones[: 2**30])] * 2, 2)
+        merge_runs([SortedRun(pa.array([1]), np.array([0, 2**30]), ones[: 2**30], ones[: 2**30])] * 2, 2)

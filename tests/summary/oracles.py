@@ -10,9 +10,9 @@ from scipy import sparse
 
 from gum_dask.matrix.block import canonical
 from gum_dask.summary.blocks import LocalBlocks
+from gum_dask.summary.problem import Problem
 from gum_dask.summary.rows import StoredRows
 from gum_dask.summary.rules import Rules
-from gum_dask.summary.users import Users
 
 TOY = np.array([[2, 0, 3, 3, 2], [4, 1, 4, 3, 1], [2, 4, 4, 0, 1], [3, 2, 1, 0, 1], [2, 4, 4, 3, 1], [3, 2, 3, 3, 3]])
 
@@ -31,7 +31,7 @@ class Case:
             StoredRows.of(canonical(sparse.csr_array(self.values[start:stop])), self.weights[start:stop], start)
             for start, stop in pairwise(self.edges)
         ]
-        return Users.survey(LocalBlocks(blocks), self.rules, len(self.values), np.count_nonzero(self.values))
+        return Problem.survey(LocalBlocks(blocks), self.rules, len(self.values), np.count_nonzero(self.values))
 
     @cached_property
     def itemsets(self):

@@ -3,8 +3,8 @@ import pytest
 from scipy import sparse
 
 from gum_dask.summary import moved_sums
-from gum_dask.summary import users as users_module
-from gum_dask.summary.questions import Slack
+from gum_dask.summary import problem as problem_module
+from gum_dask.summary.block_ops import Slack
 from gum_dask.summary.rows import StoredRows
 from gum_dask.summary.score_kernels import TILE
 from tests.summary.oracles import random_case
@@ -19,7 +19,7 @@ def test_the_survey_matches_dense_sums():
         case = random_case(seed, most_users=90)
         users, own_best = case.users, np.sort(case.values, axis=1)[:, -case.rules.size :].sum(axis=1)
         assert users.totals.tolist() == (case.weights @ case.values).tolist()
-        assert users.promise.tolist() == (case.weights @ np.maximum(case.values, 0)).tolist()
+        assert users.item_priority.tolist() == (case.weights @ np.maximum(case.values, 0)).tolist()
         assert users.ceiling == case.weights @ own_best
         assert users.has_negative == (case.values < 0).any()
         assert case.utility([users.top_l]) == case.best_next([])
@@ -32,9 +32,9 @@ def test_utilities_match_for_many_summaries_at_once():
         assert case.users.utilities(summaries).tolist() == [case.utility(lists) for lists in summaries]
 
 
-@pytest.mark.parametrize("answer_cells", [users_module.ANSWER_CELLS, 1])
+@pytest.mark.parametrize("answer_cells", [problem_module.ANSWER_CELLS, 1])
 def test_gains_match_their_formula_in_one_pass_or_several(answer_cells, monkeypatch):
-    monkeypatch.setattr(users_module, "ANSWER_CELLS", answer_cells)
+    monkeypatch.setattr(problem_module, "ANSWER_CELLS", answer_cells)
     for seed in range(60):
         case, rng = random_case(seed, most_users=90, most_items=150), np.random.default_rng(seed)
         n_items = case.rules.n_items

@@ -8,7 +8,7 @@ from gum_dask.topk.basis import unit_rows
 from gum_dask.topk.cantor import Settings, affinity_groups, preferred_items, representatives
 from gum_dask.topk.catalogue import prepare
 from gum_dask.topk.exact import Scan
-from gum_dask.topk.lists import Lists
+from gum_dask.topk.lists import TopK
 from gum_dask.topk.precision import precision_of
 from tests.topk.oracle import trained, true_lists
 
@@ -46,8 +46,8 @@ def test_preferred_items_are_the_union_of_the_representatives_lists(model):
 
 
 def test_an_item_that_ties_with_the_last_true_one_counts():
-    truth = Lists(np.array([[0, 1], [2, -1], [-1, -1]]), np.array([[5, 3], [4, np.nan], [np.nan] * 2]), np.r_[2, 1, 0])
-    found = Lists(np.array([[7, 8], [9, -1], [-1, -1]]), np.array([[3, 2], [4, np.nan], [np.nan] * 2]), np.r_[2, 1, 0])
+    truth = TopK(np.array([[0, 1], [2, -1], [-1, -1]]), np.array([[5, 3], [4, np.nan], [np.nan] * 2]), np.r_[2, 1, 0])
+    found = TopK(np.array([[7, 8], [9, -1], [-1, -1]]), np.array([[3, 2], [4, np.nan], [np.nan] * 2]), np.r_[2, 1, 0])
     assert precision_of(found, truth) == pytest.approx((0.5 + 1 + 1) / 3)
 
 

@@ -49,8 +49,8 @@ def test_the_last_stage_rules_out_an_item_that_is_short_by_a_little():
 
 PORTABLE = """
 import numba, numpy as np
-from gum_dask.matrix.lanes import copy_where, load, store
-from gum_dask.topk.instructions import add_byte_products
+from gum_dask.compiled.lanes import copy_where, load, store
+from gum_dask.compiled.instructions import add_byte_products
 
 @numba.njit
 def both(total, unsigned, signed, values, bits, kept):

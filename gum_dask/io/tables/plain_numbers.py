@@ -7,11 +7,11 @@ cell ends, so that no cell waits for the one before, and then converts eight dig
 
 import numpy as np
 import pyarrow as pa
-from numba.cpython.unsafe.numbers import trailing_zeros
 
+from gum_dask.compiled.instructions import lowest_bit
+from gum_dask.compiled.kernel import kernel
+from gum_dask.compiled.lanes import LANES, load, mask_bits, splat, store
 from gum_dask.io.tables.table import Request
-from gum_dask.matrix.compiled import kernel
-from gum_dask.matrix.lanes import LANES, load, mask_bits, splat, store
 
 _POWERS_OF_TEN = 10.0 ** np.arange(16)
 _EACH_BYTE = np.uint64(0x0101010101010101)
@@ -64,7 +64,7 @@ def _find_edges(text: np.ndarray, separator: np.uint8, width: int, edges: np.nda
             marks |= mask_bits(characters == splat(separator)) << step
         marks |= line_ends
         while marks:
-            edges[found] = start + trailing_zeros(marks)  # type: ignore[call-arg]
+            edges[found] = start + lowest_bit(marks)
             n_rows += (line_ends & marks & -marks) != 0
             found, marks = found + np.uint64(1), marks & (marks - 1)
     if found != n_rows * width + 1:

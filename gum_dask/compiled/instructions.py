@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from gum_dask.matrix.lanes import LANES, MASK, Lanes, has_feature, intrinsic
+from gum_dask.compiled.lanes import LANES, MASK, Lanes, has_feature, intrinsic
 
 _INT8, _INT16, _INT32, _INT64 = map(ir.IntType, (8, 16, 32, 64))
 

@@ -13,29 +13,29 @@ from gum_dask.matrix.block import Block, csr_from_parts, row_slice
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.passes import compute, node, task
 from gum_dask.matrix.selection import renumber_columns
+from gum_dask.models.factors import FactorBlock, Factors
 from gum_dask.topk.basis import unit_rows
-from gum_dask.topk.factors import FactorBlock, Factors
 
 BASIS_SAMPLE = 1024
 
 
 @dataclass(frozen=True, eq=False)
-class Users:
+class QueryBlock:
     factors: np.ndarray
     seen: sparse.csr_array | None = None  # users × all items, sorted rows: a stored entry excludes
 
     def __len__(self) -> int:
         return len(self.factors)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "Users":
-        return Users(self.factors[rows], None if self.seen is None else self.seen[rows])
+    def __getitem__(self, rows: np.ndarray | slice) -> "QueryBlock":
+        return QueryBlock(self.factors[rows], None if self.seen is None else self.seen[rows])
 
     def __sizeof__(self) -> int:  # Dask weighs results by this
         return self.factors.nbytes + (0 if self.seen is None else 8 * self.seen.nnz)
 
 
 @dataclass(frozen=True)
-class Audience:
+class Queries:
     blocks: list[Delayed]  # each gives Users
     id_blocks: list[Delayed]  # each gives an Arrow array
     block_rows: list[int]
@@ -45,7 +45,7 @@ class Audience:
     def size(self) -> int:
         return sum(self.block_rows)
 
-    def sample(self, count: int, seed: int) -> Users:
+    def sample(self, count: int, seed: int) -> QueryBlock:
         """Up to `count` different users, in random order. The draw ignores block boundaries."""
         drawn = np.random.default_rng(seed).choice(self.size, min(count, self.size), replace=False)
         order = np.argsort(drawn)
@@ -54,7 +54,7 @@ class Audience:
         wanted = zip(self.blocks, shares, firsts, strict=False)
         parts = compute([task(_pick, block, rows - first) for block, rows, first in wanted if len(rows)])
         seen = None if parts[0].seen is None else sparse.vstack([part.seen for part in parts], format="csr")
-        return Users(np.concatenate([part.factors for part in parts]), seen)[np.argsort(order)]
+        return QueryBlock(np.concatenate([part.factors for part in parts]), seen)[np.argsort(order)]
 
 
 def gather(
@@ -63,7 +63,7 @@ def gather(
     own_items: Sequence[Delayed] | None = None,
     chosen: Sequence[np.ndarray] | None = None,
     unit_length: bool = False,
-) -> Audience:
+) -> Queries:
     """Each argument has an entry for each block: its seen pairs, each row's own item or -1, and the rows to keep."""
     blocks, id_blocks, block_rows = [], [], []
     score_type = "float64" if unit_length else factors.item_factors.dtype.name
@@ -81,14 +81,14 @@ def gather(
             blocks.append(users)
             id_blocks.append(ids)
             block_rows.append(n_rows)
-    return Audience(blocks, id_blocks, block_rows, score_type)
+    return Queries(blocks, id_blocks, block_rows, score_type)
 
 
-def _users(block: FactorBlock, seen: sparse.csr_array | None, unit_length: bool, score_type: str) -> Users:
-    return Users(unit_rows(block.factors) if unit_length else block.factors.astype(score_type, copy=False), seen)
+def _users(block: FactorBlock, seen: sparse.csr_array | None, unit_length: bool, score_type: str) -> QueryBlock:
+    return QueryBlock(unit_rows(block.factors) if unit_length else block.factors.astype(score_type, copy=False), seen)
 
 
-def _pick(users: Users, rows: np.ndarray) -> Users:
+def _pick(users: QueryBlock, rows: np.ndarray) -> QueryBlock:
     return users[rows]
 
 

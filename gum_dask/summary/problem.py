@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from gum_dask.compiled.lanes import LANES
 from gum_dask.matrix.block import count_blocks
-from gum_dask.matrix.lanes import LANES
-from gum_dask.summary import questions
+from gum_dask.summary import block_ops
+from gum_dask.summary.block_ops import Slack
 from gum_dask.summary.blocks import LocalBlocks
-from gum_dask.summary.questions import Slack
-from gum_dask.summary.records import Itemset, Lists, itemset_of
+from gum_dask.summary.records import Itemset, Itemsets, itemset_of
 from gum_dask.summary.rules import Rules
 
 Result = TypeVar("Result")
@@ -24,14 +24,14 @@ PASS_OVERHEAD = 600_000
 
 
 @dataclass(eq=False)
-class Users:
+class Problem:
     blocks: LocalBlocks
     rules: Rules
     n_users: int
     nnz: int
     totals: np.ndarray  # each item's weighted column sum
     # A column's positive total. It bounds both its sum over any group and its Δ, so methods try large ones first.
-    promise: np.ndarray
+    item_priority: np.ndarray
     ceiling: float  # Θ
     total_weight: float
     n_active: int  # users whose weight is above 0
@@ -43,23 +43,23 @@ class Users:
     last_work: float = np.inf  # where swaps and branch and bound stop
 
     @classmethod
-    def survey(cls, blocks: LocalBlocks, rules: Rules, n_users: int, nnz: int) -> "Users":
-        totals, ceiling, weight, n_active, negative, inexact = blocks.total(questions.survey, size=rules.size)
+    def survey(cls, blocks: LocalBlocks, rules: Rules, n_users: int, nnz: int) -> "Problem":
+        totals, ceiling, weight, n_active, negative, inexact = blocks.total(block_ops.survey, size=rules.size)
         sums, positive = np.ascontiguousarray(totals.T)
         score_type = np.float64 if inexact else np.float32
         return cls(
             blocks, rules, n_users, nnz, sums, positive, ceiling, weight, n_active, negative > 0, score_type, sums
         )
 
-    def predicted(self, item_factors: np.ndarray, promise: np.ndarray) -> "Users":
+    def predicted(self, item_factors: np.ndarray, item_priority: np.ndarray) -> "Problem":
         """For a survey of factor blocks. `promise` then only ranks a shortlist, and bounds nothing."""
         totals = (item_factors * self.summand_totals).sum(axis=1)
         changes: dict[str, Any] = {"has_negative": True, "score_type": np.float64, "item_factors": item_factors}
-        return replace(self, totals=totals, promise=promise, **changes)
+        return replace(self, totals=totals, item_priority=item_priority, **changes)
 
     @cached_property
     def ranking(self) -> np.ndarray:
-        return np.argsort(-self.promise, kind="stable")
+        return np.argsort(-self.item_priority, kind="stable")
 
     @cached_property
     def top_l(self) -> Itemset:
@@ -71,46 +71,46 @@ class Users:
         listed = np.array([item for itemset in (self.top_l, *also) for item in itemset], np.int64)
         return np.union1d(self.ranking[:width], listed)
 
-    def promise_beyond(self, width: int) -> float:
-        return float(self.promise[self.ranking[width]]) if width < self.rules.n_items else -np.inf
+    def priority_beyond(self, width: int) -> float:
+        return float(self.item_priority[self.ranking[width]]) if width < self.rules.n_items else -np.inf
 
-    def count_promising(self, above: float) -> int:
-        return int(np.count_nonzero(self.promise > above))
+    def count_above_priority(self, above: float) -> int:
+        return int(np.count_nonzero(self.item_priority > above))
 
-    def utilities(self, summaries: Sequence[Lists]) -> np.ndarray:
+    def utilities(self, summaries: Sequence[Itemsets]) -> np.ndarray:
         """f for each of `summaries`, which have equally many groups."""
         answers = []
         for at in range(0, len(summaries), 64):  # each takes a byte per user
-            itemsets, groups = questions.plan_summaries(summaries[at : at + 64])
+            itemsets, groups = block_ops.plan_summaries(summaries[at : at + 64])
             self.count_work(itemsets.size + 2 * groups.size)
             answers.append(
-                self.blocks.total(questions.utilities, itemsets=itemsets, groups=groups, score_type=self.score_type)
+                self.blocks.total(block_ops.utilities, itemsets=itemsets, groups=groups, score_type=self.score_type)
             )
         return np.concatenate(answers)
 
-    def utility(self, lists: Lists) -> float:
+    def utility(self, lists: Itemsets) -> float:
         return float(self.utilities([lists])[0])
 
     def gains(
-        self, slacks: Sequence[Slack], candidates: np.ndarray, bar: Sequence[Any] | None = None
+        self, slacks: Sequence[Slack], candidates: np.ndarray, baseline_scores: Sequence[Any] | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """For each slack t: Σ (t)₊, and Δ(c) = Σ (t + r(c))₊ − (t)₊ for each of `candidates`.
 
         It takes one pass, or several where the answer would exceed its byte budget.
         """
-        itemsets, plan = questions.plan_slacks(slacks)
+        itemsets, plan = block_ops.plan_slacks(slacks)
         n_strips = -(-len(slacks) // LANES)
         width = max(64, ANSWER_CELLS // (n_strips * LANES))
         parts = []
         for at in range(0, max(1, len(candidates)), width):
             some = candidates[at : at + width]
             self.count_work(itemsets.size + 16 * len(slacks), n_strips if len(some) else 0, len(some))
-            state = () if bar is None else (bar,)
-            positive, deltas = self.blocks.total(questions.gains, *state, itemsets=itemsets, plan=plan, candidates=some)
+            state = () if baseline_scores is None else (baseline_scores,)
+            positive, deltas = self.blocks.total(block_ops.gains, *state, itemsets=itemsets, plan=plan, candidates=some)
             parts.append(deltas.transpose(0, 2, 1).reshape(n_strips * LANES, len(some))[: len(slacks)])
         return positive, np.hstack(parts)
 
-    def allowed(self, more_work: float) -> "Users":
+    def allowed(self, more_work: float) -> "Problem":
         return replace(self, last_work=self.work + more_work)
 
     @property
@@ -133,5 +133,7 @@ class Users:
         return self.blocks.run([partial(_with_blocks, method, replace(self, blocks=LocalBlocks([])), arguments)])[0]
 
 
-def _with_blocks(method: Callable[..., Result], users: Users, arguments: tuple[Any, ...], blocks: list[Any]) -> Result:
-    return method(replace(users, blocks=LocalBlocks(blocks)), *arguments)
+def _with_blocks(
+    method: Callable[..., Result], problem: Problem, arguments: tuple[Any, ...], blocks: list[Any]
+) -> Result:
+    return method(replace(problem, blocks=LocalBlocks(blocks)), *arguments)

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 from dask.delayed import Delayed
 
+from gum_dask.compiled.kernel import frozen, kernel
 from gum_dask.errors import InputError
-from gum_dask.matrix.compiled import frozen, kernel
 from gum_dask.matrix.passes import task
 from gum_dask.matrix.per_user import PerUser
 

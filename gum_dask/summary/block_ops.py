@@ -6,17 +6,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from gum_dask.compiled.kernel import frozen
+from gum_dask.compiled.lanes import LANES, aligned_zeros
 from gum_dask.matrix.block import kernel_arrays
-from gum_dask.matrix.compiled import frozen
-from gum_dask.matrix.lanes import LANES, aligned_zeros
 from gum_dask.matrix.passes import hashed_uniform
 from gum_dask.summary import row_kernels, score_kernels
-from gum_dask.summary.records import Itemset, Lists, padded
+from gum_dask.summary.records import Itemset, Itemsets, padded
 from gum_dask.summary.rows import Rows, StoredRows
 from gum_dask.summary.score_kernels import TILE, SlackPlan, make_kept, make_tile
 
 NO_ITEMS = frozen(np.empty(0, np.int64))
-NO_BAR = frozen(np.empty(0))
+NO_BASELINE = frozen(np.empty(0))
 
 
 class Slack(NamedTuple):
@@ -26,7 +26,7 @@ class Slack(NamedTuple):
     """
 
     own: Itemset
-    rivals: Lists
+    rivals: Itemsets
     own_scale: float = 1.0
     rival_scale: float = 1.0
 
@@ -34,7 +34,7 @@ class Slack(NamedTuple):
 def plan_slacks(slacks: Sequence[Slack]) -> tuple[np.ndarray, SlackPlan]:
     """The distinct itemsets, and the slacks in terms of them, so that each is scored once."""
     itemsets: dict[Itemset, int] = {}
-    rivalries: dict[Lists, int] = {}
+    rivalries: dict[Itemsets, int] = {}
     own = [itemsets.setdefault(slack.own, len(itemsets)) for slack in slacks]
     against = [rivalries.setdefault(slack.rivals, len(rivalries)) for slack in slacks]
     rivals = padded([[itemsets.setdefault(rival, len(itemsets)) for rival in lists] for lists in rivalries])
@@ -44,7 +44,7 @@ def plan_slacks(slacks: Sequence[Slack]) -> tuple[np.ndarray, SlackPlan]:
     return padded(list(itemsets)), SlackPlan(frozen(own), frozen(against), scales, frozen(rivals))
 
 
-def plan_summaries(summaries: Sequence[Lists]) -> tuple[np.ndarray, np.ndarray]:
+def plan_summaries(summaries: Sequence[Itemsets]) -> tuple[np.ndarray, np.ndarray]:
     """The distinct itemsets, and each summary's groups as their numbers."""
     itemsets: dict[Itemset, int] = {}
     groups = [[itemsets.setdefault(itemset, len(itemsets)) for itemset in lists] for lists in summaries]
@@ -52,7 +52,12 @@ def plan_summaries(summaries: Sequence[Lists]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def gains(
-    rows: Rows, bar: np.ndarray = NO_BAR, *, itemsets: np.ndarray, plan: SlackPlan, candidates: np.ndarray
+    rows: Rows,
+    baseline_scores: np.ndarray = NO_BASELINE,
+    *,
+    itemsets: np.ndarray,
+    plan: SlackPlan,
+    candidates: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     plan = SlackPlan(*map(frozen, plan))  # a trip to a worker may clear the flag
     tile = make_tile(itemsets, rows.n_items)
@@ -60,7 +65,7 @@ def gains(
     for span, values in rows.pieces(itemsets, candidates):
         kept = make_kept(candidates, rows.n_items, values.indptr, TILE)
         positive += score_kernels.gains(
-            kernel_arrays(values), frozen(rows.weights[span]), frozen(bar[span]), tile, kept, plan, deltas
+            kernel_arrays(values), frozen(rows.weights[span]), frozen(baseline_scores[span]), tile, kept, plan, deltas
         )
     return positive, deltas
 
@@ -87,7 +92,7 @@ def utilities(rows: Rows, itemsets: np.ndarray, groups: np.ndarray, score_type: 
     return assign(rows, first_labels(rows, *groups.shape), itemsets, groups, score_type)[1]
 
 
-def best_scores(rows: Rows, lists: Lists) -> np.ndarray:
+def best_scores(rows: Rows, lists: Itemsets) -> np.ndarray:
     """Each user's score in their best group."""
     itemsets = padded(lists)
     group, place = np.nonzero(itemsets >= 0)
