@@ -7,34 +7,37 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:  # type checkers and editors cannot follow the lazy loading below
-    from gum_dask.api.compare import compare as compare
     from gum_dask.api.estimator import GroupUtility as GroupUtility
-    from gum_dask.api.factors import factorize as factorize
-    from gum_dask.api.factors import read_factors as read_factors
-    from gum_dask.api.read import ingest as ingest
-    from gum_dask.api.read import read_matrix as read_matrix
-    from gum_dask.api.recommend import recommend as recommend
-    from gum_dask.api.summarize import summarize as summarize
-    from gum_dask.api.summary import Summary as Summary
-    from gum_dask.api.summary import load_summary as load_summary
+    from gum_dask.api.inputs import ingest as ingest
+    from gum_dask.api.inputs import read_factors as read_factors
+    from gum_dask.api.inputs import read_matrix as read_matrix
+    from gum_dask.api.recommendations.recommend import recommend as recommend
+    from gum_dask.api.recommendations.result import Recommendations as Recommendations
+    from gum_dask.api.summaries.compare import compare as compare
+    from gum_dask.api.summaries.comparison import Comparison as Comparison
+    from gum_dask.api.summaries.result import Summary as Summary
+    from gum_dask.api.summaries.result import load_summary as load_summary
+    from gum_dask.api.summaries.summarize import summarize as summarize
+    from gum_dask.api.training import factorize as factorize
     from gum_dask.errors import InputError as InputError
     from gum_dask.matrix.matrix import Matrix as Matrix
+    from gum_dask.models.factors import Factors as Factors
 
 __version__ = "0.1.0"
 
 _HOMES = {
     "InputError": "errors",
     "Matrix": "matrix.matrix",
-    "read_matrix": "api.read",
-    "ingest": "api.read",
-    "summarize": "api.summarize",
-    "Summary": "api.summary",
-    "load_summary": "api.summary",
-    "compare": "api.compare",
+    "Factors": "models.factors",
+    **dict.fromkeys(["read_matrix", "ingest", "read_factors"], "api.inputs"),
+    "summarize": "api.summaries.summarize",
+    **dict.fromkeys(["Summary", "load_summary"], "api.summaries.result"),
+    "compare": "api.summaries.compare",
+    "Comparison": "api.summaries.comparison",
     "GroupUtility": "api.estimator",
-    "recommend": "api.recommend",
-    "read_factors": "api.factors",
-    "factorize": "api.factors",
+    "factorize": "api.training",
+    "recommend": "api.recommendations.recommend",
+    "Recommendations": "api.recommendations.result",
 }
 # A star import must work without scikit-learn, which the estimator needs.
 __all__ = [name for name in _HOMES if name != "GroupUtility"]

@@ -1,24 +1,38 @@
 """The error for bad input, and the checks that every layer shares."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from difflib import get_close_matches
 from importlib import import_module
 from numbers import Integral, Real
 from types import ModuleType
 
+from gum_dask.spelling import for_caller
+
 
 class InputError(ValueError):
-    """The input or an option is wrong. The message names the value, the place and the fix."""
+    """The input or an option is wrong. The message names the value, the place and the fix.
+
+    Examples
+    --------
+    >>> gd.summarize(np.eye(3), n_groups=0)
+    Traceback (most recent call last):
+    gum_dask.errors.InputError: n_groups is 0, but it must be a whole number of at least 1.
+    """
+
+    def __str__(self) -> str:
+        return for_caller(super().__str__())
 
 
 class GateError(RuntimeError):
     """A pipeline's step went well, but its result is not fit to publish."""
 
 
-def whole_number(name: str, value: object, least: int = 1) -> int:
+def whole_number(name: str, value: object, least: int = 1, most: float = math.inf) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} is {value!r}, but it must be a whole number of at least {least}.")
+    if int(value) > most:
+        raise InputError(f"{name} is {value:,}, and the limit is {most:,}.")
     return int(value)
 
 
@@ -33,9 +47,23 @@ def number(name: str, value: object, *, above: float | None = None, least: float
     return float(value)
 
 
+def fraction(name: str, value: object, allows_one: bool = False) -> float:
+    if not (0 < (share := number(name, value)) < 1 or (share == 1 and allows_one)):
+        raise InputError(f"{name} is {value!r}, but it must be above 0 and {'at most' if allows_one else 'below'} 1.")
+    return share
+
+
+def switch(name: str, value: object) -> bool:
+    if not isinstance(value, Hashable) or value not in (True, False):
+        raise InputError(f"{name.lstrip('-').replace('-', '_')} is {value!r}, but it must be True or False.")
+    return bool(value)
+
+
 def one_of(name: str, value: object, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
-        raise InputError(f"Unknown {name} {value!r}.{did_you_mean(value, choices)} Choose from: {', '.join(choices)}.")
+        raise InputError(
+            f"{name} cannot be {value!r}.{did_you_mean(value, choices)} Choose from: {', '.join(choices)}."
+        )
     return value
 
 
@@ -45,7 +73,7 @@ def did_you_mean(value: object, choices: Collection[str]) -> str:
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
 
 
-def vast(count: int) -> str:
+def huge_count(count: int) -> str:
     """A count that may have more digits than a message has room for."""
     return f"{count:,}" if count < 10**15 else f"about 10^{math.log10(count):.0f}"
 

@@ -8,6 +8,7 @@ import gum_dask as gd
 from gum_dask.io.tables import chunks, opening, table
 from gum_dask.matrix import block, codes, runs, shuffle
 from gum_dask.matrix.passes import compute
+from gum_dask.spelling import spelling_flags
 
 
 def cells(matrix):
@@ -48,9 +49,11 @@ def read(folder, content, name="data.csv", **options):
 
 
 def refusal(source, **options):
-    with pytest.raises(gd.InputError) as caught:
-        gd.read_matrix(source, **options)
-    return str(caught.value)
+    """The message, as the command would print it."""
+    with spelling_flags():
+        with pytest.raises(gd.InputError) as caught:
+            gd.read_matrix(source, **options)
+        return str(caught.value)
 
 
 def act_large(monkeypatch):

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gum_dask.api.summarize import DEFAULT_GROUPS, DEFAULT_ITEMS, summarize
-from gum_dask.api.summary import stored_form
+from gum_dask.api.summaries.result import stored_form
+from gum_dask.api.summaries.summarize import summarize
+from gum_dask.declaring import documents
 from gum_dask.errors import InputError, import_extra, whole_number
 from gum_dask.matrix.arrays import matrix_from_array
+from gum_dask.options import SummarizeOptions
 
 import_extra("sklearn", "sklearn", "GroupUtility")
 
@@ -18,15 +20,34 @@ from sklearn.utils import check_random_state  # noqa: E402
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data  # noqa: E402
 
 
+@documents(SummarizeOptions)
 class GroupUtility(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Group the samples by which of `n_groups` sets of `items_per_group` features sums highest for them.
 
-    X is samples × features, dense or sparse, with NaN for missing. The parameters are those of `summarize`, with
-    `random_state` for its seed. Pins, weights and categories go by feature name where X has names. The sizes
-    default to 5 and 3, or to fewer where X has too few features for that.
+    X is samples × features, dense or sparse, with NaN for missing. Pins, weights and categories go by feature name
+    where X has names. The sizes default to fewer where X has too few features.
 
-    After `fit`: `item_indices_` (n_groups, items_per_group), `labels_`, `utility_`, `upper_bound_`, the whole
-    `summary_`, and `components_` (n_groups, n_features), which holds a listed feature's weight and 0 elsewhere.
+    Parameters
+    ----------
+    {options}
+    random_state : int, RandomState or None, default=0
+        The seed.
+
+    Attributes
+    ----------
+    item_indices_ : array of shape (n_groups, items_per_group)
+        Each group's features, best first.
+    labels_ : array of shape (n_samples,)
+        Each sample's group.
+    components_ : array of shape (n_groups, n_features)
+        A listed feature's weight, and 0 elsewhere.
+    utility_, upper_bound_, summary_
+        The whole `Summary`, and two of its figures.
+
+    Examples
+    --------
+    >>> gd.GroupUtility(2, 1).fit([[5, 1], [4, 0], [0, 3]]).predict([[1, 2]]).tolist()
+    [1]
     """
 
     def __init__(
@@ -100,9 +121,13 @@ class GroupUtility(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         return float(np.average(best, weights=_weights(sample_weight)) / self.item_indices_.shape[1])
 
     def _sizes(self, n_features: int) -> dict[str, int]:
-        size = min(DEFAULT_ITEMS, max(1, n_features - 1)) if self.items_per_group is None else self.items_per_group
+        size = (
+            min(SummarizeOptions.items_per_group, max(1, n_features - 1))
+            if self.items_per_group is None
+            else self.items_per_group
+        )
         n_itemsets = math.comb(n_features, whole_number("items_per_group", size))
-        n_groups = min(DEFAULT_GROUPS, max(1, n_itemsets)) if self.n_groups is None else self.n_groups
+        n_groups = min(SummarizeOptions.n_groups, max(1, n_itemsets)) if self.n_groups is None else self.n_groups
         if whole_number("n_groups", n_groups) > n_itemsets:
             raise InputError(
                 f"X has {n_features} feature(s), too few for {n_groups} different lists of {size}. "

@@ -15,12 +15,9 @@ from typing import Annotated, NoReturn
 import typer
 
 from gum_dask import __version__
-from gum_dask.cli.compare import compare
-from gum_dask.cli.factorize import factorize
-from gum_dask.cli.ingest import ingest
-from gum_dask.cli.recommend import recommend
+from gum_dask.api.commands import COMMANDS
+from gum_dask.cli.commands import subcommand
 from gum_dask.cli.run import run
-from gum_dask.cli.summarize import assign, summarize
 
 app = typer.Typer(
     name="gum-dask",
@@ -31,14 +28,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 
-# One line for each subcommand, in the order of the help: app.command()(function)
-app.command()(summarize)
-app.command()(assign)
-app.command()(compare)
-app.command()(ingest)
-app.command()(factorize)
-app.command()(recommend)
-app.command()(run)
+for name, command in COMMANDS.items():
+    app.command(name)(subcommand(command))
+app.command("run")(run)
 
 
 def _show_version(wanted: bool) -> None:

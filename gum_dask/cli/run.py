@@ -7,11 +7,11 @@ from typing import Annotated, Any
 
 import typer
 
-from gum_dask.cli.options import command
+from gum_dask.cli.frame import with_common_flags
 from gum_dask.errors import InputError
 
 
-@command
+@with_common_flags
 def run(
     pipeline: Annotated[str, typer.Argument(metavar="PIPELINE.toml", help="The file of steps.")],
     as_json: bool,

@@ -1,7 +1,4 @@
-"""Operations on lanes that only the search needs. Each has a portable form beside any that names an instruction.
-
-Numba's disk cache does not notice edits here: after one, delete the `__pycache__` folders.
-"""
+"""Operations on lanes that only the search needs. Each has a portable form beside any that names an instruction."""
 
 from typing import Any
 

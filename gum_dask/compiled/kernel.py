@@ -1,11 +1,15 @@
 """How kernels are compiled: serial, without the GIL, and cached on disk where there is a place to write."""
 
+import hashlib
 from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
-from numba.core import event
+from numba.core import caching, codegen, event
 
 from gum_dask.log import logger
 
@@ -17,10 +21,29 @@ def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     """
     if function is None:
         return lambda function: kernel(function, **options)
-    try:
-        return numba.njit(nogil=True, cache=True, error_model="numpy", **options)(function)
-    except RuntimeError:  # a read-only install under a read-only home has nowhere to keep the cache
-        return numba.njit(nogil=True, error_model="numpy", **options)(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    with suppress(RuntimeError):  # a read-only install under a read-only home has nowhere to keep the cache
+        compiled._cache = _Cache(function)
+    return compiled
+
+
+class _CacheFiles(caching.CompileResultCacheImpl):
+    """Numba notices a change only in a kernel's own file, and would run old code from the files that it calls."""
+
+    def get_filename_base(self, fullname: str, abiflags: str) -> str:
+        return f"{super().get_filename_base(fullname, abiflags)}-{_fingerprint(Path(self.locator._py_file).parent)}"
+
+
+class _Cache(caching.FunctionCache):
+    _impl_class = _CacheFiles
+
+
+@cache
+def _fingerprint(package: Path) -> str:
+    """Of the processor, and of all that the kernels of one package can call: each other, and this package."""
+    own = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+    siblings = [source for path in sorted(package.glob("*.py")) if b"\n@kernel" in (source := path.read_bytes())]
+    return hashlib.sha256(b"".join([*own, *siblings, codegen.get_host_cpu_features().encode()])).hexdigest()[:12]
 
 
 def frozen(array: Any, dtype: Any = None) -> np.ndarray:
@@ -30,16 +53,18 @@ def frozen(array: Any, dtype: Any = None) -> np.ndarray:
     return view
 
 
+def announcing_compilation() -> AbstractContextManager[object]:
+    """Within the body, log one line if a kernel has to be compiled, which explains the wait."""
+    return event.install_listener("numba:compile", _CompileNotice())
+
+
 class _CompileNotice(event.Listener):
     announced = False
 
     def on_start(self, started: event.Event) -> None:
-        if not self.announced and started.data["dispatcher"].py_func.__module__.startswith("gum_dask"):
+        if not self.announced:
             self.announced = True
             logger.info("Compiling kernels for this machine. Later runs load them from a cache.")
 
     def on_end(self, ended: event.Event) -> None:
         """Numba requires this method; the end of a compilation needs no notice."""
-
-
-event.register("numba:compile", _CompileNotice())

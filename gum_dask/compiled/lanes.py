@@ -3,8 +3,6 @@
 Numba's own vectoriser keeps accumulators in memory and tests short loops for aliasing; lanes stay in registers.
 They support + - * and comparisons, whose masks support & and |. Loads and stores are unchecked, and count
 elements from the start of a contiguous array.
-
-Numba's disk cache does not notice edits here: after one, delete the `__pycache__` folders.
 """
 
 import operator

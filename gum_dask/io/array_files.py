@@ -13,7 +13,6 @@ from scipy import sparse
 
 from gum_dask.errors import InputError
 from gum_dask.io.files import File
-from gum_dask.io.options import Options
 from gum_dask.io.side_files import read_id_list
 from gum_dask.io.tables.chunks import TextFile
 from gum_dask.matrix.arrays import matrix_from_array
@@ -23,6 +22,7 @@ from gum_dask.matrix.passes import node, task
 from gum_dask.matrix.repeats import combine_repeats
 from gum_dask.matrix.reshape import transposed, with_ids
 from gum_dask.matrix.selection import without_value
+from gum_dask.options import ReadOptions
 
 KINDS = {"npy": "a NumPy array", "npz": "a NumPy or SciPy archive", "mtx": "Matrix Market"}
 # Empty rows and columns take no room in a file but do in memory, so a header may claim only so many.
@@ -33,7 +33,7 @@ MOST_WHOLE_BYTES = 2**30
 _BEST_COMPRESSION = 1_100
 
 
-def from_array(array: Any, options: Options, shown: str) -> Matrix:
+def from_array(array: Any, options: ReadOptions, shown: str) -> Matrix:
     """A bare array, in memory or from a file, with the few options that apply to one."""
     options.allow_only(["missing_marker"], shown)
     marker = options.marker_number
@@ -46,7 +46,7 @@ def from_array(array: Any, options: Options, shown: str) -> Matrix:
     return transposed(matrix) if options.transpose else matrix
 
 
-def read_array_file(file: File, kind: str, options: Options) -> Matrix:
+def read_array_file(file: File, kind: str, options: ReadOptions) -> Matrix:
     shown = f"{file.shown}, which is {KINDS[kind]}"
     options.allow_only(["missing_marker"], shown)
     try:
@@ -109,7 +109,7 @@ def _check_claim(file: File, shape: Sequence[int], n_bytes: int, is_packed: bool
         )
 
 
-def _npy_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+def npy_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     formats = np.lib.format
     read = formats.read_array_header_1_0 if formats.read_magic(stream) == (1, 0) else formats.read_array_header_2_0
     shape, is_fortran, dtype = read(stream)
@@ -120,7 +120,7 @@ def _npy_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
 
 def _load_npy(file: File) -> Any:
     with file.open() as stream:
-        shape, is_fortran, dtype = _npy_header(stream)
+        shape, is_fortran, dtype = npy_header(stream)
         n_bytes = math.prod(shape) * dtype.itemsize
         _check_claim(file, shape, n_bytes, file.compression() is not None)
         if n_bytes > MOST_WHOLE_BYTES and len(shape) == 2 and not is_fortran and file.allows_ranges:
@@ -150,7 +150,7 @@ def _load_npz(file: File) -> Any:
     with file.open_seekable() as raw, np.load(raw, allow_pickle=False) as archive:
         for member in archive.zip.infolist():
             with archive.zip.open(member) as stream:
-                shape, _, dtype = _npy_header(stream)
+                shape, _, dtype = npy_header(stream)
             _check_claim(file, (), math.prod(shape) * dtype.itemsize, member.compress_type != zipfile.ZIP_STORED)
         if {"format", "shape"} <= set(archive.files):
             _check_claim(file, archive["shape"].tolist(), 0, False)

@@ -1,13 +1,11 @@
 """Read one side of a model: an array, a table or Parquet of `id` and `features`, .npy, or half of implicit's .npz."""
 
 import os
-import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
-from posixpath import commonpath
 from typing import IO, Any
 
 import dask
@@ -19,10 +17,13 @@ from pyarrow import parquet
 from scipy import sparse
 
 from gum_dask.errors import InputError
+from gum_dask.io.array_files import npy_header
+from gum_dask.io.files import files_in
 from gum_dask.io.folder import Folder
 from gum_dask.matrix.ids import as_ids
 from gum_dask.matrix.passes import node, task
 from gum_dask.models.factors import FactorBlock, checked_factors, even_spans, factor_type, rows_per_block
+from gum_dask.records import Json
 
 
 @dataclass(frozen=True)
@@ -34,41 +35,31 @@ class Side:
     rows: list[int]
     rank: int
     dtype: np.dtype
-    source: dict[str, Any]
+    source: Json
     whole: np.ndarray | None = None  # where the factors are in this process already
+    position_pieces: list[Delayed] | None = None  # without ids: each row's position in the matrix it was trained on
 
 
 def read_side(source: Any, side: str) -> Side:
     """`side` is "user" or "item"."""
     name = f"The {side} factors"
     if isinstance(source, str | os.PathLike | Folder):
-        file = source if isinstance(source, Folder) else Folder.at(source)
-        name = f"{name} in {file.shown}"
-        paths = _find(file)
-        identity = {"path": file.shown, "files": len(paths), "stamp": dask.base.tokenize(*map(file.fs.ukey, paths))}
-        if file.path.lower().endswith(".npz"):
+        place = source if isinstance(source, Folder) else Folder.at(source)
+        name, files = f"{name} in {place.shown}", files_in(place)
+        stamps = [file.identity() for file in files]
+        stamp = dask.base.tokenize(stamps) if all(each["stamp"] for each in stamps) else ""
+        identity = {"path": place.shown, "files": len(files), "stamp": stamp}
+        if not place.path.lower().endswith((".npy", ".npz")):
+            return _parquet_side([Folder(place.fs, file.path, place.shown) for file in files], name, identity)
+        if len(files) > 1:
+            raise InputError(f"{place.shown} matches {len(files)} files, but NumPy factors must be in one.")
+        if (file := replace(place, path=files[0].path)).path.lower().endswith(".npz"):
             return _local_side(_read_npz(file, f"{side}_factors"), None, name, identity)
-        if file.path.lower().endswith(".npy"):
-            return _npy_side(file, name, identity)
-        return _parquet_side([Folder(file.fs, path, file.shown) for path in paths], name, identity)
+        return _npy_side(file, name, identity)
     identity = {"type": type(source).__name__}
     if dask.is_dask_collection(source) and hasattr(source, "chunks"):
         return _dask_side(source, name, identity)
     return _local_side(*_values_and_ids(source, name), name, identity)
-
-
-def _find(file: Folder) -> list[str]:
-    """The file itself, or the data files that a folder or a glob holds."""
-    if file.fs.isfile(file.path):
-        return [file.path]
-    found = file.fs.find(file.path) or [path for path in file.fs.glob(file.path) if file.fs.isfile(path)]
-    # Spark leaves _SUCCESS, _temporary/ and .crc files beside its data.
-    paths = sorted(path for path in found if not re.search("/[._]", path[len(commonpath([file.path, path])) :]))
-    if not paths:
-        raise InputError(f"There are no factors at {file.shown}. Check the path.")
-    if len(paths) > 1 and file.path.lower().endswith((".npy", ".npz")):
-        raise InputError(f"{file.shown} matches {len(paths)} files, but NumPy factors must be in one.")
-    return paths
 
 
 @contextmanager
@@ -111,7 +102,7 @@ def _require_shape(shape: tuple[int, ...], name: str) -> None:
         raise InputError(f"{name} have shape {shape}, but they must be rows × rank, with at least one of each.")
 
 
-def _local_side(values: np.ndarray, ids: pa.Array | None, name: str, identity: dict[str, Any]) -> Side:
+def _local_side(values: np.ndarray, ids: pa.Array | None, name: str, identity: Json) -> Side:
     _require_shape(values.shape, name)
     whole = FactorBlock(checked_factors(values, name, 0, ids), ids)
     blocks = [whole[start:stop] for start, stop in even_spans(len(values), rows_per_block(len(values)))]
@@ -120,7 +111,7 @@ def _local_side(values: np.ndarray, ids: pa.Array | None, name: str, identity: d
     return Side(pieces, id_pieces, rows, values.shape[1], whole.factors.dtype, identity, whole.factors)
 
 
-def _dask_side(array: Any, name: str, identity: dict[str, Any]) -> Side:
+def _dask_side(array: Any, name: str, identity: Json) -> Side:
     array = array.compute_chunk_sizes() if np.isnan(array.shape).any() else array
     _require_shape(array.shape, name)
     chunks = zip(array.to_delayed(), accumulate(array.chunks[0], initial=0), array.chunks[0], strict=False)
@@ -143,11 +134,9 @@ def _read_npz(file: Folder, key: str) -> np.ndarray:
         return arrays[key]
 
 
-def _npy_side(file: Folder, name: str, identity: dict[str, Any]) -> Side:
+def _npy_side(file: Folder, name: str, identity: Json) -> Side:
     with _opened(file, "a NumPy array") as opened:
-        first_version = np.lib.format.read_magic(opened) == (1, 0)
-        read_header = np.lib.format.read_array_header_1_0 if first_version else np.lib.format.read_array_header_2_0
-        shape, by_columns, dtype = read_header(opened)
+        shape, by_columns, dtype = npy_header(opened)
         _require_shape(shape, name)
         floats, start, row_bytes = factor_type(dtype, name), opened.tell(), shape[1] * dtype.itemsize
         if file.fs.size(file.path) < start + shape[0] * row_bytes:
@@ -165,7 +154,7 @@ def _read_npy_rows(layout: tuple[Folder, int, np.dtype, int], name: str, first: 
     return FactorBlock(checked_factors(np.frombuffer(content, dtype).reshape(last - first, rank), name, first))
 
 
-def _parquet_side(files: list[Folder], name: str, identity: dict[str, Any]) -> Side:
+def _parquet_side(files: list[Folder], name: str, identity: Json) -> Side:
     """A piece for each row group."""
     pieces, id_pieces, rows, rank, dtypes, id_kinds = [], [], [0], 0, set(), set()
     for file in files:

@@ -1,33 +1,78 @@
 """A whole model: find its two sides, check them against each other, and write our own folder."""
 
 import os
+import zipfile
+from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate, pairwise
-from typing import Any
+from numbers import Integral
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
-from dask.delayed import Delayed
-from scipy import sparse
+from dask.base import tokenize
 
 from gum_dask.errors import InputError
 from gum_dask.io.factor_sides import Side, read_side
 from gum_dask.io.folder import Folder, Location
-from gum_dask.io.publish import open_result, publish
+from gum_dask.io.publish import open_result
 from gum_dask.io.result_tables import write_table
-from gum_dask.matrix.block import Block
-from gum_dask.matrix.ids import distinct_ids
+from gum_dask.io.results import Job, save
+from gum_dask.io.side_files import read_id_list
+from gum_dask.matrix.ids import as_text, distinct_ids
 from gum_dask.matrix.join import find_repeated_user
-from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.passes import FEW_USERS, compute, node, task
 from gum_dask.models.factors import MOST_BLOCK_ROWS, FactorBlock, Factors, even_spans, rows_per_block
+from gum_dask.records import RECORD_FILES, FactorsRecord, Json
+from gum_dask.trace import note_warnings, warn
 
 FORMAT_VERSION = 1
-MANIFEST = "factors.json"
+MANIFEST = RECORD_FILES["factors"]
 
 
-def read_model(location: Any) -> tuple[Side, Side]:
-    """The user and item sides of our folder, implicit's .npz or a saved Spark ALSModel."""
+def holds_factors(source: Any) -> bool:
+    """Whether `source` is a folder from `factorize`, a saved Spark ALS model or implicit's .npz."""
+    if not isinstance(source, str | os.PathLike) or os.fspath(source).startswith(("http:", "https:")):
+        return False
+    with suppress(InputError, OSError, zipfile.BadZipFile):  # the matrix reader says what is wrong with it
+        place = Folder.at(source)
+        if place.path.lower().endswith(".npz"):
+            with place.fs.open(place.path) as file:
+                return "user_factors.npy" in zipfile.ZipFile(file).namelist()
+        return place.exists(MANIFEST) or place.exists("userFactors")
+    return False
+
+
+def open_factors(model: Any, item_factors: Any = None, user_ids: Any = None, item_ids: Any = None) -> Factors:
+    """A whole `model`, or its users' side with `item_factors`."""
+    if isinstance(item_factors, Integral):
+        raise InputError(f"item_factors is {item_factors}. After one whole model, name the number: top={item_factors}.")
+    if isinstance(model, Factors):
+        if any(extra is not None for extra in (item_factors, user_ids, item_ids)):
+            raise InputError("These factors are read already, so give neither item factors nor ids beside them.")
+        note_warnings(model.warnings)
+        return model
+    if item_factors is None:
+        users, items, record = _read_model(model)
+    else:
+        users, items, record = read_side(model, "user"), read_side(item_factors, "item"), None
+    given = {"user_ids": user_ids, "item_ids": item_ids}
+    ids = {name: read_id_list(each, of=f"{name[:4]}s") for name, each in given.items() if each is not None}
+    factors = join_sides(users, items, ids.get("user_ids"), ids.get("item_ids"))
+    warnings = record.get("warnings", []) if record else []
+    for message in warnings:
+        warn(message)
+    source = factors.source | {name: digest(each) for name, each in ids.items()}
+    return replace(factors, source=source, training=record, warnings=warnings)
+
+
+def digest(ids: pa.Array) -> Json:
+    """What a record keeps of a list of ids."""
+    return {"count": len(ids), "digest": tokenize(as_text(ids).to_pylist())}
+
+
+def _read_model(location: Any) -> tuple[Side, Side, FactorsRecord | None]:
+    """The user and item sides of implicit's .npz, a saved Spark ALSModel, or our folder with its record."""
     if not isinstance(location, str | os.PathLike):
         raise InputError(
             f"Got one {type(location).__name__}, but both user and item factors are needed. "
@@ -35,30 +80,31 @@ def read_model(location: Any) -> tuple[Side, Side]:
         )
     model = Folder.at(location)
     if model.path.lower().endswith(".npz"):
-        return read_side(model, "user"), read_side(model, "item")
+        return read_side(model, "user"), read_side(model, "item"), None
     if model.fs.isfile(model.path):
         raise InputError(
             f"{model.shown} is not a whole model. If it is one side, give --user-factors and --item-factors. "
             "If it holds ratings, train factors on it with factorize."
         )
     if model.exists("userFactors") and model.exists("itemFactors"):
-        return _read_inside(model, "userFactors", "user"), _read_inside(model, "itemFactors", "item")
+        return _read_inside(model, "userFactors", "user"), _read_inside(model, "itemFactors", "item"), None
     model = open_result(location, "set of factors")
     manifest = model.read_json(MANIFEST, FORMAT_VERSION)
-    return _read_saved(model, manifest, "user"), _read_saved(model, manifest, "item")
+    return _read_saved(model, manifest, "user"), _read_saved(model, manifest, "item"), cast(FactorsRecord, manifest)
 
 
 def _read_inside(model: Folder, name: str, side: str) -> Side:
     return read_side(Folder(model.fs, model / name, f"{model.shown.rstrip('/')}/{name}"), side)
 
 
-def _read_saved(model: Folder, manifest: dict[str, Any], side: str) -> Side:
+def _read_saved(model: Folder, manifest: Json, side: str) -> Side:
     saved = _read_inside(model, f"{side}s", side)
     if sum(saved.rows) != manifest.get(f"n_{side}s"):
         raise InputError(f"Parts of {side}s/ are missing from {model.shown}. Copy the whole folder, or write it again.")
     if manifest.get(f"has_{side}_ids"):
         return saved
-    return replace(saved, pieces=[task(_with_ids, piece, None) for piece in saved.pieces], id_pieces=None)
+    pieces = [task(_with_ids, piece, None) for piece in saved.pieces]
+    return replace(saved, pieces=pieces, id_pieces=None, position_pieces=saved.id_pieces)
 
 
 def join_sides(users: Side, items: Side, user_ids: pa.Array | None, item_ids: pa.Array | None) -> Factors:
@@ -71,30 +117,30 @@ def join_sides(users: Side, items: Side, user_ids: pa.Array | None, item_ids: pa
             f"The user factors have rank {users.rank}, but the item factors have rank {items.rank}. "
             f"Both must come from one model.{turned}"
         )
-    if users.id_pieces is not None:
-        _require_distinct(users.id_pieces, users.rows)
+    if users.id_pieces and (repeated := find_repeated_user(users.id_pieces, sum(users.rows))) is not None:
+        raise InputError(f"The user factors repeat the id {repeated!r}. Give each user one row.")
     users, items = _named(users, user_ids, "user"), _named(items, item_ids, "item")
     dtype = np.result_type(users.dtype, items.dtype).name
     read_items = task(_stacked, items.pieces, dtype)
     item_factors = compute([read_items])[0] if items.whole is None else items.whole.astype(dtype, copy=False)
-    if items.id_pieces is not None:
-        item_ids = distinct_ids(pa.concat_arrays(compute(items.id_pieces)), "The item factors' id column")
+    if pieces := items.id_pieces or items.position_pieces:
+        item_ids = distinct_ids(pa.concat_arrays(compute(pieces)), "The item factors' id column")
     n_users = sum(users.rows)
     small = users.whole is None and n_users <= FEW_USERS
     factors = Factors(
         user_blocks=[node(block, "factors") for block in compute(users.pieces)] if small else users.pieces,
-        id_blocks=users.id_pieces or [task(_row_numbers, *span) for span in _spans(users.rows)],
+        id_pieces=users.id_pieces or [task(_row_numbers, *span) for span in _spans(users.rows)],
         block_rows=tuple(users.rows),
         item_factors=item_factors,
         items_node=read_items if items.whole is None and not small else node(item_factors, "item-factors"),
         item_ids=np.arange(len(item_factors)) if item_ids is None else item_ids.to_numpy(zero_copy_only=False),
         has_user_ids=users.id_pieces is not None,
-        has_item_ids=item_ids is not None,
+        has_item_ids=items.id_pieces is not None,
         in_memory=small or users.whole is not None,
         source={"user_factors": users.source, "item_factors": items.source},
     )
     if small and factors.has_user_ids:
-        factors = replace(factors, id_blocks=[task(getattr, block, "user_ids") for block in factors.user_blocks])
+        factors = replace(factors, id_pieces=[task(getattr, block, "user_ids") for block in factors.user_blocks])
     return factors.cut(rows_per_block(n_users, item_factors.size))
 
 
@@ -114,7 +160,7 @@ def _named(factors: Side, ids: pa.Array | None, side: str) -> Side:
     if ids is None:
         return factors
     if factors.id_pieces is not None:
-        raise InputError(f"The {side} factors have ids of their own, so leave out --{side}-ids ({side}_ids=).")
+        raise InputError(f"The {side} factors have ids of their own, so leave out --{side}-ids.")
     ids = distinct_ids(ids, f"{side}_ids", sum(factors.rows))
     id_pieces = [node(ids[start:stop], "ids") for start, stop in _spans(factors.rows)]
     pieces = [task(_with_ids, *pair) for pair in zip(factors.pieces, id_pieces, strict=True)]
@@ -125,27 +171,18 @@ def _with_ids(block: FactorBlock, ids: pa.Array | None) -> FactorBlock:
     return FactorBlock(block.factors, ids)
 
 
-def _require_distinct(id_pieces: list[Delayed], rows: list[int]) -> None:
-    blocks = [task(_empty_rows, ids) for ids in id_pieces]
-    if (repeated := find_repeated_user(Matrix(blocks, tuple(rows), 0, np.arange(1), True, False))) is not None:
-        raise InputError(f"The user factors repeat the id {repeated!r}. Give each user one row.")
+def write_factors(factors: Factors, out: Location) -> None:
+    """Write both sides in Spark's layout, with the record of their training."""
+    items, record = FactorBlock(factors.item_factors, pa.array(factors.item_ids)), cast(FactorsRecord, factors.training)
 
-
-def _empty_rows(ids: pa.Array) -> Block:
-    return Block(sparse.csr_array((len(ids), 1), dtype=np.float32), ids)
-
-
-def write_factors(factors: Factors, out: Location, record: dict[str, Any], job: dict[str, Any]) -> None:
-    """Write both sides in Spark's layout, with `record` as the manifest."""
-    items = FactorBlock(factors.item_factors, pa.array(factors.item_ids))
-    item_blocks = [items[start:stop] for start, stop in even_spans(factors.shape[1], MOST_BLOCK_ROWS)]
-    with publish(out, job) as folder:
-        if folder.already_done:
-            return
+    def write(folder: Folder) -> FactorsRecord:
         users = zip(factors.user_blocks, factors.id_blocks, strict=True)
+        item_blocks = [items[start:stop] for start, stop in even_spans(factors.shape[1], MOST_BLOCK_ROWS)]
         write_table(folder, "users", [task(_as_table, block, ids) for block, ids in users])
         write_table(folder, "items", [task(_as_table, node(block), node(block.user_ids)) for block in item_blocks])
-        folder.write_json(MANIFEST, record)
+        return record
+
+    save(Job.of("factors", record), out, write)
 
 
 def _as_table(block: FactorBlock, ids: pa.Array) -> pa.Table:

@@ -1,5 +1,6 @@
 """Find the files that an INPUT names, and open them with their compression undone."""
 
+import hashlib
 import lzma
 import mmap
 import os
@@ -22,6 +23,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder, Location, redact
+from gum_dask.records import Json
 
 # A file's first bytes tell its kind, as standard input and many URLs have no telling name.
 _SIGNATURES = {
@@ -33,6 +35,7 @@ _SIGNATURES = {
 }
 _ARCHIVE_SUFFIXES = (".gz", ".bz2", ".zst", ".zstd", ".xz", ".zip")
 _NOT_DATA = re.compile(r"(^|/)([._]|~\$)[^/=]*(/|$)|(^|/)(readme|licen[cs]e|thumbs\.db|desktop\.ini)[^/]*$", re.I)
+_MOST_HASHED_BYTES = 2**25
 _STAMPS = ("ETag", "etag", "md5Hash", "mtime", "LastModified", "updated", "created")
 
 
@@ -59,11 +62,18 @@ class File:
         """Whether tasks can read stretches of it side by side. A web server need not serve ranges."""
         return self.fs is not None and "http" not in self.fs.protocol and self.compression() is None
 
-    def identity(self) -> dict[str, Any]:
+    def identity(self) -> Json:
         if self.content is not None:
             return {"path": self.shown, "size": self.size, "stamp": f"crc32:{zlib.crc32(self.content):08x}"}
         on_disk = self.fs is None or isinstance(self.fs, LocalFileSystem)
         return {"path": self.path if on_disk else self.shown, "size": self.size, "stamp": self.stamp}
+
+    def fingerprint(self) -> str:
+        """Equal for equal content. A large file is not read for this, and goes by its size and time."""
+        if self.size > _MOST_HASHED_BYTES and self.stamp:
+            return f"{self.size} bytes at {self.stamp}"
+        with self.open_raw() as raw:
+            return hashlib.sha256(raw.read()).hexdigest()
 
     def open_raw(self, **options: Any) -> IO[bytes]:
         if self.fs is None:
@@ -152,7 +162,10 @@ def _find(location: str) -> list[File]:
     if os.path.exists(location) and not (os.path.isfile(location) or os.path.isdir(location)):  # noqa: PTH110, PTH112, PTH113
         with open(location, "rb") as pipe:  # noqa: PTH123
             return [_spooled(pipe, location)]
-    place = Folder.at(location)
+    return files_in(Folder.at(location))
+
+
+def files_in(place: Folder) -> list[File]:
     try:
         if place.fs.exists(place.path):
             return _files_at(place, place.path)
@@ -186,7 +199,7 @@ def _is_data(place: Folder, path: str) -> bool:
     return not _NOT_DATA.search(path[len(_root(place)) :])
 
 
-def _file(place: Folder, path: str, info: dict[str, Any]) -> File:
+def _file(place: Folder, path: str, info: Json) -> File:
     if info.get("islink"):  # a listing gives the size and time of the link itself
         info = place.fs.info(os.path.realpath(path))
     stamp = next((str(info[key]) for key in _STAMPS if info.get(key) is not None), "")

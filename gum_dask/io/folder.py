@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -12,6 +13,7 @@ from fsspec.core import split_protocol
 from fsspec.implementations.local import LocalFileSystem
 
 from gum_dask.errors import InputError, import_extra
+from gum_dask.records import Json
 
 Location = str | os.PathLike[str]
 
@@ -98,10 +100,10 @@ class Folder:
         with self.open(name, "wb") as file:
             file.write(text.encode())
 
-    def write_json(self, name: str, content: dict[str, Any]) -> None:
+    def write_json(self, name: str, content: Mapping[str, Any]) -> None:
         self.write_text(name, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
 
-    def read_json(self, name: str, newest_version: int = 1) -> dict[str, Any]:
+    def read_json(self, name: str, newest_version: int = 1) -> Json:
         """A JSON object whose `format_version` is at most `newest_version`."""
         try:
             content = json.loads(self.fs.cat_file(self / name))

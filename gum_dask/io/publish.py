@@ -15,24 +15,25 @@ from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 from uuid import uuid4
 
 from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder, Location
 from gum_dask.io.locks import LEASE_PREFIX, Lease, disk_lock
 from gum_dask.log import logger
+from gum_dask.records import Json
 
 SUCCESS = "_SUCCESS"
 _INPUT_KINDS = {"store": "a store", "factors": "factors"}  # other results are made from these
-_LITTER = re.compile(r"\..*|~\$.*|Thumbs\.db|desktop\.ini")  # what file browsers and editors leave about
+# What file browsers, office programs and NFS leave behind. It holds nothing of the user's.
+_LITTER = re.compile(r"\.DS_Store|\._.*|\.directory|Thumbs\.db|desktop\.ini|~\$.*|\.~lock\..*#|\.nfs[0-9a-f]{16,}")
 
-Review = Callable[[Folder], dict[str, Any]]
+Review = Callable[[Folder], Json]
 _reviews: ContextVar[dict[str, Review]] = ContextVar("reviews")
 
 
 @contextmanager
-def publish(out: Location, job: dict[str, Any]) -> Iterator[Folder]:
+def publish(out: Location, job: Json) -> Iterator[Folder]:
     """A folder to write into, which becomes the result at `out` if the body ends without an error.
 
     `job` is plain JSON that two runs share only if they write the same result. Where that job is already on an
@@ -107,7 +108,7 @@ def open_result(location: Location, what: str) -> Folder:
     )
 
 
-def read_success_marker(folder: Folder) -> dict[str, Any] | None:
+def read_success_marker(folder: Folder) -> Json | None:
     """The content of our `_SUCCESS`: the job and each file's size. None if it is absent or another program's."""
     try:
         marker = json.loads(folder.fs.cat_file(folder / SUCCESS))
@@ -120,7 +121,7 @@ def _files(folder: Folder) -> dict[str, int]:
     return {name: size for name, size in folder.sizes().items() if not name.startswith(LEASE_PREFIX)}
 
 
-def _success_marker(target: Folder, written: Folder, job: dict[str, Any]) -> dict[str, Any]:
+def _success_marker(target: Folder, written: Folder, job: Json) -> Json:
     review = _reviews.get({}).get(target.path)
     added = review(written) if review else {}
     return {"format_version": 1, "written_by": "gum-dask", "job": job, **added, "files": _files(written)}
@@ -135,11 +136,11 @@ def _check_ours(folder: Folder) -> None:
             f"{folder.shown} holds files that gum-dask did not write, such as {names[0]}, so it will not be "
             "overwritten. Choose a new or empty folder."
         )
-    ours = {SUCCESS} | {name.partition("/")[0] for name in marker["files"]}
-    added = [name for name in names if name not in ours and not _LITTER.fullmatch(name)]
-    if added and folder.on_disk:
+    ours = {Path(SUCCESS), *(part for name in marker["files"] for part in (Path(name), *Path(name).parents))}
+    inside = (path.relative_to(folder.path) for path in Path(folder.path).rglob("*") if folder.on_disk)
+    if added := next((path for path in inside if path not in ours and not _LITTER.fullmatch(path.name)), None):
         raise InputError(
-            f"A new result replaces all of {folder.shown}, but {added[0]} in it is not part of the old result. "
+            f"A new result replaces all of {folder.shown}, but {added} in it is not part of the old result. "
             "Move that away, or choose another folder."
         )
 
@@ -156,7 +157,7 @@ def _check_replaceable(path: Path, shown: str) -> None:
 
 
 @contextmanager
-def _staged(target: Folder, job: dict[str, Any]) -> Iterator[Folder]:
+def _staged(target: Folder, job: Json) -> Iterator[Folder]:
     place = Path(target.path)
     place.parent.mkdir(parents=True, exist_ok=True)
     with disk_lock(_lock_file(place), target.shown):
@@ -227,7 +228,7 @@ def _flush(*paths: Path) -> None:
 
 
 @contextmanager
-def _in_place(target: Folder, job: dict[str, Any]) -> Iterator[Folder]:
+def _in_place(target: Folder, job: Json) -> Iterator[Folder]:
     with ExitStack() as stack:
         if not _is_published(target, job):
             lease = stack.enter_context(Lease(target))
@@ -257,7 +258,7 @@ def _delete_files(target: Folder) -> None:
         target.fs.rm_file(target / name)
 
 
-def _is_published(target: Folder, job: dict[str, Any]) -> bool:
+def _is_published(target: Folder, job: Json) -> bool:
     if (marker := read_success_marker(target)) is None:
         return False
     if marker["job"] != job:

@@ -7,12 +7,10 @@ import pyarrow.compute as pc
 from dask.delayed import Delayed
 from pyarrow import csv, parquet
 
-from gum_dask.errors import InputError, one_of
+from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder
 from gum_dask.io.publish import read_success_marker
 from gum_dask.matrix.passes import compute, node, task
-
-OUT_FORMATS = ("parquet", "csv")
 
 # A spreadsheet runs such a cell as a formula, unless an apostrophe comes first. Text that already has apostrophes
 # there gets one more, so that reading can always take one off.
@@ -21,7 +19,6 @@ _FORMULA = r"['\s]*[-=+@\t\r]"
 
 def write_table(folder: Folder, name: str, parts: Sequence[Delayed], out_format: str = "parquet") -> list[int]:
     """Write each part, a pa.Table, as name/part-00000.parquet and so on. Returns the rows of each."""
-    one_of("out_format", out_format, OUT_FORMATS)
     shared, digits = node(folder, "folder"), max(5, len(str(len(parts) - 1)))
     names = [f"{name}/part-{number:0{digits}}.{out_format}" for number in range(len(parts))]
     return compute([task(write_part, shared, name, part) for name, part in zip(names, parts, strict=True)])

@@ -16,7 +16,6 @@ from gum_dask.io.layouts.cells import DECIMAL_ADVICE, MARKER_ADVICE, NumberForma
 from gum_dask.io.layouts.columns import Columns
 from gum_dask.io.layouts.entries import Long
 from gum_dask.io.layouts.pairs import read_pairs
-from gum_dask.io.options import Options
 from gum_dask.io.tables import words
 from gum_dask.io.tables.opening import open_files
 from gum_dask.io.tables.table import SKIP_ADVICE, EmptyTableError, Request, Table, Wanted, describe_columns, one_table
@@ -26,6 +25,8 @@ from gum_dask.log import logger
 from gum_dask.matrix.ids import as_ids, as_text
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.passes import compute
+from gum_dask.options import ReadOptions
+from gum_dask.trace import note_side_input
 
 _ITEM_NAMES = words.ITEM_NAMES - words.TITLE_NAMES
 _ID_NAMES = words.ID_NAMES - words.TITLE_NAMES
@@ -37,7 +38,7 @@ def _without_input_flags() -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        message = str(error).replace(SKIP_ADVICE, ".").replace(MARKER_ADVICE, "")
+        message = error.args[0].replace(SKIP_ADVICE, ".").replace(MARKER_ADVICE, "")
         raise InputError(
             message.replace(DECIMAL_ADVICE, "Write the numbers without thousands marks, as 1234.50.")
         ) from None
@@ -101,9 +102,11 @@ def read_id_values(source: Any, what: str, encoding: str | None = None) -> Matri
 
 
 def _open(source: Any, encoding: str | None) -> Columns:
-    options = Options(encoding=encoding and Options.checked({"encoding": encoding}).encoding)
+    options = ReadOptions.of(encoding=encoding)
     if is_location(source) or isinstance(source, File):
         files = [source] if isinstance(source, File) else find_files([source])
+        for file in files:
+            note_side_input(file.fingerprint())
         return Columns(open_files(files, options, TextStyle(in_ranges=False, is_side_file=True)), options)
     if not is_table(source):
         if not hasattr(source, "items"):

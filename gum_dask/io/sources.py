@@ -1,28 +1,94 @@
-"""Send each kind of source to its reader."""
+"""The one way to open an input: tell its kind, send it to its reader, and apply the options."""
 
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from gum_dask.errors import InputError
 from gum_dask.io.array_files import KINDS, from_array, read_array_file, without_name_files
+from gum_dask.io.factors import holds_factors, open_factors
 from gum_dask.io.files import File, find_files, is_location
 from gum_dask.io.folder import Location, redact
 from gum_dask.io.layouts.reading import Reading, read_table
-from gum_dask.io.options import Options
+from gum_dask.io.selecting import selected
 from gum_dask.io.store import MANIFEST, is_store, read_store
 from gum_dask.io.tables.chunks import SplitInsideQuotesError
 from gum_dask.io.tables.opening import container_of, open_files
-from gum_dask.io.tables.table import one_table
+from gum_dask.io.tables.table import SKIPPED, one_table
 from gum_dask.io.tables.text import TextStyle
 from gum_dask.io.tables.typed import as_sparse_array, is_table, open_in_memory
+from gum_dask.log import logger
+from gum_dask.matrix.arrays import matrix_from_array
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.reshape import transposed, with_ids
+from gum_dask.models.factors import Factors
+from gum_dask.options import ReadOptions
+from gum_dask.records import Json
+from gum_dask.trace import note_warnings, tracing, warn
 
 
-def read_source(source: Any, options: Options) -> Reading:
-    """Everything up to the selection of items. `understood` is empty where nothing had to be guessed."""
-    if isinstance(source, Matrix):
-        return Reading(_finished(source, options, "a matrix that is already read"), "")
+def open_source(source: Any, options: ReadOptions, defaults: Json | None = None) -> Matrix | Factors:
+    """A matrix, or a model's factors: a `Factors`, what `read_factors` reads, or a pair of arrays."""
+    source = source[0] if isinstance(source, list) and len(source) == 1 and is_location(source[0]) else source
+    is_pair = isinstance(source, tuple) and len(source) == 2 and all(getattr(side, "ndim", 0) == 2 for side in source)
+    if not (is_pair or isinstance(source, Factors) or holds_factors(source)):
+        return open_matrix(source, options, defaults)
+    options.refuse(options.declared.keys() - {"user_ids", "item_ids"}, "a model's factors")
+    users, items = source if is_pair else (source, None)
+    return open_factors(users, items, options.user_ids, options.item_ids)
+
+
+def open_matrix(source: Any, options: ReadOptions, defaults: Json | None = None) -> Matrix:
+    """`defaults` are a `transform` and `duplicates` for a source that has not had them applied already."""
+    with tracing() as trace:
+        source, shown = _stored(source)
+        is_array = hasattr(source, "shape") and not hasattr(source, "columns")
+        done = {"duplicates", *getattr(source, "reading", ())} if is_array else set()
+        lacking = {name: value for name, value in (defaults or {}).items() if name not in {*done, *options.given}}
+        options = replace(options, given={**lacking, **options.given}, **lacking)
+        if isinstance(source, Matrix):
+            options.allow_only([], shown)
+            note_warnings(source.warnings)
+            matrix = transposed(source) if options.transpose else source
+        else:
+            matrix = _reported(_read(source, options))
+        matrix = selected(matrix, options)
+    return replace(matrix, warnings=trace.warnings)
+
+
+def _stored(source: Any) -> tuple[Any, str]:
+    """The Matrix of a store or of SHAP values, and its name in messages. Any other source is returned as it is."""
+    locations = source if isinstance(source, list | tuple) else [source]
+    if stores := [location for location in locations if is_location(location) and is_store(location)]:
+        if len(locations) > 1:
+            raise InputError(
+                f"{redact(stores[0])} is a store, which must be the only input. Ingest all files together."
+            )
+        matrix = _reported(Reading(read_store(stores[0]), f"{redact(stores[0])}: a store"))
+        for message in matrix.warnings:
+            warn(message)
+        return matrix, f"the store {redact(stores[0])}"
+    if type(source).__name__ == "Explanation" and hasattr(source, "feature_names"):
+        if np.ndim(source.values) == 3:
+            raise InputError(f"The explanation has {source.values.shape[2]} outputs. Choose one: explanation[:, :, 1].")
+        source = matrix_from_array(source.values, item_ids=source.feature_names, keep_zeros=True)  # 0 is an attribution
+    return source, "a matrix that is already read"
+
+
+def _reported(reading: Reading) -> Matrix:
+    if reading.understood:
+        logger.info(f"Read {reading.understood}; {reading.matrix.describe_size()}.")
+    for what, count in sorted((+reading.tally).items()):
+        if what == SKIPPED:
+            warn(f"{what}: {count:,}. Leave out --skip-bad-lines to see the first.")
+        else:
+            logger.info(f"{what}: {count:,}.")
+    return reading.matrix
+
+
+def _read(source: Any, options: ReadOptions) -> Reading:
+    """`understood` is empty where nothing had to be guessed."""
     if is_location(source):
         return _read_locations([source], options)
     if isinstance(source, list | tuple) and source and all(map(is_location, source)):
@@ -39,12 +105,7 @@ def read_source(source: Any, options: Options) -> Reading:
     return Reading(from_array(source, options, "an array"), "")
 
 
-def _read_locations(locations: list[Location], options: Options) -> Reading:
-    stores = [redact(location) for location in locations if is_store(location)]
-    if stores and len(locations) > 1:
-        raise InputError(f"{stores[0]} is a store, which must be the only input. Ingest all the files together.")
-    if stores:
-        return Reading(_finished(read_store(locations[0]), options, f"the store {stores[0]}"), f"{stores[0]}: a store")
+def _read_locations(locations: list[Location], options: ReadOptions) -> Reading:
     files = find_files(locations)
     for file in files:
         if file.shown.endswith(f"/{MANIFEST}"):
@@ -52,7 +113,7 @@ def _read_locations(locations: list[Location], options: Options) -> Reading:
     return _from(_read_files(without_name_files(files), options), {"files": [file.identity() for file in files]})
 
 
-def _read_files(files: list[File], options: Options) -> Reading:
+def _read_files(files: list[File], options: ReadOptions) -> Reading:
     if len(files) == 1 and (kind := container_of(files[0])) in KINDS:
         return Reading(read_array_file(files[0], kind, options), f"{files[0].shown}: {KINDS[kind]}")
     try:
@@ -61,10 +122,5 @@ def _read_files(files: list[File], options: Options) -> Reading:
         return read_table(open_files(files, options, TextStyle(in_ranges=False)), options)
 
 
-def _finished(matrix: Matrix, options: Options, shown: str) -> Matrix:
-    options.allow_only([], shown)
-    return transposed(matrix) if options.transpose else matrix
-
-
-def _from(reading: Reading, source: dict[str, Any]) -> Reading:
+def _from(reading: Reading, source: Json) -> Reading:
     return replace(reading, matrix=replace(reading.matrix, source=source))

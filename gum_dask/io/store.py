@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,21 +10,21 @@ from pyarrow import parquet
 from gum_dask import __version__
 from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder, Location
-from gum_dask.io.publish import open_result, publish, read_success_marker
+from gum_dask.io.publish import open_result, read_success_marker
+from gum_dask.io.results import Job, save
 from gum_dask.matrix.block import Block, canonical, csr_from_parts, narrowest_floats
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.passes import compute, node, task
+from gum_dask.records import RECORD_FILES, StoreRecord
 
 FORMAT_VERSION = 1
-MANIFEST = "store.json"
+MANIFEST = RECORD_FILES["store"]
 # Ratings take a third of the room this way, and these are quicker to write than dictionaries.
 _ENCODINGS = {"item_index": "DELTA_BINARY_PACKED", "value": "BYTE_STREAM_SPLIT"}
 
 
-def write_store(matrix: Matrix, out: Location, job: dict[str, Any]) -> None:
-    with publish(out, job={"kind": "store", **job}) as folder:
-        if folder.already_done:
-            return
+def write_store(matrix: Matrix, out: Location) -> None:
+    def write(folder: Folder) -> StoreRecord:
         shared = node(folder, "folder")
         blocks = list(enumerate(zip(matrix.blocks, matrix.first_rows, strict=True)))
         written = compute([task(_write_block, shared, at, block, first) for at, (block, first) in blocks])
@@ -33,10 +32,12 @@ def write_store(matrix: Matrix, out: Location, job: dict[str, Any]) -> None:
         if not all(are_narrow):  # other programs read all the parts with the types of the first
             compute([task(_write_values, shared, at, block, False) for at, (block, _) in blocks if are_narrow[at]])
         _write(folder, "items.parquet", {"item": pa.array(matrix.item_ids)})
-        folder.write_json(MANIFEST, describe_store(matrix) | {"blocks": sizes})
+        return {**store_record(matrix), "blocks": list(sizes)}
+
+    save(Job.of("store", store_record(matrix)), out, write)
 
 
-def describe_store(matrix: Matrix) -> dict[str, Any]:
+def store_record(matrix: Matrix) -> StoreRecord:
     return {
         "format_version": FORMAT_VERSION,
         "package_version": __version__,
@@ -47,6 +48,7 @@ def describe_store(matrix: Matrix) -> dict[str, Any]:
         "has_item_ids": matrix.has_item_ids,
         "input": matrix.source,
         "options": matrix.reading,
+        "warnings": matrix.warnings,
     }
 
 
@@ -95,6 +97,7 @@ def read_store(location: Location) -> Matrix:
         has_item_ids=has_item_ids,
         source=source,
         reading=reading,
+        warnings=manifest.get("warnings", []),
     )
 
 

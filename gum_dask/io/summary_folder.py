@@ -1,15 +1,19 @@
 """A summary's folder: summary.json, members/, report.html and, where items have weights, item_weights.json."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
 import pyarrow as pa
+from dask.base import tokenize
 from dask.delayed import Delayed
 
-from gum_dask.errors import InputError, one_of
-from gum_dask.io.folder import Location
-from gum_dask.io.publish import open_result, publish
-from gum_dask.io.result_tables import OUT_FORMATS, read_table, write_table
+from gum_dask.errors import InputError
+from gum_dask.io.folder import Folder, Location
+from gum_dask.io.publish import open_result
+from gum_dask.io.result_tables import read_table, write_table
+from gum_dask.io.results import Job, save
+from gum_dask.options import OutputOptions
+from gum_dask.records import SummaryRecord
 
 FORMAT_VERSION = 1
 _REQUIRED = ("groups", "utility", "upper_bound", "n_items", "input", "top_l", "runs", "members")
@@ -17,7 +21,7 @@ _REQUIRED = ("groups", "utility", "upper_bound", "n_items", "input", "top_l", "r
 
 @dataclass(frozen=True, eq=False)
 class StoredSummary:
-    record: dict[str, Any]  # the content of summary.json
+    record: SummaryRecord  # the content of summary.json
     members: list[Delayed]  # each a table of user, group, utility and served
     item_weights: dict[str, float] | None = None  # by the text of the id, for items that do not weigh 1
 
@@ -26,16 +30,15 @@ def members_schema(user_type: pa.DataType) -> pa.Schema:
     return pa.schema({"user": user_type, "group": pa.int32(), "utility": pa.float64(), "served": pa.bool_()})
 
 
-def write_summary(summary: StoredSummary, report: str, out: Location, out_format: str, job: dict[str, Any]) -> None:
-    one_of("out_format", out_format, OUT_FORMATS)
-    with publish(out, job | {"kind": "summary", "out_format": out_format}) as folder:
-        if folder.already_done:
-            return
-        write_table(folder, "members", summary.members, out_format)
+def write_summary(summary: StoredSummary, report: str, out: Location, saving: OutputOptions) -> None:
+    def write(folder: Folder) -> SummaryRecord:
+        write_table(folder, "members", summary.members, saving.out_format)
         if summary.item_weights is not None:
             folder.write_json("item_weights.json", {"format_version": FORMAT_VERSION, "weights": summary.item_weights})
         folder.write_text("report.html", report)
-        folder.write_json("summary.json", summary.record)
+        return summary.record
+
+    save(Job.of("summary", summary.record, **saving.given), out, write)
 
 
 def read_summary(location: Location) -> StoredSummary:
@@ -45,4 +48,6 @@ def read_summary(location: Location) -> StoredSummary:
         raise InputError(f"summary.json in {folder.shown} has no {missing[0]!r}. Restore it, or summarize again.")
     members = read_table(folder, "members", members_schema(pa.type_for_alias(record["members"]["user_type"])))
     weights = folder.read_json("item_weights.json", FORMAT_VERSION)["weights"] if record["has_item_weights"] else None
-    return StoredSummary(record, members, weights)
+    # Release 0.1.0 took no fingerprints, so what was found stands in for them.
+    record.setdefault("side_inputs", [tokenize(record["groups"])])
+    return StoredSummary(cast(SummaryRecord, record), members, weights)

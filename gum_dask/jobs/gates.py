@@ -1,11 +1,12 @@
 """Checks on a step's result that can stop it from being published."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field, PositiveInt
 
 from gum_dask.errors import GateError
 from gum_dask.jobs.settings import Section
+from gum_dask.records import Json
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -13,13 +14,13 @@ Share = Annotated[float, Field(ge=0, le=1)]
 class Gates(Section):
     least_users: PositiveInt | None = None
 
-    def faults(self, figures: dict[str, Any], last: dict[str, Any] | None) -> list[str]:
+    def faults(self, figures: Json, last: Json | None) -> list[str]:
         """What is wrong with a result's `figures`, given those of the step's last result."""
         if self.least_users is not None and figures["n_users"] < self.least_users:
             return [f"it has {figures['n_users']:,} users, below least_users = {self.least_users}"]
         return []
 
-    def enforce(self, figures: dict[str, Any], last: dict[str, Any] | None) -> None:
+    def enforce(self, figures: Json, last: Json | None) -> None:
         if faults := self.faults(figures, last):
             raise GateError(f"A gate stopped the result: {'; '.join(faults)}. It was not published.")
 
@@ -27,7 +28,7 @@ class Gates(Section):
 class SummaryGates(Gates):
     largest_utility_fall: Share | None = None
 
-    def faults(self, figures: dict[str, Any], last: dict[str, Any] | None) -> list[str]:
+    def faults(self, figures: Json, last: Json | None) -> list[str]:
         faults = super().faults(figures, last)
         if self.largest_utility_fall is None or last is None or "utility" not in last:
             return faults
@@ -43,8 +44,11 @@ class SummaryGates(Gates):
 class RecommendationGates(Gates):
     least_precision: Share | None = None
 
-    def faults(self, figures: dict[str, Any], last: dict[str, Any] | None) -> list[str]:
+    def faults(self, figures: Json, last: Json | None) -> list[str]:
         faults = super().faults(figures, last)
         if self.least_precision is not None and figures["precision"] < self.least_precision:
             faults.append(f"precision is {figures['precision']:.6g}, below least_precision = {self.least_precision:g}")
         return faults
+
+
+GATES: dict[str, type[Gates]] = {"summary": SummaryGates, "recommendations": RecommendationGates}

@@ -20,6 +20,7 @@ from gum_dask.jobs.records import PipelineLog, abandoned_outs, describe, figures
 from gum_dask.jobs.steps import Step, stamps
 from gum_dask.jobs.workers import workers
 from gum_dask.log import logger
+from gum_dask.records import Json, PipelineRecord
 
 
 def run_pipeline(
@@ -30,7 +31,7 @@ def run_pipeline(
     *,
     dry_run: bool = False,
     fresh: bool = False,
-) -> dict[str, Any]:
+) -> PipelineRecord:
     """The run's record, or with `dry_run` the plan. `where` holds keywords of `workers`, and overrules the file.
 
     `fresh` runs every step as on a first night.
@@ -46,7 +47,7 @@ def run_pipeline(
         return _plan(pipeline, fresh) if dry_run else _run(pipeline, crew, fresh)
 
 
-def _plan(pipeline: Pipeline, fresh: bool) -> dict[str, Any]:
+def _plan(pipeline: Pipeline, fresh: bool) -> PipelineRecord:
     _check_files(pipeline)
     entries = {}
     changing: list[Step] = []
@@ -60,7 +61,7 @@ def _plan(pipeline: Pipeline, fresh: bool) -> dict[str, Any]:
     return {"pipeline": pipeline.name, "date": pipeline.day.isoformat(), "status": "planned", "steps": entries}
 
 
-def _run(pipeline: Pipeline, crew: AbstractContextManager[object], fresh: bool) -> dict[str, Any]:
+def _run(pipeline: Pipeline, crew: AbstractContextManager[object], fresh: bool) -> PipelineRecord:
     with exclusive(pipeline.records):
         for out in abandoned_outs(pipeline):  # this run may skip that step, or write under another date
             with suppress(InputError, OSError):
@@ -88,9 +89,7 @@ def _run(pipeline: Pipeline, crew: AbstractContextManager[object], fresh: bool) 
         return record.content
 
 
-def _run_step(
-    pipeline: Pipeline, step: Step, entry: dict[str, Any], start_workers: Callable[[], object], fresh: bool
-) -> None:
+def _run_step(pipeline: Pipeline, step: Step, entry: Json, start_workers: Callable[[], object], fresh: bool) -> None:
     fingerprint = _fingerprint(step)  # taken first: an input that changes during the step is noticed next time
     if skipped := not fresh and _is_up_to_date(step, fingerprint):
         logger.info(f"Step {step.name}: skipped, since its inputs and options are unchanged.")
@@ -101,7 +100,7 @@ def _run_step(
         logger.info(f"Step {step.name}: {step.command}{after}.")
         entry |= {"last_result": last.shown} if last else {}
 
-        def review(written: Folder) -> dict[str, Any]:
+        def review(written: Folder) -> Json:
             entry["figures"] = figures(step, written)
             step.gates.enforce(entry["figures"], last_figures)
             return {"step": fingerprint}  # it is published with the result, so no kill can part the two

@@ -12,10 +12,12 @@ from typing import Any
 
 from pydantic import Field
 
+from gum_dask.api.commands import COMMANDS
 from gum_dask.errors import InputError, did_you_mean, one_of
 from gum_dask.io.folder import Folder
 from gum_dask.jobs.settings import Section, expand, read_settings, validated
-from gum_dask.jobs.steps import COMMANDS, Step, make_step
+from gum_dask.jobs.steps import Step, make_step
+from gum_dask.records import Json
 
 _NAME = re.compile(r"[A-Za-z_][\w-]*")
 
@@ -23,8 +25,8 @@ _NAME = re.compile(r"[A-Za-z_][\w-]*")
 class _File(Section):
     records: str | None = None
     cluster: str | None = None
-    variables: dict[str, Any] = Field(default_factory=dict)
-    steps: dict[str, dict[str, Any]]
+    variables: Json = Field(default_factory=dict)
+    steps: dict[str, Json]
 
 
 @dataclass(frozen=True)
@@ -60,13 +62,13 @@ def read_pipeline(path: Path, shown: str, day: date, overrides: Mapping[str, str
     return pipeline
 
 
-def _variables(declared: dict[str, Any], overrides: Mapping[str, str], day: date, place: str) -> dict[str, Any]:
+def _variables(declared: Json, overrides: Mapping[str, str], day: date, place: str) -> Json:
     """Each may use those above it."""
     for name in overrides.keys() - declared.keys():
         raise InputError(
             f"--set names {name}, which is not under [variables] in {place[:-1]}.{did_you_mean(name, declared)}"
         )
-    variables: dict[str, Any] = {}
+    variables: Json = {}
     for name, value in declared.items():
         if re.fullmatch(r"date(-\d+)?", _checked_name(name, place)):
             raise InputError(f"{place} variables.{name} hides the run's date, which --date sets. Rename it.")

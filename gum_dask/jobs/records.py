@@ -6,15 +6,17 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from gum_dask import __version__
+from gum_dask.api.commands import COMMANDS
 from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder, redact
 from gum_dask.io.publish import locate, read_success_marker
 from gum_dask.jobs.pipeline_file import Pipeline
-from gum_dask.jobs.steps import COMMANDS, Step
+from gum_dask.jobs.steps import Step
 from gum_dask.log import logger
+from gum_dask.records import RECORD_FILES, Json, PipelineRecord
 
 FORMAT_VERSION = 1
 
@@ -26,7 +28,7 @@ class PipelineLog:
         started = datetime.now(UTC)
         self._folder, self._clock = pipeline.records, time.monotonic()
         self._name = f"{pipeline.day}_{started:%Y%m%dT%H%M%S.%fZ}.json"
-        self.content: dict[str, Any] = {
+        self.content: PipelineRecord = {
             "format_version": FORMAT_VERSION,
             "package_version": __version__,
             "pipeline": pipeline.name,
@@ -37,8 +39,8 @@ class PipelineLog:
             "steps": {step.name: describe(step) | {"status": "not run"} for step in pipeline.steps},
         }
 
-    def save(self, **changes: Any) -> None:
-        self.content |= changes | {"seconds": round(time.monotonic() - self._clock, 3)}
+    def save(self, **changes: Unpack[PipelineRecord]) -> None:
+        self.content.update({**changes, "seconds": round(time.monotonic() - self._clock, 3)})
         if not self._folder.on_disk:
             self._folder.write_json(self._name, self.content)
             return
@@ -46,7 +48,7 @@ class PipelineLog:
         Path(self._folder / ".partial").replace(self._folder / self._name)
 
 
-def describe(step: Step) -> dict[str, Any]:
+def describe(step: Step) -> Json:
     return {"command": step.command, "out": redact(step.out), "options": _redacted(step.options)}
 
 
@@ -86,7 +88,7 @@ def _names(pipeline: Pipeline) -> list[str]:
     return [name for name in pipeline.records.names() if re.fullmatch(r"\d{4}-\d\d-\d\d_.*\.json", name)]
 
 
-def _own_records(pipeline: Pipeline, names: Iterable[str]) -> Iterator[dict[str, Any]]:
+def _own_records(pipeline: Pipeline, names: Iterable[str]) -> Iterator[Json]:
     """Pipelines may share a folder. A damaged record must not stop every later night."""
     for name in names:
         try:
@@ -104,9 +106,9 @@ def finished(out: str) -> Folder | None:
     return folder if read_success_marker(folder) is not None else None
 
 
-def figures(step: Step, folder: Folder) -> dict[str, Any]:
+def figures(step: Step, folder: Folder) -> Json:
     """The sizes and the quality of a result: the plain numbers of its JSON file, and who moved."""
-    content = folder.read_json(COMMANDS[step.command].description)
+    content = folder.read_json(RECORD_FILES[COMMANDS[step.command].kind])
     numbers = {key: value for key, value in content.items() if isinstance(value, int | float)}
     del numbers["format_version"]
     return numbers | ({"previous": content["previous"]} if content.get("previous") else {})

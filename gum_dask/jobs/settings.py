@@ -10,6 +10,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from gum_dask.errors import InputError, did_you_mean
+from gum_dask.records import Json
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -22,7 +23,7 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
 
 
-def read_settings(path: Path, parse: Callable[[str], Any], parse_error: type[Exception]) -> dict[str, Any]:
+def read_settings(path: Path, parse: Callable[[str], Any], parse_error: type[Exception]) -> Json:
     """The keys of a file that starts with version 1."""
     try:
         if path.stat().st_size > LARGEST_FILE:

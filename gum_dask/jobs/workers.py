@@ -9,9 +9,9 @@ from typing import Any
 
 import dask
 import dask.threaded
-from dask.system import CPU_COUNT
 
 from gum_dask.errors import InputError, whole_number
+from gum_dask.matrix.passes import count_threads
 
 
 def workers(
@@ -39,7 +39,7 @@ def workers(
 
 @contextmanager
 def _threads(count: int | None) -> Iterator[None]:
-    pool = ThreadPoolExecutor(count or dask.config.get("num_workers", None) or CPU_COUNT)
+    pool = ThreadPoolExecutor(count or count_threads())
     owner = threading.current_thread()
 
     # At exit Dask waits for the tasks of its own pool, which would hold up Ctrl-C. And given a function,

@@ -7,14 +7,13 @@ from typing import Any
 import dask
 import numpy as np
 import pyarrow as pa
-from dask.system import CPU_COUNT
 from scipy import sparse
 
 from gum_dask.errors import InputError
 from gum_dask.matrix.block import ROW_WORK, Block, canonical, count_blocks, row_slice
 from gum_dask.matrix.ids import distinct_ids
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.passes import compute, fits_in_memory, node, persist, task
+from gum_dask.matrix.passes import compute, count_threads, fits_in_memory, node, persist, task
 
 MOST_ITEMS = 2**31 - 1
 
@@ -77,7 +76,7 @@ def _local_blocks(array: Any, users: pa.Array | None, keep_zeros: bool) -> tuple
         return _block(chunk, span[0], None if users is None else users[slice(*span)], keep_zeros)
 
     # Local threads, not the caller's cluster: the data is here, and should travel only once.
-    with ThreadPoolExecutor(dask.config.get("num_workers", None) or CPU_COUNT) as pool:
+    with ThreadPoolExecutor(count_threads()) as pool:
         blocks = list(pool.map(cut, spans))
     nnz = sum(block.values.nnz for block in blocks)
     return [node(block, "block") for block in blocks], tuple(stop - start for start, stop in spans), nnz, True

@@ -63,6 +63,20 @@ def row_slice(values: sparse.csr_array, start: int, stop: int) -> sparse.csr_arr
     return csr_from_parts(values.data[first:last], values.indices[first:last], offsets, values.shape[1])
 
 
+def renumber_columns(values: sparse.csr_array, positions: np.ndarray, n_items: int) -> sparse.csr_array:
+    """Move column c to `positions[c]`, or drop it where that is -1."""
+    columns = positions.astype(np.int32, copy=False)[values.indices]
+    moved = keep_values(csr_from_parts(values.data, columns, values.indptr, n_items), columns >= 0)
+    moved.sort_indices()
+    return moved
+
+
+def keep_values(values: sparse.csr_array, wanted: np.ndarray) -> sparse.csr_array:
+    kept = np.flatnonzero(wanted)
+    indptr = np.searchsorted(kept, values.indptr)
+    return csr_from_parts(values.data[kept], values.indices[kept], indptr, values.shape[1])
+
+
 def kernel_arrays(values: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """indptr, indices and data for a kernel. Unsigned indices spare Numba its test for negative ones."""
     return frozen(values.indptr.view(np.uint32)), frozen(values.indices.view(np.uint32)), frozen(values.data)

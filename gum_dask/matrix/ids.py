@@ -54,13 +54,3 @@ def distinct_ids(values: Any, name: str, expected: int | None = None) -> pa.Arra
 def positions_of(wanted: Any, among: Any) -> np.ndarray:
     """Where each of `wanted` stands in `among`, or -1. Both are Arrow or NumPy arrays of ids."""
     return pc.index_in(as_text(wanted), as_text(among)).fill_null(-1).to_numpy().astype(np.int64)
-
-
-def require_same_kind(first: str, first_has_ids: bool, second: str, second_has_ids: bool) -> None:
-    """Refuse to match ids against positions: film ids look like positions, so it would work and be wrong."""
-    if first_has_ids != second_has_ids:
-        named, bare = (first, second) if first_has_ids else (second, first)
-        raise InputError(
-            f"Cannot match {named} (with ids) to {bare} (without). Give the missing ids with "
-            "--user-ids and --item-ids (user_ids= and item_ids= in Python)."
-        )

@@ -5,9 +5,10 @@ where its rows are. Rows then travel only between blocks that share users, so tw
 stream through with a block or two in memory.
 """
 
-from dataclasses import dataclass
-from itertools import pairwise
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from operator import getitem
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -15,26 +16,21 @@ import pyarrow.compute as pc
 from dask.delayed import Delayed
 from scipy import sparse
 
-from gum_dask.matrix.block import Block, csr_from_parts
+from gum_dask.matrix.block import Block, csr_from_parts, renumber_columns, row_slice
 from gum_dask.matrix.id_order import hash_ids
 from gum_dask.matrix.ids import as_text
-from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.passes import compute, node, persist, task
-from gum_dask.matrix.selection import renumber_columns
+
+if TYPE_CHECKING:
+    from gum_dask.matrix.matrix import Matrix
 
 USERS_PER_PARTITION = 1_000_000
 
 
-@dataclass(frozen=True)
-class Aligned:
-    parts: list[Delayed]  # for each target block, a csr_array with one row for each of its ids
-    matched_users: Delayed  # how many target ids the source has
-
-
 def align_rows(
-    target_ids: list[Delayed], source: Matrix, item_positions: np.ndarray | None = None, n_items: int | None = None
-) -> Aligned:
-    """The source's row for each target id, or an empty row. Stored zeros stay.
+    target_ids: list[Delayed], source: "Matrix", item_positions: np.ndarray | None = None, n_items: int | None = None
+) -> tuple[list[Delayed], int]:
+    """The source's row for each target id, or an empty row; and how many target ids it has. Stored zeros stay.
 
     Each of `target_ids` gives an Arrow array. A source without user ids goes by its row numbers. Column c becomes
     `item_positions[c]` of `n_items`, and is dropped where that is -1. The ids are matched now, the rows when needed.
@@ -48,22 +44,46 @@ def align_rows(
         needed = np.flatnonzero(count).tolist()
         pieces = [task(_pick_rows, source.blocks[at], at, origin, positions, n_items) for at in needed]
         parts.append(task(_in_target_order, pieces, origin, n_items))
-    return Aligned(parts, node(int(np.sum(counts)), "matched-users"))
+    return parts, int(np.sum(counts))
 
 
-def find_repeated_user(matrix: Matrix) -> str | None:
+def rows_by_position(
+    matrix: "Matrix", block_rows: Sequence[int], item_positions: np.ndarray | None, n_items: int
+) -> list[Delayed]:
+    """The matrix cut again, into blocks of `block_rows`. Column c becomes `item_positions[c]`, as in `align_rows`."""
+    positions, parts = node(item_positions, "item-positions"), []
+    for start, stop in pairwise(accumulate(block_rows, initial=0)):
+        pieces = [
+            task(_block_rows, block, max(start - first, 0), min(stop - first, n_rows))
+            for block, first, n_rows in zip(matrix.blocks, matrix.first_rows, matrix.block_rows, strict=True)
+            if first < stop and start < first + n_rows
+        ]
+        parts.append(task(_stack, pieces, positions, n_items))
+    return parts
+
+
+def _block_rows(block: Block, start: int, stop: int) -> sparse.csr_array:
+    return row_slice(block.values, start, stop)
+
+
+def _stack(pieces: list[sparse.csr_array], item_positions: np.ndarray | None, n_items: int) -> sparse.csr_array:
+    rows = pieces[0] if len(pieces) == 1 else sparse.vstack(pieces, format="csr")
+    return rows if item_positions is None else renumber_columns(rows, item_positions, n_items)
+
+
+def find_repeated_user(id_blocks: list[Delayed], n_users: int) -> str | None:
     """An id that two rows share, if there is one."""
-    repeats = compute([task(_first_repeat, ids) for ids in _by_hash(matrix.id_blocks, _count_partitions(matrix))])
+    repeats = compute([task(_first_repeat, ids) for ids in _by_hash(id_blocks, _count_partitions(n_users))])
     return min((repeat for repeat in repeats if repeat is not None), default=None)
 
 
-def _count_partitions(matrix: Matrix) -> int:
-    return -(-matrix.shape[0] // USERS_PER_PARTITION)
+def _count_partitions(n_users: int) -> int:
+    return -(-n_users // USERS_PER_PARTITION)
 
 
-def _find_origins(target_ids: list[Delayed], source: Matrix) -> list[Delayed]:
+def _find_origins(target_ids: list[Delayed], source: "Matrix") -> list[Delayed]:
     """For each target block, a (2, rows) array: the source block and the row in it, or -1 twice."""
-    n_partitions = _count_partitions(source)
+    n_partitions = _count_partitions(source.shape[0])
     sides = zip(_by_hash(target_ids, n_partitions), _by_hash(source.id_blocks, n_partitions), strict=True)
     matches = [task(_match, targets, sources) for targets, sources in sides]
     return [task(_collect, [task(getitem, match, at) for match in matches]) for at in range(len(target_ids))]

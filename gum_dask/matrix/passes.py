@@ -10,6 +10,7 @@ from uuid import uuid4
 import dask
 import numpy as np
 from dask.delayed import Delayed, delayed
+from dask.system import CPU_COUNT
 from dask.utils import funcname, parse_bytes
 
 FAN_IN = 8
@@ -73,6 +74,10 @@ def current_client() -> Any:
         return sys.modules["distributed"].default_client()
     except ValueError:
         return None
+
+
+def count_threads() -> int:
+    return int(dask.config.get("num_workers", None) or CPU_COUNT)
 
 
 def memory_budget() -> int:

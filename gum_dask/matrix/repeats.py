@@ -7,8 +7,6 @@ from scipy import sparse
 from gum_dask.errors import InputError
 from gum_dask.matrix.block import LARGEST_VALUE, csr_from_parts, narrowest_floats
 
-RULES = ("sum", "mean", "max", "last")
-
 
 class RepeatedPairError(InputError):
     """Its arguments are the user, the item's column and two of their values. Readers add the places."""
@@ -21,7 +19,7 @@ class RepeatedPairError(InputError):
         first, second = self.args[2:]
         return (
             f"{pair} occurs more than once, with the values {first:g} and {second:g}. "
-            f"Say how to combine repeats with --duplicates {'|'.join(RULES)}."
+            "Say how to combine repeats: --duplicates sum, or mean, max or last."
         )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gum_dask.matrix.block import Block, csr_from_parts
+from gum_dask.matrix.block import Block, keep_values, renumber_columns
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.passes import compute, node, persist, task, tree_reduce
 from gum_dask.matrix.scratch import block_size
@@ -43,22 +43,8 @@ def map_values(matrix: Matrix, change: Callable[..., sparse.csr_array], *argumen
     return replace(matrix, blocks=blocks, nnz=sum(n_values for _, n_values in sizes))
 
 
-def renumber_columns(values: sparse.csr_array, positions: np.ndarray, n_items: int) -> sparse.csr_array:
-    """Move column c to `positions[c]`, or drop it where that is -1."""
-    columns = positions.astype(np.int32, copy=False)[values.indices]
-    moved = _keep_values(csr_from_parts(values.data, columns, values.indptr, n_items), columns >= 0)
-    moved.sort_indices()
-    return moved
-
-
-def _keep_values(values: sparse.csr_array, wanted: np.ndarray) -> sparse.csr_array:
-    kept = np.flatnonzero(wanted)
-    indptr = np.searchsorted(kept, values.indptr)
-    return csr_from_parts(values.data[kept], values.indices[kept], indptr, values.shape[1])
-
-
 def _drop_value(values: sparse.csr_array, marker: float) -> sparse.csr_array:
-    return _keep_values(values, values.data != marker)
+    return keep_values(values, values.data != marker)
 
 
 def _change_block(block: Block, change: Callable[..., sparse.csr_array], *arguments: Any) -> Block:

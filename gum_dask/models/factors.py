@@ -1,7 +1,6 @@
 """A trained model: user factors in row blocks that Dask loads, and item factors on the driver."""
 
-from dataclasses import dataclass, field, replace
-from itertools import accumulate
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,10 @@ from dask.delayed import Delayed
 
 from gum_dask.compiled.kernel import frozen, kernel
 from gum_dask.errors import InputError
+from gum_dask.matrix.axis import UsersByItems
 from gum_dask.matrix.passes import task
 from gum_dask.matrix.per_user import PerUser
+from gum_dask.records import FactorsRecord
 
 # Scores of larger factors could overflow float32.
 LARGEST_FACTOR = np.float32(1e15)
@@ -32,45 +33,46 @@ class FactorBlock:
         return self.factors.nbytes + (0 if self.user_ids is None else self.user_ids.nbytes)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Factors:
-    """What `read_factors` and `factorize` return.
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Factors(UsersByItems):
+    """A trained model, as `read_factors` and `factorize` return it.
 
-    `shape`, `rank`, `user_factors`, `item_factors`, `user_ids` and `item_ids` are public.
+    Attributes
+    ----------
+    shape : tuple of int
+        The numbers of users and of items.
+    rank : int
+        The number of factors in each row.
+    user_factors, item_factors : array
+        Rows × rank. A score is the inner product of a user's row and an item's.
+    user_ids, item_ids : array
+        The id of each row, or its position where the input had no ids.
+
+    Examples
+    --------
+    >>> factors = gd.read_factors(np.ones((3, 2)), np.eye(2))
+    >>> factors.shape, factors.rank
+    ((3, 2), 2)
     """
 
     user_blocks: list[Delayed]  # each gives a FactorBlock; at least one
-    id_blocks: list[Delayed]  # each block's ids, or its row numbers, as an Arrow array: far cheaper to load
-    block_rows: tuple[int, ...]
+    id_pieces: list[Delayed]  # the blocks' ids alone, which are far cheaper to load
     item_factors: np.ndarray  # float64 if either side is
     items_node: Delayed  # gives item_factors; a task that reads them, where they come from a file
-    item_ids: np.ndarray  # integers or str objects; the positions where has_item_ids is false
-    has_user_ids: bool
-    has_item_ids: bool
-    in_memory: bool  # whether the user blocks are held, or loaded again for every pass
-    source: dict[str, Any] = field(default_factory=dict)  # the input's identity: plain JSON, without credentials
+    training: FactorsRecord | None = None  # where `factorize` made them
+    _owner = "the factors'"
 
     @property
-    def shape(self) -> tuple[int, int]:
-        """Users × items."""
-        return sum(self.block_rows), len(self.item_factors)
+    def id_blocks(self) -> list[Delayed]:
+        return self.id_pieces
 
     @property
     def rank(self) -> int:
         return self.item_factors.shape[1]
 
     @property
-    def first_rows(self) -> list[int]:
-        return list(accumulate(self.block_rows[:-1], initial=0))
-
-    @property
     def user_factors(self) -> PerUser:
         return PerUser([task(getattr, block, "factors") for block in self.user_blocks], (self.shape[0], self.rank))
-
-    @property
-    def user_ids(self) -> PerUser:
-        """The id of each row; its position where the input had none."""
-        return PerUser(self.id_blocks, self.shape[:1])
 
     def cut(self, most_rows: int) -> "Factors":
         """The same factors in blocks of at most `most_rows`."""
@@ -80,7 +82,7 @@ class Factors:
                 blocks.append(block if len(spans) == 1 else task(_rows, block, start, stop))
                 ids.append(block_ids if len(spans) == 1 else task(_rows, block_ids, start, stop))
                 rows.append(stop - start)
-        return replace(self, user_blocks=blocks, id_blocks=ids, block_rows=tuple(rows))
+        return replace(self, user_blocks=blocks, id_pieces=ids, block_rows=tuple(rows))
 
     def __repr__(self) -> str:
         return f"<Factors of {self.shape[0]:,} users and {self.shape[1]:,} items, rank {self.rank}>"

@@ -9,13 +9,8 @@ from threadpoolctl import threadpool_limits
 
 from gum_dask.errors import InputError, import_extra
 from gum_dask.log import Progress
+from gum_dask.records import Json
 
-# Each model's settings, with their defaults.
-MODELS: dict[str, dict[str, Any]] = {
-    "als": {"iterations": 15, "regularization": 0.01, "alpha": 1.0},
-    "bpr": {"iterations": 100, "regularization": 0.01, "learning_rate": 0.01},
-    "nmf": {"iterations": 200},
-}
 _TRAINERS = {
     "als": ("implicit.cpu.als", "AlternatingLeastSquares"),
     "bpr": ("implicit.cpu.bpr", "BayesianPersonalizedRanking"),
@@ -29,7 +24,7 @@ def trainer_of(model: str) -> Any:
 
 
 def train(
-    values: sparse.csr_array, model: str, rank: int, settings: dict[str, Any], seed: int, threads: int
+    values: sparse.csr_array, model: str, rank: int, settings: Json, seed: int, threads: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """User and item factors, in float32. BPR adds a column: 1 for each user, and each item's bias."""
     matrix = sparse.csr_matrix(values, dtype=np.float32, copy=True)
@@ -54,7 +49,7 @@ def _nmf(matrix: sparse.csr_matrix, rank: int, iterations: int, seed: int, threa
 
 
 def _implicit(
-    matrix: sparse.csr_matrix, model: str, rank: int, settings: dict[str, Any], seed: int, threads: int
+    matrix: sparse.csr_matrix, model: str, rank: int, settings: Json, seed: int, threads: int
 ) -> tuple[np.ndarray, np.ndarray]:
     from implicit.recommender_base import ModelFitError
 

@@ -7,8 +7,8 @@ from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 from gum_dask.errors import InputError
+from gum_dask.records import ComparisonRecord, SummaryRecord
 from gum_dask.report import wording
-from gum_dask.report.wording import Record
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -42,7 +42,7 @@ def as_bytes(figure: "Figure", kind: str) -> bytes:
     return buffer.getvalue()
 
 
-def summary_figure(record: Record) -> "Figure":
+def summary_figure(record: SummaryRecord) -> "Figure":
     if (heat := wording.heat_map(record)) is None:
         raise InputError(f"{wording.headline(record)} are too many for a heat map. Use to_frame().")
     groups = record["groups"]
@@ -71,11 +71,11 @@ def summary_figure(record: Record) -> "Figure":
     return figure
 
 
-def curves_of(record: Record) -> list[str]:
+def curves_of(record: ComparisonRecord) -> list[str]:
     return [name for name in CURVES if name != "holdout" or "holdout" in record]
 
 
-def comparison_figure(record: Record, curves: list[str]) -> "Figure":
+def comparison_figure(record: ComparisonRecord, curves: list[str]) -> "Figure":
     """One panel for each of `curves`, over k."""
     figure = _figure(4.6 * len(curves), 3.9)
     panels = figure.subplots(1, len(curves), squeeze=False)[0]
@@ -87,7 +87,7 @@ def comparison_figure(record: Record, curves: list[str]) -> "Figure":
     return figure
 
 
-def _draw_curves(axes: "Axes", record: Record, curve: str) -> None:
+def _draw_curves(axes: "Axes", record: ComparisonRecord, curve: str) -> None:
     for method, colour, marker, dash in zip(record["methods"], cycle(COLOURS), cycle(MARKERS), cycle(DASHES)):
         rows = [row for row in record["rows"] if row["method"] == method and row["utility"] is not None]
         ks, values = [row["k"] for row in rows], [row[curve] for row in rows]

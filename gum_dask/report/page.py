@@ -6,23 +6,23 @@ Cards and the heat map are HTML rather than pictures, so that long titles wrap a
 from functools import cache
 from typing import Any
 
+from gum_dask.records import ComparisonRecord, SummaryRecord
 from gum_dask.report import charts, wording
-from gum_dask.report.wording import Record
 
 # More groups than this are split over several heat maps, so that each fits a phone and a sheet of paper.
 GROUPS_PER_HEAT_MAP = 7
 
 
-def render_page(record: Record, comparison: Record | None = None) -> str:
+def render_page(record: SummaryRecord, comparison: ComparisonRecord | None = None) -> str:
     return _render("page.html", record, comparison)
 
 
-def render_fragment(record: Record, comparison: Record | None = None) -> str:
+def render_fragment(record: SummaryRecord, comparison: ComparisonRecord | None = None) -> str:
     """The same for a notebook; its styles apply to it alone."""
     return _render("report.html", record, comparison)
 
 
-def _render(template: str, record: Record, comparison: Record | None) -> str:
+def _render(template: str, record: SummaryRecord, comparison: ComparisonRecord | None) -> str:
     n_groups = record["n_groups"]
     n_maps = -(-n_groups // GROUPS_PER_HEAT_MAP)
     spans = [range(n_groups * at // n_maps, n_groups * (at + 1) // n_maps) for at in range(n_maps)]
@@ -33,7 +33,7 @@ def _render(template: str, record: Record, comparison: Record | None) -> str:
     )
 
 
-def _svg(comparison: Record, curve: str) -> str:
+def _svg(comparison: ComparisonRecord, curve: str) -> str:
     drawing = charts.as_bytes(charts.comparison_figure(comparison, [curve]), "svg").decode()
     return drawing[drawing.index("<svg") :]
 

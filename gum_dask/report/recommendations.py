@@ -1,7 +1,6 @@
 """What the terminal says of a set of lists, and of trained factors."""
 
-from typing import Any
-
+from gum_dask.records import FactorsRecord, RecommendationsRecord
 from gum_dask.report.wording import counted
 
 _PATHS = {
@@ -12,7 +11,7 @@ _PATHS = {
 }
 
 
-def describe_recommendations(record: dict[str, Any]) -> str:
+def describe_recommendations(record: RecommendationsRecord) -> str:
     """A few lines from the content of recommend.json."""
     lines = [
         f"Top {record['top']:,} of {counted(record['n_items'], 'item')} for {counted(record['n_users'], 'user')}, "
@@ -35,7 +34,7 @@ def describe_recommendations(record: dict[str, Any]) -> str:
     return "\n".join([*lines, f"Preparation {record['preparation_seconds']:.2f} s{inference}."])
 
 
-def describe_factors(record: dict[str, Any]) -> str:
+def describe_factors(record: FactorsRecord) -> str:
     """A line from the content of factors.json."""
     bias = ", the last column being the items' bias" if record["model"] == "bpr" else ""
     return (

@@ -3,12 +3,12 @@
 import json
 import os
 from pathlib import Path
-from typing import Any
 
 from gum_dask.log import printable
+from gum_dask.records import Json, PipelineRecord
 
 
-def describe_run(record: dict[str, Any], folder: str) -> str:
+def describe_run(record: PipelineRecord, folder: str) -> str:
     """The record's relative paths start at `folder`. Results are shown by a path that works where the reader is."""
 
     def reachable(location: str) -> str:
@@ -26,11 +26,11 @@ def describe_run(record: dict[str, Any], folder: str) -> str:
     return "\n".join(map(printable, lines))
 
 
-def _options(options: dict[str, Any]) -> list[str]:
+def _options(options: Json) -> list[str]:
     return [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in options.items()]
 
 
-def _figures(figures: dict[str, Any]) -> list[str]:
+def _figures(figures: Json) -> list[str]:
     parts = [f"{figures['n_users']:,} users × {figures['n_items']:,} items"]
     if "utility" in figures:
         parts.append(f"utility {figures['utility']:,.10g}")

@@ -2,14 +2,17 @@
 
 import io
 import sys
+from collections.abc import Callable
+from typing import Any
 
 from rich import box
 from rich.console import Console, Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
+from gum_dask.records import ComparisonRecord, SummaryRecord
 from gum_dask.report import wording
-from gum_dask.report.wording import Record
+from gum_dask.report.recommendations import describe_factors, describe_recommendations
 
 # Away from a terminal nothing limits the width, and a wrapped title would be hard to search for.
 UNLIMITED_WIDTH = 240
@@ -38,7 +41,7 @@ def _table(*headers: str, text_columns: tuple[int, ...]) -> Table:
     return Table(*columns, box=box.HORIZONTALS, show_edge=False, pad_edge=False, collapse_padding=True)
 
 
-def summary_view(record: Record) -> RenderableType:
+def summary_view(record: SummaryRecord) -> RenderableType:
     n_users = record["n_users"]
     table = _table("Group", "Users", "Share", "Item", "Count", "Mean", "Overall", text_columns=(3,))
     for group in record["groups"]:
@@ -62,7 +65,7 @@ def summary_view(record: Record) -> RenderableType:
     return Group(heading, "", table, "", legend, *map(Text, lines), *_holdout_view(record))
 
 
-def _holdout_view(record: Record) -> list[RenderableType]:
+def _holdout_view(record: SummaryRecord) -> list[RenderableType]:
     if "holdout" not in record:
         return []
     table = _table("", "Per user", "This summary's lead", text_columns=(0,))
@@ -71,7 +74,7 @@ def _holdout_view(record: Record) -> list[RenderableType]:
     return ["", Text(wording.holdout_caption(record["holdout"]), "bold"), table]
 
 
-def comparison_view(record: Record) -> RenderableType:
+def comparison_view(record: ComparisonRecord) -> RenderableType:
     header, rows = wording.comparison_rows(record)
     table = _table(*header, text_columns=(0, 1))
     for at, cells in enumerate(rows, 1):
@@ -79,3 +82,12 @@ def comparison_view(record: Record) -> RenderableType:
     size = wording.counted(record["items_per_group"], "item")
     heading = Text(f"Lists of {size} for {record['n_users']:,} users, from {record['n_items']:,} items", "bold")
     return Group(heading, "", table, "", *map(Text, wording.comparison_notes(record)))
+
+
+VIEWS: dict[str, Callable[[Any], RenderableType]] = {
+    "summary": summary_view,
+    "comparison": comparison_view,
+    "store": lambda record: "Stored {n_users:,} users × {n_items:,} items with {n_values:,} values.".format(**record),
+    "factors": describe_factors,
+    "recommendations": describe_recommendations,
+}

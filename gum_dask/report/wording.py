@@ -1,14 +1,14 @@
 """The figures and sentences of a summary, shared by the terminal, the page and the charts."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gum_dask.log import printable
+from gum_dask.records import ComparisonRecord, ItemRecord, Json, SummaryRecord
+from gum_dask.spelling import for_caller
 
-Record = dict[str, Any]
 
-
-def title(item: Record) -> str:
+def title(item: ItemRecord) -> str:
     return printable(item.get("name") or item["id"])
 
 
@@ -35,11 +35,11 @@ def beside(value: float | None, larger: float | None) -> float | None:
     return 0.0 if value and larger and abs(value) < 1e-6 * abs(larger) else value
 
 
-def overall_mean(item: Record) -> str:
+def overall_mean(item: ItemRecord) -> str:
     return figure(beside(item["overall_mean"], item["mean"]))
 
 
-def one_list_utility(record: Record) -> str:
+def one_list_utility(record: SummaryRecord) -> str:
     return utility(beside(record["top_l_utility"], record["utility"]) or 0.0)
 
 
@@ -51,12 +51,12 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def headline(record: Record) -> str:
+def headline(record: SummaryRecord) -> str:
     lists = f"{counted(record['n_groups'], 'list')} of {counted(record['items_per_group'], 'item')}"
     return f"{lists} for {counted(record['n_users'], 'user')}"
 
 
-def origin(record: Record) -> str:
+def origin(record: SummaryRecord) -> str:
     if "assigned" in record:
         kept = record["assigned"]["keep_groups"]
         return "Saved lists, with each member in their saved group." if kept else "Saved lists, with users regrouped."
@@ -65,7 +65,7 @@ def origin(record: Record) -> str:
     return f"{how} by {record['method']}, from {basis}{counted(record['n_items'], 'item')}."
 
 
-def gain(record: Record) -> str:
+def gain(record: SummaryRecord) -> str:
     """Over one list for everyone: a share where that list's utility is clearly positive, else a difference."""
     difference = record["utility"] - record["top_l_utility"]
     if record["top_l_utility"] > abs(record["utility"]) / 1000:
@@ -73,7 +73,7 @@ def gain(record: Record) -> str:
     return ("+" if difference >= 0 else "") + utility(difference)
 
 
-def proven_share(record: Record) -> str | None:
+def proven_share(record: SummaryRecord) -> str | None:
     """Rounded down. A share means nothing unless the utility is positive."""
     if record["utility"] >= record["upper_bound"]:
         return "100%"
@@ -82,7 +82,7 @@ def proven_share(record: Record) -> str | None:
     return f"{min(999, math.floor(1000 * record['utility'] / record['upper_bound'])) / 10:.1f}%"
 
 
-def proof(record: Record) -> str:
+def proof(record: SummaryRecord) -> str:
     proven = proven_share(record)
     if proven == "100%":
         return "This is the best possible."
@@ -90,11 +90,11 @@ def proof(record: Record) -> str:
     step = 10.0 ** min(0, math.floor(math.log10(abs(record["upper_bound"]) or 1)) - 5)
     bound = f"no summary of this size exceeds {utility(math.ceil(round(record['upper_bound'] / step, 6)) * step)}"
     can_certify = not (record["certified"] or record["predicted"] or "assigned" in record)
-    hint = " --certify proves a tighter bound." if can_certify else ""
+    hint = for_caller(" --certify proves a tighter bound.") if can_certify else ""
     return (f"It is at least {proven} of the best possible: {bound}." if proven else f"Proven: {bound}.") + hint
 
 
-def notes(record: Record) -> list[str]:
+def notes(record: SummaryRecord) -> list[str]:
     """What else the reader must know about this run."""
     lines = []
     if not all(rounds := record.get("proven_rounds", [])):
@@ -125,18 +125,18 @@ def notes(record: Record) -> list[str]:
     return lines
 
 
-def interval(estimate: Record, signed: bool = False) -> str:
+def interval(estimate: Json, signed: bool = False) -> str:
     if signed and not any(estimate.values()):
         return "none"
     sign = "+" if signed and estimate["mean"] >= 0 else ""
     return f"{sign}{figure(estimate['mean'])} ({figure(estimate['low'])} to {figure(estimate['high'])})"
 
 
-def holdout_caption(holdout: Record) -> str:
+def holdout_caption(holdout: Json) -> str:
     return f"Utility per user on {holdout['n_users']:,} held-out users, with {holdout['confidence']:.0%} intervals"
 
 
-def holdout_rows(holdout: Record) -> list[tuple[str, str, str]]:
+def holdout_rows(holdout: Json) -> list[tuple[str, str, str]]:
     """The way, its utility per user, and the summary's lead over it."""
     rivals = {"top_l": "One list for everyone", "kmeans": "k-means, then top items"}
     return [("This summary", interval(holdout["summary"]), "")] + [
@@ -147,13 +147,13 @@ def holdout_rows(holdout: Record) -> list[tuple[str, str, str]]:
 
 
 class HeatMap(NamedTuple):
-    items: list[Record]  # in the order of the groups that list them
+    items: list[ItemRecord]  # in the order of the groups that list them
     values: list[list[float]]  # items × groups: the mean value per served member, a missing value counting as 0
     listed: list[list[bool]]
     largest: float
 
 
-def heat_map(record: Record) -> HeatMap | None:
+def heat_map(record: SummaryRecord) -> HeatMap | None:
     if not (profile := record["profile"]):
         return None
     groups = record["groups"]
@@ -183,7 +183,7 @@ def heat_cell(value: float, largest: float) -> str:
 COMPARISON_COLUMNS = ("k", "Method", "Utility", "AIU", "CV", "Runs", "Iterations", "Seconds")
 
 
-def comparison_rows(record: Record) -> tuple[tuple[str, ...], list[list[str]]]:
+def comparison_rows(record: ComparisonRecord) -> tuple[tuple[str, ...], list[list[str]]]:
     """The header and the cells of a comparison's table."""
     held_out, rows = "holdout" in record, []
     for row in record["rows"]:
@@ -199,7 +199,7 @@ def comparison_rows(record: Record) -> tuple[tuple[str, ...], list[list[str]]]:
     return (*COMPARISON_COLUMNS, *["Held out, per user"] * held_out), rows
 
 
-def comparison_notes(record: Record) -> list[str]:
+def comparison_notes(record: ComparisonRecord) -> list[str]:
     lines = []
     if record["elbow"] is not None:
         lines.append(f"The curve of {record['lead_method']} bends most at k = {record['elbow']}.")

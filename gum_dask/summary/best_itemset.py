@@ -13,12 +13,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gum_dask.clock import Clock
 from gum_dask.compiled.lanes import LANES
 from gum_dask.log import Progress
 from gum_dask.summary.block_ops import Slack
 from gum_dask.summary.moves import Priced
 from gum_dask.summary.problem import ANSWER_CELLS, Problem
-from gum_dask.summary.records import ROUNDING, Clock, Itemset, Itemsets, itemset_of
+from gum_dask.summary.records import ROUNDING, Itemset, Itemsets, itemset_of
 
 MOST_NODES_PER_PASS = 256
 # Past this many stored candidates (16 bytes each) the search goes depth first, and the frontier stops growing.
@@ -79,7 +80,7 @@ class BranchAndBound:
     def run(self) -> Found:
         progress, n_nodes = Progress(), 1
         self._expand([self._root()])
-        while self._open_bound() > self._to_beat and not self.clock.expired and not self.problem.worked_out:
+        while self._open_bound() > self._to_beat and not self.clock.must_stop() and not self.problem.worked_out:
             nodes = self._next_nodes()
             self._expand(nodes)
             n_nodes += len(nodes)

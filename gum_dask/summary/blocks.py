@@ -9,6 +9,7 @@ import dask
 from dask.sizeof import sizeof
 
 from gum_dask.matrix.passes import compute, current_client, node, persist, task, tree_reduce
+from gum_dask.trace import note_cut_short, tracing
 
 INLINE_BYTES = 2**17
 
@@ -76,4 +77,17 @@ class DaskBlocks(LocalBlocks):
     def run(self, jobs: Sequence[Callable[[list[Any]], Any]]) -> list[Any]:
         if len(jobs) == 1 and current_client() is None and not dask.config.get("scheduler", None):
             return [jobs[0](compute(self.blocks))]  # in the caller's own thread, where Ctrl-C stops it
-        return compute([task(_call, node(job, "job"), self.blocks) for job in jobs])
+        results, cut_short = zip(*compute([task(_traced, node(job, "job"), self.blocks) for job in jobs]), strict=True)
+        if any(cut_short):
+            note_cut_short()
+        return list(results)
+
+
+def held_if(in_memory: bool, nodes: list[Any]) -> DaskBlocks:
+    return DaskBlocks(persist(nodes) if in_memory else nodes)
+
+
+def _traced(job: Callable[[list[Any]], Any], blocks: list[Any]) -> tuple[Any, bool]:
+    """The job's result, and whether a time limit cut it short: the caller's trace does not reach into a task."""
+    with tracing() as trace:
+        return job(blocks), trace.cut_short

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gum_dask.clock import Clock
 from gum_dask.compiled.kernel import frozen
 from gum_dask.log import Progress
 from gum_dask.matrix.block import kernel_arrays
@@ -17,7 +18,7 @@ from gum_dask.summary.best_itemset import BranchAndBound
 from gum_dask.summary.block_ops import best_scores
 from gum_dask.summary.moves import BEAM, Priced, grow, price_swaps
 from gum_dask.summary.problem import Problem
-from gum_dask.summary.records import Clock, Itemset, Itemsets, beats, padded
+from gum_dask.summary.records import Itemset, Itemsets, beats, padded
 from gum_dask.summary.rows import StoredRows, in_whole_tiles
 
 ROUNDS = 30
@@ -37,15 +38,15 @@ def certify(problem: Problem, lists: Itemsets, n_groups: int, clock: Clock) -> f
     utility = problem.utility(lists)
     if n_groups == 1 or problem.rules.count_itemsets(len(lists) + 1) == len(lists):
         return max(utility, problem.utility((problem.top_l,)))
-    if clock.expired or not beats(problem.ceiling, utility):
+    if clock.must_stop() or not beats(problem.ceiling, utility):
         return problem.ceiling
     dual, tuning, progress = _Dual(problem, lists, n_groups), clock.share(0.5), Progress()
     for done in np.linspace(0, 1, ROUNDS):
         dual.extend_pool()
         for _ in range(STEPS_PER_ROUND):
-            if not tuning.expired:
+            if not tuning.must_stop():
                 dual.step(_between(FIRST_STEP, LAST_STEP, done), _between(FIRST_SOFTNESS, LAST_SOFTNESS, done))
-        if tuning.expired:
+        if tuning.must_stop():
             break
         progress.note(f"certificate: tuning, {done:.0%} done")
     most_work = np.inf if clock.limit < np.inf else max(PROOF_WORK, PROOF_WORK_PER_VALUE * problem.nnz)

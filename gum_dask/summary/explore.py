@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gum_dask.clock import Clock
 from gum_dask.log import Progress
 from gum_dask.summary.block_ops import best_scores, stack
 from gum_dask.summary.blocks import LocalBlocks
 from gum_dask.summary.moves import Scored, grow, grow_unheld, replaced, swap, without
 from gum_dask.summary.problem import Problem
-from gum_dask.summary.records import Clock, Itemset, Itemsets, beats, itemset_of
+from gum_dask.summary.records import Itemset, Itemsets, beats, itemset_of
 from gum_dask.summary.rows import StoredRows
 from gum_dask.summary.rules import Rules
 
@@ -60,7 +61,7 @@ class _Explorer:
         return [lists] if len(lists) == self.n_groups else []
 
     def spent(self, share: float = 1.0) -> bool:
-        return self.problem.work >= share * self.chain.work_budget or self.chain.clock.expired
+        return self.problem.work >= share * self.chain.work_budget or self.chain.clock.must_stop()
 
     def optima(self) -> list[Scored]:
         distinct = {frozenset(end.lists): end for end in self.ends.values()}
@@ -102,5 +103,5 @@ class _Explorer:
         user = self.rng.choice(len(lack), p=lack / lack.sum())
         values = self.rows.values[[user]].toarray()[0]
         # Counts and ratings tie a lot; lean towards popular items there, but not always the same ones.
-        order = np.lexsort((-self.problem.item_priority * self.rng.random(len(values)), -values))
+        order = np.lexsort((-self.problem.scores.item_priority * self.rng.random(len(values)), -values))
         return itemset_of(self.problem.rules.fill(self.problem.rules.pins, order))

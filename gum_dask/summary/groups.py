@@ -25,10 +25,9 @@ class Groups:
     """
 
     def __init__(self, problem: Problem, n_restarts: int, n_groups: int) -> None:
-        self._users = problem
+        self._problem = problem
         self._width = min(HEAD_WIDTH, max(64, ANSWER_CELLS // (n_restarts * n_groups)))
-        stored = problem.item_factors is None
-        self._head = problem.head(self._width) if stored else np.arange(len(problem.summand_totals))
+        self._head = problem.scores.summands_for(problem.head(self._width))
         self._sums = np.zeros((n_restarts, n_groups, len(self._head)))
         self._sizes = np.zeros((n_restarts, n_groups), np.int64)
         self._sizes[:, 0] = problem.n_active
@@ -37,25 +36,25 @@ class Groups:
     def assign(self, summaries: Sequence[Itemsets], kept: Sequence[int]) -> np.ndarray:
         """Drop all restarts but `kept`, move users to their best groups under `summaries`, and return each f."""
         itemsets, groups = block_ops.plan_summaries(summaries)
-        self._labels, (utilities, sums, sizes) = self._users.blocks.advance(
+        self._labels, (utilities, sums, sizes) = self._problem.blocks.advance(
             _regroup,
             self._labels,
             kept=list(kept),
             itemsets=itemsets,
             groups=groups,
             head=self._head,
-            score_type=self._users.score_type,
+            score_type=self._problem.score_type,
         )
         self._sums, self._sizes = self._sums[kept] + sums, self._sizes[kept] + sizes
-        self._sums[:, 0] = self._users.summand_totals[self._head] - self._sums[:, 1:].sum(axis=1)
+        self._sums[:, 0] = self._problem.summand_totals[self._head] - self._sums[:, 1:].sum(axis=1)
         return utilities
 
     def best_itemsets(self, restarts: Sequence[int]) -> dict[tuple[int, int], Itemset]:
         """The best itemset for each (restart, group) that has members."""
-        problem, rules = self._users, self._users.rules
+        problem, rules = self._problem, self._problem.rules
         wanted = [(at, int(group)) for at in restarts for group in np.flatnonzero(self._sizes[at])]
-        if problem.item_factors is not None:
-            return {key: itemset_of(rules.best(*self._predicted_sums(key))[0]) for key in wanted}
+        if not problem.scores.bounds_gains:
+            return {key: itemset_of(rules.best(*self._item_totals(key))[0]) for key in wanted}
         sums = self._sums[tuple(np.array(wanted, np.int64).reshape(-1, 2).T)]
         beyond, best, unsettled = problem.priority_beyond(self._width), {}, []
         for key, row, chosen in zip(wanted, sums, rules.best(sums, self._head), strict=True):
@@ -67,16 +66,17 @@ class Groups:
         return best
 
     def best_unheld(self, key: tuple[int, int], held: Sequence[Itemset]) -> Itemset:
-        if self._users.item_factors is None:
-            return self._users.rules.best_unheld(self._sums[key], held, self._head)
-        return self._users.rules.best_unheld(self._predicted_sums(key)[0][0], held)
+        totals, items = self._item_totals(key)
+        return self._problem.rules.best_unheld(totals[0], held, items)
 
-    def _predicted_sums(self, key: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
-        return (self._users.item_factors @ self._sums[key])[None], np.arange(self._users.rules.n_items)
+    def _item_totals(self, key: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+        """One group's totals as a row, and the items that they are for."""
+        totals = self._problem.scores.item_totals(self._sums[key])
+        return totals[None], self._head if self._problem.scores.bounds_gains else np.arange(len(totals))
 
     def _full_sums(self, keys: list[tuple[int, int]]) -> Iterator[tuple[tuple[int, int], np.ndarray, np.ndarray]]:
         """Each group's sums over every item that could be chosen, in as few passes as the byte budget allows."""
-        problem, n_items = self._users, self._users.rules.n_items
+        problem, n_items = self._problem, self._problem.rules.n_items
         expected = [min(n_items, self._sizes[key] * problem.nnz / problem.n_users) for key in keys]
         batch_of = np.cumsum(expected) // (2 * ANSWER_CELLS)
         for batch in np.unique(batch_of):

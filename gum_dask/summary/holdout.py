@@ -63,9 +63,8 @@ def _moments(rows: Rows, contrasts: Sequence[tuple[Itemsets, Itemsets]]) -> tupl
 
 def kmeans_lists(training: Problem, n_groups: int, seed: int) -> Itemsets:
     """What people do today: k-means on the users' rows, then each cluster's top l. Needs scikit-learn."""
-    stored = training.item_factors is None
-    items = np.arange(training.rules.n_items) if stored else training.head(KMEANS_PREDICTED_ITEMS)
-    n_values = training.nnz if stored else training.n_users * len(items)
+    items = np.arange(training.rules.n_items) if training.scores.bounds_gains else training.head(KMEANS_PREDICTED_ITEMS)
+    n_values = training.scores.count_values(items)
     wanted = KMEANS_VALUES / max(n_values, 1) * training.n_users
     base = np.inf if wanted >= training.n_active else wanted / training.total_weight
     sample = training.blocks.each(

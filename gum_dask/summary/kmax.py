@@ -3,31 +3,32 @@
 from itertools import count
 
 from gum_dask.log import Progress
+from gum_dask.options import SearchOptions
 from gum_dask.summary.groups import Groups
 from gum_dask.summary.problem import Problem
-from gum_dask.summary.records import Fit, Itemset, Itemsets, Run, Settings, beats, best_fit
+from gum_dask.summary.records import Fit, Itemset, Itemsets, Run, beats, best_fit
 from gum_dask.summary.starts import starts_for
 
 # Every restart in a pass holds a label per user.
 RESTARTS_PER_PASS = 64
 
 
-def kmax(problem: Problem, settings: Settings) -> Fit:
-    return best_fit(all_restarts(problem, settings))
+def kmax(problem: Problem, options: SearchOptions) -> Fit:
+    return best_fit(all_restarts(problem, options))
 
 
-def all_restarts(problem: Problem, settings: Settings) -> list[tuple[Itemsets, Run]]:
+def all_restarts(problem: Problem, options: SearchOptions) -> list[tuple[Itemsets, Run]]:
     """Where each start ends. Once time is up, no further batch of restarts begins."""
-    starts = starts_for(problem, settings)
+    starts = starts_for(problem, options)
     found: list[tuple[Itemsets, Run]] = []
     for at in range(0, len(starts), RESTARTS_PER_PASS):
-        if not (found and settings.clock.expired):
-            found += _run_together(problem, starts[at : at + RESTARTS_PER_PASS], settings)
+        if not (found and options.clock.must_stop()):
+            found += _run_together(problem, starts[at : at + RESTARTS_PER_PASS], options)
     return found
 
 
-def _run_together(problem: Problem, summaries: list[Itemsets], settings: Settings) -> list[tuple[Itemsets, Run]]:
-    groups, progress = Groups(problem, len(summaries), settings.n_groups), Progress()
+def _run_together(problem: Problem, summaries: list[Itemsets], options: SearchOptions) -> list[tuple[Itemsets, Run]]:
+    groups, progress = Groups(problem, len(summaries), options.n_groups), Progress()
     runs: dict[int, Run] = {}
     active = kept = list(range(len(summaries)))  # restarts by number, and by their place in the last pass
     for iteration in count():
@@ -35,15 +36,17 @@ def _run_together(problem: Problem, summaries: list[Itemsets], settings: Setting
         for place, utility in enumerate(groups.assign([summaries[at] for at in active], kept).tolist()):
             at = active[place]
             # The first update always runs, even past the time limit: it lifts f to at least the top-l utility.
-            if iteration == 0 or (beats(utility, runs[at].utility, settings.threshold) and not settings.clock.expired):
+            if iteration == 0 or (
+                beats(utility, runs[at].utility, options.threshold) and not options.clock.must_stop()
+            ):
                 rising.append(place)
-            runs[at] = Run(utility, iteration, settings.clock.elapsed)
+            runs[at] = Run(utility, iteration, options.clock.elapsed)
         best, kept = groups.best_itemsets(rising), []
         for place in rising:
             at = active[place]
             updated = _updated(summaries[at], place, best, groups)
             if updated == summaries[at]:  # the next assignment could change nothing
-                runs[at] = Run(runs[at].utility, iteration + 1, settings.clock.elapsed)
+                runs[at] = Run(runs[at].utility, iteration + 1, options.clock.elapsed)
             else:
                 summaries[at] = updated
                 kept.append(place)

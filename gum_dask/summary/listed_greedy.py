@@ -8,39 +8,40 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gum_dask.errors import InputError, vast
+from gum_dask.errors import InputError, huge_count
 from gum_dask.log import Progress
+from gum_dask.options import SearchOptions
 from gum_dask.summary.block_ops import NO_ITEMS, Slack
 from gum_dask.summary.problem import Problem
-from gum_dask.summary.records import Fit, Itemset, Itemsets, Run, Settings, best_fit
+from gum_dask.summary.records import Fit, Itemset, Itemsets, Run, best_fit
 
 MOST_LISTED = 20_000_000
 MOST_SCORES = 2e12  # users × itemsets: minutes on two cores
 FIRST_BATCH, LARGEST_BATCH = 16, 4096
 
 
-def lazy_greedy(problem: Problem, settings: Settings) -> Fit:
+def lazy_greedy(problem: Problem, options: SearchOptions) -> Fit:
     n_itemsets = math.comb(problem.rules.n_items, problem.rules.size)
-    _refuse_if_endless("lazy-greedy", problem, n_itemsets if settings.n_groups > 1 else 0)
-    lists, run, n_evaluated = _Queue(problem).pick(settings, None)
+    _refuse_if_endless("lazy-greedy", problem, n_itemsets if options.n_groups > 1 else 0)
+    lists, run, n_evaluated = _Queue(problem).pick(options, None)
     return Fit(lists, [run], {"evaluated_itemsets": n_evaluated, "picks": lists})
 
 
-def stochastic_greedy(problem: Problem, settings: Settings) -> Fit:
+def stochastic_greedy(problem: Problem, options: SearchOptions) -> Fit:
     n_itemsets = math.comb(problem.rules.n_items, problem.rules.size)
     if n_itemsets >= 2**62:
         _refuse_if_endless("stochastic-greedy", problem, n_itemsets)
-    per_round = math.ceil(n_itemsets / settings.n_groups * math.log(1 / settings.epsilon))
-    _refuse_if_endless("stochastic-greedy", problem, min(n_itemsets, per_round * settings.n_groups))
-    rng = np.random.default_rng(settings.seed)
-    found = [_Queue(problem).pick(settings, (rng, per_round)) for _ in range(settings.restarts)]
+    per_round = math.ceil(n_itemsets / options.n_groups * math.log(1 / options.epsilon))
+    _refuse_if_endless("stochastic-greedy", problem, min(n_itemsets, per_round * options.n_groups))
+    rng = np.random.default_rng(options.seed)
+    found = [_Queue(problem).pick(options, (rng, per_round)) for _ in range(options.restarts)]
     return best_fit([(lists, run) for lists, run, _ in found], evaluated_itemsets=sum(count for *_, count in found))
 
 
 def _refuse_if_endless(method: str, problem: Problem, n_listed: int) -> None:
     if n_listed > MOST_LISTED or n_listed * problem.n_users > MOST_SCORES:
         raise InputError(
-            f"{method} would evaluate {vast(n_listed)} itemsets for {problem.n_users:,} users. Its limits are "
+            f"{method} would evaluate {huge_count(n_listed)} itemsets for {problem.n_users:,} users. Its limits are "
             f"{MOST_LISTED:,} itemsets and {MOST_SCORES:,.0f} users × itemsets. Use the method greedy, which is exact "
             "without listing itemsets, or search."
         )
@@ -75,9 +76,11 @@ class _Queue:
         self.known, self.last_gains = np.empty(0, np.int64), np.empty(0)  # by ascending rank
         self.n_evaluated, self.progress = 0, Progress()
 
-    def pick(self, settings: Settings, sampling: tuple[np.random.Generator, int] | None) -> tuple[Itemsets, Run, int]:
+    def pick(
+        self, options: SearchOptions, sampling: tuple[np.random.Generator, int] | None
+    ) -> tuple[Itemsets, Run, int]:
         lists: Itemsets = () if sampling else (self.problem.top_l,)
-        while len(lists) < settings.n_groups:
+        while len(lists) < options.n_groups:
             chosen = np.sort(np.array([self.ranks.rank(itemset) for itemset in lists], np.int64))
             n_unchosen = self.ranks.count - len(chosen)
             if sampling and sampling[1] < n_unchosen:
@@ -86,7 +89,7 @@ class _Queue:
                 drawn = np.arange(n_unchosen)
             candidates = drawn + (chosen - np.arange(len(chosen))).searchsorted(drawn, side="right")
             lists += (self._best_of(candidates, lists),)
-        return lists, Run(self.problem.utility(lists), len(lists), settings.clock.elapsed), self.n_evaluated
+        return lists, Run(self.problem.utility(lists), len(lists), options.clock.elapsed), self.n_evaluated
 
     def _totals(self, ranks: np.ndarray) -> np.ndarray:
         parts = np.array_split(ranks, len(ranks) // 2**18 + 1)

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gum_dask.clock import Clock
 from gum_dask.compiled.kernel import frozen
 from gum_dask.compiled.lanes import LANES
 from gum_dask.summary.block_ops import Slack
 from gum_dask.summary.problem import Problem
-from gum_dask.summary.records import Clock, Itemset, Itemsets, beats, itemset_of
+from gum_dask.summary.records import Itemset, Itemsets, beats, itemset_of
 from gum_dask.summary.row_kernels import top_positions
 
 # One vector prices this many slacks, so a narrower beam would cost the same.
@@ -128,7 +129,7 @@ def swap(problem: Problem, start: Scored, candidates: np.ndarray, clock: Clock) 
     Needs two groups or more, and `candidates` that hold the start's items.
     """
     (utility, lists), weakest_slot = start, np.inf
-    while not clock.expired and not problem.worked_out:
+    while not clock.must_stop() and not problem.worked_out:
         best, weakest_slot = price_swaps(problem, contests_of(lists), candidates)
         # Each group's swap was priced with the others unchanged, so try them together: the best one, two, three...
         trials: list[Itemsets] = []
@@ -150,6 +151,6 @@ def swap_widely(problem: Problem, start: Scored, width: int, clock: Clock) -> Sc
     while True:
         start, weakest_slot = swap(problem, start, problem.head(width, *start.lists), clock)
         needed = min(problem.count_above_priority(weakest_slot), MOST_SWAP_WIDTH)
-        if needed <= width or clock.expired or problem.worked_out or problem.item_factors is not None:
+        if needed <= width or not problem.scores.bounds_gains or problem.worked_out or clock.must_stop():
             return start
         width = needed

@@ -12,28 +12,29 @@ import numpy as np
 
 from gum_dask.compiled.kernel import kernel
 from gum_dask.compiled.lanes import LANES, load, maximum, splat, store
-from gum_dask.errors import InputError, vast
+from gum_dask.errors import InputError, huge_count
 from gum_dask.log import Progress
+from gum_dask.options import SearchOptions
 from gum_dask.summary.block_ops import stack
 from gum_dask.summary.problem import Problem
-from gum_dask.summary.records import ROUNDING, Fit, Run, Settings
+from gum_dask.summary.records import ROUNDING, Fit, Run
 
 MOST_CELLS = 20_000_000  # users × itemsets, which are held in memory
 MOST_SCORES = 2e12  # users × sets of k itemsets
 CELLS_BETWEEN_PAUSES = 10**9
 
 
-def optimal(problem: Problem, settings: Settings) -> Fit:
-    if settings.n_groups == 1:
-        return Fit((problem.top_l,), [Run(problem.utility((problem.top_l,)), 1, settings.clock.elapsed)])
+def optimal(problem: Problem, options: SearchOptions) -> Fit:
+    if options.n_groups == 1:
+        return Fit((problem.top_l,), [Run(problem.utility((problem.top_l,)), 1, options.clock.elapsed)])
     n_itemsets, n_users = math.comb(problem.rules.n_items, problem.rules.size), max(problem.n_users, LANES)
-    if n_itemsets * n_users > MOST_CELLS or math.comb(n_itemsets, settings.n_groups) * n_users > MOST_SCORES:
+    if n_itemsets * n_users > MOST_CELLS or math.comb(n_itemsets, options.n_groups) * n_users > MOST_SCORES:
         raise InputError(
-            f"optimal would choose {settings.n_groups} of {vast(n_itemsets)} itemsets for {problem.n_users:,} users. "
-            f"Its limits are {MOST_CELLS:,} users × itemsets and {MOST_SCORES:,.0f} users × summaries. Use the method "
-            "search with --certify (certify=True), which proves how close to the optimum it came."
+            f"optimal would choose {options.n_groups} of {huge_count(n_itemsets)} itemsets for {problem.n_users:,} "
+            f"users. Its limits are {MOST_CELLS:,} users × itemsets and {MOST_SCORES:,.0f} users × summaries. "
+            "Use the method search with --certify, which proves how close to the optimum it came."
         )
-    return problem.in_one_task(_enumerate, settings)
+    return problem.in_one_task(_enumerate, options)
 
 
 class _Path(NamedTuple):
@@ -48,8 +49,8 @@ class _Path(NamedTuple):
     best: np.ndarray  # the itemsets of the best summary so far
 
 
-def _enumerate(problem: Problem, settings: Settings) -> Fit:
-    rows, k = stack(problem.blocks.blocks), settings.n_groups
+def _enumerate(problem: Problem, options: SearchOptions) -> Fit:
+    rows, k = stack(problem.blocks.blocks), options.n_groups
     itemsets = np.array(list(combinations(range(rows.n_items), problem.rules.size)))
     columns = np.zeros((rows.n_items, len(rows.weights)))
     columns[:, : rows.n_rows] = rows.values.toarray().T
@@ -65,7 +66,7 @@ def _enumerate(problem: Problem, settings: Settings) -> Fit:
         depth, best = _descend(scores, path, depth, best, margin)
         progress.note(f"optimal: at first list {path.n_tried[0]:,} of at most {len(itemsets):,}")
     lists = tuple(tuple(itemset) for itemset in itemsets[path.best].tolist())
-    return Fit(lists, [Run(problem.utility(lists), 1, settings.clock.elapsed)])
+    return Fit(lists, [Run(problem.utility(lists), 1, options.clock.elapsed)])
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""The users as a method sees them: totals known up front, and questions that each cost one pass."""
+"""The problem as a method sees it: totals that are known up front, and queries that each cost one pass."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +14,7 @@ from gum_dask.summary.block_ops import Slack
 from gum_dask.summary.blocks import LocalBlocks
 from gum_dask.summary.records import Itemset, Itemsets, itemset_of
 from gum_dask.summary.rules import Rules
+from gum_dask.summary.scores import Scores, StoredScores
 
 Result = TypeVar("Result")
 
@@ -30,36 +31,30 @@ class Problem:
     n_users: int
     nnz: int
     totals: np.ndarray  # each item's weighted column sum
-    # A column's positive total. It bounds both its sum over any group and its Δ, so methods try large ones first.
-    item_priority: np.ndarray
+    scores: Scores
     ceiling: float  # Θ
     total_weight: float
     n_active: int  # users whose weight is above 0
     has_negative: bool
     score_type: type  # float32 where that is exact
     summand_totals: np.ndarray
-    item_factors: np.ndarray | None = None  # set where the values are predicted
     work: int = 0
     last_work: float = np.inf  # where swaps and branch and bound stop
 
     @classmethod
-    def survey(cls, blocks: LocalBlocks, rules: Rules, n_users: int, nnz: int) -> "Problem":
+    def survey(
+        cls, blocks: LocalBlocks, rules: Rules, n_users: int, nnz: int, model: Scores | None = None
+    ) -> "Problem":
+        """Take the totals in one pass. Without a `model`, the blocks hold the scores themselves."""
         totals, ceiling, weight, n_active, negative, inexact = blocks.total(block_ops.survey, size=rules.size)
         sums, positive = np.ascontiguousarray(totals.T)
-        score_type = np.float64 if inexact else np.float32
+        scores, is_predicted = model or StoredScores(positive, nnz), model is not None
         return cls(
-            blocks, rules, n_users, nnz, sums, positive, ceiling, weight, n_active, negative > 0, score_type, sums
+            *(blocks, rules, n_users, nnz, scores.item_totals(sums), scores, ceiling, weight, n_active),
+            has_negative=is_predicted or negative > 0,
+            score_type=np.float64 if is_predicted or inexact else np.float32,
+            summand_totals=sums,
         )
-
-    def predicted(self, item_factors: np.ndarray, item_priority: np.ndarray) -> "Problem":
-        """For a survey of factor blocks. `promise` then only ranks a shortlist, and bounds nothing."""
-        totals = (item_factors * self.summand_totals).sum(axis=1)
-        changes: dict[str, Any] = {"has_negative": True, "score_type": np.float64, "item_factors": item_factors}
-        return replace(self, totals=totals, item_priority=item_priority, **changes)
-
-    @cached_property
-    def ranking(self) -> np.ndarray:
-        return np.argsort(-self.item_priority, kind="stable")
 
     @cached_property
     def top_l(self) -> Itemset:
@@ -69,13 +64,15 @@ class Problem:
     def head(self, width: int, *also: Itemset) -> np.ndarray:
         """The `width` most promising items, the top-l list and the items of `also`, ascending."""
         listed = np.array([item for itemset in (self.top_l, *also) for item in itemset], np.int64)
-        return np.union1d(self.ranking[:width], listed)
+        return np.union1d(self.scores.shortlist(width), listed)
 
     def priority_beyond(self, width: int) -> float:
-        return float(self.item_priority[self.ranking[width]]) if width < self.rules.n_items else -np.inf
+        """The highest priority among the items that a shortlist of `width` leaves out."""
+        scores = self.scores
+        return float(scores.item_priority[scores.shortlist(width + 1)[-1]]) if width < self.rules.n_items else -np.inf
 
     def count_above_priority(self, above: float) -> int:
-        return int(np.count_nonzero(self.item_priority > above))
+        return int(np.count_nonzero(self.scores.item_priority > above))
 
     def utilities(self, summaries: Sequence[Itemsets]) -> np.ndarray:
         """f for each of `summaries`, which have equally many groups."""

@@ -1,12 +1,12 @@
 """The plain records that methods take and return."""
 
-import math
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+
+from gum_dask.records import Json
 
 Itemset = tuple[int, ...]  # column positions, ascending
 Itemsets = tuple[Itemset, ...]  # one itemset per group
@@ -44,7 +44,7 @@ class Fit:
 
     lists: Itemsets
     runs: list[Run]
-    facts: dict[str, Any] = field(default_factory=dict)
+    facts: Json = field(default_factory=dict)
 
 
 def best_fit(found: Sequence[tuple[Itemsets, Run]], **facts: Any) -> Fit:
@@ -53,40 +53,3 @@ def best_fit(found: Sequence[tuple[Itemsets, Run]], **facts: Any) -> Fit:
     for at, (_, run) in enumerate(found):
         best = at if beats(run.utility, found[best][1].utility) else best
     return Fit(found[best][0], [run for _, run in found], facts)
-
-
-class Clock:
-    """Time since the start, against a limit. It travels as time left, because machines' clocks differ."""
-
-    def __init__(self, limit: float | None = None, elapsed: float = 0.0) -> None:
-        self.limit = math.inf if limit is None else limit
-        self._started = time.monotonic() - elapsed
-
-    @property
-    def elapsed(self) -> float:
-        return time.monotonic() - self._started
-
-    @property
-    def expired(self) -> bool:
-        return self.elapsed >= self.limit
-
-    def share(self, fraction: float) -> "Clock":
-        """A clock that runs out after `fraction` of the time that is left."""
-        elapsed = self.elapsed
-        return Clock(elapsed + fraction * (self.limit - elapsed), elapsed)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Clock, (self.limit, self.elapsed)
-
-
-@dataclass(frozen=True, eq=False)
-class Settings:
-    """What a method is asked for, apart from the users and the rules on a list."""
-
-    n_groups: int
-    seed: int = 0
-    restarts: int = 1
-    init: str | Itemsets = "random"
-    threshold: float = 0.0
-    epsilon: float = 0.5
-    clock: Clock = field(default_factory=Clock)

@@ -3,21 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from gum_dask.options import SearchOptions
 from gum_dask.summary.kmax import all_restarts
 from gum_dask.summary.moves import Scored, grow_unheld, replaced, swap_widely, without
 from gum_dask.summary.problem import Problem
-from gum_dask.summary.records import Fit, Itemsets, Settings, itemset_of
+from gum_dask.summary.records import Fit, Itemsets, itemset_of
 
 WIDTH = 256
 
 
-def refine(problem: Problem, settings: Settings, remaining: Sequence[Sequence[int]], swaps: bool) -> Fit:
+def refine(problem: Problem, options: SearchOptions, remaining: Sequence[Sequence[int]], swaps: bool) -> Fit:
     """`remaining` has each group's items that still exist, best first. Runs k-max from there, then perhaps swaps."""
     start = _completed(problem, remaining) if len(remaining) > 1 else (problem.top_l,)
-    lists, run = all_restarts(problem, replace(settings, init=start, restarts=1))[0]
+    lists, run = all_restarts(problem, replace(options, init=start, restarts=1))[0]
     if swaps and len(lists) > 1:
-        utility, lists = swap_widely(problem, Scored(run.utility, lists), WIDTH, settings.clock)
-        run = replace(run, utility=utility, seconds=settings.clock.elapsed)
+        utility, lists = swap_widely(problem, Scored(run.utility, lists), WIDTH, options.clock)
+        run = replace(run, utility=utility, seconds=options.clock.elapsed)
     return Fit(lists, [run])
 
 
@@ -31,8 +32,8 @@ def _completed(problem: Problem, remaining: Sequence[Sequence[int]]) -> Itemsets
     return lists
 
 
-def extend(problem: Problem, lists: Itemsets, settings: Settings) -> Scored:
+def extend(problem: Problem, lists: Itemsets, options: SearchOptions) -> Scored:
     """Grow more lists onto a smaller summary, and swap. The result is at least as good as that summary."""
-    while len(lists) < settings.n_groups:
+    while len(lists) < options.n_groups:
         lists += (grow_unheld(problem, lists, problem.head(WIDTH)),)
-    return swap_widely(problem, Scored(problem.utility(lists), lists), WIDTH, settings.clock)
+    return swap_widely(problem, Scored(problem.utility(lists), lists), WIDTH, options.clock)

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from gum_dask.options import SearchOptions
 from gum_dask.summary import block_ops
 from gum_dask.summary.explore import Chain
 from gum_dask.summary.kmax import all_restarts
 from gum_dask.summary.moves import Scored, contests_of, price_swaps, swap_widely
 from gum_dask.summary.problem import Problem
-from gum_dask.summary.records import Fit, Itemsets, Settings, beats, itemset_of
+from gum_dask.summary.records import Fit, Itemsets, beats, itemset_of
 
 # A constant, not the number of cores: the answer must not depend on the machine.
 CHAINS = 2
@@ -25,66 +26,66 @@ POLISHING_BUDGETS = 4
 MOST_CHAIN_WORK = 6e9
 
 
-def search(problem: Problem, settings: Settings) -> Fit:
+def search(problem: Problem, options: SearchOptions) -> Fit:
     """k-max runs on all users with the same starts as `method="kmax"`, so the result is never below that one's."""
-    clock = settings.clock
-    restarts = problem.solve(all_restarts, replace(settings, clock=clock.share(0.6)))
+    clock = options.clock
+    restarts = problem.solve(all_restarts, replace(options, clock=clock.share(0.6)))
     runs = [run for _, run in restarts]
     distinct = {frozenset(lists): Scored(run.utility, lists) for lists, run in restarts}
     ranked = sorted(distinct.values(), key=lambda scored: -scored.utility)
-    if settings.n_groups == 1 or clock.expired:
+    if options.n_groups == 1 or clock.must_stop():
         return Fit(ranked[0].lists, runs)
 
     starts = [lists for _, lists in ranked[: CHAINS * STARTS_PER_CHAIN]]
     width = _shortlist_width(problem, starts[0])
-    explored, facts = _explore(problem, starts, width, replace(settings, clock=clock.share(0.85)))
+    explored, facts = _explore(problem, starts, width, replace(options, clock=clock.share(0.85)))
     finalists, best = list(dict.fromkeys([starts[0], *explored])), ranked[0]
     utilities = problem.utilities(finalists)
-    polishing_work = POLISHING_BUDGETS * _work_budget(problem, settings.n_groups, sampled=False)
+    polishing_work = POLISHING_BUDGETS * _work_budget(problem, options.n_groups, sampled=False)
     for at in np.argsort(-utilities, kind="stable")[:CHAINS]:
         polished = problem.allowed(polishing_work).solve(
             swap_widely, Scored(utilities[at], finalists[at]), width, clock
         )
         best = polished if beats(polished.utility, best.utility) else best
-    if problem.item_factors is not None and not clock.expired:  # only k-max looks beyond the shortlist
-        lists, run = problem.solve(all_restarts, replace(settings, init=best.lists, restarts=1))[0]
+    if not problem.scores.bounds_gains and not clock.must_stop():  # only k-max looks beyond the shortlist
+        lists, run = problem.solve(all_restarts, replace(options, init=best.lists, restarts=1))[0]
         best = Scored(run.utility, lists)
     return Fit(best.lists, runs, facts)
 
 
 def _shortlist_width(problem: Problem, lists: Itemsets) -> int:
     """An item that promises under half of what the weakest slot gains is unlikely to join any good summary."""
-    if problem.item_factors is not None:
+    if not problem.scores.bounds_gains:
         return FIRST_WIDTH
     weakest_slot = price_swaps(problem, contests_of(lists), problem.head(0, *lists)).weakest_slot
     return int(np.clip(problem.count_above_priority(weakest_slot / 2), FIRST_WIDTH, MOST_SHORTLISTED))
 
 
 def _explore(
-    problem: Problem, starts: list[Itemsets], width: int, settings: Settings
+    problem: Problem, starts: list[Itemsets], width: int, options: SearchOptions
 ) -> tuple[list[Itemsets], dict[str, int]]:
     """Run the chains side by side, each in one task, and return the best few summaries of each."""
-    if settings.clock.expired:
+    if options.clock.must_stop():
         return [], {}
     items = problem.head(width, *(itemset for lists in starts for itemset in lists))
     base, rate = _sampling_rates(problem, items)
     drawn = problem.blocks.each(
-        block_ops.draw_sample, items=items, size=problem.rules.size, seed=settings.seed, base=base, rate=rate
+        block_ops.draw_sample, items=items, size=problem.rules.size, seed=options.seed, base=base, rate=rate
     )
     sample = type(problem.blocks)(problem.blocks.hold(drawn))
     n_sampled = sample.total(_count_rows)
     if not n_sampled:
         return [], {}
     local = [tuple(itemset_of(items.searchsorted(itemset)) for itemset in lists) for lists in starts]
-    budget = min(_work_budget(problem, settings.n_groups, sampled=base < np.inf), MOST_CHAIN_WORK)
+    budget = min(_work_budget(problem, options.n_groups, sampled=base < np.inf), MOST_CHAIN_WORK)
     chains = [
         Chain(
             problem.rules.within(items),
             local[at::CHAINS] or local,
             at == 1,
-            (settings.seed, at),
+            (options.seed, at),
             budget,
-            settings.clock,
+            options.clock,
         )
         for at in range(CHAINS)
     ]
@@ -100,12 +101,7 @@ def _count_rows(rows: block_ops.StoredRows) -> int:
 
 def _sampling_rates(problem: Problem, items: np.ndarray) -> tuple[float, float]:
     """Half the sample is drawn evenly and half by each user's own best score, so the few heavy users are all in."""
-    if problem.item_factors is not None:
-        n_values = float(problem.n_users * len(items))
-    else:
-        n_values = problem.nnz * (
-            problem.item_priority[items].sum() / problem.item_priority.sum() if problem.item_priority.any() else 1.0
-        )
+    n_values = problem.scores.count_values(items)
     kept_share = 1.0 if n_values <= MOST_EXPLORED_VALUES else MOST_EXPLORED_VALUES / 2 / n_values
     wanted = float(np.clip(kept_share * problem.n_users, *SAMPLE_USERS))
     if wanted >= problem.n_active:

@@ -2,23 +2,22 @@
 
 import numpy as np
 
+from gum_dask.options import SearchOptions
 from gum_dask.summary.block_ops import best_scores
 from gum_dask.summary.problem import Problem
-from gum_dask.summary.records import Itemset, Itemsets, Settings
+from gum_dask.summary.records import Itemset, Itemsets
 from gum_dask.summary.rows import StoredRows
 from gum_dask.summary.rules import Rules
 
 DRAWS_BEFORE_LISTING = 20
 
 
-def starts_for(problem: Problem, settings: Settings) -> list[Itemsets]:
+def starts_for(problem: Problem, options: SearchOptions) -> list[Itemsets]:
     """One start per restart: the smart or given one first, where there is one, then random ones."""
-    first = [] if settings.init == "random" else [settings.init]
-    starts = [smart_start(problem, settings.n_groups) if isinstance(start, str) else start for start in first]
-    rng = np.random.default_rng(settings.seed)
-    return starts + [
-        random_start(problem.rules, settings.n_groups, rng) for _ in range(settings.restarts - len(starts))
-    ]
+    first = [] if options.init == "random" else [options.init]
+    starts = [smart_start(problem, options.n_groups) if isinstance(start, str) else start for start in first]
+    rng = np.random.default_rng(options.seed)
+    return starts + [random_start(problem.rules, options.n_groups, rng) for _ in range(options.restarts - len(starts))]
 
 
 def random_start(rules: Rules, n_groups: int, rng: np.random.Generator) -> Itemsets:
@@ -35,8 +34,7 @@ def smart_start(problem: Problem, n_groups: int) -> Itemsets:
     lists: Itemsets = (problem.top_l,)
     while len(lists) < n_groups:
         sums = problem.blocks.total(_sums_of_remaining, lists=lists, size=problem.rules.size)
-        scores = sums if problem.item_factors is None else (problem.item_factors * sums).sum(axis=1)
-        lists += (problem.rules.best_unheld(scores, lists),)
+        lists += (problem.rules.best_unheld(problem.scores.item_totals(sums), lists),)
     return lists
 
 

@@ -6,13 +6,13 @@ Systems", WWW 2020, doi 10.1145/3366423.3380283.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from dask.delayed import Delayed
 from scipy import sparse
 
 from gum_dask.matrix.passes import compute, node, persist, task
+from gum_dask.options import CantorOptions
 from gum_dask.topk.basis import unit_rows
 from gum_dask.topk.catalogue import prepare
 from gum_dask.topk.exact import Scan
@@ -23,16 +23,6 @@ from gum_dask.topk.scan import search
 
 KMEANS_ROUNDS = 10
 MOST_LISTED_AT_ONCE = 2**22
-
-
-@dataclass(frozen=True)
-class Settings:
-    groups: int = 8
-    sample: int = 20_000  # users who form the groups and the representatives
-    epsilon: float = 0.99  # every sampled user's cosine to some representative is at least this
-    iterations: int = 5  # T in the paper
-    new_representatives: int = 16  # w in the paper
-    depth: int | None = None  # of a representative's list; None to tune it
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,18 +72,18 @@ class Tuning:
 
 
 def cantor_plan(
-    exact: Delayed, sample: np.ndarray, settings: Settings, tuning: Tuning, seed: int
-) -> tuple[Delayed, dict[str, Any]] | None:
+    exact: Delayed, sample: np.ndarray, options: CantorOptions, tuning: Tuning, seed: int
+) -> tuple[Delayed, dict[str, float]] | None:
     """The preparation stage: a Cantor, and what was chosen for it. None where no depth reaches the target."""
     directions = unit_rows(sample[sample.any(axis=1)]).astype(np.float32)
     if not len(directions):
         return None
-    centres, groups = affinity_groups(directions, settings.groups, seed)
+    centres, groups = affinity_groups(directions, options.cantor_groups, seed)
     members = [node(directions[groups == group], "members") for group in range(len(centres))]
-    covers = persist([task(representatives, part, node(settings), seed + at) for at, part in enumerate(members)])
-    for listed in [settings.depth] if settings.depth else tuning.depths:
+    covers = persist([task(representatives, part, node(options), seed + at) for at, part in enumerate(members)])
+    for listed in [options.cantor_depth] if options.cantor_depth else tuning.depths:
         preferred = compute([task(preferred_items, exact, cover, listed) for cover in covers])
-        depth = settings.depth or _least_depth(centres, preferred, tuning)
+        depth = options.cantor_depth or _least_depth(centres, preferred, tuning)
         if depth <= listed:
             break
     else:
@@ -120,18 +110,18 @@ def affinity_groups(directions: np.ndarray, n_groups: int, seed: int) -> tuple[n
     return centres[used], groups
 
 
-def representatives(members: np.ndarray, settings: Settings, seed: int) -> np.ndarray:
+def representatives(members: np.ndarray, options: CantorOptions, seed: int) -> np.ndarray:
     """An ε-cover of unit `members`: unit vectors such that each member's cosine to one is at least ε."""
     rng = np.random.default_rng(seed)
     owners = np.zeros(len(members), np.int32)
-    for _ in range(settings.iterations):
+    for _ in range(options.cantor_iterations):
         cover = _mean_directions(members, owners)
         owners, cosines = _nearest(members, cover)
-        outliers = cosines < settings.epsilon
+        outliers = cosines < options.cantor_epsilon
         if not outliers.any():
             break
         owners[outliers] = len(cover) + rng.integers(
-            min(settings.new_representatives, len(members)), size=outliers.sum()
+            min(options.cantor_new_representatives, len(members)), size=outliers.sum()
         )
     return np.concatenate([cover[np.unique(owners[~outliers])], members[outliers]])
 

@@ -4,7 +4,6 @@ Paths are compared by the work that they count on a sample of users, never by se
 """
 
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 from dask.delayed import Delayed
@@ -12,8 +11,9 @@ from dask.delayed import Delayed
 from gum_dask.log import logger
 from gum_dask.matrix.passes import compute, node, task
 from gum_dask.models.factors import even_spans
+from gum_dask.options import CantorOptions
 from gum_dask.topk.basis import rotated
-from gum_dask.topk.cantor import Settings, Tuning, cantor_plan
+from gum_dask.topk.cantor import Tuning, cantor_plan
 from gum_dask.topk.exact import Scan, fetch_lists
 from gum_dask.topk.lists import TopK
 from gum_dask.topk.precision import least_setting, precision_of
@@ -31,7 +31,7 @@ LEAST_WORK_TO_TUNE = 2e8
 class Choice:
     plan: Delayed  # gives a Plan
     path: str = "exact"  # or "brute", "early-stop", "cantor"
-    chosen: dict[str, Any] = field(default_factory=dict)  # the path's settings, as plain JSON
+    chosen: dict[str, float] = field(default_factory=dict)  # the path's settings, as plain JSON
     precision: float = 1.0
     precision_at: dict[str, float] = field(default_factory=dict)  # of the lists' first 1 and 5 items
     measured_users: int = 0
@@ -61,11 +61,13 @@ class _Probes:
         return [times * top for times in (2, 8, 32) if times >= first]
 
 
-def choose_cantor(exact: Delayed, queries: Queries, top: int, target: float, settings: Settings, seed: int) -> Choice:
+def choose_cantor(
+    exact: Delayed, queries: Queries, top: int, target: float, options: CantorOptions, seed: int
+) -> Choice:
     """CANTOR, or the exact search where no depth is enough to show the target."""
-    if queries.size >= 3 and (target < 1 or settings.depth):
-        probes = _draw(exact, queries, top, settings.sample, seed)
-        if (cantor := _cantor(exact, probes, probes.depths(), target, settings, seed)) is not None:
+    if queries.size >= 3 and (target < 1 or options.cantor_depth):
+        probes = _draw(exact, queries, top, options.cantor_sample, seed)
+        if (cantor := _cantor(exact, probes, probes.depths(), target, options, seed)) is not None:
             return _measured(cantor, exact, probes.checking, top)
     logger.info(f"CANTOR cannot show a precision of {target:g} on these users, so the exact search is used.")
     return Choice(exact)
@@ -75,8 +77,8 @@ def choose_fastest(exact: Delayed, queries: Queries, top: int, target: float, se
     """The least work among the exact search, the same search stopped early, and CANTOR."""
     if target == 1 or queries.size < 10 * PROBE_USERS:  # probing would cost more than it could save
         return Choice(exact)
-    settings = Settings(sample=min(Settings.sample, queries.size // 8))
-    probes = _draw(exact, queries, top, settings.sample, seed)
+    options = CantorOptions(cantor_sample=min(CantorOptions.cantor_sample, queries.size // 8))
+    probes = _draw(exact, queries, top, options.cantor_sample, seed)
     exact_cost, least_cost = probes.cost(probes.truth), top * WORK_PER_ITEM
     if exact_cost < 2 * least_cost or queries.size * exact_cost < LEAST_WORK_TO_TUNE:
         return Choice(exact)
@@ -86,7 +88,7 @@ def choose_fastest(exact: Delayed, queries: Queries, top: int, target: float, se
     # A representative's longer list costs about as much as two users' lists, and CANTOR saves half the rest at most.
     budget = queries.size * (costs[early] - 2 * least_cost) / 2
     if (tries := int(budget / (2 * len(probes.sample) * exact_cost))) > 0 and _share_items(probes.truth):
-        cantor = _cantor(exact, probes, probes.depths()[:tries], target, settings, seed)
+        cantor = _cantor(exact, probes, probes.depths()[:tries], target, options, seed)
         if cantor is not None:
             costs[cantor] = probes.cost(_lists(cantor.plan, probes.tuning, top)) + least_cost
     best = min(costs, key=costs.__getitem__)
@@ -100,9 +102,9 @@ def _share_items(lists: TopK) -> bool:
 
 
 def _cantor(
-    exact: Delayed, probes: _Probes, depths: list[int], target: float, settings: Settings, seed: int
+    exact: Delayed, probes: _Probes, depths: list[int], target: float, options: CantorOptions, seed: int
 ) -> Choice | None:
-    made = cantor_plan(exact, probes.sample, settings, Tuning(probes.tuning, probes.truth, target, depths), seed)
+    made = cantor_plan(exact, probes.sample, options, Tuning(probes.tuning, probes.truth, target, depths), seed)
     return None if made is None else Choice(made[0], "cantor", made[1])
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any, Protocol
 
-import dask.threaded
 import numpy as np
 from dask.delayed import Delayed
 
@@ -47,24 +46,34 @@ def _prepared(items: np.ndarray, users: np.ndarray | None, positions: np.ndarray
     return Scan(prepare(items if positions is None else items[positions], users, positions, len(items)))
 
 
-def list_items(plan: Plan, users: QueryBlock, top: int, out: TopK | None = None) -> TopK:
-    return plan.lists(users, top, out)
+def list_items(plan: Plan, users: QueryBlock, top: int) -> TopK:
+    return plan.lists(users, top)
+
+
+class _Rows:
+    """Rows of the caller's result. In the caller's process a task fills them in, which saves a copy of every list."""
+
+    def __init__(self, lists: TopK | None = None) -> None:
+        self.lists = lists
+
+    def __reduce__(self) -> tuple[Any, ...]:  # a pickled copy has left that process, and must not be written to
+        return _Rows, ()
+
+
+def _fill_in(plan: Plan, users: QueryBlock, top: int, rows: _Rows) -> TopK:
+    return plan.lists(users, top, rows.lists)
 
 
 def fetch_lists(plan: Delayed, blocks: Sequence[Delayed], block_rows: Sequence[int], top: int, dtype: Any) -> TopK:
-    """Make the lists of blocks of Users, and bring them here as one."""
+    """Make the lists for blocks of users, and bring them here as one."""
     whole = TopK.unfilled(sum(block_rows), top, dtype)
-    spans = [slice(*span) for span in pairwise(accumulate(block_rows, initial=0))]
-    if dask.base.get_scheduler() in (None, dask.threaded.get, dask.local.get_sync):
-        # In one process each task fills in its own rows, which halves the memory that is touched.
-        made = compute(
-            [task(list_items, plan, users, top, node(whole[span])) for span, users in zip(spans, blocks, strict=True)]
-        )
-    else:
-        made = compute([task(list_items, plan, users, top) for users in blocks])
-        for span, lists in zip(spans, made, strict=True):
-            whole.put(span, lists)
-    whole.work = sum(lists.work for lists in made)
+    parts = [whole[start:stop] for start, stop in pairwise(accumulate(block_rows, initial=0))]
+    made = compute(
+        [task(_fill_in, plan, users, top, node(_Rows(part))) for part, users in zip(parts, blocks, strict=True)]
+    )
+    whole.work = sum(
+        lists.work if lists is part else part.put(slice(None), lists) for part, lists in zip(parts, made, strict=True)
+    )
     return whole
 
 

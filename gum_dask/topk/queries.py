@@ -2,17 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
 from dask.delayed import Delayed
 from scipy import sparse
 
-from gum_dask.matrix.block import Block, csr_from_parts, row_slice
-from gum_dask.matrix.matrix import Matrix
+from gum_dask.matrix.block import csr_from_parts
 from gum_dask.matrix.passes import compute, node, task
-from gum_dask.matrix.selection import renumber_columns
 from gum_dask.models.factors import FactorBlock, Factors
 from gum_dask.topk.basis import unit_rows
 
@@ -108,27 +106,3 @@ def typical_users(factors: Factors) -> Delayed:
 
 def _spaced(blocks: list[FactorBlock], count: int) -> np.ndarray:
     return np.concatenate([block.factors[:: -(-len(block.factors) // count)] for block in blocks])
-
-
-def rows_by_position(
-    matrix: Matrix, block_rows: Sequence[int], item_positions: np.ndarray | None, n_items: int
-) -> list[Delayed]:
-    """The matrix cut again, into blocks of `block_rows`. Column c becomes `item_positions[c]`, as in `align_rows`."""
-    positions, parts = node(item_positions, "item-positions"), []
-    for start, stop in pairwise(accumulate(block_rows, initial=0)):
-        pieces = [
-            task(_block_rows, block, max(start - first, 0), min(stop - first, n_rows))
-            for block, first, n_rows in zip(matrix.blocks, matrix.first_rows, matrix.block_rows, strict=True)
-            if first < stop and start < first + n_rows
-        ]
-        parts.append(task(_stack, pieces, positions, n_items))
-    return parts
-
-
-def _block_rows(block: Block, start: int, stop: int) -> sparse.csr_array:
-    return row_slice(block.values, start, stop)
-
-
-def _stack(pieces: list[sparse.csr_array], item_positions: np.ndarray | None, n_items: int) -> sparse.csr_array:
-    rows = pieces[0] if len(pieces) == 1 else sparse.vstack(pieces, format="csr")
-    return rows if item_positions is None else renumber_columns(rows, item_positions, n_items)

@@ -6,13 +6,13 @@ import time
 
 import dask
 
+from gum_dask.cli.frame import with_common_flags
 from gum_dask.cli.main import app, main
-from gum_dask.cli.options import command
 from gum_dask.io.publish import publish
 
 
-@app.command()
-@command
+@app.command("nap")
+@with_common_flags
 def nap(out: str, as_json: bool, seconds: float = 0, compiled: bool = False):
     with publish(out, job={}) as folder:
         folder.write_text("slept.txt", str(seconds))

@@ -1,36 +1,32 @@
 import errno
+import json
 import threading
 import time
-from typing import Annotated
 
 import dask
 import pytest
 import typer
 from typer.testing import CliRunner
 
+from gum_dask.api.commands import Command
 from gum_dask.cli import main
-from gum_dask.cli.options import command, with_options
+from gum_dask.cli.frame import with_common_flags
 from gum_dask.errors import InputError
 from gum_dask.log import logger
 
 
 def invoke(body, *arguments, **options):
-    def group(drop: Annotated[list[str] | None, typer.Option()] = None, skip: bool = False, top: int | None = None): ...
-
     app = typer.Typer()
-
-    @app.command()
-    @command
-    @with_options("reading", group)
-    def job(reading: dict, as_json: bool):
-        body(reading, as_json)
-
+    app.command()(with_common_flags(lambda as_json: body()))
     return CliRunner().invoke(app, list(arguments), **options)
 
 
-def test_only_the_options_that_were_set_are_handed_over():
-    assert invoke(print).stdout == "{} False\n"
-    assert invoke(print, "--drop", "a", "--top", "0", "--json").stdout == "{'drop': ['a'], 'top': 0} True\n"
+def test_only_the_options_that_were_set_are_handed_over(monkeypatch):
+    monkeypatch.setattr(Command, "run", lambda self, source, out, keywords: keywords)
+    bare = ["ingest", "in.csv", "--out", "store", "--json"]
+    assert json.loads(CliRunner().invoke(main.app, bare).stdout) == {}
+    printed = CliRunner().invoke(main.app, [*bare, "--drop-column", "a", "--top-items", "0", "--no-header"]).stdout
+    assert json.loads(printed) == {"drop_column": ["a"], "top_items": 0, "header": False}
 
 
 def test_the_log_goes_to_stderr_without_control_characters_or_credentials():

@@ -1,4 +1,3 @@
-import inspect
 import json
 import sys
 
@@ -7,8 +6,6 @@ import pandas as pd
 import pytest
 
 import gum_dask as gd
-from gum_dask.cli.factorize import factorize
-from gum_dask.cli.recommend import recommend
 from tests.jobs.processes import ROOT, gum_dask
 
 RATINGS, SAMPLE = ROOT / "examples/ratings.csv", ROOT / "tests/samples/factors-1"
@@ -55,9 +52,3 @@ def test_bad_input_is_exit_2_and_writes_nothing(tmp_path, arguments, message):
     result = gum_dask("recommend", *arguments, "--out", tmp_path / "out")
     assert (result.returncode, result.stdout, list(tmp_path.iterdir())) == (2, "", [])
     assert message in result.stderr
-
-
-@pytest.mark.parametrize(("function", "command"), [(gd.recommend, recommend), (gd.factorize, factorize)])
-def test_each_keyword_has_its_flag(function, command):
-    keywords = set(inspect.signature(function).parameters) - {"source", "input_options"}
-    assert keywords <= set(inspect.signature(command).parameters)

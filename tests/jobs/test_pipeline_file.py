@@ -101,4 +101,5 @@ def test_every_flag_is_a_key_and_every_file_is_watched(name):
     for flag in typer.main.get_command(app).commands[name].params:
         if flag.param_type_name == "option" and flag.name not in not_keys:
             assert flag.name in steps._model(name).model_fields
-            assert flag.name in {*steps.FILE_KEYS, "out"} or flag.metavar not in ("FILE", "INPUT", "DIR", "SUMMARY")
+            if flag.name != "out" and flag.metavar in ("FILE", "INPUT", "DIR", "A,B|FILE"):
+                assert steps.Step("a", name, "out", {flag.name: "some.csv"}, None).inputs == ["some.csv"]

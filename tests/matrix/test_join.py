@@ -20,10 +20,10 @@ def test_rows_match_a_lookup_by_id(monkeypatch, seed, users_per_partition):
     positions = np.array([4, -1, 0, 2, -1, 1])
 
     targets = [node(pa.array(part)) for part in wanted]
-    aligned = join.align_rows(targets, matrix_from_array(cells, ids), positions, 5)
+    parts, n_matched = join.align_rows(targets, matrix_from_array(cells, ids), positions, 5)
 
     rows = dict(zip(map(str, ids), cells, strict=True))
-    for users, part in zip(wanted, compute(aligned.parts), strict=True):
+    for users, part in zip(wanted, compute(parts), strict=True):
         assert part.shape == (len(users), 5)
         assert part.has_sorted_indices
         found = part.tocoo()
@@ -33,11 +33,11 @@ def test_rows_match_a_lookup_by_id(monkeypatch, seed, users_per_partition):
             for column, value in enumerate(rows.get(user, []))
             if positions[column] >= 0 and not np.isnan(value)
         }
-    assert aligned.matched_users.compute() == sum(user in rows for users in wanted for user in users)
+    assert n_matched == sum(user in rows for users in wanted for user in users)
 
 
 def test_a_source_without_ids_goes_by_row_number(on_cluster):
     source = matrix_from_array(sparse.csr_array(np.diag([1.0, 2, 3])))
     with on_cluster():
-        (part,) = compute(join.align_rows([node(pa.array([2, 5, 0]))], source).parts)
+        (part,) = compute(join.align_rows([node(pa.array([2, 5, 0]))], source)[0])
     assert part.toarray().tolist() == [[0, 0, 3], [0, 0, 0], [1, 0, 0]]

@@ -81,7 +81,14 @@ def test_totals_past_2_to_the_31_are_counted_exactly_and_cut_into_blocks():
     assert census.n_values == census.sampled_lengths.sum() > 2**32
     rows = np.diff([2**60, *census.boundaries(), 2**60 + 10_000])
     assert 0 < rows.min() <= rows.max() * 2**19 <= MOST_BLOCK_WORK
-    matrix = Matrix([], (2**30,) * 5, census.n_values, np.arange(3), False, False)
+    matrix = Matrix(
+        blocks=[],
+        block_rows=(2**30,) * 5,
+        nnz=census.n_values,
+        item_ids=np.arange(3),
+        has_user_ids=False,
+        has_item_ids=False,
+    )
     assert (matrix.shape, matrix.first_rows[-1]) == ((5 * 2**30, 3), 2**32)
     assert not matrix.held().in_memory
 

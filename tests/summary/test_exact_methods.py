@@ -4,10 +4,11 @@ from itertools import combinations, count
 import numpy as np
 import pytest
 
+from gum_dask.clock import Clock
+from gum_dask.options import SearchOptions
 from gum_dask.summary import best_itemset, certificate, greedy
 from gum_dask.summary.listed_greedy import Ranks, lazy_greedy, stochastic_greedy
 from gum_dask.summary.optimal import optimal
-from gum_dask.summary.records import Clock, Settings
 from gum_dask.summary.starts import starts_for
 from tests.summary.oracles import random_case
 
@@ -19,8 +20,7 @@ class Countdown(Clock):
         super().__init__()
         self._looks = count(looks, -1)
 
-    @property
-    def expired(self):
+    def must_stop(self):
         return next(self._looks) <= 0
 
 
@@ -48,14 +48,14 @@ def cramped(monkeypatch):
 def test_each_greedy_round_has_the_largest_gain(with_rules, seeds):
     for seed in seeds:
         case = random_case(seed, most_groups=5, with_rules=with_rules)
-        assert_each_round_is_best(case, greedy.greedy(case.users, Settings(case.n_groups)).lists)
+        assert_each_round_is_best(case, greedy.greedy(case.users, SearchOptions(n_groups=case.n_groups)).lists)
 
 
 @pytest.mark.usefixtures("cramped")
 def test_branch_and_bound_needs_no_good_start_and_no_room():
     for seed in range(600):
         case = random_case(seed, most_items=9, most_groups=4, with_rules=seed % 3 == 0)
-        assert_each_round_is_best(case, greedy.greedy(case.users, Settings(case.n_groups)).lists)
+        assert_each_round_is_best(case, greedy.greedy(case.users, SearchOptions(n_groups=case.n_groups)).lists)
 
 
 @pytest.mark.usefixtures("cramped")
@@ -63,7 +63,7 @@ def test_greedy_out_of_time_is_whole_and_claims_only_true_rounds():
     n_unproven = 0
     for seed in range(200):
         case = random_case(seed, most_items=9, most_groups=4)
-        fit = greedy.greedy(case.users, Settings(case.n_groups, clock=Countdown(seed % 4)))
+        fit = greedy.greedy(case.users, SearchOptions(n_groups=case.n_groups, clock=Countdown(seed % 4)))
         case.assert_valid(fit.lists)
         for at, proven in enumerate(fit.facts["proven_rounds"]):
             n_unproven += not proven
@@ -74,19 +74,21 @@ def test_greedy_out_of_time_is_whole_and_claims_only_true_rounds():
 def test_each_lazy_greedy_round_has_the_largest_gain(seeds):
     for seed in seeds:
         case = random_case(seed, most_items=9, most_groups=5)
-        assert_each_round_is_best(case, lazy_greedy(case.users, Settings(case.n_groups)).lists)
+        assert_each_round_is_best(case, lazy_greedy(case.users, SearchOptions(n_groups=case.n_groups)).lists)
 
 
 def test_stochastic_greedy_that_draws_everything_is_greedy():
     for seed in range(300):
         case = random_case(seed, most_items=9, most_groups=4)
-        assert_each_round_is_best(case, stochastic_greedy(case.users, Settings(case.n_groups, epsilon=1e-9)).lists)
+        assert_each_round_is_best(
+            case, stochastic_greedy(case.users, SearchOptions(n_groups=case.n_groups, epsilon=1e-9)).lists
+        )
 
 
 def test_stochastic_greedy_looks_at_no_more_than_its_sample():
     for seed in range(300):
         case = random_case(seed, most_items=9, most_groups=4)
-        fit = stochastic_greedy(case.users, Settings(case.n_groups, seed, epsilon=0.9))
+        fit = stochastic_greedy(case.users, SearchOptions(n_groups=case.n_groups, seed=seed, epsilon=0.9))
         case.assert_valid(fit.lists)
         per_round = math.ceil(len(case.itemsets) / case.n_groups * math.log(1 / 0.9))
         assert case.n_groups <= fit.facts["evaluated_itemsets"] <= case.n_groups * per_round
@@ -103,7 +105,7 @@ def test_ranks_number_every_itemset_once(n_items, size):
 def test_optimal_is_the_optimum(seeds):
     for seed in seeds:
         case = random_case(seed, most_items=6, most_groups=4)
-        lists = optimal(case.users, Settings(case.n_groups)).lists
+        lists = optimal(case.users, SearchOptions(n_groups=case.n_groups)).lists
         case.assert_valid(lists)
         assert case.utility(lists) == case.optimum()
 
@@ -117,7 +119,7 @@ def test_the_bound_is_never_below_the_optimum(with_rules, seeds, monkeypatch):
     for seed in seeds:
         case = random_case(seed, with_rules=with_rules)
         users = case.users
-        lists = starts_for(users, Settings(case.n_groups, seed))[0]
+        lists = starts_for(users, SearchOptions(n_groups=case.n_groups, seed=seed))[0]
         bound = certificate.certify(users, lists, case.n_groups, Countdown(seed % 4) if seed % 3 == 0 else Clock())
         assert case.optimum() <= bound <= users.ceiling
         n_tighter += case.n_groups > 1 and bound < users.ceiling
@@ -129,6 +131,6 @@ def test_the_tuned_bound_is_close_to_the_optimum():
     for seed in range(30):
         case = random_case(seed, most_users=200)
         if case.n_groups > 1 and case.optimum() > 0:
-            lists = optimal(case.users, Settings(case.n_groups)).lists
+            lists = optimal(case.users, SearchOptions(n_groups=case.n_groups)).lists
             shares.append(case.optimum() / certificate.certify(case.users, lists, case.n_groups, Clock()))
     assert 0.95 < np.mean(shares) <= max(shares) <= 1

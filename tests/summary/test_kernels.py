@@ -19,7 +19,7 @@ def test_the_survey_matches_dense_sums():
         case = random_case(seed, most_users=90)
         users, own_best = case.users, np.sort(case.values, axis=1)[:, -case.rules.size :].sum(axis=1)
         assert users.totals.tolist() == (case.weights @ case.values).tolist()
-        assert users.item_priority.tolist() == (case.weights @ np.maximum(case.values, 0)).tolist()
+        assert users.scores.item_priority.tolist() == (case.weights @ np.maximum(case.values, 0)).tolist()
         assert users.ceiling == case.weights @ own_best
         assert users.has_negative == (case.values < 0).any()
         assert case.utility([users.top_l]) == case.best_next([])

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 
+from gum_dask.clock import Clock
+from gum_dask.options import SearchOptions
 from gum_dask.summary import groups, search
 from gum_dask.summary.kmax import all_restarts, kmax
 from gum_dask.summary.moves import Scored, swap_widely
-from gum_dask.summary.records import Clock, Settings
 from gum_dask.summary.refine import refine
 from gum_dask.summary.starts import smart_start, starts_for
 from tests.summary.oracles import plain_kmax, random_case
@@ -16,7 +17,7 @@ def test_every_restart_ends_where_the_papers_kmax_does(head_width, monkeypatch):
     n_compared = 0
     for seed in range(150):
         case = random_case(seed, most_users=80, most_items=12, most_groups=4)
-        settings = Settings(case.n_groups, seed, restarts=6)
+        settings = SearchOptions(n_groups=case.n_groups, seed=seed, restarts=6)
         for start, (lists, run) in zip(
             starts_for(case.users, settings), all_restarts(case.users, settings), strict=True
         ):
@@ -31,8 +32,10 @@ def test_every_restart_ends_where_the_papers_kmax_does(head_width, monkeypatch):
 def test_a_large_threshold_stops_after_one_update():
     case = random_case(11, most_users=400, most_items=30)
     case.n_groups = 3
-    assert {run.iterations for run in kmax(case.users, Settings(3, restarts=10, threshold=1e9)).runs} == {1}
-    assert max(run.iterations for run in kmax(case.users, Settings(3, restarts=10)).runs) > 1
+    assert {run.iterations for run in kmax(case.users, SearchOptions(n_groups=3, restarts=10, threshold=1e9)).runs} == {
+        1
+    }
+    assert max(run.iterations for run in kmax(case.users, SearchOptions(n_groups=3, restarts=10)).runs) > 1
 
 
 def test_the_smart_start_takes_the_best_new_itemset_of_the_remaining_users():
@@ -53,7 +56,7 @@ def test_swapping_ends_where_no_single_replacement_helps(with_rules):
         case = random_case(seed, most_items=9, with_rules=with_rules)
         if case.n_groups == 1:
             continue
-        start = starts_for(case.users, Settings(case.n_groups, seed))[0]
+        start = starts_for(case.users, SearchOptions(n_groups=case.n_groups, seed=seed))[0]
         utility, lists = swap_widely(case.users, Scored(case.utility(start), start), 1, Clock())
         case.assert_valid(lists)
         assert utility == case.utility(lists)
@@ -66,7 +69,7 @@ def test_swapping_ends_where_no_single_replacement_helps(with_rules):
 def test_search_finds_the_optimum_of_small_problems_and_never_loses_to_kmax(with_rules):
     for seed in range(80):
         case = random_case(seed, with_rules=with_rules)
-        settings = Settings(case.n_groups, seed, restarts=50)
+        settings = SearchOptions(n_groups=case.n_groups, seed=seed, restarts=50)
         found, plain = search.search(case.users, settings).lists, kmax(case.users, settings).lists
         case.assert_valid(found)
         case.assert_valid(plain)
@@ -78,7 +81,7 @@ def test_search_on_a_sample_never_loses_to_kmax(monkeypatch):
     n_sampled = 0
     for seed in range(25):
         case = random_case(seed, most_users=400, most_items=12)
-        settings = Settings(case.n_groups, seed, restarts=3)
+        settings = SearchOptions(n_groups=case.n_groups, seed=seed, restarts=3)
         fit = search.search(case.users, settings)
         n_sampled += fit.facts.get("explored_users", np.inf) < len(case.values) / 2
         assert case.utility(fit.lists) >= case.utility(kmax(case.users, settings).lists)
@@ -88,7 +91,7 @@ def test_search_on_a_sample_never_loses_to_kmax(monkeypatch):
 def test_refining_fills_gaps_under_the_rules_and_never_falls_below_a_whole_start():
     for seed in range(200):
         case, rng = random_case(seed, most_items=9, with_rules=seed % 2 == 1), np.random.default_rng(seed)
-        settings = Settings(case.n_groups, seed)
+        settings = SearchOptions(n_groups=case.n_groups, seed=seed)
         start = starts_for(case.users, settings)[0]
         assert case.utility(refine(case.users, settings, start, swaps=True).lists) >= case.utility(start)
         remains = [rng.permutation(case.rules.n_items)[: rng.integers(case.rules.size + 1)].tolist() for _ in start]

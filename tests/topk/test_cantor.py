@@ -3,9 +3,10 @@ import pytest
 from scipy import sparse
 
 import gum_dask as gd
+from gum_dask.options import CantorOptions
 from gum_dask.topk import choice
 from gum_dask.topk.basis import unit_rows
-from gum_dask.topk.cantor import Settings, affinity_groups, preferred_items, representatives
+from gum_dask.topk.cantor import affinity_groups, preferred_items, representatives
 from gum_dask.topk.catalogue import prepare
 from gum_dask.topk.exact import Scan
 from gum_dask.topk.lists import TopK
@@ -33,7 +34,7 @@ def test_each_user_is_in_the_nearest_group(model):
 @pytest.mark.parametrize("epsilon", [0.9, 0.99])
 def test_representatives_cover_their_members(epsilon, iterations):
     members = unit_rows(np.random.default_rng(0).normal(3, 1, (1500, 3))).astype(np.float32)
-    cover = representatives(members, Settings(epsilon=epsilon, iterations=iterations), seed=0)
+    cover = representatives(members, CantorOptions(cantor_epsilon=epsilon, cantor_iterations=iterations), seed=0)
     assert (members @ cover.T).max(axis=1).min() >= epsilon - 1e-6
     assert iterations == 1 or len(cover) < len(members) / 5
 

@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gum_dask.errors import InputError
-from gum_dask.io.options import Options
 from gum_dask.io.tables.table import SKIP_ADVICE, Batch
 from gum_dask.io.tables.words import MISSING_WORDS, TOTAL_WORDS
 from gum_dask.matrix.block import LARGEST_VALUE
+from gum_dask.options import ReadOptions
 
 DECIMAL_ADVICE = "Name the decimal mark: --decimal ',' or --decimal '.'."
 MARKER_ADVICE = ", declare it with --missing-marker"
@@ -102,7 +102,9 @@ class NumberFormat:
     marker_number: float | None = None
 
     @classmethod
-    def guess(cls, cells: Sequence[pa.Array], options: Options, separator: str | None, shown: str) -> "NumberFormat":
+    def guess(
+        cls, cells: Sequence[pa.Array], options: ReadOptions, separator: str | None, shown: str
+    ) -> "NumberFormat":
         texts = pa.chunked_array([column for column in cells if column.type == pa.string()], pa.string())
         decimal = options.decimal or _guess_decimal(texts.combine_chunks(), separator, shown)
         return cls(decimal, options.missing_marker, options.marker_number)

@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 
 from gum_dask.errors import InputError, did_you_mean
 from gum_dask.io.layouts.cells import is_empty, is_numeric, marks, matching
-from gum_dask.io.options import Column, Options
 from gum_dask.io.tables import words
 from gum_dask.io.tables.table import Table, describe_columns
+from gum_dask.options import Column, ReadOptions
 
 _MOST_UNNAMED_LONG_COLUMNS = 6
 
@@ -19,7 +19,7 @@ _MOST_UNNAMED_LONG_COLUMNS = 6
 class Columns:
     """The columns of a table that are not dropped, with what their names and their sample say."""
 
-    def __init__(self, table: Table, options: Options) -> None:
+    def __init__(self, table: Table, options: ReadOptions) -> None:
         self.table, self.options = table, options
         self._names = table.names or [""] * table.width
         self._plain_names = [words.plain_name(name) for name in self._names]

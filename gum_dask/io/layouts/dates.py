@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 
 from gum_dask.errors import InputError
 from gum_dask.io.layouts.cells import is_numeric, matching, quoted
-from gum_dask.io.options import Options
 from gum_dask.io.tables.table import SKIP_ADVICE, Batch
 from gum_dask.io.tables.words import DATE
+from gum_dask.options import ReadOptions
 
 OUTSIDE = "Rows outside the dates"
 
@@ -37,7 +37,7 @@ class Window:
     order: str | None
 
     @classmethod
-    def of(cls, options: Options) -> "Window | None":
+    def of(cls, options: ReadOptions) -> "Window | None":
         if options.since is None and options.until is None:
             return None
         since = -np.inf if options.since is None else _bound("since", options.since)

@@ -12,10 +12,10 @@ from gum_dask.io.layouts.dates import Window, orders_shown
 from gum_dask.io.layouts.entries import Adjacency, Long, Netflix
 from gum_dask.io.layouts.pairs import read_pairs
 from gum_dask.io.layouts.wide import Wide, read_wide
-from gum_dask.io.options import Options
 from gum_dask.io.tables.table import Table
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.reshape import transposed
+from gum_dask.options import ReadOptions
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Reading:
     tally: Counter[str] = field(default_factory=Counter)
 
 
-def read_table(table: Table, options: Options) -> Reading:
+def read_table(table: Table, options: ReadOptions) -> Reading:
     if table.line_layout:
         return (_adjacency if table.line_layout == "adjacency" else _netflix)(table, options)
     columns = Columns(table, options)
@@ -37,7 +37,7 @@ def read_table(table: Table, options: Options) -> Reading:
     return (_long if layout == "long" else _wide)(columns, options, opening)
 
 
-def _long(columns: Columns, options: Options, opening: str) -> Reading:
+def _long(columns: Columns, options: ReadOptions, opening: str) -> Reading:
     table, window = columns.table, Window.of(options)
     roles = long_roles(columns, needs_date=window is not None)
     if options.transpose:
@@ -58,7 +58,7 @@ def _long(columns: Columns, options: Options, opening: str) -> Reading:
     return Reading(matrix, f"{opening}, {', '.join(parts)}{_decimal_note(numbers)}", tally)
 
 
-def _wide(columns: Columns, options: Options, opening: str) -> Reading:
+def _wide(columns: Columns, options: ReadOptions, opening: str) -> Reading:
     table = columns.table
     options.refuse(["item_column", "value_column", "date_column", "since", "until"], f"{table.shown}, a wide table")
     user, items = wide_roles(columns)
@@ -74,7 +74,7 @@ def _wide(columns: Columns, options: Options, opening: str) -> Reading:
     )
 
 
-def _adjacency(table: Table, options: Options) -> Reading:
+def _adjacency(table: Table, options: ReadOptions) -> Reading:
     options.allow_only(["layout", "separator", "encoding", "skip_bad_lines"], f"{table.shown}, in adjacency layout")
     if not options.layout and matching(table.sample[0], r"\S+(\s+\d+:[-+.\deE]+)+").mean() > 0.5:
         raise InputError(f"{table.shown} has item:value pairs, as LIBSVM writes them. Export it in long layout.")
@@ -84,7 +84,7 @@ def _adjacency(table: Table, options: Options) -> Reading:
     return Reading(transposed(matrix) if options.transpose else matrix, understood, tally)
 
 
-def _netflix(table: Table, options: Options) -> Reading:
+def _netflix(table: Table, options: ReadOptions) -> Reading:
     allowed = ["layout", "encoding", "skip_bad_lines", "missing_marker", "since", "until", "date_order"]
     options.allow_only(allowed, f"{table.shown}, in the Netflix layout")
     width = 3 if (pc.max(pc.count_substring(table.sample[0], ",")).as_py() > 1 or Window.of(options)) else 2

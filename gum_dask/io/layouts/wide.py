@@ -62,7 +62,7 @@ def read_wide(table: Table, layout: Wide) -> tuple[Matrix, Counter[str]]:
     matrix = Matrix(
         **rows.blocks(), item_ids=item_ids, has_user_ids=layout.user is not None, has_item_ids=table.names is not None
     )
-    if layout.user is not None and (repeated := find_repeated_user(matrix)) is not None:
+    if layout.user is not None and (repeated := find_repeated_user(matrix.id_blocks, rows.n_rows)) is not None:
         raise InputError(
             f"{table.shown}, {table.label(layout.user)}: the user {repeated!r} has more than one row. Give each user "
             "one row or, if each row is a user and an item, give --layout long."

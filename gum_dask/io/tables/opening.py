@@ -3,18 +3,18 @@
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import replace
-from functools import partial
 
 from gum_dask.errors import InputError
 from gum_dask.io.files import File
-from gum_dask.io.options import Options
 from gum_dask.io.tables.chunks import TextFile
 from gum_dask.io.tables.json_lines import open_json_lines
 from gum_dask.io.tables.table import Table, one_table
 from gum_dask.io.tables.text import TextStyle, open_text
 from gum_dask.io.tables.typed import open_parquet
 from gum_dask.io.tables.workbook import sheet_as_text
+from gum_dask.options import ReadOptions
 
 _SIGNATURES = {
     "parquet": rb"PAR1",
@@ -49,16 +49,16 @@ def container_of(file: File) -> str:
     return next((kind for kind, signature in _SIGNATURES.items() if re.match(signature, first)), "text")
 
 
-def open_files(files: Sequence[File], options: Options, style: TextStyle) -> Table:
+def open_files(files: Sequence[File], options: ReadOptions, style: TextStyle) -> Table:
     style = replace(style, is_large=sum(file.size for file in files) >= LEAST_COMPILED_BYTES)
     first = _open_file(files[0], options, style)
     later = replace(style, sample_rows=_LATER_SAMPLE_ROWS, line_layout=first.line_layout)
     with ThreadPoolExecutor(8) as pool:  # an object store answers slowly, but many requests at a time
-        others = list(pool.map(partial(_open_file, options=options, style=later), files[1:]))
-    return one_table([first, *others])
+        opened = [pool.submit(copy_context().run, _open_file, file, options, later) for file in files[1:]]
+    return one_table([first, *(other.result() for other in opened)])
 
 
-def _open_file(file: File, options: Options, style: TextStyle) -> Table:
+def _open_file(file: File, options: ReadOptions, style: TextStyle) -> Table:
     container = container_of(file)
     encoding = [] if style.is_side_file else ["encoding"]  # a side file only shares the main input's
     if container == "parquet":

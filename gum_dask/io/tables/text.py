@@ -12,13 +12,13 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from gum_dask.errors import InputError
-from gum_dask.io.options import SEPARATOR_NAMES, Options
 from gum_dask.io.tables import dialect
 from gum_dask.io.tables.chunks import Chunk, TextFile
 from gum_dask.io.tables.plain_numbers import read_plain_numbers
 from gum_dask.io.tables.records import NO_SEPARATOR, SPACES, split_records
 from gum_dask.io.tables.table import MOST_COLUMNS, SAMPLE_ROWS, SKIP_ADVICE, SKIPPED, Batch, Request, Table, check_width
 from gum_dask.io.tables.words import is_sure_name
+from gum_dask.options import SEPARATOR_NAMES, ReadOptions
 
 _SAMPLE_CELLS = 200_000
 _ALIGNING_GAPS = (b"  ", b"\t", b"\n ", b"\r ", b" \n", b" \r")
@@ -192,7 +192,7 @@ def _place_of_line(chunk: Chunk, lines: pa.Array, row: int) -> str:
     return chunk.source.line_at(chunk.start + row + pc.sum(pc.binary_length(lines[:row]), min_count=0).as_py())
 
 
-def open_text(source: TextFile, head: tuple[int, str], options: Options, style: TextStyle) -> Table:
+def open_text(source: TextFile, head: tuple[int, str], options: ReadOptions, style: TextStyle) -> Table:
     start, text = head
     if len(text) > MOST_COLUMNS and options.layout != "adjacency":  # before the guess splits such a line into cells
         first_line = text.partition("\n")[0].partition("\r")[0]

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from gum_dask.errors import InputError
 from gum_dask.io.files import File
-from gum_dask.log import logger
+from gum_dask.trace import warn
 
 # The reader allocates the whole rectangle around a sheet's cells, and aborts the process where it cannot.
 MOST_CELLS = 100_000_000
@@ -35,7 +35,7 @@ def sheet_as_text(file: File) -> tuple[str, File]:
     except (CalamineError, ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{file.shown} is not a workbook that can be read ({error}). Save it again.") from None
     if others := [repr(sheet.name) for sheet in sheets if sheet.height and sheet is not chosen]:
-        logger.warning(f"{file.shown}: reading the longest sheet, {chosen.name!r}, and not {', '.join(others)}.")
+        warn(f"{file.shown}: read the longest sheet, {chosen.name!r}. To read {' or '.join(others)}, save it as CSV.")
     text = io.StringIO()
     text.write("\n" * (chosen.start[0] if chosen.start else 0))  # so that lines are numbered as the rows are
     csv.writer(text, lineterminator="\n").writerows([_spelt(cell) for cell in row] for row in chosen.to_python())
@@ -65,9 +65,7 @@ def _inspect(file: File, content: bytes) -> None:
                     f"{MOST_CELLS:,} cells. Delete the stray cells, or save it as CSV."
                 )
             if b't="e"' in sheet and (errors := re.findall(rb'c r="(\w+)"[^>]* t="e"', sheet)):
-                logger.warning(
-                    f"{file.shown}: errors, as in cell {errors[0].decode()}, are read as empty: {len(errors):,}."
-                )
+                warn(f"{file.shown}: errors, as in cell {errors[0].decode()}, are read as empty: {len(errors):,}.")
 
 
 def _spelt(cell: Any) -> str:

@@ -1,0 +1,141 @@
+"""`read_matrix`, `ingest` and `read_factors`."""
+
+from typing import Any
+
+from gum_dask.declaring import documents
+from gum_dask.io.factors import open_factors
+from gum_dask.io.folder import Location
+from gum_dask.io.publish import check_destination
+from gum_dask.io.sources import open_matrix
+from gum_dask.io.store import read_store, write_store
+from gum_dask.matrix.matrix import Matrix
+from gum_dask.models.factors import Factors
+from gum_dask.options import Column, ReadOptions, TopOptions
+
+
+@documents(ReadOptions)
+def read_matrix(
+    source: Any,
+    *,
+    layout: str | None = None,
+    user_column: Column | None = None,
+    item_column: Column | None = None,
+    value_column: Column | None = None,
+    date_column: Column | None = None,
+    drop_column: Column | list[Column] | None = None,
+    header: bool | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    date_order: str | None = None,
+    encoding: str | None = None,
+    missing_marker: str | float | None = None,
+    skip_bad_lines: bool = False,
+    transpose: bool = False,
+    user_ids: Any = None,
+    item_ids: Any = None,
+    since: Any = None,
+    until: Any = None,
+    duplicates: str | None = None,
+    only_items: Any = None,
+    exclude_items: Any = None,
+    top_items: int | None = None,
+    transform: str | None = None,
+) -> Matrix:
+    """Read a users × items matrix from files, a store, a table or an array.
+
+    What is not given is guessed from a sample, logged, and checked against the whole input. Rows are filtered first,
+    then repeats combined, items selected and values transformed. docs/inputs.md has every rule.
+
+    Parameters
+    ----------
+    source : path, table, array or Matrix
+        A file, glob, folder or URL, or a list of them; a pandas, Dask or Arrow table; a NumPy, SciPy or Dask array.
+    {options}
+
+    Returns
+    -------
+    Matrix
+        From a long table, users and items are sorted by id. Other sources keep their order.
+
+    Examples
+    --------
+    >>> gd.read_matrix(pd.DataFrame({"customer": ["ann", "ann", "bob"], "sku": ["tea", "jam", "tea"]}))
+    <Matrix of 2 users × 2 items with 3 values>
+    """
+    options = ReadOptions.of(
+        layout=layout,
+        user_column=user_column,
+        item_column=item_column,
+        value_column=value_column,
+        date_column=date_column,
+        drop_column=drop_column,
+        header=header,
+        separator=separator,
+        decimal=decimal,
+        date_order=date_order,
+        encoding=encoding,
+        missing_marker=missing_marker,
+        skip_bad_lines=skip_bad_lines,
+        transpose=transpose,
+        user_ids=user_ids,
+        item_ids=item_ids,
+        since=since,
+        until=until,
+        duplicates=duplicates,
+        only_items=only_items,
+        exclude_items=exclude_items,
+        top_items=top_items,
+        transform=transform,
+    )
+    return open_matrix(source, options)
+
+
+@documents()
+def ingest(source: Any, out: Location, **input_options: Any) -> Matrix:
+    """Read an input once into a store: a folder of Parquet that every command opens quickly.
+
+    Parameters
+    ----------
+    source : path, table, array or Matrix
+        Anything that `read_matrix` reads.
+    out : path or URL
+        The folder to write.
+    {options}
+
+    Returns
+    -------
+    Matrix
+        The stored matrix.
+
+    Examples
+    --------
+    >>> gd.ingest("examples/ratings.csv", "store", top_items=10).shape
+    (400, 10)
+    """
+    check_destination(out, "store")
+    write_store(open_matrix(source, ReadOptions.of(**input_options)), out)
+    return read_store(out)
+
+
+@documents(TopOptions)
+def read_factors(user_factors: Any, item_factors: Any = None, *, user_ids: Any = None, item_ids: Any = None) -> Factors:
+    """Read a trained model, for `recommend` or `summarize`.
+
+    Parameters
+    ----------
+    user_factors : path, array or table
+        A whole model: a folder from `factorize`, implicit's `.npz`, or a saved Spark ALS model. Or the users' side,
+        rows × rank: a NumPy or Dask array, a `.npy` file, or a table or Parquet with the columns `id` and `features`.
+    {options}
+
+    Returns
+    -------
+    Factors
+        The item factors are loaded. Many users' factors stay in their files, and are checked as they are used.
+
+    Examples
+    --------
+    >>> gd.read_factors(np.ones((3, 2)), np.eye(2), item_ids=["tea", "jam"])
+    <Factors of 3 users and 2 items, rank 2>
+    """
+    return open_factors(user_factors, item_factors, user_ids, item_ids)

@@ -1,0 +1,1 @@
+"""`summarize`, `compare` and `assign`, and their results."""

@@ -1,0 +1,87 @@
+"""An earlier summary beside a new input: where its items are now, and which group each of today's users was in."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from dask.delayed import Delayed
+from scipy import sparse
+
+from gum_dask.errors import InputError
+from gum_dask.io.summary_folder import StoredSummary
+from gum_dask.matrix.axis import Axis
+from gum_dask.matrix.block import Block, csr_from_parts
+from gum_dask.matrix.ids import as_ids
+from gum_dask.matrix.matrix import Matrix
+from gum_dask.matrix.passes import compute, persist, task, tree_reduce
+from gum_dask.records import Json, SummaryRecord
+from gum_dask.trace import warn
+
+
+def listed_ids(record: SummaryRecord) -> list[list[Any]]:
+    return [[item["id"] for item in group["items"]] for group in record["groups"]]
+
+
+def locate_items(record: SummaryRecord, items: Axis) -> dict[Any, int]:
+    """The column of each item on the summary's lists and its top-l list, or -1 where the input lacks it."""
+    items.require_same_kind("the summary's items", record["has_item_ids"])
+    if not (items.is_selection or record["reading"].keys() & {"top_items", "only_items", "exclude_items"}):
+        items.require_same_size("The summary", record["n_items"])
+    listed = [item for ids in listed_ids(record) for item in ids]
+    items.locate(as_ids(listed, "The summary"), "the summary", unknown="ignore")
+    wanted = list(dict.fromkeys([*listed, *(item["id"] for item in record["top_l"])]))
+    columns = items.locate(as_ids(wanted, "The summary"), "the summary", unknown="ignore")
+    return dict(zip(wanted, columns.tolist(), strict=True))
+
+
+def earlier_groups(earlier: StoredSummary, users: Axis, must_overlap: bool = True) -> tuple[list[Delayed], int]:
+    """For each block, each user's earlier group + 1, negated if they were unserved, or 0; and how many had one."""
+    rows = tuple(earlier.record["members"]["rows"])
+    users.require_same_kind("the summary's members", earlier.record["has_user_ids"])
+    users.require_same_size("The summary", sum(rows))
+    blocks = [task(_as_block, part) for part in earlier.members]
+    saved = Matrix(blocks=blocks, block_rows=rows, nnz=0, item_ids=np.arange(1), has_user_ids=True, has_item_ids=False)
+    parts, _ = users.align(saved, "the summary", unknown="ignore", may_all_be_unknown=not must_overlap)
+    codes = persist([task(_codes, part) for part in parts])
+    n_matched = int(sum(compute([task(np.count_nonzero, part) for part in codes])))
+    if must_overlap and not n_matched:
+        raise InputError("None of the input's users has a group in the summary. Check --user-column.")
+    return codes, n_matched
+
+
+def changes_since(earlier: StoredSummary, now: StoredSummary, users: Axis) -> Json:
+    """Which items changed, and who moved. The share is of users served both times: others have no real group."""
+    pairs = zip(listed_ids(earlier.record), listed_ids(now.record), strict=True)
+    n_changed = sum(len(set(map(str, new)) - set(map(str, old))) for old, new in pairs)
+    changes = {"utility": earlier.record["utility"], "changed_items": n_changed}
+    if not (users.has_ids or earlier.record["has_user_ids"]) and users.size != sum(earlier.record["members"]["rows"]):
+        warn("The users have no ids and their number has changed, so who moved cannot be told. Give --user-ids.")
+        return changes
+    codes, n_matched = earlier_groups(earlier, users, must_overlap=False)
+    counts = tree_reduce([task(_count_moves, *block) for block in zip(codes, now.members, strict=True)])
+    moved, served, moved_served = compute([counts])[0].tolist()
+    return changes | {
+        "matched_users": n_matched,
+        "new_users": users.size - n_matched,
+        "gone_users": earlier.record["n_users"] - n_matched,
+        "moved": moved,
+        "served_users": served,
+        "moved_served": moved_served,
+        "moved_share": moved_served / served if served else 0.0,
+    }
+
+
+def _as_block(members: pa.Table) -> Block:
+    codes = (members["group"].to_numpy() + 1.0) * np.where(members["served"].to_numpy(), 1, -1)
+    column = csr_from_parts(codes, np.zeros(len(codes), np.int32), np.arange(len(codes) + 1), 1)
+    return Block(column, members["user"].combine_chunks())
+
+
+def _codes(column: sparse.csr_array) -> np.ndarray:
+    return column.toarray()[:, 0].astype(np.int32)
+
+
+def _count_moves(codes: np.ndarray, members: pa.Table) -> np.ndarray:
+    moved = (codes != 0) & (np.abs(codes) - 1 != members["group"].to_numpy())
+    served = (codes > 0) & members["served"].to_numpy()
+    return np.array([moved.sum(), served.sum(), (moved & served).sum()])

@@ -1,0 +1,192 @@
+"""The result of `summarize` and of `assign`."""
+
+import copy
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+from dask.base import tokenize
+
+from gum_dask.api.summaries.assign import assign
+from gum_dask.api.summaries.earlier import listed_ids
+from gum_dask.declaring import documents
+from gum_dask.io.folder import Location
+from gum_dask.io.summary_folder import StoredSummary, read_summary, write_summary
+from gum_dask.matrix.passes import FEW_USERS, settle, task
+from gum_dask.matrix.per_user import PerUser
+from gum_dask.options import AssignOptions, OutputOptions, ReadOptions
+from gum_dask.records import SummaryRecord
+from gum_dask.report import charts, page, terminal
+from gum_dask.summary.records import Run
+from gum_dask.trace import note_side_input, tracing
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+
+class Summary:
+    """k lists of l items, and which user gets which. For many users, per-user arrays are fetched on use.
+
+    Examples
+    --------
+    >>> summary = gd.summarize(np.array([[5, 1], [4, 0], [0, 3]]), 2, 1)
+    >>> summary.item_indices.tolist(), summary.labels.tolist(), summary.top_l_utility
+    ([[0], [1]], [0, 0, 1], 9.0)
+    """
+
+    def __init__(self, stored: StoredSummary) -> None:
+        self._stored, self._record = stored, stored.record
+
+    @property
+    def item_indices(self) -> np.ndarray:
+        """(n_groups, items_per_group) column positions, best first; -1 where `assign` found no such item."""
+        return np.array([[item["index"] for item in group["items"]] for group in self._record["groups"]])
+
+    @property
+    def item_ids(self) -> np.ndarray:
+        """The same as the items' own ids."""
+        ids = listed_ids(self._record)
+        return np.array(
+            ids, None if all(isinstance(item, int) and item < 2**63 for row in ids for item in row) else object
+        )
+
+    @cached_property
+    def labels(self) -> np.ndarray | PerUser:
+        """The group of each row. Under `keep_groups`, -1 for a user who is not a saved member."""
+        return self._column("group")
+
+    @cached_property
+    def user_ids(self) -> np.ndarray | PerUser:
+        """The id of each row; its position where the input had none."""
+        return self._column("user")
+
+    @property
+    def utility(self) -> float:
+        """f: the sum over users of their own group's score."""
+        return float(self._record["utility"])
+
+    @property
+    def average_item_utility(self) -> float:
+        """f ÷ (l × the number of users, or their total weight)."""
+        return float(self._record["average_item_utility"])
+
+    @property
+    def top_l_utility(self) -> float:
+        """The utility of one list for everyone."""
+        return float(self._record["top_l_utility"])
+
+    @property
+    def upper_bound(self) -> float:
+        """Proven: no summary of this size has more utility."""
+        return float(self._record["upper_bound"])
+
+    @property
+    def runs(self) -> list[Run]:
+        """The `utility`, `iterations` and `seconds` of each restart; for `search`, of its k-max restarts."""
+        return [Run(**run) for run in self._record["runs"]]
+
+    @documents(AssignOptions)
+    def assign(
+        self, matrix: Any, keep_groups: bool = False, *, user_weights: Any = None, **input_options: Any
+    ) -> "Summary":
+        """Give each user of another matrix the best of these lists. Items match by id.
+
+        The saved transform, duplicates rule and item weights apply.
+
+        Parameters
+        ----------
+        matrix : path, table, array, Matrix or Factors
+            Anything that `summarize` takes.
+        {options}
+
+        Returns
+        -------
+        Summary
+            The same lists, with the figures of the other matrix.
+        """
+        options = AssignOptions.of(keep_groups=bool(keep_groups), user_weights=user_weights)
+        with tracing() as trace:
+            stored = assign(stored_form(self), matrix, options, ReadOptions.of(**input_options))
+        stored.record.update({"side_inputs": trace.side_inputs, "warnings": trace.warnings})
+        return Summary(stored)
+
+    @documents(OutputOptions)
+    def save(self, out: Location, out_format: str = "parquet") -> None:
+        """Write summary.json, report.html and members/.
+
+        Parameters
+        ----------
+        {options}
+        """
+        write_summary(self._stored, page.render_page(self._record), out, OutputOptions.of(out_format=out_format))
+
+    def to_dict(self) -> SummaryRecord:
+        """Return the content of summary.json."""
+        return copy.deepcopy(self._record)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """Return a row for each item of each group, with the figures of both."""
+        import pandas as pd
+
+        rows = [
+            {key: group.get(key) for key in ("group", "size", "served")}
+            | {"rank": rank, "item": item["id"], "name": item.get("name")}
+            | {key: item.get(key) for key in ("total", "count", "mean", "overall_count", "overall_mean")}
+            for group in self._record["groups"]
+            for rank, item in enumerate(group["items"], 1)
+        ]
+        frame = pd.DataFrame(rows).astype({"mean": float, "overall_mean": float})
+        return frame if frame["name"].notna().any() else frame.drop(columns="name")
+
+    def plot(self) -> "Figure":
+        """Draw the groups' sizes and a groups × items heat map, as a Matplotlib figure."""
+        return charts.summary_figure(self._record)
+
+    def _column(self, name: str) -> np.ndarray | PerUser:
+        parts = [task(_values, members, name) for members in self._stored.members]
+        column = PerUser(parts, (sum(self._record["members"]["rows"]),))
+        return np.asarray(column) if len(column) <= FEW_USERS else column
+
+    def __repr__(self) -> str:
+        return terminal.as_text(terminal.summary_view(self._record))
+
+    def _repr_html_(self) -> str:
+        return page.render_fragment(self._record)
+
+
+def load_summary(location: Location) -> Summary:
+    """Open a folder that `Summary.save` or `gum-dask summarize --out` wrote.
+
+    Parameters
+    ----------
+    location : path or URL
+        The folder.
+
+    Returns
+    -------
+    Summary
+        With its lists, members and figures.
+
+    Examples
+    --------
+    >>> gd.summarize(np.eye(3), 2, 1).save("tastes")
+    >>> gd.load_summary("tastes").utility
+    2.0
+    """
+    stored = read_summary(location)
+    n_rows = sum(stored.record["members"]["rows"])
+    return Summary(replace(stored, members=settle(stored.members, n_rows)) if n_rows <= FEW_USERS else stored)
+
+
+def stored_form(summary: Summary | Location) -> StoredSummary:
+    """An earlier summary as the input of another job, whose identity it becomes part of."""
+    stored = (summary if isinstance(summary, Summary) else load_summary(summary))._stored
+    note_side_input(tokenize([stored.record.get(key) for key in ("groups", "input", "reading", "side_inputs")]))
+    return stored
+
+
+def _values(members: pa.Table, name: str) -> np.ndarray:
+    return members[name].to_numpy()

@@ -1,0 +1,157 @@
+"""Which k lists of l items serve these users best, and who gets which?"""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+from gum_dask.api.summaries.earlier import changes_since, listed_ids, locate_items
+from gum_dask.api.summaries.holdout import Split
+from gum_dask.api.summaries.list_rules import check_group_count, given_start
+from gum_dask.api.summaries.prepare import one_blas_thread, prepare
+from gum_dask.api.summaries.record import describe
+from gum_dask.api.summaries.result import Summary, stored_form
+from gum_dask.declaring import documents
+from gum_dask.errors import InputError
+from gum_dask.io.sources import open_source
+from gum_dask.io.summary_folder import StoredSummary
+from gum_dask.matrix.matrix import Matrix
+from gum_dask.models.factors import Factors
+from gum_dask.options import ReadOptions, SearchOptions, SummarizeOptions
+from gum_dask.summary.account import in_result_order
+from gum_dask.summary.certificate import certify as prove_bound
+from gum_dask.summary.methods import run_method
+from gum_dask.summary.refine import refine
+from gum_dask.trace import tracing, warn
+
+
+@documents(SummarizeOptions)
+def summarize(
+    matrix: Any,
+    n_groups: int | None = None,
+    items_per_group: int | None = None,
+    *,
+    method: str = "search",
+    seed: int = 0,
+    restarts: int | None = None,
+    init: Any = None,
+    threshold: float | None = None,
+    epsilon: float | None = None,
+    certify: bool = False,
+    time_limit: float | None = None,
+    user_weights: Any = None,
+    item_weights: Any = None,
+    pin_items: Any = None,
+    categories: Any = None,
+    max_per_category: int | None = None,
+    holdout: float | None = None,
+    previous: Any = None,
+    names: Any = None,
+    **input_options: Any,
+) -> Summary:
+    """Choose k lists of l items, so that the sum over users of their best list's score is largest.
+
+    With `previous` or lists in `init`, k and l default to theirs. A method refuses an option that it cannot honour.
+    For a matrix without ids, weights, categories and titles are arrays in its order.
+
+    Parameters
+    ----------
+    matrix : path, table, array, Matrix, Factors or shap.Explanation
+        Anything that `read_matrix` reads, or a model's factors.
+    {options}
+
+    Returns
+    -------
+    Summary
+        The lists, each user's group, and a proven bound on the best possible utility.
+
+    Examples
+    --------
+    >>> ratings = np.array([[5, 4, 0, 0], [4, 5, 0, 1], [0, 0, 5, 4]])
+    >>> summary = gd.summarize(ratings, n_groups=2, items_per_group=2, item_ids=["a", "b", "c", "d"])
+    >>> summary.item_ids.tolist(), summary.labels.tolist(), summary.utility
+    ([['a', 'b'], ['c', 'd']], [0, 0, 1], 27.0)
+    """
+    options = SummarizeOptions.of(
+        n_groups=n_groups,
+        items_per_group=items_per_group,
+        method=method,
+        seed=seed,
+        restarts=restarts,
+        init=init,
+        threshold=threshold,
+        epsilon=epsilon,
+        certify=certify,
+        time_limit=time_limit,
+        user_weights=user_weights,
+        item_weights=item_weights,
+        pin_items=pin_items,
+        categories=categories,
+        max_per_category=max_per_category,
+        holdout=holdout,
+        previous=previous,
+        names=names,
+    )
+    with tracing() as trace:
+        earlier = None if previous is None else stored_form(previous)
+        options = _with_sizes(options, earlier)
+        source = open_source(matrix, ReadOptions.of(**input_options))
+        if isinstance(source, Factors):
+            options.refuse_factors()
+        with one_blas_thread(source):
+            stored = _summarize(source, options.started(), earlier)
+    stored.record.update({"timed_out": trace.cut_short, "side_inputs": trace.side_inputs, "warnings": trace.warnings})
+    return Summary(stored)
+
+
+def _with_sizes(options: SummarizeOptions, earlier: StoredSummary | None) -> SummarizeOptions:
+    """k and l from the start that was given, if any."""
+    start = options.init if earlier is None else listed_ids(earlier.record)
+    if isinstance(start, str):
+        return options
+    k, size = options.given.get("n_groups", len(start)), options.given.get("items_per_group", len(start[0]))
+    if (k, size) != (len(start), len(start[0])) or not size:
+        raise InputError(
+            f"--n-groups and --items-per-group are {k} and {size}, but the start (--init or --previous) has "
+            f"{len(start)} lists of {len(start[0])}. Make them agree, or start afresh."
+        )
+    return replace(options, n_groups=int(k), items_per_group=int(size))
+
+
+def _summarize(source: Matrix | Factors, options: SummarizeOptions, earlier: StoredSummary | None) -> StoredSummary:
+    k, clock = options.n_groups, options.clock
+    prepared, problem, titles = prepare(source, options.items_per_group, options)
+    check_group_count(problem.rules, k)
+    start = given_start(options.init, source.item_axis, problem.rules, k)
+    search = replace(options.part(SearchOptions), init=start, clock=clock.share(0.5) if options.certify else clock)
+    split = None if options.holdout is None else Split.of(prepared, problem, options.holdout, options.seed)
+    training = problem if split is None else split.training
+    if earlier is None:
+        fit = run_method(training, search)
+    else:
+        columns = locate_items(earlier.record, source.item_axis)
+        remaining = [[columns[item] for item in ids if columns[item] >= 0] for ids in listed_ids(earlier.record)]
+        fit = training.solve(refine, search, remaining, options.method == "search")
+    lists = fit.lists if earlier else in_result_order(fit.lists, problem.totals)
+    used = {
+        "n_groups": k,
+        "items_per_group": options.items_per_group,
+        "previous": earlier and listed_ids(earlier.record),
+    }
+    stored = describe(prepared, problem, lists, titles, options.method, options.seed, {**options.given, **used})
+    record = stored.record
+    record.update(fit.facts)  # type: ignore[typeddict-item]
+    record["runs"] = [asdict(run) for run in fit.runs]
+    if "picks" in record:  # the group that each greedy round added
+        record["picks"] = [lists.index(itemset) for itemset in fit.facts["picks"]]
+    if options.method == "optimal" and split is None:
+        record.update({"upper_bound": record["utility"], "certified": True})
+    elif options.certify:
+        bound = problem.solve(prove_bound, lists, k, clock)
+        record.update({"upper_bound": max(bound, record["utility"]), "certified": True})
+    if split is not None:
+        record["holdout"] = split.report(lists, k, options.seed)
+    if earlier is not None:
+        record["previous"] = changes_since(earlier, stored, prepared.source.user_axis)
+    if "greedy" in options.method and problem.has_negative and not options.certify:
+        warn("Some values are negative, so greedy's guarantee of 1 − 1/e does not hold. --certify proves a bound.")
+    record.update({"has_negative_values": problem.has_negative, "seconds": clock.elapsed})
+    return stored

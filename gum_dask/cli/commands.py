@@ -1,0 +1,72 @@
+"""A subcommand for each entry of the command table, with a flag for each declared option."""
+
+import json
+from inspect import Parameter
+from types import UnionType
+from typing import Annotated, Any
+
+import typer
+
+from gum_dask.api.commands import Command
+from gum_dask.cli.frame import Subcommand, with_common_flags
+from gum_dask.declaring import Option
+from gum_dask.errors import InputError
+from gum_dask.log import logger
+from gum_dask.spelling import flag
+
+
+def _parameter(name: str, kind: Any, shown: Any) -> Parameter:
+    default = None if isinstance(kind, UnionType) else Parameter.empty
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, shown])
+
+
+def _arguments(command: str) -> list[Parameter]:
+    if command == "recommend":
+        whole = typer.Argument(help="A folder from factorize, implicit's .npz, or a saved Spark ALS model.")
+        side = typer.Option(metavar="FILE", help="In place of FACTORS: .npy, or Parquet (id, features).")
+        return [_parameter("factors", str | None, whole), _parameter("user_factors", str | None, side)]
+    summary = _parameter("summary", str, typer.Argument(metavar="SUMMARY", help="A folder from summarize --out."))
+    inputs = typer.Argument(metavar="INPUT...", help="Files, globs, folders or URLs; - for stdin.")
+    return [*[summary] * (command == "assign"), _parameter("inputs", list[str], inputs)]
+
+
+def subcommand(command: Command) -> Subcommand:
+    declared = command.declared
+
+    def run(as_json: bool, out: str | None, **typed: Any) -> None:
+        from gum_dask.io.folder import redact
+        from gum_dask.report.terminal import VIEWS, show
+
+        given = {name: value for name, value in typed.items() if value not in (None, [])}
+        source = given.pop("inputs") if "inputs" in given else _factors(given)
+        for name in given.keys() & declared.keys():
+            given[name] = (declared[name].from_text or (lambda same: same))(given[name])
+        record = command.run(source, out, given)
+        if as_json:
+            print(json.dumps(record, indent=2))
+        else:
+            show(VIEWS[command.kind](record))
+        if out is not None:
+            logger.info(f"Written to {redact(out)}.")
+
+    run.__doc__ = command.help
+    where_to = typer.Option(metavar="DIR", help="The folder to write the result to.")
+    out = _parameter("out", str if command.needs_out else str | None, where_to)
+    flags = [_flag(name, each) for name, each in declared.items()]
+    return with_common_flags(run, [*_arguments(command.function), out, *flags])
+
+
+def _factors(given: dict[str, Any]) -> str:
+    if not ("factors" not in given) == ("user_factors" in given) == ("item_factors" in given):
+        raise InputError("Give either FACTORS, or both --user-factors and --item-factors.")
+    return str(given.pop("factors", None) or given.pop("user_factors"))
+
+
+def _flag(name: str, declared: Option) -> Parameter:
+    kind: Any = list[str] if declared.several else str if declared.type is Any else declared.type
+    choices = f" Choose from: {', '.join(map(repr, declared.choices))}." if declared.choices else ""
+    default = f"  [default: {declared.default_text}]" if declared.default_text else ""
+    text = f"{declared.help}{choices}{' May be repeated.' * declared.several}{default}"
+    spelling = f"{flag(name)}/{flag(f'no_{name}')}" if kind is bool and declared.default is None else flag(name)
+    spellings = filter(None, [declared.short, spelling])
+    return _parameter(name, kind | None, typer.Option(*spellings, metavar=declared.metavar, help=text))

@@ -1,0 +1,63 @@
+"""What happens to a matrix after it is read: ids are added, items selected and values transformed."""
+
+import hashlib
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gum_dask.errors import InputError
+from gum_dask.io.matching import allowed_items, listed_ids
+from gum_dask.io.side_files import read_id_list
+from gum_dask.log import logger
+from gum_dask.matrix.ids import as_text
+from gum_dask.matrix.matrix import Matrix
+from gum_dask.matrix.reshape import with_ids
+from gum_dask.matrix.selection import map_values, most_stored, select_items
+from gum_dask.matrix.transform import transformed
+from gum_dask.options import ReadOptions
+from gum_dask.records import Json
+from gum_dask.spelling import flag
+
+
+def selected(matrix: Matrix, options: ReadOptions) -> Matrix:
+    """The part of `matrix` that `options` ask for, with those options added to its record."""
+    lists = {}
+    for noun, has_ids in (("user", matrix.has_user_ids), ("item", matrix.has_item_ids)):
+        if (ids := getattr(options, f"{noun}_ids")) is not None:
+            if has_ids:
+                raise InputError(f"--{noun}-ids is for a matrix without them, but the input has its own. Leave it out.")
+            lists[f"{noun}_ids"] = read_id_list(ids, options.encoding, f"{noun}s")
+    matrix = with_ids(matrix, lists.get("user_ids"), lists.get("item_ids"))
+    items = replace(matrix.item_axis, encoding=options.encoding)
+    for name in options.given.keys() & {"only_items", "exclude_items"}:
+        lists[name] = listed_ids(getattr(options, name), items, flag(name))
+    wanted = allowed_items(items, lists)[0]
+    kept = select_items(matrix, wanted if options.top_items is None else most_stored(matrix, wanted, options.top_items))
+    if kept is not matrix:
+        logger.info(f"Kept {kept.describe_size()}.")
+    if options.transform:
+        kept = map_values(kept, transformed, options.transform)
+    return replace(kept, reading=_record(matrix.reading, options, lists))
+
+
+def _record(earlier: Json, options: ReadOptions, lists: dict[str, pa.Array]) -> Json:
+    """The options as plain JSON, after those that a store or a Matrix was read with."""
+    given = {name: value for name, value in options.given.items() if value is not False or name == "header"}
+    record = earlier | {name: _as_json(value) for name, value in (given | lists).items()}
+    if options.transform:
+        record["transform"] = ",".join(filter(None, [earlier.get("transform"), options.transform]))
+    if "duplicates" in earlier:  # the rule that was applied: a matrix has no repeats left for a later one
+        record["duplicates"] = earlier["duplicates"]
+    return record
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, pa.Array):
+        digest = hashlib.sha256("\n".join(as_text(value).to_pylist()).encode()).hexdigest()
+        return {"n_ids": len(value), "sha256": digest}
+    if isinstance(value, list | tuple | set):
+        return [_as_json(part) for part in value]
+    value = value.item() if isinstance(value, np.number | np.bool_) else value
+    return value if isinstance(value, bool | int | str) else str(value)

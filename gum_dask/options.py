@@ -1,0 +1,381 @@
+"""Every option of every command, declared once. Only the standard library is used, so that `--help` stays fast."""
+
+import codecs
+import math
+import os
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import field, replace
+from functools import partial
+from numbers import Integral
+from typing import Any, Self
+
+from gum_dask.clock import Clock
+from gum_dask.declaring import Options, option
+from gum_dask.errors import InputError, fraction, number, one_of, whole_number
+from gum_dask.spelling import flag
+
+Column = str | int  # a name, or a position from 1
+SEPARATOR_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
+TRANSFORMS = ("negate", "abs", "binary", "log1p", "center:C")
+_RULES = ("pin_items", "categories")
+_LOCAL_SEARCH = ("restarts", "init", "threshold", "time_limit", "previous", "factors", *_RULES)
+# The options that only some methods take. "factors" stands for that kind of input.
+METHOD_OPTIONS: dict[str, tuple[str, ...]] = {
+    "search": _LOCAL_SEARCH,
+    "kmax": _LOCAL_SEARCH,
+    "greedy": ("time_limit", *_RULES),
+    "lazy-greedy": (),
+    "stochastic-greedy": ("restarts", "epsilon"),
+    "optimal": (),
+    "top-l": ("factors", *_RULES),
+    "random": ("restarts", "factors", *_RULES),
+    "smart": ("factors", *_RULES),
+    "coclust": ("restarts",),
+    "kcpgc": ("restarts",),
+}
+# Each model's settings, with their defaults.
+MODELS: dict[str, dict[str, float]] = {
+    "als": {"iterations": 15, "regularization": 0.01, "alpha": 1.0},
+    "bpr": {"iterations": 100, "regularization": 0.01, "learning_rate": 0.01},
+    "nmf": {"iterations": 200},
+}
+
+_positive, _not_negative = partial(number, above=0), partial(number, least=0)
+_group_count, _up_to_one = partial(whole_number, most=10_000), partial(fraction, allows_one=True)
+
+
+def _column(name: str, value: Any) -> Column:
+    if isinstance(value, bool) or not isinstance(value, str | Integral):
+        raise InputError(f"{name} is {value!r}, but it must be a column's name, or its position from 1.")
+    return value if isinstance(value, str) else int(value)
+
+
+def _columns(name: str, value: Any) -> tuple[Column, ...]:
+    return tuple(_column(name, one) for one in (value if isinstance(value, list | tuple | set) else [value]))
+
+
+def _separator(name: str, value: Any) -> str:
+    separator = (SEPARATOR_NAMES | {"\\t": "\t"}).get(str(value).lower(), value)
+    if not isinstance(separator, str) or not separator or set(separator) & set('"\r\n\0'):
+        raise InputError(f"{name} is {value!r}. Give text such as ';' or '::', or the word tab or space.")
+    return separator
+
+
+def _encoding(_: str, value: Any) -> str:
+    try:
+        "".encode(value)  # unlike a look-up, this refuses codecs that are not for text
+        return codecs.lookup(value).name
+    except (LookupError, TypeError):
+        raise InputError(f"Unknown encoding {value!r}. Common ones are utf-8, cp1252, latin-1 and utf-16.") from None
+
+
+def _transform(name: str, chain: Any) -> str:
+    """The steps in lower case, between commas."""
+    steps = [
+        str(step).strip().lower() for step in (chain if isinstance(chain, list | tuple) else str(chain).split(","))
+    ]
+    for step in steps:
+        kind, _, argument = step.partition(":")
+        if kind != "center":
+            one_of(name, step, TRANSFORMS)
+        elif not _is_finite(argument):
+            raise InputError(f"The transform {step!r} needs the number to subtract, as in center:3 or center:2.5.")
+    return ",".join(steps)
+
+
+def _is_finite(text: str) -> bool:
+    try:
+        return math.isfinite(float(text))
+    except ValueError:
+        return False
+
+
+def _group_counts(name: str, value: Any) -> list[int]:
+    counts = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if isinstance(value, str):
+        spans = [re.fullmatch(r"\s*(\d+)\s*(?:-\s*(\d+)\s*)?", part) for part in value.split(",")]
+        ends = [(int(span[1]), _group_count(name, int(span[2] or span[1]))) for span in spans if span]
+        valid = len(ends) == len(spans) and all(first <= last for first, last in ends)
+        counts = [k for first, last in ends for k in range(first, last + 1)] if valid else []
+    if not counts:
+        raise InputError(f"{name} is {value!r}, but it must be a number, a range like 1-10 or a list like 2,4,8.")
+    return sorted({_group_count(name, k) for k in counts})
+
+
+def _names(name: str, value: Any) -> list[str]:
+    given = value.split(",") if isinstance(value, str) else value
+    if not (names := list(dict.fromkeys(str(one).strip().lower() for one in given))):
+        raise InputError(f"{name} is empty. Name at least one, or leave it out.")
+    return names
+
+
+def _start(name: str, value: Any) -> str | list[list[Any]]:
+    if isinstance(value, str):
+        return one_of(name, value, ("random", "smart"))
+    is_nested = isinstance(value, Iterable) and all(isinstance(ids, Iterable) for ids in list(value))
+    if not is_nested or not len(value):
+        raise InputError(f'{name} is {value!r}, but it must be "random", "smart" or a list of lists of item ids.')
+    return [[ids] if isinstance(ids, str) else list(ids) for ids in value]
+
+
+def _typed_ids(text: str) -> list[str]:
+    if not (ids := [item.strip() for item in text.split(",") if item.strip()]):
+        raise InputError(f"{text!r} is a list with no item in it. Give item ids between commas.")
+    return ids
+
+
+def _typed_ids_or_file(text: str) -> str | list[str]:
+    # Path.is_file would raise on a list that is too long for a file's name.
+    return text if os.path.isfile(text) or "://" in text else _typed_ids(text)  # noqa: PTH113
+
+
+def _typed_start(text: str) -> str | list[list[str]]:
+    return text if text in ("random", "smart") else [_typed_ids(itemset) for itemset in text.split(";")]
+
+
+_optional = partial(option, default=None)
+_switch = partial(option, default=False)
+_count = partial(_optional, metavar="N", check=whole_number)
+_seed = partial(option, "The same seed gives the same result.", "N", default=0, check=partial(whole_number, least=0))
+_a_column = partial(_optional, metavar="COLUMN", check=_column, accepts="str or int")
+_id_list = partial(_optional, metavar="FILE", file=True, accepts="list or path")
+_table = partial(_optional, metavar="FILE", file=True, accepts="dict, Series, table or path")
+
+
+class OutputOptions(Options):
+    out_format: str = option("The format of the per-user files.", "NAME", default="parquet", choices=("parquet", "csv"))
+
+
+class ItemOptions(Options):
+    user_ids: Any = _id_list("Ids for the users of an input that has none, in its order.")
+    item_ids: Any = _id_list("Ids for the items of an input that has none, in its order.")
+    only_items: Any = _id_list("Use only these items.")
+    exclude_items: Any = _id_list("Leave these items out.")
+
+
+class ParseOptions(Options):
+    """How to read a table. None leaves a choice to the guess."""
+
+    layout: str | None = _optional("What a line holds.", "NAME", choices=("long", "wide", "adjacency", "netflix"))
+    user_column: Column | None = _a_column("The users' column: a name, or a position from 1.")
+    item_column: Column | None = _a_column("The items' column.")
+    value_column: Column | None = _a_column("The values' column. Without one, each row counts 1.")
+    date_column: Column | None = _a_column("The dates' column.")
+    drop_column: tuple[Column, ...] = _a_column(
+        "Columns to ignore.", default=(), check=_columns, several=True, accepts="str, int or list"
+    )
+    header: bool | None = _optional("Whether the first row names the columns.")
+    separator: str | None = _optional("What stands between cells, such as ';', tab or space.", "TEXT", check=_separator)
+    decimal: str | None = _optional("The decimal mark.", "MARK", choices=(".", ","))
+    date_order: str | None = _optional("How to read 01/02/2024.", "ORDER", choices=("day-first", "month-first"))
+    encoding: str | None = _optional("The text's encoding, where it is not UTF-8.", "NAME", check=_encoding)
+    missing_marker: str | None = _optional(
+        "A value that means missing, such as 99.", "VALUE", check=lambda _, it: str(it).strip(), accepts="str or float"
+    )
+    skip_bad_lines: bool = _switch("Skip and count damaged lines.")
+    since: Any = _optional("Keep the rows from this date or time on.", "DATE", accepts="str, date or Unix time")
+    until: Any = _optional("Keep the rows before this date or time.", "DATE", accepts="str, date or Unix time")
+
+
+class ReadOptions(ItemOptions, ParseOptions):
+    transpose: bool = _switch("Swap users and items.")
+    duplicates: str | None = _optional(
+        "How to combine a repeated pair.", "RULE", choices=("sum", "mean", "max", "last")
+    )
+    top_items: int | None = _count("Keep this many items: those with the most stored values.")
+    transform: str | None = _optional(
+        "Change the stored values, by steps between commas.", "STEPS", check=_transform, choices=TRANSFORMS
+    )
+    guesses_values: bool = True  # not an option: false where only the presence of a pair matters
+
+    @property
+    def column_names(self) -> set[str]:
+        """The columns that were given by name. A header must hold them."""
+        given = [self.user_column, self.item_column, self.value_column, self.date_column, *self.drop_column]
+        return {column for column in given if isinstance(column, str) and not column.isdigit()}
+
+    @property
+    def marker_number(self) -> float | None:
+        """The missing marker as a number, so that 99 matches 99.00."""
+        try:
+            return None if self.missing_marker is None else float(self.missing_marker.replace(",", "."))
+        except ValueError:
+            return None
+
+    def refuse(self, names: Collection[str], source: str) -> None:
+        """Raise where one of the options `names` is set, since it would be ignored for this source."""
+        for name, declared in self.declared.items():
+            if name in names and getattr(self, name) != declared.default:
+                raise InputError(f"{flag(name)} does not apply to {source}. Leave it out.")
+
+    def allow_only(self, names: Collection[str], source: str) -> None:
+        """Like `refuse`, for all other options that say how to read a table."""
+        self.refuse(ParseOptions.declared.keys() - set(names), source)
+
+
+class UserWeights(Options):
+    user_weights: Any = _table("How many times each user counts, by id. Users who are not named count once.")
+
+
+class ListRules(Options):
+    item_weights: Any = _table("A factor on each item's values, such as its margin, by id. Others weigh 1.")
+    pin_items: Any = _id_list("Item ids that every list must hold.", metavar="A,B|FILE", from_text=_typed_ids_or_file)
+    categories: Any = _table("Each item's category, by id.")
+    max_per_category: int | None = _count("The most items of one category in a list.")
+    names: Any = _table("Each item's title, by id, to show in the result.")
+
+    def check_together(self) -> None:
+        if (self.categories is None) != (self.max_per_category is None):
+            raise InputError("--categories and --max-per-category go together: give both, or neither.")
+
+
+class EffortOptions(Options):
+    items_per_group: int = _count("How many items each list holds.", metavar="L", default=3, short="-l")
+    seed: int = _seed()
+    restarts: int = _count(
+        "How many runs to make. The best is kept.",
+        default=1,
+        shown_default="50 for search and kmax",
+        check=partial(whole_number, most=100_000),
+    )
+    threshold: float = option("Stop k-max once an iteration gains no more.", "X", default=0.0, check=_not_negative)
+    time_limit: float | None = _optional("Seconds after which to return the best so far.", "SECONDS", check=_positive)
+
+
+class SearchOptions(EffortOptions):
+    """What a summary method gets. By then, `init` holds column positions and the clock is running."""
+
+    n_groups: int = _count("How many lists to choose.", metavar="K", default=5, short="-k", check=_group_count)
+    method: str = option("How to choose the lists.", "NAME", default="search", choices=METHOD_OPTIONS)
+    init: Any = option(
+        "The first start: random, smart, or lists of item ids, typed as 'a,b;c,d'. Further restarts are random.",
+        "START",
+        default="random",
+        check=_start,
+        from_text=_typed_start,
+        accepts="str or list of lists",
+    )
+    epsilon: float = option("The ε of stochastic-greedy. Less is slower and better.", "X", default=0.5, check=fraction)
+    clock: Clock = field(default_factory=Clock)
+
+    def started(self) -> Self:
+        """With the method's default restarts, and the time limit counting from now."""
+        many = self.method == "search" or (self.method == "kmax" and self.init == "random")
+        restarts = 50 if many and "restarts" not in self.given else self.restarts
+        return replace(self, restarts=restarts, clock=Clock(self.time_limit))
+
+
+class ProblemOptions(UserWeights, ListRules):
+    holdout: float | None = _optional("Fit without this share of the users, and test on them.", "SHARE", check=fraction)
+
+
+class SummarizeOptions(ProblemOptions, SearchOptions):
+    certify: bool = _switch("Prove how close to the optimum the result is.")
+    previous: Any = _table("Refine this summary, and keep its group numbers.", metavar="DIR", accepts="Summary or path")
+
+    def check_together(self) -> None:
+        self.refuse_unhonoured(self.given)
+        super().check_together()
+        if self.previous is not None and (clash := sorted(self.given.keys() & {"init", "restarts"})):
+            raise InputError(f"--previous refines that one summary only, so {flag(clash[0])} cannot be set beside it.")
+
+    def refuse_factors(self) -> None:
+        if self.certify:
+            raise InputError("--certify needs stored values, but the input is a model's factors. Leave it out.")
+        self.refuse_unhonoured(["factors"])
+
+    def refuse_unhonoured(self, names: Iterable[str]) -> None:
+        for name in names:
+            able = [method for method, honoured in METHOD_OPTIONS.items() if name in honoured]
+            if able and self.method not in able and not (name == "time_limit" and self.certify):
+                what = "take a model's factors in place of a matrix" if name == "factors" else f"honour {flag(name)}"
+                raise InputError(f"The method {self.method} cannot {what}. These can: {', '.join(able)}.")
+
+
+class CompareOptions(ProblemOptions, EffortOptions):
+    n_groups: Any = option(
+        "The numbers of lists to try, such as 2-6 or 2,4,8.",
+        "KS",
+        default="1-10",
+        check=_group_counts,
+        short="-k",
+        accepts="int, list or str",
+    )
+    methods: Any = option(
+        "Any methods of summarize; kmm and kma, the best and the mean k-max run; kms, k-max from the smart start; "
+        "and stochastic-greedy:0.9, with its ε.",
+        "A,B",
+        default="search,kmm,top-l",
+        check=_names,
+        accepts="list or str",
+    )
+
+
+class AssignOptions(UserWeights):
+    keep_groups: bool = _switch("Score the saved members in their saved groups, so that nobody chooses with hindsight.")
+
+
+class TrainOptions(Options):
+    model: str = option("ALS and BPR come from implicit, NMF from scikit-learn.", "NAME", default="als", choices=MODELS)
+    rank: int = _count("Factors for each user and item.", default=32, check=partial(whole_number, most=4096))
+    iterations: int | None = _count("Passes over the data.", shown_default="als 15, bpr 100, nmf 200")
+    regularization: float | None = _optional("For als and bpr.", "X", shown_default="0.01", check=_not_negative)
+    alpha: float | None = _optional(
+        "For als: confidence is alpha × the value.", "X", shown_default="1", check=_positive
+    )
+    learning_rate: float | None = _optional("For bpr.", "X", shown_default="0.01", check=_positive)
+    seed: int = _seed(check=partial(whole_number, least=0, most=2**32 - 1))
+
+    @property
+    def settings(self) -> dict[str, float]:
+        return {
+            name: getattr(self, name) if name in self.given else usual for name, usual in MODELS[self.model].items()
+        }
+
+    def check_together(self) -> None:
+        for name in sorted(self.given.keys() - {"model", "rank", "seed", *self.settings}):
+            raise InputError(f"{flag(name)} does not apply to {self.model}, which takes: {', '.join(self.settings)}.")
+
+
+class CantorOptions(Options):
+    cantor_groups: int = _count("CANTOR's number of affinity groups.", default=8)
+    cantor_sample: int = _count("Users who form CANTOR's groups and representatives.", default=20_000)
+    cantor_epsilon: float = option("Least cosine of a user to a representative.", "X", default=0.99, check=_up_to_one)
+    cantor_iterations: int = _count("Rounds of finding representatives: T in the paper.", default=5)
+    cantor_new_representatives: int = _count("Representatives added in each round: w in the paper.", default=16)
+    cantor_depth: int | None = _count("Items in a representative's list.", shown_default="tuned to the precision")
+
+
+class TopOptions(ItemOptions):
+    item_factors: Any = _table("The items' factors, where the users' are given apart.", accepts="array, table or path")
+    top: int = _count("How many items each list holds.", metavar="K", default=10)
+    method: str = option(
+        "auto is exact unless a precision is given. brute scores every pair. cantor is approximate.",
+        "NAME",
+        default="auto",
+        choices=("auto", "cantor", "brute"),
+    )
+    precision: float | None = _optional(
+        "The least mean share of the true lists to find.", "SHARE", shown_default="1; cantor 0.99", check=_up_to_one
+    )
+    metric: str = option("How a user and an item are scored.", "NAME", default="dot", choices=("dot", "cosine"))
+    exclude_pairs: Any = _table(
+        "Pairs never to list, such as the training data.",
+        metavar="INPUT",
+        several=True,
+        accepts="matrix, table or path",
+    )
+    exclude_self: bool = _switch("Never give a user the item that has their own id.")
+    only_users: Any = _id_list("Make lists for these users only.")
+    seed: int = _seed()
+
+
+class RecommendOptions(CantorOptions, TopOptions):
+    def check_together(self) -> None:
+        if self.method != "cantor" and (stray := sorted(self.given.keys() & CantorOptions.declared.keys())):
+            raise InputError(f"{flag(stray[0])} needs --method cantor, but the method is {self.method!r}.")
+        if self.method == "brute" and (self.precision or 1) < 1:
+            raise InputError("The method brute is always exact. Leave out --precision, or use --method auto.")
+        if self.precision is not None and self.cantor_depth is not None:
+            raise InputError("--precision tunes --cantor-depth, so set only one of the two.")

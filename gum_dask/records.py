@@ -1,0 +1,130 @@
+"""The content of each stored JSON file. docs/formats.md says what every key holds."""
+
+from typing import Any, NotRequired, TypedDict
+
+Json = dict[str, Any]  # for parts whose keys depend on the options or the input
+RECORD_FILES = {
+    "summary": "summary.json",
+    "comparison": "compare.json",
+    "store": "store.json",
+    "factors": "factors.json",
+    "recommendations": "recommend.json",
+}
+
+
+class ResultRecord(TypedDict):
+    """What every result's file has. Its options, seed, reading and inputs identify the job."""
+
+    format_version: int
+    package_version: str
+    n_users: int
+    n_items: int
+    options: Json
+    input: Json
+    seed: NotRequired[int]
+    reading: NotRequired[Json]
+    side_inputs: NotRequired[list[str]]
+    warnings: NotRequired[list[str]]
+
+
+class ItemRecord(TypedDict, total=False):
+    id: int | str
+    name: str
+    index: int
+    total: float
+    count: int
+    mean: float | None
+    overall_count: int
+    overall_mean: float | None
+
+
+class GroupRecord(TypedDict):
+    group: int
+    size: int
+    served: int
+    utility: float
+    items: list[ItemRecord]
+
+
+class SummaryRecord(ResultRecord, total=False):
+    method: str
+    n_groups: int
+    items_per_group: int
+    unserved: int
+    total_weight: float
+    utility: float
+    average_item_utility: float
+    top_l_utility: float
+    upper_bound: float
+    certified: bool
+    groups: list[GroupRecord]
+    top_l: list[ItemRecord]
+    profile: Json | None
+    members: Json
+    runs: list[Json]
+    seconds: float
+    timed_out: bool
+    predicted: bool
+    has_user_ids: bool
+    has_item_ids: bool
+    has_item_weights: bool
+    has_negative_values: bool
+    explored_users: int
+    moves_tried: int
+    picks: list[int]
+    proven_rounds: list[bool]
+    nodes: int
+    evaluated_itemsets: int
+    holdout: Json
+    previous: Json
+    assigned: Json
+
+
+class ComparisonRecord(ResultRecord, total=False):
+    items_per_group: int
+    methods: list[str]
+    lead_method: str
+    elbow: int | None
+    rows: list[Json]
+    holdout: Json
+
+
+class StoreRecord(ResultRecord, total=False):
+    n_values: int
+    has_user_ids: bool
+    has_item_ids: bool
+    blocks: list[dict[str, int]]
+
+
+class FactorsRecord(ResultRecord, total=False):
+    model: str
+    rank: int
+    has_user_ids: bool
+    has_item_ids: bool
+
+
+class RecommendationsRecord(ResultRecord, total=False):
+    method: str
+    path: str
+    path_settings: dict[str, float]
+    top: int
+    n_recommendations: int | None
+    exact: bool
+    precision: float
+    precision_at: dict[str, float]
+    measured_users: int
+    preparation_seconds: float
+    inference_seconds: float | None
+    unknown_ids: dict[str, int]
+
+
+class PipelineRecord(TypedDict, total=False):
+    format_version: int
+    package_version: str
+    pipeline: str
+    date: str
+    status: str
+    error: str | None
+    started: str
+    seconds: float
+    steps: dict[str, Json]

@@ -1,0 +1,43 @@
+"""Name an option the way that the caller wrote it.
+
+Messages are written with flags, as in "Give --layout long". The command prints them so. Python and pipeline files
+get keywords instead: 'Give layout="long"'.
+"""
+
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+# By keyword: the words that it takes as a value, or None for a switch. Declaring an option adds it here.
+KEYWORDS: dict[str, Collection[str] | None] = {}
+_FLAG = re.compile(r"""(?<![^\s(])--(no-)?([a-z][a-z-]*)(?: ('[^']*'|"[^"]*"|\d+\b|[a-z][\w-]*))?""")
+_wants_flags = ContextVar("wants_flags", default=False)
+
+
+def flag(keyword: str) -> str:
+    return f"--{keyword.replace('_', '-')}"
+
+
+@contextmanager
+def spelling_flags() -> Iterator[None]:
+    token = _wants_flags.set(True)
+    try:
+        yield
+    finally:
+        _wants_flags.reset(token)
+
+
+def for_caller(message: str) -> str:
+    return message if _wants_flags.get() else _FLAG.sub(_as_keyword, message)
+
+
+def _as_keyword(found: re.Match[str]) -> str:
+    keyword, following = found[2].replace("-", "_"), found[3] or ""
+    if keyword not in KEYWORDS:
+        return found[0]
+    if (words := KEYWORDS[keyword]) is None:
+        return f"{keyword}={not found[1]} {following}".rstrip()
+    if following in words:
+        return f'{keyword}="{following}"'
+    return f"{keyword}{' ' if following[:1].isalpha() else '='}{following}" if following else keyword

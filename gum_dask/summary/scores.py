@@ -1,0 +1,79 @@
+"""Where a method's scores come from: stored values, or a model that predicts them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+
+class Scores(Protocol):
+    """The driver's view of the scores. Blocks add up *summands*: a matrix's own columns, or a model's factors."""
+
+    @property
+    def bounds_gains(self) -> bool:
+        """Whether an item's priority bounds its sum over any group, and its gain in any list."""
+
+    @property
+    def item_priority(self) -> np.ndarray:
+        """Methods try items with a high priority first."""
+
+    def shortlist(self, width: int) -> np.ndarray:
+        """The `width` items of highest priority, best first."""
+
+    def item_totals(self, sums: np.ndarray) -> np.ndarray:
+        """Each item's total score over some users, from the sums of their summands."""
+
+    def summands_for(self, items: np.ndarray) -> np.ndarray:
+        """The summands that the totals of `items` need."""
+
+    def count_values(self, items: np.ndarray) -> float:
+        """About how many values these columns hold."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Ranked:
+    item_priority: np.ndarray
+
+    @cached_property
+    def _ranking(self) -> np.ndarray:
+        return np.argsort(-self.item_priority, kind="stable")
+
+    def shortlist(self, width: int) -> np.ndarray:
+        return self._ranking[:width]
+
+
+@dataclass(frozen=True, eq=False)
+class StoredScores(_Ranked):
+    """An item's priority is the sum of its positive values."""
+
+    nnz: int
+    bounds_gains = True
+
+    def item_totals(self, sums: np.ndarray) -> np.ndarray:
+        return sums
+
+    def summands_for(self, items: np.ndarray) -> np.ndarray:
+        return items
+
+    def count_values(self, items: np.ndarray) -> float:
+        priority = self.item_priority
+        return self.nnz * (priority[items].sum() / priority.sum() if priority.any() else 1.0)
+
+
+@dataclass(frozen=True, eq=False)
+class FactorScores(_Ranked):
+    """An item's priority is its total score among the users whose own top l holds it."""
+
+    item_factors: np.ndarray
+    n_users: int
+    bounds_gains = False
+
+    def item_totals(self, sums: np.ndarray) -> np.ndarray:
+        return np.einsum("ij,j->i", self.item_factors, sums)  # not BLAS, whose rounding depends on its threads
+
+    def summands_for(self, items: np.ndarray) -> np.ndarray:
+        return np.arange(self.item_factors.shape[1])
+
+    def count_values(self, items: np.ndarray) -> float:
+        return float(self.n_users * len(items))
