@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,12 +17,32 @@ os.environ.update(OMP_WAIT_POLICY="passive", OPENBLAS_THREAD_TIMEOUT="4")
 ROOT = Path(__file__).resolve().parents[1]
 
 
+# Between them, these compile the kernels that take longest.
+WARM_UPS = (
+    "gd.recommend(*np.ones((2, 3, 3), np.float32)); gd.summarize(np.eye(9) / 3, 2, 2, certify=True)",
+    "gd.recommend(*np.ones((2, 3, 3))); gd.summarize(np.eye(9), 2, 2, certify=True)",
+)
+
+
+def pytest_configure(config):
+    """Fill the kernel cache before several test processes start, or each of them would compile every kernel."""
+    if config.getoption("numprocesses", None) and not hasattr(config, "workerinput"):
+        programs = [f"import gum_dask as gd, numpy as np; {calls}" for calls in WARM_UPS]
+        for process in [subprocess.Popen([sys.executable, "-c", program], cwd=ROOT) for program in programs]:
+            process.wait()
+
+
+def missing(reason):
+    """Skip a test that lacks its data or its program; in CI, where nothing may be lacking, fail it."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of real data and reference values, which lies beside the project."""
     folder = ROOT.parent / "shared"
     if not (folder / "data").is_dir():
-        pytest.skip("the real data sets in ../shared are absent")
+        missing("the real data sets in ../shared are absent")
     return folder
 
 

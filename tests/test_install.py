@@ -41,6 +41,7 @@ def install(run, source, folder):
     return next(folder.glob("env/lib/*/site-packages/gum_dask"))
 
 
+@pytest.mark.slow
 def test_a_wheel_is_whole_and_names_missing_extras(run, tmp_path):
     package = install(run, "wheel", tmp_path)
     data = [

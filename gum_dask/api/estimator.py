@@ -1,6 +1,7 @@
 """Group utility maximization as a scikit-learn estimator."""
 
 import math
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 
 @documents(SummarizeOptions)
+@dataclass(eq=False, repr=False)
 class GroupUtility(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Group the samples by which of `n_groups` sets of `items_per_group` features sums highest for them.
 
@@ -50,38 +52,21 @@ class GroupUtility(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     [1]
     """
 
-    def __init__(
-        self,
-        n_groups: int | None = None,
-        items_per_group: int | None = None,
-        *,
-        method: str = "search",
-        restarts: int | None = None,
-        init: Any = None,
-        threshold: float | None = None,
-        epsilon: float | None = None,
-        certify: bool = False,
-        time_limit: float | None = None,
-        item_weights: Any = None,
-        pin_items: Any = None,
-        categories: Any = None,
-        max_per_category: int | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.n_groups = n_groups
-        self.items_per_group = items_per_group
-        self.method = method
-        self.restarts = restarts
-        self.init = init
-        self.threshold = threshold
-        self.epsilon = epsilon
-        self.certify = certify
-        self.time_limit = time_limit
-        self.item_weights = item_weights
-        self.pin_items = pin_items
-        self.categories = categories
-        self.max_per_category = max_per_category
-        self.random_state = random_state
+    n_groups: int | None = None
+    items_per_group: int | None = None
+    _: KW_ONLY
+    method: str = "search"
+    restarts: int | None = None
+    init: Any = None
+    threshold: float | None = None
+    epsilon: float | None = None
+    certify: bool = False
+    time_limit: float | None = None
+    item_weights: Any = None
+    pin_items: Any = None
+    categories: Any = None
+    max_per_category: int | None = None
+    random_state: Any = 0
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> "GroupUtility":
         values, options = self._checked(X, reset=True), self.get_params(deep=False)

@@ -110,7 +110,7 @@ def ingest(source: Any, out: Location, **input_options: Any) -> Matrix:
     Examples
     --------
     >>> gd.ingest("examples/ratings.csv", "store", top_items=10).shape
-    (400, 10)
+    (600, 10)
     """
     check_destination(out, "store")
     write_store(open_matrix(source, ReadOptions.of(**input_options)), out)

@@ -51,7 +51,7 @@ def factorize(
     Examples
     --------
     >>> gd.factorize("examples/ratings.csv", "als", rank=4)
-    <Factors of 400 users and 40 items, rank 4>
+    <Factors of 600 users and 40 items, rank 4>
     """
     settings = {"iterations": iterations, "regularization": regularization, "alpha": alpha}
     options = TrainOptions.of(model=model, rank=rank, learning_rate=learning_rate, seed=seed, **settings)

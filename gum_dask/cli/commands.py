@@ -52,7 +52,7 @@ def subcommand(command: Command) -> Subcommand:
     run.__doc__ = command.help
     where_to = typer.Option(metavar="DIR", help="The folder to write the result to.")
     out = _parameter("out", str if command.needs_out else str | None, where_to)
-    flags = [_flag(name, each) for name, each in declared.items()]
+    flags = [_flag(name, declared[name]) for name in sorted(declared, key=lambda name: declared[name].short or "-z")]
     return with_common_flags(run, [*_arguments(command.function), out, *flags])
 
 

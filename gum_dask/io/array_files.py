@@ -3,12 +3,13 @@
 import math
 import re
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
+from dask.delayed import Delayed
 from scipy import sparse
 
 from gum_dask.errors import InputError
@@ -22,6 +23,7 @@ from gum_dask.matrix.passes import node, task
 from gum_dask.matrix.repeats import combine_repeats
 from gum_dask.matrix.reshape import transposed, with_ids
 from gum_dask.matrix.selection import without_value
+from gum_dask.models.factors import even_spans
 from gum_dask.options import ReadOptions
 
 KINDS = {"npy": "a NumPy array", "npz": "a NumPy or SciPy archive", "mtx": "Matrix Market"}
@@ -109,7 +111,7 @@ def _check_claim(file: File, shape: Sequence[int], n_bytes: int, is_packed: bool
         )
 
 
-def npy_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+def _npy_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     formats = np.lib.format
     read = formats.read_array_header_1_0 if formats.read_magic(stream) == (1, 0) else formats.read_array_header_2_0
     shape, is_fortran, dtype = read(stream)
@@ -118,39 +120,55 @@ def npy_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     return shape, is_fortran, dtype
 
 
-def _load_npy(file: File) -> Any:
+def read_npy(file: File, block_rows: Callable[[tuple[int, ...], int], int | None]) -> "np.ndarray | RowBlocks":
+    """`block_rows(shape, n_bytes)` says how many rows a task should read, or None to read the whole array here."""
     with file.open() as stream:
-        shape, is_fortran, dtype = npy_header(stream)
-        n_bytes = math.prod(shape) * dtype.itemsize
-        _check_claim(file, shape, n_bytes, file.compression() is not None)
-        if n_bytes > MOST_WHOLE_BYTES and len(shape) == 2 and not is_fortran and file.allows_ranges:
-            return _in_blocks(file, stream.tell(), shape, dtype)
-        return np.frombuffer(stream.read(n_bytes), dtype).reshape(shape, order="F" if is_fortran else "C")
+        shape, is_fortran, dtype = _npy_header(stream)
+        _check_claim(file, shape, n_bytes := math.prod(shape) * dtype.itemsize, file.compression() is not None)
+        if (
+            len(shape) != 2
+            or not n_bytes
+            or is_fortran
+            or not file.allows_ranges
+            or not (step := block_rows(shape, n_bytes))
+        ):
+            return np.frombuffer(stream.read(n_bytes), dtype).reshape(shape, order="F" if is_fortran else "C")
+        layout, spans = node((file, stream.tell(), dtype, shape[1]), "file"), even_spans(shape[0], step)
+    return RowBlocks([task(_read_rows, layout, *span) for span in spans], spans, shape[1], dtype)
 
 
-def _in_blocks(file: File, start: int, shape: tuple[int, ...], dtype: np.dtype) -> Any:
+class RowBlocks(NamedTuple):
+    blocks: list[Delayed]
+    spans: list[tuple[int, int]]
+    width: int
+    dtype: np.dtype
+
+
+def _read_rows(layout: tuple[File, int, np.dtype, int], first: int, last: int) -> np.ndarray:
+    file, start, dtype, width = layout
+    with file.open_raw() as raw:
+        raw.seek(start + first * width * dtype.itemsize)
+        content = raw.read(n_bytes := (last - first) * width * dtype.itemsize)
+    if len(content) < n_bytes:
+        raise InputError(f"{file.shown} is too short for its shape. Copy or save it again.")
+    return np.frombuffer(content, dtype).reshape(last - first, width)
+
+
+def _load_npy(file: File) -> Any:
+    found = read_npy(file, lambda shape, size: max(1, MOST_BLOCK_WORK // shape[1]) if size > MOST_WHOLE_BYTES else None)
+    if isinstance(found, np.ndarray):
+        return found
     import dask.array as da
 
-    n_rows, n_items = shape
-    step, shared, chunks = max(1, MOST_BLOCK_WORK // n_items), node(file, "file"), []
-    for first in range(0, n_rows, step):
-        rows = min(step, n_rows - first)
-        cells = task(_read_rows, shared, start + first * n_items * dtype.itemsize, rows, n_items, dtype.str)
-        chunks.append(da.from_delayed(cells, (rows, n_items), dtype))
-    return da.concatenate(chunks)
-
-
-def _read_rows(file: File, start: int, n_rows: int, n_items: int, dtype: str) -> np.ndarray:
-    with file.open_raw() as raw:
-        raw.seek(start)
-        return np.frombuffer(raw.read(n_rows * n_items * np.dtype(dtype).itemsize), dtype).reshape(n_rows, n_items)
+    shapes = [(stop - start, found.width) for start, stop in found.spans]
+    return da.concatenate([da.from_delayed(*each, found.dtype) for each in zip(found.blocks, shapes, strict=True)])
 
 
 def _load_npz(file: File) -> Any:
     with file.open_seekable() as raw, np.load(raw, allow_pickle=False) as archive:
         for member in archive.zip.infolist():
             with archive.zip.open(member) as stream:
-                shape, _, dtype = npy_header(stream)
+                shape, _, dtype = _npy_header(stream)
             _check_claim(file, (), math.prod(shape) * dtype.itemsize, member.compress_type != zipfile.ZIP_STORED)
         if {"format", "shape"} <= set(archive.files):
             _check_claim(file, archive["shape"].tolist(), 0, False)

@@ -4,9 +4,9 @@ import os
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate
-from typing import IO, Any
+from typing import Any
 
 import dask
 import numpy as np
@@ -17,8 +17,8 @@ from pyarrow import parquet
 from scipy import sparse
 
 from gum_dask.errors import InputError
-from gum_dask.io.array_files import npy_header
-from gum_dask.io.files import files_in
+from gum_dask.io.array_files import read_npy
+from gum_dask.io.files import File, files_in
 from gum_dask.io.folder import Folder
 from gum_dask.matrix.ids import as_ids
 from gum_dask.matrix.passes import node, task
@@ -50,12 +50,12 @@ def read_side(source: Any, side: str) -> Side:
         stamp = dask.base.tokenize(stamps) if all(each["stamp"] for each in stamps) else ""
         identity = {"path": place.shown, "files": len(files), "stamp": stamp}
         if not place.path.lower().endswith((".npy", ".npz")):
-            return _parquet_side([Folder(place.fs, file.path, place.shown) for file in files], name, identity)
+            return _parquet_side(files, name, identity)
         if len(files) > 1:
             raise InputError(f"{place.shown} matches {len(files)} files, but NumPy factors must be in one.")
-        if (file := replace(place, path=files[0].path)).path.lower().endswith(".npz"):
-            return _local_side(_read_npz(file, f"{side}_factors"), None, name, identity)
-        return _npy_side(file, name, identity)
+        if files[0].suffix == ".npz":
+            return _local_side(_read_npz(files[0], f"{side}_factors"), None, name, identity)
+        return _npy_side(files[0], name, identity)
     identity = {"type": type(source).__name__}
     if dask.is_dask_collection(source) and hasattr(source, "chunks"):
         return _dask_side(source, name, identity)
@@ -63,10 +63,9 @@ def read_side(source: Any, side: str) -> Side:
 
 
 @contextmanager
-def _opened(file: Folder, form: str) -> Iterator[IO[bytes]]:
+def _refusing_damage(file: File, form: str) -> Iterator[None]:
     try:
-        with file.fs.open(file.path, "rb") as opened:
-            yield opened
+        yield
     except InputError:
         raise
     except (ValueError, EOFError, zipfile.BadZipFile, pa.ArrowException) as error:
@@ -121,11 +120,15 @@ def _dask_side(array: Any, name: str, identity: Json) -> Side:
 
 
 def _joined_chunks(chunks: list[np.ndarray], name: str, first_row: int) -> FactorBlock:
-    return FactorBlock(checked_factors(np.hstack(chunks), name, first_row))
+    return FactorBlock(checked_factors(np.hstack(chunks) if len(chunks) > 1 else chunks[0], name, first_row))
 
 
-def _read_npz(file: Folder, key: str) -> np.ndarray:
-    with _opened(file, "an .npz of arrays") as opened, np.lib.npyio.NpzFile(opened, allow_pickle=False) as arrays:
+def _read_npz(file: File, key: str) -> np.ndarray:
+    with (
+        _refusing_damage(file, "an .npz of arrays"),
+        file.open_seekable() as opened,
+        np.lib.npyio.NpzFile(opened, allow_pickle=False) as arrays,
+    ):
         if key not in arrays:
             raise InputError(
                 f"{file.shown} holds {', '.join(arrays) or 'nothing'}, but not {key}, so it is not a model that "
@@ -134,31 +137,21 @@ def _read_npz(file: Folder, key: str) -> np.ndarray:
         return arrays[key]
 
 
-def _npy_side(file: Folder, name: str, identity: Json) -> Side:
-    with _opened(file, "a NumPy array") as opened:
-        shape, by_columns, dtype = npy_header(opened)
-        _require_shape(shape, name)
-        floats, start, row_bytes = factor_type(dtype, name), opened.tell(), shape[1] * dtype.itemsize
-        if file.fs.size(file.path) < start + shape[0] * row_bytes:
-            raise InputError(f"{file.shown} is too short for its shape, {shape}. Copy or save it again.")
-        if by_columns:
-            return _local_side(np.frombuffer(opened.read(), dtype).reshape(shape, order="F"), None, name, identity)
-    layout, spans = node((file, start, dtype, shape[1])), even_spans(shape[0], rows_per_block(shape[0]))
-    pieces = [task(_read_npy_rows, layout, name, first, last) for first, last in spans]
-    return Side(pieces, None, [last - first for first, last in spans], shape[1], floats, identity)
+def _npy_side(file: File, name: str, identity: Json) -> Side:
+    with _refusing_damage(file, "a NumPy array"):
+        found = read_npy(file, lambda shape, _: rows_per_block(shape[0]))
+    if isinstance(found, np.ndarray):
+        return _local_side(found, None, name, identity)
+    pieces = [task(_joined_chunks, [rows], name, span[0]) for rows, span in zip(found.blocks, found.spans, strict=True)]
+    rows = [stop - start for start, stop in found.spans]
+    return Side(pieces, None, rows, found.width, factor_type(found.dtype, name), identity)
 
 
-def _read_npy_rows(layout: tuple[Folder, int, np.dtype, int], name: str, first: int, last: int) -> FactorBlock:
-    file, start, dtype, rank = layout
-    content = file.fs.cat_file(file.path, start + first * rank * dtype.itemsize, start + last * rank * dtype.itemsize)
-    return FactorBlock(checked_factors(np.frombuffer(content, dtype).reshape(last - first, rank), name, first))
-
-
-def _parquet_side(files: list[Folder], name: str, identity: Json) -> Side:
+def _parquet_side(files: list[File], name: str, identity: Json) -> Side:
     """A piece for each row group."""
     pieces, id_pieces, rows, rank, dtypes, id_kinds = [], [], [0], 0, set(), set()
     for file in files:
-        with _opened(file, "Parquet") as opened:
+        with _refusing_damage(file, "Parquet"), file.open_seekable() as opened:
             reader, shared = parquet.ParquetFile(opened), node(file, "file")
             _require_columns(reader.schema_arrow, name)
             counts = [reader.metadata.row_group(group).num_rows for group in range(reader.num_row_groups)]
@@ -184,15 +177,15 @@ def _require_columns(schema: pa.Schema, name: str) -> None:
         raise InputError(f"{name} have features of type {kind}, but each must be a list of numbers.")
 
 
-def _read_group_ids(file: Folder, group: int) -> pa.Array:
-    with _opened(file, "Parquet") as opened:
+def _read_group_ids(file: File, group: int) -> pa.Array:
+    with _refusing_damage(file, "Parquet"), file.open_seekable() as opened:
         ids = parquet.ParquetFile(opened).read_row_group(group, ["id"], use_threads=False)["id"]
     return as_ids(ids, f"The id column of {file.shown}")
 
 
-def _read_group(file: Folder, group: int, name: str, rank: int, first_row: int) -> FactorBlock:
+def _read_group(file: File, group: int, name: str, rank: int, first_row: int) -> FactorBlock:
     ids, done = _read_group_ids(file, group), 0
-    with _opened(file, "Parquet") as opened:
+    with _refusing_damage(file, "Parquet"), file.open_seekable() as opened:
         # In batches, because decoding a list column takes several times its size.
         reader = parquet.ParquetFile(opened, buffer_size=2**22, pre_buffer=False)
         for batch in reader.iter_batches(2**13, [group], ["features"], use_threads=False):

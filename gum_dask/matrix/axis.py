@@ -10,7 +10,7 @@ import pyarrow as pa
 from dask.delayed import Delayed
 
 from gum_dask.errors import InputError
-from gum_dask.matrix.ids import as_text, positions_of
+from gum_dask.matrix.ids import positions_of
 from gum_dask.matrix.join import align_rows, rows_by_position
 from gum_dask.matrix.passes import compute, node, task
 from gum_dask.matrix.per_user import PerUser
@@ -56,15 +56,15 @@ class Axis:
     def require_same_size(self, name: str, size: int) -> None:
         if not self.has_ids and size != self.size:
             raise InputError(
-                f"{name} has {size:,} {self.noun}s, but {self.owner} are {self.size:,}. Without ids they match by "
-                f"position, so the numbers must agree. Give both their ids with --{self.noun}-ids."
+                f"{name} has {size:,} {self.noun}s, but {self.owner} {self.noun}s number {self.size:,}. Without ids "
+                f"they match by position, so the numbers must agree. Give both their ids with --{self.noun}-ids."
             )
 
     def locate(self, ids: Any, name: str, *, unknown: Unknown, may_all_be_unknown: bool = False) -> np.ndarray:
         """The position of each of `ids`, or -1. Users can be located only where they have no ids."""
-        ids = as_text(ids)
+        ids = ids if isinstance(ids, pa.Array) else pa.array(ids)
         if self.ids is None:
-            numbers = ids.cast(pa.int64()).to_numpy()
+            numbers = ids.to_numpy().astype(np.int64)
             positions = np.where((numbers >= 0) & (numbers < self.size), numbers, -1)
         else:
             positions = positions_of(ids, self.ids)
@@ -101,10 +101,9 @@ class Axis:
             fault = f"{name} names the {self.noun} {example!r}, which is not {among}"
             if unknown != "raise":
                 fault = f"None of the {total:,} {self.noun} ids in {name}, such as {example!r}, is {among}"
-            raise InputError(
-                f"{fault}, whose ids look like {_first_id(self.id_blocks)!r}. "
-                "Check that both come from the same data, and that users and items are not swapped."
-            )
+            is_numbered = not (self.has_ids or self.is_selection)
+            ours = f"numbered 0 to {self.size - 1}" if is_numbered else f"such as {_first_id(self.id_blocks)!r}"
+            raise InputError(f"{fault} ({ours}). Check that it is for this data, with users and items not swapped.")
         if unknown == "warn":
             warn(f"{count:,} of the {total:,} {self.noun} ids in {name} are not {among}, and are ignored.")
 

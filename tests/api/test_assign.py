@@ -105,10 +105,10 @@ def test_assign_repeats_the_saved_transform_and_duplicates_rule_once(tmp_path):
 @pytest.mark.parametrize(
     ("later", "keep_groups", "message"),
     [
-        (lambda: named(items=list("vwxyz")), False, "shares no item"),
-        (lambda: TOY, False, "--item-ids"),
-        (lambda: named(users=list("mnopqr")), True, "None of the input's users"),
-        (lambda: named(users=None), True, "--user-ids"),
+        (lambda: named(items=list("vwxyz")), False, "None of the 4 item ids in the summary"),
+        (lambda: TOY, False, "item_ids"),
+        (lambda: named(users=list("mnopqr")), True, "None of the 6 user ids in the summary"),
+        (lambda: named(users=None), True, "user_ids"),
     ],
 )
 def test_assign_refuses_what_it_cannot_match(later, keep_groups, message):

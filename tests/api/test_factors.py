@@ -83,7 +83,7 @@ def test_the_sample_of_the_format_opens():
         ([1, 2], [[1.0], None], "0 features in row 1"),
         (["a", "b"], [[1.0], [None]], "nan in row 1 (counting from 0), which has the id 'b'"),
         ([1], ["1.0"], "list of numbers"),
-        ([1], [["1.0"]], "real numbers"),
+        ([1], [["1.0"]], "pickled objects"),
     ],
 )
 def test_bad_parquet(tmp_path, ids, features, message):
@@ -101,9 +101,9 @@ def test_bad_files(tmp_path):
         (tmp_path / name).write_text("id,features\n")
     messages = {
         "cut.npy": "too short",
-        "objects.npy": "real numbers",
+        "objects.npy": "pickled objects",
         "matrix.npz": "use factorize",
-        "no": "no factors",
+        "no": "no file",
     }
     for name in {*messages, *(path.name for path in tmp_path.iterdir())}:
         with pytest.raises(gd.InputError, match=messages.get(name, "Cannot read")):
@@ -149,7 +149,7 @@ def test_factors_of_a_bare_matrix_stay_bare(tmp_path):
     [
         (np.eye(3), {"model": "svd"}, "als, bpr, nmf"),
         (np.eye(3), {"rank": 0}, "rank is 0"),
-        (np.eye(3), {"rank": 10**6}, "4096"),
+        (np.eye(3), {"rank": 10**6}, "4,096"),
         (np.eye(3), {"model": "nmf", "alpha": 2}, "alpha does not apply to nmf"),
         (np.eye(3), {"regularization": -1}, "at least 0"),
         (-np.eye(3), {"model": "nmf"}, "negative values"),

@@ -73,7 +73,7 @@ def test_selecting_items_keeps_every_user(tmp_path, options, items):
 
 def test_listed_items_match_by_text_and_the_unmatched_are_counted(tmp_path, caplog):
     assert read(tmp_path, "user,item\n1,7\n1,007\n", only_items=[7, 8]) == {("1", "7"): 1}
-    assert "only_items: 1 of its 2 ids are not among" in caplog.text
+    assert "1 of the 2 item ids in only_items are not among" in caplog.text
     assert "--item-ids" in refusal(np.eye(3), only_items=save(tmp_path, "1\n2\n"))
     assert cells(gd.read_matrix(np.eye(3), only_items=[2])) == {(2, 2): 1}
 
@@ -99,8 +99,8 @@ def test_transforms_change_the_stored_values_in_order(tmp_path, chain, expected)
         ({"transform": "center"}, "needs the number to subtract"),
         ({"transform": "negate,log1p"}, "needs values above -1, but one is -5"),
         ({"top_items": 0}, "at least 1"),
-        ({"only_items": ["z"]}, "only_items leaves no items"),
-        ({"duplicates": "first"}, "Unknown duplicates"),
+        ({"only_items": ["z"]}, "None of the 1 item ids in --only-items"),
+        ({"duplicates": "first"}, "--duplicates cannot be"),
         ({"user_ids": list("wxyz")}, "the input has its own"),
     ],
 )

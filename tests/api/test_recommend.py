@@ -138,7 +138,7 @@ def test_unknown_ids_are_counted_and_reported(caplog):
     )
     check(lists, barred=SEEN)
     assert lists.to_dict()["unknown_ids"] == {"exclude_pairs_users": 2, "exclude_pairs_items": 1, "exclude_items": 1}
-    assert "2 of its 42 user ids are not in the factors" in caplog.text
+    assert "2 of the 42 user ids in exclude_pairs are not among the factors'" in caplog.text
 
 
 def test_id_lists_from_a_table_use_the_column_of_their_side(tmp_path):
@@ -236,7 +236,7 @@ BAD = [
     ({"item_factors": None}, "both user and item factors"),
     ({"item_factors": 5}, "top=5"),
     ({"item_factors": np.ma.masked_less(ITEMS, 0)}, "masked values"),
-    ({"exclude_pairs": SEEN, "transform": "abs"}, "would change nothing"),
+    ({"exclude_pairs": SEEN, "transform": "abs"}, "transform does not apply"),
     ({"user_factors": USERS[0]}, "rows × rank"),
     ({"user_factors": USERS[:0]}, "at least one"),
     ({"user_factors": [[1, 2], [3]]}, "not an array of numbers"),
@@ -247,9 +247,9 @@ BAD = [
     ({"user_factors": da.from_array(_spoiled(USERS, 33, np.nan), 7)}, "user factors hold nan in row 33"),
     ({"item_factors": _spoiled(ITEMS, 5, -np.inf)}, "item factors hold -inf in row 5"),
     ({"item_factors": _spoiled(ITEMS, 5, 1e20)}, "at most 1e+15"),
-    ({"exclude_pairs": SEEN.T}, "shape (30, 40), but the factors are for 40 users × 30 items"),
-    ({"exclude_pairs": SEEN_TABLE}, "--user-ids and --item-ids"),
-    ({"exclude_pairs": SEEN_TABLE.assign(user="x"), **NAMES}, "None of the user ids"),
+    ({"exclude_pairs": SEEN.T}, "has 30 users, but the factors' users number 40"),
+    ({"exclude_pairs": SEEN_TABLE}, "user_ids and item_ids"),
+    ({"exclude_pairs": SEEN_TABLE.assign(user="x"), **NAMES}, "None of the 1 user ids"),
     ({"exclude_pairs": SEEN_TABLE.set_axis(["item", "user"], axis=1), **NAMES}, "not swapped"),
     ({"user_ids": [1] * 40}, "repeats the id 1"),
     ({"item_ids": ["a"] * 30}, "repeats the id 'a'"),
@@ -259,23 +259,23 @@ BAD = [
     ({"method": "cantr"}, "Did you mean 'cantor'"),
     ({"metric": "euclid"}, "dot, cosine"),
     ({"seed": -1}, "seed is -1"),
-    ({"cantor_groups": 3}, "Add --method cantor"),
+    ({"cantor_groups": 3}, 'needs method="cantor"'),
     ({"method": "cantor", "cantor_epsilon": 2}, "cantor_epsilon is 2"),
     ({"method": "cantor", "cantor_depth": 5, "precision": 0.9}, "only one of the two"),
     ({"method": "brute", "precision": 0.9}, "brute is always exact"),
-    ({"separator": ";"}, "separator is not an option"),
+    ({"separator": ";"}, "separator says how to read exclude_pairs"),
     ({"exclude_pairs": SEEN, "exclude_item": [1]}, "Did you mean 'exclude_items'"),
     ({"exclude_self": True}, "40 users and 30 items"),
     ({"exclude_self": True, **NAMES}, "no user has the id of an item"),
     ({"exclude_self": "no"}, "True or False"),
     ({"only_users": [40]}, "numbered 0 to 39"),
     ({"only_users": []}, "only_users is empty"),
-    ({"only_users": ["nobody"], **NAMES}, "None of the user ids"),
-    ({"only_items": ["7"], **NAMES}, "None of the item ids"),
+    ({"only_users": ["nobody"], **NAMES}, "None of the 1 user ids"),
+    ({"only_items": ["7"], **NAMES}, "None of the 1 item ids"),
     ({"only_items": SEEN[0]}, "is a mask"),
     ({"only_items": SEEN[0].tolist()}, "is a mask"),
-    ({"exclude_items": ["007"]}, "--user-ids and --item-ids"),
-    ({"exclude_items": range(30)}, "leave no item"),
+    ({"exclude_items": ["007"]}, "user_ids and item_ids"),
+    ({"exclude_items": range(30)}, "leaves no items"),
 ]
 
 

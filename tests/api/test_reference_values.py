@@ -29,15 +29,14 @@ def test_titanic_has_the_papers_optima_and_groups(reference):
         }
 
 
-@pytest.mark.slow
 def test_search_reaches_the_best_known_values(reference):
+    rows = [(name, row) for name in REAL_SETS if name != "titanic" for row in reference.get(name, [])]
     shares = []
-    for name in (name for name in REAL_SETS if name in reference and name != "titanic"):
-        for row in reference[name]:
-            # `python -m benchmarks.quality` runs every row with three seeds; here the rows take turns.
-            summary = gd.summarize(read(name), row["k"], row["l"], seed=len(shares) % 3)
-            assert summary.top_l_utility == pytest.approx(row["top_l"])
-            shares.append(summary.utility / row["best_known"])
+    for name, row in rows:
+        # `python -m benchmarks.quality` runs every row with three seeds; here the rows take turns.
+        summary = gd.summarize(read(name), row["k"], row["l"], seed=len(shares) % 3)
+        assert summary.top_l_utility == pytest.approx(row["top_l"])
+        shares.append(summary.utility / row["best_known"])
     assert len(shares) == 12
     assert min(shares) >= 0.99
     assert np.mean(shares) >= 0.998

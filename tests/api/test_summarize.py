@@ -160,7 +160,7 @@ def test_weights_and_rules_match_by_id(tmp_path, caplog):
     )
     assert (by_id.utility, itemsets(by_id)) == (by_position.utility, itemsets(by_position))
     assert "4 of 6 users are not in user_weights" in caplog.text
-    assert "1 ids in user_weights are not among" in caplog.text
+    assert "user ids in user_weights are not among" in caplog.text
 
 
 @pytest.mark.parametrize("method", ["search", "kmax", "greedy"])
@@ -198,12 +198,12 @@ NAMED = {"user_ids": list("uvwxyz"), "item_ids": list("abcde")}
 @pytest.mark.parametrize(
     ("matrix", "options", "message"),
     [
-        (TOY, {"n_groups": 0}, r"n_groups \(-k\) is 0"),
+        (TOY, {"n_groups": 0}, "n_groups is 0"),
         (TOY, {"n_groups": 2.5}, "whole number"),
-        (TOY, {"items_per_group": 0}, r"\(-l\) is 0"),
+        (TOY, {"items_per_group": 0}, "items_per_group is 0"),
         (TOY, {"items_per_group": 6}, "has 5 items"),
         (TOY, {"n_groups": 11, "items_per_group": 2}, "is 10. Ask for fewer"),
-        (TOY, {"method": "kmeans"}, "Unknown method 'kmeans'"),
+        (TOY, {"method": "kmeans"}, "method cannot be 'kmeans'"),
         (TOY, {"seed": -1}, "seed is -1"),
         (TOY, {"restarts": 0}, "restarts is 0"),
         (TOY, {"threshold": -1}, "threshold is -1"),
@@ -213,7 +213,7 @@ NAMED = {"user_ids": list("uvwxyz"), "item_ids": list("abcde")}
         (TOY, {"method": "stochastic-greedy", "epsilon": 1}, "epsilon is 1"),
         (TOY, {"epsilon": 0.5}, "search cannot honour epsilon"),
         (TOY, {"method": "optimal", "pin_items": [0]}, "optimal cannot honour pin_items"),
-        (TOY, {"init": "clever"}, "Unknown init"),
+        (TOY, {"init": "clever"}, "init cannot be 'clever'"),
         (TOY, {"init": [[0, 1], [1, 0]]}, "2 different itemsets"),
         (TOY, {"init": [[0, 9]]}, "names the item 9"),
         (TOY, {"init": [[0, 1]], "n_groups": 2}, "Make them agree"),
@@ -222,11 +222,11 @@ NAMED = {"user_ids": list("uvwxyz"), "item_ids": list("abcde")}
         (TOY, {"user_weights": [1, 1, np.nan, 1, 1, 1]}, "nan at position 2"),
         (TOY, {"user_weights": np.zeros(6)}, "All user_weights are zero"),
         (TOY, {"item_weights": list("abcde")}, "must be numbers"),
-        (TOY, {"item_weights": {"a": 2}}, "--item-ids"),
+        (TOY, {"item_weights": {"a": 2}}, "item_ids"),
         (NAMED, {"user_weights": np.ones(6)}, "has no ids"),
-        (NAMED, {"user_weights": {"q": 1}}, "None of the 1 ids"),
+        (NAMED, {"user_weights": {"q": 1}}, "None of the 1 user ids"),
         (NAMED, {"user_weights": {"u": np.inf}}, "inf"),
-        (NAMED, {"names": {"q": "Q"}}, "None of the ids in names"),
+        (NAMED, {"names": {"q": "Q"}}, "None of the 1 item ids in names"),
         (TOY, {"pin_items": [0, 1, 2, 3]}, "a list holds only 3"),
         (TOY, {"pin_items": [0, 1, 2]}, "that the pins and categories allow is 1"),
         (TOY, {"categories": list("aabbc")}, "go together"),
@@ -239,7 +239,7 @@ NAMED = {"user_ids": list("uvwxyz"), "item_ids": list("abcde")}
         (TOY[0], {}, r"shape \(5,\)"),
         (WIDE, {"method": "lazy-greedy"}, "166,616,670,000 itemsets.*method greedy"),
         (WIDE, {"method": "stochastic-greedy", "items_per_group": 30}, r"about 10\^88"),
-        (WIDE, {"method": "optimal"}, "--certify"),
+        (WIDE, {"method": "optimal"}, "certify=True"),
     ],
 )
 def test_bad_input_is_named(matrix, options, message):

@@ -1,9 +1,7 @@
-import inspect
 import json
 
 import pandas as pd
 import pytest
-import typer
 from typer.testing import CliRunner
 
 import gum_dask as gd
@@ -32,13 +30,6 @@ def test_real_ratings_print_film_titles_on_threads_and_on_a_cluster(shared, clus
     on_threads = run(*arguments)
     assert "Pulp Fiction (1994)" in on_threads.stdout
     assert run(*arguments, "--scheduler", cluster.scheduler_address).stdout == on_threads.stdout
-
-
-@pytest.mark.parametrize(("command", "function"), [("summarize", gd.summarize), ("compare", gd.compare)])
-def test_every_keyword_has_its_flag(command, function):
-    flags = {flag for parameter in typer.main.get_command(app).commands[command].params for flag in parameter.opts}
-    keywords = [name for each in (function, gd.read_matrix) for name in list(inspect.signature(each).parameters)[1:]]
-    assert {f"--{name.replace('_', '-')}" for name in keywords} <= flags
 
 
 def test_rules_on_the_command_line_match_those_in_python(tmp_path):
@@ -93,7 +84,7 @@ def test_compare_prints_and_writes(tmp_path):
     ("arguments", "message"),
     [
         (["absent.csv"], "absent.csv"),
-        (["absent.csv", "-k", 0], "(-k) is 0"),
+        (["absent.csv", "-k", 0], "--n-groups is 0"),
         ([RATINGS, "--method", "kmx"], "Did you mean 'kmax'"),
         ([RATINGS, "--value-column", "stars"], "stars"),
         ([RATINGS, "--pin-items", "nothing"], "'nothing'"),

@@ -23,3 +23,9 @@ def bucket(s3_environment, monkeypatch):
     S3FileSystem().mkdir(name)
     yield f"s3://{name}"
     S3FileSystem.clear_instance_cache()
+
+
+@pytest.fixture(params=["memory", pytest.param("s3", marks=pytest.mark.slow)])
+def store(request):
+    """The URL of an empty object store: one in this process's memory, or a bucket."""
+    return request.getfixturevalue("bucket") if request.param == "s3" else f"memory://{uuid4().hex}"

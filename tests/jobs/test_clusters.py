@@ -48,6 +48,7 @@ def test_a_running_scheduler_is_used_by_flag_or_environment_and_left_running(tmp
     assert worker_pid() == os.getpid()
 
 
+@pytest.mark.slow
 def test_tls_admits_only_clients_with_the_clusters_certificate(tmp_path, monkeypatch):
     for name in ("ours", "theirs"):
         subprocess.run([CONFIGS / "make-certificates.sh", tmp_path / name], check=True, capture_output=True)

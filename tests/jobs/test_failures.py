@@ -10,10 +10,10 @@ import pytest
 from tests.jobs import trials
 from tests.jobs.processes import ROOT
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.parametrize(
-    "jobs", [("ingest", "greedy"), pytest.param(("summarize", "recommend"), marks=pytest.mark.slow)]
-)
+
+@pytest.mark.parametrize("jobs", [("ingest", "greedy"), ("summarize", "recommend")])
 def test_a_killed_worker_never_changes_the_result(jobs, tmp_path):
     trials.write_inputs(tmp_path)
     assert len(list(trials.kill_workers(tmp_path, jobs, 1, random.Random(0)))) == len(jobs)

@@ -1,4 +1,4 @@
-"""Publication on a real S3 server."""
+"""Publication on an object store: in memory and, in the slow tier, on a real S3 server."""
 
 import subprocess
 import sys
@@ -32,18 +32,18 @@ def write(out, job, pause=0):
         return not folder.already_done
 
 
-def test_a_finished_result_is_never_replaced(bucket):
-    assert write(f"{bucket}/out/", {"k": (1, 2)})
-    assert not write(f"{bucket}/out", {"k": (1, 2)})
+def test_a_finished_result_is_never_replaced(store):
+    assert write(f"{store}/out/", {"k": (1, 2)})
+    assert not write(f"{store}/out", {"k": (1, 2)})
     with pytest.raises(InputError, match="another job"):
-        write(f"{bucket}/out", {"k": 3})
-    assert list(open_result(f"{bucket}/out", "result").sizes()) == ["_SUCCESS", "rows/0"]
+        write(f"{store}/out", {"k": 3})
+    assert list(open_result(f"{store}/out", "result").sizes()) == ["_SUCCESS", "rows/0"]
 
 
-def test_a_changed_file_of_weights_makes_another_job(bucket, tmp_path):
+def test_a_changed_file_of_weights_makes_another_job(store, tmp_path):
     def summarize(weight):
         (tmp_path / "weights.csv").write_text(f"user,weight\nu015,{weight}\n")
-        gd.summarize(ROOT / "examples/ratings.csv", 2, 2, user_weights=tmp_path / "weights.csv").save(f"{bucket}/out")
+        gd.summarize(ROOT / "examples/ratings.csv", 2, 2, user_weights=tmp_path / "weights.csv").save(f"{store}/out")
 
     summarize(500)
     summarize(500)
@@ -51,31 +51,33 @@ def test_a_changed_file_of_weights_makes_another_job(bucket, tmp_path):
         summarize(900)
 
 
-def test_a_foreign_prefix_is_left_alone_and_a_longer_name_is_another_folder(bucket):
-    folder = Folder.at(f"{bucket}/out-theirs")
+def test_a_foreign_prefix_is_left_alone_and_a_longer_name_is_another_folder(store):
+    folder = Folder.at(f"{store}/out-theirs")
     folder.write_text("notes.txt", "theirs")
     with pytest.raises(InputError, match="did not write"):
-        write(f"{bucket}/out-theirs", {})
-    assert write(f"{bucket}/out", {})
+        write(f"{store}/out-theirs", {})
+    assert write(f"{store}/out", {})
     assert folder.names() == ["notes.txt"]
 
 
+@pytest.mark.slow
 def test_a_missing_bucket_is_named(bucket):
     with pytest.raises(InputError, match="Cannot write s3://absent-bucket/out"):
         write("s3://absent-bucket/out", {})
 
 
-def test_a_failed_run_is_invisible_and_does_not_hold_up_the_next(bucket):
-    with pytest.raises(RuntimeError), publish(f"{bucket}/out", job={}) as folder:
+def test_a_failed_run_is_invisible_and_does_not_hold_up_the_next(store):
+    with pytest.raises(RuntimeError), publish(f"{store}/out", job={}) as folder:
         folder.write_text("rows/7", "partial")
         raise RuntimeError
     with pytest.raises(InputError, match="not a finished"):
-        open_result(f"{bucket}/out", "result")
+        open_result(f"{store}/out", "result")
     with dask.config.set({"gum-dask.lease": "1h"}):
-        assert write(f"{bucket}/out", {"another": "job"})
+        assert write(f"{store}/out", {"another": "job"})
     assert list(folder.sizes()) == ["_SUCCESS", "rows/0"]
 
 
+@pytest.mark.slow
 def test_a_killed_run_is_taken_over_and_its_leftovers_cleared(bucket):
     nap = [sys.executable, ROOT / "tests/cli/napping.py", "nap", f"{bucket}/out", "--seconds", 60]
     with running(*nap, stdout=subprocess.PIPE) as process:
@@ -85,32 +87,32 @@ def test_a_killed_run_is_taken_over_and_its_leftovers_cleared(bucket):
     assert list(Folder.at(f"{bucket}/out").sizes()) == ["_SUCCESS", "rows/0"]
 
 
-def test_clearing_up_removes_a_dead_writers_parts_and_nothing_else(bucket):
-    write(f"{bucket}/finished", {})
-    root = Folder.at(bucket)
+def test_clearing_up_removes_a_dead_writers_parts_and_nothing_else(store):
+    write(f"{store}/finished", {})
+    root = Folder.at(store)
     for name in ("finished/_LOCK-1", "unfinished/_LOCK-1", "unfinished/rows/0", "theirs/rows/0"):
         root.write_text(name, "left")
     for name in ("finished", "unfinished", "theirs", "absent"):
-        clear_up(f"{bucket}/{name}")
+        clear_up(f"{store}/{name}")
     assert list(root.sizes()) == ["finished/_SUCCESS", "finished/rows/0", "theirs/rows/0", "unfinished/_LOCK-2"]
 
 
-def test_of_runs_at_once_only_one_writes_even_for_longer_than_the_lease(bucket):
+def test_of_runs_at_once_only_one_writes_even_for_longer_than_the_lease(store):
     with dask.config.set({"gum-dask.lease": "2s"}), ThreadPoolExecutor(3) as pool:
-        wrote = list(pool.map(lambda _: write(f"{bucket}/out", {}, pause=2.5), range(3)))
+        wrote = list(pool.map(lambda _: write(f"{store}/out", {}, pause=2.5), range(3)))
     assert sorted(wrote) == [False, False, True]
-    assert list(Folder.at(f"{bucket}/out").sizes()) == ["_SUCCESS", "rows/0"]
+    assert list(Folder.at(f"{store}/out").sizes()) == ["_SUCCESS", "rows/0"]
 
 
-def test_a_run_that_lost_its_lease_neither_publishes_nor_deletes(bucket):
-    with pytest.raises(TimeoutError, match="took over"), publish(f"{bucket}/out", job={}) as folder:
+def test_a_run_that_lost_its_lease_neither_publishes_nor_deletes(store):
+    with pytest.raises(TimeoutError, match="took over"), publish(f"{store}/out", job={}) as folder:
         folder.write_text("_LOCK-2", "the successor")
         folder.write_text("theirs", "the successor's part")
     assert folder.names() == ["_LOCK-1", "_LOCK-2", "theirs"]
 
 
-def test_a_lock_that_is_used_again_admits_one_at_a_time_and_stays_one_object(bucket):
-    folder, inside = Folder.at(f"{bucket}/runs"), threading.Lock()
+def test_a_lock_that_is_used_again_admits_one_at_a_time_and_stays_one_object(store):
+    folder, inside = Folder.at(f"{store}/runs"), threading.Lock()
 
     def alone(_):
         with exclusive(folder):

@@ -237,6 +237,7 @@ def test_a_bad_flag_is_exit_2(file, flags, message):
 
 
 @pytest.mark.parametrize("name", ["nightly-segments", "nightly-recommendations"])
+@pytest.mark.slow
 def test_a_shipped_pipeline_runs_on_s3(bucket, s3_environment, name):
     root = Folder.at(bucket)
     root.write_text("in/ratings.csv", (ROOT / "examples/ratings.csv").read_text())

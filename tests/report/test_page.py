@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import gum_dask as gd
+from tests.conftest import missing
 
 HOSTILE = ["<script>alert(1)</script>", "$5 & $10", "x" * 150, "A very long title " * 12, "東京物語 {{ 7*7 }}"]
 CUT_OFF = """() => [...document.querySelectorAll('.gum *:not(svg *):not(style)')].filter(element =>
@@ -32,7 +33,7 @@ RESULTS = {
 @pytest.fixture(scope="module")
 def browser():
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
-        pytest.skip("no Chromium on PATH")
+        missing("no Chromium on PATH")
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=quiet) as started:
         yield started

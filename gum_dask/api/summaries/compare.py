@@ -190,7 +190,7 @@ def _entry(label: str, compared: CompareOptions) -> Entry:
             raise InputError(
                 f"Unknown method {label!r}. Only stochastic-greedy takes a number, as in stochastic-greedy:0.9."
             )
-        options["epsilon"] = fraction("The ε of stochastic-greedy", float(epsilon))
+        options["epsilon"] = fraction("The epsilon", float(epsilon))
     if name == "kms":
         options = {option: value for option, value in options.items() if option != "restarts"} | {"init": "smart"}
     elif name in AVERAGED and name != "kma":

@@ -43,8 +43,7 @@ def earlier_groups(earlier: StoredSummary, users: Axis, must_overlap: bool = Tru
     saved = Matrix(blocks=blocks, block_rows=rows, nnz=0, item_ids=np.arange(1), has_user_ids=True, has_item_ids=False)
     parts, _ = users.align(saved, "the summary", unknown="ignore", may_all_be_unknown=not must_overlap)
     codes = persist([task(_codes, part) for part in parts])
-    n_matched = int(sum(compute([task(np.count_nonzero, part) for part in codes])))
-    if must_overlap and not n_matched:
+    if not (n_matched := int(sum(compute([task(np.count_nonzero, part) for part in codes])))) and must_overlap:
         raise InputError("None of the input's users has a group in the summary. Check --user-column.")
     return codes, n_matched
 

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class Summary:
-    """k lists of l items, and which user gets which. For many users, per-user arrays are fetched on use.
+    """The k lists of l items, and which user gets which. For many users, per-user arrays are fetched on use.
 
     Examples
     --------

@@ -130,6 +130,20 @@ class TextFile:
 
 
 @dataclass(frozen=True)
+class TextRange:
+    """The bytes of a file that one task reads."""
+
+    source: TextFile
+    start: int
+    stop: int | None
+    is_whole: bool  # whether it is all the data of its file
+
+    @property
+    def size(self) -> int:
+        return (self.source.file.size if self.stop is None else self.stop) - self.start
+
+
+@dataclass(frozen=True)
 class Chunk:
     source: TextFile
     start: int

@@ -12,22 +12,14 @@ import pyarrow as pa
 from pyarrow import json as arrow_json
 
 from gum_dask.errors import InputError
-from gum_dask.io.tables.chunks import Chunk, TextFile
+from gum_dask.io.tables.chunks import Chunk, TextFile, TextRange
 from gum_dask.io.tables.table import SAMPLE_ROWS, SKIP_ADVICE, SKIPPED, Batch, Request, Table, check_width
 from gum_dask.io.tables.typed import as_column
 
 
 @dataclass(frozen=True)
-class JsonPiece:
-    source: TextFile
-    start: int
-    stop: int | None
-    is_whole: bool
+class JsonPiece(TextRange):
     schema: pa.Schema  # as the sample has it
-
-    @property
-    def size(self) -> int:
-        return (self.source.file.size if self.stop is None else self.stop) - self.start
 
     def batches(self, request: Request, tally: Counter[str]) -> Iterator[Batch]:
         for chunk in self.source.chunks(self.start, self.stop, None, self.is_whole):

@@ -13,7 +13,7 @@ from pyarrow import csv
 
 from gum_dask.errors import InputError
 from gum_dask.io.tables import dialect
-from gum_dask.io.tables.chunks import Chunk, TextFile
+from gum_dask.io.tables.chunks import Chunk, TextFile, TextRange
 from gum_dask.io.tables.plain_numbers import read_plain_numbers
 from gum_dask.io.tables.records import NO_SEPARATOR, SPACES, split_records
 from gum_dask.io.tables.table import MOST_COLUMNS, SAMPLE_ROWS, SKIP_ADVICE, SKIPPED, Batch, Request, Table, check_width
@@ -36,20 +36,12 @@ class TextStyle:
 
 
 @dataclass(frozen=True)
-class TextPiece:
-    source: TextFile
-    start: int
-    stop: int | None
-    is_whole: bool  # whether it is all the data of its file
+class TextPiece(TextRange):
     separator: str
     width: int
     header: list[str] | None = None
     is_side_file: bool = False
     is_large: bool = False
-
-    @property
-    def size(self) -> int:
-        return (self.source.file.size if self.stop is None else self.stop) - self.start
 
     def batches(self, request: Request, tally: Counter[str]) -> Iterator[Batch]:
         for chunk in self.source.chunks(self.start, self.stop, self.separator, self.is_whole):
@@ -167,18 +159,8 @@ def _place_at_offset(chunk: Chunk, offsets: list[int], row: int) -> str:
     return chunk.line_at(offsets[row])
 
 
-@dataclass(frozen=True)
-class LinesPiece:
+class LinesPiece(TextRange):
     """Whole lines as one column of text, for layouts that are not tables."""
-
-    source: TextFile
-    start: int
-    stop: int | None
-    is_whole: bool
-
-    @property
-    def size(self) -> int:
-        return (self.source.file.size if self.stop is None else self.stop) - self.start
 
     def batches(self, request: Request, tally: Counter[str]) -> Iterator[Batch]:
         for chunk in self.source.chunks(self.start, self.stop, None, self.is_whole):

@@ -58,10 +58,10 @@ def test_where_several_columns_could_be_the_item_one_must_be_named(tmp_path):
         ({"user_column": 0}, "its position from 1"),
         ({"user_column": 4}, "its position from 1"),
         ({"user_column": 1, "item_column": "user"}, "two roles"),
-        ({"layout": "tall"}, "Unknown layout 'tall'"),
+        ({"layout": "tall"}, "--layout cannot be 'tall'"),
         ({"layout": "wide", "value_column": "rating"}, "--value-column does not apply"),
         ({"encoding": "klingon"}, "Unknown encoding"),
-        ({"separator": ""}, "The separator is ''"),
+        ({"separator": ""}, "--separator is ''"),
         ({"since": "2024-01-01"}, "has no date column. Give --date-column"),
     ],
 )

@@ -79,5 +79,5 @@ def test_repeated_pairs_with_values_are_refused_with_both_lines(tmp_path):
     path = save(tmp_path, "user,item,rating\nann,tea,4\nbob,tea,1\nann,tea,2.5\n")
     assert refusal(path) == (
         f"{path}, line 2 and {path}, line 4: the pair of user ann and item tea occurs more than once, with the values "
-        "4 and 2.5. Say how to combine repeats with --duplicates sum|mean|max|last."
+        "4 and 2.5. Say how to combine repeats: --duplicates sum, or mean, max or last."
     )

@@ -136,7 +136,7 @@ def workbook(folder, rows, **more_cells):
 def test_a_workbook_is_read_as_its_longest_sheet(tmp_path, caplog):
     rows = [["Spring ratings"], [], [None, "User", "Item", "Rating"], [None, 7, "007", 1.234], [None, 8, "a\nb", 2]]
     assert cells(gd.read_matrix(workbook(tmp_path, rows))) == {("7", "007"): 1.234, ("8", "a\nb"): 2}
-    assert "reading the longest sheet, 'Ratings', and not 'Sheet'" in caplog.text
+    assert "read the longest sheet, 'Ratings'. To read 'Sheet'" in caplog.text
     assert "line 5, column 'Rating': 'two'" in refusal(workbook(tmp_path, rows, D5="two"))
     assert "line 4, column 'User': the id '1.2345678901234" in refusal(workbook(tmp_path, rows, B4=1234567890123456789))
     assert gd.read_matrix(workbook(tmp_path, rows, D5="#DIV/0!")).nnz == 1

@@ -1,0 +1,17 @@
+from .api.estimator import GroupUtility as GroupUtility
+from .api.inputs import ingest as ingest
+from .api.inputs import read_factors as read_factors
+from .api.inputs import read_matrix as read_matrix
+from .api.recommendations.recommend import recommend as recommend
+from .api.recommendations.result import Recommendations as Recommendations
+from .api.summaries.compare import compare as compare
+from .api.summaries.comparison import Comparison as Comparison
+from .api.summaries.result import Summary as Summary
+from .api.summaries.result import load_summary as load_summary
+from .api.summaries.summarize import summarize as summarize
+from .api.training import factorize as factorize
+from .errors import InputError as InputError
+from .matrix.matrix import Matrix as Matrix
+from .models.factors import Factors as Factors
+
+__version__: str
