@@ -1,4 +1,4 @@
-"""Operations on lanes that only the search needs. Each has a portable form beside any that names an instruction."""
+"""Operations on lanes that only the search needs. Any that uses a CPU-specific instruction has a fallback."""
 
 from typing import Any
 
@@ -6,19 +6,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from gum_dask.compiled.lanes import LANES, MASK, Lanes, has_feature, intrinsic
+from gum_dask.compiled.lanes import LANES, MASK, Lanes, call_llvm, has_feature, intrinsic, pick_lanes
 
 _INT8, _INT16, _INT32, _INT64 = map(ir.IntType, (8, 16, 32, 64))
-
-
-def _call(builder: Any, name: str, result: Any, *operands: Any) -> Any:
-    kind = ir.FunctionType(result, [operand.type for operand in operands])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
-
-
-def _pick(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
-    """The `lanes` of two vectors laid end to end."""
-    return builder.shuffle_vector(first, second, ir.VectorType(_INT32, len(lanes))(list(lanes)))
 
 
 @intrinsic
@@ -32,7 +22,7 @@ def add_byte_products(_: Any, total: Any, unsigned: Any, signed: Any) -> Any:
         total, unsigned, signed = arguments
         if has_feature(context, "avx2"):
             operands = [builder.bitcast(lanes, ir.VectorType(_INT8, 2 * LANES)) for lanes in (unsigned, signed)]
-            return builder.add(total, _call(builder, "llvm.x86.avx2.pmadd.ub.sw", total.type, *operands))
+            return builder.add(total, call_llvm(builder, "llvm.x86.avx2.pmadd.ub.sw", total.type, *operands))
         byte = total.type([8] * LANES)
         high = builder.mul(builder.lshr(unsigned, byte), builder.ashr(signed, byte))
         unsigned, signed = builder.shl(unsigned, byte), builder.shl(signed, byte)
@@ -57,7 +47,7 @@ def _on_floats(name: str) -> Any:
     @intrinsic
     def apply(_: Any, lanes: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            return _call(builder, f"llvm.{name}.v{LANES}f{lanes.element.bitwidth}", arguments[0].type, *arguments)
+            return call_llvm(builder, f"llvm.{name}.v{LANES}f{lanes.element.bitwidth}", arguments[0].type, *arguments)
 
         return lanes(lanes), generate
 
@@ -73,10 +63,10 @@ def bits_reaching(_: Any, four: Any, least: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         a, b, c, d = cgutils.unpack_tuple(builder, arguments[0])
-        halves = _pick(builder, a, b, range(2 * LANES)), _pick(builder, c, d, range(2 * LANES))
+        halves = pick_lanes(builder, a, b, range(2 * LANES)), pick_lanes(builder, c, d, range(2 * LANES))
         compare = builder.icmp_signed if isinstance(least.element, types.Integer) else builder.fcmp_ordered
-        bound = _pick(builder, arguments[1], arguments[1], list(range(LANES)) * 4)
-        return builder.bitcast(compare(">=", _pick(builder, *halves, range(4 * LANES)), bound), _INT64)
+        bound = pick_lanes(builder, arguments[1], arguments[1], list(range(LANES)) * 4)
+        return builder.bitcast(compare(">=", pick_lanes(builder, *halves, range(4 * LANES)), bound), _INT64)
 
     return types.int64(four, least), generate
 
@@ -101,7 +91,7 @@ def mask_of(_: Any, bits: Any) -> Any:
 def shift_in(_: Any, first: Any, lanes: Any) -> Any:
     """The last lane of `first`, and then all of `lanes` but the last."""
     order = [2 * LANES - 1, *range(LANES - 1)]
-    return lanes(lanes, lanes), lambda context, builder, signature, given: _pick(builder, given[1], given[0], order)
+    return lanes(lanes, lanes), lambda context, builder, signature, given: pick_lanes(builder, *given[::-1], order)
 
 
 @intrinsic
@@ -124,8 +114,8 @@ def transpose_eight(_: Any, source: Any, rows: Any, column: Any, target: Any, la
             low = [at if not at & step else 8 + at - step for at in range(8)]
             for at in (at for at in range(8) if not at & step):
                 pair = vectors[at], vectors[at + step]
-                vectors[at] = _pick(builder, *pair, low)
-                vectors[at + step] = _pick(builder, *pair, [place + step for place in low])
+                vectors[at] = pick_lanes(builder, *pair, low)
+                vectors[at + step] = pick_lanes(builder, *pair, [place + step for place in low])
         for at, vector in enumerate(vectors):
             builder.store(vector, address(target, builder.add(column, _INT64(at)), lane), align=4)
 
@@ -139,6 +129,6 @@ def prefetch(_: Any, array: Any, at: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         element = builder.gep(context.make_array(array)(context, builder, arguments[0]).data, [arguments[1]])
         address = builder.bitcast(element, _INT8.as_pointer())
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT32(0), _INT32(3), _INT32(1))
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT32(0), _INT32(3), _INT32(1))
 
     return types.void(array, types.intp), generate

@@ -45,6 +45,24 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.element).get_value_type(), LANES))
 
 
+def call_llvm(builder: Any, name: str, result: Any, *operands: Any) -> Any:
+    kind = ir.FunctionType(result, [operand.type for operand in operands])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
+
+
+def pick_lanes(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
+    """The `lanes` of two vectors laid end to end."""
+    return builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(lanes))(list(lanes)))
+
+
+def _larger(builder: Any, first: Any, second: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", first, second), first, second)
+
+
+def _as_bits(builder: Any, mask: Any) -> Any:
+    return builder.zext(builder.bitcast(mask, ir.IntType(LANES)), ir.IntType(64))
+
+
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     array = context.make_array(signature.args[0])(context, builder, arguments[0])
     offset = context.cast(builder, arguments[1], signature.args[1], types.intp)
@@ -86,11 +104,8 @@ def store(_: Any, array: Any, at: Any, lanes: Any) -> Any:
 @intrinsic
 def splat(_: Any, value: Any) -> Any:
     """`value` in every lane."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _spread(builder, arguments[0])
-
-    return Lanes(types.unliteral(value))(types.unliteral(value)), generate
+    element = types.unliteral(value)
+    return Lanes(element)(element), lambda context, builder, signature, arguments: _spread(builder, *arguments)
 
 
 @intrinsic
@@ -100,10 +115,7 @@ def select(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
 
 @intrinsic
 def maximum(_: Any, first: Any, second: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.select(builder.fcmp_ordered(">", *arguments), *arguments)
-
-    return first(first, first), generate
+    return first(first, first), lambda context, builder, signature, arguments: _larger(builder, *arguments)
 
 
 @intrinsic
@@ -111,10 +123,7 @@ def multiply_add(_: Any, first: Any, second: Any, addend: Any) -> Any:
     """first × second + addend, fused where the machine can."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector = arguments[0].type
-        name = f"llvm.fmuladd.v{LANES}f{first.element.bitwidth}"
-        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(vector, [vector] * 3), name)
-        return builder.call(function, arguments)
+        return call_llvm(builder, f"llvm.fmuladd.v{LANES}f{first.element.bitwidth}", arguments[0].type, *arguments)
 
     return first(first, first, first), generate
 
@@ -122,11 +131,7 @@ def multiply_add(_: Any, first: Any, second: Any, addend: Any) -> Any:
 @intrinsic
 def mask_bits(_: Any, mask: Any) -> Any:
     """An integer with bit i set where lane i is true."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.zext(builder.bitcast(arguments[0], ir.IntType(LANES)), ir.IntType(64))
-
-    return types.int64(MASK), generate
+    return types.int64(MASK), lambda context, builder, signature, arguments: _as_bits(builder, *arguments)
 
 
 @intrinsic
@@ -157,10 +162,8 @@ def load_first(_: Any, array: Any, at: Any, count: Any) -> Any:
         address = _address(context, builder, signature, arguments)
         positions = ir.VectorType(ir.IntType(32), LANES)
         mask = builder.icmp_signed("<", positions(list(range(LANES))), _spread(builder, arguments[2]))
-        operands = [address, ir.IntType(32)(1), mask, vector(None)]
-        kind = ir.FunctionType(vector, [operand.type for operand in operands])
         name = f"llvm.masked.load.v{LANES}f{array.dtype.bitwidth}.p0"
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
+        return call_llvm(builder, name, vector, address, ir.IntType(32)(1), mask, vector(None))
 
     return Lanes(array.dtype)(array, at, types.int32), generate
 
@@ -179,8 +182,8 @@ def _across_lanes(combine: Callable[..., Any]) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             vector = arguments[0]
             while (half := vector.type.count // 2) > 0:
-                picks = [ir.VectorType(ir.IntType(32), half)(list(range(at, at + half))) for at in (0, half)]
-                vector = combine(builder, *(builder.shuffle_vector(vector, vector, pick) for pick in picks))
+                halves = (pick_lanes(builder, vector, vector, range(at, at + half)) for at in (0, half))
+                vector = combine(builder, *halves)
             return builder.extract_element(vector, ir.IntType(32)(0))
 
         return lanes.element(lanes), generate
@@ -189,15 +192,12 @@ def _across_lanes(combine: Callable[..., Any]) -> Any:
 
 
 lane_sum = _across_lanes(ir.IRBuilder.fadd)
-lane_max = _across_lanes(lambda builder, *pair: builder.select(builder.fcmp_ordered(">", *pair), *pair))
+lane_max = _across_lanes(_larger)
 
 
 @intrinsic
 def count_true(_: Any, mask: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.ctpop(builder.zext(builder.bitcast(arguments[0], ir.IntType(LANES)), ir.IntType(64)))
-
-    return types.int64(MASK), generate
+    return types.int64(MASK), lambda context, builder, signature, given: builder.ctpop(_as_bits(builder, *given))
 
 
 def has_feature(context: Any, feature: str) -> bool:
@@ -233,12 +233,13 @@ def _copy_by_table(context: Any, builder: Any, signature: Any, arguments: Any) -
     table = context.make_constant_array(builder, types.Array(types.uint8, 2, "C"), orders.astype(np.uint8))
     table = context.make_array(types.Array(types.uint8, 2, "C"))(context, builder, table).data
     half, word = ir.VectorType(ir.IntType(32), 8), arguments[4].type
-    permute = cgutils.get_or_insert_function(builder.module, ir.FunctionType(half, [half] * 2), "llvm.x86.avx2.permd")
     source, at = builder.bitcast(_address(context, builder, signature, arguments), half.as_pointer()), arguments[4]
     for part, lanes in enumerate([builder.load(builder.gep(source, [word(part)]), align=1) for part in (0, 1)]):
         byte = builder.and_(builder.lshr(arguments[2], word(8 * part)), word(255))
         order = builder.gep(builder.bitcast(table, ir.VectorType(ir.IntType(8), 8).as_pointer()), [byte])
-        packed = builder.call(permute, [lanes, builder.zext(builder.load(order, align=1), half)])
+        packed = call_llvm(
+            builder, "llvm.x86.avx2.permd", half, lanes, builder.zext(builder.load(order, align=1), half)
+        )
         target = _address(context, builder, types.void(*signature.args[3:]), [arguments[3], at])
         builder.store(packed, builder.bitcast(target, half.as_pointer()), align=1)
         at = builder.add(at, builder.ctpop(byte))
@@ -253,10 +254,8 @@ def _define(operation: Any, build: Callable[..., Any], gives_mask: bool = False)
 
     @overload(operation)
     def on_lanes(first: Any, second: Any) -> Any:
-        def implementation(first: Any, second: Any) -> Any:
-            return apply(first, second)
-
-        return implementation if isinstance(first, Lanes) and first == second else None
+        is_ours = isinstance(first, Lanes) and first == second
+        return (lambda first, second: apply(first, second)) if is_ours else None
 
 
 def _comparison(symbol: str) -> Callable[..., Any]:

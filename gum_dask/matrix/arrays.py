@@ -14,6 +14,7 @@ from gum_dask.matrix.block import ROW_WORK, Block, canonical, count_blocks, row_
 from gum_dask.matrix.ids import distinct_ids
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.passes import compute, count_threads, fits_in_memory, node, persist, task
+from gum_dask.matrix.scratch import block_size
 
 MOST_ITEMS = 2**31 - 1
 
@@ -86,7 +87,7 @@ def _dask_blocks(array: Any, users: pa.Array | None, keep_zeros: bool) -> tuple[
     chunks = [task(_side_by_side, list(row)) for row in array.to_delayed()]
     rows = [int(count) for count in array.chunks[0]]
     first_rows = np.cumsum([0, *rows]).tolist()
-    # The first chunk's weight stands for the rest: a sparse array's nbytes is that of its dense form.
+    # Estimate the size from the first chunk: a sparse array's nbytes is that of its dense form.
     in_memory = fits_in_memory(int(compute([task(_bytes_per_row, chunks[0])])[0] * array.shape[0]))
     chunks = persist(chunks) if in_memory else chunks
     keep_zeros = keep_zeros or any(compute([task(_has_nan, chunk) for chunk in chunks]))
@@ -96,7 +97,7 @@ def _dask_blocks(array: Any, users: pa.Array | None, keep_zeros: bool) -> tuple[
         if count
     ]
     blocks = persist(blocks) if in_memory else blocks
-    nnz = sum(compute([task(_count_values, block) for block in blocks]))
+    nnz = sum(n_values for _, n_values in compute([task(block_size, block) for block in blocks]))
     return blocks, tuple(count for count in rows if count), nnz, in_memory
 
 
@@ -116,7 +117,3 @@ def _has_nan(chunk: Any) -> bool:
 
 def _block(chunk: Any, first_row: int, user_ids: pa.Array | None, keep_zeros: bool) -> Block:
     return Block(canonical(chunk, first_row, keep_zeros), user_ids)
-
-
-def _count_values(block: Block) -> int:
-    return int(block.values.nnz)

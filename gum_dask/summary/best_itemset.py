@@ -106,17 +106,15 @@ class BranchAndBound:
         if len(head) < problem.rules.n_items:
             positive, deltas = problem.gains([self._slack(pins)], head, self.baseline_scores)
             others = np.maximum(np.sort(deltas[0])[::-1][: to_go - 1], problem.priority_beyond(ROOT_WIDTH)).sum()
-            head = problem.head(
-                max(ROOT_WIDTH, problem.count_above_priority(self.best.gain - to_go * positive[0] - others))
-            )
+            least_priority = self.best.gain - to_go * positive[0] - others
+            head = problem.head(max(ROOT_WIDTH, problem.count_above_priority(least_priority)))
         return Node(pins, head)
 
     def _expand(self, nodes: list[Node]) -> None:
         rules = self.problem.rules
         columns = np.unique(np.concatenate([part for node in nodes for part in node if len(part)]))
-        positive, deltas = self.problem.gains(
-            [self._slack(node.items) for node in nodes], columns, self.baseline_scores
-        )
+        slacks = [self._slack(node.items) for node in nodes]
+        positive, deltas = self.problem.gains(slacks, columns, self.baseline_scores)
         for (items, candidates), held, row in zip(nodes, positive.tolist(), deltas, strict=True):
             row[rules.barred(items, columns)] = -np.inf
             own, to_go = row[columns.searchsorted(candidates)], rules.size - len(items)

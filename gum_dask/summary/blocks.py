@@ -19,10 +19,6 @@ def add_parts(first: Any, second: Any) -> Any:
     return tuple(map(operator.add, first, second)) if isinstance(first, tuple) else first + second
 
 
-def _call(function: Callable[..., Any], *arguments: Any) -> Any:
-    return function(*arguments)
-
-
 class LocalBlocks:
     """Blocks in hand. Their passes cost no round trip, so a small problem is solved whole inside one task.
 
@@ -59,7 +55,7 @@ class DaskBlocks(LocalBlocks):
         # A question goes inside each task. As a node it would draw the tasks, and their blocks, to the worker that
         # holds it. And tasks named after their function let the scheduler learn how long each kind takes.
         question = partial(function, **shared)
-        call = (question,) if sizeof(shared) <= INLINE_BYTES else (_call, node(question, "question"))
+        call = (question,) if sizeof(shared) <= INLINE_BYTES else (operator.call, node(question, "question"))
         return [task(*call, *arguments) for arguments in zip(self.blocks, *state, strict=True)]
 
     def hold(self, results: list[Any]) -> list[Any]:

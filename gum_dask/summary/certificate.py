@@ -50,11 +50,8 @@ def certify(problem: Problem, lists: Itemsets, n_groups: int, clock: Clock) -> f
             break
         progress.note(f"certificate: tuning, {done:.0%} done")
     most_work = np.inf if clock.limit < np.inf else max(PROOF_WORK, PROOF_WORK_PER_VALUE * problem.nnz)
-    largest = (
-        BranchAndBound(problem.allowed(most_work), (), dual.best(1)[0], clock, baseline_scores=dual.baseline_scores)
-        .run()
-        .bound
-    )
+    proof = BranchAndBound(problem.allowed(most_work), (), dual.best(1)[0], clock, baseline_scores=dual.baseline_scores)
+    largest = proof.run().bound
     level, magnitude = problem.blocks.total(_weighted_sums, dual.baseline_scores)
     bound = level + n_groups * largest
     return min(problem.ceiling, bound + SAFETY * (magnitude + n_groups * largest))
@@ -79,13 +76,11 @@ class _Dual:
     def extend_pool(self) -> None:
         """Add grown itemsets, and the best swaps of the pool's leaders."""
         problem = self.problem
-        width = int(
-            np.clip(problem.count_above_priority(max(self.pool.values()) / problem.rules.size / 2), 64, POOL_WIDTH)
-        )
+        n_contenders = problem.count_above_priority(max(self.pool.values()) / problem.rules.size / 2)
+        width = int(np.clip(n_contenders, 64, POOL_WIDTH))
         candidates = problem.head(max(width, 2 * problem.rules.size), *self.pool)
-        self.pool |= {
-            itemset: gain for gain, itemset in grow(problem, (), candidates, baseline_scores=self.baseline_scores)
-        }
+        grown = grow(problem, (), candidates, baseline_scores=self.baseline_scores)
+        self.pool |= {itemset: gain for gain, itemset in grown}
         leaders = self.best(2 * BEAM)
         swaps = price_swaps(problem, [(itemset, ()) for _, itemset in leaders], candidates, self.baseline_scores).best
         self.pool |= {new.itemset: old.gain + new.gain for old, new in zip(leaders, swaps, strict=True)}

@@ -69,9 +69,8 @@ class _Explorer:
 
     def descend(self, lists: Itemsets) -> Scored:
         if (key := frozenset(lists)) not in self.ends:
-            self.ends[key] = swap(
-                self.problem, Scored(self.problem.utility(lists), lists), self.items, self.chain.clock
-            )[0]
+            start = Scored(self.problem.utility(lists), lists)
+            self.ends[key] = swap(self.problem, start, self.items, self.chain.clock)[0]
         return self.ends[key]
 
     def escape(self, present: Scored) -> bool:

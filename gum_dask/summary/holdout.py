@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -70,25 +71,20 @@ def kmeans_lists(training: Problem, n_groups: int, seed: int) -> Itemsets:
     sample = training.blocks.each(
         block_ops.draw_sample, items=items, size=training.rules.size, seed=seed, base=base, rate=0.0
     )
-    sums = type(training.blocks)(sample).run([_ClusterSums(n_groups, seed)])[0]
+    sums = type(training.blocks)(sample).run([partial(_cluster_sums, n_groups, seed)])[0]
     return tuple(itemset_of(best) for best in training.rules.best(sums, items))
 
 
-@dataclass(frozen=True)
-class _ClusterSums:
-    n_groups: int
-    seed: int
+def _cluster_sums(n_groups: int, seed: int, blocks: list[StoredRows]) -> np.ndarray:
+    from sklearn.cluster import KMeans
+    from threadpoolctl import threadpool_limits
 
-    def __call__(self, blocks: list[StoredRows]) -> np.ndarray:
-        from sklearn.cluster import KMeans
-        from threadpoolctl import threadpool_limits
-
-        rows = block_ops.stack(blocks)
-        values, weights = rows.values.astype(np.float64), rows.weights[: rows.n_rows]
-        model = KMeans(min(self.n_groups, rows.n_rows), n_init=KMEANS_STARTS, random_state=self.seed % 2**32)
-        with threadpool_limits(1), warnings.catch_warnings(action="ignore"):  # it warns of clusters that stay empty
-            labels = model.fit_predict(values, sample_weight=weights)
-        return np.array([(weights * (labels == cluster)) @ values for cluster in np.unique(labels)])
+    rows = block_ops.stack(blocks)
+    values, weights = rows.values.astype(np.float64), rows.weights[: rows.n_rows]
+    model = KMeans(min(n_groups, rows.n_rows), n_init=KMEANS_STARTS, random_state=seed % 2**32)
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):  # it warns of clusters that stay empty
+        labels = model.fit_predict(values, sample_weight=weights)
+    return np.array([(weights * (labels == cluster)) @ values for cluster in np.unique(labels)])
 
 
 def count_weighted(rows: Rows) -> int:

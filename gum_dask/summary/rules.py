@@ -59,11 +59,8 @@ class Rules:
             if len(chosen) == self.size:
                 break
             category = -1 if self.categories is None else int(self.categories[item])
-            if (
-                item not in chosen
-                and item not in banned
-                and (category < 0 or counts[category] < self.most_per_category)
-            ):
+            has_room = category < 0 or counts[category] < self.most_per_category
+            if has_room and item not in chosen and item not in banned:
                 chosen.append(item)
                 counts[category] += 1
         return chosen

@@ -1,50 +1,43 @@
 """Where a method's scores come from: stored values, or a model that predicts them."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import ClassVar
 
 import numpy as np
 
 
-class Scores(Protocol):
+@dataclass(frozen=True, eq=False)
+class Scores(ABC):
     """The driver's view of the scores. Blocks add up *summands*: a matrix's own columns, or a model's factors."""
 
-    @property
-    def bounds_gains(self) -> bool:
-        """Whether an item's priority bounds its sum over any group, and its gain in any list."""
-
-    @property
-    def item_priority(self) -> np.ndarray:
-        """Methods try items with a high priority first."""
-
-    def shortlist(self, width: int) -> np.ndarray:
-        """The `width` items of highest priority, best first."""
-
-    def item_totals(self, sums: np.ndarray) -> np.ndarray:
-        """Each item's total score over some users, from the sums of their summands."""
-
-    def summands_for(self, items: np.ndarray) -> np.ndarray:
-        """The summands that the totals of `items` need."""
-
-    def count_values(self, items: np.ndarray) -> float:
-        """About how many values these columns hold."""
-
-
-@dataclass(frozen=True, eq=False)
-class _Ranked:
-    item_priority: np.ndarray
+    item_priority: np.ndarray  # methods try items with a high priority first
+    bounds_gains: ClassVar[bool]  # whether an item's priority bounds its sum over any group, and its gain in any list
 
     @cached_property
     def _ranking(self) -> np.ndarray:
         return np.argsort(-self.item_priority, kind="stable")
 
     def shortlist(self, width: int) -> np.ndarray:
+        """The `width` items of highest priority, best first."""
         return self._ranking[:width]
+
+    @abstractmethod
+    def item_totals(self, sums: np.ndarray) -> np.ndarray:
+        """Each item's total score over some users, from the sums of their summands."""
+
+    @abstractmethod
+    def summands_for(self, items: np.ndarray) -> np.ndarray:
+        """The summands that the totals of `items` need."""
+
+    @abstractmethod
+    def count_values(self, items: np.ndarray) -> float:
+        """About how many values these columns hold."""
 
 
 @dataclass(frozen=True, eq=False)
-class StoredScores(_Ranked):
+class StoredScores(Scores):
     """An item's priority is the sum of its positive values."""
 
     nnz: int
@@ -62,7 +55,7 @@ class StoredScores(_Ranked):
 
 
 @dataclass(frozen=True, eq=False)
-class FactorScores(_Ranked):
+class FactorScores(Scores):
     """An item's priority is its total score among the users whose own top l holds it."""
 
     item_factors: np.ndarray

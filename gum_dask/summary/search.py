@@ -43,9 +43,8 @@ def search(problem: Problem, options: SearchOptions) -> Fit:
     utilities = problem.utilities(finalists)
     polishing_work = POLISHING_BUDGETS * _work_budget(problem, options.n_groups, sampled=False)
     for at in np.argsort(-utilities, kind="stable")[:CHAINS]:
-        polished = problem.allowed(polishing_work).solve(
-            swap_widely, Scored(utilities[at], finalists[at]), width, clock
-        )
+        finalist = Scored(utilities[at], finalists[at])
+        polished = problem.allowed(polishing_work).solve(swap_widely, finalist, width, clock)
         best = polished if beats(polished.utility, best.utility) else best
     if not problem.scores.bounds_gains and not clock.must_stop():  # only k-max looks beyond the shortlist
         lists, run = problem.solve(all_restarts, replace(options, init=best.lists, restarts=1))[0]
@@ -78,15 +77,9 @@ def _explore(
         return [], {}
     local = [tuple(itemset_of(items.searchsorted(itemset)) for itemset in lists) for lists in starts]
     budget = min(_work_budget(problem, options.n_groups, sampled=base < np.inf), MOST_CHAIN_WORK)
+    rules = problem.rules.within(items)
     chains = [
-        Chain(
-            problem.rules.within(items),
-            local[at::CHAINS] or local,
-            at == 1,
-            (options.seed, at),
-            budget,
-            options.clock,
-        )
+        Chain(rules, local[at::CHAINS] or local, at == 1, (options.seed, at), budget, options.clock)
         for at in range(CHAINS)
     ]
     results = sample.run(chains)

@@ -127,9 +127,13 @@ def _turn_two(first: np.ndarray, second: np.ndarray, basis: np.ndarray, out: np.
 
 
 @inlined
+def magnitude(values: Any) -> Any:
+    return maximum(values, splat(np.float32(0)) - values)
+
+
+@inlined
 def without_negligible(values: Any) -> Any:
-    zero = splat(np.float32(0))
-    return select(maximum(values, zero - values) > splat(np.float32(NEGLIGIBLE)), values, zero)
+    return select(magnitude(values) > splat(np.float32(NEGLIGIBLE)), values, splat(np.float32(0)))
 
 
 @inlined

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from operator import getitem
 
 import numpy as np
 import pyarrow as pa
@@ -50,7 +51,7 @@ class Queries:
         firsts = list(accumulate(self.block_rows, initial=0))
         shares = np.split(drawn[order], np.searchsorted(drawn[order], firsts[1:-1]))
         wanted = zip(self.blocks, shares, firsts, strict=False)
-        parts = compute([task(_pick, block, rows - first) for block, rows, first in wanted if len(rows)])
+        parts = compute([task(getitem, block, rows - first) for block, rows, first in wanted if len(rows)])
         seen = None if parts[0].seen is None else sparse.vstack([part.seen for part in parts], format="csr")
         return QueryBlock(np.concatenate([part.factors for part in parts]), seen)[np.argsort(order)]
 
@@ -65,16 +66,15 @@ def gather(
     """Each argument has an entry for each block: its seen pairs, each row's own item or -1, and the rows to keep."""
     blocks, id_blocks, block_rows = [], [], []
     score_type = "float64" if unit_length else factors.item_factors.dtype.name
-    for at, (block, ids, n_rows) in enumerate(
-        zip(factors.user_blocks, factors.id_blocks, factors.block_rows, strict=True)
-    ):
+    per_block = zip(factors.user_blocks, factors.id_blocks, factors.block_rows, strict=True)
+    for at, (block, ids, n_rows) in enumerate(per_block):
         barred = None if seen is None else seen[at]
         if own_items is not None:
             barred = task(_with_own_items, barred, own_items[at], factors.shape[1])
         users = task(_users, block, barred, unit_length, score_type)
         if chosen is not None:
             rows, n_rows = node(chosen[at], "rows"), len(chosen[at])
-            users, ids = task(_pick, users, rows), task(pa.Array.take, ids, rows)
+            users, ids = task(getitem, users, rows), task(pa.Array.take, ids, rows)
         if n_rows:
             blocks.append(users)
             id_blocks.append(ids)
@@ -84,10 +84,6 @@ def gather(
 
 def _users(block: FactorBlock, seen: sparse.csr_array | None, unit_length: bool, score_type: str) -> QueryBlock:
     return QueryBlock(unit_rows(block.factors) if unit_length else block.factors.astype(score_type, copy=False), seen)
-
-
-def _pick(users: QueryBlock, rows: np.ndarray) -> QueryBlock:
-    return users[rows]
 
 
 def _with_own_items(seen: sparse.csr_array | None, own: np.ndarray, n_items: int) -> sparse.csr_array:

@@ -28,7 +28,7 @@ from gum_dask.compiled.lanes import (
 from gum_dask.topk.basis import SHORTEST, inlined, prefetch_row, rotate, transpose, without_negligible
 from gum_dask.topk.catalogue import PANEL, Catalogue
 from gum_dask.topk.lists import TopK
-from gum_dask.topk.screen import SHEET, UserCodes, bound_to_reach, empty_user_codes, encode_users, screen
+from gum_dask.topk.screen import SHEET, UserCodes, bound_to_reach, empty_user_codes, encode_users, load_four, screen
 from gum_dask.topk.shortlist import (
     BELOW_ALL,
     Shortlists,
@@ -261,7 +261,7 @@ def _score_panel(
                 _add_scores(batch.tile[at], batch.directions[user], panel, column, min(column + DEPTH, rank))
         # No branch depends on a score until the last loop, so the processor overlaps one user's work with the next's.
         for at, user in enumerate(group):
-            scores, barred, floor = _load_scores(batch.tile[at]), batch.barred[0, user], shortlists.floors[user]
+            scores, barred, floor = load_four(batch.tile[at], 0), batch.barred[0, user], shortlists.floors[user]
             if first == 0 and shortlists.is_sorted:
                 floor = kth_of_lanes(_best_by_lane(scores, barred), shortlists.top, batch.scores) - widest_error
             bits = bits_reaching(scores, splat(floor - error)) & ~barred
@@ -299,16 +299,11 @@ def _shortlist_panel(
 def _add_scores(out: np.ndarray, direction: np.ndarray, panel: np.ndarray, start: int, stop: int) -> None:
     """Bring one user's scores for the panel from the column `start` up to `stop`."""
     zero = splat(np.float32(0))
-    scores = _load_scores(out) if start else (zero, zero, zero, zero)
+    scores = load_four(out, 0) if start else (zero, zero, zero, zero)
     for column in range(start, stop):
         scores = _add_column(scores, splat(direction[np.uint64(column)]), panel, column * PANEL)
     for part in range(PANEL // LANES):
         store(out, part * LANES, scores[part])
-
-
-@inlined
-def _load_scores(scores: np.ndarray) -> Any:
-    return load(scores, 0), load(scores, LANES), load(scores, 2 * LANES), load(scores, 3 * LANES)
 
 
 @inlined

@@ -23,7 +23,7 @@ from gum_dask.compiled.instructions import (
 )
 from gum_dask.compiled.kernel import kernel
 from gum_dask.compiled.lanes import LANES, aligned_zeros, lane_max, load, maximum, select, splat, store
-from gum_dask.topk.basis import NEGLIGIBLE, inlined, prefetch_row, transpose
+from gum_dask.topk.basis import NEGLIGIBLE, inlined, magnitude, prefetch_row, transpose
 
 # Vectors are coded a sheet at a time.
 SHEET = 8 * LANES
@@ -85,11 +85,6 @@ def _longest(n_stages: int) -> np.float32:
 
 
 @inlined
-def _size(lanes: Any) -> Any:
-    return maximum(lanes, splat(ZERO) - lanes)
-
-
-@inlined
 def _code(low: Any, high: Any) -> Any:
     return low_shorts(high * splat(BYTE) + low)
 
@@ -114,7 +109,7 @@ def _encode_items(
         for lane in range(0, SHEET, LANES):
             transpose(directions, rows[first + lane :], columns, lane)
             for at in range(lane, 2 * n_stages * 2 * SHEET, 2 * SHEET):
-                both = _size(load(columns, at)) + _size(load(columns, at + SHEET))
+                both = magnitude(load(columns, at)) + magnitude(load(columns, at + SHEET))
                 widest = maximum(widest, both * load(lengths, first + lane))
         longest = max(lengths[first], np.float32(NEGLIGIBLE))
         scales[number] = min(_longest(n_stages) / longest, WIDEST / lane_max(widest))
@@ -146,7 +141,7 @@ def encode_users(directions: np.ndarray, rows: np.ndarray, coded: UserCodes) -> 
         transpose(directions, rows[first:], columns, 0)
         sheet, lane, widest = coded.codes[first // SHEET], first % SHEET, splat(WIDEST / _longest(n_stages))
         for column in range(n_stages * STAGE):
-            widest = maximum(widest, _size(load(columns, column * SHEET)))
+            widest = maximum(widest, magnitude(load(columns, column * SHEET)))
         store(coded.scales, first, widest)
         for user in range(first, first + LANES):
             coded.scales[user] = WIDEST / coded.scales[user]
@@ -178,7 +173,7 @@ def screen(sheet: np.ndarray, coded: UserCodes, user: int, stage: int, least: in
     """A bit for each of the sheet's items whose bound is at least `least`."""
     n_stages, codes, lane = len(coded.roundings), coded.codes[np.uint32(user // SHEET)], np.uint32(user % SHEET)
     at = (3 * n_stages + stage) * SHEET
-    sums = (_load_half(sheet, at), _load_half(sheet, at + SHEET // 2))
+    sums = (load_four(sheet, at), load_four(sheet, at + SHEET // 2))
     sums = _add_code(sums, sheet, codes, lane, 2 * n_stages + stage)
     for step in range(stage + 1):
         sums = _add_code(_add_code(sums, sheet, codes, lane, 2 * step), sheet, codes, lane, 2 * step + 1)
@@ -186,16 +181,16 @@ def screen(sheet: np.ndarray, coded: UserCodes, user: int, stage: int, least: in
 
 
 @inlined
-def _load_half(sheet: np.ndarray, at: int) -> Any:
-    return load(sheet, at), load(sheet, at + LANES), load(sheet, at + 2 * LANES), load(sheet, at + 3 * LANES)
+def load_four(array: np.ndarray, at: int) -> Any:
+    return load(array, at), load(array, at + LANES), load(array, at + 2 * LANES), load(array, at + 3 * LANES)
 
 
 @inlined
 def _add_code(sums: Any, sheet: np.ndarray, codes: np.ndarray, lane: int, at: int) -> Any:
     code = splat(codes.flat[np.uint64(at * SHEET + lane)])
     return (
-        _add_half(sums[0], code, _load_half(sheet, at * SHEET)),
-        _add_half(sums[1], code, _load_half(sheet, at * SHEET + SHEET // 2)),
+        _add_half(sums[0], code, load_four(sheet, at * SHEET)),
+        _add_half(sums[1], code, load_four(sheet, at * SHEET + SHEET // 2)),
     )
 
 

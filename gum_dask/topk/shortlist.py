@@ -5,8 +5,6 @@ ever rule items out, with room for their rounding. The order is decided by one f
 
 Shortlists come in two kinds. A *sorted* one is the best 16 in one vector, and takes an item without a branch. It cannot
 hold a longer list, or a crowd of near ties. The other kind is a buffer, which is cut back whenever it fills.
-
-`scan.py` inlines these kernels, and Numba's cache does not notice: after an edit here, delete `__pycache__`.
 """
 
 from typing import Any, NamedTuple
