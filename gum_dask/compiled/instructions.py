@@ -91,7 +91,7 @@ def mask_of(_: Any, bits: Any) -> Any:
 def shift_in(_: Any, first: Any, lanes: Any) -> Any:
     """The last lane of `first`, and then all of `lanes` but the last."""
     order = [2 * LANES - 1, *range(LANES - 1)]
-    return lanes(lanes, lanes), lambda context, builder, signature, given: pick_lanes(builder, *given[::-1], order)
+    return lanes(lanes, lanes), lambda context, builder, _, given: pick_lanes(builder, given[1], given[0], order)
 
 
 @intrinsic

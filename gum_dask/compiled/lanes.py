@@ -237,9 +237,8 @@ def _copy_by_table(context: Any, builder: Any, signature: Any, arguments: Any) -
     for part, lanes in enumerate([builder.load(builder.gep(source, [word(part)]), align=1) for part in (0, 1)]):
         byte = builder.and_(builder.lshr(arguments[2], word(8 * part)), word(255))
         order = builder.gep(builder.bitcast(table, ir.VectorType(ir.IntType(8), 8).as_pointer()), [byte])
-        packed = call_llvm(
-            builder, "llvm.x86.avx2.permd", half, lanes, builder.zext(builder.load(order, align=1), half)
-        )
+        order = builder.zext(builder.load(order, align=1), half)
+        packed = call_llvm(builder, "llvm.x86.avx2.permd", half, lanes, order)
         target = _address(context, builder, types.void(*signature.args[3:]), [arguments[3], at])
         builder.store(packed, builder.bitcast(target, half.as_pointer()), align=1)
         at = builder.add(at, builder.ctpop(byte))
@@ -254,8 +253,10 @@ def _define(operation: Any, build: Callable[..., Any], gives_mask: bool = False)
 
     @overload(operation)
     def on_lanes(first: Any, second: Any) -> Any:
-        is_ours = isinstance(first, Lanes) and first == second
-        return (lambda first, second: apply(first, second)) if is_ours else None
+        def implementation(first: Any, second: Any) -> Any:
+            return apply(first, second)
+
+        return implementation if isinstance(first, Lanes) and first == second else None
 
 
 def _comparison(symbol: str) -> Callable[..., Any]:

@@ -104,7 +104,7 @@ def _sort_rows(indptr: np.ndarray, items: np.ndarray, values: np.ndarray, n_item
         span, offsets = slice(indptr[first], indptr[after]), (indptr[first : after + 1] - indptr[first])
         order = _order_by_item(items[span].view(np.uint32), n_digits, digit_bits, counts, room[0], room[1])
         unsorted = items[span].copy(), values[span].copy()
-        _deal_to_rows(offsets.view(np.uint32), order, *unsorted, room[2], items[span], values[span])
+        _scatter_to_rows(offsets.view(np.uint32), order, *unsorted, room[2], items[span], values[span])
 
 
 @kernel
@@ -170,7 +170,7 @@ def _order_by_item(
 
 
 @kernel
-def _deal_to_rows(
+def _scatter_to_rows(
     cursors: np.ndarray,
     order: np.ndarray,
     items: np.ndarray,

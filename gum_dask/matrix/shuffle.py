@@ -1,7 +1,7 @@
 """From a long table in any order to blocks of rows in id order: an external merge sort, as Dask tasks.
 
 1. Each part of the table is sorted by user, into runs.
-2. A census of the runs gives the driver the item ids and a sample of users, which fixes the block boundaries.
+2. The driver collects a *census* of the runs: the item ids and a sample of users, which fixes the block boundaries.
 3. Each block merges its slice of every run.
 
 The sample is the users with the lowest hashes, with their exact numbers of values. So the boundaries do not

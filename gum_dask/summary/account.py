@@ -1,4 +1,4 @@
-"""The final account of a summary, in float64: who is in which group, and each group's figures."""
+"""A summary's `Account`: the final assignment of users to groups, and each group's statistics, in float64."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

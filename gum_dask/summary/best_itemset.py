@@ -1,4 +1,4 @@
-"""The itemset with the largest gain over given rivals, by branch and bound, without listing itemsets.
+"""The itemset with the largest gain over `rivals` (see `Slack`), by branch and bound, without enumeration.
 
 With the items P fixed and m to go, let t = (g(P) − rival) / m for each user. Since (·)₊ is convex, a completion
 gains at most m·Σ(t)₊ plus the Δ of its m added items, and at m = 1 exactly that.
@@ -17,7 +17,7 @@ from gum_dask.clock import Clock
 from gum_dask.compiled.lanes import LANES
 from gum_dask.log import Progress
 from gum_dask.summary.block_ops import Slack
-from gum_dask.summary.moves import Priced
+from gum_dask.summary.moves import ItemsetGain
 from gum_dask.summary.problem import ANSWER_CELLS, Problem
 from gum_dask.summary.records import ROUNDING, Itemset, Itemsets, itemset_of
 
@@ -35,7 +35,7 @@ class Node(NamedTuple):
 
 @dataclass(eq=False)
 class Branch:
-    """A priced node. Child j adds candidate j and may go on with later ones only, so no itemset is met twice."""
+    """An evaluated node. Child j adds candidate j and may go on with later ones only, so no itemset is met twice."""
 
     items: Itemset
     candidates: np.ndarray  # by falling Δ
@@ -59,7 +59,7 @@ class Branch:
 
 
 class Found(NamedTuple):
-    best: Priced
+    best: ItemsetGain
     bound: float  # no allowed itemset gains more
     proven: bool
     nodes: int
@@ -68,8 +68,8 @@ class Found(NamedTuple):
 @dataclass(eq=False)
 class BranchAndBound:
     problem: Problem
-    rivals: Itemsets  # or none, and a bar
-    best: Priced  # the itemset to beat
+    rivals: Itemsets  # empty where `baseline_scores` are given
+    best: ItemsetGain  # the itemset to beat
     clock: Clock
     banned: Collection[Itemset] = ()
     baseline_scores: Sequence[Any] | None = None
@@ -80,7 +80,7 @@ class BranchAndBound:
     def run(self) -> Found:
         progress, n_nodes = Progress(), 1
         self._expand([self._root()])
-        while self._open_bound() > self._to_beat and not self.clock.must_stop() and not self.problem.worked_out:
+        while self._open_bound() > self._to_beat and not self.clock.must_stop() and not self.problem.budget_spent:
             nodes = self._next_nodes()
             self._expand(nodes)
             n_nodes += len(nodes)
@@ -100,7 +100,7 @@ class BranchAndBound:
         return Slack(items, self.rivals, share, share)
 
     def _root(self) -> Node:
-        """The pins, with the items whose promise is enough to win beside the best of the others."""
+        """The pins, with the items whose priority is enough to win beside the best of the others."""
         problem, pins = self.problem, self.problem.rules.pins
         head, to_go = problem.head(max(ROOT_WIDTH, problem.rules.size)), problem.rules.size - len(pins)
         if len(head) < problem.rules.n_items:
@@ -135,7 +135,7 @@ class BranchAndBound:
             if branch.base + delta <= self._to_beat:
                 break
             if (itemset := itemset_of((*branch.items, item))) not in self.banned:
-                self.best = Priced(float(branch.base + delta), itemset)
+                self.best = ItemsetGain(float(branch.base + delta), itemset)
 
     def _push(self, branch: Branch) -> None:
         if (bound := branch.bound) > self._to_beat:

@@ -1,4 +1,4 @@
-"""What one block is asked in a pass. Each answer is something that adds up over the blocks."""
+"""The per-block operations of a pass. Each returns a partial result that is summed over the blocks."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -22,7 +22,7 @@ NO_BASELINE = frozen(np.empty(0))
 class Slack(NamedTuple):
     """t = `own_scale` × the score of `own` − `rival_scale` × the best score among `rivals`.
 
-    Without rivals, t is measured against the pass's bar: one given number per user.
+    *Rivals* are the other itemsets that a user could choose. If there are none, the pass's `baseline_scores` stand in.
     """
 
     own: Itemset
@@ -34,10 +34,10 @@ class Slack(NamedTuple):
 def plan_slacks(slacks: Sequence[Slack]) -> tuple[np.ndarray, SlackPlan]:
     """The distinct itemsets, and the slacks in terms of them, so that each is scored once."""
     itemsets: dict[Itemset, int] = {}
-    rivalries: dict[Itemsets, int] = {}
+    rival_sets: dict[Itemsets, int] = {}
     own = [itemsets.setdefault(slack.own, len(itemsets)) for slack in slacks]
-    against = [rivalries.setdefault(slack.rivals, len(rivalries)) for slack in slacks]
-    rivals = padded([[itemsets.setdefault(rival, len(itemsets)) for rival in lists] for lists in rivalries])
+    against = [rival_sets.setdefault(slack.rivals, len(rival_sets)) for slack in slacks]
+    rivals = padded([[itemsets.setdefault(rival, len(itemsets)) for rival in lists] for lists in rival_sets])
     rivals[rivals[:, 0] < 0, 0] = len(itemsets)
     rivals = np.where(rivals < 0, rivals[:, :1], rivals)
     scales = frozen([slack[2:] for slack in slacks], np.float64)
@@ -59,7 +59,7 @@ def gains(
     plan: SlackPlan,
     candidates: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    plan = SlackPlan(*map(frozen, plan))  # a trip to a worker may clear the flag
+    plan = SlackPlan(*map(frozen, plan))  # pickling may clear the read-only flag
     tile = make_tile(itemsets, rows.n_items)
     positive, deltas = np.zeros(len(plan.own)), aligned_zeros((-(-len(plan.own) // LANES), len(candidates), LANES))
     for span, values in rows.pieces(itemsets, candidates):
@@ -105,7 +105,7 @@ def survey(rows: Rows, size: int) -> tuple[np.ndarray, float, float, int, int, i
     summands, weights = rows.summands, frozen(rows.weights)
     totals = row_kernels.column_totals(kernel_arrays(summands), weights, summands.shape[1])
     ceiling = float((rows.own_best(size) * weights[: rows.n_rows]).sum())
-    negative, inexact = row_kernels.count_awkward(frozen(summands.data), size)
+    negative, inexact = row_kernels.count_negative_and_inexact(frozen(summands.data), size)
     return totals, ceiling, float(weights.sum()), int(np.count_nonzero(weights)), negative, inexact
 
 

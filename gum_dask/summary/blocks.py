@@ -1,4 +1,4 @@
-"""Mapping a function over blocks and adding up its answers, either as a Dask graph or within one task."""
+"""Mapping a function over blocks and summing its results, either as a Dask graph or within one task."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -15,12 +15,12 @@ INLINE_BYTES = 2**17
 
 
 def add_parts(first: Any, second: Any) -> Any:
-    """Add two answers; a tuple adds field by field, and lists join."""
+    """Add two partial results; a tuple adds field by field, and lists join."""
     return tuple(map(operator.add, first, second)) if isinstance(first, tuple) else first + second
 
 
 class LocalBlocks:
-    """Blocks in hand. Their passes cost no round trip, so a small problem is solved whole inside one task.
+    """Blocks in memory. Their passes cost no round trip, so a small problem is solved whole inside one task.
 
     `state` always has one entry per block, which the function takes after the block. Keywords go to every call.
     """
@@ -39,7 +39,7 @@ class LocalBlocks:
         return reduce(add_parts, self.each(function, *state, **shared))
 
     def advance(self, function: Callable[..., Any], *state: Sequence[Any], **shared: Any) -> tuple[list[Any], Any]:
-        """For a function that returns (new state, answer): the new state, held, and the total of the answers."""
+        """For a function that returns (new state, partial result): the new state, persisted, and the sum."""
         results = self.each(function, *state, **shared)
         return [new for new, _ in results], reduce(add_parts, [answer for _, answer in results])
 
@@ -52,10 +52,10 @@ class DaskBlocks(LocalBlocks):
     """The same passes over graph nodes, on threads or on the caller's cluster."""
 
     def each(self, function: Callable[..., Any], *state: Sequence[Any], **shared: Any) -> list[Any]:
-        # A question goes inside each task. As a node it would draw the tasks, and their blocks, to the worker that
-        # holds it. And tasks named after their function let the scheduler learn how long each kind takes.
-        question = partial(function, **shared)
-        call = (question,) if sizeof(shared) <= INLINE_BYTES else (operator.call, node(question, "question"))
+        # Shared arguments go inside each task. As a node they would draw the tasks, and their blocks, to the worker
+        # that holds it. Tasks named after their function also let the scheduler learn how long each kind takes.
+        operation = partial(function, **shared)
+        call = (operation,) if sizeof(shared) <= INLINE_BYTES else (operator.call, node(operation, "operation"))
         return [task(*call, *arguments) for arguments in zip(self.blocks, *state, strict=True)]
 
     def hold(self, results: list[Any]) -> list[Any]:

@@ -16,7 +16,7 @@ from gum_dask.matrix.block import kernel_arrays
 from gum_dask.summary import score_kernels
 from gum_dask.summary.best_itemset import BranchAndBound
 from gum_dask.summary.block_ops import best_scores
-from gum_dask.summary.moves import BEAM, Priced, grow, price_swaps
+from gum_dask.summary.moves import BEAM, ItemsetGain, best_swaps, grow
 from gum_dask.summary.problem import Problem
 from gum_dask.summary.records import Itemset, Itemsets, beats, padded
 from gum_dask.summary.rows import StoredRows, in_whole_tiles
@@ -34,7 +34,7 @@ SAFETY = 1e-10
 
 
 def certify(problem: Problem, lists: Itemsets, n_groups: int, clock: Clock) -> float:
-    """An upper bound on the optimum with `n_groups`, worked out from `lists`. Out of time it is weaker."""
+    """An upper bound on the optimum with `n_groups`, derived from `lists`. Out of time it is weaker."""
     utility = problem.utility(lists)
     if n_groups == 1 or problem.rules.count_itemsets(len(lists) + 1) == len(lists):
         return max(utility, problem.utility((problem.top_l,)))
@@ -62,19 +62,19 @@ def _between(first: float, last: float, done: float) -> float:
 
 
 class _Dual:
-    """λ, which stays with the blocks as `bar`, and the pool's gains over it."""
+    """λ, which stays with the blocks as `baseline_scores`, and the pool's gains over it."""
 
     def __init__(self, problem: Problem, lists: Itemsets, n_groups: int) -> None:
         self.problem, self.n_groups = problem, n_groups
         self.limits = problem.blocks.hold(problem.blocks.each(_limits, size=problem.rules.size))
-        self.baseline_scores: list[Any] = problem.blocks.hold(problem.blocks.each(_present_scores, lists=lists))
+        self.baseline_scores: list[Any] = problem.blocks.hold(problem.blocks.each(_current_scores, lists=lists))
         self.pool: dict[Itemset, float] = dict.fromkeys(lists, 0.0)
 
-    def best(self, count: int) -> list[Priced]:
-        return sorted((Priced(gain, itemset) for itemset, gain in self.pool.items()), reverse=True)[:count]
+    def best(self, count: int) -> list[ItemsetGain]:
+        return sorted((ItemsetGain(gain, itemset) for itemset, gain in self.pool.items()), reverse=True)[:count]
 
     def extend_pool(self) -> None:
-        """Add grown itemsets, and the best swaps of the pool's leaders."""
+        """Add grown itemsets, and the best swaps of the pool's best itemsets."""
         problem = self.problem
         n_contenders = problem.count_above_priority(max(self.pool.values()) / problem.rules.size / 2)
         width = int(np.clip(n_contenders, 64, POOL_WIDTH))
@@ -82,12 +82,12 @@ class _Dual:
         grown = grow(problem, (), candidates, baseline_scores=self.baseline_scores)
         self.pool |= {itemset: gain for gain, itemset in grown}
         leaders = self.best(2 * BEAM)
-        swaps = price_swaps(problem, [(itemset, ()) for _, itemset in leaders], candidates, self.baseline_scores).best
+        swaps = best_swaps(problem, [(itemset, ()) for _, itemset in leaders], candidates, self.baseline_scores).best
         self.pool |= {new.itemset: old.gain + new.gain for old, new in zip(leaders, swaps, strict=True)}
         self.pool = {itemset: gain for gain, itemset in self.best(MOST_POOLED)}
 
     def step(self, size: float, softness: float) -> None:
-        """Step against a soft maximum of the gains: the hard one would trade one leader for the next without end."""
+        """Step against a soft maximum of the gains: the hard one would oscillate between the best itemsets."""
         gains = np.array(list(self.pool.values()))
         shares = np.exp((gains / gains.max() - 1) / softness) if gains.max() > 0 else np.ones(len(gains))
         self.baseline_scores, gains = self.problem.blocks.advance(
@@ -107,7 +107,7 @@ def _limits(rows: StoredRows, size: int) -> np.ndarray:
     return np.stack([in_whole_tiles(limit) for limit in (worst, best, best - worst)])
 
 
-def _present_scores(rows: StoredRows, lists: Itemsets) -> np.ndarray:
+def _current_scores(rows: StoredRows, lists: Itemsets) -> np.ndarray:
     return in_whole_tiles(best_scores(rows, lists))
 
 

@@ -1,4 +1,7 @@
-"""One chain of local search, on rows that one task holds: swap from the starts, then relocate and kick."""
+"""One chain of local search, on rows that one task holds: swap from the starts, then perturb the best optima.
+
+A *relocation* regrows one group's itemset; a *kick* replaces it with one user's own top l.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -81,7 +84,7 @@ class _Explorer:
                 return False
             group, turn = turn % self.n_groups, turn + 1
             relocating = failures < self.n_groups
-            itemset = self.regrown(present.lists, group) if relocating else self.a_users_own(present.lists)
+            itemset = self.regrown(present.lists, group) if relocating else self.random_users_top(present.lists)
             failures += 1
             if itemset and itemset not in present.lists:
                 trial = self.descend(replaced(present.lists, group, itemset))
@@ -94,12 +97,12 @@ class _Explorer:
         grown = grow(self.problem, without(lists, group), self.items, lists)
         return grown[0].itemset if grown else None
 
-    def a_users_own(self, lists: Itemsets) -> Itemset | None:
-        """The own top l of a user drawn in proportion to what they lack."""
-        lack = np.maximum(self.own_best - best_scores(self.rows, lists), 0) * self.rows.weights[: self.rows.n_rows]
-        if not lack.any():
+    def random_users_top(self, lists: Itemsets) -> Itemset | None:
+        """The own top l of a user drawn in proportion to their regret: own best score less current score."""
+        regret = np.maximum(self.own_best - best_scores(self.rows, lists), 0) * self.rows.weights[: self.rows.n_rows]
+        if not regret.any():
             return None
-        user = self.rng.choice(len(lack), p=lack / lack.sum())
+        user = self.rng.choice(len(regret), p=regret / regret.sum())
         values = self.rows.values[[user]].toarray()[0]
         # Counts and ratings tie a lot; lean towards popular items there, but not always the same ones.
         order = np.lexsort((-self.problem.scores.item_priority * self.rng.random(len(values)), -values))

@@ -4,7 +4,7 @@ from gum_dask.log import Progress
 from gum_dask.options import SearchOptions
 from gum_dask.summary.best_itemset import BranchAndBound
 from gum_dask.summary.block_ops import NO_ITEMS, Slack
-from gum_dask.summary.moves import Priced, grow_unheld
+from gum_dask.summary.moves import ItemsetGain, grow_unheld
 from gum_dask.summary.problem import Problem
 from gum_dask.summary.records import Fit, Itemsets, Run
 
@@ -17,7 +17,7 @@ def greedy(problem: Problem, options: SearchOptions) -> Fit:
     proven, n_nodes, progress = [True], 0, Progress()
     while len(lists) < options.n_groups:
         grown = grow_unheld(problem, lists, problem.head(max(GROW_WIDTH, 4 * problem.rules.size)))
-        start = Priced(float(problem.gains([Slack(grown, lists)], NO_ITEMS)[0][0]), grown)
+        start = ItemsetGain(float(problem.gains([Slack(grown, lists)], NO_ITEMS)[0][0]), grown)
         found = BranchAndBound(problem, lists, start, options.clock, banned=lists).run()
         lists, n_nodes = (*lists, found.best.itemset), n_nodes + found.nodes
         proven.append(found.proven)

@@ -18,7 +18,7 @@ HEAD_WIDTH = 1024
 
 
 class Groups:
-    """Labels stay with their blocks. The driver keeps each group's column sums on the most promising items only.
+    """Labels stay with their blocks. The driver keeps each group's column sums on the highest-priority items only.
 
     Those sums change just by the users who moved. A group whose best items there do not beat every item left out
     is summed afresh over all items, so the choice is always the one that full column sums would give.

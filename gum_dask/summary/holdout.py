@@ -1,4 +1,4 @@
-"""Will it hold? Fit on some users, and estimate the utility per user from the others."""
+"""Holdout validation: fit on some users, and estimate the utility per user from the others."""
 
 import warnings
 from collections.abc import Sequence
@@ -63,7 +63,7 @@ def _moments(rows: Rows, contrasts: Sequence[tuple[Itemsets, Itemsets]]) -> tupl
 
 
 def kmeans_lists(training: Problem, n_groups: int, seed: int) -> Itemsets:
-    """What people do today: k-means on the users' rows, then each cluster's top l. Needs scikit-learn."""
+    """The usual alternative: k-means on the users' rows, then each cluster's top l. Needs scikit-learn."""
     items = np.arange(training.rules.n_items) if training.scores.bounds_gains else training.head(KMEANS_PREDICTED_ITEMS)
     n_values = training.scores.count_values(items)
     wanted = KMEANS_VALUES / max(n_values, 1) * training.n_users

@@ -59,7 +59,7 @@ def _run_together(problem: Problem, summaries: list[Itemsets], options: SearchOp
 
 
 def _updated(lists: Itemsets, restart: int, best: dict[tuple[int, int], Itemset], groups: Groups) -> Itemsets:
-    """An empty group keeps its itemset. Of equal itemsets the first stays, and the others get unheld ones."""
+    """An empty group keeps its itemset. Of equal itemsets the first stays, and the others get unused ones."""
     updated = [best.get((restart, group), itemset) for group, itemset in enumerate(lists)]
     for group, itemset in enumerate(updated):
         if itemset in updated[:group]:

@@ -22,7 +22,7 @@ FIRST_BATCH, LARGEST_BATCH = 16, 4096
 
 def lazy_greedy(problem: Problem, options: SearchOptions) -> Fit:
     n_itemsets = math.comb(problem.rules.n_items, problem.rules.size)
-    _refuse_if_endless("lazy-greedy", problem, n_itemsets if options.n_groups > 1 else 0)
+    _refuse_if_too_many("lazy-greedy", problem, n_itemsets if options.n_groups > 1 else 0)
     lists, run, n_evaluated = _Queue(problem).pick(options, None)
     return Fit(lists, [run], {"evaluated_itemsets": n_evaluated, "picks": lists})
 
@@ -30,15 +30,15 @@ def lazy_greedy(problem: Problem, options: SearchOptions) -> Fit:
 def stochastic_greedy(problem: Problem, options: SearchOptions) -> Fit:
     n_itemsets = math.comb(problem.rules.n_items, problem.rules.size)
     if n_itemsets >= 2**62:
-        _refuse_if_endless("stochastic-greedy", problem, n_itemsets)
+        _refuse_if_too_many("stochastic-greedy", problem, n_itemsets)
     per_round = math.ceil(n_itemsets / options.n_groups * math.log(1 / options.epsilon))
-    _refuse_if_endless("stochastic-greedy", problem, min(n_itemsets, per_round * options.n_groups))
+    _refuse_if_too_many("stochastic-greedy", problem, min(n_itemsets, per_round * options.n_groups))
     rng = np.random.default_rng(options.seed)
     found = [_Queue(problem).pick(options, (rng, per_round)) for _ in range(options.restarts)]
     return best_fit([(lists, run) for lists, run, _ in found], evaluated_itemsets=sum(count for *_, count in found))
 
 
-def _refuse_if_endless(method: str, problem: Problem, n_listed: int) -> None:
+def _refuse_if_too_many(method: str, problem: Problem, n_listed: int) -> None:
     if n_listed > MOST_LISTED or n_listed * problem.n_users > MOST_SCORES:
         raise InputError(
             f"{method} would evaluate {huge_count(n_listed)} itemsets for {problem.n_users:,} users. Its limits are "

@@ -1,4 +1,4 @@
-"""What the users who change group take with them: the change in each group's column sums, for one block.
+"""The change in each group's column sums caused by the users who change group (*movers*), for one block.
 
 Sparse rows update the sums value by value. Fuller ones are laid out densely, a sweep of rows at a time and in strips of
 64 columns, so that a group's sums over a strip stay in registers while all its movers are added.
@@ -14,7 +14,7 @@ from gum_dask.compiled.kernel import frozen, kernel
 from gum_dask.compiled.lanes import LANES, aligned_zeros, convert, load, mask_bits, multiply_add, splat, store
 from gum_dask.matrix.block import kernel_arrays
 from gum_dask.summary import score_kernels
-from gum_dask.summary.row_kernels import Csr, count_awkward
+from gum_dask.summary.row_kernels import Csr, count_negative_and_inexact
 from gum_dask.summary.score_kernels import TILE, TILES_PER_SWEEP
 
 LEAST_DENSITY = 1 / 6  # below this share of stored cells, the dense layout loses
@@ -26,7 +26,7 @@ class _Sweep(NamedTuple):
     """Scratch space for one task."""
 
     offset_of: np.ndarray  # (n_items,) where each item lies in `cells`, for the sweep's first row
-    cells: np.ndarray  # (n_strips + 1, SWEEP, STRIP); the last strip swallows the items that are not summed
+    cells: np.ndarray  # (n_strips + 1, SWEEP, STRIP); items that are not summed go to the last strip
     n_movers: np.ndarray  # (k,) the users who joined or left each group
     starts: np.ndarray  # (k, SWEEP) where their rows lie in a strip
     weights: np.ndarray  # (k, SWEEP) negated for those who left
@@ -54,7 +54,7 @@ def _make_sweep(values: sparse.csr_array, weights: np.ndarray, items: np.ndarray
     n_strips, places = -(-len(items) // STRIP), np.arange(len(items))
     offset_of = np.full(values.shape[1], n_strips * SWEEP * STRIP, np.uint32)
     offset_of[items] = places // STRIP * SWEEP * STRIP + places % STRIP
-    float32_is_exact = np.isin(weights, (0, 1)).all() and not count_awkward(frozen(values.data), SWEEP)[1]
+    float32_is_exact = np.isin(weights, (0, 1)).all() and not count_negative_and_inexact(frozen(values.data), SWEEP)[1]
     dtype = np.float32 if float32_is_exact else np.float64
     return _Sweep(
         offset_of=frozen(offset_of),

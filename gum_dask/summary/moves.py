@@ -1,4 +1,4 @@
-"""The moves that search is made of, grow and swap. Both are priced by the one gain kernel."""
+"""The moves that search is made of, grow and swap. Both are evaluated by the one gain kernel."""
 
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from gum_dask.summary.problem import Problem
 from gum_dask.summary.records import Itemset, Itemsets, beats, itemset_of
 from gum_dask.summary.row_kernels import top_positions
 
-# One vector prices this many slacks, so a narrower beam would cost the same.
+# One vector evaluates this many slacks, so a narrower beam would cost the same.
 BEAM = LANES
 MOST_SWAP_WIDTH = 2**15
 
@@ -23,8 +23,8 @@ class Scored(NamedTuple):
     lists: Itemsets
 
 
-class Priced(NamedTuple):
-    """An itemset with its gain over some rivals."""
+class ItemsetGain(NamedTuple):
+    """An itemset with its gain over some rivals (see `Slack`)."""
 
     gain: float
     itemset: Itemset
@@ -45,26 +45,26 @@ def grow(
     banned: Collection[Itemset] = (),
     baseline_scores: Sequence[Any] | None = None,
     start: Itemset | None = None,
-) -> list[Priced]:
-    """Itemsets that gain much over `rivals` (or `bar`), best first, built an item at a time from `start` or the pins.
+) -> list[ItemsetGain]:
+    """Beam search from `start` or the pins: itemsets with a high gain over `rivals` or `baseline_scores`, best first.
 
     A partial itemset is judged against the same share of the rival score as it has of the items. The result has
     no banned itemset, and is empty where the candidates give no other.
     """
     size = problem.rules.size
-    beam = [Priced(0.0, problem.rules.pins if start is None else start)]
+    beam = [ItemsetGain(0.0, problem.rules.pins if start is None else start)]
     for depth in range(len(beam[0].itemset), size):
         slacks = [Slack(partial, rivals, 1.0, (depth + 1) / size) for _, partial in beam]
         positive, deltas = problem.gains(slacks, candidates, baseline_scores)
         beam = _best_extensions(problem, slacks, positive[:, None] + deltas, candidates, banned)
         if not beam:
             break
-    return [priced for priced in beam if priced.itemset not in banned]
+    return [grown for grown in beam if grown.itemset not in banned]
 
 
 def _best_extensions(
     problem: Problem, slacks: list[Slack], scores: np.ndarray, candidates: np.ndarray, banned: Collection[Itemset]
-) -> list[Priced]:
+) -> list[ItemsetGain]:
     _mask_disallowed(problem, slacks, scores, candidates)
     # One itemset can arise from each of its parents, so look past the repeats.
     enough = min(scores.size, (BEAM + len(banned)) * min(len(slacks), len(slacks[0].own) + 1))
@@ -75,7 +75,7 @@ def _best_extensions(
             break
         if (itemset := itemset_of((*slacks[parent].own, candidates[column]))) not in banned:
             found.setdefault(itemset, float(scores[parent, column]))
-    return [Priced(gain, itemset) for itemset, gain in found.items()]
+    return [ItemsetGain(gain, itemset) for itemset, gain in found.items()]
 
 
 def _mask_disallowed(problem: Problem, slacks: list[Slack], scores: np.ndarray, candidates: np.ndarray) -> None:
@@ -90,36 +90,36 @@ def grow_unheld(problem: Problem, lists: Itemsets, candidates: np.ndarray, start
 
 
 class Swaps(NamedTuple):
-    best: list[Priced]  # for each itemset, the best one an item away, and how much more that gains
-    weakest_slot: float  # the least Δ of a present item: no item that promises less can replace any
+    best: list[ItemsetGain]  # for each itemset, the best one an item away, and how much more that gains
+    weakest_slot: float  # the least Δ of a present item: no item of lower priority can replace any
 
 
-def price_swaps(
+def best_swaps(
     problem: Problem,
-    contests: Sequence[tuple[Itemset, Itemsets]],
+    pairs: Sequence[tuple[Itemset, Itemsets]],
     candidates: np.ndarray,
     baseline_scores: Sequence[Any] | None = None,
 ) -> Swaps:
-    """Price in one pass every replacement of one item in each (itemset, its rivals). `candidates` hold their items."""
+    """Evaluate in one pass every one-item swap in each (itemset, rivals) pair. `candidates` hold their items."""
     slots = [
         (at, place)
-        for at, (itemset, _) in enumerate(contests)
+        for at, (itemset, _) in enumerate(pairs)
         for place, item in enumerate(itemset)
         if item not in problem.rules.pins
     ]
-    slacks = [Slack(without(contests[at][0], place), contests[at][1]) for at, place in slots]
+    slacks = [Slack(without(pairs[at][0], place), pairs[at][1]) for at, place in slots]
     deltas = problem.gains(slacks, candidates, baseline_scores)[1]
-    present = deltas[np.arange(len(slots)), candidates.searchsorted([contests[at][0][place] for at, place in slots])]
+    present = deltas[np.arange(len(slots)), candidates.searchsorted([pairs[at][0][place] for at, place in slots])]
     _mask_disallowed(problem, slacks, deltas, candidates)
     rises, newcomers = (deltas.max(axis=1) - present).tolist(), candidates[deltas.argmax(axis=1)].tolist()
-    best = [Priced(0.0, itemset) for itemset, _ in contests]
+    best = [ItemsetGain(0.0, itemset) for itemset, _ in pairs]
     for (at, _), slack, rise, newcomer in zip(slots, slacks, rises, newcomers, strict=True):
         if rise > best[at].gain:
-            best[at] = Priced(rise, itemset_of((*slack.own, newcomer)))
+            best[at] = ItemsetGain(rise, itemset_of((*slack.own, newcomer)))
     return Swaps(best, float(present.min()))
 
 
-def contests_of(lists: Itemsets) -> list[tuple[Itemset, Itemsets]]:
+def with_rivals(lists: Itemsets) -> list[tuple[Itemset, Itemsets]]:
     return [(own, without(lists, group)) for group, own in enumerate(lists)]
 
 
@@ -129,9 +129,9 @@ def swap(problem: Problem, start: Scored, candidates: np.ndarray, clock: Clock) 
     Needs two groups or more, and `candidates` that hold the start's items.
     """
     (utility, lists), weakest_slot = start, np.inf
-    while not clock.must_stop() and not problem.worked_out:
-        best, weakest_slot = price_swaps(problem, contests_of(lists), candidates)
-        # Each group's swap was priced with the others unchanged, so try them together: the best one, two, three...
+    while not clock.must_stop() and not problem.budget_spent:
+        best, weakest_slot = best_swaps(problem, with_rivals(lists), candidates)
+        # Each group's swap was evaluated with the others unchanged, so try them together: the best one, two, three...
         trials: list[Itemsets] = []
         for group in sorted(range(len(lists)), key=lambda at: -best[at].gain):
             so_far = trials[-1] if trials else lists
@@ -147,10 +147,10 @@ def swap(problem: Problem, start: Scored, candidates: np.ndarray, clock: Clock) 
 
 
 def swap_widely(problem: Problem, start: Scored, width: int, clock: Clock) -> Scored:
-    """Swap among the `width` most promising items, and among more for as long as one left out could still win."""
+    """Swap among the `width` highest-priority items, and among more for as long as one left out could still win."""
     while True:
         start, weakest_slot = swap(problem, start, problem.head(width, *start.lists), clock)
         needed = min(problem.count_above_priority(weakest_slot), MOST_SWAP_WIDTH)
-        if needed <= width or not problem.scores.bounds_gains or problem.worked_out or clock.must_stop():
+        if needed <= width or not problem.scores.bounds_gains or problem.budget_spent or clock.must_stop():
             return start
         width = needed

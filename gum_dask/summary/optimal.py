@@ -1,7 +1,7 @@
 """The proven maximum, for small inputs: a depth-first search over sets of itemsets.
 
 f has diminishing returns, so what k − d more itemsets add is at most the sum of their separate gains. That bound
-prunes most sets, but promises no saving, so the limit is on the full count.
+prunes most sets, but guarantees no saving, so the limit is on the full count.
 """
 
 import math
@@ -59,7 +59,7 @@ def _enumerate(problem: Problem, options: SearchOptions) -> Fit:
     path = _Path(np.zeros((k, len(rows.weights))), np.zeros(k), np.zeros(shape, np.int64), np.zeros(shape), *counters)
     path.held[0] = scores.min(axis=0)  # from here every first itemset is a gain, whatever the signs
     path.value[0] = path.held[0].sum()
-    _price_options(scores, path, 0, np.arange(len(itemsets)))
+    _rank_options(scores, path, 0, np.arange(len(itemsets)))
     depth, best, progress = 0, -np.inf, Progress()
     margin = ROUNDING * np.abs(scores).max(axis=0).sum()
     while depth >= 0 and best + margin < problem.ceiling:
@@ -70,7 +70,7 @@ def _enumerate(problem: Problem, options: SearchOptions) -> Fit:
 
 
 @kernel
-def _price_options(scores: np.ndarray, path: _Path, depth: int, options: np.ndarray) -> None:
+def _rank_options(scores: np.ndarray, path: _Path, depth: int, options: np.ndarray) -> None:
     width, gains, lanes = scores.shape[1], np.empty(len(options)), np.empty(LANES)
     for place in range(len(options)):
         gain = splat(0.0)
@@ -103,6 +103,6 @@ def _descend(scores: np.ndarray, path: _Path, depth: int, best: float, margin: f
         for user in range(scores.shape[1]):
             path.held[depth + 1, user] = max(path.held[depth, user], scores[path.options[depth, at], user])
         path.value[depth + 1] = value
-        _price_options(scores, path, depth + 1, path.options[depth, at + 1 : end])
+        _rank_options(scores, path, depth + 1, path.options[depth, at + 1 : end])
         depth, cells = depth + 1, cells + (end - at) * scores.shape[1]
     return depth, best

@@ -18,7 +18,7 @@ from gum_dask.summary.scores import Scores, StoredScores
 
 Result = TypeVar("Result")
 
-# The most float64 numbers in one block's answer to one pass.
+# The most float64 numbers in one block's result for one pass.
 ANSWER_CELLS = 2**20
 # Work is counted in rough processor cycles, never in seconds, so that a budget gives one answer everywhere.
 PASS_OVERHEAD = 600_000
@@ -32,14 +32,14 @@ class Problem:
     nnz: int
     totals: np.ndarray  # each item's weighted column sum
     scores: Scores
-    ceiling: float  # Θ
+    ceiling: float  # Θ: the utility if every user got their own top l
     total_weight: float
     n_active: int  # users whose weight is above 0
     has_negative: bool
     score_type: type  # float32 where that is exact
     summand_totals: np.ndarray
     work: int = 0
-    last_work: float = np.inf  # where swaps and branch and bound stop
+    work_limit: float = np.inf  # swaps and branch and bound stop once `work` reaches this
 
     @classmethod
     def survey(
@@ -62,7 +62,7 @@ class Problem:
         return itemset_of(self.rules.best(self.totals[None], np.arange(self.rules.n_items))[0])
 
     def head(self, width: int, *also: Itemset) -> np.ndarray:
-        """The `width` most promising items, the top-l list and the items of `also`, ascending."""
+        """The `width` highest-priority items, the top-l list and the items of `also`, ascending."""
         listed = np.array([item for itemset in (self.top_l, *also) for item in itemset], np.int64)
         return np.union1d(self.scores.shortlist(width), listed)
 
@@ -108,11 +108,11 @@ class Problem:
         return positive, np.hstack(parts)
 
     def allowed(self, more_work: float) -> "Problem":
-        return replace(self, last_work=self.work + more_work)
+        return replace(self, work_limit=self.work + more_work)
 
     @property
-    def worked_out(self) -> bool:
-        return self.work >= self.last_work
+    def budget_spent(self) -> bool:
+        return self.work >= self.work_limit
 
     def count_work(self, vector_steps: int, n_strips: int = 0, width: int = 0) -> None:
         share = 1.0 if width >= self.rules.n_items else (width / self.rules.n_items) ** 0.5

@@ -23,7 +23,7 @@ def refine(problem: Problem, options: SearchOptions, remaining: Sequence[Sequenc
 
 
 def _completed(problem: Problem, remaining: Sequence[Sequence[int]]) -> Itemsets:
-    """Apply today's rules to each list, and fill its empty places with the items that gain most there."""
+    """Apply the current rules to each list, and fill its empty places with the items that gain most there."""
     lists = tuple(itemset_of(problem.rules.fill(problem.rules.pins, items)) for items in remaining)
     for group in range(len(lists)):
         if len(lists[group]) < problem.rules.size or lists[group] in lists[:group]:

@@ -22,7 +22,7 @@ def column_totals(csr: Csr, weights: np.ndarray, n_items: int) -> np.ndarray:
 
 
 @kernel
-def count_awkward(data: np.ndarray, n_terms: int) -> tuple[int, int]:
+def count_negative_and_inexact(data: np.ndarray, n_terms: int) -> tuple[int, int]:
     """How many values are negative, and how many could make a float32 sum of `n_terms` of them inexact."""
     largest = 2.0**24 / n_terms
     negative = inexact = 0
@@ -116,7 +116,7 @@ def place_users(
     labels: np.ndarray,
     figures: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The final float64 account: each user's score and whether they are served.
+    """The final assignment, in float64: each user's score and whether they are served.
 
     `holds` (n_slots, k) is 1 where a group lists an item, and `scale` has the items' weights. A label of -1 is
     replaced by the best group, the first on a tie; a user labelled below -1 is left out. Items add up in column

@@ -65,7 +65,7 @@ class StoredRows:
 
 @dataclass(frozen=True, eq=False)
 class FactorRows:
-    """Predicted scores. They exist only for a few rows and the columns of one question at a time."""
+    """Predicted scores. They exist only for a few rows and the columns of one operation at a time."""
 
     user_factors: np.ndarray
     item_factors: np.ndarray

@@ -2,7 +2,7 @@
 
 Each walks the block in tiles of 32 users. A tile's values on the few columns that matter are laid out densely,
 column by column, so that an itemset's score is l vector additions for all 32. The stored values are read once per
-pass however many questions it answers. Weights and per-user numbers are padded to whole tiles.
+pass however many itemsets it scores. Weights and per-user numbers are padded to whole tiles.
 """
 
 from typing import NamedTuple
@@ -27,7 +27,7 @@ from gum_dask.compiled.lanes import (
 from gum_dask.summary.row_kernels import Csr
 
 TILE = 2 * LANES
-# Moves are applied restart by restart over this many tiles, so one restart's sums stay in the first cache.
+# Moves are applied restart by restart over this many tiles, so one restart's sums stay in the L1 cache.
 TILES_PER_SWEEP = 16
 NO_SLOT = np.iinfo(np.uint32).max
 
@@ -37,7 +37,7 @@ class Tile(NamedTuple):
 
     offset_of: np.ndarray  # (n_items,) where each item's column lies in `cells`
     members: np.ndarray  # (n_itemsets, l) the columns of each itemset
-    cells: np.ndarray  # a column of zeros for padding, one that swallows unused items, then the used ones
+    cells: np.ndarray  # a column of zeros for padding, a dummy one for unused items, then the used ones
     scores: np.ndarray  # (n_itemsets + 1, TILE); the last row is for a per-user rival score
 
 
@@ -135,7 +135,7 @@ def assign(
 def move_users(
     csr: Csr, weights: np.ndarray, kept: Kept, before: np.ndarray, after: np.ndarray, sums: np.ndarray
 ) -> np.ndarray:
-    """Add to `sums` (n_summaries, k, n_candidates) what the users who changed group take with them.
+    """Add to `sums` (n_summaries, k, n_candidates) the change caused by the users who changed group.
 
     Group 0 is left out, since it is the total less the others. Returns the change in each group's size.
     """
@@ -195,7 +195,7 @@ def gains(
 ) -> np.ndarray:
     """For every slack t, return Σ w (t)₊ and add Σ w ((t + r)₊ − (t)₊) to `deltas` (n_strips, n_candidates, LANES).
 
-    `bar`, unless empty, holds a rival score per user, which stands as one more itemset.
+    `baseline_scores`, unless empty, holds a rival score per user, which acts as one more itemset.
     """
     own, against, scales, rivals = plan
     scores, zero = tile.scores, splat(0.0)
@@ -248,10 +248,10 @@ def move_baseline(
     baseline_scores: np.ndarray,
     limits: np.ndarray,
 ) -> np.ndarray:
-    """One subgradient step on the certificate's λ, in place in `bar`; returns each itemset's gain over the new λ.
+    """One subgradient step on the certificate's λ (`baseline_scores`), in place; returns each itemset's new gain.
 
-    `shares` says how much of the k lists each itemset stands for. λ rises for a user whom more than one list in
-    all would tempt, and falls for the others. `limits` is (3, n_users): the least and most λ, and the step's unit.
+    `shares` says how much of the k lists each itemset stands for. λ rises where the shares of the itemsets that
+    score above it add up to over 1, and else falls. `limits` is (3, n_users): the least and most λ, and the step unit.
     """
     scores, zero = tile.scores, splat(0.0)
     gained = np.zeros((len(shares), LANES))

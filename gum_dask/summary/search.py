@@ -8,7 +8,7 @@ from gum_dask.options import SearchOptions
 from gum_dask.summary import block_ops
 from gum_dask.summary.explore import Chain
 from gum_dask.summary.kmax import all_restarts
-from gum_dask.summary.moves import Scored, contests_of, price_swaps, swap_widely
+from gum_dask.summary.moves import Scored, best_swaps, swap_widely, with_rivals
 from gum_dask.summary.problem import Problem
 from gum_dask.summary.records import Fit, Itemsets, beats, itemset_of
 
@@ -53,10 +53,10 @@ def search(problem: Problem, options: SearchOptions) -> Fit:
 
 
 def _shortlist_width(problem: Problem, lists: Itemsets) -> int:
-    """An item that promises under half of what the weakest slot gains is unlikely to join any good summary."""
+    """An item whose priority is under half the weakest slot's gain is unlikely to join any good summary."""
     if not problem.scores.bounds_gains:
         return FIRST_WIDTH
-    weakest_slot = price_swaps(problem, contests_of(lists), problem.head(0, *lists)).weakest_slot
+    weakest_slot = best_swaps(problem, with_rivals(lists), problem.head(0, *lists)).weakest_slot
     return int(np.clip(problem.count_above_priority(weakest_slot / 2), FIRST_WIDTH, MOST_SHORTLISTED))
 
 

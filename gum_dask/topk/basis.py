@@ -43,9 +43,9 @@ def balanced_bases(users: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np
     with _blas_limit_lock, _blas().limit(limits=1, user_api="blas"):
         directions = unit_rows(users)
         spread, axes = _principal_axes(directions.T @ directions, least=1e-4)
-        colour = axes * spread**0.5
-        weight, turn = _principal_axes(colour.T @ (items.T @ items) @ colour, least=1e-6)
-        return (axes * spread**-0.5) @ turn * weight**0.25, colour @ turn * weight**-0.25
+        coloring = axes * spread**0.5
+        weight, rotation = _principal_axes(coloring.T @ (items.T @ items) @ coloring, least=1e-6)
+        return (axes * spread**-0.5) @ rotation * weight**0.25, coloring @ rotation * weight**-0.25
 
 
 @cache
@@ -60,7 +60,7 @@ def _principal_axes(moment: np.ndarray, least: float) -> tuple[np.ndarray, np.nd
 
 
 def same_basis(rank: int) -> np.ndarray:
-    """What stands for no change of basis, and spares the product with an identity matrix: a basis without rows."""
+    """A basis without rows, which means no change of basis and saves the product with an identity matrix."""
     return np.empty((0, rank))
 
 
@@ -93,29 +93,29 @@ def rotate(vectors: np.ndarray, basis: np.ndarray, directions: np.ndarray, lengt
     `basis` and `directions` are padded. Each step runs over several rows, so that their latencies overlap.
     """
     n_rows, width = len(vectors), basis.shape[1]
-    given, turned, scales = np.zeros((LANES, width)), np.empty((LANES, width)), np.empty(LANES)
+    given, products, scales = np.zeros((LANES, width)), np.empty((LANES, width)), np.empty(LANES)
     for first in range(0, n_rows, LANES):
         count = min(n_rows - first, LANES)
         for row in range(count):
-            widen(vectors, first + row, given if len(basis) else turned, row * width)
+            widen(vectors, first + row, given if len(basis) else products, row * width)
         for row in range(0, count if len(basis) else 0, 2):
-            _turn_two(given[row], given[row + 1], basis, turned[row:])
+            _rotate_two(given[row], given[row + 1], basis, products[row:])
         for row in range(count):
             squares = splat(0.0)
             for at in range(row * width, (row + 1) * width, LANES):
-                squares = multiply_add(load(turned, at), load(turned, at), squares)
+                squares = multiply_add(load(products, at), load(products, at), squares)
             scales[row] = lane_sum(squares)
         for row in range(count):
             length = lengths[np.uint64(first + row)] = np.sqrt(scales[row])
             scales[row] = 1 / length if length > SHORTEST else 0.0
         for row in range(count):
             for at in range(row * width, (row + 1) * width, LANES):
-                unit = convert(load(turned, at) * splat(scales[row]), np.float32)
+                unit = convert(load(products, at) * splat(scales[row]), np.float32)
                 store(directions, first * width + at, without_negligible(unit))
 
 
 @inlined
-def _turn_two(first: np.ndarray, second: np.ndarray, basis: np.ndarray, out: np.ndarray) -> None:
+def _rotate_two(first: np.ndarray, second: np.ndarray, basis: np.ndarray, out: np.ndarray) -> None:
     rank, width = basis.shape
     for at in range(0, width, LANES):
         a = b = splat(0.0)

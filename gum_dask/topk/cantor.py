@@ -42,7 +42,7 @@ class Cantor:
             lists.work += lists.put(rows, scan.lists(users[rows], top))
         return lists
 
-    def __sizeof__(self) -> int:  # Dask weighs results by this
+    def __sizeof__(self) -> int:  # for Dask's memory accounting
         return sum(scan.__sizeof__() for scan in [*self.groups, self.everything])
 
 
@@ -154,8 +154,8 @@ def _nearest(vectors: np.ndarray, centres: np.ndarray) -> tuple[np.ndarray, np.n
     """Each vector's centre of largest inner product, or -1 for a zero vector, and that product."""
     best = search(prepare(centres.astype(vectors.dtype)), vectors, 1)
     nearest, products = best.items[:, 0], best.scores[:, 0]
-    level = np.flatnonzero(products == 0)
-    nearest[level[~vectors[level].any(axis=1)]] = -1
+    zeros = np.flatnonzero(products == 0)
+    nearest[zeros[~vectors[zeros].any(axis=1)]] = -1
     return nearest, products
 
 

@@ -10,8 +10,8 @@ from gum_dask.topk.screen import SHEET, count_stages, item_codes
 
 # Items are scored a panel at a time, and a panel's excluded items fit one 64-bit mask.
 PANEL = SHEET // 2
-# A change of basis costs each user and item the square of the rank, which above this is seldom won back.
-MOST_TURNED_RANK = 256
+# A change of basis costs each user and item the square of the rank, which above this seldom pays off.
+MOST_ROTATED_RANK = 256
 
 
 class Catalogue(NamedTuple):
@@ -34,7 +34,7 @@ class Catalogue(NamedTuple):
     prunes: bool
 
     def frozen(self) -> "Catalogue":
-        """With read-only arrays, whether or not it has travelled, so that one compilation serves all."""
+        """With read-only arrays, whether or not it was pickled, so that one compilation serves all."""
         arrays: dict[str, Any] = {name: frozen(part) for name, part in self._asdict().items() if np.ndim(part)}
         return self._replace(**arrays)
 
@@ -49,7 +49,7 @@ def prepare(
     factors = frozen(items)
     n_rows, rank = factors.shape
     positions = np.arange(n_rows, dtype=np.int32) if positions is None else positions.astype(np.int32)
-    if users is None or rank > MOST_TURNED_RANK:
+    if users is None or rank > MOST_ROTATED_RANK:
         user_basis = item_basis = padded(same_basis(rank))
     else:
         user_basis, item_basis = map(padded, balanced_bases(users, factors))

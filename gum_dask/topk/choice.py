@@ -19,7 +19,7 @@ from gum_dask.topk.lists import TopK
 from gum_dask.topk.precision import least_setting, precision_of
 from gum_dask.topk.queries import Queries, QueryBlock
 
-# So many users set the dials, and as many others measure the result.
+# Parameters are tuned on up to this many users, and precision is measured on as many others.
 PROBE_USERS = 2000
 # Keeping, rescoring and ordering one listed item takes about as long as this much counted work.
 WORK_PER_ITEM = 20
@@ -43,7 +43,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class _Probes:
-    """Three sets of users that share nobody."""
+    """Three disjoint samples of users."""
 
     tuning: QueryBlock
     truth: TopK  # of the tuning users
@@ -82,7 +82,7 @@ def choose_fastest(exact: Delayed, queries: Queries, top: int, target: float, se
     exact_cost, least_cost = probes.cost(probes.truth), top * WORK_PER_ITEM
     if exact_cost < 2 * least_cost or queries.size * exact_cost < LEAST_WORK_TO_TUNE:
         return Choice(exact)
-    costs = {Choice(exact): 0.95 * exact_cost}  # exactness is worth a twentieth
+    costs = {Choice(exact): 0.95 * exact_cost}  # an approximation must save at least 5%
     early = _early_stop(exact, probes, target)
     costs[early] = probes.cost(_lists(early.plan, probes.tuning, top))
     # A representative's longer list costs about as much as two users' lists, and CANTOR saves half the rest at most.

@@ -22,7 +22,7 @@ class Plan(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Scan:
-    """Search the whole catalogue. It is exact where `trust` is 1."""
+    """Search the whole catalogue. Scores are assumed to reach at most `trust` × their bound; 1 is exact."""
 
     catalogue: Catalogue
     trust: float = 1.0
@@ -30,7 +30,7 @@ class Scan:
     def lists(self, users: QueryBlock, top: int, out: TopK | None = None) -> TopK:
         return search(self.catalogue, users.factors, top, users.seen, self.trust, out)
 
-    def __sizeof__(self) -> int:  # Dask weighs results by this
+    def __sizeof__(self) -> int:  # for Dask's memory accounting
         return sum(getattr(part, "nbytes", 0) for part in self.catalogue)
 
 
@@ -78,6 +78,6 @@ def fetch_lists(plan: Delayed, blocks: Sequence[Delayed], block_rows: Sequence[i
 
 
 def exact_lists(factors: Factors, top: int, positions: np.ndarray | None = None) -> list[Delayed]:
-    """Lazy Lists for each block of `factors`: every user's exact `top` among the items at ascending `positions`."""
+    """A lazy TopK for each block of `factors`: every user's exact `top` among the items at ascending `positions`."""
     plan = exact_plan(factors.items_node, typical_users(factors), positions)
     return [task(list_items, plan, users, top) for users in gather(factors).blocks]

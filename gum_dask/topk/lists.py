@@ -30,5 +30,5 @@ class TopK:
     def head(self, top: int) -> "TopK":
         return TopK(self.items[:, :top], self.scores[:, :top], np.minimum(self.counts, top))
 
-    def __sizeof__(self) -> int:  # Dask weighs results by this
+    def __sizeof__(self) -> int:  # for Dask's memory accounting
         return self.items.nbytes + self.scores.nbytes + self.counts.nbytes

@@ -1,4 +1,4 @@
-"""Precision@K: how it is measured, and how a method's dial is set to reach a target."""
+"""Precision@K: how it is measured, and how a method's parameter is tuned to reach a target."""
 
 from bisect import bisect_left
 
@@ -17,7 +17,7 @@ def precision_of(lists: TopK, truth: TopK) -> float:
 
 
 def least_setting(needs: np.ndarray, truth: TopK, target: float) -> float:
-    """The least setting of a dial at which precision is confidently at least `target`; infinite if there is none.
+    """The least value of a parameter at which precision is confidently at least `target`; infinite if there is none.
 
     `needs` has the shape of the true lists: for each of their items, the setting from which it is surely found.
     """

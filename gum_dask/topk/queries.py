@@ -29,13 +29,13 @@ class QueryBlock:
     def __getitem__(self, rows: np.ndarray | slice) -> "QueryBlock":
         return QueryBlock(self.factors[rows], None if self.seen is None else self.seen[rows])
 
-    def __sizeof__(self) -> int:  # Dask weighs results by this
+    def __sizeof__(self) -> int:  # for Dask's memory accounting
         return self.factors.nbytes + (0 if self.seen is None else 8 * self.seen.nnz)
 
 
 @dataclass(frozen=True)
 class Queries:
-    blocks: list[Delayed]  # each gives Users
+    blocks: list[Delayed]  # each gives a QueryBlock
     id_blocks: list[Delayed]  # each gives an Arrow array
     block_rows: list[int]
     score_type: str  # of their factors too
@@ -68,10 +68,10 @@ def gather(
     score_type = "float64" if unit_length else factors.item_factors.dtype.name
     per_block = zip(factors.user_blocks, factors.id_blocks, factors.block_rows, strict=True)
     for at, (block, ids, n_rows) in enumerate(per_block):
-        barred = None if seen is None else seen[at]
+        excluded = None if seen is None else seen[at]
         if own_items is not None:
-            barred = task(_with_own_items, barred, own_items[at], factors.shape[1])
-        users = task(_users, block, barred, unit_length, score_type)
+            excluded = task(_with_own_items, excluded, own_items[at], factors.shape[1])
+        users = task(_users, block, excluded, unit_length, score_type)
         if chosen is not None:
             rows, n_rows = node(chosen[at], "rows"), len(chosen[at])
             users, ids = task(getitem, users, rows), task(pa.Array.take, ids, rows)
@@ -88,10 +88,10 @@ def _users(block: FactorBlock, seen: sparse.csr_array | None, unit_length: bool,
 
 def _with_own_items(seen: sparse.csr_array | None, own: np.ndarray, n_items: int) -> sparse.csr_array:
     is_item = own >= 0
-    barred = csr_from_parts(np.ones(is_item.sum(), bool), own[is_item], np.r_[0, is_item.cumsum()], n_items)
+    excluded = csr_from_parts(np.ones(is_item.sum(), bool), own[is_item], np.r_[0, is_item.cumsum()], n_items)
     if seen is None:
-        return barred
-    return barred + csr_from_parts(np.ones(seen.nnz, bool), seen.indices, seen.indptr, n_items)
+        return excluded
+    return excluded + csr_from_parts(np.ones(seen.nnz, bool), seen.indices, seen.indptr, n_items)
 
 
 def typical_users(factors: Factors) -> Delayed:

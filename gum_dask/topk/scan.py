@@ -1,8 +1,8 @@
 """The exact search of one block of users.
 
-A batch of users walks the catalogue, longest items first, and a user leaves once their floor is above the length of
-every item to come. While many items reach the floors, whole panels are scored in float32. After that, sheets go through
-the 8-bit screen, and only the items that pass it are scored.
+A batch of users walks the catalogue, longest items first, and a user leaves once their *floor* (a lower bound on their
+last listed score) is above the length of every item to come. While many items reach the floors, whole *panels* of 64
+are scored in float32. After that, *sheets* of 128 go through the 8-bit screen, and only items that pass are scored.
 """
 
 from typing import Any, NamedTuple
@@ -42,7 +42,7 @@ from gum_dask.topk.shortlist import (
 
 # Work is counted in steps of eight vector products: one column of a panel, or one code of a sheet.
 VISIT_WORK = 3  # for a user to take up a panel or a sheet at all
-# So many users' scores and so many columns of a panel stay in the fastest cache together.
+# This many users' scores and this many columns of a panel fit in the L1 cache together.
 GROUP, DEPTH = 32, 64
 # A scan is late once it has covered this many panel columns for each item of a list.
 LATE_COLUMNS = 40
@@ -55,7 +55,7 @@ class _Batch(NamedTuple):
     coded: UserCodes
     everyone: np.ndarray
     active: np.ndarray  # the users who have not left
-    barred: np.ndarray  # (2, users): a bit for each item of a sheet's two panels that may not be listed
+    excluded: np.ndarray  # (2, users): a bit for each item of a sheet's two panels that may not be listed
     panel: np.ndarray  # (padded rank, PANEL) float32
     tile: np.ndarray  # (GROUP, PANEL) float32 scores
     scores: np.ndarray  # float32: of the items that passed the screen
@@ -103,7 +103,7 @@ def _fill(
         coded=empty_user_codes(size, width, catalogue.codes.shape[1] // 4),
         everyone=np.arange(size, dtype=np.uint32),
         active=np.empty(size, np.uint32),
-        barred=np.empty((2, size), np.int64),
+        excluded=np.empty((2, size), np.int64),
         panel=aligned_zeros((width, PANEL), np.float32),
         tile=aligned_zeros((GROUP, PANEL), np.float32),
         scores=aligned_zeros((2 * size,), np.float32),
@@ -147,7 +147,7 @@ def _search(
 def _link_seen(
     slots: np.ndarray, offsets: np.ndarray, indices: np.ndarray, latest: np.ndarray, seen: np.ndarray
 ) -> None:
-    """File the batch's seen pairs by panel, so that pairs in panels that nobody reaches cost nothing more."""
+    """Index the batch's seen pairs by panel, so that pairs in panels that nobody reaches cost nothing more."""
     latest.fill(-1)
     pair = 0
     for user in range(len(offsets) - 1):
@@ -190,12 +190,12 @@ def _scan(catalogue: Catalogue, vectors: np.ndarray, trust: float, batch: _Batch
         if not n_active:
             break
         users = batch.active[:n_active]
-        _bar(batch, 0, first, n_items)
+        _mark_excluded(batch, 0, first, n_items)
         if n_stages and passing < most_passing and first % SHEET == 0:
             if not encoded:
                 encode_users(batch.directions, batch.everyone[: -(-len(vectors) // LANES) * LANES], batch.coded)
                 encoded = True
-            _bar(batch, 1, first + PANEL, n_items)
+            _mark_excluded(batch, 1, first + PANEL, n_items)
             n_passed = _screen_sheet(catalogue, first, users, stage, error, batch, shortlists.floors)
             scored, kept = _score_passed(catalogue, first, n_passed, error, batch, shortlists)
             work += n_active * (2 * stage + 3 + VISIT_WORK) + scored * rescoring_work
@@ -207,18 +207,18 @@ def _scan(catalogue: Catalogue, vectors: np.ndarray, trust: float, batch: _Batch
             work += n_active * (rank + VISIT_WORK)
             first += PANEL
         if not shortlists.is_sorted:
-            # At first items come in floods, and cutting back can wait. Later a fresh floor saves whole sheets.
+            # Early on most items enter the shortlists, so trimming can wait. Later a fresh floor saves whole sheets.
             late = first // PANEL * rank > LATE_COLUMNS * shortlists.top
-            most = shortlists.snug + shortlists.top // 8 if late else shortlists.limit - 1
+            most = shortlists.trim_to + shortlists.top // 8 if late else shortlists.limit - 1
             trim(shortlists, catalogue, vectors, users, most)
     if not shortlists.is_sorted:
-        trim(shortlists, catalogue, vectors, batch.everyone[: len(vectors)], shortlists.snug + 2)
+        trim(shortlists, catalogue, vectors, batch.everyone[: len(vectors)], shortlists.trim_to + 2)
     return work
 
 
 @inlined
 def _next_stage(stage: int, n_stages: int, wasted: float) -> int:
-    """A stage takes two steps, and spares about half of the work that a user wastes on items that pass in vain."""
+    """A stage takes two steps, and saves about half of the work that a user wastes on false positives."""
     return min(stage + 1, n_stages - 1) if wasted > 6 else max(stage - 1, 0) if wasted < 3 else stage
 
 
@@ -232,14 +232,14 @@ def _retire(active: np.ndarray, n_active: int, floors: np.ndarray, best_to_come:
 
 
 @inlined
-def _bar(batch: _Batch, half: int, first: int, n_items: int) -> None:
-    """Set one half of `barred` for the panel that starts at the slot `first`."""
-    barred, n_real = batch.barred[half], max(n_items - first, 0)
-    barred.fill(-1 << n_real if n_real < PANEL else 0)
+def _mark_excluded(batch: _Batch, half: int, first: int, n_items: int) -> None:
+    """Set one half of `excluded` for the panel that starts at the slot `first`."""
+    excluded, n_real = batch.excluded[half], max(n_items - first, 0)
+    excluded.fill(-1 << n_real if n_real < PANEL else 0)
     pair = batch.latest_seen[first // PANEL]
     while pair >= 0:
         cell, pair = batch.seen[np.uint32(pair), 0], batch.seen[np.uint32(pair), 1]
-        barred[np.uint32(cell // PANEL)] |= 1 << (cell % PANEL)
+        excluded[np.uint32(cell // PANEL)] |= 1 << (cell % PANEL)
 
 
 @kernel(_nrt=False)
@@ -261,10 +261,10 @@ def _score_panel(
                 _add_scores(batch.tile[at], batch.directions[user], panel, column, min(column + DEPTH, rank))
         # No branch depends on a score until the last loop, so the processor overlaps one user's work with the next's.
         for at, user in enumerate(group):
-            scores, barred, floor = load_four(batch.tile[at], 0), batch.barred[0, user], shortlists.floors[user]
+            scores, excluded, floor = load_four(batch.tile[at], 0), batch.excluded[0, user], shortlists.floors[user]
             if first == 0 and shortlists.is_sorted:
-                floor = kth_of_lanes(_best_by_lane(scores, barred), shortlists.top, batch.scores) - widest_error
-            bits = bits_reaching(scores, splat(floor - error)) & ~barred
+                floor = kth_of_lanes(_best_by_lane(scores, excluded), shortlists.top, batch.scores) - widest_error
+            bits = bits_reaching(scores, splat(floor - error)) & ~excluded
             batch.passed[np.uint64(count), 0], batch.passed[np.uint64(count), 1] = at, bits
             count += bits != 0
         for entry in range(count):
@@ -297,7 +297,7 @@ def _shortlist_panel(
 
 @inlined
 def _add_scores(out: np.ndarray, direction: np.ndarray, panel: np.ndarray, start: int, stop: int) -> None:
-    """Bring one user's scores for the panel from the column `start` up to `stop`."""
+    """Add the columns from `start` up to `stop` to one user's scores for the panel."""
     zero = splat(np.float32(0))
     scores = load_four(out, 0) if start else (zero, zero, zero, zero)
     for column in range(start, stop):
@@ -317,11 +317,11 @@ def _add_column(scores: Any, weight: Any, panel: np.ndarray, at: int) -> Any:
 
 
 @inlined
-def _best_by_lane(scores: Any, barred: int) -> Any:
+def _best_by_lane(scores: Any, excluded: int) -> Any:
     """The scores of 16 different items that are allowed, and likely among the best."""
     best = splat(BELOW_ALL)
     for part in range(PANEL // LANES):
-        best = maximum(best, select(mask_of(barred >> part * LANES), best, scores[part]))
+        best = maximum(best, select(mask_of(excluded >> part * LANES), best, scores[part]))
     return best
 
 
@@ -348,7 +348,7 @@ def _screen_sheet(
         masks[at, 0], masks[at, 1] = screen(sheet, batch.coded, user, stage, bounds[user])
     for at, user in enumerate(users):
         for half in range(2):
-            bits = masks[at, half] & ~batch.barred[half, user]
+            bits = masks[at, half] & ~batch.excluded[half, user]
             passed[np.uint64(count), 0], passed[np.uint64(count), 1] = user * SHEET + half * PANEL, bits
             count += bits != 0
     return count

@@ -4,7 +4,7 @@ A shortlist holds rough scores: float32, of a unit-length user and the catalogue
 ever rule items out, with room for their rounding. The order is decided by one float64 product of the given factors.
 
 Shortlists come in two kinds. A *sorted* one is the best 16 in one vector, and takes an item without a branch. It cannot
-hold a longer list, or a crowd of near ties. The other kind is a buffer, which is cut back whenever it fills.
+hold a longer list, or many near ties. The other kind is a buffer, which is cut back whenever it fills.
 """
 
 from typing import Any, NamedTuple
@@ -44,7 +44,7 @@ class Shortlists(NamedTuple):
 
     top: int
     is_sorted: bool
-    snug: int  # the size that cutting back aims for, at most
+    trim_to: int  # the size that cutting back aims for, at most
     limit: int  # no shortlist stays this long
     rounding: float  # the most that a rough score is off, for an item of length 1
     rough: np.ndarray  # (users, room) float32
@@ -67,7 +67,7 @@ def empty_shortlists(top: int, rank: int, is_sorted: bool, n_users: int) -> Shor
     return Shortlists(
         top=top,
         is_sorted=is_sorted,
-        snug=top + top // 16,
+        trim_to=top + top // 16,
         limit=limit,
         rounding=(rank + 8) * 2.0**-23,
         rough=aligned_zeros((n_users, room), np.float32),
@@ -129,7 +129,7 @@ def _cut_back(shortlists: Shortlists, catalogue: Catalogue, user: int) -> None:
     rough, rows, size = shortlists.rough[user], shortlists.rows[user], shortlists.sizes[user]
     error = rough_error(shortlists, catalogue, 1.0)
     store(rough, size, splat(BELOW_ALL))
-    floor = _nearly_kth(rough, size, shortlists.top, shortlists.snug, error) - error
+    floor = _nearly_kth(rough, size, shortlists.top, shortlists.trim_to, error) - error
     floor = shortlists.floors[user] = max(floor, shortlists.floors[user])
     kept = 0
     for at in range(0, size, LANES):
@@ -140,15 +140,15 @@ def _cut_back(shortlists: Shortlists, catalogue: Catalogue, user: int) -> None:
 
 
 @inlined
-def _nearly_kth(rough: np.ndarray, size: int, top: int, snug: int, precision: float) -> np.float32:
-    """A score that between `top` and `snug` of the `size` reach, ties aside. Bisection counts a vector at a time."""
+def _nearly_kth(rough: np.ndarray, size: int, top: int, trim_to: int, precision: float) -> np.float32:
+    """A score that between `top` and `trim_to` of the `size` reach, ties aside. Bisection counts a vector at a time."""
     highest = negated = splat(BELOW_ALL)
     for at in range(0, size, LANES):
         scores = load(rough, at)
         highest = maximum(highest, scores)
         negated = maximum(negated, select(scores > splat(BELOW_ALL), splat(np.float32(0)) - scores, scores))
     low, high, reaching = -lane_max(negated), lane_max(highest), size
-    while reaching > snug and high - low > precision:
+    while reaching > trim_to and high - low > precision:
         middle = np.float32(0.625) * low + np.float32(0.375) * high  # scores crowd towards the low end
         count = 0
         for at in range(0, size, LANES):

@@ -110,7 +110,7 @@ def _last_digits(word: np.uint64, count: int) -> tuple[np.uint64, np.uint64]:
 
 @kernel
 def _read_numbers(text: np.ndarray, edges: np.ndarray, width: int, gap: int, point: int, values: np.ndarray) -> bool:
-    """Up to 15 digits, which float64 holds exactly. So does it the power of ten, and the quotient is rounded once."""
+    """Up to 15 digits: they and the power of ten are exact in float64, so the quotient is rounded only once."""
     for row in range(len(values)):
         start, stop = edges[np.uint64(row * width)] + 1, edges[np.uint64(row * width + 1)] - gap
         first = np.int64(text[np.uint64(start)])
