@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from gum_dask.matrix import codes
 from gum_dask.matrix.ids import as_text
+from gum_dask.matrix.passes import mixed_bits
 
 Id = int | str
 
@@ -52,9 +53,7 @@ def hash_ids(ids: pa.Array) -> np.ndarray:
         seeds = numbers.view(np.uint64)
         if not is_number.all():
             seeds = np.where(is_number, seeds, codes.hash_texts(texts))
-    mixed = (seeds ^ (seeds >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return mixed ^ (mixed >> np.uint64(31))
+    return mixed_bits(seeds)
 
 
 def _sort_key(one: Id) -> tuple[bool, int, str]:
