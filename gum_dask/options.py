@@ -40,6 +40,7 @@ MODELS: dict[str, dict[str, float]] = {
     "bpr": {"iterations": 100, "regularization": 0.01, "learning_rate": 0.01},
     "nmf": {"iterations": 200},
 }
+WAYS = ("bestsellers", "kmeans", "history", "forecast", "personal")
 
 _positive, _not_negative = partial(number, above=0), partial(number, least=0)
 _group_count, _up_to_one = partial(whole_number, most=10_000), partial(fraction, allows_one=True)
@@ -91,6 +92,44 @@ def _is_finite(text: str) -> bool:
         return False
 
 
+def _period(name: str, value: Any) -> int:
+    """In days."""
+    found = re.fullmatch(r"\s*(\d{1,5})\s*(d|days?|w|weeks?)\s*", str(value).lower())
+    if not found or not int(found[1]):
+        raise InputError(f"{name} is {value!r}, but a period is a number of days or weeks, such as 28d or 4w.")
+    return int(found[1]) * (7 if found[2][0] == "w" else 1)
+
+
+def split_condition(text: str) -> tuple[str, str, str]:
+    """The column, the sign and what follows it. Quotes around the first or the last are taken off."""
+    found = re.fullmatch(
+        r"""\s*("[^"]+"|'[^']+'|[^=<>~]+?)\s*(!=|<=|>=|!~|==|[=<>~])(?![=<>])(.*)""", text[:1000], re.S
+    )
+    if not found or len(text) > 1000:
+        raise InputError(
+            f"--where is {text[:100]!r}, but a condition is a column, a sign and a value, as in Quantity>0, "
+            "and at most 1,000 characters long. The signs are = != < <= > >= ~ !~."
+        )
+    column, operand = (re.sub(r"""^(["'])(.*)\1$""", r"\2", found[part].strip()) for part in (1, 3))
+    return column, found[2].replace("==", "="), operand
+
+
+def _conditions(_: str, value: Any) -> tuple[str, ...]:
+    conditions = tuple(map(str, value if isinstance(value, list | tuple) else [value]))
+    for text in conditions:
+        split_condition(text)
+    return conditions
+
+
+def _ways(name: str, value: Any) -> list[str]:
+    for way in (ways := _names(name, value)):
+        model, has_rank, rank = way.partition(":")
+        one_of(name, model, MODELS if has_rank else [*WAYS, *MODELS])
+        if has_rank:
+            whole_number(f"The rank of {way}", int(rank) if rank.isdecimal() else rank, most=4096)
+    return ways
+
+
 def _group_counts(name: str, value: Any) -> list[int]:
     counts = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     if isinstance(value, str):
@@ -139,6 +178,8 @@ _switch = partial(option, default=False)
 _count = partial(_optional, metavar="N", check=whole_number)
 _seed = partial(option, "The same seed gives the same result.", "N", default=0, check=partial(whole_number, least=0))
 _a_column = partial(_optional, metavar="COLUMN", check=_column, accepts="str or int")
+_days = partial(_optional, metavar="PERIOD", check=_period, accepts="str")
+_date = partial(_optional, metavar="DATE", accepts="str, date or Unix time")
 _id_list = partial(_optional, metavar="FILE", file=True, accepts="list or path")
 _table = partial(_optional, metavar="FILE", file=True, accepts="dict, Series, table or path")
 
@@ -174,11 +215,23 @@ class ParseOptions(Options):
         "A value that means missing, such as 99.", "VALUE", check=lambda _, it: str(it).strip(), accepts="str or float"
     )
     skip_bad_lines: bool = _switch("Skip and count damaged lines.")
-    since: Any = _optional("Keep the rows from this date or time on.", "DATE", accepts="str, date or Unix time")
-    until: Any = _optional("Keep the rows before this date or time.", "DATE", accepts="str, date or Unix time")
+    where: tuple[str, ...] = option(
+        "Keep the rows that meet a condition, such as 'Quantity>0'. The signs are = != < <= > >= ~ !~.",
+        "CONDITION",
+        default=(),
+        check=_conditions,
+        several=True,
+        accepts="str or list",
+    )
 
 
-class ReadOptions(ItemOptions, ParseOptions):
+class DateOptions(Options):
+    since: Any = _date("Keep the rows from this date or time on.")
+    until: Any = _date("Keep the rows before this date or time.")
+    half_life: int | None = _days("Halve a row's value with each such period of age, such as 28d.")
+
+
+class ReadOptions(ItemOptions, DateOptions, ParseOptions):
     transpose: bool = _switch("Swap users and items.")
     duplicates: str | None = _optional(
         "How to combine a repeated pair.", "RULE", choices=("sum", "mean", "max", "last")
@@ -187,12 +240,25 @@ class ReadOptions(ItemOptions, ParseOptions):
     transform: str | None = _optional(
         "Change the stored values, by steps between commas.", "STEPS", check=_transform, choices=TRANSFORMS
     )
-    guesses_values: bool = True  # not an option: false where only the presence of a pair matters
+    # Not options: what the command needs of the input.
+    guesses_values: bool = True  # false where only the presence of a pair matters
+    counts_events: bool = False  # true where values matter only for their sign, so that a doubt about them is no error
+    keeps_dates: bool = True  # whether to keep the events, if the dates can be read
+    dates_for: str | None = None  # the feature that cannot do without dates
+
+    @property
+    def needs_dates(self) -> str | None:
+        """What needs them, as a message names it."""
+        return self.dates_for or next((flag(name) for name in DateOptions.declared if name in self.given), None)
+
+    def for_events(self, feature: str) -> Self:
+        return replace(self, counts_events=True, dates_for=feature)
 
     @property
     def column_names(self) -> set[str]:
         """The columns that were given by name. A header must hold them."""
         given = [self.user_column, self.item_column, self.value_column, self.date_column, *self.drop_column]
+        given += [split_condition(text)[0] for text in self.where]
         return {column for column in given if isinstance(column, str) and not column.isdigit()}
 
     @property
@@ -211,21 +277,38 @@ class ReadOptions(ItemOptions, ParseOptions):
 
     def allow_only(self, names: Collection[str], source: str) -> None:
         """Like `refuse`, for all other options that say how to read a table."""
-        self.refuse(ParseOptions.declared.keys() - set(names), source)
+        self.refuse({*ParseOptions.declared, *DateOptions.declared} - set(names), source)
 
 
 class UserWeights(Options):
     user_weights: Any = _table("How many times each user counts, by id. Users who are not named count once.")
 
 
-class ListRules(Options):
+class ItemWeights(Options):
     item_weights: Any = _table("A factor on each item's values, such as its margin, by id. Others weigh 1.")
+
+
+class NewItems(Options):
+    new_items: bool = _switch("Count only the items for which the user has no earlier event.")
+
+
+class ForecastOptions(NewItems):
+    forecast: int | None = _days("Plan for the next period, such as 28d: a value is the chance of an event in it.")
+
+    def check_together(self) -> None:
+        super().check_together()
+        if self.new_items and self.forecast is None:
+            raise InputError("--new-items needs a period to plan for. Add --forecast '28d', or leave it out.")
+
+
+class ListRules(ItemWeights):
     pin_items: Any = _id_list("Item ids that every list must hold.", metavar="A,B|FILE", from_text=_typed_ids_or_file)
     categories: Any = _table("Each item's category, by id.")
     max_per_category: int | None = _count("The most items of one category in a list.")
     names: Any = _table("Each item's title, by id, to show in the result.")
 
     def check_together(self) -> None:
+        super().check_together()
         if (self.categories is None) != (self.max_per_category is None):
             raise InputError("--categories and --max-per-category go together: give both, or neither.")
 
@@ -270,13 +353,15 @@ class ProblemOptions(UserWeights, ListRules):
     holdout: float | None = _optional("Fit without this share of the users, and test on them.", "SHARE", check=fraction)
 
 
-class SummarizeOptions(ProblemOptions, SearchOptions):
+class SummarizeOptions(ProblemOptions, ForecastOptions, SearchOptions):
     certify: bool = _switch("Prove how close to the optimum the result is.")
     previous: Any = _table("Refine this summary, and keep its group numbers.", metavar="DIR", accepts="Summary or path")
 
     def check_together(self) -> None:
         self.refuse_unhonoured(self.given)
         super().check_together()
+        if self.forecast is not None and self.holdout is not None:
+            raise InputError("--holdout cannot test a forecast, since it holds out users and not days. Use backtest.")
         if self.previous is not None and (clash := sorted(self.given.keys() & {"init", "restarts"})):
             raise InputError(f"--previous refines that one summary only, so {flag(clash[0])} cannot be set beside it.")
 
@@ -310,6 +395,33 @@ class CompareOptions(ProblemOptions, EffortOptions):
         check=_names,
         accepts="list or str",
     )
+
+
+class BacktestOptions(ItemWeights, NewItems):
+    period: int = _days("The length of a period, such as 28d or 4w.", default=28, shown_default="28d")
+    n_groups: Any = option(
+        "The number of lists, or several such as 2-8.",
+        "KS",
+        default=5,
+        check=_group_counts,
+        short="-k",
+        accepts="int, list or str",
+    )
+    items_per_group: int = _count("How many items each list holds.", metavar="L", default=3, short="-l")
+    cuts: int = _count("How many periods to test, up to the end of the log.", default=3)
+    ways: Any = _optional(
+        "The ways of choosing lists to compare. The models als, bpr and nmf are ways too, with a rank as in als:64.",
+        "A,B",
+        shown_default=",".join(WAYS),
+        check=_ways,
+        accepts="list or str",
+    )
+    seed: int = _seed(check=partial(whole_number, least=0, most=2**32 - 1))
+
+
+class EvaluateOptions(ItemWeights, NewItems):
+    since: Any = _date("The start of the period to score.", shown_default="where the result's data ended")
+    until: Any = _date("Its end.", shown_default="the end of the result's forecast, or of the log")
 
 
 class AssignOptions(UserWeights):
@@ -371,8 +483,15 @@ class TopOptions(ItemOptions):
     seed: int = _seed()
 
 
-class RecommendOptions(CantorOptions, TopOptions):
+class RecommendOptions(CantorOptions, ForecastOptions, TopOptions):
     def check_together(self) -> None:
+        super().check_together()
+        for name in ("item_factors", "method", "precision", "metric") if self.forecast else ():
+            if (
+                getattr(self, name) is not self.declared[name].default
+                and str(getattr(self, name)) != self.declared[name].default
+            ):
+                raise InputError(f"{flag(name)} is for a search among factors, and --forecast has none. Leave it out.")
         if self.method != "cantor" and (stray := sorted(self.given.keys() & CantorOptions.declared.keys())):
             raise InputError(f"{flag(stray[0])} needs --method cantor, but the method is {self.method!r}.")
         if self.method == "brute" and (self.precision or 1) < 1:

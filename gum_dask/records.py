@@ -6,6 +6,7 @@ Json = dict[str, Any]  # for parts whose keys depend on the options or the input
 RECORD_FILES = {
     "summary": "summary.json",
     "comparison": "compare.json",
+    "backtest": "backtest.json",
     "store": "store.json",
     "factors": "factors.json",
     "recommendations": "recommend.json",
@@ -25,6 +26,9 @@ class ResultRecord(TypedDict):
     reading: NotRequired[Json]
     side_inputs: NotRequired[list[str]]
     warnings: NotRequired[list[str]]
+    dropped_rows: NotRequired[dict[str, int]]
+    dates: NotRequired[dict[str, str]]
+    forecast: NotRequired[Json]
 
 
 class ItemRecord(TypedDict, total=False):
@@ -78,6 +82,7 @@ class SummaryRecord(ResultRecord, total=False):
     holdout: Json
     previous: Json
     assigned: Json
+    recent_bestsellers: Json
 
 
 class ComparisonRecord(ResultRecord, total=False):
@@ -89,11 +94,24 @@ class ComparisonRecord(ResultRecord, total=False):
     holdout: Json
 
 
+class BacktestRecord(ResultRecord, total=False):
+    items_per_group: int
+    new_items: bool
+    confidence: float
+    rows: list[Json]
+    periods: list[Json]
+    lead_way: str
+    enough_groups: int | None
+    best_rival: Json
+
+
 class StoreRecord(ResultRecord, total=False):
     n_values: int
     has_user_ids: bool
     has_item_ids: bool
     blocks: list[dict[str, int]]
+    events: Json
+    why_undated: str
 
 
 class FactorsRecord(ResultRecord, total=False):
@@ -110,7 +128,7 @@ class RecommendationsRecord(ResultRecord, total=False):
     top: int
     n_recommendations: int | None
     exact: bool
-    precision: float
+    precision: float | None
     precision_at: dict[str, float]
     measured_users: int
     preparation_seconds: float

@@ -20,9 +20,9 @@ _open_traces: ContextVar[tuple[Trace, ...]] = ContextVar("open_traces", default=
 
 
 @contextmanager
-def tracing() -> Iterator[Trace]:
+def tracing(continued: Trace | None = None) -> Iterator[Trace]:
     """Collect what the body notes in this thread. An enclosing trace gets it too."""
-    token = _open_traces.set((*_open_traces.get(), trace := Trace()))
+    token = _open_traces.set((*_open_traces.get(), trace := continued or Trace()))
     try:
         yield trace
     finally:

@@ -17,6 +17,7 @@ class Command:
     options: tuple[type[Options], ...]  # besides the input options
     help: str
     needs_out: bool = False
+    saved_input: str | None = None  # the name of a saved result that it takes before its input
 
     @property
     def declared(self) -> dict[str, Option]:
@@ -45,8 +46,11 @@ class Command:
             return store_record(gd.ingest(source, str(out), **given))
         if self.function == "factorize":
             return gd.factorize(source, out=out, **given).training
-        owner = gd.load_summary(given.pop("summary")) if self.function == "assign" else gd
-        result = getattr(owner, self.function)(source, **given)
+        saved = [given.pop(self.saved_input)] if self.saved_input else []
+        if self.function == "assign":
+            result = gd.load_summary(*saved).assign(source, **given)
+        else:
+            result = getattr(gd, self.function)(*saved, source, **given)
         if out is not None:
             result.save(out, **saving)
         return result.to_dict()
@@ -65,6 +69,20 @@ _TABLE = [
         "summary",
         (declared.AssignOptions, declared.OutputOptions),
         "Apply a saved summary to other data, with its transform and duplicates rule.",
+        saved_input="summary",
+    ),
+    Command(
+        "backtest",
+        "backtest",
+        (declared.BacktestOptions,),
+        "Test on the end of a dated log which way of choosing lists would have done best.",
+    ),
+    Command(
+        "evaluate",
+        "backtest",
+        (declared.EvaluateOptions,),
+        "Score a saved summary or saved recommendations on the events that followed.",
+        saved_input="result",
     ),
     Command("compare", "comparison", (declared.CompareOptions,), "Run methods side by side over a range of K."),
     Command("ingest", "store", (), "Parse the input once into a store, which every command reads quickly.", True),
@@ -73,7 +91,8 @@ _TABLE = [
         "recommend",
         "recommendations",
         (declared.RecommendOptions, declared.OutputOptions),
-        "List each user's K best items, from trained factors.\n\nThe input options say how to read --exclude-pairs.",
+        "List each user's K best items, from trained factors or a forecast.\n\n"
+        "The input options say how to read --exclude-pairs or, with --forecast, the events.",
         needs_out=True,
     ),
 ]

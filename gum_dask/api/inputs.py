@@ -40,6 +40,8 @@ def read_matrix(
     exclude_items: Any = None,
     top_items: int | None = None,
     transform: str | None = None,
+    where: str | list[str] | None = None,
+    half_life: str | None = None,
 ) -> Matrix:
     """Read a users × items matrix from files, a store, a table or an array.
 
@@ -86,6 +88,8 @@ def read_matrix(
         exclude_items=exclude_items,
         top_items=top_items,
         transform=transform,
+        where=where,
+        half_life=half_life,
     )
     return open_matrix(source, options)
 

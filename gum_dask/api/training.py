@@ -7,6 +7,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from gum_dask import __version__
+from gum_dask.api.forecasting import dates_record
 from gum_dask.declaring import documents
 from gum_dask.io.factor_sides import read_side
 from gum_dask.io.factors import FORMAT_VERSION, join_sides, write_factors
@@ -64,10 +65,12 @@ def factorize(
     return factors
 
 
-def trained(matrix: Matrix, options: TrainOptions) -> Factors:
+def trained(matrix: Matrix, options: TrainOptions, threads: int | None = None) -> Factors:
     blocks = compute(matrix.blocks)
     values = sparse.vstack([block.values for block in blocks], format="csr")
-    users, items = train(values, options.model, options.rank, options.settings, options.seed, count_threads())
+    users, items = train(
+        values, options.model, options.rank, options.settings, options.seed, threads or count_threads()
+    )
     user_ids = pa.concat_arrays([block.user_ids for block in blocks]) if matrix.has_user_ids else None
     factors = join_sides(read_side(users, "user"), read_side(items, "item"), user_ids, None)
     record: FactorsRecord = {
@@ -84,6 +87,8 @@ def trained(matrix: Matrix, options: TrainOptions) -> Factors:
         "input": matrix.source,
         "warnings": matrix.warnings,
     }
+    if matrix.events is not None:
+        record["dates"] = dates_record(matrix.events)
     job = {"kind": "factors", **{key: record.get(key) for key in ("options", "seed", "input")}}
     named = replace(factors, item_ids=matrix.item_ids, has_item_ids=matrix.has_item_ids)
     return replace(named, source={"trained": job}, training=record, warnings=matrix.warnings)

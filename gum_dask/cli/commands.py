@@ -20,14 +20,22 @@ def _parameter(name: str, kind: Any, shown: Any) -> Parameter:
     return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, shown])
 
 
-def _arguments(command: str) -> list[Parameter]:
-    if command == "recommend":
-        whole = typer.Argument(help="A folder from factorize, implicit's .npz, or a saved Spark ALS model.")
+def _arguments(command: Command) -> list[Parameter]:
+    if command.function == "recommend":
+        whole = typer.Argument(
+            help="A folder from factorize or Spark, or implicit's .npz. With --forecast, the events."
+        )
         side = typer.Option(metavar="FILE", help="In place of FACTORS: .npy, or Parquet (id, features).")
         return [_parameter("factors", str | None, whole), _parameter("user_factors", str | None, side)]
-    summary = _parameter("summary", str, typer.Argument(metavar="SUMMARY", help="A folder from summarize --out."))
-    inputs = typer.Argument(metavar="INPUT...", help="Files, globs, folders or URLs; - for stdin.")
-    return [*[summary] * (command == "assign"), _parameter("inputs", list[str], inputs)]
+    inputs = _parameter(
+        "inputs", list[str], typer.Argument(metavar="INPUT...", help="Files, globs, folders or URLs; - for stdin.")
+    )
+    if name := command.saved_input:
+        return [
+            _parameter(name, str, typer.Argument(metavar=name.upper(), help=f"The folder of a saved {name}.")),
+            inputs,
+        ]
+    return [inputs]
 
 
 def subcommand(command: Command) -> Subcommand:
@@ -53,7 +61,7 @@ def subcommand(command: Command) -> Subcommand:
     where_to = typer.Option(metavar="DIR", help="The folder to write the result to.")
     out = _parameter("out", str if command.needs_out else str | None, where_to)
     flags = [_flag(name, declared[name]) for name in sorted(declared, key=lambda name: declared[name].short or "-z")]
-    return with_common_flags(run, [*_arguments(command.function), out, *flags])
+    return with_common_flags(run, [*_arguments(command), out, *flags])
 
 
 def _factors(given: dict[str, Any]) -> str:

@@ -39,7 +39,7 @@ def with_common_flags(function: Subcommand, parameters: list[inspect.Parameter] 
     """Give `function` the common flags, and run it on the threads or the cluster that they name.
 
     Typer is shown `parameters`, by default the function's own. The function also gets `as_json`. If it has a
-    parameter `where`, it gets the three flags that choose the workers there, as a dict, and connects by itself.
+    parameter `workers`, it gets the three flags that choose the workers there, as a dict, and connects by itself.
     """
     own = inspect.signature(function).parameters
 
@@ -49,9 +49,9 @@ def with_common_flags(function: Subcommand, parameters: list[inspect.Parameter] 
 
         where: dict[str, Any] = {"threads": threads, "scheduler": scheduler, "cluster": cluster}
         with _log_on_stderr(quiet), announcing_compilation():
-            if "where" in own:  # a pipeline, whose keys are keywords
+            if "workers" in own:  # a pipeline, whose keys are keywords
                 with _errors_as_exit_codes():
-                    return function(**arguments, where=where)
+                    return function(**arguments, workers=where)
             with spelling_flags(), _errors_as_exit_codes():
                 crew = workers(**where)
                 if cluster is not None:
@@ -59,7 +59,7 @@ def with_common_flags(function: Subcommand, parameters: list[inspect.Parameter] 
                 with crew:
                     function(**arguments)
 
-    shown = parameters or [each for each in own.values() if each.name not in ("as_json", "where")]
+    shown = parameters or [each for each in own.values() if each.name not in ("as_json", "workers")]
     shown = [
         each.replace(kind=each.KEYWORD_ONLY)
         for each in [*shown, *inspect.signature(_common_options).parameters.values()]

@@ -15,7 +15,7 @@ from gum_dask.errors import InputError
 def run(
     pipeline: Annotated[str, typer.Argument(metavar="PIPELINE.toml", help="The file of steps.")],
     as_json: bool,
-    where: dict[str, Any],
+    workers: dict[str, Any],
     day: Annotated[
         str | None, typer.Option("--date", metavar="YYYY-MM-DD", help="What {date} stands for.  [default: today, UTC]")
     ] = None,
@@ -30,7 +30,7 @@ def run(
     from gum_dask.report.runs import describe_run
 
     variables = dict(map(_name_and_value, assignments or []))
-    record = run_pipeline(pipeline, _date(day), variables, where, dry_run=dry_run, fresh=fresh)
+    record = run_pipeline(pipeline, _date(day), variables, workers, dry_run=dry_run, fresh=fresh)
     print(json.dumps(record, indent=2) if as_json else describe_run(record, str(Path(pipeline).parent)))
 
 

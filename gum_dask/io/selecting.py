@@ -11,7 +11,8 @@ from gum_dask.errors import InputError
 from gum_dask.io.matching import allowed_items, listed_ids
 from gum_dask.io.side_files import read_id_list
 from gum_dask.log import logger
-from gum_dask.matrix.ids import as_text
+from gum_dask.matrix.events import Events
+from gum_dask.matrix.ids import as_text, positions_of
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.reshape import with_ids
 from gum_dask.matrix.selection import map_values, most_stored, select_items
@@ -19,6 +20,9 @@ from gum_dask.matrix.transform import transformed
 from gum_dask.options import ReadOptions
 from gum_dask.records import Json
 from gum_dask.spelling import flag
+
+# What these keep or give depends on the dates, so it is worked out again for each span of them.
+STEP_OPTIONS = ("top_items", "transform")
 
 
 def selected(matrix: Matrix, options: ReadOptions) -> Matrix:
@@ -34,12 +38,33 @@ def selected(matrix: Matrix, options: ReadOptions) -> Matrix:
     for name in options.given.keys() & {"only_items", "exclude_items"}:
         lists[name] = listed_ids(getattr(options, name), items, flag(name))
     wanted = allowed_items(items, lists)[0]
-    kept = select_items(matrix, wanted if options.top_items is None else most_stored(matrix, wanted, options.top_items))
-    if kept is not matrix:
+    step = {name: getattr(options, name) for name in STEP_OPTIONS if getattr(options, name) is not None}
+    kept = _after(step, matrix, wanted)
+    if kept.shape != matrix.shape:
         logger.info(f"Kept {kept.describe_size()}.")
-    if options.transform:
-        kept = map_values(kept, transformed, options.transform)
+    if (log := matrix.events) is not None:
+        allowed = log.allowed
+        if not wanted.all():
+            allowed = positions_of(log.item_ids, matrix.item_ids[wanted]) >= 0
+        kept = replace(kept, events=replace(log, allowed=allowed, steps=log.steps + (step,) * bool(step)))
     return replace(kept, reading=_record(matrix.reading, options, lists))
+
+
+def remade(log: Events) -> Matrix:
+    """The matrix of these events, with every selection and transform that the log's first matrix had."""
+    matrix = log.matrix()
+    if log.allowed is not None:
+        if not log.allowed.any():
+            raise InputError("None of the chosen items has an event in these dates. Check --since and --until.")
+        matrix = select_items(matrix, log.allowed)
+    for step in log.steps:
+        matrix = _after(step, matrix, np.ones(matrix.shape[1], bool))
+    return replace(matrix, source=log.source, reading=log.reading, warnings=log.warnings, dropped=log.dropped)
+
+
+def _after(step: Json, matrix: Matrix, wanted: np.ndarray) -> Matrix:
+    matrix = select_items(matrix, most_stored(matrix, wanted, step["top_items"]) if "top_items" in step else wanted)
+    return map_values(matrix, transformed, step["transform"]) if "transform" in step else matrix
 
 
 def _record(earlier: Json, options: ReadOptions, lists: dict[str, pa.Array]) -> Json:

@@ -10,8 +10,9 @@ from gum_dask.io.array_files import KINDS, from_array, read_array_file, without_
 from gum_dask.io.factors import holds_factors, open_factors
 from gum_dask.io.files import File, find_files, is_location
 from gum_dask.io.folder import Location, redact
+from gum_dask.io.layouts.dates import Window
 from gum_dask.io.layouts.reading import Reading, read_table
-from gum_dask.io.selecting import selected
+from gum_dask.io.selecting import remade, selected
 from gum_dask.io.store import MANIFEST, is_store, read_store
 from gum_dask.io.tables.chunks import SplitInsideQuotesError
 from gum_dask.io.tables.opening import container_of, open_files
@@ -20,10 +21,11 @@ from gum_dask.io.tables.text import TextStyle
 from gum_dask.io.tables.typed import as_sparse_array, is_table, open_in_memory
 from gum_dask.log import logger
 from gum_dask.matrix.arrays import matrix_from_array
+from gum_dask.matrix.events import log_of
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.reshape import transposed, with_ids
 from gum_dask.models.factors import Factors
-from gum_dask.options import ReadOptions
+from gum_dask.options import DateOptions, ReadOptions
 from gum_dask.records import Json
 from gum_dask.trace import note_warnings, tracing, warn
 
@@ -48,11 +50,20 @@ def open_matrix(source: Any, options: ReadOptions, defaults: Json | None = None)
         lacking = {name: value for name, value in (defaults or {}).items() if name not in {*done, *options.given}}
         options = replace(options, given={**lacking, **options.given}, **lacking)
         if isinstance(source, Matrix):
-            options.allow_only([], shown)
+            options.allow_only(DateOptions.declared, shown)
             note_warnings(source.warnings)
             matrix = transposed(source) if options.transpose else source
+            if options.given.keys() & DateOptions.declared.keys():
+                window, log = Window.of(options), log_of(matrix, str(options.needs_dates))
+                matrix = remade(
+                    replace(log.between(window.since, window.until), half_life=options.half_life or log.half_life)
+                )
         else:
             matrix = _reported(_read(source, options))
+            if matrix.events is not None and (options.until is not None or options.half_life):
+                until = None if options.until is None else Window.of(options).until
+                matrix = replace(matrix, events=replace(matrix.events, until=until, half_life=options.half_life))
+                matrix = remade(log_of(matrix, "--half-life")) if options.half_life else matrix
         matrix = selected(matrix, options)
     return replace(matrix, warnings=trace.warnings)
 
@@ -84,7 +95,7 @@ def _reported(reading: Reading) -> Matrix:
             warn(f"{what}: {count:,}. Leave out --skip-bad-lines to see the first.")
         else:
             logger.info(f"{what}: {count:,}.")
-    return reading.matrix
+    return replace(reading.matrix, dropped=reading.matrix.dropped | dict(+reading.tally))
 
 
 def _read(source: Any, options: ReadOptions) -> Reading:

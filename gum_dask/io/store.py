@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -13,14 +14,21 @@ from gum_dask.io.folder import Folder, Location
 from gum_dask.io.publish import open_result, read_success_marker
 from gum_dask.io.results import Job, save
 from gum_dask.matrix.block import Block, canonical, csr_from_parts, narrowest_floats
+from gum_dask.matrix.events import EventBlock, Events, Extent
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.passes import compute, node, task
-from gum_dask.records import RECORD_FILES, StoreRecord
+from gum_dask.records import RECORD_FILES, Json, StoreRecord
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 is the same without events, and is still written for an input that has no dates
 MANIFEST = RECORD_FILES["store"]
 # Ratings take a third of the room this way, and these are quicker to write than dictionaries.
-_ENCODINGS = {"item_index": "DELTA_BINARY_PACKED", "value": "BYTE_STREAM_SPLIT"}
+_UNDATED = "This store holds no events. Run ingest again on the dated log, and the new store will."
+_ENCODINGS = {
+    "user_row": "DELTA_BINARY_PACKED",
+    "item_index": "DELTA_BINARY_PACKED",
+    "value": "BYTE_STREAM_SPLIT",
+    "time": "DELTA_BINARY_PACKED",
+}
 
 
 def write_store(matrix: Matrix, out: Location) -> None:
@@ -32,14 +40,19 @@ def write_store(matrix: Matrix, out: Location) -> None:
         if not all(are_narrow):  # other programs read all the parts with the types of the first
             compute([task(_write_values, shared, at, block, False) for at, (block, _) in blocks if are_narrow[at]])
         _write(folder, "items.parquet", {"item": pa.array(matrix.item_ids)})
-        return {**store_record(matrix), "blocks": list(sizes)}
+        record: StoreRecord = {**store_record(matrix), "blocks": list(sizes)}
+        if matrix.events is not None:
+            record["events"] = _write_events(folder, matrix.events)
+        elif matrix.why_undated:
+            record["why_undated"] = matrix.why_undated
+        return record
 
     save(Job.of("store", store_record(matrix)), out, write)
 
 
 def store_record(matrix: Matrix) -> StoreRecord:
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": 1 if matrix.events is None else FORMAT_VERSION,
         "package_version": __version__,
         "n_users": matrix.shape[0],
         "n_items": matrix.shape[1],
@@ -49,6 +62,7 @@ def store_record(matrix: Matrix) -> StoreRecord:
         "input": matrix.source,
         "options": matrix.reading,
         "warnings": matrix.warnings,
+        "dropped_rows": matrix.dropped,
     }
 
 
@@ -81,14 +95,15 @@ def read_store(location: Location) -> Matrix:
         has_user_ids, has_item_ids = manifest["has_user_ids"], manifest["has_item_ids"]
         source = {"store": folder.path if folder.on_disk else folder.shown, "input": manifest["input"]}
         reading = dict(manifest["options"])
-    for name in ("items.parquet", *(name for number in range(len(sizes)) for name in _names(number))):
+    expected = ["items.parquet", *(name for number in range(len(sizes)) for name in _names(number))]
+    for name in [*expected, *(name for name in marker["files"] if name.startswith("event"))]:
         if name not in present or present[name] != marker["files"].get(name, present[name]):
             fault = "has changed since it was written" if name in present else "is missing"
             raise InputError(f"{name} of the store {folder.shown} {fault}. Copy the whole store, or ingest again.")
     with _refusing_damage(folder, "items.parquet"):
         item_ids = _read(folder, "items.parquet")["item"].to_numpy()
     shared = node(folder, "folder")
-    return Matrix(
+    matrix = Matrix(
         blocks=[task(_read_block, shared, at, *size, len(item_ids), has_user_ids) for at, size in enumerate(sizes)],
         block_rows=tuple(n_users for n_users, _ in sizes),
         nnz=sum(n_values for _, n_values in sizes),
@@ -98,7 +113,62 @@ def read_store(location: Location) -> Matrix:
         source=source,
         reading=reading,
         warnings=manifest.get("warnings", []),
+        dropped=manifest.get("dropped_rows", {}),
+        why_undated=f"{manifest.get('why_undated', '')} {_UNDATED}".strip(),
     )
+    with _refusing_damage(folder, "The event log"):
+        return (
+            replace(matrix, events=_read_events(folder, manifest["events"], matrix)) if "events" in manifest else matrix
+        )
+
+
+def _write_events(folder: Folder, log: Events) -> Json:
+    shared, allowed = node(folder, "folder"), np.ones(log.shape[1], bool) if log.allowed is None else log.allowed
+    compute([task(_write_event_block, shared, at, block) for at, block in enumerate(log.blocks)])
+    _write(folder, "event_items.parquet", {"item": pa.array(log.item_ids), "allowed": pa.array(allowed)})
+    return log.extent._asdict() | {name: getattr(log, name) for name in ("until", "half_life", "duplicates", "steps")}
+
+
+def _write_event_block(folder: Folder, number: int, block: EventBlock) -> None:
+    values = block.values
+    columns = {
+        "user_row": np.repeat(np.arange(values.shape[0], dtype=np.int32), np.diff(values.indptr)),
+        "item_index": values.indices,
+        "time": block.times.view("datetime64[us]"),
+        "value": values.data.astype(np.float64),
+    }
+    _write(folder, f"events/part-{number:05}.parquet", {name: pa.array(cells) for name, cells in columns.items()})
+
+
+def _read_events(folder: Folder, record: Json, matrix: Matrix) -> Events:
+    items, shared = _read(folder, "event_items.parquet"), node(folder, "folder")
+    blocks = [task(_read_event_block, shared, at, rows, len(items)) for at, rows in enumerate(matrix.block_rows)]
+    return Events(
+        blocks=blocks,
+        block_rows=matrix.block_rows,
+        item_ids=items["item"].to_numpy(),
+        has_user_ids=True,
+        has_item_ids=True,
+        extent=Extent(*(record[name] for name in Extent._fields)),
+        allowed=items["allowed"].to_numpy(),
+        steps=tuple(record["steps"]),
+        **{name: record[name] for name in ("until", "half_life", "duplicates")},
+    )
+
+
+def _read_event_block(folder: Folder, number: int, n_users: int, n_items: int) -> EventBlock:
+    with _refusing_damage(folder, f"Block {number} of the event log"):
+        users, events = _read(folder, _names(number)[0])["user"], _read(folder, f"events/part-{number:05}.parquet")
+        rows, items = events["user_row"].to_numpy(), events["item_index"].to_numpy()
+        if (
+            len(users) != n_users
+            or not 0 <= items.min() <= items.max() < n_items
+            or not 0 <= rows[0] <= rows[-1] < n_users
+        ):
+            raise ValueError(f"it does not fit {MANIFEST}; was the store replaced while in use?")
+        indptr = np.r_[0, np.bincount(rows, minlength=n_users).cumsum()]
+        values = csr_from_parts(narrowest_floats(events["value"].to_numpy()), items, indptr, n_items)
+        return EventBlock(values, users.combine_chunks(), times=events["time"].to_numpy().view(np.int64))
 
 
 def _names(number: int) -> tuple[str, str]:

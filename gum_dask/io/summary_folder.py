@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import cast
 
+import numpy as np
 import pyarrow as pa
 from dask.base import tokenize
 from dask.delayed import Delayed
@@ -13,7 +14,7 @@ from gum_dask.io.publish import open_result
 from gum_dask.io.result_tables import read_table, write_table
 from gum_dask.io.results import Job, save
 from gum_dask.options import OutputOptions
-from gum_dask.records import SummaryRecord
+from gum_dask.records import ItemRecord, SummaryRecord
 
 FORMAT_VERSION = 1
 _REQUIRED = ("groups", "utility", "upper_bound", "n_items", "input", "top_l", "runs", "members")
@@ -24,6 +25,17 @@ class StoredSummary:
     record: SummaryRecord  # the content of summary.json
     members: list[Delayed]  # each a table of user, group, utility and served
     item_weights: dict[str, float] | None = None  # by the text of the id, for items that do not weigh 1
+
+
+def every_item(record: SummaryRecord) -> list[ItemRecord]:
+    return [*record["top_l"], *(item for group in record["groups"] for item in group["items"])]
+
+
+def weights_by_id(item_ids: np.ndarray, item_weights: np.ndarray | None) -> dict[str, float] | None:
+    if item_weights is None:
+        return None
+    differing = np.flatnonzero(item_weights != 1)
+    return dict(zip(map(str, item_ids[differing]), item_weights[differing].tolist(), strict=True))
 
 
 def members_schema(user_type: pa.DataType) -> pa.Schema:

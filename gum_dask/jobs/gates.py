@@ -46,7 +46,9 @@ class RecommendationGates(Gates):
 
     def faults(self, figures: Json, last: Json | None) -> list[str]:
         faults = super().faults(figures, last)
-        if self.least_precision is not None and figures["precision"] < self.least_precision:
+        if self.least_precision is not None and "precision" not in figures:
+            faults.append("a forecast has no measured precision for least_precision to check")
+        elif self.least_precision is not None and figures["precision"] < self.least_precision:
             faults.append(f"precision is {figures['precision']:.6g}, below least_precision = {self.least_precision:g}")
         return faults
 

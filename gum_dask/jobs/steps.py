@@ -82,7 +82,7 @@ def _model(name: str) -> type[Section]:
     gates, file = GATES.get(command.kind, Gates), str | list[Any] | dict[str, Any]
     fields: dict[str, Any] = {key: (file if each.file else each.type, None) for key, each in command.declared.items()}
     fields |= {"input": (str | list[str], ...), "out": (str, ...), "gates": (gates, gates())}
-    fields |= {"summary": (str, ...)} if name == "assign" else {}
+    fields |= {command.saved_input: (str, ...)} if command.saved_input else {}
     return create_model(name, __base__=Section, **fields)
 
 

@@ -124,6 +124,7 @@ class UsersByItems:
     source: Json = field(default_factory=dict)  # the input's identity, without credentials
     reading: Json = field(default_factory=dict)  # the input options that were set
     warnings: list[str] = field(default_factory=list)
+    dropped: dict[str, int] = field(default_factory=dict)  # how many rows each filter left out
     _owner = "the input's"
 
     @property

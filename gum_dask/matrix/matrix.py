@@ -15,6 +15,8 @@ from gum_dask.matrix.passes import fits_in_memory, persist, task
 if TYPE_CHECKING:
     import dask.array
 
+    from gum_dask.matrix.events import Events
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Matrix(UsersByItems):
@@ -40,6 +42,8 @@ class Matrix(UsersByItems):
 
     blocks: list[Delayed]  # each gives a Block; at least one
     nnz: int
+    events: "Events | None" = None  # where the input had dates
+    why_undated: str | None = None  # where it may have had some: what stood in the way, and the fix
 
     @property
     def id_blocks(self) -> list[Delayed]:

@@ -20,6 +20,7 @@ from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.passes import compute, node, persist, task
 from gum_dask.matrix.scratch import Scratch, Stash, block_size, exchange, finish_blocks, waiting_room
 
+_TRANSPOSED = "Transposing a matrix drops them, so give --transpose when the table is first read."
 Span = tuple[int, int]
 
 
@@ -70,7 +71,13 @@ def transposed(matrix: Matrix) -> Matrix:
     scratch = waiting_room()
     parts = persist([task(_transpose, block, scratch) for block in matrix.blocks])
     blocks = exchange(_cut_rows, _side_by_side, parts, _even_spans(n_items, matrix.nnz))
-    bare = replace(matrix, **finish_blocks(blocks, n_items, matrix.nnz), item_ids=np.arange(n_users))
+    bare = replace(
+        matrix,
+        **finish_blocks(blocks, n_items, matrix.nnz),
+        item_ids=np.arange(n_users),
+        events=None,
+        why_undated=_TRANSPOSED,
+    )
     return with_ids(
         replace(bare, has_user_ids=False, has_item_ids=False),
         matrix.item_ids if matrix.has_item_ids else None,

@@ -1,8 +1,8 @@
 """Sorted runs: stretches of a long table, each ordered by user, and the merge that makes them a block of rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from itertools import pairwise
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +26,7 @@ class Entries:
     items: pa.Array
     values: np.ndarray
     idle_users: pa.Array = field(default_factory=lambda: pa.array([], pa.int64()))  # those with no item at all
+    times: np.ndarray | None = None  # with these, rows whose value is missing are kept too, as events
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,10 @@ class SortedRun:
     indptr: np.ndarray
     items: np.ndarray
     values: np.ndarray
+    times: np.ndarray | None = None
 
     def __sizeof__(self) -> int:
-        return self.user_ids.nbytes + self.indptr.nbytes + self.items.nbytes + self.values.nbytes
+        return sum(part.nbytes for part in vars(self).values() if part is not None)
 
     def cut(self, first: Id | None, after: Id | None, item_positions: np.ndarray) -> "SortedRun":
         """A copy of the users from `first` up to `after`, with the items renumbered. None is an open end."""
@@ -50,6 +52,7 @@ class SortedRun:
             self.indptr[start : stop + 1] - low,
             look_up(item_positions, self.items[low:high]),
             self.values[low:high].copy(),  # a view would keep a spilled run mapped, and resident
+            None if self.times is None else self.times[low:high].copy(),
         )
 
 
@@ -60,16 +63,28 @@ def sort_run(batches: Sequence[Entries]) -> tuple[SortedRun, pa.Array]:
     item_ids, items = encode([batch.items for batch in batches])
     values = np.concatenate([narrowest_floats(batch.values) for batch in batches])
     users = users[: len(values)]
-    if (is_missing := np.isnan(values)).any():
-        users, items, values = users[~is_missing], items[~is_missing], values[~is_missing]
-    if not is_many(len(values)):
+    columns = [items, values]
+    if times := [batch.times for batch in batches if batch.times is not None]:
+        columns.append(np.concatenate(times))
+    elif (is_missing := np.isnan(values)).any():
+        users, columns = users[~is_missing], [column[~is_missing] for column in columns]
+    if not is_many(len(users)):
         order = np.argsort(users, kind="stable")
         indptr = np.r_[0, np.bincount(users, minlength=len(user_ids)).cumsum()].astype(np.int32)
-        return SortedRun(user_ids, indptr, items[order], values[order]), item_ids
+        return SortedRun(user_ids, indptr, *(column[order] for column in columns)), item_ids
     indptr, places = np.zeros(len(user_ids) + 2, np.int32), np.empty(len(users), np.uint32)
     _place_by_user(frozen(users), indptr, places)
-    items, values = (_scatter(frozen(column), places, np.empty_like(column)) for column in (items, values))
-    return SortedRun(user_ids, indptr[:-1], items, values), item_ids
+    placed = (_scatter(frozen(column), places, np.empty_like(column)) for column in columns)
+    return SortedRun(user_ids, indptr[:-1], *placed), item_ids
+
+
+def merge_dated_runs(runs: Sequence[SortedRun], n_items: int) -> tuple[pa.Array, sparse.csr_array, np.ndarray]:
+    """Like `merge_runs`, with the times. Each entry's position is sorted in place of its value and its time."""
+    spans = pairwise(accumulate((len(run.items) for run in runs), initial=0))
+    numbered = [replace(run, values=np.arange(*span, dtype=np.int32)) for run, span in zip(runs, spans, strict=True)]
+    user_ids, order = merge_runs(numbered, n_items)
+    values, times = (np.concatenate([getattr(run, name) for run in runs])[order.data] for name in ("values", "times"))
+    return user_ids, csr_from_parts(values, order.indices, order.indptr, n_items), times
 
 
 def merge_runs(runs: Sequence[SortedRun], n_items: int) -> tuple[pa.Array, sparse.csr_array]:

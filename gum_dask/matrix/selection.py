@@ -24,7 +24,7 @@ def select_items(matrix: Matrix, wanted: np.ndarray) -> Matrix:
 
 def most_stored(matrix: Matrix, among: np.ndarray, n_items: int) -> np.ndarray:
     """Marks the `n_items` with the most stored values, of those that `among` marks. A tie goes to the earlier item."""
-    (counts,) = compute([tree_reduce([task(_count_by_item, block) for block in matrix.blocks])])
+    (counts,) = compute([tree_reduce([task(count_by_item, block) for block in matrix.blocks])])
     wanted = np.zeros_like(among)
     wanted[np.argsort(np.where(among, -counts, 1), kind="stable")[:n_items]] = True
     return wanted & among
@@ -51,5 +51,5 @@ def _change_block(block: Block, change: Callable[..., sparse.csr_array], *argume
     return Block(change(block.values, *arguments), block.user_ids)
 
 
-def _count_by_item(block: Block) -> np.ndarray:
+def count_by_item(block: Block) -> np.ndarray:
     return np.bincount(block.values.indices, minlength=block.values.shape[1])

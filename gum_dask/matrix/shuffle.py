@@ -20,12 +20,13 @@ import pyarrow.compute as pc
 from dask.delayed import Delayed
 
 from gum_dask.matrix.block import ROW_WORK, Block, count_blocks
+from gum_dask.matrix.events import EventBlock, Events, extent_of
 from gum_dask.matrix.id_order import Id, encode, hash_ids
 from gum_dask.matrix.ids import as_text
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.passes import compute, node, persist, task, tree_reduce
 from gum_dask.matrix.repeats import combine_repeats
-from gum_dask.matrix.runs import Entries, SortedRun, merge_runs, sort_run
+from gum_dask.matrix.runs import Entries, SortedRun, merge_dated_runs, merge_runs, sort_run
 from gum_dask.matrix.scratch import Scratch, Stash, exchange, finish_blocks, waiting_room
 
 RUN_ENTRIES = 3_000_000
@@ -99,20 +100,20 @@ class Shuffle:
         self._user_type, item_type = (_common_type({pair[side] for pair in types}, ids_are_text) for side in (0, 1))
         self.item_ids: pa.Array = self.census.item_ids.cast(item_type)
 
-    def matrix(self, duplicates: str | None) -> Matrix:
-        """The matrix of at least one user. This uses the runs up."""
+    def matrix(self, duplicates: str | None, is_dated: bool = False) -> Matrix:
+        """The matrix of at least one user, with its events where the entries have times. This uses the runs up."""
         items = node(self.census.item_ids, "item-ids")
         self._parts = persist([task(_place_items, part, items, self._scratch) for part in self._parts])
         spans = pairwise([None, *self.census.boundaries(), None])
         plans = [_BlockPlan(*span, len(self.item_ids), self._user_type, duplicates) for span in spans]
-        blocks = exchange(_cut, _merge, self._parts, plans)
+        blocks = exchange(_cut, _merge_events if is_dated else _merge, self._parts, plans)
         self._parts = []
-        return Matrix(
-            **finish_blocks(blocks, self.census.estimate_users(), self.census.n_values),
-            item_ids=self.item_ids.to_numpy(zero_copy_only=False),
-            has_user_ids=True,
-            has_item_ids=True,
-        )
+        shape = finish_blocks(blocks, self.census.estimate_users(), (1 + is_dated) * self.census.n_values)
+        shape |= {"item_ids": self.item_ids.to_numpy(zero_copy_only=False), "has_user_ids": True, "has_item_ids": True}
+        if not is_dated:
+            return Matrix(**shape)
+        del shape["nnz"]
+        return Events(**shape, extent=extent_of(shape["blocks"]), duplicates=duplicates).matrix()
 
 
 def _common_type(types: set[pa.DataType], ids_are_text: bool) -> pa.DataType:
@@ -175,3 +176,8 @@ def _cut(part: _SortedPart, plan: _BlockPlan) -> list[SortedRun]:
 def _merge(cuts: list[list[SortedRun]], plan: _BlockPlan) -> Block:
     user_ids, values = merge_runs([run for runs in cuts for run in runs], plan.n_items)
     return Block(combine_repeats(values, plan.duplicates, user_ids), user_ids.cast(plan.user_type))
+
+
+def _merge_events(cuts: list[list[SortedRun]], plan: _BlockPlan) -> EventBlock:
+    user_ids, values, times = merge_dated_runs([run for runs in cuts for run in runs], plan.n_items)
+    return EventBlock.of(values, user_ids.cast(plan.user_type), times)

@@ -7,7 +7,7 @@ from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 from gum_dask.errors import InputError
-from gum_dask.records import ComparisonRecord, SummaryRecord
+from gum_dask.records import BacktestRecord, ComparisonRecord, Json, SummaryRecord
 from gum_dask.report import wording
 
 if TYPE_CHECKING:
@@ -18,7 +18,11 @@ if TYPE_CHECKING:
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 MARKERS = "os^DvPX*<>"
 DASHES = ("-", "--", "-.", ":")
-CURVES = {"average_item_utility": "Average item utility", "seconds": "Seconds", "holdout": "Utility per held-out user"}
+CURVES = {
+    "average_item_utility": "Average item utility",
+    "seconds": "Seconds",
+    "holdout": "Utility per held-out user, with hindsight",
+}
 
 
 def _figure(width: float, height: float) -> "Figure":
@@ -98,8 +102,60 @@ def _draw_curves(axes: "Axes", record: ComparisonRecord, curve: str) -> None:
         axes.plot(ks, values, linestyle=dash, color=colour, marker=marker, markersize=4, label=method)
     label, marked = ("enough", record["holdout"]["enough_groups"]) if curve == "holdout" else ("elbow", record["elbow"])
     if marked not in (None, record["rows"][-1]["k"]) and curve != "seconds":
-        axes.axvline(marked, color="grey", linewidth=0.8, zorder=0)
-        axes.annotate(label, (marked, 1.01), xycoords=("data", "axes fraction"), color="dimgrey", ha="center")
+        _mark(axes, label, marked)
     axes.set(xlabel="Groups (k)", ylabel=CURVES[curve], yscale="log" if curve == "seconds" else "linear")
     axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     axes.spines[["top", "right"]].set_visible(False)
+
+
+def backtest_figure(record: BacktestRecord) -> "Figure":
+    """Each way's hits, with the interval of its gain: as bars, or as curves over k where there are several."""
+    rows, figure = record["rows"], _figure(6.4, 3.6)
+    axes, baseline = figure.subplots(), rows[0]["hits"]
+    ways = list(dict.fromkeys(row["way"] for row in rows))
+
+    def ends(row: Json) -> list[float]:
+        return [row["hits"] if row[end] is None else baseline * (1 + row[end]) for end in ("low", "high")]
+
+    if len(rows) == len(ways):
+        colours = [COLOURS[0] if way == record["lead_way"] else "#9aa5af" for way in ways]
+        axes.barh(ways, [row["hits"] for row in rows], 0.65, color=colours)
+        for at, row in enumerate(rows):
+            axes.plot(ends(row), [at, at], color="black", linewidth=1.2)
+            gain = "" if not at or row["gain"] is None else f" ({row['gain']:+z.0%})"
+            axes.annotate(f"{row['hits']:,}{gain}", (ends(row)[1], at), (5, 0), textcoords="offset points", va="center")
+        axes.set(
+            xlabel="Hits, with the 95% interval of the gain over bestsellers",
+            xmargin=0.28,
+            ylim=(len(ways) - 0.5, -0.5),
+        )
+        axes.xaxis.set_major_formatter("{x:,.0f}")
+        figure.set_figheight(1 + 0.45 * len(ways))
+    else:
+        for way, colour, marker, dash in zip(ways, cycle(COLOURS), cycle(MARKERS), cycle(DASHES)):
+            own = [row for row in rows if row["way"] == way]
+            ks = [row["n_groups"] for row in own]
+            axes.plot(
+                ks, [row["hits"] for row in own], linestyle=dash, color=colour, marker=marker, markersize=4, label=way
+            )
+            if way == record["lead_way"]:
+                axes.fill_between(
+                    ks,
+                    [ends(row)[0] for row in own],
+                    [ends(row)[1] for row in own],
+                    color=colour,
+                    alpha=0.15,
+                    linewidth=0,
+                )
+        if (enough := record["enough_groups"]) not in (None, rows[-1]["n_groups"]):
+            _mark(axes, "enough", enough)
+        axes.set(xlabel="Groups (k)", ylabel="Hits", ylim=(0, None))
+        axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+        figure.legend(loc="outside right center", frameon=False)
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def _mark(axes: "Axes", label: str, k: Any) -> None:
+    axes.axvline(k, color="grey", linewidth=0.8, zorder=0)
+    axes.annotate(label, (k, 1.01), xycoords=("data", "axes fraction"), color="dimgrey", ha="center")

@@ -6,35 +6,44 @@ Cards and the heat map are HTML rather than pictures, so that long titles wrap a
 from functools import cache
 from typing import Any
 
-from gum_dask.records import ComparisonRecord, SummaryRecord
-from gum_dask.report import charts, wording
+from gum_dask.records import BacktestRecord, ComparisonRecord, SummaryRecord
+from gum_dask.report import backtests, charts, wording
 
 # More groups than this are split over several heat maps, so that each fits a phone and a sheet of paper.
 GROUPS_PER_HEAT_MAP = 7
 
 
 def render_page(record: SummaryRecord, comparison: ComparisonRecord | None = None) -> str:
-    return _render("page.html", record, comparison)
+    return as_page(wording.headline(record), render_fragment(record, comparison))
+
+
+def as_page(title: str, fragment: str) -> str:
+    return str(_templates().get_template("page.html").render(title=title, body=fragment))
+
+
+def render_backtest(record: BacktestRecord) -> str:
+    chart = _svg(charts.backtest_figure(record))
+    return str(_templates().get_template("backtest.html").render(record=record, chart=chart, backtests=backtests))
 
 
 def render_fragment(record: SummaryRecord, comparison: ComparisonRecord | None = None) -> str:
-    """The same for a notebook; its styles apply to it alone."""
-    return _render("report.html", record, comparison)
-
-
-def _render(template: str, record: SummaryRecord, comparison: ComparisonRecord | None) -> str:
+    """The page's body, which a notebook shows too; its styles apply to it alone."""
     n_groups = record["n_groups"]
     n_maps = -(-n_groups // GROUPS_PER_HEAT_MAP)
     spans = [range(n_groups * at // n_maps, n_groups * (at + 1) // n_maps) for at in range(n_maps)]
-    curves = [] if comparison is None else [_svg(comparison, curve) for curve in charts.curves_of(comparison)]
-    page = _templates().get_template(template)
+    curves = (
+        []
+        if comparison is None
+        else [_svg(charts.comparison_figure(comparison, [curve])) for curve in charts.curves_of(comparison)]
+    )
+    page = _templates().get_template("report.html")
     return str(
         page.render(record=record, heat=wording.heat_map(record), spans=spans, comparison=comparison, curves=curves)
     )
 
 
-def _svg(comparison: ComparisonRecord, curve: str) -> str:
-    drawing = charts.as_bytes(charts.comparison_figure(comparison, [curve]), "svg").decode()
+def _svg(figure: Any) -> str:
+    drawing = charts.as_bytes(figure, "svg").decode()
     return drawing[drawing.index("<svg") :]
 
 

@@ -8,6 +8,7 @@ _PATHS = {
     "brute": "brute force",
     "early-stop": "the exact search, stopped early",
     "cantor": "CANTOR",
+    "forecast": "a forecast",
 }
 
 
@@ -22,7 +23,13 @@ def describe_recommendations(record: RecommendationsRecord) -> str:
             "{groups:,} groups, {representatives:,} representatives of {sample:,} sampled users, depth {depth:,}: "
             "{mean_candidates:,.0f} candidates a group.".format(**record["path_settings"])
         )
-    if not record["exact"]:
+    if forecast := record.get("forecast"):
+        lines.append(
+            "Scores are estimated chances of an event from {since} to {until}. Test them with backtest.".format(
+                **forecast
+            )
+        )
+    elif not record["exact"]:
         precisions = record["precision_at"] | {str(record["top"]): record["precision"]}
         shown = ", ".join(f"P@{k} {value:.4f}" for k, value in precisions.items())
         lines.append(f"{shown}, measured on {record['measured_users']:,} users who took no part in tuning.")

@@ -1,11 +1,23 @@
 """The figures and sentences of a summary, shared by the terminal, the page and the charts."""
 
 import math
+from datetime import date
 from typing import NamedTuple
 
 from gum_dask.log import printable
 from gum_dask.records import ComparisonRecord, ItemRecord, Json, SummaryRecord
 from gum_dask.spelling import for_caller
+
+# A log of this many days is long enough for its old rows to mislead.
+SEVERAL_MONTHS = 90
+HINDSIGHT = (
+    "Each user's group was chosen with hindsight, from the very values that are counted. For later gains, use backtest."
+)
+HOLDOUT_HINDSIGHT = (
+    "The lists were chosen without these users, but each of them picks a list with hindsight, so more lists "
+    "lead even on "
+    "noise. For later gains, use backtest."
+)
 
 
 def title(item: ItemRecord) -> str:
@@ -61,20 +73,57 @@ def origin(record: SummaryRecord) -> str:
         kept = record["assigned"]["keep_groups"]
         return "Saved lists, with each member in their saved group." if kept else "Saved lists, with users regrouped."
     how = "Refined from the previous summary" if "previous" in record else "Chosen"
+    if forecast := record.get("forecast"):
+        return (
+            f"{how} by {record['method']}, from a forecast of {'first ' * forecast['new_items']}events from "
+            f"{forecast['since']} to {forecast['until']}."
+        )
     basis = "predicted scores for " if record["predicted"] else ""
     return f"{how} by {record['method']}, from {basis}{counted(record['n_items'], 'item')}."
 
 
-def gain(record: SummaryRecord) -> str:
+def basis(record: SummaryRecord) -> str:
+    """How far the gain can be trusted."""
+    if record.get("assigned", {}).get("keep_groups"):
+        return "in the saved groups"
+    return "by the model's estimate" if record["predicted"] else "with hindsight"
+
+
+def utility_name(record: SummaryRecord) -> str:
+    if "forecast" not in record:
+        return "utility"
+    return f"estimated {'weighted ' * record['has_item_weights']}hits"
+
+
+def chance(value: float | None) -> str:
+    return "–" if value is None else f"{value:.1%}"
+
+
+def history_hint(record: SummaryRecord) -> str | None:
+    if "dates" not in record or "forecast" in record or "half_life" in record["reading"]:
+        return None
+    first, last = (date.fromisoformat(record["dates"][end][:10]) for end in ("first", "last"))
+    if (days := (last - first).days + 1) < SEVERAL_MONTHS:
+        return None
+    return for_caller(
+        f"These lists fit all {days:,} days of the log alike. "
+        "To plan for next month, add --forecast '28d' or --half-life '28d'."
+    )
+
+
+def gain(record: SummaryRecord, rival: float | None = None) -> str:
     """Over one list for everyone: a share where that list's utility is clearly positive, else a difference."""
-    difference = record["utility"] - record["top_l_utility"]
-    if record["top_l_utility"] > abs(record["utility"]) / 1000:
-        return f"{difference / record['top_l_utility']:+z,.1%}"
+    rival = record["top_l_utility"] if rival is None else rival
+    difference = record["utility"] - rival
+    if rival > abs(record["utility"]) / 1000:
+        return f"{difference / rival:+z,.1%}"
     return ("+" if difference >= 0 else "") + utility(difference)
 
 
 def proven_share(record: SummaryRecord) -> str | None:
     """Rounded down. A share means nothing unless the utility is positive."""
+    if "forecast" in record:
+        return None
     if record["utility"] >= record["upper_bound"]:
         return "100%"
     if record["utility"] <= 0:
@@ -83,6 +132,15 @@ def proven_share(record: SummaryRecord) -> str | None:
 
 
 def proof(record: SummaryRecord) -> str:
+    if forecast := record.get("forecast"):
+        covers = f"{counted(forecast['candidates'], 'candidate item')} and {counted(forecast['sampled_users'], 'user')}"
+        if forecast["proven_share"] is None:
+            return f"The lists were chosen on {covers}."
+        least = math.floor(1000 * forecast["proven_share"]) / 10
+        return (
+            f"On the {covers} that they were chosen on, the lists reach at least {least:.1f}% of the best "
+            "possible estimate."
+        )
     proven = proven_share(record)
     if proven == "100%":
         return "This is the best possible."
@@ -97,6 +155,15 @@ def proof(record: SummaryRecord) -> str:
 def notes(record: SummaryRecord) -> list[str]:
     """What else the reader must know about this run."""
     lines = []
+    if record["predicted"]:
+        lines.append("These figures are a model's estimates, and may be far off. For evidence, use backtest.")
+    elif record["n_groups"] > 1 and not record.get("assigned", {}).get("keep_groups"):
+        lines.append(HINDSIGHT)
+    if recent := record.get("assigned", {}).get("recent_bestsellers"):
+        lines.append(
+            f"Over the bestsellers of the summary's last {recent['days']} days "
+            f"({utility(recent['utility'])}), the gain is {gain(record, recent['utility'])}."
+        )
     if not all(rounds := record.get("proven_rounds", [])):
         proven = ", ".join(str(number) for number, done in enumerate(rounds, 1) if done)
         lines.append(f"Time ran out. Of {len(rounds)} greedy rounds, these are proven: {proven}.")
@@ -133,7 +200,10 @@ def interval(estimate: Json, signed: bool = False) -> str:
 
 
 def holdout_caption(holdout: Json) -> str:
-    return f"Utility per user on {holdout['n_users']:,} held-out users, with {holdout['confidence']:.0%} intervals"
+    return (
+        f"Utility per user on {holdout['n_users']:,} held-out users who choose with hindsight, with "
+        f"{holdout['confidence']:.0%} intervals"
+    )
 
 
 def holdout_rows(holdout: Json) -> list[tuple[str, str, str]]:
@@ -206,11 +276,17 @@ def comparison_notes(record: ComparisonRecord) -> list[str]:
     if holdout := record.get("holdout"):
         enough = holdout["enough_groups"]
         verdict = (
-            f"no k above {enough} is clearly better" if enough < record["rows"][-1]["k"] else "more groups still help"
+            f"no k above {enough} is clearly better"
+            if enough < record["rows"][-1]["k"]
+            else "the utility still rises with k"
         )
         lines.append(
             f"On {holdout['n_users']:,} held-out users, {verdict}. Their figures are for each method's best run; "
             "the other columns cover the remaining users."
         )
+    lines.append(
+        "Every user here, held out or not, picks a list with hindsight, so more groups seem to help even on noise. "
+        "For the k that pays on later events, use backtest."
+    )
     refusals = {row["method"]: row for row in reversed(record["rows"]) if row["utility"] is None}
     return lines + [f"From k = {row['k']}: {row['refusal']}" for row in refusals.values()]

@@ -42,10 +42,17 @@ def in_result_order(lists: Itemsets, totals: np.ndarray) -> Itemsets:
 
 
 def take_account(
-    blocks: LocalBlocks, lists: Itemsets, item_weights: np.ndarray | None, labels: Sequence[Any] | None = None
+    blocks: LocalBlocks,
+    lists: Itemsets,
+    item_weights: np.ndarray | None,
+    labels: Sequence[Any] | None = None,
+    also: Itemset = (),
 ) -> Account:
-    """`blocks` hold values before item weights. `labels`, per block, fix each user's group or leave them out."""
-    items = np.unique(np.array(lists))
+    """`blocks` hold values before item weights. `labels`, per block, fix each user's group or leave them out.
+
+    The items of `also` get figures too, though they are on no list.
+    """
+    items = np.union1d(lists, np.array(also, int))
     scale = np.ones(len(items)) if item_weights is None else item_weights[items]
     state = () if labels is None else (labels,)
     placements, (figures, by_group) = blocks.advance(_place, *state, lists=lists, items=items, scale=scale)

@@ -8,6 +8,8 @@ from scipy import sparse
 
 from gum_dask.compiled.kernel import frozen
 from gum_dask.matrix.block import csr_from_parts, kernel_arrays, narrowest_floats
+from gum_dask.matrix.events import EventBlock
+from gum_dask.models.forecast import CELLS_AT_ONCE, Forecast
 from gum_dask.summary import row_kernels
 from gum_dask.summary.score_kernels import TILE
 
@@ -103,6 +105,31 @@ class FactorRows:
 
     def __sizeof__(self) -> int:
         return int(self.user_factors.nbytes + 2 * self.weights.nbytes)
+
+
+@dataclass(frozen=True, eq=False)
+class ForecastRows:
+    """Chances for the next period, with the candidates as columns. They serve only the final assignment of users."""
+
+    events: EventBlock
+    model: Forecast
+    weights: np.ndarray  # in whole tiles
+    first_row: int
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.events.values.shape[0])
+
+    @property
+    def n_items(self) -> int:
+        return len(self.model.candidates)
+
+    def pieces(self, items: np.ndarray) -> Iterator[Piece]:
+        height = max(1, CELLS_AT_ONCE // len(items))
+        for at, (_, chances, _) in enumerate(self.model.of_candidates(items).chances(self.events, height)):
+            values = _dense_as_csr(chances, items, self.n_items)
+            values.eliminate_zeros()  # an item that is not new to the user
+            yield slice(at * height, at * height + len(chances)), values
 
 
 Rows = StoredRows | FactorRows

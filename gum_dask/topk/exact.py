@@ -12,7 +12,7 @@ from gum_dask.matrix.passes import compute, node, persist, task
 from gum_dask.models.factors import Factors
 from gum_dask.topk.catalogue import Catalogue, prepare
 from gum_dask.topk.lists import TopK
-from gum_dask.topk.queries import QueryBlock, gather, typical_users
+from gum_dask.topk.queries import QueryBlock, factor_queries, typical_users
 from gum_dask.topk.scan import search
 
 
@@ -80,4 +80,4 @@ def fetch_lists(plan: Delayed, blocks: Sequence[Delayed], block_rows: Sequence[i
 def exact_lists(factors: Factors, top: int, positions: np.ndarray | None = None) -> list[Delayed]:
     """A lazy TopK for each block of `factors`: every user's exact `top` among the items at ascending `positions`."""
     plan = exact_plan(factors.items_node, typical_users(factors), positions)
-    return [task(list_items, plan, users, top) for users in gather(factors).blocks]
+    return [task(list_items, plan, users, top) for users in factor_queries(factors).blocks]

@@ -1,15 +1,18 @@
 """The users who get lists: their factors, their ids and the items that each may not be given, block by block."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from operator import getitem
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from dask.delayed import Delayed
 from scipy import sparse
 
+from gum_dask.matrix.axis import UsersByItems
 from gum_dask.matrix.block import csr_from_parts
 from gum_dask.matrix.passes import compute, node, task
 from gum_dask.models.factors import FactorBlock, Factors
@@ -57,21 +60,24 @@ class Queries:
 
 
 def gather(
-    factors: Factors,
+    source: UsersByItems,
+    user_blocks: Sequence[Delayed],
+    make: Callable[[Any, sparse.csr_array | None], Any],
+    score_type: str,
     seen: Sequence[Delayed] | None = None,
     own_items: Sequence[Delayed] | None = None,
     chosen: Sequence[np.ndarray] | None = None,
-    unit_length: bool = False,
 ) -> Queries:
-    """Each argument has an entry for each block: its seen pairs, each row's own item or -1, and the rows to keep."""
+    """`make` turns a block of users and their excluded pairs into queries.
+
+    The last three have an entry for each block: its seen pairs, each row's own item or -1, and the rows to keep.
+    """
     blocks, id_blocks, block_rows = [], [], []
-    score_type = "float64" if unit_length else factors.item_factors.dtype.name
-    per_block = zip(factors.user_blocks, factors.id_blocks, factors.block_rows, strict=True)
-    for at, (block, ids, n_rows) in enumerate(per_block):
+    for at, (block, ids, n_rows) in enumerate(zip(user_blocks, source.id_blocks, source.block_rows, strict=True)):
         excluded = None if seen is None else seen[at]
         if own_items is not None:
-            excluded = task(_with_own_items, excluded, own_items[at], factors.shape[1])
-        users = task(_users, block, excluded, unit_length, score_type)
+            excluded = task(_with_own_items, excluded, own_items[at], source.shape[1])
+        users = task(make, block, excluded)
         if chosen is not None:
             rows, n_rows = node(chosen[at], "rows"), len(chosen[at])
             users, ids = task(getitem, users, rows), task(pa.Array.take, ids, rows)
@@ -80,6 +86,13 @@ def gather(
             id_blocks.append(ids)
             block_rows.append(n_rows)
     return Queries(blocks, id_blocks, block_rows, score_type)
+
+
+def factor_queries(factors: Factors, *restrictions: Any, unit_length: bool = False) -> Queries:
+    """`restrictions` are the last arguments of `gather`."""
+    score_type = "float64" if unit_length else factors.item_factors.dtype.name
+    make = partial(_users, unit_length=unit_length, score_type=score_type)
+    return gather(factors, factors.user_blocks, make, score_type, *restrictions)
 
 
 def _users(block: FactorBlock, seen: sparse.csr_array | None, unit_length: bool, score_type: str) -> QueryBlock:

@@ -13,11 +13,10 @@ from gum_dask.io.factors import digest
 from gum_dask.io.matching import allowed_items, listed_ids
 from gum_dask.io.sources import open_matrix
 from gum_dask.matrix.arrays import matrix_from_array
-from gum_dask.matrix.axis import Axis
+from gum_dask.matrix.axis import Axis, UsersByItems
 from gum_dask.matrix.ids import as_text, positions_of
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.passes import compute, node, task
-from gum_dask.models.factors import Factors
 from gum_dask.options import ReadOptions, TopOptions
 from gum_dask.records import Json
 from gum_dask.spelling import flag
@@ -27,10 +26,16 @@ from gum_dask.spelling import flag
 class Restrictions:
     """Matches one option at a time, and keeps what the result records of them."""
 
-    factors: Factors
+    source: UsersByItems
     options: TopOptions
     inputs: Json = field(default_factory=dict)  # each option's identity
     unknown: dict[str, int] = field(default_factory=dict)  # how many ids the factors do not have
+
+    def by_block(
+        self, reading: ReadOptions
+    ) -> tuple[list[Delayed] | None, list[Delayed] | None, list[np.ndarray] | None]:
+        """The last arguments of `gather`."""
+        return self.seen_pairs(reading), self.own_items(), self.chosen_rows()
 
     def seen_pairs(self, reading: ReadOptions) -> list[Delayed] | None:
         """For each block of users, its excluded pairs."""
@@ -38,7 +43,7 @@ class Restrictions:
             return None
         pairs, name = _read_pairs(self.options.exclude_pairs, reading), "--exclude-pairs"
         self.inputs["exclude_pairs"] = pairs.source | ({"reading": pairs.reading} if pairs.reading else {})
-        users, items, theirs = self.factors.user_axis, self.factors.item_axis, pairs.item_axis
+        users, items, theirs = self.source.user_axis, self.source.item_axis, pairs.item_axis
         by_id = theirs.has_ids or theirs.is_selection or (items.is_selection and theirs.size != items.size)
         for ours, other in ((users, pairs.user_axis), (items, theirs)):
             # Factors that this very call named still match a matrix without ids by position.
@@ -60,7 +65,7 @@ class Restrictions:
         """For each block, the rows of the users who get a list."""
         if self.options.only_users is None:
             return None
-        users, first_rows = self.factors.user_axis, self.factors.first_rows
+        users, first_rows = self.source.user_axis, self.source.first_rows
         if not len(ids := self._listed("only_users", users)):
             raise InputError("--only-users is empty, which leaves no users. List at least one, or leave it out.")
         if not users.has_ids:
@@ -74,7 +79,7 @@ class Restrictions:
 
     def allowed_items(self) -> np.ndarray | None:
         """The ascending positions of the items that may be listed; None for all."""
-        items, given = self.factors.item_axis, self.options.given
+        items, given = self.source.item_axis, self.options.given
         if not (
             lists := {name: self._listed(name, items) for name in ("only_items", "exclude_items") if name in given}
         ):
@@ -87,7 +92,7 @@ class Restrictions:
         """For each block, the item that each user is, or -1."""
         if not self.options.exclude_self:
             return None
-        users, items = self.factors.user_axis, self.factors.item_axis
+        users, items = self.source.user_axis, self.source.item_axis
         items.require_same_kind("the users of --exclude-self", users.has_ids)
         if not (items.has_ids or items.is_selection) and users.size != items.size:
             raise InputError(
@@ -109,7 +114,9 @@ class Restrictions:
 def _read_pairs(source: Any, reading: ReadOptions) -> Matrix:
     """Only the presence of a pair matters: a row without a rating counts, and a repeated one needs no rule."""
     guesses_values = bool({"missing_marker", "decimal"} & reading.given.keys())
-    return open_matrix(source, replace(reading, guesses_values=guesses_values), {"duplicates": "max"})
+    return open_matrix(
+        source, replace(reading, guesses_values=guesses_values, keeps_dates=False), {"duplicates": "max"}
+    )
 
 
 def _filled_rows(rows: sparse.csr_array) -> np.ndarray:

@@ -121,8 +121,11 @@ class Recommendations:
         return self._record["exact"]
 
     @property
-    def precision(self) -> float:
-        """The mean share of the true lists that these hold, measured on users who took no part in tuning."""
+    def precision(self) -> float | None:
+        """The mean share of the true lists that these hold, measured on users who took no part in tuning.
+
+        None for a forecast, whose lists come from its candidate items.
+        """
         return self._record["precision"]
 
     def to_dict(self) -> RecommendationsRecord:
@@ -161,6 +164,11 @@ class Recommendations:
 
     def __repr__(self) -> str:
         return describe_recommendations(self.to_dict())
+
+
+def lists_of(top: Recommendations) -> tuple[list[Delayed], list[Delayed], tuple[int, ...], np.ndarray]:
+    """For each block its user ids, its TopK and its size; and the item ids."""
+    return top._id_blocks, top._blocks(), tuple(top._queries.block_rows), top._item_ids
 
 
 def _count_listed(lists: TopK) -> int:

@@ -10,12 +10,13 @@ from gum_dask.api.summaries.prepare import with_weights
 from gum_dask.api.summaries.record import describe
 from gum_dask.errors import InputError
 from gum_dask.io.sources import open_source
-from gum_dask.io.summary_folder import StoredSummary
+from gum_dask.io.summary_folder import StoredSummary, every_item
+from gum_dask.matrix.ids import positions_of
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.passes import node
 from gum_dask.models.factors import Factors
 from gum_dask.options import AssignOptions, ReadOptions
-from gum_dask.records import ItemRecord, Json, SummaryRecord
+from gum_dask.records import Json
 from gum_dask.summary.account import LEFT_OUT
 from gum_dask.summary.blocks import DaskBlocks
 from gum_dask.summary.records import itemset_of
@@ -45,13 +46,16 @@ def assign(saved: StoredSummary, source: Any, options: AssignOptions, reading: R
         labels, counted = DaskBlocks(codes).each(_saved_labels), DaskBlocks(counted.each(_members_only, codes))
         found |= {"new_users": matrix.shape[0] - n_matched, "gone_users": record["n_users"] - n_matched}
     problem = prepared.survey(Rules(matrix.shape[1], record["items_per_group"]), counted)
+    if options.keep_groups and (recent := record.get("recent_bestsellers")):
+        at = positions_of([str(item) for item in recent["items"]], matrix.item_ids[:n_items].astype(str))
+        found["recent_bestsellers"] = recent | {"utility": float(problem.totals[at[at >= 0]].sum())}
     problem.top_l = itemset_of(columns[item["id"]] for item in record["top_l"])
     lists = tuple(itemset_of(columns[item] for item in ids) for ids in listed_ids(record))
-    titles = {columns[item["id"]]: item["name"] for item in _every_item(record) if "name" in item}
+    titles = {columns[item["id"]]: item["name"] for item in every_item(record) if "name" in item}
     used = {**options.given, "lists": listed_ids(record)}
     result = describe(prepared, problem, lists, titles, record["method"], record["seed"], used, labels)
     result.record.update({"assigned": found | {"keep_groups": options.keep_groups}, "n_items": n_items})
-    for item in _every_item(result.record):
+    for item in every_item(result.record):
         item["index"] = item["index"] if item["index"] < n_items else -1
     return replace(result, item_weights=saved.item_weights)
 
@@ -73,10 +77,6 @@ def _with_empty_items(source: Matrix | Factors, ids: list[Any]) -> Matrix | Fact
         item_factors = np.pad(source.item_factors, ((0, len(ids)), (0, 0)))
         source = replace(source, item_factors=item_factors, items_node=node(item_factors))
     return replace(source, item_ids=np.concatenate([source.item_ids.astype(object), np.array(ids, object)]))
-
-
-def _every_item(record: SummaryRecord) -> list[ItemRecord]:
-    return [*record["top_l"], *(item for group in record["groups"] for item in group["items"])]
 
 
 def _saved_labels(codes: np.ndarray) -> np.ndarray:

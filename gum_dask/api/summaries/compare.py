@@ -117,7 +117,7 @@ def compare(
         if not any(name in dict(entry.options) for entry in entries):
             raise InputError(f"None of the methods ({', '.join(options.methods)}) takes {flag(name)}.")
     with tracing() as trace:
-        source = open_source(matrix, ReadOptions.of(**input_options))
+        source = open_source(matrix, replace(ReadOptions.of(**input_options), keeps_dates=False))
         shared = [*options.given.keys() - TUNING, *["factors"] * isinstance(source, Factors)]
         for entry in entries:
             SummarizeOptions(method=entry.method).refuse_unhonoured(shared)

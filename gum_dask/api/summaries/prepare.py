@@ -34,6 +34,7 @@ class PreparedInput:
     nnz: int
     in_memory: bool
     model: Scores | None = None  # where the values are predicted
+    is_sampled: bool = False  # whether `weighted` holds only a sample of the users
 
     def survey(self, rules: Rules, blocks: DaskBlocks | None = None) -> Problem:
         problem = Problem.survey(blocks or self.weighted, rules, self.source.shape[0], self.nnz, self.model)
@@ -56,9 +57,7 @@ def with_weights(
     source: Matrix | Factors, size: int, user_weights: Any, item_weights: np.ndarray | None
 ) -> PreparedInput:
     source = source.held() if isinstance(source, Matrix) else source
-    weights: Sequence[Delayed | None] = [None] * len(source.block_rows)
-    if user_weights is not None:
-        weights = match_weights(user_weights, source.user_axis)
+    weights = user_weight_blocks(source, user_weights)
     if isinstance(source, Factors):
         from gum_dask.api.summaries.predicted import from_factors  # the top-K layer is slow to load
 
@@ -69,6 +68,10 @@ def with_weights(
         in_memory = in_memory and fits_in_memory(20 * source.nnz)
         weighted = held_if(in_memory, raw.each(StoredRows.scaled, item_weights=item_weights))
     return PreparedInput(source, raw, weighted, item_weights, source.nnz, in_memory)
+
+
+def user_weight_blocks(source: UsersByItems, user_weights: Any) -> Sequence[Delayed | None]:
+    return [None] * len(source.block_rows) if user_weights is None else match_weights(user_weights, source.user_axis)
 
 
 def _stored_rows(block: Block, weights: np.ndarray | None, first_row: int, n_items: int) -> StoredRows:

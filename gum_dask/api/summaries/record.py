@@ -9,7 +9,7 @@ import pyarrow as pa
 from gum_dask import __version__
 from gum_dask.api.summaries.prepare import PreparedInput
 from gum_dask.io.results import recorded
-from gum_dask.io.summary_folder import FORMAT_VERSION, StoredSummary, members_schema
+from gum_dask.io.summary_folder import FORMAT_VERSION, StoredSummary, members_schema, weights_by_id
 from gum_dask.matrix.passes import compute, settle, task
 from gum_dask.records import GroupRecord, ItemRecord, Json, SummaryRecord
 from gum_dask.summary.account import Account, Placement, best_first, take_account
@@ -32,7 +32,10 @@ def describe(
 ) -> StoredSummary:
     """`labels`, per block, fix the users' groups."""
     source, top_l = prepared.source, problem.top_l
-    account = take_account(prepared.raw, lists, prepared.item_weights, labels)
+    account = take_account(prepared.raw, lists, prepared.item_weights, labels, top_l * prepared.is_sampled)
+    top_l_totals = problem.totals[list(top_l)]
+    if prepared.is_sampled:  # the problem's totals are only estimates
+        top_l_totals = account.totals[:, account.items.searchsorted(top_l)].sum(axis=0)
     utility, n_users = float(account.utilities.sum()), int(account.sizes.sum())
     tables = [task(_members, *block) for block in zip(source.id_blocks, account.placements, strict=True)]
     members = settle(tables, source.shape[0])
@@ -47,7 +50,7 @@ def describe(
         "unserved": n_users - int(account.served.sum()),
         "utility": utility,
         "average_item_utility": utility / (problem.total_weight * problem.rules.size),
-        "top_l_utility": utility if lists == (top_l,) else float(problem.totals[list(top_l)].sum()),
+        "top_l_utility": utility if lists == (top_l,) else float(top_l_totals.sum()),
         "upper_bound": max(problem.ceiling, utility),
         "certified": False,
         "groups": [_group(account, number, itemset, items) for number, itemset in enumerate(lists)],
@@ -65,10 +68,11 @@ def describe(
         "options": recorded(options),
         "seed": seed,
         "reading": source.reading,
+        "dropped_rows": source.dropped,
         "input": source.source,
         "package_version": __version__,
     }
-    return StoredSummary(record, members, _weights_by_id(prepared))
+    return StoredSummary(record, members, weights_by_id(source.item_ids, prepared.item_weights))
 
 
 def _members(user_ids: pa.Array, placement: Placement) -> pa.Table:
@@ -113,12 +117,3 @@ def _profile(account: Account, items: list[ItemRecord]) -> Json | None:
     if account.sums.size > MOST_PROFILE_CELLS:
         return None
     return {"items": [item["id"] for item in items], "sums": account.sums.tolist()}
-
-
-def _weights_by_id(prepared: PreparedInput) -> dict[str, float] | None:
-    if prepared.item_weights is None:
-        return None
-    differing = np.flatnonzero(prepared.item_weights != 1)
-    return dict(
-        zip(map(str, prepared.source.item_ids[differing]), prepared.item_weights[differing].tolist(), strict=True)
-    )

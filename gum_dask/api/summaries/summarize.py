@@ -3,10 +3,13 @@
 from dataclasses import asdict, replace
 from typing import Any
 
+from gum_dask.api.forecasting import fit_forecaster, reading_for
 from gum_dask.api.summaries.earlier import changes_since, listed_ids, locate_items
+from gum_dask.api.summaries.forecasted import Forecasted
 from gum_dask.api.summaries.holdout import Split
 from gum_dask.api.summaries.list_rules import check_group_count, given_start
-from gum_dask.api.summaries.prepare import one_blas_thread, prepare
+from gum_dask.api.summaries.prepare import PreparedInput, one_blas_thread, prepare
+from gum_dask.api.summaries.recent import add_dates
 from gum_dask.api.summaries.record import describe
 from gum_dask.api.summaries.result import Summary, stored_form
 from gum_dask.declaring import documents
@@ -15,10 +18,12 @@ from gum_dask.io.sources import open_source
 from gum_dask.io.summary_folder import StoredSummary
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.models.factors import Factors
+from gum_dask.models.forecast import Forecaster
 from gum_dask.options import ReadOptions, SearchOptions, SummarizeOptions
 from gum_dask.summary.account import in_result_order
 from gum_dask.summary.certificate import certify as prove_bound
 from gum_dask.summary.methods import run_method
+from gum_dask.summary.problem import Problem
 from gum_dask.summary.refine import refine
 from gum_dask.trace import tracing, warn
 
@@ -45,6 +50,8 @@ def summarize(
     holdout: float | None = None,
     previous: Any = None,
     names: Any = None,
+    forecast: str | None = None,
+    new_items: bool = False,
     **input_options: Any,
 ) -> Summary:
     """Choose k lists of l items, so that the sum over users of their best list's score is largest.
@@ -89,15 +96,19 @@ def summarize(
         holdout=holdout,
         previous=previous,
         names=names,
+        forecast=forecast,
+        new_items=new_items or None,
     )
     with tracing() as trace:
         earlier = None if previous is None else stored_form(previous)
         options = _with_sizes(options, earlier)
-        source = open_source(matrix, ReadOptions.of(**input_options))
+        source = open_source(matrix, reading_for(options, ReadOptions.of(**input_options)))
         if isinstance(source, Factors):
             options.refuse_factors()
+        options = options.started()  # reading does not count against the time limit
+        forecaster = None if options.forecast is None else fit_forecaster(source, options.forecast, options.seed)
         with one_blas_thread(source):
-            stored = _summarize(source, options.started(), earlier)
+            stored = summarize_source(forecaster or source, options, earlier, source)
     stored.record.update({"timed_out": trace.cut_short, "side_inputs": trace.side_inputs, "warnings": trace.warnings})
     return Summary(stored)
 
@@ -116,9 +127,43 @@ def _with_sizes(options: SummarizeOptions, earlier: StoredSummary | None) -> Sum
     return replace(options, n_groups=int(k), items_per_group=int(size))
 
 
-def _summarize(source: Matrix | Factors, options: SummarizeOptions, earlier: StoredSummary | None) -> StoredSummary:
-    k, clock = options.n_groups, options.clock
-    prepared, problem, titles = prepare(source, options.items_per_group, options)
+def summarize_source(
+    source: Matrix | Factors | Forecaster,
+    options: SummarizeOptions,
+    earlier: StoredSummary | None = None,
+    dated: Matrix | Factors | None = None,
+) -> StoredSummary:
+    """If the input `dated` has dates, the summary records them and its recent bestsellers."""
+    if isinstance(source, Forecaster):
+        start = listed_ids(earlier.record) if earlier else [] if isinstance(options.init, str) else options.init
+        plan = Forecasted.of(source, options, [item for ids in start for item in ids])
+        stored, proven_share = _summarize(plan.prepared, plan.problem, plan.titles, options, earlier)
+        stored, rules, item_weights = (
+            plan.for_all_items(stored, options.new_items, proven_share),
+            plan.rules,
+            plan.item_weights,
+        )
+    else:
+        prepared, problem, titles = prepare(source, options.items_per_group, options)
+        stored, rules, item_weights = (
+            _summarize(prepared, problem, titles, options, earlier)[0],
+            problem.rules,
+            prepared.item_weights,
+        )
+    if isinstance(dated, Matrix) and dated.events is not None:
+        add_dates(stored.record, dated, rules, item_weights)
+    return stored
+
+
+def _summarize(
+    prepared: PreparedInput,
+    problem: Problem,
+    titles: dict[int, str],
+    options: SummarizeOptions,
+    earlier: StoredSummary | None,
+) -> tuple[StoredSummary, float | None]:
+    """The summary and, where there is a proof, the share of the problem's optimum that it reaches at least."""
+    k, clock, source, proven_share = options.n_groups, options.clock, prepared.source, None
     check_group_count(problem.rules, k)
     start = given_start(options.init, source.item_axis, problem.rules, k)
     search = replace(options.part(SearchOptions), init=start, clock=clock.share(0.5) if options.certify else clock)
@@ -144,9 +189,11 @@ def _summarize(source: Matrix | Factors, options: SummarizeOptions, earlier: Sto
         record["picks"] = [lists.index(itemset) for itemset in fit.facts["picks"]]
     if options.method == "optimal" and split is None:
         record.update({"upper_bound": record["utility"], "certified": True})
+        proven_share = 1.0
     elif options.certify:
         bound = problem.solve(prove_bound, lists, k, clock)
         record.update({"upper_bound": max(bound, record["utility"]), "certified": True})
+        proven_share = min(1.0, problem.utility(lists) / bound) if prepared.is_sampled and bound > 0 else None
     if split is not None:
         record["holdout"] = split.report(lists, k, options.seed)
     if earlier is not None:
@@ -154,4 +201,4 @@ def _summarize(source: Matrix | Factors, options: SummarizeOptions, earlier: Sto
     if "greedy" in options.method and problem.has_negative and not options.certify:
         warn("Some values are negative, so greedy's guarantee of 1 − 1/e does not hold. --certify proves a bound.")
     record.update({"has_negative_values": problem.has_negative, "seconds": clock.elapsed})
-    return stored
+    return stored, proven_share

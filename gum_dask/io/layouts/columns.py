@@ -167,8 +167,8 @@ class Columns:
         return enough and len({user for user, _ in pairs}) <= 0.9 * len(pairs) and len(set(pairs)) >= 0.95 * len(pairs)
 
 
-def long_roles(columns: Columns, needs_date: bool) -> dict[str, int]:
-    """The positions of `user` and `item`, and of `value` and `date` where the table has them and they are needed."""
+def long_roles(columns: Columns) -> tuple[dict[str, int], str | None]:
+    """The positions of `user` and `item`, and of `value` and `date` where there are any; and why there is no date."""
     roles = {role: at for role in ("user", "item", "value", "date") if (at := columns.given(role)) is not None}
     table = columns.table
     if len(set(roles.values())) < len(roles) or not set(roles.values()) <= set(columns.kept):
@@ -195,14 +195,17 @@ def long_roles(columns: Columns, needs_date: bool) -> dict[str, int]:
     guessing = "value" not in roles and columns.options.guesses_values
     if guessing and (value := _value_column(columns, [at for at in free() if at not in dates])) is not None:
         roles["value"] = value
-    if not needs_date:
-        roles.pop("date", None)
-    elif "date" not in roles:
-        if len(dates) != 1:
-            count = f"several date columns ({', '.join(map(table.label, dates))})" if dates else "no date column"
-            raise InputError(f"--since and --until need dates, but {table.shown} has {count}. Give --date-column.")
+    options, why_undated = columns.options, None
+    if "date" not in roles and len(dates) == 1:
         roles["date"] = dates[0]
-    return roles
+    elif "date" not in roles:
+        count = f"several date columns ({', '.join(map(table.label, dates))})" if dates else "no date column"
+        if options.needs_dates:
+            raise InputError(f"{options.needs_dates} needs dates, but {table.shown} has {count}. Give --date-column.")
+        why_undated = f"{table.shown} has {count}. Give --date-column when you read it."
+    if not (options.needs_dates or options.keeps_dates):
+        roles.pop("date", None)
+    return roles, why_undated
 
 
 def _one_id_column(columns: Columns, found: list[int], role: str) -> int:
@@ -227,6 +230,8 @@ def _value_column(columns: Columns, free: list[int]) -> int | None:
     aside = {*columns.labels, *columns.table.partition}
     numeric = [at for at in free if columns.kind(at) in ("whole", "fraction") and not columns.is_identifier(at)]
     candidates = sorted({*values, *amounts, *(at for at in numeric if at not in aside)})
+    if columns.options.counts_events:  # the likeliest to show returns
+        return next(iter(columns.named({"quantity", "qty", "units"}, candidates) or candidates), None)
     if len(candidates) > 1:
         raise InputError(
             f"In {columns.table.shown}, {' or '.join(map(columns.table.label, candidates))} could be the value. "

@@ -1,4 +1,4 @@
-"""Dates, read only for --since and --until. All become seconds since 1970; one without a zone is in UTC."""
+"""Dates in any usual spelling. All become seconds since 1970; one without a zone is in UTC."""
 
 import datetime
 import re
@@ -14,6 +14,7 @@ from gum_dask.errors import InputError
 from gum_dask.io.layouts.cells import is_numeric, matching, quoted
 from gum_dask.io.tables.table import SKIP_ADVICE, Batch
 from gum_dask.io.tables.words import DATE
+from gum_dask.matrix.events import NEVER, SECOND
 from gum_dask.options import ReadOptions
 
 OUTSIDE = "Rows outside the dates"
@@ -24,30 +25,36 @@ _SPELLINGS = ("ISO8601", "%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p", "mixed")
 _EPOCH = np.datetime64(0, "s")
 # Unix times this small lie in the first days of 1970: they are spreadsheet serial numbers or years.
 _LEAST_TIME = 1e6
+_EARLIEST, _LATEST = -62_135_596_800, 253_402_300_800  # the years 1 and 10000
 
 
-class UnsettledOrderError(InputError):
+class UnreadableDatesError(InputError):
+    """A cell is not a date. Where nothing needs the dates, the table is then read without them."""
+
+
+class UnsettledOrderError(UnreadableDatesError):
     """A date such as 01/02/2024 turned up, and nothing has yet said whether days or months come first."""
 
 
 @dataclass(frozen=True)
 class Window:
-    since: float
-    until: float
+    """The span of times to keep, in microseconds."""
+
+    since: int
+    until: int
     order: str | None
+    is_needed: bool
 
     @classmethod
-    def of(cls, options: ReadOptions) -> "Window | None":
-        if options.since is None and options.until is None:
-            return None
-        since = -np.inf if options.since is None else _bound("since", options.since)
-        until = np.inf if options.until is None else _bound("until", options.until)
+    def of(cls, options: ReadOptions) -> "Window":
+        since = -NEVER if options.since is None else as_time("--since", options.since)
+        until = NEVER if options.until is None else as_time("--until", options.until)
         if since >= until:
             raise InputError(f"--since {options.since} is not before --until {options.until}, so no row would be left.")
-        return cls(since, until, options.date_order)
+        return cls(since, until, options.date_order, options.needs_dates is not None)
 
-    def apply(self, batch: Batch, cells: pa.Array, label: str) -> None:
-        """Drop the rows outside the window, and reject those without a date."""
+    def apply(self, batch: Batch, cells: pa.Array, label: str) -> np.ndarray:
+        """Each row's time. Drops the rows outside the window, and rejects those without a date."""
         try:
             seconds = as_seconds(cells, self.order)
         except UnsettledOrderError:
@@ -56,20 +63,31 @@ class Window:
                 f"{batch.place(row)}, {label}: nothing in the input settles whether {quoted(cells[row])} has the day "
                 "or the month first. Give --date-order day-first or --date-order month-first."
             ) from None
-        bad = np.isnan(seconds)
-        if min(abs(self.since), abs(self.until)) >= _LEAST_TIME:
+        bad = ~((seconds >= _EARLIEST) & (seconds < _LATEST))
+        if min(abs(self.since), abs(self.until)) >= _LEAST_TIME * SECOND:
             bad |= (seconds > 0) & (seconds < _LEAST_TIME)
-        spelling = f"a {self.order} date" if self.order else "a date"
-        batch.reject(
-            bad,
-            lambda row: (
-                f", {label}: {quoted(cells[row])} is not {spelling}. "
+
+        def fault(row: int) -> str:
+            return (
+                f", {label}: {quoted(cells[row])} is not {f'a {self.order} date' if self.order else 'a date'}. "
                 f"Write it as 2024-01-31 or as a Unix time, name another --date-column{SKIP_ADVICE}"
-            ),
-        )
-        outside = (seconds < self.since) | (seconds >= self.until)
-        batch.tally[OUTSIDE] += int(np.count_nonzero(batch.kept(outside)))
-        batch.drop(outside)
+            )
+
+        if not self.is_needed and len(rows := batch.kept(np.arange(len(batch)))[batch.kept(bad)]):
+            raise UnreadableDatesError(f"{batch.place(int(rows[0]))}{fault(int(rows[0]))}")
+        batch.reject(bad, fault)
+        times = _microseconds(np.where(bad, 0, seconds))
+        if (self.since, self.until) != (-NEVER, NEVER):
+            batch.drop_counted((times < self.since) | (times >= self.until), OUTSIDE)
+        return times
+
+
+def as_time(name: str, value: Any) -> int:
+    return int(_microseconds(parse_moment(name, value)))
+
+
+def _microseconds(seconds: Any) -> Any:
+    return np.rint(np.multiply(seconds, SECOND)).astype(np.int64)
 
 
 def orders_shown(cells: pa.Array) -> set[str]:
@@ -143,11 +161,11 @@ def _year_first(cells: pa.Array, order: str) -> pa.Array:
     return pc.coalesce(pc.if_else(pc.greater(month.cast(pa.int8()), 12), "", spelt), cells)
 
 
-def _bound(name: str, value: Any) -> float:
+def parse_moment(name: str, value: Any) -> float:
     text = str(value).strip()
     if re.fullmatch(r"\d{4}(-\d\d)?", text):
         text = f"{text}-01-01"[:10]  # a year or a month starts on its first day
     is_spelt = isinstance(value, datetime.date | np.datetime64 | str | Real) and not re.match(_YEAR_LAST, text)
     if not is_spelt or np.isnan(seconds := as_seconds(pa.array([text]))[0]):
-        raise InputError(f"--{name} is {value!r}. Write it as 2024-01-31, as 2024-01-31T18:00 or as a Unix time.")
+        raise InputError(f"{name} is {value!r}. Write it as 2024-01-31, as 2024-01-31T18:00 or as a Unix time.")
     return float(seconds)

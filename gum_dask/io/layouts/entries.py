@@ -18,6 +18,7 @@ from gum_dask.io.layouts.cells import (
     reject_totals,
     require_no_numbers,
 )
+from gum_dask.io.layouts.conditions import Condition, with_conditions
 from gum_dask.io.layouts.dates import Window
 from gum_dask.io.tables.records import SPACES
 from gum_dask.io.tables.table import SKIP_ADVICE, Batch, Piece, Request, Wanted
@@ -36,11 +37,12 @@ class Long:
     window: Window | None
     skip_bad_lines: bool
     void: dict[int, str] = field(default_factory=dict)  # the labels of columns that were passed over for being empty
+    conditions: tuple[Condition, ...] = ()
 
     def batches(self, piece: Piece, tally: Counter[str]) -> Iterator[Batch]:
         kinds = {"user": "id", "item": "id", "value": "number", "date": "any"}
         wanted: Wanted = {at: kinds[role] for role, at in self.roles.items()}  # type: ignore[misc]
-        wanted |= dict.fromkeys(self.void, "any")
+        wanted = with_conditions(wanted | dict.fromkeys(self.void, "any"), self.conditions, self.numbers.decimal)
         return piece.batches(Request(wanted, self.skip_bad_lines, self.numbers.decimal), tally)
 
     def entries(self, piece: Piece, tally: Counter[str]) -> Iterator[Entries]:
@@ -49,10 +51,12 @@ class Long:
     def convert(self, batch: Batch) -> Entries:
         require_no_numbers(batch, self.void)
         cells = {role: batch.columns[at] for role, at in self.roles.items()}
-        if all(map(may_be_empty, cells.values())) and (blank := is_empty(cells["user"])).any():
-            batch.drop(np.logical_and.reduce([blank, *map(is_empty, cells.values())]))
-        if self.window:
-            self.window.apply(batch, cells["date"], self.labels["date"])
+        content = [column for role, column in cells.items() if role != "date"]
+        if all(map(may_be_empty, content)) and is_empty(cells["user"]).any():
+            batch.drop(np.logical_and.reduce(list(map(is_empty, content))))
+        for condition in self.conditions:
+            condition.apply(batch)
+        times = self.window and self.window.apply(batch, cells["date"], self.labels["date"])
         users = read_ids(batch, cells["user"], self.labels["user"])
         if "item" in cells:
             items = read_ids(batch, cells["item"], self.labels["item"])
@@ -69,7 +73,9 @@ class Long:
                     np.isnan(values), lambda _: f", {self.labels['value']}: the number is missing. Fill it in."
                 )
             batch.tally[MISSING] += int(np.count_nonzero(batch.kept(np.isnan(values))))
-        return Entries(batch.kept(users), batch.kept(items), batch.kept(values))
+        return Entries(
+            batch.kept(users), batch.kept(items), batch.kept(values), times=None if times is None else batch.kept(times)
+        )
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 
 from gum_dask.errors import InputError
 from gum_dask.io.layouts.cells import marks
-from gum_dask.io.layouts.dates import OUTSIDE, UnsettledOrderError, orders_shown
+from gum_dask.io.layouts.dates import UnreadableDatesError, UnsettledOrderError, orders_shown
 from gum_dask.io.layouts.entries import Adjacency, Long
-from gum_dask.io.tables.table import Piece, Table
+from gum_dask.io.tables.table import Piece, Table, nothing_left
 from gum_dask.matrix.ids import as_text
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.passes import compute, task
@@ -23,22 +23,28 @@ from gum_dask.matrix.shuffle import Shuffle
 
 
 def read_pairs(table: Table, layout: Long | Adjacency, duplicates: str | None) -> tuple[Matrix, Counter[str]]:
+    window = layout.window if isinstance(layout, Long) else None
     try:
         shuffle = Shuffle(table.parts(layout.entries), table.is_text)
-    except UnsettledOrderError:
-        assert isinstance(layout, Long) and layout.window
-        if not (orders := _scan(table, partial(_orders_in, layout))):
+    except UnreadableDatesError as error:
+        assert isinstance(layout, Long)
+        if (
+            window
+            and isinstance(error, UnsettledOrderError)
+            and not window.order
+            and (orders := _scan(table, partial(_orders_in, layout)))
+        ):
+            # Where the file has both orders, the strict parse names a line that does not fit the first.
+            return read_pairs(table, replace(layout, window=replace(window, order=orders[0])), duplicates)
+        if window is None or window.is_needed:
             raise
-        # Where the file has both orders, the strict parse names a line that does not fit the first.
-        return read_pairs(table, replace(layout, window=replace(layout.window, order=orders[0])), duplicates)
+        roles = {role: at for role, at in layout.roles.items() if role != "date"}
+        matrix, tally = read_pairs(table, replace(layout, roles=roles, window=None), duplicates)
+        return replace(matrix, why_undated=error.args[0]), tally
     if not len(shuffle.item_ids):
-        if shuffle.tally[OUTSIDE]:
-            raise InputError(
-                f"None of the {shuffle.tally[OUTSIDE]:,} rows of {table.shown} lies within --since and --until."
-            )
-        raise InputError(f"{table.shown} has no row with a user and an item. Check --separator and --layout.")
+        raise nothing_left(table, shuffle.tally, "with a user and an item")
     try:
-        return shuffle.matrix(duplicates), shuffle.tally
+        return shuffle.matrix(duplicates, is_dated=window is not None), shuffle.tally
     except RepeatedPairError as error:
         assert isinstance(layout, Long)
         user, item = error.args[0], shuffle.item_ids[error.args[1]].as_py()

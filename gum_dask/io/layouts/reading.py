@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from gum_dask.errors import InputError
 from gum_dask.io.layouts.cells import NumberFormat, matching
 from gum_dask.io.layouts.columns import Columns, long_roles, wide_roles
+from gum_dask.io.layouts.conditions import conditions_of
 from gum_dask.io.layouts.dates import Window, orders_shown
 from gum_dask.io.layouts.entries import Adjacency, Long, Netflix
 from gum_dask.io.layouts.pairs import read_pairs
@@ -15,7 +16,7 @@ from gum_dask.io.layouts.wide import Wide, read_wide
 from gum_dask.io.tables.table import Table
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.reshape import transposed
-from gum_dask.options import ReadOptions
+from gum_dask.options import DateOptions, ReadOptions
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,8 @@ def read_table(table: Table, options: ReadOptions) -> Reading:
 
 
 def _long(columns: Columns, options: ReadOptions, opening: str) -> Reading:
-    table, window = columns.table, Window.of(options)
-    roles = long_roles(columns, needs_date=window is not None)
+    table, (roles, why_undated) = columns.table, long_roles(columns)
+    window = Window.of(options) if "date" in roles else None
     if options.transpose:
         roles["user"], roles["item"] = roles["item"], roles["user"]
     if "value" not in roles:
@@ -50,8 +51,13 @@ def _long(columns: Columns, options: ReadOptions, opening: str) -> Reading:
     numbers = NumberFormat.guess(values, options, table.separator, table.shown)
     labels = {role: table.label(at) for role, at in roles.items()}
     void = columns.void(roles.values()) if options.guesses_values and not values else {}
-    layout = Long(roles, labels, numbers, window, options.skip_bad_lines, void)
-    matrix, tally = read_pairs(table, layout, options.duplicates or (None if values else "sum"))
+    layout = Long(roles, labels, numbers, window, options.skip_bad_lines, void, conditions_of(columns))
+    matrix, tally = read_pairs(
+        table, layout, options.duplicates or (None if values and not options.counts_events else "sum")
+    )
+    if matrix.events is None:
+        roles.pop("date", None)
+        matrix = replace(matrix, why_undated=matrix.why_undated or why_undated)
     parts = [f"{role}s in {labels[role]}" for role in ("user", "item", "value", "date") if role in roles]
     if not values:
         parts.append("each row counts 1")
@@ -60,11 +66,14 @@ def _long(columns: Columns, options: ReadOptions, opening: str) -> Reading:
 
 def _wide(columns: Columns, options: ReadOptions, opening: str) -> Reading:
     table = columns.table
-    options.refuse(["item_column", "value_column", "date_column", "since", "until"], f"{table.shown}, a wide table")
+    options.refuse(
+        ["item_column", "value_column", "date_column", *DateOptions.declared], f"{table.shown}, a wide table"
+    )
     user, items = wide_roles(columns)
     numbers = NumberFormat.guess([table.sample[at] for at in items], options, table.separator, table.shown)
     labels = [table.label(at) for at in range(table.width)]
-    layout = Wide(user, items, labels, numbers, options.skip_bad_lines, table.is_text, columns.void([user, *items]))
+    void = columns.void([user, *items])
+    layout = Wide(user, items, labels, numbers, options.skip_bad_lines, table.is_text, void, conditions_of(columns))
     matrix, tally = read_wide(table, layout)
     users = (
         "no column of user ids" if user is None else f"{'items' if options.transpose else 'users'} in {labels[user]}"
@@ -85,15 +94,16 @@ def _adjacency(table: Table, options: ReadOptions) -> Reading:
 
 
 def _netflix(table: Table, options: ReadOptions) -> Reading:
-    allowed = ["layout", "encoding", "skip_bad_lines", "missing_marker", "since", "until", "date_order"]
+    allowed = ["layout", "encoding", "skip_bad_lines", "missing_marker", "date_order", *DateOptions.declared]
     options.allow_only(allowed, f"{table.shown}, in the Netflix layout")
-    width = 3 if (pc.max(pc.count_substring(table.sample[0], ",")).as_py() > 1 or Window.of(options)) else 2
-    roles = {"user": 0, "item": width, "value": 1} | ({"date": 2} if Window.of(options) else {})
+    width = 3 if (pc.max(pc.count_substring(table.sample[0], ",")).as_py() > 1 or options.needs_dates) else 2
+    window = Window.of(options) if width == 3 and (options.needs_dates or options.keeps_dates) else None
+    roles = {"user": 0, "item": width, "value": 1} | ({"date": 2} if window else {})
     labels = {role: "the `item:` line above" if at == width else f"column {at + 1}" for role, at in roles.items()}
     if options.transpose:
         roles["user"], roles["item"] = roles["item"], roles["user"]
     numbers = NumberFormat(None, options.missing_marker, options.marker_number)
-    layout = Netflix(roles, labels, numbers, Window.of(options), options.skip_bad_lines, width=width)
+    layout = Netflix(roles, labels, numbers, window, options.skip_bad_lines, width=width)
     matrix, tally = read_pairs(table, layout, options.duplicates)
     return Reading(matrix, f"{table.shown}: Netflix layout, `item:` lines above `user,rating,date`", tally)
 

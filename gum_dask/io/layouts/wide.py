@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from gum_dask.errors import InputError
 from gum_dask.io.layouts.cells import NumberFormat, is_empty, read_ids, reject_totals, require_no_numbers
-from gum_dask.io.tables.table import Batch, Piece, Request, Table, Wanted
+from gum_dask.io.layouts.conditions import Condition, with_conditions
+from gum_dask.io.tables.table import Batch, Piece, Request, Table, Wanted, nothing_left
 from gum_dask.io.tables.words import TOTAL_WORDS
 from gum_dask.matrix.block import Block, canonical
 from gum_dask.matrix.join import find_repeated_user
@@ -28,12 +29,14 @@ class Wide:
     skip_bad_lines: bool
     is_text: bool
     void: dict[int, str]  # the labels of columns that were passed over for being empty
+    conditions: tuple[Condition, ...]
 
     def blocks(self, piece: Piece, tally: Counter[str]) -> Iterator[Block]:
         wanted: Wanted = dict.fromkeys(self.items, "number")
         if self.user is not None:
             wanted[self.user] = "any"
-        request = Request(wanted | dict.fromkeys(self.void, "any"), self.skip_bad_lines, self.numbers.decimal)
+        wanted = with_conditions(wanted | dict.fromkeys(self.void, "any"), self.conditions, self.numbers.decimal)
+        request = Request(wanted, self.skip_bad_lines, self.numbers.decimal)
         return (self._convert(batch) for batch in piece.batches(request, tally))
 
     def _convert(self, batch: Batch) -> Block:
@@ -47,6 +50,8 @@ class Wide:
             for column in batch.columns.values():
                 is_void &= is_empty(column)
             batch.drop(is_void)
+        for condition in self.conditions:
+            condition.apply(batch)
         users = None if self.user is None else read_ids(batch, batch.columns[self.user], self.labels[self.user])
         if users is not None:
             reject_totals(batch, users)
@@ -58,7 +63,7 @@ def read_wide(table: Table, layout: Wide) -> tuple[Matrix, Counter[str]]:
     item_ids = _item_ids(table, layout.items)
     rows = RowStack(table.parts(layout.blocks))
     if not rows.n_rows:
-        raise InputError(f"{table.shown} has no row that can be read. Check --separator and --layout.")
+        raise nothing_left(table, rows.tally, "that can be read")
     matrix = Matrix(
         **rows.blocks(), item_ids=item_ids, has_user_ids=layout.user is not None, has_item_ids=table.names is not None
     )

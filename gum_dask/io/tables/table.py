@@ -48,6 +48,10 @@ class Batch:
         if rows.any():
             self.good = ~rows if self.good is None else self.good & ~rows
 
+    def drop_counted(self, rows: np.ndarray, reason: str) -> None:
+        self.tally[reason] += int(np.count_nonzero(rows if self.good is None else rows & self.good))
+        self.drop(rows)
+
     def reject(self, rows: np.ndarray, fault: Callable[[int], str]) -> None:
         """Refuse the first of the marked rows, or skip and count them all. `fault(row)` ends the message."""
         rows = rows if self.good is None else rows & self.good
@@ -139,6 +143,12 @@ class _Part:
     def __call__(self, tally: Counter[str]) -> Iterator[Any]:
         for piece in self.pieces:
             yield from self.read(piece, tally)
+
+
+def nothing_left(table: Table, tally: Counter[str], wanted: str) -> InputError:
+    if reasons := "; ".join(f"{reason}: {count:,}" for reason, count in (+tally).items()):
+        return InputError(f"No row of {table.shown} is left. {reasons}. Check --where, --since and --until.")
+    return InputError(f"{table.shown} has no row {wanted}. Check --separator and --layout.")
 
 
 def check_width(width: int, shown: str) -> None:

@@ -1,0 +1,1 @@
+"""`backtest` and `evaluate`: lists scored on the events that followed them."""

@@ -1,0 +1,109 @@
+"""`where`: conditions on a table's rows. They are compared cell by cell, and never run as code.
+
+Patterns go to RE2, whose time is linear in the text, so none can hang.
+"""
+
+import operator
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gum_dask.errors import InputError
+from gum_dask.io.layouts.cells import NumberFormat, is_empty, is_numeric, marks, matching, quoted
+from gum_dask.io.layouts.columns import Columns
+from gum_dask.io.layouts.dates import as_seconds, orders_shown, parse_moment
+from gum_dask.io.tables.table import SKIP_ADVICE, Batch, Wanted
+from gum_dask.io.tables.words import DATE
+from gum_dask.options import split_condition
+
+_SIGNS = {"=": operator.eq, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+# Without leading zeros, since 007 is an id and not the number 7.
+_PLAIN_NUMBER = r"[-+]?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+)([eE][-+]?\d+)?"
+
+
+@dataclass(frozen=True)
+class Condition:
+    text: str
+    column: int
+    label: str
+    sign: str
+    operand: str
+    compares: Literal["text", "number", "date"]
+    numbers: NumberFormat
+    date_order: str | None
+
+    @classmethod
+    def of(cls, text: str, columns: Columns) -> "Condition":
+        name, sign, operand = split_condition(text)
+        table, options, at = columns.table, columns.options, columns.find(name, f"The column of --where {text!r}")
+        compares: Literal["text", "number", "date"] = "text"
+        numbers, order = NumberFormat(), options.date_order or min(orders_shown(table.sample[at]), default=None)
+        if "~" in sign:
+            try:
+                pc.match_substring_regex(pa.array([""]), operand)
+            except pa.ArrowInvalid as error:
+                raise InputError(f"--where {text!r} has a bad pattern. {error}.") from None
+        elif re.fullmatch(DATE, operand) and (sign[0] in "<>" or columns.kind(at) == "date"):
+            compares, operand = "date", str(parse_moment(f"The date of --where {text!r}", operand))
+        elif sign[0] in "<>" and not re.fullmatch(_PLAIN_NUMBER, operand):
+            raise InputError(
+                f"--where {text!r} needs a number such as 2.5, or a date such as 2024-01-31, after {sign}."
+            )
+        elif re.fullmatch(_PLAIN_NUMBER, operand) and (sign[0] in "<>" or columns.kind(at) in ("whole", "fraction")):
+            compares, numbers = "number", NumberFormat.guess([table.sample[at]], options, table.separator, table.shown)
+        return cls(text, at, table.label(at), sign, operand, compares, numbers, order)
+
+    @property
+    def tally_name(self) -> str:
+        return f"Rows that fail {self.text}"
+
+    def apply(self, batch: Batch) -> None:
+        """Drop the rows that fail. An empty cell fails every sign but != and !~."""
+        cells, is_negated = batch.columns[self.column], self.sign[0] == "!"
+        meets = self._as_text(cells) if self.compares == "text" else self._as_numbers(batch, cells)
+        batch.drop_counted(meets if is_negated else ~meets, self.tally_name)
+
+    def _as_text(self, cells: pa.Array) -> np.ndarray:
+        if not self.operand:
+            return is_empty(cells)
+        if pa.types.is_nested(cells.type):
+            raise InputError(f"--where {self.text!r} cannot compare {self.label}, whose type is {cells.type}.")
+        texts, operand = cells.cast(pa.string()), self.operand.lower() if cells.type == pa.bool_() else self.operand
+        return marks(pc.match_substring_regex(texts, operand) if "~" in self.sign else pc.equal(texts, operand))
+
+    def _as_numbers(self, batch: Batch, cells: pa.Array) -> np.ndarray:
+        if self.compares == "date":
+            numbers = as_seconds(cells, self.date_order)
+            is_bad = np.isnan(numbers) & ~is_empty(cells)
+        else:
+            is_bad = np.isinf(numbers := self.numbers.parse(cells))
+        wanted = np.float32(self.operand) if cells.type == pa.float32() else float(self.operand)
+        meets = _SIGNS[self.sign.lstrip("!")](numbers, wanted)
+        if self.sign[0] in "<>":
+            fault = f"is not a {self.compares}, which --where {self.text!r} needs. Mend it{SKIP_ADVICE}"
+            batch.reject(is_bad, lambda row: f", {self.label}: {quoted(cells[row])} {fault}")
+        elif self.compares == "number" and not is_numeric(cells.type) and meets.any():
+            meets &= ~matching(cells, r"0\d.*")
+        return meets
+
+
+def conditions_of(columns: Columns) -> tuple[Condition, ...]:
+    return tuple(Condition.of(text, columns) for text in columns.options.where)
+
+
+def with_conditions(wanted: Wanted, conditions: tuple[Condition, ...], decimal: str | None) -> Wanted:
+    """The columns to read. One that a condition compares as text stays text, whatever its role."""
+    wanted = dict(wanted)
+    for each in conditions:
+        is_plain = (
+            each.compares == "number" and each.sign[0] in "<>" and (each.numbers.decimal or ".") == (decimal or ".")
+        )
+        if is_plain and each.column not in wanted:
+            wanted[each.column] = "number"
+        elif not is_plain:
+            wanted[each.column] = "any"
+    return wanted

@@ -1,0 +1,236 @@
+"""The event log behind a dated matrix: every row of the input with its time, repeats included.
+
+A matrix for any span of dates can be made from it again, as if the input had been read with those dates.
+"""
+
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from dask.delayed import Delayed
+from scipy import sparse
+
+from gum_dask.errors import InputError
+from gum_dask.matrix.axis import UsersByItems
+from gum_dask.matrix.block import Block, csr_from_parts, keep_values, row_slice
+from gum_dask.matrix.ids import positions_of
+from gum_dask.matrix.matrix import Matrix
+from gum_dask.matrix.passes import compute, fits_in_memory, node, persist, task, tree_reduce
+from gum_dask.matrix.repeats import combine_repeats
+from gum_dask.matrix.scratch import finish_blocks
+from gum_dask.matrix.selection import count_by_item
+from gum_dask.records import Json
+
+# Times are whole microseconds since 1970, in UTC.
+SECOND = 10**6
+DAY = 86_400 * SECOND
+NEVER = 2**62
+
+
+def as_date(time: int) -> str:
+    """As the options spell it: a day, with the time of day unless that is midnight."""
+    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=time)
+    return moment.isoformat().removesuffix("+00:00").removesuffix("T00:00:00")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class EventBlock(Block):
+    """A row of `values` is sorted by item and then by time. A pair may repeat, and a value may be NaN."""
+
+    times: np.ndarray
+
+    @classmethod
+    def of(cls, values: sparse.csr_array, user_ids: pa.Array, times: np.ndarray) -> "EventBlock":
+        """From rows that are sorted by item alone. Events at the same time keep their order."""
+        block = cls(values, user_ids, times=times)
+        starts = block.starts_pair()
+        if (is_early := ~starts[1:] & (times[1:] < times[:-1])).any():
+            pairs = np.cumsum(starts)
+            mixed = np.flatnonzero(np.isin(pairs, pairs[1:][is_early], kind="table"))
+            order = mixed[np.lexsort((times[mixed], pairs[mixed]))]
+            values.data[mixed], times[mixed] = values.data[order], times[order]
+        return block
+
+    def starts_pair(self) -> np.ndarray:
+        """Marks each user's first event for each item."""
+        items, starts = self.values.indices, np.ones(self.values.nnz + 1, bool)
+        np.not_equal(items[1:], items[:-1], out=starts[1:-1])
+        starts[self.values.indptr] = True
+        return starts[:-1]
+
+    def where(self, wanted: np.ndarray) -> "EventBlock":
+        """Only the marked events. All users stay."""
+        return (
+            self if wanted.all() else replace(self, values=keep_values(self.values, wanted), times=self.times[wanted])
+        )
+
+    def users(self, rows: np.ndarray) -> "EventBlock":
+        """Only these ascending rows."""
+        lengths, chosen = np.diff(self.values.indptr), np.zeros(self.values.shape[0], bool)
+        chosen[rows] = True
+        kept = self.where(np.repeat(chosen, lengths))
+        indptr, values = np.r_[0, lengths[rows].cumsum()], kept.values
+        ids = None if self.user_ids is None else self.user_ids.take(rows)
+        return replace(kept, values=csr_from_parts(values.data, values.indices, indptr, values.shape[1]), user_ids=ids)
+
+    def rows(self, start: int, stop: int) -> "EventBlock":
+        """A run of users, without their ids. It shares this block's memory."""
+        stop, indptr = min(stop, self.values.shape[0]), self.values.indptr
+        return EventBlock(row_slice(self.values, start, stop), times=self.times[indptr[start] : indptr[stop]])
+
+    def items(self, wanted: np.ndarray) -> "EventBlock":
+        """Only the marked items, numbered afresh. All users stay."""
+        kept, positions = self.where(wanted[self.values.indices]), np.cumsum(wanted, dtype=np.int32) - 1
+        values = kept.values
+        return replace(kept, values=csr_from_parts(values.data, positions[values.indices], values.indptr, wanted.sum()))
+
+    def pairs(self, since: int, until: int, first_only: bool = False) -> sparse.csr_array:
+        """A 1 for each pair with an event in the span; with `first_only`, for each whose first event is in it."""
+        inside = (self.times >= since) & (self.times < until)
+        events = self.where(inside & self.starts_pair() if first_only else inside)
+        pairs = keep_values(events.values, events.starts_pair())
+        return csr_from_parts(np.ones(pairs.nnz, np.float32), pairs.indices, pairs.indptr, pairs.shape[1])
+
+    def __sizeof__(self) -> int:
+        return super().__sizeof__() + self.times.nbytes
+
+
+def stack_events(blocks: list[EventBlock]) -> EventBlock:
+    values, lengths = [block.values for block in blocks], [np.diff(block.values.indptr) for block in blocks]
+    data, items = np.concatenate([part.data for part in values]), np.concatenate([part.indices for part in values])
+    stacked = csr_from_parts(data, items, np.r_[0, np.concatenate(lengths).cumsum()], values[0].shape[1])
+    return EventBlock(stacked, times=np.concatenate([block.times for block in blocks]))
+
+
+class Extent(NamedTuple):
+    n_events: int
+    n_negative: int  # events whose value is below 0
+    first: int
+    last: int
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Events(UsersByItems):
+    blocks: list[Delayed]  # each gives an EventBlock
+    extent: Extent
+    until: int | None = None  # where the log was cut off
+    # How its matrix was made, in this order. Each is done again for other dates, so no later event has a say.
+    half_life: int | None = None  # in days
+    duplicates: str | None = None
+    allowed: np.ndarray | None = None  # marks the items that lists of ids left
+    steps: tuple[Json, ...] = ()  # each holds options that select items or change values
+
+    @property
+    def id_blocks(self) -> list[Delayed]:
+        return [task(getattr, block, "user_ids") for block in self.blocks]
+
+    @property
+    def start(self) -> int:
+        """The midnight before the first event."""
+        return self.extent.first // DAY * DAY
+
+    @property
+    def end(self) -> int:
+        """Where the next period starts: at `until`, or else at the midnight after the last event."""
+        return (self.extent.last // DAY + 1) * DAY if self.until is None else self.until
+
+    def describe_span(self) -> str:
+        return f"{as_date(self.start)} to {as_date(self.extent.last // DAY * DAY)}"
+
+    def held(self) -> "Events":
+        """With the blocks in memory where they fit the budget, for work that takes several passes."""
+        if self.in_memory or not fits_in_memory(24 * self.extent.n_events + 20 * self.shape[0]):
+            return self
+        return replace(self, blocks=persist(self.blocks), in_memory=True)
+
+    def between(self, since: int = -NEVER, until: int = NEVER) -> "Events":
+        """The events of a span, with only the users and the items that have one."""
+        blocks = [task(_within, block, since, until) for block in self.blocks]
+        blocks = persist(blocks) if self.in_memory else blocks
+        counts = tree_reduce([task(count_by_item, block) for block in blocks])
+        counts, *sizes = compute([counts, *(task(_size_of, block) for block in blocks)])
+        if not counts.any():
+            raise InputError(f"No event lies within --since and --until. The log runs from {self.describe_span()}.")
+        filled = [at for at, (n_users, _) in enumerate(sizes) if n_users]
+        return replace(
+            self,
+            blocks=[blocks[at] for at in filled],
+            block_rows=tuple(sizes[at][0] for at in filled),
+            extent=_joined([sizes[at][1] for at in filled]),
+            until=self.until if until == NEVER else min(until, self.until or NEVER),
+        ).of_items(counts > 0)
+
+    def of_items(self, wanted: np.ndarray) -> "Events":
+        """The events of the marked items. All users stay, and so does the log's extent."""
+        if wanted.all():
+            return self
+        shared = node(wanted, "items")
+        blocks = [task(EventBlock.items, block, shared) for block in self.blocks]
+        allowed = None if self.allowed is None else self.allowed[wanted]
+        blocks = persist(blocks) if self.in_memory else blocks
+        return replace(self, blocks=blocks, item_ids=self.item_ids[wanted], allowed=allowed)
+
+    def matrix(self) -> Matrix:
+        """One value for each pair, before any selection of items."""
+        now = self.extent.last if self.until is None else self.until
+        blocks = [task(_combined, block, self.duplicates, self.half_life, now) for block in self.blocks]
+        return Matrix(
+            **finish_blocks(blocks, self.shape[0], self.extent.n_events),
+            **{name: getattr(self, name) for name in ("item_ids", "has_user_ids", "has_item_ids")},
+            events=self,
+        )
+
+    def pairs(self, since: int = -NEVER, until: int = NEVER, first_only: bool = False) -> list[Delayed]:
+        return [task(EventBlock.pairs, block, since, until, first_only) for block in self.blocks]
+
+    def count_users(self, since: int, until: int, first_only: bool = False) -> np.ndarray:
+        """For each item, the users with an event in the span; with `first_only`, with their first one."""
+        counts = [task(count_by_item, task(Block, pairs)) for pairs in self.pairs(since, until, first_only)]
+        return compute([tree_reduce(counts)])[0]
+
+
+def extent_of(blocks: list[Delayed]) -> Extent:
+    return _joined([extent for _, extent in compute([task(_size_of, block) for block in blocks])])
+
+
+def log_of(source: UsersByItems, needed_by: str) -> Events:
+    """All the events behind a matrix, whatever items it kept."""
+    if not isinstance(source, Matrix) or source.events is None:
+        reason = getattr(source, "why_undated", None) or "Give a long table with a date column, such as an order log."
+        raise InputError(f"{needed_by} needs dates, but the input has none. {reason}")
+    carried: dict[str, Any] = {name: getattr(source, name) for name in ("source", "reading", "warnings", "dropped")}
+    return replace(source.events, **carried)
+
+
+def events_of(source: UsersByItems, needed_by: str) -> Events:
+    """The events of a matrix's own items, which they number as it does."""
+    log = log_of(source, needed_by)
+    return log if log.shape == source.shape else log.of_items(positions_of(log.item_ids, source.item_ids) >= 0)
+
+
+def _within(block: EventBlock, since: int, until: int) -> EventBlock:
+    inside = block.where((block.times >= since) & (block.times < until))
+    return inside.users(np.flatnonzero(np.diff(inside.values.indptr)))
+
+
+def _size_of(block: EventBlock) -> tuple[int, Extent]:
+    times, n_negative = block.times, int(np.count_nonzero(block.values.data < 0))
+    return block.values.shape[0], Extent(
+        len(times), n_negative, int(times.min(initial=NEVER)), int(times.max(initial=-NEVER))
+    )
+
+
+def _joined(extents: list[Extent]) -> Extent:
+    n_events, n_negative, firsts, lasts = zip(*extents, strict=True)
+    return Extent(sum(n_events), sum(n_negative), min(firsts), max(lasts))
+
+
+def _combined(block: EventBlock, duplicates: str | None, half_life: int | None, now: int) -> Block:
+    block = block.where(~np.isnan(block.values.data))
+    values = block.values
+    if half_life is not None:
+        decayed = values.data * np.exp2((block.times - now) / (half_life * DAY))
+        values = csr_from_parts(decayed, values.indices, values.indptr, values.shape[1])
+    return Block(combine_repeats(values, duplicates, block.user_ids), block.user_ids)

@@ -1,0 +1,235 @@
+"""The chance that a user has an event for an item in the next period.
+
+Two logistic regressions give it: one for the pairs that have had an event, and one for the rest. They learn from the
+log's own last two periods: what was known at the start of each, and what then happened. The chances are dense, so
+they exist only for a few hundred candidate items, and for some users at a time.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from operator import getitem
+
+import numpy as np
+from dask.delayed import Delayed
+from scipy import sparse
+from threadpoolctl import threadpool_limits
+
+from gum_dask.errors import InputError
+from gum_dask.matrix.events import DAY, NEVER, EventBlock, Events, as_date, stack_events
+from gum_dask.matrix.id_order import hash_ids
+from gum_dask.matrix.passes import compute, hashed_uniform, node, persist, task, tree_reduce
+from gum_dask.models.history import History
+from gum_dask.models.logistic import chance_of, fit_logistic
+from gum_dask.models.similarity import Similarity
+
+TRAINING_PERIODS = 2
+LEAST_CANDIDATES = 400
+SAMPLED_USERS, SAMPLED_EVENTS = 30_000, 3_000_000
+# Of the pairs with and those without an event in a training period, each regression sees at most so many.
+MOST_EXAMPLES = 50_000
+CELLS_AT_ONCE = 2**21
+
+
+@dataclass(frozen=True, eq=False)
+class Forecast:
+    """The fitted model, for one set of candidates. It is small enough to go to every block."""
+
+    moment: int
+    period: int  # in days
+    new_items: bool
+    candidates: np.ndarray  # ascending
+    similarity: Similarity
+    seen: np.ndarray  # coefficients of the user's and the pair's features, for a pair that has had an event
+    seen_by_item: np.ndarray  # the rest of its logit, for every item
+    unseen: np.ndarray  # coefficients of the user's features and the similarities
+    unseen_by_candidate: np.ndarray
+
+    def of_candidates(self, slots: np.ndarray) -> "Forecast":
+        narrowed = {"candidates": self.candidates[slots], "unseen_by_candidate": self.unseen_by_candidate[slots]}
+        return replace(self, similarity=self.similarity.of_candidates(slots), **narrowed)
+
+    def chances(self, block: EventBlock, rows_at_once: int) -> Iterator[tuple[History, np.ndarray, np.ndarray]]:
+        """For each run of users: their history, their chances for the candidates, and the chance of each own pair."""
+        slot_of = np.full(len(self.seen_by_item), -1, np.int32)
+        slot_of[self.candidates] = np.arange(len(self.candidates))
+        for start in range(0, block.values.shape[0], rows_at_once):
+            users = History.at(block.rows(start, start + rows_at_once), self.moment, self.period)
+            of_user, items = _user_features(users), users.pairs.indices
+            logits = _weighted(self.unseen[len(of_user) :], self.similarity.logarithms(users))
+            logits += _weighted(self.unseen[: len(of_user)], of_user)[:, None] + self.unseen_by_candidate
+            own = _weighted(self.seen[: len(of_user)], of_user)[users.rows] + self.seen_by_item[items]
+            own = chance_of(own + _weighted(self.seen[len(of_user) :], _pair_features(users))) * (not self.new_items)
+            chances, slots = chance_of(logits), slot_of[items]
+            chances[users.rows[slots >= 0], slots[slots >= 0]] = own[slots >= 0]
+            yield users, chances, own
+
+    def __sizeof__(self) -> int:
+        return self.similarity.tables.nbytes + 3 * self.seen_by_item.nbytes
+
+
+@dataclass(frozen=True, eq=False)
+class Forecaster:
+    """The regressions, fitted on a sample of the users. They serve any set of candidates."""
+
+    events: Events
+    period: int
+    sample: Delayed  # gives an EventBlock
+    sampled_rows: list[Delayed]  # for each block, the rows that are in the sample
+    item_totals: np.ndarray
+    coefficients: tuple[np.ndarray, np.ndarray]  # for pairs with an earlier event, and for the rest
+
+    @classmethod
+    def fit(cls, events: Events, period: int, seed: int) -> "Forecaster":
+        _require_enough_log(events, period)
+        moments = [events.end - back * period * DAY for back in range(TRAINING_PERIODS + 1)]
+        rows, sample = draw_users(events, seed)
+        totals = tree_reduce([task(_item_totals, block, tuple(moments), period) for block in events.blocks])
+        sample, totals = persist([sample, totals])
+        examples = [
+            task(_examples, sample, task(getitem, totals, at), moments[at], period, seed)
+            for at in range(1, len(moments))
+        ]
+        fits = [task(_regression, [task(getitem, each, side) for each in examples]) for side in (0, 1)]
+        with threadpool_limits(1, "blas"):  # its rounding would depend on the number of threads
+            item_totals, (seen, n_repeats), (unseen, n_firsts) = compute([task(getitem, totals, 0), *fits])
+        if not n_repeats + n_firsts:
+            raise InputError(
+                f"No known user came back between {as_date(moments[-1])} and {as_date(events.end)}, so the forecast "
+                "has nothing to learn from. "
+                "Choose a longer period, check --user-column, or use --half-life in its place."
+            )
+        return cls(events, period, sample, rows, item_totals, (seen, unseen))
+
+    def recent_shares(self, new_items: bool) -> np.ndarray:
+        """Each item's share of the recent events, or of the recent first events. Candidates are chosen by it."""
+        return _recent_shares(self.item_totals[4:6] if new_items else self.item_totals[:2])
+
+    def forecast(self, candidates: np.ndarray, new_items: bool) -> Delayed:
+        """Gives a Forecast."""
+        shared = node((self.events.end, self.period, new_items, candidates, self.item_totals, *self.coefficients))
+        return persist([task(_forecast, self.sample, shared)])[0]
+
+
+def draw_users(events: Events, seed: int) -> tuple[list[Delayed], Delayed]:
+    """A sample of users: their rows in each block, and their events as one block.
+
+    The draw goes by id, so it does not depend on the blocks.
+    """
+    share = min(1.0, SAMPLED_USERS / events.shape[0], SAMPLED_EVENTS / events.extent.n_events)
+    rows = persist([task(_drawn_rows, block, share, seed) for block in events.blocks])
+    parts = [task(EventBlock.users, *each) for each in zip(events.blocks, rows, strict=True)]
+    return rows, task(stack_events, parts)
+
+
+def _require_enough_log(events: Events, period: int) -> None:
+    if events.extent.last < events.end - period * DAY:
+        raise InputError(
+            f"The {period} days before {as_date(events.end)} have no event: the log runs from "
+            f"{events.describe_span()}. Choose an earlier --until, or a longer period."
+        )
+    if (n_days := (events.end - events.start) // DAY) < (needed := (TRAINING_PERIODS + 1) * period):
+        raise InputError(
+            f"A forecast for {period} days needs {needed} days of log to learn from, and there are {n_days} "
+            f"({events.describe_span()}). Choose a shorter period, or favour recent rows with --half-life in its place."
+        )
+
+
+def _drawn_rows(block: EventBlock, share: float, seed: int) -> np.ndarray:
+    return np.flatnonzero(hashed_uniform(seed, hash_ids(block.user_ids)) < share)
+
+
+def _item_totals(block: EventBlock, moments: tuple[int, ...], period: int) -> np.ndarray:
+    return np.array([History.at(block, moment, period).item_totals() for moment in moments])
+
+
+def _recent_shares(counts: np.ndarray) -> np.ndarray:
+    return (counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-9)).sum(axis=0)
+
+
+def _item_features(totals: np.ndarray) -> np.ndarray:
+    """Each item's share of all events and of first events, and how often its users come back to it."""
+    counts, (n_users, n_days) = totals[:6], totals[6:]
+    shares = (counts + 0.1) / (counts.sum(axis=1, keepdims=True) + 1)
+    return np.log(np.vstack([shares, (n_days - n_users + 1) / (n_users + 10)])).astype(np.float32)
+
+
+def _user_features(users: History) -> np.ndarray:
+    return np.log(users.user_totals + 0.1).astype(np.float32)
+
+
+def _pair_features(users: History) -> np.ndarray:
+    return np.log1p(users.counts)
+
+
+def _weighted(coefficients: np.ndarray, features: np.ndarray | list[np.ndarray]) -> np.ndarray:
+    """Not by BLAS, whose rounding depends on the shape: a user's chance must not depend on their block."""
+    total = np.zeros(features[0].shape, np.float32)
+    for coefficient, feature in zip(coefficients.astype(np.float32), features, strict=True):
+        total += coefficient * feature
+    return total
+
+
+Examples = tuple[np.ndarray, np.ndarray, np.ndarray]  # features × examples, whether it happened, and weights
+
+
+def _examples(sample: EventBlock, totals: np.ndarray, moment: int, period: int, seed: int) -> list[Examples]:
+    """What was known at `moment`, and what followed: for the pairs with an earlier event, and for the rest."""
+    sample = sample.users(np.flatnonzero(np.diff(sample.pairs(-NEVER, moment).indptr)))
+    users, followed = History.at(sample, moment, period), sample.pairs(moment, moment + period * DAY)
+    of_item, of_user, rng = _item_features(totals), _user_features(users), np.random.default_rng([seed, period])
+    happened = np.isin(_keys(users.pairs), _keys(followed), assume_unique=True)
+    at, weights = _thinned(np.flatnonzero(happened), np.flatnonzero(~happened), rng)
+    seen = np.vstack([of_item[:, users.pairs.indices[at]], of_user[:, users.rows[at]], _pair_features(users)[:, at]])
+    examples = [(seen, happened[at], weights)]
+
+    candidates = np.sort(np.argsort(-_recent_shares(totals[:2]), kind="stable")[:LEAST_CANDIDATES])
+    candidates = candidates[totals[6, candidates] > 0]
+    is_new, happened = users.pairs[:, candidates].toarray() == 0, followed[:, candidates].toarray() > 0
+    at, weights = _thinned(np.flatnonzero(is_new & happened), np.flatnonzero(is_new & ~happened), rng)
+    rows, slots = np.divmod(at, max(len(candidates), 1))
+    close = Similarity.of(users, candidates).logarithms(users)
+    unseen = [
+        of_item[:, candidates[slots]],
+        _usual(close)[:, slots],
+        of_user[:, rows],
+        *(each[rows, slots] for each in close),
+    ]
+    return [*examples, (np.vstack(unseen), happened[rows, slots], weights)]
+
+
+def _keys(pairs: sparse.csr_array) -> np.ndarray:
+    return np.ravel_multi_index(pairs.tocoo().coords, pairs.shape) if pairs.nnz else np.empty(0, np.int64)
+
+
+def _thinned(hits: np.ndarray, misses: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """At most MOST_EXAMPLES of each, with weights that make up for the others."""
+    kept = [
+        each if len(each) <= MOST_EXAMPLES else rng.choice(each, MOST_EXAMPLES, replace=False)
+        for each in (hits, misses)
+    ]
+    weights = [len(each) / max(len(some), 1) for each, some in zip((hits, misses), kept, strict=True)]
+    return np.concatenate(kept), np.repeat(weights, list(map(len, kept)))
+
+
+def _usual(close: list[np.ndarray]) -> np.ndarray:
+    """Each candidate's mean over users. A user's similarity says little except against this."""
+    return np.array([each.sum(axis=0, dtype=float) / max(len(each), 1) for each in close], np.float32)
+
+
+def _regression(examples: list[Examples]) -> tuple[np.ndarray, int]:
+    """The coefficients, and the number of events that they were learnt from."""
+    features, happened, weights = (np.concatenate(part, axis=-1) for part in zip(*examples, strict=True))
+    return fit_logistic(features, happened, weights), int(happened.sum())
+
+
+def _forecast(sample: EventBlock, shared: tuple) -> Forecast:
+    moment, period, new_items, candidates, totals, seen, unseen = shared
+    users, of_item = History.at(sample, moment, period), _item_features(totals)
+    similarity = Similarity.of(users, candidates)
+    of_candidate = np.vstack([of_item[:, candidates], _usual(similarity.logarithms(users))])
+    seen_by_item = np.float32(seen[0]) + _weighted(seen[1 : 1 + len(of_item)], of_item)
+    unseen_by_candidate = np.float32(unseen[0]) + _weighted(unseen[1 : 1 + len(of_candidate)], of_candidate)
+    of_users = seen[1 + len(of_item) :], unseen[1 + len(of_candidate) :]
+    return Forecast(
+        moment, period, new_items, candidates, similarity, of_users[0], seen_by_item, of_users[1], unseen_by_candidate
+    )

@@ -1,0 +1,130 @@
+"""The sentences and tables of a backtest, shared by the terminal and the page."""
+
+from gum_dask.records import BacktestRecord, Json
+from gum_dask.report.wording import counted, figure
+
+WAYS = {
+    "bestsellers": "One list for everyone: the last period's bestsellers",
+    "kmeans": "k-means on recent orders, then each cluster's bestsellers",
+    "history": "The best lists for the whole past",
+    "forecast": "The best lists for a forecast of the period",
+    "personal": "Each user's own list, from the same forecast",
+    "result": "The saved lists",
+}
+NOT_THE_EFFECT = (
+    "Hits are not caused by the lists: most would have happened anyway. Only a control group measures the effect."
+)
+
+
+def describe_way(way: str) -> str:
+    return WAYS.get(way, f"Each user's own list, from {way.partition(':')[0].upper()} factors")
+
+
+def title(record: BacktestRecord) -> str:
+    periods = record["periods"]
+    kind = "Evaluation" if record["lead_way"] == "result" else "Backtest"
+    return f"{kind}, {periods[0]['since']} to {periods[-1]['until']}"
+
+
+def distinct_rows(record: BacktestRecord) -> list[Json]:
+    """A way that does not depend on k is shown once, without one."""
+    has_k = {row["way"] for row in record["periods"][0]["rows"] if row.get("n_groups")}
+    rows = [row if row["way"] in has_k else row | {"n_groups": None} for row in record["rows"]]
+    order = list(dict.fromkeys(row["way"] for row in rows))
+    distinct = {(row["way"], row["n_groups"]): row for row in rows}
+    return sorted(distinct.values(), key=lambda row: order.index(row["way"]))
+
+
+def lead_row(record: BacktestRecord) -> Json:
+    rows = [row for row in record["rows"] if row["way"] == record["lead_way"]]
+    return next((row for row in rows if row["n_groups"] == record["enough_groups"]), rows[0])
+
+
+def headline(record: BacktestRecord) -> str:
+    """One sentence that says what to do."""
+    row, way = lead_row(record), record["lead_way"]
+    lists = f"{counted(row['n_groups'] or 0, 'list')} of {record['items_per_group']}"
+    subject = {
+        "result": "The saved lists had",
+        "bestsellers": "One list of recent bestsellers would have had",
+        **{name: f"{lists} chosen by {name} would have had" for name in ("forecast", "history", "kmeans")},
+    }.get(way, f"Personal lists of {record['items_per_group']} ({way}) would have had")
+    hits = f"{subject} {counted(row['hits'], 'hit')}"
+    if way == "bestsellers" or row["gain"] is None:
+        return f"{hits}."
+    advice = {1: "use them", -1: "keep to the bestsellers", 0: "this test shows no reason to change"}[_sign(row)]
+    return f"{hits}, {_against(row, 'one list of recent bestsellers')}{f', so {advice}' * (way != 'result')}."
+
+
+def _sign(gain: Json) -> int:
+    return 0 if gain["low"] is None else (gain["low"] > 0) - (gain["high"] < 0)
+
+
+def _against(gain: Json, other: str) -> str:
+    if not _sign(gain):
+        return f"no clear difference from {other} ({interval(gain)})"
+    low, high = sorted(abs(gain[end]) for end in ("low", "high"))
+    return (
+        f"{abs(gain['gain']):.0%} {'more' if gain['gain'] > 0 else 'fewer'} than {other} (95% interval: "
+        f"{low:.0%} to {high:.0%})"
+    )
+
+
+def interval(gain: Json) -> str:
+    if gain["gain"] is None:
+        return "–"
+    return f"{gain['gain']:+z.0%}" + (
+        "" if gain["low"] is None else f", from {gain['low']:+z.0%} to {gain['high']:+z.0%}"
+    )
+
+
+def notes(record: BacktestRecord) -> list[str]:
+    lines, ks = [], sorted({row["n_groups"] or 0 for row in record["rows"]})
+    if (k := record["enough_groups"]) is not None and len(ks) > 1:
+        more = f"no number up to {ks[-1]} clearly beats it" if k < ks[-1] else "try more"
+        lines.append(f"More groups {'stop paying' if k < ks[-1] else 'still pay'} at {k}: {more}.")
+    if (rival := record.get("best_rival")) and rival["gain"] is not None:
+        lines.append(f"Against the best other way with as many lists: {_against(rival, rival['way'])}.")
+    kind = "for which its user has their first event" if record["new_items"] else "for which its user has an event"
+    chosen = "" if record["lead_way"] == "result" else " Lists and groups were chosen from earlier events alone."
+    return [*lines, f"A hit is a listed item {kind} in the period.{chosen}", NOT_THE_EFFECT]
+
+
+def table(record: BacktestRecord) -> tuple[list[str], list[list[str]]]:
+    weighted = ["weighted_hits"] * ("weighted_hits" in record["rows"][0])
+    header = [
+        "Way",
+        "k",
+        "Hits",
+        "Gain (95%)",
+        *["Weighted"] * len(weighted),
+        "Precision",
+        "Recall",
+        "NDCG",
+        "Coverage",
+    ]
+    rows = [
+        [
+            *(
+                row["way"],
+                str(row["n_groups"] or ""),
+                f"{row['hits']:,}",
+                interval(row) * (row["way"] != "bestsellers"),
+            ),
+            *(figure(row[name]) for name in weighted),
+            *(f"{row[name]:.3f}" for name in ("precision", "recall", "ndcg")),
+            f"{row['coverage']:.1%}",
+        ]
+        for row in distinct_rows(record)
+    ]
+    return header, rows
+
+
+def period_table(record: BacktestRecord) -> tuple[list[str], list[list[str]]]:
+    """Each period's hits, so that a lead from one lucky month shows."""
+    periods = record["periods"]
+    header = ["Way", "k", *(f"From {period['since']}" for period in periods)]
+    by_way = zip(*(period["rows"] for period in periods), strict=True)
+    return header, [
+        [rows[0]["way"], str(rows[0].get("n_groups") or ""), *(f"{row['hits']:,}" for row in rows)] for rows in by_way
+    ]
