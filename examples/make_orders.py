@@ -6,12 +6,8 @@ import numpy as np
 import pandas as pd
 
 AISLES = {
-    "Coffee": (
-        "Espresso beans, Filter papers, Decaf blend, Oat milk, Cold brew kit, Milk frother, Mocha syrup, Moka pot"
-    ),
-    "Baking": (
-        "Bread flour, Dried yeast, Cocoa powder, Vanilla pods, Cake tin, Icing sugar, Piping bags, Proving basket"
-    ),
+    "Coffee": ("Espresso beans, Filter papers, Decaf blend, Oat milk, Cold brew kit, Frother, Mocha syrup, Moka pot"),
+    "Baking": ("Bread flour, Dried yeast, Cocoa powder, Vanilla pods, Cake tin, Icing sugar, Piping bags, Bread knife"),
     "Garden": "Tomato seeds, Potting soil, Watering can, Plant food, Bird seed, Garden twine, Tulip bulbs, Leaf rake",
     "Pets": "Dog biscuits, Cat litter, Chew toy, Flea drops, Salmon kibble, Cooling mat, Pet shampoo, Winter coat",
     "Baby": "Nappies, Baby wipes, Fruit puree, Teething ring, Sun hat, Bath foam, Night light, Wool socks",

@@ -11,7 +11,6 @@ from operator import getitem
 
 import numpy as np
 from dask.delayed import Delayed
-from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from gum_dask.errors import InputError
@@ -158,7 +157,11 @@ def _user_features(users: History) -> np.ndarray:
 
 
 def _pair_features(users: History) -> np.ndarray:
-    return np.log1p(users.counts)
+    """How often the user has had the item, and on what share of their visits."""
+    counts, visits = users.counts, users.visits[:, users.rows]
+    return np.vstack(
+        [np.log1p(counts), np.log(counts[1:] + 0.05), np.log(visits + 0.1), counts[1:] / (visits[1:] + 0.5)]
+    )
 
 
 def _weighted(coefficients: np.ndarray, features: np.ndarray | list[np.ndarray]) -> np.ndarray:
@@ -177,14 +180,23 @@ def _examples(sample: EventBlock, totals: np.ndarray, moment: int, period: int, 
     sample = sample.users(np.flatnonzero(np.diff(sample.pairs(-NEVER, moment).indptr)))
     users, followed = History.at(sample, moment, period), sample.pairs(moment, moment + period * DAY)
     of_item, of_user, rng = _item_features(totals), _user_features(users), np.random.default_rng([seed, period])
-    happened = np.isin(_keys(users.pairs), _keys(followed), assume_unique=True)
-    at, weights = _thinned(np.flatnonzero(happened), np.flatnonzero(~happened), rng)
-    seen = np.vstack([of_item[:, users.pairs.indices[at]], of_user[:, users.rows[at]], _pair_features(users)[:, at]])
-    examples = [(seen, happened[at], weights)]
-
     candidates = np.sort(np.argsort(-_recent_shares(totals[:2]), kind="stable")[:LEAST_CANDIDATES])
     candidates = candidates[totals[6, candidates] > 0]
-    is_new, happened = users.pairs[:, candidates].toarray() == 0, followed[:, candidates].toarray() > 0
+    happened = followed[:, candidates].toarray() > 0
+
+    # Both learn from the candidates alone, since that is where a wrong chance changes a list.
+    own = np.flatnonzero(np.isin(users.pairs.indices, candidates))
+    cells = users.rows[own], candidates.searchsorted(users.pairs.indices[own])
+    at, weights = _thinned(np.flatnonzero(happened[cells]), np.flatnonzero(~happened[cells]), rng)
+    seen = [
+        of_item[:, users.pairs.indices[own[at]]],
+        of_user[:, users.rows[own[at]]],
+        _pair_features(users)[:, own[at]],
+    ]
+    examples = [(np.vstack(seen), happened[cells][at], weights)]
+
+    is_new = np.ones_like(happened)
+    is_new[cells] = False
     at, weights = _thinned(np.flatnonzero(is_new & happened), np.flatnonzero(is_new & ~happened), rng)
     rows, slots = np.divmod(at, max(len(candidates), 1))
     close = Similarity.of(users, candidates).logarithms(users)
@@ -195,10 +207,6 @@ def _examples(sample: EventBlock, totals: np.ndarray, moment: int, period: int, 
         *(each[rows, slots] for each in close),
     ]
     return [*examples, (np.vstack(unseen), happened[rows, slots], weights)]
-
-
-def _keys(pairs: sparse.csr_array) -> np.ndarray:
-    return np.ravel_multi_index(pairs.tocoo().coords, pairs.shape) if pairs.nnz else np.empty(0, np.int64)
 
 
 def _thinned(hits: np.ndarray, misses: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -26,6 +26,7 @@ class History:
     pairs: sparse.csr_array  # the number of days with an event
     counts: np.ndarray  # (4, pairs): those days, decayed
     first_counts: np.ndarray  # (2, pairs): the first of them alone, at the two shortest half-lives
+    visits: np.ndarray  # (4, users): the days with any event, decayed
 
     @classmethod
     def at(cls, block: EventBlock, moment: int, period: int) -> "History":
@@ -34,9 +35,10 @@ class History:
         indptr, items = np.zeros_like(values.indptr), np.empty(values.nnz, np.int32)
         days, counts = np.zeros(values.nnz, np.float32), np.zeros((6, values.nnz), np.float32)
         events = frozen(values.indptr), frozen(values.indices), frozen(block.times)
-        n_pairs = _count_days(*events, moment, decay, indptr, items, days, counts)
+        visits = np.zeros((4, values.shape[0]), np.float32)
+        n_pairs = _count_days(*events, moment, decay, indptr, items, days, counts, visits)
         pairs = csr_from_parts(days[:n_pairs], items[:n_pairs], indptr, values.shape[1])
-        return cls(pairs, counts[:4, :n_pairs], counts[4:, :n_pairs])
+        return cls(pairs, counts[:4, :n_pairs], counts[4:, :n_pairs], visits)
 
     @cached_property
     def rows(self) -> np.ndarray:
@@ -73,8 +75,9 @@ def _count_days(
     to_items: np.ndarray,
     days: np.ndarray,
     counts: np.ndarray,
+    visits: np.ndarray,
 ) -> int:
-    n_pairs = 0
+    n_pairs, last_visitor = 0, np.full(len(decay), -1)
     for row in range(len(indptr) - 1):
         last_item = last_age = -1
         for at in range(indptr[row], indptr[row + 1]):
@@ -90,5 +93,7 @@ def _count_days(
             days[n_pairs - 1] += 1
             for half_life in range(4):
                 counts[half_life, n_pairs - 1] += decay[age, half_life]
+                visits[half_life, row] += decay[age, half_life] * (last_visitor[age] != row)
+            last_visitor[age] = row
         to_indptr[row + 1] = n_pairs
     return n_pairs
