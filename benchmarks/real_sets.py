@@ -19,6 +19,18 @@ REAL_SETS: dict[str, tuple[str, dict[str, Any]]] = {
     "10x": ("10x/matrix.mtx.gz", {"transpose": True}),
     "book-crossing": ("book-crossing/*.csv", {"encoding": "latin-1", "skip_bad_lines": True}),
 }
+ORDERS = {"where": ["CustomerID!=", "Quantity>0", "StockCode~^[0-9]"], "value_column": "Quantity", "duplicates": "sum"}
+# With the period that each is tested on. Few of ml-latest-small's users come back within less than a year.
+DATED_SETS: dict[str, tuple[str, dict[str, Any], str]] = {
+    "online-retail": ("online-retail/online_retail.csv.gz", ORDERS, "28d"),
+    "movietweetings": (*REAL_SETS["movietweetings"], "14d"),
+    "ml-latest-small": (*REAL_SETS["ml-latest-small"], "365d"),
+}
+
+
+def read_dated_set(name: str) -> tuple[gd.Matrix, str]:
+    pattern, options, period = DATED_SETS[name]
+    return gd.read_matrix(DATA / pattern, **options), period
 
 
 def read_real_set(name: str) -> gd.Matrix:

@@ -103,7 +103,7 @@ class Folder:
     def write_json(self, name: str, content: Mapping[str, Any]) -> None:
         self.write_text(name, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
 
-    def read_json(self, name: str, newest_version: int = 1) -> Json:
+    def read_json(self, name: str, newest_version: float = 1) -> Json:
         """A JSON object whose `format_version` is at most `newest_version`."""
         try:
             content = json.loads(self.fs.cat_file(self / name))

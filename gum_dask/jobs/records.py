@@ -1,5 +1,6 @@
 """The JSON record of each run. Earlier records also tell a pipeline where its last results are."""
 
+import math
 import re
 import time
 from collections.abc import Iterable, Iterator
@@ -108,7 +109,7 @@ def finished(out: str) -> Folder | None:
 
 def figures(step: Step, folder: Folder) -> Json:
     """The sizes and the quality of a result: the plain numbers of its JSON file, and who moved."""
-    content = folder.read_json(RECORD_FILES[COMMANDS[step.command].kind])
+    content = folder.read_json(RECORD_FILES[COMMANDS[step.command].kind], newest_version=math.inf)
     numbers = {key: value for key, value in content.items() if isinstance(value, int | float)}
     del numbers["format_version"]
     return numbers | ({"previous": content["previous"]} if content.get("previous") else {})

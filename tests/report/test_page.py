@@ -8,6 +8,7 @@ from playwright.sync_api import sync_playwright
 
 import gum_dask as gd
 from tests.conftest import missing
+from tests.logs import shop
 
 HOSTILE = ["<script>alert(1)</script>", "$5 & $10", "x" * 150, "A very long title " * 12, "東京物語 {{ 7*7 }}"]
 CUT_OFF = """() => [...document.querySelectorAll('.gum *:not(svg *):not(style)')].filter(element =>
@@ -21,12 +22,18 @@ def values(n_users=200):
 
 
 TITLES = [f"{HOSTILE[at % len(HOSTILE)]} {at}" for at in range(60)]
+ORDERS, ITEMS = shop(), sorted(set(shop().item))
 RESULTS = {
     "20 groups": lambda: gd.summarize(values(), 20, 3, method="kmax", names=TITLES, holdout=0.3, certify=True),
     "30 items": lambda: gd.summarize(values(), 3, 30, method="kmax", names=TITLES),
     "comparison": lambda: gd.compare(
         values(), "1-4", 30, methods="kmm,kma,top-l,stochastic-greedy:0.9", names=TITLES, holdout=0.3
     ),
+    "forecast": lambda: gd.summarize(
+        ORDERS, 3, 9, method="kmax", forecast="7d", names=dict(zip(ITEMS, TITLES, strict=False))
+    ),
+    "backtest": lambda: gd.backtest(ORDERS, "7d", 2, 3, ways="kmeans,personal", item_weights={"i01": 2}),
+    "backtest over k": lambda: gd.backtest(ORDERS, "7d", "1-3", 3, cuts=1, ways="kmeans"),
 }
 
 
@@ -52,7 +59,7 @@ def test_the_report_is_whole_quiet_and_offline(result, browser, tmp_path):
         page.emulate_media(media=media)
         assert page.evaluate(CUT_OFF) == []
     assert events == [address]
-    assert all(title in page.inner_text("body") for title in HOSTILE[:3])
+    assert all(title in page.inner_text("body") for title in (["bestsellers"] if "backtest" in result else HOSTILE[:3]))
 
 
 def test_the_report_does_not_grow_with_the_users():

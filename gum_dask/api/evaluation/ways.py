@@ -28,8 +28,8 @@ GROUPED = ("kmeans", "history", "forecast")  # the ways that make k lists
 KMEANS_STARTS = 3
 # For a matrix of ones. The libraries' defaults can lose to popularity; docs/performance.md has the measurements.
 MEASURED_SETTINGS: dict[str, dict[str, float]] = {
-    "als": {"regularization": 100, "alpha": 10},
-    "bpr": {"regularization": 0.01, "learning_rate": 0.05},
+    "als": {"regularization": 30, "alpha": 8},
+    "bpr": {"regularization": 0.002, "learning_rate": 0.004},
     "nmf": {},
 }
 

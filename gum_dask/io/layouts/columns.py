@@ -202,7 +202,7 @@ def long_roles(columns: Columns) -> tuple[dict[str, int], str | None]:
         count = f"several date columns ({', '.join(map(table.label, dates))})" if dates else "no date column"
         if options.needs_dates:
             raise InputError(f"{options.needs_dates} needs dates, but {table.shown} has {count}. Give --date-column.")
-        why_undated = f"{table.shown} has {count}. Give --date-column when you read it."
+        why_undated = f"{table.shown} has {count}. Give --date-column when you read the log."
     if not (options.needs_dates or options.keeps_dates):
         roles.pop("date", None)
     return roles, why_undated

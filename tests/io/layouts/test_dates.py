@@ -44,7 +44,7 @@ def test_spellings_of_a_bound(since):
         ({"since": "soon"}, "Write it as 2024-01-31"),
         ({"since": "2024-02-30"}, "Write it as 2024-01-31"),
         ({"since": "2024-03-01", "until": "2024-02-01"}, "is not before"),
-        ({"since": 2025}, "None of the 4 rows"),
+        ({"since": 2025}, "Rows outside the dates: 4"),
     ],
 )
 def test_bad_bounds(options, complaint):

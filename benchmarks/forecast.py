@@ -1,0 +1,101 @@
+"""Backtests of real logs, the models' settings, and the forecast's speed: `python -m benchmarks.forecast`."""
+
+import resource
+import subprocess
+import sys
+from pathlib import Path
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+
+import gum_dask as gd
+from benchmarks.real_sets import DATED_SETS, read_dated_set
+from benchmarks.timing import print_header, print_row, run_tables, timed
+from benchmarks.workloads import CACHE, DATA
+from gum_dask.api.evaluation import ways
+from gum_dask.options import WAYS
+from gum_dask.report.backtests import interval
+
+
+def backtests() -> None:
+    print_header("Log", "Period", "Cuts", *(f"`{way}`" for way in WAYS), "Gain of `forecast` (95%)")
+    rows = [
+        (name, new_items, None) for name in DATED_SETS for new_items in (False, True)[: 1 + (name == "online-retail")]
+    ]
+    for name, new_items, until in [
+        *rows,
+        ("online-retail", False, "2011-09-17"),
+        ("movietweetings", False, "2013-07-22"),
+    ]:
+        log, period = read_dated_set(name)
+        record = gd.backtest(log, period, 6, 8, new_items=new_items, until=until).to_dict()
+        by_way, cuts = {row["way"]: row for row in record["rows"]}, record["periods"]
+        hits = [f"{by_way[way]['hits']:,}" for way in WAYS]
+        print_row(
+            [name + ", new items" * new_items, period, f"From {cuts[0]['since']}", *hits, interval(by_way["forecast"])]
+        )
+
+
+def models() -> None:
+    print_header("Log", "Way", "Defaults, on the values", "Defaults, on ones", "Measured settings, on ones")
+    measured, names = dict(ways.MEASURED_SETTINGS), ["bestsellers", "personal", "als", "bpr", "nmf"]
+    defaults: dict = {model: {} for model in measured}
+    for name in ("online-retail", "movietweetings"):
+        recalls = []
+        for settings, transform in ((defaults, "abs"), (defaults, None), (measured, None)):  # abs keeps the values
+            ways.MEASURED_SETTINGS.update(settings)
+            test = gd.backtest(*read_dated_set(name), 1, 10, ways=names, new_items=True, transform=transform)
+            recalls.append(test.to_frame().recall)
+        for way, *found in zip(names, *recalls, strict=True):
+            print_row([name, f"`{way}`", *(f"{recall:.3f}" for recall in found)])
+
+
+def speed() -> None:
+    pattern, options, period = DATED_SETS["online-retail"]
+    calls = {
+        "summarize": lambda: gd.summarize(DATA / pattern, 6, 8, **options),
+        "summarize, forecast": lambda: gd.summarize(DATA / pattern, 6, 8, forecast=period, **options),
+        "backtest, three cuts": lambda: gd.backtest(DATA / pattern, period, 6, 8, **options),
+    }
+    seconds = {name: timed(call, repeats=1 if "backtest" in name else 2)[0] for name, call in calls.items()}
+    print_header("Online Retail, from its file", "Seconds", "Times a plain summary")
+    for name, taken in seconds.items():
+        print_row([name, f"{taken:.1f}", f"{taken / seconds['summarize']:.1f}"])
+
+
+def _orders(part: int, n_users: int = 100_000, n_items: int = 20_000) -> pd.DataFrame:
+    """25 events a user over half a year. Each user favours one of 12 tastes, whose bestsellers drift."""
+    rng = np.random.default_rng(part)
+    keenness = rng.gamma(2, size=n_users)
+    users = np.r_[np.arange(n_users), rng.choice(n_users, 24 * n_users, p=keenness / keenness.sum())]
+    seconds, taste = rng.integers(0, 180 * 86_400, len(users)), np.where(rng.random(len(users)) < 0.6, users % 12, 0)
+    ranks = (n_items ** rng.random(len(users))).astype(int)
+    items = (ranks + 1500 * taste - seconds // (30 * 86_400)) % n_items
+    return pd.DataFrame({"user": users + part * n_users, "item": items, "timestamp": 1_700_000_000 + seconds})
+
+
+def large_store(n_users: int) -> Path:
+    if not (store := CACHE / f"orders-{n_users}").exists():
+        gd.ingest(dd.from_map(_orders, range(n_users // 100_000)), store)
+    return store
+
+
+def scale() -> None:
+    print_header("From a store", "Users", "Events", "Seconds", "Peak memory, GB")
+    for job in ("summarize(store, 6, 8, forecast='28d')", "recommend(store, top=8, forecast='28d')"):
+        for n_users in (200_000, 2_000_000):
+            make = f"from benchmarks.forecast import large_store; large_store({n_users})"
+            subprocess.run([sys.executable, "-c", make], check=True)
+            program = f"from benchmarks.forecast import *; store = large_store({n_users}); measure(lambda: gd.{job})"
+            printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
+            print_row([f"`{job.partition('(')[0]}`", f"{n_users:,}", f"{25 * n_users:,}", *printed.split()])
+
+
+def measure(call: object) -> None:
+    seconds = timed(lambda: call().save(CACHE / "forecast-result"))[0]
+    print(f"{seconds:.1f} {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.2f}")
+
+
+if __name__ == "__main__":
+    run_tables(backtests, models, speed, scale)
