@@ -31,8 +31,9 @@ def run(command, folder):
 
 def run_shell_block(text, folder):
     """Plain commands, which need no shell, run in this process: starting one for each would take minutes in all."""
-    if not re.fullmatch(r"(gum-dask [\w ./,=-]+\n)+", text):
-        run(["bash", "-ec", re.sub(rf"{re.escape(INSTALLING)}.*? && \.venv/bin/", "", text)], folder)
+    text = re.sub(rf"({re.escape(INSTALLING)}.*? && )?\.venv/bin/", "", text)
+    if not re.fullmatch(r"(gum-dask ([\w ./,=:-]|'[^']*')+\n)+", text):
+        run(["bash", "-ec", text], folder)
         return
     for line in text.splitlines():
         done = CliRunner().invoke(app, shlex.split(line)[1:])

@@ -80,12 +80,12 @@ def test_coin_flips_give_no_lead():
 
 @pytest.mark.usefixtures("short_search")
 def test_two_tastes_need_two_groups_and_weights_are_totalled():
-    test = gd.backtest(LOG, "7d", "1-4", 3, ways="forecast,als:2", item_weights=dict.fromkeys(LOG.item, 2.5))
+    test = gd.backtest(LOG, "7d", "1-4", 3, ways="forecast,nmf:2,als,bpr:4", item_weights=dict.fromkeys(LOG.item, 2.5))
     frame = test.to_frame()
-    assert (test.to_dict()["enough_groups"], len(frame)) == (2, 12)
+    assert (test.to_dict()["enough_groups"], len(frame)) == (2, 20)
     assert "stop paying at 2" in repr(test)
     assert frame.weighted_hits.tolist() == (2.5 * frame.hits).tolist()
-    assert (frame.low[(frame.way == "als:2")] > 0).all()
+    assert (frame.low[(frame.way == "nmf:2")] > 0).all()
 
 
 @pytest.mark.usefixtures("short_search")
