@@ -17,7 +17,7 @@ from gum_dask.spelling import flag
 
 Column = str | int  # a name, or a position from 1
 SEPARATOR_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
-TRANSFORMS = ("negate", "abs", "binary", "log1p", "center:C")
+TRANSFORMS = ("negate", "abs", "binary", "log1p", "positive", "share", "center:C", "cap:C", "cap:p99")
 _RULES = ("pin_items", "categories")
 _LOCAL_SEARCH = ("restarts", "init", "threshold", "time_limit", "previous", "factors", *_RULES)
 # The options that only some methods take. "factors" stands for that kind of input.
@@ -78,10 +78,13 @@ def _transform(name: str, chain: Any) -> str:
     ]
     for step in steps:
         kind, _, argument = step.partition(":")
-        if kind != "center":
+        is_percentile = kind == "cap" and argument.startswith("p")
+        if kind not in ("center", "cap"):
             one_of(name, step, TRANSFORMS)
-        elif not _is_finite(argument):
-            raise InputError(f"The transform {step!r} needs the number to subtract, as in center:3 or center:2.5.")
+        elif not _is_finite(argument[is_percentile:]) or (is_percentile and not 0 <= float(argument[1:]) <= 100):
+            raise InputError(
+                f"The transform {step!r} needs a number, as in center:2.5, cap:100 or, for a percentile, cap:p99."
+            )
     return ",".join(steps)
 
 
@@ -184,6 +187,12 @@ _id_list = partial(_optional, metavar="FILE", file=True, accepts="list or path")
 _table = partial(_optional, metavar="FILE", file=True, accepts="dict, Series, table or path")
 
 
+def _require_beside(options: Options, table: str, names: list[str]) -> None:
+    for name in names:
+        if name in options.given and table not in options.given:
+            raise InputError(f"{flag(name)} is about {flag(table)}, which is not given.")
+
+
 class OutputOptions(Options):
     out_format: str = option("The format of the per-user files.", "NAME", default="parquet", choices=("parquet", "csv"))
 
@@ -198,16 +207,20 @@ class ItemOptions(Options):
 class ParseOptions(Options):
     """How to read a table. None leaves a choice to the guess."""
 
-    layout: str | None = _optional("What a line holds.", "NAME", choices=("long", "wide", "adjacency", "netflix"))
+    layout: str | None = _optional(
+        "What a line holds.", "NAME", choices=("long", "wide", "ticks", "baskets", "adjacency", "netflix")
+    )
     user_column: Column | None = _a_column("The users' column: a name, or a position from 1.")
     item_column: Column | None = _a_column("The items' column.")
     value_column: Column | None = _a_column("The values' column. Without one, each row counts 1.")
+    price_column: Column | None = _a_column("Multiply each value by this column, and add up a repeated pair.")
     date_column: Column | None = _a_column("The dates' column.")
     drop_column: tuple[Column, ...] = _a_column(
         "Columns to ignore.", default=(), check=_columns, several=True, accepts="str, int or list"
     )
     header: bool | None = _optional("Whether the first row names the columns.")
     separator: str | None = _optional("What stands between cells, such as ';', tab or space.", "TEXT", check=_separator)
+    item_separator: str | None = _optional("What stands between several items in one cell.", "TEXT", check=_separator)
     decimal: str | None = _optional("The decimal mark.", "MARK", choices=(".", ","))
     date_order: str | None = _optional("How to read 01/02/2024.", "ORDER", choices=("day-first", "month-first"))
     encoding: str | None = _optional("The text's encoding, where it is not UTF-8.", "NAME", check=_encoding)
@@ -215,6 +228,7 @@ class ParseOptions(Options):
         "A value that means missing, such as 99.", "VALUE", check=lambda _, it: str(it).strip(), accepts="str or float"
     )
     skip_bad_lines: bool = _switch("Skip and count damaged lines.")
+    skip_missing_ids: bool = _switch("Skip and count the rows whose id is empty or a word for missing, such as NULL.")
     where: tuple[str, ...] = option(
         "Keep the rows that meet a condition, such as 'Quantity>0'. The signs are = != < <= > >= ~ !~.",
         "CONDITION",
@@ -236,6 +250,10 @@ class ReadOptions(ItemOptions, DateOptions, ParseOptions):
     duplicates: str | None = _optional(
         "How to combine a repeated pair.", "RULE", choices=("sum", "mean", "max", "last")
     )
+    side_encoding: str | None = _optional(
+        "The encoding of names, weights and lists, where it differs from the input's.", "NAME", check=_encoding
+    )
+    min_item_users: int | None = _count("Keep the items that at least this many users have.")
     top_items: int | None = _count("Keep this many items: those with the most stored values.")
     transform: str | None = _optional(
         "Change the stored values, by steps between commas.", "STEPS", check=_transform, choices=TRANSFORMS
@@ -251,13 +269,25 @@ class ReadOptions(ItemOptions, DateOptions, ParseOptions):
         """What needs them, as a message names it."""
         return self.dates_for or next((flag(name) for name in DateOptions.declared if name in self.given), None)
 
+    def with_encoding_for_side_files(self) -> Self:
+        """For an input that is read already, `encoding` can only mean its side files."""
+        given = {"side_encoding" if name == "encoding" else name: value for name, value in self.given.items()}
+        return replace(self, side_encoding=self.side_encoding or self.encoding, given=given)
+
     def for_events(self, feature: str) -> Self:
         return replace(self, counts_events=True, dates_for=feature)
 
     @property
     def column_names(self) -> set[str]:
         """The columns that were given by name. A header must hold them."""
-        given = [self.user_column, self.item_column, self.value_column, self.date_column, *self.drop_column]
+        given = [
+            self.user_column,
+            self.item_column,
+            self.value_column,
+            self.price_column,
+            self.date_column,
+            *self.drop_column,
+        ]
         given += [split_condition(text)[0] for text in self.where]
         return {column for column in given if isinstance(column, str) and not column.isdigit()}
 
@@ -285,7 +315,15 @@ class UserWeights(Options):
 
 
 class ItemWeights(Options):
-    item_weights: Any = _table("A factor on each item's values, such as its margin, by id. Others weigh 1.")
+    item_weights: Any = _table("A factor on each item's values, such as its margin, by id.")
+    weight_column: Column | None = _a_column("The column of the item weights, in a table that has several.")
+    missing_weight: float | None = _optional(
+        "The weight of an item that has none.", "X", shown_default="1, with a warning", check=_not_negative
+    )
+
+    def check_together(self) -> None:
+        super().check_together()
+        _require_beside(self, "item_weights", ["weight_column", "missing_weight"])
 
 
 class NewItems(Options):
@@ -306,9 +344,13 @@ class ListRules(ItemWeights):
     categories: Any = _table("Each item's category, by id.")
     max_per_category: int | None = _count("The most items of one category in a list.")
     names: Any = _table("Each item's title, by id, to show in the result.")
+    category_column: Column | None = _a_column("The column of the categories, in a table that has several.")
+    name_column: Column | None = _a_column("The column of the titles, in a table that has several.")
 
     def check_together(self) -> None:
         super().check_together()
+        _require_beside(self, "names", ["name_column"])
+        _require_beside(self, "categories", ["category_column"])
         if (self.categories is None) != (self.max_per_category is None):
             raise InputError("--categories and --max-per-category go together: give both, or neither.")
 

@@ -42,6 +42,11 @@ def read_matrix(
     transform: str | None = None,
     where: str | list[str] | None = None,
     half_life: str | None = None,
+    price_column: Column | None = None,
+    item_separator: str | None = None,
+    skip_missing_ids: bool = False,
+    min_item_users: int | None = None,
+    side_encoding: str | None = None,
 ) -> Matrix:
     """Read a users × items matrix from files, a store, a table or an array.
 
@@ -90,6 +95,11 @@ def read_matrix(
         transform=transform,
         where=where,
         half_life=half_life,
+        price_column=price_column,
+        item_separator=item_separator,
+        skip_missing_ids=skip_missing_ids,
+        min_item_users=min_item_users,
+        side_encoding=side_encoding,
     )
     return open_matrix(source, options)
 

@@ -85,6 +85,7 @@ def trained(matrix: Matrix, options: TrainOptions, threads: int | None = None) -
         "options": {"model": options.model, "rank": options.rank, **options.settings, **matrix.reading},
         "seed": options.seed,
         "input": matrix.source,
+        "dropped_rows": matrix.dropped,
         "warnings": matrix.warnings,
     }
     if matrix.events is not None:

@@ -1,7 +1,9 @@
 """The `gum-dask` command: its subcommands, and how the process ends."""
 
 import atexit
+import codecs
 import gc
+import io
 import logging
 import os
 import signal
@@ -10,7 +12,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -52,6 +54,7 @@ def main() -> None:
     """Exit 0 on success, 2 for bad input or usage, 130 on Ctrl-C, 143 on SIGTERM and 1 for any other failure."""
     logging.getLogger("asyncio").setLevel(logging.CRITICAL)  # it would list every task that a stop cuts short
     gc.set_threshold(20_000)  # by default, searching the libraries' objects for garbage takes a tenth of a short run
+    _print_in_any_encoding()
     _end_on_signals()
     try:
         app()
@@ -59,6 +62,19 @@ def main() -> None:
         if ending.code:
             _exit_now(int(ending.code))
     gc.freeze()  # and searching them again at exit another tenth
+
+
+def _print_in_any_encoding() -> None:
+    """A letter that the terminal's encoding lacks must not fail a command whose result is already published."""
+    plain = {"×": "x", "─": "-", "−": "-", "–": "-", "◂": "<", "…": "..."}
+
+    def substitute(error: Any) -> tuple[str, int]:
+        return "".join(plain.get(letter, "?") for letter in error.object[error.start : error.end]), error.end
+
+    codecs.register_error("gum-dask", substitute)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="gum-dask")
 
 
 def _end_on_signals() -> None:

@@ -25,6 +25,7 @@ from gum_dask.matrix.reshape import transposed, with_ids
 from gum_dask.matrix.selection import without_value
 from gum_dask.models.factors import even_spans
 from gum_dask.options import ReadOptions
+from gum_dask.trace import warn
 
 KINDS = {"npy": "a NumPy array", "npz": "a NumPy or SciPy archive", "mtx": "Matrix Market"}
 # Empty rows and columns take no room in a file but do in memory, so a header may claim only so many.
@@ -41,9 +42,19 @@ def from_array(array: Any, options: ReadOptions, shown: str) -> Matrix:
     marker = options.marker_number
     if options.missing_marker is not None and marker is None:
         raise InputError(f"--missing-marker is {options.missing_marker!r}, but {shown} holds only numbers.")
-    if options.duplicates and sparse.issparse(array) and array.format == "coo" and array.ndim == 2:
-        array = _without_repeats(array, options.duplicates)
+    may_repeat = sparse.issparse(array) and array.ndim == 2 and array.format in ("coo", "csr", "csc")
+    if options.duplicates and may_repeat:
+        array = _without_repeats(array.tocoo(), options.duplicates)
     matrix = matrix_from_array(array, keep_zeros=marker is not None)
+    if (
+        may_repeat
+        and array.nnz > matrix.nnz
+        and (n_repeats := array.nnz - matrix.nnz - int(np.isnan(array.data).sum()))
+    ):
+        warn(
+            f"{shown}: repeated cells ({n_repeats:,}) were added up, as SciPy does. "
+            "Confirm or change that with --duplicates."
+        )
     matrix = matrix if marker is None else without_value(matrix, marker)
     return transposed(matrix) if options.transpose else matrix
 

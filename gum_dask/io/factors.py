@@ -43,27 +43,32 @@ def holds_factors(source: Any) -> bool:
     return False
 
 
-def open_factors(model: Any, item_factors: Any = None, user_ids: Any = None, item_ids: Any = None) -> Factors:
+def open_factors(
+    model: Any, item_factors: Any = None, user_ids: Any = None, item_ids: Any = None, side_encoding: str | None = None
+) -> Factors:
     """A whole `model`, or its users' side with `item_factors`."""
     if isinstance(item_factors, Integral):
         raise InputError(f"item_factors is {item_factors}. After one whole model, name the number: top={item_factors}.")
+    reading = {} if side_encoding is None else {"side_encoding": side_encoding}
     if isinstance(model, Factors):
         if any(extra is not None for extra in (item_factors, user_ids, item_ids)):
             raise InputError("These factors are read already, so give neither item factors nor ids beside them.")
         note_warnings(model.warnings)
-        return model
+        return replace(model, reading=reading) if reading else model
     if item_factors is None:
         users, items, record = _read_model(model)
     else:
         users, items, record = read_side(model, "user"), read_side(item_factors, "item"), None
     given = {"user_ids": user_ids, "item_ids": item_ids}
-    ids = {name: read_id_list(each, of=f"{name[:4]}s") for name, each in given.items() if each is not None}
+    ids = {
+        name: read_id_list(each, side_encoding, of=f"{name[:4]}s") for name, each in given.items() if each is not None
+    }
     factors = join_sides(users, items, ids.get("user_ids"), ids.get("item_ids"))
     warnings = record.get("warnings", []) if record else []
     for message in warnings:
         warn(message)
     source = factors.source | {name: digest(each) for name, each in ids.items()}
-    return replace(factors, source=source, training=record, warnings=warnings)
+    return replace(factors, source=source, reading=reading, training=record, warnings=warnings)
 
 
 def digest(ids: pa.Array) -> Json:

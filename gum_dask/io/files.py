@@ -12,7 +12,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from glob import has_magic
 from pathlib import PurePosixPath
 from typing import IO, Any
@@ -23,6 +23,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder, Location, redact
+from gum_dask.io.warehouse import MARKERS, current_files
 from gum_dask.records import Json
 
 # A file's first bytes tell its kind, as standard input and many URLs have no telling name.
@@ -171,6 +172,9 @@ def files_in(place: Folder) -> list[File]:
             return _files_at(place, place.path)
         matches = sorted(place.fs.glob(place.path)) if has_magic(place.path) and "http" not in place.fs.protocol else []
         files = [file for path in matches if _is_data(place, path) for file in _files_at(place, path)]
+        if files and (root := replace(place, path=_root(place))).path and any(map(root.exists, MARKERS)):
+            current = current_files(root, place.fs.find(root.path))
+            files = [file for file in files if current is None or file.path in current]
     except PermissionError as error:
         raise InputError(redact(f"Cannot read {place.shown}: {error.strerror or error}.")) from None
     if not files:
@@ -185,6 +189,10 @@ def _files_at(place: Folder, path: str) -> list[File]:
         return [_file(place, path, info)]
     found = place.fs.find(path, detail=True)
     names = [name for name in sorted(found) if not name.endswith("/") and not _NOT_DATA.search(name[len(path) :])]
+    if (current := current_files(replace(place, path=path), found)) is not None:
+        if lost := current - found.keys():
+            raise InputError(f"The Delta table {place.shown} lacks its file {redact(min(lost))}. Copy the whole table.")
+        names = sorted(current)
     if not names:
         raise InputError(f"The folder {place.shown} holds no data files. Check the path.")
     return [_file(place, name, found[name]) for name in names]

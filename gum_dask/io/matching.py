@@ -14,8 +14,8 @@ from gum_dask.io.files import is_location
 from gum_dask.io.side_files import read_id_list, read_id_values, read_item_labels, read_names
 from gum_dask.log import logger
 from gum_dask.matrix.axis import Axis
-from gum_dask.matrix.block import Block
 from gum_dask.matrix.passes import compute, node, persist, task
+from gum_dask.options import Column, ItemWeights, ListRules
 from gum_dask.spelling import flag
 from gum_dask.trace import warn
 
@@ -49,8 +49,10 @@ def allowed_items(
     return allowed, n_unknown
 
 
-def match_weights(weights: Any, axis: Axis) -> list[Delayed]:
-    """A float64 weight for each entry of each block. Those who are not named get 1, with a warning."""
+def match_weights(
+    weights: Any, axis: Axis, column: Column | None = None, missing: float | None = None
+) -> list[Delayed]:
+    """A float64 weight for each entry of each block. Those who are not named get `missing`, or 1 with a warning."""
     name = flag(f"{axis.noun}_weights")
     if not _is_by_id(weights, axis, name):
         in_order = _in_order(weights, axis, name)
@@ -60,26 +62,28 @@ def match_weights(weights: Any, axis: Axis) -> list[Delayed]:
             raise InputError(f"{name} must be numbers: {error}.") from None
         _check_weights(numbers, None, name)
         return [node(numbers[start:stop]) for start, stop in pairwise(accumulate(axis.block_sizes, initial=0))]
-    named = read_id_values(weights, name, axis.encoding)
-    compute([task(_check_weight_block, block, name) for block in named.blocks])
-    parts, n_matched = axis.align(named, name, unknown="warn")
-    if n_matched < axis.size:
-        warn(f"{axis.size - n_matched:,} of {axis.size:,} {axis.noun}s are not in {name}, and weigh 1.")
-    return persist([task(_weights_or, part, 1.0) for part in parts])
+    parts, n_matched = axis.align(read_id_values(weights, name, axis.encoding, column, axis.ids), name, unknown="warn")
+    if n_matched < axis.size and missing is None:
+        advice = " Give --missing-weight 0 to leave them out, or 1 to confirm." * (axis.noun == "item")
+        warn(f"{axis.size - n_matched:,} of {axis.size:,} {axis.noun}s are not in {name}, and weigh 1.{advice}")
+    matched = persist([task(_weights_or, part, 1.0 if missing is None else missing) for part in parts])
+    compute([task(_check_weights, *each, name) for each in zip(matched, axis.id_blocks, strict=True)])
+    return matched
 
 
-def match_item_weights(weights: Any, items: Axis) -> np.ndarray | None:
-    if weights is None:
+def match_item_weights(options: ItemWeights, items: Axis) -> np.ndarray | None:
+    if options.item_weights is None:
         return None
-    if not (matched := compute(match_weights(weights, items))[0]).any():
+    matched = compute(match_weights(options.item_weights, items, options.weight_column, options.missing_weight))[0]
+    if not matched.any():
         raise InputError("All --item-weights are zero, so every list is worth nothing. Give some a weight above 0.")
     return np.asarray(matched)
 
 
-def match_categories(categories: Any, items: Axis) -> tuple[np.ndarray, list[str]]:
+def match_categories(options: ListRules, items: Axis) -> tuple[np.ndarray, list[str]]:
     """Each item's category as a number, or -1 for none, and the categories' names."""
-    if _is_by_id(categories, items, "--categories"):
-        known = read_item_labels(categories, items.encoding)
+    if _is_by_id(categories := options.categories, items, "--categories"):
+        known = read_item_labels(categories, items.encoding, options.category_column, items.ids)
         at, labels = items.locate(list(known), "--categories", unknown="warn"), np.full(items.size, None)
         labels[at[at >= 0]] = np.array(list(known.values()), object)[at >= 0]
         if n_missing := items.size - np.count_nonzero(at >= 0):
@@ -91,14 +95,14 @@ def match_categories(categories: Any, items: Axis) -> tuple[np.ndarray, list[str
     return encoded.indices.fill_null(-1).to_numpy(), encoded.dictionary.to_pylist()
 
 
-def match_titles(names: Any, items: Axis) -> dict[int, str]:
+def match_titles(options: ListRules, items: Axis) -> dict[int, str]:
     """Titles by column."""
-    if names is None:
+    if (names := options.names) is None:
         return {}
     is_by_id = (isinstance(names, Mapping) and not items.has_ids) or _is_by_id(names, items, "--names")
     if not is_by_id:
         return dict(enumerate(map(str, _in_order(names, items, "--names"))))
-    known = read_names(names, items.encoding)
+    known = read_names(names, items.encoding, options.name_column, items.ids)
     columns = items.locate(list(known), "--names", unknown="ignore").tolist()
     titles = {column: title for column, title in zip(columns, known.values(), strict=True) if column >= 0}
     if len(titles) < items.size:
@@ -135,11 +139,10 @@ def _in_order(values: Any, axis: Axis, name: str) -> np.ndarray:
 def _check_weights(weights: np.ndarray, ids: pa.Array | None, name: str) -> None:
     if len(bad := np.flatnonzero(~((weights >= 0) & (weights <= LARGEST_WEIGHT)))):
         place = f"at position {bad[0]}" if ids is None else f"for {ids[int(bad[0])].as_py()!r}"
-        raise InputError(f"{name} has {weights[bad[0]]} {place}. A weight must be from 0 to {LARGEST_WEIGHT:g}.")
-
-
-def _check_weight_block(block: Block, name: str) -> None:
-    _check_weights(_weights_or(block.values, np.nan), block.user_ids, name)
+        advice = "Set it to 0" + ", or leave that item out with --exclude-items" * ("item" in name)
+        raise InputError(
+            f"{name} has {weights[bad[0]]} {place}. A weight must be from 0 to {LARGEST_WEIGHT:g}. {advice}."
+        )
 
 
 def _weights_or(column: sparse.csr_array, default: float) -> np.ndarray:

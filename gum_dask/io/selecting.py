@@ -15,14 +15,14 @@ from gum_dask.matrix.events import Events
 from gum_dask.matrix.ids import as_text, positions_of
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.reshape import with_ids
-from gum_dask.matrix.selection import map_values, most_stored, select_items
+from gum_dask.matrix.selection import count_users, most_stored, select_items
 from gum_dask.matrix.transform import transformed
 from gum_dask.options import ReadOptions
 from gum_dask.records import Json
 from gum_dask.spelling import flag
 
 # What these keep or give depends on the dates, so it is worked out again for each span of them.
-STEP_OPTIONS = ("top_items", "transform")
+STEP_OPTIONS = ("min_item_users", "top_items", "transform")
 
 
 def selected(matrix: Matrix, options: ReadOptions) -> Matrix:
@@ -32,9 +32,9 @@ def selected(matrix: Matrix, options: ReadOptions) -> Matrix:
         if (ids := getattr(options, f"{noun}_ids")) is not None:
             if has_ids:
                 raise InputError(f"--{noun}-ids is for a matrix without them, but the input has its own. Leave it out.")
-            lists[f"{noun}_ids"] = read_id_list(ids, options.encoding, f"{noun}s")
+            lists[f"{noun}_ids"] = read_id_list(ids, options.side_encoding or options.encoding, f"{noun}s")
     matrix = with_ids(matrix, lists.get("user_ids"), lists.get("item_ids"))
-    items = replace(matrix.item_axis, encoding=options.encoding)
+    items = replace(matrix.item_axis, encoding=options.side_encoding or options.encoding)
     for name in options.given.keys() & {"only_items", "exclude_items"}:
         lists[name] = listed_ids(getattr(options, name), items, flag(name))
     wanted = allowed_items(items, lists)[0]
@@ -42,6 +42,8 @@ def selected(matrix: Matrix, options: ReadOptions) -> Matrix:
     kept = _after(step, matrix, wanted)
     if kept.shape != matrix.shape:
         logger.info(f"Kept {kept.describe_size()}.")
+    for what in sorted(kept.dropped.keys() - matrix.dropped.keys()):
+        logger.info(f"{what}: {kept.dropped[what]:,}.")
     if (log := matrix.events) is not None:
         allowed = log.allowed
         if not wanted.all():
@@ -59,12 +61,22 @@ def remade(log: Events) -> Matrix:
         matrix = select_items(matrix, log.allowed)
     for step in log.steps:
         matrix = _after(step, matrix, np.ones(matrix.shape[1], bool))
-    return replace(matrix, source=log.source, reading=log.reading, warnings=log.warnings, dropped=log.dropped)
+    return replace(
+        matrix, source=log.source, reading=log.reading, warnings=log.warnings, dropped=log.dropped | matrix.dropped
+    )
 
 
 def _after(step: Json, matrix: Matrix, wanted: np.ndarray) -> Matrix:
-    matrix = select_items(matrix, most_stored(matrix, wanted, step["top_items"]) if "top_items" in step else wanted)
-    return map_values(matrix, transformed, step["transform"]) if "transform" in step else matrix
+    counts, dropped = count_users(matrix) if step.keys() - {"transform"} else np.zeros(0), {}
+    if least := step.get("min_item_users"):
+        dropped[f"Values of items with fewer than {least:,} users"] = int(counts[wanted & (counts < least)].sum())
+        if not (wanted := wanted & (counts >= least)).any():
+            raise InputError(
+                f"--min-item-users is {least:,}, but no item has more than {counts.max():,} users. Lower it."
+            )
+    matrix = select_items(matrix, most_stored(counts, wanted, step["top_items"]) if "top_items" in step else wanted)
+    matrix = replace(matrix, dropped=matrix.dropped | dropped)
+    return transformed(matrix, step["transform"]) if "transform" in step else matrix
 
 
 def _record(earlier: Json, options: ReadOptions, lists: dict[str, pa.Array]) -> Json:

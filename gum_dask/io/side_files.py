@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -12,8 +12,8 @@ from dask.delayed import Delayed
 
 from gum_dask.errors import InputError
 from gum_dask.io.files import File, find_files, is_location
-from gum_dask.io.layouts.cells import DECIMAL_ADVICE, MARKER_ADVICE, NumberFormat, is_empty, read_ids
-from gum_dask.io.layouts.columns import Columns
+from gum_dask.io.layouts.cells import DECIMAL_ADVICE, MARKER_ADVICE, MISSING_ID_ADVICE, NumberFormat, is_empty, read_ids
+from gum_dask.io.layouts.columns import NUMERIC, Columns
 from gum_dask.io.layouts.entries import Long
 from gum_dask.io.layouts.pairs import read_pairs
 from gum_dask.io.tables import words
@@ -22,11 +22,11 @@ from gum_dask.io.tables.table import SKIP_ADVICE, EmptyTableError, Request, Tabl
 from gum_dask.io.tables.text import TextStyle
 from gum_dask.io.tables.typed import as_column, is_table, open_in_memory
 from gum_dask.log import logger
-from gum_dask.matrix.ids import as_ids, as_text
+from gum_dask.matrix.ids import as_ids, as_text, positions_of
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.passes import compute
-from gum_dask.options import ReadOptions
-from gum_dask.trace import note_side_input
+from gum_dask.options import Column, ReadOptions
+from gum_dask.trace import note_side_input, warn
 
 _ITEM_NAMES = words.ITEM_NAMES - words.TITLE_NAMES
 _ID_NAMES = words.ID_NAMES - words.TITLE_NAMES
@@ -38,27 +38,58 @@ def _without_input_flags() -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        message = error.args[0].replace(SKIP_ADVICE, ".").replace(MARKER_ADVICE, "")
+        message = error.args[0].replace("--encoding", "--side-encoding").replace(MARKER_ADVICE, "")
+        message = message.replace(SKIP_ADVICE, ".").replace(MISSING_ID_ADVICE, ".")
         raise InputError(
             message.replace(DECIMAL_ADVICE, "Write the numbers without thousands marks, as 1234.50.")
         ) from None
 
 
 @_without_input_flags()
-def read_names(source: Any, encoding: str | None = None) -> dict[str, str]:
-    """Each item's title, by the text of its id. `source` is a path, a table, a Series or a dict."""
-    columns = _open(source, encoding)
-    key, texts = _key_and_texts(columns, "titles")
-    return _read_texts(columns.table, key, (columns.named(words.TITLE_NAMES, texts) or texts)[0], "titles")
+def read_names(
+    source: Any, encoding: str | None = None, column: Column | None = None, known: Any = None
+) -> dict[str, str]:
+    """Each item's title, by the text of its id. `source` is a path, a table, a Series or a dict.
+
+    The input's own ids, `known`, help to find the column of ids.
+    """
+    columns = _open(source, encoding, column)
+    key, chosen, others = _key_and_others(columns, "--name-column", column, known)
+    texts = [at for at in others if columns.kind(at) == "text"]
+    at = (chosen or columns.named(words.TITLE_NAMES, others) or texts or others)[0]
+    titles, _ = _read_texts(columns.table, key, at, "titles")
+    n_shared = sum(count for count in Counter(titles.values()).values() if count > 1)
+    if column is None and len(others) > 1 and n_shared > len(titles) / 2:
+        warn(
+            f"The titles were taken from {columns.table.label(at)} of {columns.table.shown}, where most of "
+            "them repeat. Confirm or correct that with --name-column."
+        )
+    return titles
 
 
 @_without_input_flags()
-def read_item_labels(source: Any, encoding: str | None = None) -> dict[str, str]:
+def read_item_labels(
+    source: Any, encoding: str | None = None, column: Column | None = None, known: Any = None
+) -> dict[str, str]:
     """Each item's category, by the text of its id: the column so named, or else the last one of text."""
-    columns = _open(source, encoding)
-    key, texts = _key_and_texts(columns, "categories")
-    named = columns.named(words.CATEGORY_NAMES, [at for at in columns.data if at != key])
-    return _read_texts(columns.table, key, named[0] if named else texts[-1], "categories")
+    columns = _open(source, encoding, column)
+    key, chosen, others = _key_and_others(columns, "--category-column", column, known)
+    table, named = columns.table, chosen or columns.named(words.CATEGORY_NAMES, others)
+    texts = [at for at in others if columns.kind(at) == "text"] or others
+    labels, n_changed = _read_texts(table, key, at := named[0] if named else texts[-1], "categories")
+    if len(named) > 1 or (
+        not named and table.names and len(set(texts) - set(columns.named(words.TITLE_NAMES, texts))) > 1
+    ):
+        warn(
+            f"The categories were taken from {table.label(at)} of {table.shown}. "
+            "Confirm or correct that with --category-column."
+        )
+    if n_changed:
+        warn(
+            f"{n_changed:,} items have several categories in {table.shown}. Each got its commonest. "
+            "Keep one, or check --category-column."
+        )
+    return labels
 
 
 @_without_input_flags()
@@ -80,20 +111,31 @@ def read_id_list(source: Any, encoding: str | None = None, of: str = "items") ->
 
 
 @_without_input_flags()
-def read_id_values(source: Any, what: str, encoding: str | None = None) -> Matrix:
-    """One column with a row for each id, read by tasks. `source` is as for `read_names`, and `what` names it."""
-    columns = _open(source, encoding)
-    table = columns.table
-    key = _key_column(columns, words.USER_NAMES if "user" in what else _ITEM_NAMES, has_partner=True)
-    others = [at for at in columns.data if at != key]
-    numeric = [at for at in others if columns.kind(at) in ("whole", "fraction") and not columns.is_date(at)]
-    found = columns.named({"weight", "weights"}, others) or numeric or others
-    if len(found) != 1:
+def read_id_values(
+    source: Any, what: str, encoding: str | None = None, column: Column | None = None, known: Any = None
+) -> Matrix:
+    """One column with a row for each id, read by tasks. `what` names it; the rest is as for `read_names`."""
+    columns, is_items = _open(source, encoding, column), "user" not in what
+    table, choosing = (
+        columns.table,
+        "Choose one with --weight-column." if is_items else "Keep just those two, or call the second one weight.",
+    )
+    key, chosen, others = _key_and_others(
+        columns, "--weight-column", column, known, _ITEM_NAMES if is_items else words.USER_NAMES
+    )
+    numeric = [at for at in others if columns.kind(at) in NUMERIC and not columns.is_date(at)]
+    if len(found := chosen or columns.named({"weight", "weights"}, others) or numeric or others) != 1:
         raise InputError(
-            f"{what} needs a column of ids and one of numbers, but {table.shown} has {describe_columns(table)}. "
-            "Keep just those two, or call the second one weight."
+            f"{what} needs a column of ids and one of numbers, but {table.shown} has "
+            f"{describe_columns(table)}. {choosing}"
+        )
+    if is_items and not chosen and len(numeric) > 1:  # in a product table, that is the shipping weight
+        warn(
+            f"The weights were taken from {table.label(found[0])} of {table.shown}. "
+            "Confirm or correct that with --weight-column."
         )
     numbers = NumberFormat.guess([table.sample[found[0]]], columns.options, table.separator, table.shown)
+    numbers = replace(numbers, reads_percent=True)
     roles = {"user": key, "value": found[0]}
     layout = Long(roles, {role: table.label(at) for role, at in roles.items()}, numbers, None, skip_bad_lines=False)
     _say(table, f"ids in {table.label(key)}, {what} in {table.label(found[0])}")
@@ -101,19 +143,34 @@ def read_id_values(source: Any, what: str, encoding: str | None = None) -> Matri
     return replace(matrix, item_ids=np.arange(1), has_item_ids=False)
 
 
-def _open(source: Any, encoding: str | None) -> Columns:
-    options = ReadOptions.of(encoding=encoding)
+def _open(source: Any, encoding: str | None, column: Column | None = None) -> Columns:
+    options = ReadOptions.of(encoding=encoding, value_column=column)  # a header must hold that name
     if is_location(source) or isinstance(source, File):
         files = [source] if isinstance(source, File) else find_files([source])
         for file in files:
             note_side_input(file.fingerprint())
-        return Columns(open_files(files, options, TextStyle(in_ranges=False, is_side_file=True)), options)
+        columns = Columns(open_files(files, options, TextStyle(in_ranges=False, is_side_file=True)), options)
+        if encoding and (garbled := _garbled(columns, encoding)):
+            warn(
+                f"{columns.table.shown} was read as {encoding}, which gives {garbled!r}. "
+                "If it is UTF-8, give --side-encoding 'utf-8'."
+            )
+        return columns
     if not is_table(source):
         if not hasattr(source, "items"):
             raise InputError(f"Expected a file, a table, a Series or a dict by id, but got a {type(source).__name__}.")
         sides = (list(source), list(source.values())) if isinstance(source, Mapping) else (source.index, source)
         source = pa.table(list(map(as_column, sides)), names=["id", "value"])
     return Columns(one_table([open_in_memory(source)]), options)
+
+
+def _garbled(columns: Columns, encoding: str) -> str | None:
+    """A cell such as CafÃ©: UTF-8 read in an encoding of one byte a letter."""
+    for text in (text for at in columns.data for text in columns.texts(at) if not text.isascii()):
+        with suppress(UnicodeError):
+            if len(text.encode(encoding).decode()) < len(text):
+                return text
+    return None
 
 
 def _key_column(columns: Columns, names: Collection[str], has_partner: bool = False) -> int:
@@ -133,33 +190,49 @@ def _say(table: Table, understood: str) -> None:
         logger.info(f"Read {table.shown}: {table.container}, {understood}.")
 
 
-def _key_and_texts(columns: Columns, what: str) -> tuple[int, list[int]]:
-    key = _key_column(columns, _ITEM_NAMES, has_partner=True)
-    others = [at for at in columns.data if at != key]
-    if not others:
-        table = columns.table
-        raise InputError(f"{table.shown} needs a column of ids and one of {what}, but has {describe_columns(table)}.")
-    named = columns.named(words.TITLE_NAMES, others)
-    return key, [at for at in others if at in named or columns.kind(at) == "text"] or others
+def _key_and_others(
+    columns: Columns, flag: str, column: Column | None, known: Any, names: Collection[str] = _ITEM_NAMES
+) -> tuple[int, list[int], list[int]]:
+    """The column of ids, the one that `flag` chose if any, and all but the ids."""
+    table, chosen = columns.table, [] if column is None else [columns.find(column, flag)]
+    key = _key_column(columns, names, has_partner=True)
+    if known is not None:
+        shares = {at: _share_known(table.sample[at], known) for at in [key, *columns.data] if at not in chosen}
+        if shares and (key in chosen or shares[key] < max(shares.values()) / 2):
+            key = max(shares, key=shares.__getitem__)
+    if not (others := [at for at in columns.data if at != key]):
+        raise InputError(f"{table.shown} needs a column beside its ids, but has {describe_columns(table)}.")
+    return key, chosen, others
 
 
-def _read_texts(table: Table, key: int, column: int, what: str) -> dict[str, str]:
+def _share_known(cells: pa.Array, known: np.ndarray) -> float:
+    """Of the input's ids, as far as a sample of this size could hold them. Small counts may equal a few by chance."""
+    if cells.type != pa.string() and not pa.types.is_integer(cells.type):
+        return 0.0
+    return np.count_nonzero(positions_of(cells.unique().drop_null(), known) >= 0) / min(len(cells), len(known))
+
+
+def _read_texts(table: Table, key: int, column: int, what: str) -> tuple[dict[str, str], int]:
+    """Each id's commonest text, and the last among equals; and how many ids have several."""
     _say(table, f"ids in {table.label(key)}, {what} in {table.label(column)}")
-    texts: dict[str, str] = {}
+    counts: dict[tuple[str, str], int] = {}
     for ids, cells in _rows(table, key, column):
         for item, text in zip(as_text(ids).to_pylist(), cells.to_pylist(), strict=True):
-            if text not in (None, "") and texts.setdefault(item, str(text)) != str(text):
-                raise InputError(
-                    f"{table.shown} gives the id {item!r} two {what}, {texts[item]!r} and {text!r}. Keep one."
-                )
-    return texts
+            if text not in (None, ""):
+                counts[item, str(text)] = counts.pop((item, str(text)), 0) + 1  # popping moves it to the end
+    if not counts:
+        raise InputError(
+            f"All the {what} in {table.label(column)} of {table.shown} are empty. Fill them in, or name another column."
+        )
+    n_texts = Counter(item for item, _ in counts)
+    return dict(sorted(counts, key=counts.__getitem__)), sum(count > 1 for count in n_texts.values())
 
 
 def _rows(table: Table, key: int, column: int) -> Iterator[tuple[pa.Array, Any]]:
-    """The ids and the cells of `column`, batch by batch, without the empty rows."""
+    """The ids and the cells of `column`, batch by batch, without the rows that have no id."""
     wanted: Wanted = dict.fromkeys([key, column], "any")
     for piece in table.pieces:
         for batch in (compute([piece])[0] if isinstance(piece, Delayed) else piece).batches(Request(wanted), Counter()):
-            batch.drop(np.logical_and.reduce([is_empty(cells) for cells in batch.columns.values()]))
+            batch.drop(is_empty(batch.columns[key]))
             ids = read_ids(batch, batch.columns[key], table.label(key))
             yield batch.kept(ids), batch.kept(batch.columns[column])

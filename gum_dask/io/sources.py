@@ -36,9 +36,9 @@ def open_source(source: Any, options: ReadOptions, defaults: Json | None = None)
     is_pair = isinstance(source, tuple) and len(source) == 2 and all(getattr(side, "ndim", 0) == 2 for side in source)
     if not (is_pair or isinstance(source, Factors) or holds_factors(source)):
         return open_matrix(source, options, defaults)
-    options.refuse(options.declared.keys() - {"user_ids", "item_ids"}, "a model's factors")
+    options.refuse(options.declared.keys() - {"user_ids", "item_ids", "side_encoding"}, "a model's factors")
     users, items = source if is_pair else (source, None)
-    return open_factors(users, items, options.user_ids, options.item_ids)
+    return open_factors(users, items, options.user_ids, options.item_ids, options.side_encoding)
 
 
 def open_matrix(source: Any, options: ReadOptions, defaults: Json | None = None) -> Matrix:
@@ -50,7 +50,8 @@ def open_matrix(source: Any, options: ReadOptions, defaults: Json | None = None)
         lacking = {name: value for name, value in (defaults or {}).items() if name not in {*done, *options.given}}
         options = replace(options, given={**lacking, **options.given}, **lacking)
         if isinstance(source, Matrix):
-            options.allow_only(DateOptions.declared, shown)
+            options.allow_only([*DateOptions.declared, "encoding"], shown)
+            options = options.with_encoding_for_side_files()
             note_warnings(source.warnings)
             matrix = transposed(source) if options.transpose else source
             if options.given.keys() & DateOptions.declared.keys():
@@ -80,6 +81,8 @@ def _stored(source: Any) -> tuple[Any, str]:
         for message in matrix.warnings:
             warn(message)
         return matrix, f"the store {redact(stores[0])}"
+    if type(source).__name__ == "LazyFrame":  # Polars
+        source = source.collect()
     if type(source).__name__ == "Explanation" and hasattr(source, "feature_names"):
         if np.ndim(source.values) == 3:
             raise InputError(f"The explanation has {source.values.shape[2]} outputs. Choose one: explanation[:, :, 1].")
@@ -90,6 +93,8 @@ def _stored(source: Any) -> tuple[Any, str]:
 def _reported(reading: Reading) -> Matrix:
     if reading.understood:
         logger.info(f"Read {reading.understood}; {reading.matrix.describe_size()}.")
+    if reading.preview:
+        logger.info(reading.preview)
     for what, count in sorted((+reading.tally).items()):
         if what == SKIPPED:
             warn(f"{what}: {count:,}. Leave out --skip-bad-lines to see the first.")

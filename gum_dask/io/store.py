@@ -94,7 +94,7 @@ def read_store(location: Location) -> Matrix:
         sizes = [(int(block["n_users"]), int(block["n_values"])) for block in manifest["blocks"]]
         has_user_ids, has_item_ids = manifest["has_user_ids"], manifest["has_item_ids"]
         source = {"store": folder.path if folder.on_disk else folder.shown, "input": manifest["input"]}
-        reading = dict(manifest["options"])
+        reading = {name: value for name, value in manifest["options"].items() if name != "side_encoding"}
     expected = ["items.parquet", *(name for number in range(len(sizes)) for name in _names(number))]
     for name in [*expected, *(name for name in marker["files"] if name.startswith("event"))]:
         if name not in present or present[name] != marker["files"].get(name, present[name]):

@@ -157,5 +157,5 @@ class UsersByItems:
 
     @property
     def _side_encoding(self) -> str | None:
-        """The encoding of the input's files holds for its names and weights too."""
-        return self.reading.get("encoding") if "files" in self.source else None
+        """The encoding of the input's files holds for its names and weights too, unless they have their own."""
+        return self.reading.get("side_encoding") or (self.reading.get("encoding") if "files" in self.source else None)

@@ -4,7 +4,6 @@ A matrix for any span of dates can be made from it again, as if the input had be
 """
 
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,8 +30,7 @@ NEVER = 2**62
 
 def as_date(time: int) -> str:
     """As the options spell it: a day, with the time of day unless that is midnight."""
-    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=time)
-    return moment.isoformat().removesuffix("+00:00").removesuffix("T00:00:00")
+    return str(np.datetime64(time, "us")).removesuffix(".000000").removesuffix("T00:00:00")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

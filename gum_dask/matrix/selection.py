@@ -22,9 +22,13 @@ def select_items(matrix: Matrix, wanted: np.ndarray) -> Matrix:
     return replace(selected, item_ids=matrix.item_ids[wanted])
 
 
-def most_stored(matrix: Matrix, among: np.ndarray, n_items: int) -> np.ndarray:
+def count_users(matrix: Matrix) -> np.ndarray:
+    """For each item, the users with a stored value."""
+    return compute([tree_reduce([task(count_by_item, block) for block in matrix.blocks])])[0]
+
+
+def most_stored(counts: np.ndarray, among: np.ndarray, n_items: int) -> np.ndarray:
     """Marks the `n_items` with the most stored values, of those that `among` marks. A tie goes to the earlier item."""
-    (counts,) = compute([tree_reduce([task(count_by_item, block) for block in matrix.blocks])])
     wanted = np.zeros_like(among)
     wanted[np.argsort(np.where(among, -counts, 1), kind="stable")[:n_items]] = True
     return wanted & among

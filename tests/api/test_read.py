@@ -96,8 +96,8 @@ def test_transforms_change_the_stored_values_in_order(tmp_path, chain, expected)
     ("options", "complaint"),
     [
         ({"transform": "log"}, "Did you mean 'log1p'?"),
-        ({"transform": "center"}, "needs the number to subtract"),
-        ({"transform": "negate,log1p"}, "needs values above -1, but one is -5"),
+        ({"transform": "center"}, "needs a number"),
+        ({"transform": "negate,log1p"}, "cannot take the value -5"),
         ({"top_items": 0}, "at least 1"),
         ({"only_items": ["z"]}, "None of the 1 item ids in --only-items"),
         ({"duplicates": "first"}, "--duplicates cannot be"),

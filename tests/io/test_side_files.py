@@ -78,11 +78,6 @@ def test_bad_weights_are_refused_without_advice_that_cannot_be_followed(tmp_path
     assert str(caught.value).endswith(ending)
 
 
-def test_two_titles_for_one_id_are_refused(tmp_path):
-    with pytest.raises(gd.InputError, match="gives the id '1' two titles"):
-        read_names(save(tmp_path, "item,title\n1,Up\n1,Down\n"))
-
-
 def test_the_encoding_of_the_input_holds_for_the_files_beside_it(tmp_path):
     texts = {
         "source": "user,item\nZoë,thé\nZoë,jam\n",

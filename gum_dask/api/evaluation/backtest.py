@@ -16,7 +16,7 @@ from gum_dask.log import logger
 from gum_dask.matrix.events import DAY, Events, as_date, log_of
 from gum_dask.models.forecast import TRAINING_PERIODS
 from gum_dask.models.train import trainer_of
-from gum_dask.options import MODELS, WAYS, BacktestOptions, ReadOptions
+from gum_dask.options import MODELS, WAYS, BacktestOptions, Column, ReadOptions
 from gum_dask.records import Json
 from gum_dask.trace import tracing, warn
 
@@ -32,6 +32,8 @@ def backtest(
     ways: Any = None,
     new_items: bool = False,
     item_weights: Any = None,
+    weight_column: Column | None = None,
+    missing_weight: float | None = None,
     seed: int = 0,
     **input_options: Any,
 ) -> Backtest:
@@ -64,15 +66,15 @@ def backtest(
         ways=ways,
         new_items=new_items,
         item_weights=item_weights,
+        weight_column=weight_column,
+        missing_weight=missing_weight,
         seed=seed,
     )
     with tracing() as trace:
         chosen, ks = _usable_ways(options.ways), options.n_groups
         log = log_of(open_matrix(events, ReadOptions.of(**input_options).for_events("backtest")), "backtest").held()
         warn_of_returns(log)
-        board = Scoreboard(
-            log, options.items_per_group, options.new_items, match_item_weights(item_weights, log.item_axis)
-        )
+        board = Scoreboard(log, options.items_per_group, options.new_items, match_item_weights(options, log.item_axis))
         keys = list(dict.fromkeys((way, k if way in GROUPED else None) for way in chosen for k in ks))
         periods = [_replay(board, options, keys, cut) for cut in _cuts(log, options, chosen)]
     results = board.results()

@@ -23,7 +23,7 @@ from gum_dask.io.selecting import remade
 from gum_dask.io.sources import open_matrix
 from gum_dask.matrix.events import DAY, Events, as_date, log_of
 from gum_dask.matrix.passes import compute, node, persist, task
-from gum_dask.options import BacktestOptions, EvaluateOptions, ReadOptions
+from gum_dask.options import BacktestOptions, Column, EvaluateOptions, ReadOptions
 from gum_dask.records import RECORD_FILES, Json
 from gum_dask.trace import note_side_input, tracing, warn
 
@@ -37,6 +37,8 @@ def evaluate(
     until: Any = None,
     new_items: bool = False,
     item_weights: Any = None,
+    weight_column: Column | None = None,
+    missing_weight: float | None = None,
     **input_options: Any,
 ) -> Backtest:
     """Score a summary or recommendations on what happened later, beside recent bestsellers for the same users.
@@ -63,7 +65,14 @@ def evaluate(
     >>> gd.evaluate(top, orders).to_frame()["way"].tolist()
     ['bestsellers', 'result']
     """
-    options = EvaluateOptions.of(since=since, until=until, new_items=new_items, item_weights=item_weights)
+    options = EvaluateOptions.of(
+        since=since,
+        until=until,
+        new_items=new_items,
+        item_weights=item_weights,
+        weight_column=weight_column,
+        missing_weight=missing_weight,
+    )
     with tracing() as trace:
         saved, offers, saved_weights = _open_result(result)
         log = log_of(open_matrix(events, ReadOptions.of(**input_options).for_events("evaluate")), "evaluate").held()
@@ -71,7 +80,7 @@ def evaluate(
         if (conditions := saved.get("reading", {}).get("where")) and "where" not in log.reading:
             warn(f"The result was made from the rows that meet {conditions}, but all rows count here. Give --where.")
         start, end = _period(saved, log, options)
-        weights = match_item_weights(item_weights, log.item_axis)
+        weights = match_item_weights(options, log.item_axis)
         if weights is None and saved_weights is not None:
             weights = np.array([saved_weights.get(str(item), 1.0) for item in log.item_ids])
         board = Scoreboard(log, saved.get("items_per_group") or saved["top"], options.new_items, weights)

@@ -111,7 +111,7 @@ def recommend(
             )
         return from_forecast(forecaster, options, None, trace)
     reading.refuse(["transform"], "--exclude-pairs, where any stored value excludes its pair")
-    for name in input_options if exclude_pairs is None else ():
+    for name in input_options.keys() - {"side_encoding"} if exclude_pairs is None else ():
         raise InputError(f"{flag(name)} says how to read --exclude-pairs, which is not given.")
     return from_factors(user_factors, options, reading)
 
@@ -119,7 +119,7 @@ def recommend(
 def from_factors(model: Any, options: RecommendOptions, reading: ReadOptions) -> Recommendations:
     started, method, is_cosine = time.perf_counter(), options.method, options.metric == "cosine"
     with tracing() as trace:
-        factors = open_factors(model, options.item_factors, options.user_ids, options.item_ids)
+        factors = open_factors(model, options.item_factors, options.user_ids, options.item_ids, reading.side_encoding)
         width = min(options.top, factors.shape[1])
         factors = factors.cut(max(MOST_BLOCK_ITEMS // width, 1))
         rules = Restrictions(factors, options)

@@ -20,7 +20,7 @@ from gum_dask.io.sources import open_source
 from gum_dask.log import Progress
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.models.factors import Factors
-from gum_dask.options import METHOD_OPTIONS, CompareOptions, ReadOptions, SearchOptions, SummarizeOptions
+from gum_dask.options import METHOD_OPTIONS, Column, CompareOptions, ReadOptions, SearchOptions, SummarizeOptions
 from gum_dask.records import ComparisonRecord, Json, SummaryRecord
 from gum_dask.spelling import flag
 from gum_dask.summary.account import in_result_order
@@ -73,6 +73,10 @@ def compare(
     max_per_category: int | None = None,
     holdout: float | None = None,
     names: Any = None,
+    name_column: Column | None = None,
+    category_column: Column | None = None,
+    weight_column: Column | None = None,
+    missing_weight: float | None = None,
     **input_options: Any,
 ) -> Comparison:
     """Run several methods for several k, on a matrix that is loaded once.
@@ -111,6 +115,10 @@ def compare(
         max_per_category=max_per_category,
         holdout=holdout,
         names=names,
+        name_column=name_column,
+        category_column=category_column,
+        weight_column=weight_column,
+        missing_weight=missing_weight,
     )
     entries = [_entry(label, options) for label in options.methods]
     for name in options.given.keys() & TUNING:
@@ -153,6 +161,7 @@ def _compare(
         "options": recorded({**options.given, "n_groups": ks, "methods": options.methods}),
         "seed": seed,
         "reading": source.reading,
+        "dropped_rows": source.dropped,
         "input": source.source,
         "package_version": __version__,
     }

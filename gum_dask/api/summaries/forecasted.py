@@ -46,8 +46,8 @@ class Forecasted:
         """`wanted_ids` are items that must be among the candidates, since the search starts from them."""
         events, size = forecaster.events, options.items_per_group
         items = events.item_axis
-        titles, rules = match_titles(options.names, items), make_rules(items, size, options)
-        item_weights = match_item_weights(options.item_weights, items)
+        titles, rules = match_titles(options, items), make_rules(items, size, options)
+        item_weights = match_item_weights(options, items)
         wanted = items.locate(as_ids(wanted_ids, "the start"), "the start", unknown="ignore", may_all_be_unknown=True)
         priority = forecaster.recent_shares(options.new_items) * (1 if item_weights is None else item_weights)
         candidates = choose_candidates(priority, options.n_groups * size, rules, wanted[wanted >= 0])

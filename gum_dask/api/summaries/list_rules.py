@@ -25,7 +25,7 @@ def make_rules(items: Axis, size: int, options: ListRules) -> Rules:
         raise InputError(f"--pin-items has {len(pins)} items, but a list holds only {size}. Pin fewer.")
     if (most := options.max_per_category) is None:
         return Rules(items.size, size, pins)
-    codes, names = match_categories(options.categories, items)
+    codes, names = match_categories(options, items)
     for code, count in Counter(codes[list(pins)].tolist()).items():
         if code >= 0 and count > most:
             pinned = np.asarray(items.ids)[[pin for pin in pins if codes[pin] == code]].tolist()

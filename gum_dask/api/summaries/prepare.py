@@ -48,8 +48,8 @@ def prepare(
 ) -> tuple[PreparedInput, Problem, dict[int, str]]:
     """The blocks, the problem of choosing lists of `size` from them, and the items' titles."""
     items = source.item_axis
-    titles, rules = match_titles(options.names, items), make_rules(items, size, options)
-    prepared = with_weights(source, size, options.user_weights, match_item_weights(options.item_weights, items))
+    titles, rules = match_titles(options, items), make_rules(items, size, options)
+    prepared = with_weights(source, size, options.user_weights, match_item_weights(options, items))
     return prepared, prepared.survey(rules), titles
 
 

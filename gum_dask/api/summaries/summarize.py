@@ -19,7 +19,7 @@ from gum_dask.io.summary_folder import StoredSummary
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.models.factors import Factors
 from gum_dask.models.forecast import Forecaster
-from gum_dask.options import ReadOptions, SearchOptions, SummarizeOptions
+from gum_dask.options import Column, ReadOptions, SearchOptions, SummarizeOptions
 from gum_dask.summary.account import in_result_order
 from gum_dask.summary.certificate import certify as prove_bound
 from gum_dask.summary.methods import run_method
@@ -50,6 +50,10 @@ def summarize(
     holdout: float | None = None,
     previous: Any = None,
     names: Any = None,
+    name_column: Column | None = None,
+    category_column: Column | None = None,
+    weight_column: Column | None = None,
+    missing_weight: float | None = None,
     forecast: str | None = None,
     new_items: bool = False,
     **input_options: Any,
@@ -96,6 +100,10 @@ def summarize(
         holdout=holdout,
         previous=previous,
         names=names,
+        name_column=name_column,
+        category_column=category_column,
+        weight_column=weight_column,
+        missing_weight=missing_weight,
         forecast=forecast,
         new_items=new_items or None,
     )
@@ -198,6 +206,11 @@ def _summarize(
         record["holdout"] = split.report(lists, k, options.seed)
     if earlier is not None:
         record["previous"] = changes_since(earlier, stored, prepared.source.user_axis)
+    if (n_filled := sum(group["size"] > 0 for group in record["groups"])) < len(lists):
+        warn(
+            f"Only {n_filled:,} of the {len(lists):,} groups have members, from {record['n_users']:,} users. "
+            "Lower --n-groups."
+        )
     if "greedy" in options.method and problem.has_negative and not options.certify:
         warn("Some values are negative, so greedy's guarantee of 1 − 1/e does not hold. --certify proves a bound.")
     record.update({"has_negative_values": problem.has_negative, "seconds": clock.elapsed})

@@ -1,6 +1,7 @@
 """Strict conversion of cells to ids and numbers. A cell that fails rejects its row, with the place and the fix."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,12 +10,13 @@ import pyarrow.compute as pc
 
 from gum_dask.errors import InputError
 from gum_dask.io.tables.table import SKIP_ADVICE, Batch
-from gum_dask.io.tables.words import MISSING_WORDS, TOTAL_WORDS
+from gum_dask.io.tables.words import MISSING_WORDS, NO_WORDS, OTHER_TOTAL_WORDS, TOTAL_WORDS
 from gum_dask.matrix.block import LARGEST_VALUE
 from gum_dask.options import ReadOptions
 
 DECIMAL_ADVICE = "Name the decimal mark: --decimal ',' or --decimal '.'."
 MARKER_ADVICE = ", declare it with --missing-marker"
+MISSING_ID_ADVICE = ", or give --skip-missing-ids to leave out such rows."
 _GAPS = " '\xa0\u202f"
 
 
@@ -42,10 +44,33 @@ def quoted(cell: pa.Scalar) -> str:
     return repr(text if len(text) <= 60 else f"{text[:57]}...")
 
 
-def read_ids(batch: Batch, cells: pa.Array, label: str) -> pa.Array:
+class EmptyIdError(InputError):
+    @property
+    def place(self) -> str:
+        return str(self.args[0]).partition(": the id is empty")[0]
+
+
+def is_among(cells: pa.Array, spellings: Sequence[str]) -> np.ndarray:
+    """Marks the text cells that are one of these, in any letter case."""
+    if cells.type != pa.string():
+        return np.zeros(len(cells), bool)
+    coded = cells.fill_null("").dictionary_encode()
+    return marks(pc.is_in(pc.utf8_lower(coded.dictionary), pa.array(spellings)))[coded.indices.to_numpy()]
+
+
+def are_ticked(cells: pa.Array, marker: str | None) -> np.ndarray:
+    blanks = [*MISSING_WORDS, *NO_WORDS, (marker or "").lower()]
+    return ~is_empty(cells) & ~is_among(pc.utf8_trim_whitespace(cells.cast(pa.string())), blanks)
+
+
+def read_ids(batch: Batch, cells: pa.Array, label: str, skip_missing: bool = False) -> pa.Array:
     """Text or 64-bit integers. A rejected row's id is anything, null included."""
-    if may_be_empty(cells):
-        batch.reject(is_empty(cells), lambda _: f", {label}: the id is empty. Fill it in{SKIP_ADVICE}")
+    if skip_missing:
+        batch.drop_counted(is_empty(cells) | is_among(cells, MISSING_WORDS), "Rows with a missing id")
+    elif may_be_empty(cells):
+        batch.reject(
+            is_empty(cells), lambda _: f", {label}: the id is empty. Fill it in{MISSING_ID_ADVICE}", EmptyIdError
+        )
     if pa.types.is_floating(cells.type):
         return _float_ids(batch, cells, label)
     if pa.types.is_integer(cells.type):
@@ -55,6 +80,8 @@ def read_ids(batch: Batch, cells: pa.Array, label: str) -> pa.Array:
     try:
         ids = cells.cast(pa.string())
     except pa.ArrowException:
+        with suppress(pa.ArrowException):  # many databases export a UUID as its 16 bytes
+            return read_ids(batch, cells.cast(pa.binary(16)).view(pa.uuid()), label)
         raise InputError(f"{batch.place(0)}, {label}: ids must be text or integers, not {cells.type}.") from None
     if (np.frombuffer(ids.buffers()[2] or b"", np.uint8) == ord("+")).any():
         batch.reject(
@@ -71,6 +98,24 @@ def reject_totals(batch: Batch, ids: pa.Array) -> None:
             marks(pc.is_in(pc.utf8_lower(ids), pa.array(TOTAL_WORDS))),
             lambda row: f": {quoted(ids[row])} is a row of totals. Delete it{SKIP_ADVICE}",
         )
+
+
+def reject_long_totals(batch: Batch, users: pa.Array, items: pa.Array) -> None:
+    """A shop may sell a product called Total, so both ids must be a word for totals, or empty."""
+    if users.type != pa.string() or items.type != pa.string():
+        return
+    # Totals stand at the foot, and looking through every row would slow the reading of text ids.
+    foot, spellings = [column[-3:] for column in (users, items)], (*TOTAL_WORDS, *OTHER_TOTAL_WORDS)
+    is_total = np.zeros(len(users), bool)
+    is_total[-3:] = (
+        is_among(foot[0], spellings) & is_among(foot[1], spellings) & ~(is_empty(foot[0]) & is_empty(foot[1]))
+    )
+    batch.reject(
+        is_total,
+        lambda row: (
+            f": {quoted(users[row] if users[row].as_py() else items[row])} is a row of totals. Delete it{SKIP_ADVICE}"
+        ),
+    )
 
 
 def require_no_numbers(batch: Batch, labels: dict[int, str]) -> None:
@@ -100,6 +145,7 @@ class NumberFormat:
     decimal: str | None = None  # None where nothing settles it: then a point is read, and no thousands marks
     marker: str | None = None
     marker_number: float | None = None
+    reads_percent: bool = False
 
     @classmethod
     def guess(
@@ -157,7 +203,10 @@ class NumberFormat:
     def _parse_spellings(self, cells: pa.Array) -> np.ndarray:
         point, lower = self.decimal or ".", pc.utf8_lower(cells)
         missing = marks(pc.is_in(lower, pa.array([*MISSING_WORDS, (self.marker or "").lower()])))
-        cells = pc.replace_substring(cells, "−", "-")
+        # Exports put an apostrophe before a minus sign, so that a spreadsheet does not take it for a formula.
+        cells = pc.replace_substring_regex(pc.replace_substring(cells, "−", "-"), "^'-", "-")
+        is_percent = matching(cells, r".*\d ?%") & self.reads_percent
+        cells = pc.if_else(is_percent, pc.utf8_rtrim(cells, " %"), cells)
         gaps = f"[{_GAPS}{'' if self.decimal is None else ',.'.replace(point, '')}]"
         grouped = matching(cells, rf"[-+]?[1-9]\d{{0,2}}({gaps}\d{{3}})+([{point}]\d*)?")
         cells = pc.if_else(grouped, pc.replace_substring_regex(cells, gaps, ""), cells)
@@ -166,6 +215,7 @@ class NumberFormat:
         numbers[valid] = pc.replace_substring(cells.filter(valid), ",", ".").cast(pa.float64()).to_numpy()
         numbers[marks(pc.equal(lower, "true"))], numbers[marks(pc.equal(lower, "false"))] = 1, 0
         numbers[missing] = np.nan
+        numbers[is_percent] /= 100
         return numbers
 
 
@@ -180,6 +230,7 @@ def _plain_pattern(point: str) -> str:
 
 def _guess_decimal(cells: pa.Array, separator: str | None, shown: str) -> str | None:
     """1,234 and 1.234 could each be a fraction or a thousand. Any other number with a mark settles it."""
+    cells = pc.utf8_trim(cells, "' %")
     doubtful = matching(cells, r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
     votes = {}
     for point, other in (".,", ",."):

@@ -1,4 +1,4 @@
-"""The layouts that list (user, item) pairs: long tables, adjacency lists and the Netflix Prize form."""
+"""The layouts that list (user, item) pairs: long tables and the Netflix Prize form."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -10,11 +10,12 @@ import pyarrow.compute as pc
 
 from gum_dask.io.layouts.cells import (
     NumberFormat,
+    is_among,
     is_empty,
     marks,
-    matching,
     may_be_empty,
     read_ids,
+    reject_long_totals,
     reject_totals,
     require_no_numbers,
 )
@@ -22,6 +23,8 @@ from gum_dask.io.layouts.conditions import Condition, with_conditions
 from gum_dask.io.layouts.dates import Window
 from gum_dask.io.tables.records import SPACES
 from gum_dask.io.tables.table import SKIP_ADVICE, Batch, Piece, Request, Wanted
+from gum_dask.io.tables.words import MISSING_WORDS
+from gum_dask.matrix.block import LARGEST_VALUE
 from gum_dask.matrix.runs import Entries
 
 MISSING = "Rows with a missing value"
@@ -38,9 +41,12 @@ class Long:
     skip_bad_lines: bool
     void: dict[int, str] = field(default_factory=dict)  # the labels of columns that were passed over for being empty
     conditions: tuple[Condition, ...] = ()
+    skip_missing_ids: bool = False
+    listing: tuple[str, str] | None = None  # the mark between several ids in one cell, and the role of that cell
 
     def batches(self, piece: Piece, tally: Counter[str]) -> Iterator[Batch]:
-        kinds = {"user": "id", "item": "id", "value": "number", "date": "any"}
+        kinds = {"user": "id", "item": "id", "value": "number", "price": "number", "date": "any"}
+        kinds |= {self.listing[1]: "any"} if self.listing else {}
         wanted: Wanted = {at: kinds[role] for role, at in self.roles.items()}  # type: ignore[misc]
         wanted = with_conditions(wanted | dict.fromkeys(self.void, "any"), self.conditions, self.numbers.decimal)
         return piece.batches(Request(wanted, self.skip_bad_lines, self.numbers.decimal), tally)
@@ -54,28 +60,56 @@ class Long:
         content = [column for role, column in cells.items() if role != "date"]
         if all(map(may_be_empty, content)) and is_empty(cells["user"]).any():
             batch.drop(np.logical_and.reduce(list(map(is_empty, content))))
+        reject_long_totals(batch, cells["user"], cells.get("item", pa.array([])))
         for condition in self.conditions:
             condition.apply(batch)
         times = self.window and self.window.apply(batch, cells["date"], self.labels["date"])
-        users = read_ids(batch, cells["user"], self.labels["user"])
-        if "item" in cells:
-            items = read_ids(batch, cells["item"], self.labels["item"])
-        else:
-            items = pa.repeat(0, len(batch))
-            reject_totals(batch, users)
-        if "value" not in cells:
-            values = np.ones(len(batch), np.float32)
-        else:
-            values = self.numbers.parse(cells["value"])
-            self.numbers.reject_bad(batch, values[:, None], lambda row, _: (self.labels["value"], cells["value"][row]))
-            if "item" not in cells:
-                batch.reject(
-                    np.isnan(values), lambda _: f", {self.labels['value']}: the number is missing. Fill it in."
-                )
-            batch.tally[MISSING] += int(np.count_nonzero(batch.kept(np.isnan(values))))
-        return Entries(
-            batch.kept(users), batch.kept(items), batch.kept(values), times=None if times is None else batch.kept(times)
-        )
+        ids = {role: self._ids(batch, cells[role], role) for role in ("user", "item") if role in cells}
+        if "item" not in cells:
+            reject_totals(batch, ids["user"])
+        values = self._values(batch, cells)
+        users, items = batch.kept(ids["user"]), batch.kept(ids["item"] if "item" in ids else pa.repeat(0, len(batch)))
+        entries = Entries(users, items, batch.kept(values), times=None if times is None else batch.kept(times))
+        return entries if self.listing is None else _split(entries, *self.listing)
+
+    def _ids(self, batch: Batch, cells: pa.Array, role: str) -> pa.Array:
+        if self.listing and role == self.listing[1]:  # an empty list is an answer too
+            return cells.cast(pa.string()).fill_null("")
+        return read_ids(batch, cells, self.labels[role], self.skip_missing_ids)
+
+    def _values(self, batch: Batch, cells: dict[str, pa.Array]) -> np.ndarray:
+        factors = [self._numbers(batch, cells[role], self.labels[role]) for role in ("value", "price") if role in cells]
+        if not factors:
+            return np.ones(len(batch), np.float32)
+        with np.errstate(invalid="ignore"):  # in rows that are dropped
+            values = factors[0] * factors[1] if len(factors) > 1 else factors[0]
+        if len(factors) > 1:
+            batch.reject(
+                np.abs(values) > LARGEST_VALUE,
+                lambda _: f": value × price is above {LARGEST_VALUE:g}. Mend it{SKIP_ADVICE}",
+            )
+        if "item" not in cells:
+            batch.reject(np.isnan(values), lambda _: f", {self.labels['value']}: the number is missing. Fill it in.")
+        batch.tally[MISSING] += int(np.count_nonzero(batch.kept(np.isnan(values))))
+        return values
+
+    def _numbers(self, batch: Batch, cells: pa.Array, label: str) -> np.ndarray:
+        numbers = self.numbers.parse(cells)
+        self.numbers.reject_bad(batch, numbers[:, None], lambda row, _: (label, cells[row]))
+        return numbers
+
+
+def _split(entries: Entries, mark: str, role: str) -> Entries:
+    """An entry for each id in the cells of that role."""
+    cells, others = (entries.items, entries.users) if role == "item" else (entries.users, entries.items)
+    lists = pc.split_pattern(cells, mark)
+    ids = pc.utf8_trim(lists.flatten(), SPACES)
+    rows = pc.list_parent_indices(lists).to_numpy()[is_id := ~is_among(ids, MISSING_WORDS)]
+    pair = (others.take(rows), ids.filter(is_id))[:: 1 if role == "item" else -1]
+    times = None if entries.times is None else entries.times[rows]
+    # A dated table's users are those with an event, so that its cuts agree with it.
+    idle = others if role == "item" and times is None else others[:0]
+    return Entries(pair[0], pair[1], entries.values[rows], idle, times)
 
 
 @dataclass(frozen=True)
@@ -100,30 +134,3 @@ class Netflix(Long):
             flat, starts = pc.utf8_trim(cells.flatten(), SPACES), cells.offsets.to_numpy()[:-1]
             columns = [flat.take(np.minimum(starts + at, len(flat) - 1)) for at in range(self.width)]
             yield replace(batch, columns=dict(enumerate([*columns, items.take(np.cumsum(is_heading))])))
-
-
-@dataclass(frozen=True)
-class Adjacency:
-    """A line for each user: their id, then their items. Each mention of an item is an event."""
-
-    separator: str
-    skip_bad_lines: bool
-
-    def entries(self, piece: Piece, tally: Counter[str]) -> Iterator[Entries]:
-        for batch in piece.batches(Request({0: "any"}, self.skip_bad_lines), tally):
-            lines = batch.columns[0]
-            batch.drop(matching(lines, r"|[#%](\s.*)?"))
-            cells = (
-                pc.ascii_split_whitespace(lines) if self.separator == " " else pc.split_pattern(lines, self.separator)
-            )
-            ids, starts = pc.utf8_trim(cells.flatten(), f'{SPACES}"'), cells.offsets.to_numpy()[:-1]
-            rows = pc.list_parent_indices(cells).to_numpy()
-            is_item = ~is_empty(ids)
-            is_item[starts] = False
-            users = pc.utf8_rtrim(ids.take(starts), ":")
-            batch.drop(is_empty(users) & (np.bincount(rows, is_item, len(lines)) == 0))
-            read_ids(batch, users, "column 1")
-            if batch.good is not None:
-                is_item &= batch.good[rows]
-            values = np.ones(np.count_nonzero(is_item), np.float32)
-            yield Entries(users.take(rows[is_item]), ids.filter(is_item), values, idle_users=batch.kept(users))

@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 from gum_dask.errors import InputError
 from gum_dask.io.layouts.cells import marks
 from gum_dask.io.layouts.dates import UnreadableDatesError, UnsettledOrderError, orders_shown
-from gum_dask.io.layouts.entries import Adjacency, Long
+from gum_dask.io.layouts.entries import Long
+from gum_dask.io.layouts.lists import ItemLists
 from gum_dask.io.tables.table import Piece, Table, nothing_left
 from gum_dask.matrix.ids import as_text
 from gum_dask.matrix.matrix import Matrix
@@ -22,10 +23,11 @@ from gum_dask.matrix.repeats import RepeatedPairError
 from gum_dask.matrix.shuffle import Shuffle
 
 
-def read_pairs(table: Table, layout: Long | Adjacency, duplicates: str | None) -> tuple[Matrix, Counter[str]]:
+def read_pairs(table: Table, layout: Long | ItemLists, duplicates: str | None) -> tuple[Matrix, Counter[str]]:
     window = layout.window if isinstance(layout, Long) else None
     try:
-        shuffle = Shuffle(table.parts(layout.entries), table.is_text)
+        with table.naming_first_fault(layout.entries) as parts:
+            shuffle = Shuffle(parts, table.is_text)
     except UnreadableDatesError as error:
         assert isinstance(layout, Long)
         if (
@@ -51,7 +53,9 @@ def read_pairs(table: Table, layout: Long | Adjacency, duplicates: str | None) -
         places = " and ".join(_scan(table, partial(_places_of, layout, str(user), str(item)))[:2])
         if "item" not in layout.roles:
             raise InputError(f"{places}: the id {str(user)!r} occurs more than once. Give each id once.") from None
-        raise InputError(f"{places}: {error.explain(f'the pair of user {user} and item {item}')}") from None
+        raise InputError(
+            f"{places or table.shown}: {error.explain(f'the pair of user {user} and item {item}')}"
+        ) from None
 
 
 def _scan(table: Table, search: Callable[..., Iterator[Any]]) -> list[Any]:
@@ -70,7 +74,7 @@ def _orders_in(layout: Long, piece: Piece, tally: Counter[str]) -> Iterator[str]
 
 def _places_of(layout: Long, user: str, item: str, piece: Piece, tally: Counter[str]) -> Iterator[str]:
     for batch in layout.batches(piece, tally):
-        entries = layout.convert(batch)
+        entries = replace(layout, listing=None).convert(batch)
         is_pair = pc.and_(pc.equal(as_text(entries.users), user), pc.equal(as_text(entries.items), item))
         for row in batch.kept(np.arange(len(batch)))[marks(is_pair) & ~np.isnan(entries.values)]:
             yield batch.place(int(row))

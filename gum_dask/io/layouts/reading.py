@@ -6,17 +6,25 @@ from dataclasses import dataclass, field, replace
 import pyarrow.compute as pc
 
 from gum_dask.errors import InputError
-from gum_dask.io.layouts.cells import NumberFormat, matching
-from gum_dask.io.layouts.columns import Columns, long_roles, wide_roles
+from gum_dask.io.layouts.cells import EmptyIdError, NumberFormat, is_empty
+from gum_dask.io.layouts.columns import Columns
 from gum_dask.io.layouts.conditions import conditions_of
 from gum_dask.io.layouts.dates import Window, orders_shown
-from gum_dask.io.layouts.entries import Adjacency, Long, Netflix
+from gum_dask.io.layouts.entries import Long, Netflix
+from gum_dask.io.layouts.lists import item_lists, without_user_ids
 from gum_dask.io.layouts.pairs import read_pairs
+from gum_dask.io.layouts.roles import Roles, date_role, id_roles, value_role, wide_roles
+from gum_dask.io.layouts.shapes import guess_layout
+from gum_dask.io.layouts.suspects import warn_of_suspects
 from gum_dask.io.layouts.wide import Wide, read_wide
 from gum_dask.io.tables.table import Table
+from gum_dask.log import printable
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.reshape import transposed
-from gum_dask.options import DateOptions, ReadOptions
+from gum_dask.options import DateOptions, ParseOptions, ReadOptions
+from gum_dask.trace import warn
+
+PREVIEW_ROWS, PREVIEW_COLUMNS, PREVIEW_WIDTH = 3, 8, 20
 
 
 @dataclass(frozen=True)
@@ -24,73 +32,114 @@ class Reading:
     matrix: Matrix
     understood: str  # the source and the guess, for the log
     tally: Counter[str] = field(default_factory=Counter)
+    preview: str = ""  # the first rows, under the role of each column
 
 
 def read_table(table: Table, options: ReadOptions) -> Reading:
     if table.line_layout:
-        return (_adjacency if table.line_layout == "adjacency" else _netflix)(table, options)
+        return (_netflix if table.line_layout == "netflix" else _lists)(table, options)
     columns = Columns(table, options)
-    layout, is_doubtful = columns.layout()
-    if layout not in ("long", "wide"):
+    if (layout := guess_layout(columns)) not in ("long", "wide", "ticks"):
         raise InputError(f"--layout {layout} is a layout of text files, but {table.shown} is {table.container}.")
-    other = "wide" if layout == "long" else "long"
-    opening = f"{table.shown}: {table.container}, {layout} layout{f' (if not, give --layout {other})' * is_doubtful}"
-    return (_long if layout == "long" else _wide)(columns, options, opening)
+    try:
+        reading = _long(columns) if layout == "long" else _wide(columns)
+    except EmptyIdError as error:
+        if table.merged_cells is None:
+            raise
+        raise InputError(
+            f"{error.place}: the id is empty. The sheet has merged cells, as at {table.merged_cells}, and "
+            "only the first of them holds the value. Unmerge them and fill each in."
+        ) from None
+    if table.merged_cells:
+        columns.doubt(
+            f"It has merged cells, as at {table.merged_cells}. All but the first of them are empty. "
+            "If they hold values, unmerge and fill them."
+        )
+    for doubt in [*table.doubts, *columns.doubts]:
+        warn(f"{table.shown}: {doubt}")
+    return replace(reading, understood=f"{table.shown}: {table.container}, {layout} layout, {reading.understood}")
 
 
-def _long(columns: Columns, options: ReadOptions, opening: str) -> Reading:
-    table, (roles, why_undated) = columns.table, long_roles(columns)
-    window = Window.of(options) if "date" in roles else None
+def _long(columns: Columns) -> Reading:
+    table, options, roles = columns.table, columns.options, id_roles(columns)
+    if not options.skip_missing_ids and any(is_empty(table.sample[roles[role]]).any() for role in ("user", "item")):
+        # A fault in the first rows comes before any question about the other columns.
+        ids_only = _long_layout(columns, {role: roles[role] for role in ("user", "item")})
+        table.raise_first_fault(ids_only.entries, n_batches=1)
+    roles |= value_role(columns, roles)
+    dates, why_undated = date_role(columns, roles)
+    roles |= dates
+    if not (options.needs_dates or options.keeps_dates or options.duplicates == "last"):
+        roles.pop("date", None)
     if options.transpose:
         roles["user"], roles["item"] = roles["item"], roles["user"]
-    if "value" not in roles:
+    if not (has_values := bool(roles.keys() & {"value", "price"})):
         options.refuse(["decimal", "missing_marker"], f"{table.shown}, which has no value column")
+    layout = _long_layout(columns, roles)
+    if options.guesses_values and not has_values:
+        layout = replace(layout, void=columns.void(roles.values()))
+    adds_up = not has_values or options.counts_events or "price" in roles
+    matrix, tally = read_pairs(table, layout, options.duplicates or ("sum" if adds_up else None))
+    if matrix.events is None:
+        if roles.pop("date", None) is not None and options.duplicates == "last":
+            columns.doubt(f"The last line of each pair was kept, since the dates cannot be read. {matrix.why_undated}")
+        matrix = replace(matrix, why_undated=matrix.why_undated or why_undated)
+    warn_of_suspects(matrix, layout, options, {role: columns.name(at) for role, at in roles.items() if table.names})
+    parts = [
+        f"{role}s in {layout.labels[role]}" for role in ("user", "item", "value", "price", "date") if role in roles
+    ]
+    understood = ", ".join([*parts, *["each row counts 1"] * (not has_values)]) + _decimal_note(layout.numbers)
+    return Reading(matrix, understood, tally, _preview(columns, {at: role for role, at in roles.items()}))
+
+
+def _long_layout(columns: Columns, roles: Roles) -> Long:
+    table, options = columns.table, columns.options
+    window = Window.of(options) if "date" in roles else None
     if window and not window.order and len(orders := orders_shown(table.sample[roles["date"]])) == 1:
         window = replace(window, order=orders.pop())
-    values = [table.sample[roles["value"]]] if "value" in roles else []
-    numbers = NumberFormat.guess(values, options, table.separator, table.shown)
+    figures = [table.sample[roles[role]] for role in ("value", "price") if role in roles]
+    numbers = NumberFormat.guess(figures, options, table.separator, table.shown)
     labels = {role: table.label(at) for role, at in roles.items()}
-    void = columns.void(roles.values()) if options.guesses_values and not values else {}
-    layout = Long(roles, labels, numbers, window, options.skip_bad_lines, void, conditions_of(columns))
-    matrix, tally = read_pairs(
-        table, layout, options.duplicates or (None if values and not options.counts_events else "sum")
-    )
-    if matrix.events is None:
-        roles.pop("date", None)
-        matrix = replace(matrix, why_undated=matrix.why_undated or why_undated)
-    parts = [f"{role}s in {labels[role]}" for role in ("user", "item", "value", "date") if role in roles]
-    if not values:
-        parts.append("each row counts 1")
-    return Reading(matrix, f"{opening}, {', '.join(parts)}{_decimal_note(numbers)}", tally)
+    layout = Long(dict(roles), labels, numbers, window, options.skip_bad_lines, conditions=conditions_of(columns))
+    listing = (options.item_separator, "user" if options.transpose else "item") if options.item_separator else None
+    return replace(layout, skip_missing_ids=options.skip_missing_ids, listing=listing)
 
 
-def _wide(columns: Columns, options: ReadOptions, opening: str) -> Reading:
-    table = columns.table
-    options.refuse(
-        ["item_column", "value_column", "date_column", *DateOptions.declared], f"{table.shown}, a wide table"
-    )
+def _wide(columns: Columns) -> Reading:
+    table, options, is_ticks = columns.table, columns.options, columns.options.layout == "ticks"
+    long_only = ["item_column", "value_column", "price_column", "date_column", "item_separator", *DateOptions.declared]
+    options.refuse([*long_only, *["decimal"] * is_ticks], f"{table.shown}, a wide table")
     user, items = wide_roles(columns)
-    numbers = NumberFormat.guess([table.sample[at] for at in items], options, table.separator, table.shown)
-    labels = [table.label(at) for at in range(table.width)]
-    void = columns.void([user, *items])
-    layout = Wide(user, items, labels, numbers, options.skip_bad_lines, table.is_text, void, conditions_of(columns))
-    matrix, tally = read_wide(table, layout)
-    users = (
-        "no column of user ids" if user is None else f"{'items' if options.transpose else 'users'} in {labels[user]}"
+    numbers = NumberFormat.guess(
+        [table.sample[at] for at in items if not is_ticks], options, table.separator, table.shown
     )
-    return Reading(
-        transposed(matrix) if options.transpose else matrix, f"{opening}, {users}{_decimal_note(numbers)}", tally
+    labels, void = [table.label(at) for at in range(table.width)], columns.void([user, *items])
+    matrix, tally = read_wide(
+        table,
+        Wide(user, items, labels, numbers, table.is_text, void, conditions_of(columns), options.part(ParseOptions)),
     )
+    row, column = ("item", "user") if options.transpose else ("user", "item")
+    understood = ("no column of user ids" if user is None else f"{row}s in {labels[user]}") + _decimal_note(numbers)
+    preview = _preview(columns, dict.fromkeys(items, column) | ({} if user is None else {user: row}))
+    return Reading(transposed(matrix) if options.transpose else matrix, understood, tally, preview)
 
 
-def _adjacency(table: Table, options: ReadOptions) -> Reading:
-    options.allow_only(["layout", "separator", "encoding", "skip_bad_lines"], f"{table.shown}, in adjacency layout")
-    if not options.layout and matching(table.sample[0], r"\S+(\s+\d+:[-+.\deE]+)+").mean() > 0.5:
-        raise InputError(f"{table.shown} has item:value pairs, as LIBSVM writes them. Export it in long layout.")
-    layout = Adjacency(table.separator or " ", options.skip_bad_lines)
+def _lists(table: Table, options: ReadOptions) -> Reading:
+    has_users = table.line_layout == "adjacency"
+    allowed = ["layout", "separator", "header", "encoding", "skip_bad_lines", *["skip_missing_ids"] * has_users]
+    options.allow_only(allowed, f"{table.shown}, in {table.line_layout} layout")
+    table, layout = item_lists(table, options)
     matrix, tally = read_pairs(table, layout, options.duplicates or "sum")
-    understood = f"{table.shown}: adjacency layout, a user and their items on each line"
-    return Reading(transposed(matrix) if options.transpose else matrix, understood, tally)
+    matrix = matrix if has_users else without_user_ids(matrix)
+    for doubt in table.doubts:
+        warn(f"{table.shown}: {doubt}")
+    understood = (
+        f"{table.shown}: "
+        f"{table.line_layout} layout, {'a user and their' if has_users else 'one basket of'} items on each line"
+    )
+    rows = [line.split(layout.separator)[:PREVIEW_COLUMNS] for line in table.sample[0][:PREVIEW_ROWS].to_pylist()]
+    preview = _aligned([["(user)"] * has_users + ["(item)"] * (max(map(len, rows)) - has_users), *rows])
+    return Reading(transposed(matrix) if options.transpose else matrix, understood, tally, preview)
 
 
 def _netflix(table: Table, options: ReadOptions) -> Reading:
@@ -104,9 +153,31 @@ def _netflix(table: Table, options: ReadOptions) -> Reading:
         roles["user"], roles["item"] = roles["item"], roles["user"]
     numbers = NumberFormat(None, options.missing_marker, options.marker_number)
     layout = Netflix(roles, labels, numbers, window, options.skip_bad_lines, width=width)
-    matrix, tally = read_pairs(table, layout, options.duplicates)
+    matrix, tally = read_pairs(table, layout, options.duplicates or ("sum" if options.counts_events else None))
     return Reading(matrix, f"{table.shown}: Netflix layout, `item:` lines above `user,rating,date`", tally)
 
 
 def _decimal_note(numbers: NumberFormat) -> str:
     return ", decimal commas" if numbers.decimal == "," else ""
+
+
+def _preview(columns: Columns, roles: dict[int, str]) -> str:
+    table = columns.table
+    shown = sorted(sorted(range(table.width), key=lambda at: at not in roles)[:PREVIEW_COLUMNS])
+    cells = [
+        ["" if cell is None else str(cell) for cell in table.sample[at][:PREVIEW_ROWS].to_pylist()] for at in shown
+    ]
+    heads = [
+        [f"({roles.get(at, 'unused')})" for at in shown],
+        *[[columns.name(at) for at in shown]] * bool(table.names),
+    ]
+    return _aligned([*heads, *map(list, zip(*cells, strict=True))])
+
+
+def _aligned(rows: list[list[str]]) -> str:
+    rows = [
+        [printable(cell if len(cell) <= PREVIEW_WIDTH else f"{cell[: PREVIEW_WIDTH - 3]}...") for cell in row]
+        for row in rows
+    ]
+    widths = [max(len(row[at]) for row in rows if at < len(row)) for at in range(len(rows[0]))]
+    return "\n".join(("  " + "  ".join(map(str.ljust, row, widths))).rstrip() for row in rows)

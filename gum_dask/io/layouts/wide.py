@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from gum_dask.errors import InputError
-from gum_dask.io.layouts.cells import NumberFormat, is_empty, read_ids, reject_totals, require_no_numbers
+from gum_dask.io.layouts.cells import NumberFormat, are_ticked, is_empty, read_ids, reject_totals, require_no_numbers
 from gum_dask.io.layouts.conditions import Condition, with_conditions
 from gum_dask.io.tables.table import Batch, Piece, Request, Table, Wanted, nothing_left
 from gum_dask.io.tables.words import TOTAL_WORDS
@@ -16,43 +16,50 @@ from gum_dask.matrix.block import Block, canonical
 from gum_dask.matrix.join import find_repeated_user
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.reshape import RowStack
+from gum_dask.options import ParseOptions
 
 
 @dataclass(frozen=True)
 class Wide:
-    """A written 0 is a stored value, and an empty cell is missing."""
+    """A written 0 is a stored value, and an empty cell is missing. In the layout ticks, each tick is a 1."""
 
     user: int | None
     items: list[int]
     labels: list[str]  # of all the table's columns
     numbers: NumberFormat
-    skip_bad_lines: bool
     is_text: bool
     void: dict[int, str]  # the labels of columns that were passed over for being empty
     conditions: tuple[Condition, ...]
+    options: ParseOptions
 
     def blocks(self, piece: Piece, tally: Counter[str]) -> Iterator[Block]:
-        wanted: Wanted = dict.fromkeys(self.items, "number")
+        wanted: Wanted = dict.fromkeys(self.items, "any" if self.options.layout == "ticks" else "number")
         if self.user is not None:
             wanted[self.user] = "any"
         wanted = with_conditions(wanted | dict.fromkeys(self.void, "any"), self.conditions, self.numbers.decimal)
-        request = Request(wanted, self.skip_bad_lines, self.numbers.decimal)
+        request = Request(wanted, self.options.skip_bad_lines, self.numbers.decimal)
         return (self._convert(batch) for batch in piece.batches(request, tally))
 
     def _convert(self, batch: Batch) -> Block:
         require_no_numbers(batch, self.void)
         columns = [batch.columns[at] for at in self.items]
-        if len({column.type for column in columns}) == 1:  # one conversion, however many columns there are
+        if self.options.layout == "ticks":
+            cells = np.where(np.column_stack([are_ticked(each, self.numbers.marker) for each in columns]), 1.0, np.nan)
+        elif len({column.type for column in columns}) == 1:  # one conversion, however many columns there are
             cells = self.numbers.parse(pa.concat_arrays(columns)).reshape(len(columns), -1).T
         else:
             cells = np.column_stack([self.numbers.parse(column) for column in columns])
-        if self.is_text and (is_void := np.isnan(cells).all(axis=1)).any():
+        if self.is_text and (is_void := ~np.logical_or.reduce(~np.isnan(cells), axis=1)).any():
             for column in batch.columns.values():
                 is_void &= is_empty(column)
             batch.drop(is_void)
         for condition in self.conditions:
             condition.apply(batch)
-        users = None if self.user is None else read_ids(batch, batch.columns[self.user], self.labels[self.user])
+        users = (
+            None
+            if self.user is None
+            else read_ids(batch, batch.columns[self.user], self.labels[self.user], self.options.skip_missing_ids)
+        )
         if users is not None:
             reject_totals(batch, users)
         self.numbers.reject_bad(batch, cells, lambda row, at: (self.labels[self.items[at]], columns[at][row]))
@@ -61,7 +68,8 @@ class Wide:
 
 def read_wide(table: Table, layout: Wide) -> tuple[Matrix, Counter[str]]:
     item_ids = _item_ids(table, layout.items)
-    rows = RowStack(table.parts(layout.blocks))
+    with table.naming_first_fault(layout.blocks) as parts:
+        rows = RowStack(parts)
     if not rows.n_rows:
         raise nothing_left(table, rows.tally, "that can be read")
     matrix = Matrix(

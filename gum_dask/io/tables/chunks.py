@@ -65,7 +65,7 @@ class TextFile:
         if not self.is_utf8 and data.startswith(codecs.BOM_UTF8.decode(self.encoding or "", "replace").encode()):
             raise InputError(f"{self.file.shown} is marked as UTF-8, not {self.encoding}. Check --encoding.")
         if data[:200].count(0) > len(data[:200]) / 3:
-            raise InputError(f"{self.file.shown} is not UTF-8 text. If it is UTF-16, give --encoding utf-16.")
+            raise InputError(f"{self.file.shown} is not UTF-8 text. If it is UTF-16, give --encoding 'utf-16'.")
         return start, Chunk(self, start, data[start:]).text()
 
     def line_at(self, offset: int) -> str:
@@ -156,7 +156,7 @@ class Chunk:
         except UnicodeDecodeError as error:
             raise InputError(
                 f"{self.source.line_at(self.start + error.start)}: the byte 0x{self.data[error.start]:02X} is not "
-                "UTF-8 text. Save the file as UTF-8, or name its encoding, as in --encoding cp1252."
+                "UTF-8 text. Save the file as UTF-8, or name its encoding, as in --encoding 'cp1252'."
             ) from None
 
     def line_at(self, character: int) -> str:

@@ -41,9 +41,42 @@ def guess_line_layout(text: str, separator: str) -> str | None:
     return "adjacency" if len(widths) >= 3 and max(widths.values()) <= 0.7 * widths.total() else None
 
 
-def guess_list_separator(lines: Sequence[str]) -> str:
+def guess_lists(rows: Sequence[Row]) -> str | None:
+    """Whether rows are baskets or adjacency lists, though a table's separator stands between their cells.
+
+    Such rows are filled from the left, to varying lengths, and an item may stand in any column but not twice in a row.
+    """
+    filled = [row[: _filled(row)] for row in rows[: 5 * _GUESS_ROWS]]
+    is_packed = all(all(row) and len(set(row[1:])) == len(row) - 1 for row in filled)
+    widths = Counter(map(len, filled))
+    if not is_packed or len(widths) < 2 or max(widths) < 3 or max(widths.values()) > 0.75 * len(filled):
+        return None
+    late = [cell for row in filled for cell in row[2:]]
+    places = Counter(cell for cell, _ in {(cell, at) for row in filled for at, cell in enumerate(row)})
+    if len(widths) < 4 and sum(places[cell] > 1 for cell in late) < 0.3 * len(late):
+        return None
+    firsts = [row[0] for row in filled]
+    has_users = len(set(firsts)) == len(firsts) and (
+        all(places[cell] == 1 for cell in firsts) or all(map(str.isdecimal, firsts))
+    )
+    return "adjacency" if has_users else "baskets"
+
+
+def is_list_header(cells: Row) -> bool:
+    """As in `user,items` or `Item 1,Item 2`."""
+    stems = Counter(re.sub(r"[\W_\d]+$|\(s\)$", "", cell).casefold() for cell in cells if cell)
+    is_numbered = (
+        len(cells) > 2
+        and sum(map(_has_digit, cells)) >= len(cells) - 1
+        and stems.most_common(1)[0][0] in ("item", "product", "")
+    )
+    return is_sure_name(cells[0]) or (is_numbered and (cells[-1].isdecimal() <= _is_numbered(cells)))
+
+
+def guess_list_separator(lines: Sequence[str], may_be_rare: bool) -> str:
     """The separator of adjacency lists: the first that a line in three holds, or else spaces."""
-    return next((mark for mark in SEPARATORS if 3 * sum(mark in line for line in lines) >= len(lines)), " ")
+    marks = (mark for mark in SEPARATORS if 3 * sum(mark in line for line in lines) >= len(lines))
+    return next(marks, next((mark for mark in SEPARATORS if may_be_rare and any(mark in line for line in lines)), " "))
 
 
 def usual_width(rows: Sequence[Row]) -> int:

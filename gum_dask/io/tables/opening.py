@@ -27,9 +27,16 @@ _REFUSED = {
     "an HDF5 file": rb"\x89HDF",
     "an Arrow or Feather file": rb"ARROW1",
     "an SQLite database": rb"SQLite format 3",
+    "an ORC file": rb"ORC[\x00-\x08\x0b\x0c\x0e-\x1f]|ORC\n[\x00-\x08]",
+    "an Avro file": rb"Obj\x01",
+    "compressed with deflate": rb"\x78[\x01\x9c\xda]",
+    "compressed with Snappy or LZ4": rb"\xff\x06\x00\x00sNaPpY|\x82SNAPPY|\x04\x22\x4d\x18",
+    "a 7z or RAR archive": rb"7z\xbc\xaf|Rar!\x1a",
+    "a PDF file": rb"%PDF-",
     "a tar archive": rb"(?s).{257}ustar",
     "a web page or XML": rb"(?i)\s*<(!doctype|html|\?xml)",
 }
+_SUFFIXES = {".orc": "an ORC file", ".deflate": "compressed with deflate"}
 _LATER_SAMPLE_ROWS = 100
 LEAST_COMPILED_BYTES = 2**23
 
@@ -44,7 +51,7 @@ def container_of(file: File) -> str:
     with file.open() as stream:
         first = stream.read(512)
     for kind, signature in _REFUSED.items():
-        if re.match(signature, first):
+        if re.match(signature, first) or _SUFFIXES.get(file.suffix) == kind:
             raise InputError(f"{file.shown} is {kind}. Export the data as CSV or Parquet.")
     return next((kind for kind, signature in _SIGNATURES.items() if re.match(signature, first)), "text")
 
@@ -66,10 +73,12 @@ def _open_file(file: File, options: ReadOptions, style: TextStyle) -> Table:
         return open_parquet(file)
     if container == "workbook":
         options.refuse(["separator", *encoding], f"{file.shown}, which is a workbook")
-        sheet, as_csv = sheet_as_text(file)
+        sheet, as_csv, merged = sheet_as_text(file)
         source = TextFile(as_csv, None)
         table = open_text(source, source.head(), replace(options, separator=","), style)
-        return replace(table, container=table.container.replace("comma-separated text", f"sheet {sheet!r}"))
+        return replace(
+            table, container=table.container.replace("comma-separated text", f"sheet {sheet!r}"), merged_cells=merged
+        )
     if container != "text":
         raise InputError(f"{file.shown} holds a whole matrix, so it cannot be read as a table or with other files.")
     source = TextFile(file, options.encoding)

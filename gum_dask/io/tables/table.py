@@ -1,10 +1,12 @@
 """What every container is opened as: column names, a sample to guess from, and pieces that tasks read."""
 
 from bisect import bisect_left
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -13,7 +15,7 @@ from dask.delayed import Delayed
 
 from gum_dask.errors import InputError
 from gum_dask.io.tables.words import plain_name
-from gum_dask.matrix.passes import node, task
+from gum_dask.matrix.passes import compute, node, task
 
 SAMPLE_ROWS = 2_000
 MOST_COLUMNS = 1_000_000
@@ -52,14 +54,14 @@ class Batch:
         self.tally[reason] += int(np.count_nonzero(rows if self.good is None else rows & self.good))
         self.drop(rows)
 
-    def reject(self, rows: np.ndarray, fault: Callable[[int], str]) -> None:
+    def reject(self, rows: np.ndarray, fault: Callable[[int], str], kind: type[InputError] = InputError) -> None:
         """Refuse the first of the marked rows, or skip and count them all. `fault(row)` ends the message."""
         rows = rows if self.good is None else rows & self.good
         if not rows.any():
             return
         if not self.skips_bad_rows:
             row = int(rows.argmax())
-            raise InputError(f"{self.place(row)}{fault(row)}")
+            raise kind(f"{self.place(row)}{fault(row)}")
         self.tally[SKIPPED] += int(rows.sum())
         self.drop(rows)
 
@@ -97,9 +99,11 @@ class Table:
     is_text: bool = False  # whether every cell is text, so that ids are
     has_integer_names: bool = False  # whether the names were integers, which ids from them stay
     separator: str | None = None
-    line_layout: str | None = None  # "adjacency" or "netflix", whose one column holds whole lines
+    line_layout: str | None = None  # "adjacency", "baskets" or "netflix", whose one column holds whole lines
     index: frozenset[int] = field(default_factory=frozenset)  # the columns that pandas calls its index
     partition: frozenset[int] = field(default_factory=frozenset)  # the columns that come from folder names
+    doubts: tuple[str, ...] = ()  # guesses about its form that the evidence does not settle
+    merged_cells: str | None = None  # the first cell of a workbook that is merged with those below it
 
     @property
     def width(self) -> int:
@@ -133,6 +137,25 @@ class Table:
             size += extra
         nodes = [[group[0]] if isinstance(group[0], Delayed) else node(group, "pieces") for group in groups or [[]]]
         return [task(_Part, shared, group) for group in nodes]
+
+    def raise_first_fault(self, read: Callable[..., Iterator[Any]], n_batches: int | None = None) -> None:
+        """Read the parts in turn. Side by side, whichever met a fault first would name its line."""
+        for part in self.parts(read)[: n_batches and 1]:
+            compute([task(_read_through, part, n_batches)])
+
+    @contextmanager
+    def naming_first_fault(self, read: Callable[..., Iterator[Any]]) -> Iterator[list[Delayed]]:
+        """The parts, for a body whose error should be about the table's first bad line."""
+        try:
+            yield (parts := self.parts(read))
+        except InputError:
+            if len(parts) > 1:
+                self.raise_first_fault(read)
+            raise
+
+
+def _read_through(part: Callable[[Counter[str]], Iterator[Any]], n_batches: int | None) -> None:
+    deque(islice(part(Counter()), n_batches), maxlen=0)
 
 
 @dataclass(frozen=True)

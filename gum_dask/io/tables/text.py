@@ -17,10 +17,11 @@ from gum_dask.io.tables.chunks import Chunk, TextFile, TextRange
 from gum_dask.io.tables.plain_numbers import read_plain_numbers
 from gum_dask.io.tables.records import NO_SEPARATOR, SPACES, split_records
 from gum_dask.io.tables.table import MOST_COLUMNS, SAMPLE_ROWS, SKIP_ADVICE, SKIPPED, Batch, Request, Table, check_width
-from gum_dask.io.tables.words import is_sure_name
+from gum_dask.io.tables.words import is_figure
 from gum_dask.options import SEPARATOR_NAMES, ReadOptions
 
 _SAMPLE_CELLS = 200_000
+_LISTS = {"baskets": "a basket of items", "adjacency": "a user and then their items"}
 _ALIGNING_GAPS = (b"  ", b"\t", b"\n ", b"\r ", b" \n", b" \r")
 
 
@@ -131,7 +132,10 @@ class TextPiece(TextRange):
         if cells is None:
             return f"a quote is never closed, so the file may be cut short. Mend the line{SKIP_ADVICE}"
         may_be_lists = self.header is None and not self.is_side_file
-        lists = ", give --layout adjacency if each line is a user and their items" * may_be_lists
+        lists = (
+            ", give --layout adjacency if each line is a user and their items, or --layout baskets if it has no user"
+            * may_be_lists
+        )
         return (
             f"the line has {len(cells):,} cell{'s' * (len(cells) > 1)}, but the table has {self.width:,} "
             f"column{'s' * (self.width > 1)}. "
@@ -159,8 +163,11 @@ def _place_at_offset(chunk: Chunk, offsets: list[int], row: int) -> str:
     return chunk.line_at(offsets[row])
 
 
+@dataclass(frozen=True)
 class LinesPiece(TextRange):
     """Whole lines as one column of text, for layouts that are not tables."""
+
+    number: int = 0  # among the table's pieces
 
     def batches(self, request: Request, tally: Counter[str]) -> Iterator[Batch]:
         for chunk in self.source.chunks(self.start, self.stop, None, self.is_whole):
@@ -176,21 +183,34 @@ def _place_of_line(chunk: Chunk, lines: pa.Array, row: int) -> str:
 
 def open_text(source: TextFile, head: tuple[int, str], options: ReadOptions, style: TextStyle) -> Table:
     start, text = head
-    if len(text) > MOST_COLUMNS and options.layout != "adjacency":  # before the guess splits such a line into cells
+    if len(text) > MOST_COLUMNS and options.layout not in (
+        "adjacency",
+        "baskets",
+    ):  # before the guess splits such a line into cells
         first_line = text.partition("\n")[0].partition("\r")[0]
         check_width(1 + max(map(first_line.count, dialect.SEPARATORS)), source.file.shown)
     separator = options.separator or dialect.guess_separator(text, allow_spaces=not style.is_side_file)
     layout = options.layout or style.line_layout
     if layout is None and not style.is_side_file and not options.column_names:
         layout = dialect.guess_line_layout(text, separator)
-    if layout in ("adjacency", "netflix"):
-        return _open_lines(source, head, layout, "," if layout == "netflix" else options.separator)
+    if layout in ("adjacency", "baskets", "netflix"):
+        return _open_lines(source, head, layout, options)
     records = _sample_records(text, separator, style.sample_rows)
     rows = [cells for _, cells in records]
     header_at = dialect.find_header(rows, options.column_names, options.header)
     first = dialect.count_title_rows(rows) if header_at is None else header_at + 1
     rows, names = rows[first:], None if header_at is None else rows[header_at]
-    width = dialect.usual_width(rows)
+    width, doubts = dialect.usual_width(rows), []
+    if layout is None and not style.is_side_file and not options.column_names and (lists := dialect.guess_lists(rows)):
+        advice = (
+            f"If each line is {_LISTS[lists]}, give --layout {lists}. "
+            "If it is a table, give --layout long or --layout wide."
+        )
+        if not any(map(is_figure, (cell for row in rows for cell in row[1:]))) or (
+            names is None and len(set(map(len, rows))) > 1
+        ):
+            raise InputError(f"The lines of {source.file.shown} are lists of varying length. {advice}")
+        doubts += [f"Its lines look like lists of varying length. {advice}"] * (names is None)
     if names is not None:
         names = _fit_header(names, width, rows)
         width = len(names)
@@ -202,10 +222,15 @@ def open_text(source: TextFile, head: tuple[int, str], options: ReadOptions, sty
     in_ranges = style.in_ranges and not any("\n" in cell for row in sample for cell in row)
     ranges = source.ranges(start) if in_ranges else [(start, None)]
     is_guess = names is None and options.header is None and not style.is_side_file
-    may_be_header = is_guess and bool(rows) and not any(map(str.isdigit, "".join(rows[0])))
+    if is_guess and rows and not any(map(str.isdigit, "".join(rows[0]))):
+        doubts.append(
+            "Its first row was read as data. If it names the columns, give --header. "
+            "Otherwise confirm with --no-header."
+        )
     return Table(
         shown=source.file.shown,
-        container=_describe(separator, names is not None, first - (names is not None), may_be_header),
+        container=_describe(separator, names is not None, first - (names is not None)),
+        doubts=tuple(doubts),
         names=names,
         sample=[pa.array(column, pa.string()) for column in zip(*sample, strict=True)],
         pieces=[replace(piece, start=start, stop=stop, is_whole=len(ranges) == 1) for start, stop in ranges],
@@ -239,18 +264,28 @@ def _fit_header(names: list[str], width: int, rows: Sequence[list[str]]) -> list
     return ["", *names] if has_row_names and (len(names) > 3 or (rows[0][0], rows[1][0]) == ("1", "2")) else names
 
 
-def _open_lines(source: TextFile, head: tuple[int, str], layout: str, separator: str | None) -> Table:
-    start, text = head
-    if (
-        layout == "adjacency"
-        and (header := re.match(r"\s*([^\W\d]+)\W+[^\W\d]+\W*?[\r\n]", text))
-        and is_sure_name(header[1])
-    ):
-        start, text = start + len(header[0].encode()), text[header.end() :]
-    lines = [line.strip() for line in text.splitlines()[:SAMPLE_ROWS] if line.strip()]
-    if separator is None:
-        separator = dialect.guess_list_separator(lines)
-    ranges = source.ranges(start) if layout == "adjacency" else [(start, None)]  # an item's line heads its rows
+def _open_lines(source: TextFile, head: tuple[int, str], layout: str, options: ReadOptions) -> Table:
+    (start, text), doubts = head, []
+    top = text.splitlines(keepends=True)[:SAMPLE_ROWS]
+    separator = "," if layout == "netflix" else options.separator
+    separator = separator or dialect.guess_list_separator([line for line in top if line.strip()], layout == "baskets")
+    rows = [next(split_records(line, separator), (0, None))[1] or [""] for line in top[: dialect.MOST_TITLE_ROWS]]
+    if layout != "netflix":
+        first = next((at for at, row in enumerate(rows) if any(row) and not re.match(r"sep=|[#%](\s|$)", row[0])), 0)
+        is_header = bool(rows) and (dialect.is_list_header(rows[first]) if options.header is None else options.header)
+        is_alone = (
+            len(rows) > first + 2
+            and not any([*rows[first][1:], *rows[first + 1]])
+            and all(map(any, rows[first + 2 : first + 4]))
+        )
+        if is_alone and options.header is None and not is_header and not rows[first][0].isdecimal():
+            doubts.append(
+                f"{rows[first][0][:60]!r} was read as data. If it is a title, give --header. "
+                "Otherwise confirm with --no-header."
+            )
+        start, top = start + len("".join(top[: first + is_header]).encode()), top[first + is_header :]
+    lines = [line.strip() for line in top if line.strip()]
+    ranges = [(start, None)] if layout == "netflix" else source.ranges(start)  # an item's line heads its rows
     return Table(
         shown=source.file.shown,
         container="text",
@@ -260,12 +295,12 @@ def _open_lines(source: TextFile, head: tuple[int, str], layout: str, separator:
         is_text=True,
         separator=separator,
         line_layout=layout,
+        doubts=tuple(doubts),
     )
 
 
-def _describe(separator: str, has_header: bool, n_titles: int, may_be_header: bool) -> str:
+def _describe(separator: str, has_header: bool, n_titles: int) -> str:
     name = {mark: name for name, mark in SEPARATOR_NAMES.items()}.get(separator, repr(separator))
     kind = "text" if separator == NO_SEPARATOR else f"{name}-separated text"
     titles = f" below {n_titles} title line{'s' * (n_titles > 1)}" if n_titles else ""
-    doubt = " (if it has one, give --header)" * may_be_header
-    return f"{kind} {'with a header' if has_header else 'without a header'}{titles}{doubt}"
+    return f"{kind} {'with a header' if has_header else 'without a header'}{titles}"

@@ -86,7 +86,7 @@ def open_parquet(file: File) -> Table:
 
 
 def is_table(source: Any) -> bool:
-    """Whether `source` is a pandas, Dask or Arrow table, or another that offers Arrow's stream interface."""
+    """Whether `source` is a pandas, Dask, Polars or Arrow table, or another that offers Arrow's stream interface."""
     is_frame = hasattr(source, "__arrow_c_stream__") or _is_dask_frame(source) or _is_pandas_frame(source)
     return is_frame and hasattr(source, "columns")
 
@@ -205,7 +205,13 @@ def _pandas_index(schema: pa.Schema) -> set[int]:
 def _plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """One array, with categories spelt out and one type for all text."""
     if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
+        if column.type.value_type == pa.string_view():  # Polars' categories, from which Arrow cannot take
+            parts = [
+                part.dictionary.cast(pa.string()).take(part.indices) for part in getattr(column, "chunks", [column])
+            ]
+            column = pa.chunked_array(parts, pa.string())
+        else:
+            column = column.cast(column.type.value_type)
     if column.type in (pa.large_string(), pa.string_view(), pa.null()):
         column = column.cast(pa.string())
     if isinstance(column, pa.ChunkedArray):
@@ -227,7 +233,10 @@ def _open_parquet(file: File) -> Iterator[parquet.ParquetFile]:
     try:
         is_packed = file.compression() is not None
         with file.open() if is_packed else file.open_seekable() as raw:
-            yield parquet.ParquetFile(pa.BufferReader(raw.read()) if is_packed else raw)
+            # In nanoseconds, the INT96 date 9999-12-31 would wrap into the past.
+            yield parquet.ParquetFile(
+                pa.BufferReader(raw.read()) if is_packed else raw, coerce_int96_timestamp_unit="us"
+            )
     except (pa.ArrowInvalid, OSError) as error:
         if getattr(error, "errno", None) is not None:
             raise

@@ -14,18 +14,19 @@ def _names(nouns: str, others: str = "") -> frozenset[str]:
     return frozenset([*spelt, *(f"id{noun}" for noun in nouns.split()), *others.split()])
 
 
-USER_NAMES = _names(
+_USER_NOUNS = (
     "user customer cust client member visitor shopper buyer reviewer subscriber account person household respondent "
-    "listener reader viewer player student patient profile rater",
-    "uid",
+    "listener reader viewer player student patient profile rater"
 )
-# These stand in for the user where no column above is there.
-BASKET_NAMES = _names("session basket order invoice transaction cart playlist source src row", "from")
-ITEM_NAMES = _names(
+_ITEM_NOUNS = (
     "item product prod movie film book article artist song track album game video anime business place venue "
-    "recipe joke stock course page post app show poi",
-    "iid sku isbn asin parentasin upc ean",
+    "recipe joke stock course page post app show poi"
 )
+_PRODUCT_CODES = "iid sku isbn asin parentasin upc ean"
+_ID_WORDS = _words("id ids key no nr num number code uuid guid hash email")
+USER_NAMES, ITEM_NAMES = _names(_USER_NOUNS, "uid"), _names(_ITEM_NOUNS, _PRODUCT_CODES)
+# These may mean the user or the item, where no column above is there.
+BASKET_NAMES = _names("session basket order invoice transaction cart playlist source src row", "from")
 OTHER_ITEM_NAMES = _names("target dst destination col column feature gene location", "to title")
 ID_NAMES = frozenset({"id", "ids", "key", "index", "name", "sample", "sampleid", "barcode", "rowlabels"})
 # A column of the first kind is the value beside unknown numeric columns. One of the second kind is only a candidate.
@@ -53,8 +54,26 @@ _DATE_NAME = re.compile(
 
 MISSING_WORDS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n")
 TOTAL_WORDS = ("total", "totals", "grand total")
+# In a long table these mark a row of totals only if its other id is one of them too, or is empty.
+OTHER_TOTAL_WORDS = (
+    "",
+    "sum",
+    "all",
+    "summe",
+    "gesamt",
+    "gesamtergebnis",
+    "total général",
+    "totaal",
+    "totale",
+    "suma",
+    "итого",
+    "合計",
+    "合计",
+)
+NO_WORDS = ("0", "0.0", "no", "n", "false")
 
-# These two patterns are read by Python and by Arrow alike.
+# These patterns are read by Python and by Arrow alike.
+TIME = r"\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[AaPp][Mm])?"
 NUMBER = r"[-+−]?(\d[\d.,'\xa0 ]*|[.,]\d+)([eE][-+]?\d+)?".replace(" ", " \u202f")
 DATE = r"(\d{1,4}[-/.]\d\d?[-/.]\d{2,4}|\d{4}[-/.]\d\d?[-/.]\d|\d\d?[- ][A-Za-z]{3,9}[- ]\d{2,4}|[A-Za-z]{3,9} \d\d?, \d{4})([T ,].*)?"  # noqa: E501
 
@@ -65,6 +84,39 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\W_]", "", bare.casefold())
 
 
+def words_of(name: str) -> list[str]:
+    """`Lineitem sku` and `lineitemSKU` are both `lineitem` and `sku`."""
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+
+
+def ends_like_an_id(name: str) -> bool:
+    return len(parts := words_of(name)) > 1 and parts[-1] in _ID_WORDS and "id" in parts
+
+
+def is_likely_name(role: str, name: str) -> bool:
+    """A longer name that holds a usual one, such as `user_pseudo_id`, `Customer Email` or `Lineitem sku`."""
+    *leading, last = words_of(name) or [""]
+    if last in (["email"] if role == "user" else _PRODUCT_CODES.split()):
+        return True
+    return last in _ID_WORDS and not _words(_USER_NOUNS if role == "user" else _ITEM_NOUNS).isdisjoint(leading)
+
+
+def is_value_name(name: str) -> bool:
+    measures = VALUE_NAMES | AMOUNT_NAMES | _words("dwell view watch play purchases pageviews visits orders")
+    return not measures.isdisjoint([plain_name(name), *words_of(name)])
+
+
+def is_count_name(name: str) -> bool:
+    return not {"quantity", "qty", "units", "count"}.isdisjoint(words_of(name))
+
+
+def is_time_by_ending_alone(name: str) -> bool:
+    """`order_time` is a date, and `dwell_time` and `purchases_this_year` are not. Only the cells can tell."""
+    return bool(re.fullmatch(r"(?!date|unix|epoch).+(time|year)", plain_name(name))) and "datetime" not in plain_name(
+        name
+    )
+
+
 def is_date_name(name: str) -> bool:
     plain = plain_name(name)
     return plain not in AMOUNT_NAMES and bool(_DATE_NAME.fullmatch(plain) or re.search(r"[_ ][Aa]t$|[a-z]At$", name))
@@ -73,7 +125,7 @@ def is_date_name(name: str) -> bool:
 def is_identifier_name(name: str) -> bool:
     plain = plain_name(name)
     known = plain in USER_NAMES | BASKET_NAMES | ITEM_NAMES | ID_NAMES
-    return known or bool(re.search(r"[\W_](?i:id|key|no|code)$|[a-z](Id|ID)$", name))
+    return known or ends_like_an_id(name) or bool(re.search(r"[\W_](?i:id|key|no|code)$|[a-z](Id|ID)$", name))
 
 
 def is_known_name(name: str) -> bool:

@@ -18,16 +18,17 @@ MOST_CELLS = 100_000_000
 MOST_SHEET_BYTES = 2**31
 
 
-def sheet_as_text(file: File) -> tuple[str, File]:
-    """The name and the CSV text of the sheet with the most rows."""
-    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum
+def sheet_as_text(file: File) -> tuple[str, File, str | None]:
+    """The visible sheet with the most rows: its name, its CSV text, and its first cell that is merged downwards."""
+    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     try:
         with file.open_seekable() as raw:
             content = raw.read()
         _inspect(file, content)
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        names = [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+        worksheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+        names = [sheet.name for sheet in worksheets if sheet.visible == SheetVisibleEnum.Visible]
         sheets = [book.get_sheet_by_name(name) for name in names]
         chosen = max(sheets, key=lambda sheet: sheet.height)
     except InputError:
@@ -39,8 +40,14 @@ def sheet_as_text(file: File) -> tuple[str, File]:
     text = io.StringIO()
     text.write("\n" * (chosen.start[0] if chosen.start else 0))  # so that lines are numbered as the rows are
     csv.writer(text, lineterminator="\n").writerows([_spelt(cell) for cell in row] for row in chosen.to_python())
+    spans = [
+        span
+        for span in getattr(chosen, "merged_cell_ranges", None) or ()
+        if span[0][0] < span[1][0] and span[0][1] == span[1][1]
+    ]
+    merged = next((f"row {row + 1}, column {column + 1}" for (row, column), _ in sorted(spans)), None)
     content = text.getvalue().encode()
-    return chosen.name, File(file.shown, len(content), content=pa.py_buffer(content))
+    return chosen.name, File(file.shown, len(content), content=pa.py_buffer(content)), merged
 
 
 def _inspect(file: File, content: bytes) -> None:

@@ -73,7 +73,7 @@ def test_three_bare_columns_of_whole_numbers_are_long_and_the_guess_says_so(tmp_
     text = "1,10,5\n2,11,3\n"
     with caplog.at_level(logging.INFO, "gum_dask"):
         assert read(tmp_path, text) == {("1", "10"): 5, ("2", "11"): 3}
-    assert "long layout (if not, give --layout wide)" in caplog.text
+    assert 'an item in each column, give layout="wide"' in caplog.text
     assert gd.read_matrix(save(tmp_path, text), layout="wide").shape == (2, 3)
 
 

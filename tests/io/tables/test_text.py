@@ -148,13 +148,15 @@ def test_columns_past_the_limit_are_refused(tmp_path, monkeypatch):
     assert "has 11 columns, and the limit is 10" in refusal(save(tmp_path, "1,2,3,4,5,6,7,8,9,1,2\n" * 2))
 
 
-def test_the_guess_is_one_line_with_the_size(tmp_path, caplog):
+def test_the_guess_is_one_line_with_the_size_and_then_the_first_rows(tmp_path, caplog):
     path = save(tmp_path, "My shop\n" + AS_SAVED["semicolons and decimal commas"])
     with caplog.at_level(logging.INFO, "gum_dask"):
         gd.read_matrix(path)
     assert caplog.messages == [
         f"Read {path}: semicolon-separated text with a header below 1 title line, long layout, users in column 'user', "
-        "items in column 'item', values in column 'rating', decimal commas; 3 users × 2 items with 4 values."
+        "items in column 'item', values in column 'rating', decimal commas; 3 users × 2 items with 4 values.",
+        "  (user)  (item)  (value)\n  user    item    rating\n  ann     tea     4,5\n  ann     jam     2\n"
+        "  bob     tea     -1",
     ]
 
 
@@ -162,7 +164,7 @@ def test_unknown_words_are_a_header_above_codes_but_not_above_words(tmp_path, ca
     assert len(read(tmp_path, "Kunde,Ware\nk1,w1\nk1,w2\nk2,w1\n")) == 3
     with caplog.at_level(logging.INFO, "gum_dask"):
         assert len(read(tmp_path, "Kunde,Ware\nann,tea\nann,jam\n")) == 3
-    assert "(if it has one, give --header)" in caplog.text
+    assert "header=True" in caplog.text
     assert len(read(tmp_path, "Kunde,Ware\nann,tea\nann,jam\n", header=True)) == 2
 
 

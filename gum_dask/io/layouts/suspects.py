@@ -1,0 +1,94 @@
+"""After a long table is read: signs in the whole matrix that some rows are not what they were taken for."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gum_dask.io.layouts.cells import marks, matching
+from gum_dask.io.layouts.entries import Long
+from gum_dask.io.tables import words
+from gum_dask.matrix.block import Block
+from gum_dask.matrix.matrix import Matrix
+from gum_dask.matrix.passes import compute, task
+from gum_dask.matrix.selection import count_users
+from gum_dask.options import ReadOptions
+from gum_dask.trace import warn
+
+_ODD_IDS = {"missing": "(?i:" + "|".join(words.MISSING_WORDS[1:]).replace("\\", "\\\\") + ")", "float": r"\d+\.0+"}
+
+
+def warn_of_suspects(matrix: Matrix, layout: Long, options: ReadOptions, column_names: dict[str, str]) -> None:
+    """`column_names` has each role's name in the header, if there is one."""
+    found = compute([task(_survey, block) for block in matrix.blocks])
+    users = {kind: example for examples, _ in found for kind, example in examples.items()}
+    for role, examples in (("user", users), ("item", _odd_ids(pa.array(matrix.item_ids)))):
+        label = layout.labels[role]
+        if "missing" in examples:
+            warn(
+                f"In {label}, {examples['missing']!r} was read as one {role}. "
+                "If it means that the id is missing, give --skip-missing-ids."
+            )
+        if {"float", "whole"} <= examples.keys():
+            warn(
+                f"In {label}, ids are written both as {examples['float']!r} and as {examples['whole']!r}, and "
+                f"17.0 is not 17. Export them one way, or check --{role}-column."
+            )
+    if "value" not in layout.roles or options.counts_events or not options.guesses_values:
+        return
+    name, n_negative = column_names.get("value", ""), sum(figures[0] for _, figures in found)
+    is_amount = name and words.plain_name(name) not in words.VALUE_NAMES
+    if (
+        is_amount
+        and not options.transform
+        and (n_negative := matrix.events.extent.n_negative if matrix.events else n_negative)
+    ):
+        warn(
+            f"Values below 0 in {layout.labels['value']} count against their items, and there are {n_negative:,}. "
+            f"If they are returns, drop them with --where {f'{name}>0'!r} or --transform positive."
+        )
+    _warn_of_a_total(matrix, [figures for _, figures in found])
+    starts_with_digit = matching(pa.array(matrix.item_ids).cast(pa.string()), r"\d.*")
+    if options.price_column is not None and 0.9 < starts_with_digit.mean() < 1 and column_names:
+        warn(
+            f"Most item ids start with a digit, but {np.count_nonzero(~starts_with_digit):,} do not, such as "
+            f"{matrix.item_ids[~starts_with_digit][-3:].tolist()}. "
+            f"If those are postage or fees, drop them with --where {column_names['item'] + '~^[0-9]'!r}."
+        )
+
+
+def _warn_of_a_total(matrix: Matrix, figures: list[tuple]) -> None:
+    """In any language, a row of totals has the sum of all the others, and ids that occur nowhere else."""
+    largest, item, user, is_alone = max((each[2:] for each in figures), key=lambda each: each[0])
+    is_sum = largest > 0 and np.isclose(2 * largest, sum(each[1] for each in figures), rtol=1e-9)
+    is_no_accident = matrix.nnz > 4 or (matrix.nnz > 2 and str(user) == str(matrix.item_ids[item]))
+    if is_sum and is_alone and is_no_accident and count_users(matrix)[item] == 1:
+        warn(
+            f"The row of the user {user!r} holds the sum of all the others. "
+            "If it is a row of totals, delete it or drop it with --where."
+        )
+
+
+def _survey(block: Block) -> tuple[dict[str, str], tuple]:
+    """Odd ids; and the number of negative values, the sum, and the largest value with its item and its user."""
+    values, ids = block.values, block.user_ids
+    assert ids is not None
+    if not values.nnz:
+        return _odd_ids(ids), (0, 0.0, 0.0, 0, None, False)
+    row = int(np.searchsorted(values.indptr, at := int(values.data.argmax()), side="right")) - 1
+    largest = (
+        float(values.data[at]),
+        int(values.indices[at]),
+        ids[row].as_py(),
+        values.indptr[row + 1] - values.indptr[row] == 1,
+    )
+    return _odd_ids(ids), (np.count_nonzero(values.data < 0), float(values.data.sum(dtype=float)), *largest)
+
+
+def _odd_ids(ids: pa.Array) -> dict[str, str]:
+    """An example of each kind of id that there is."""
+    if ids.type != pa.string():
+        return {"whole": str(ids[0])}
+    is_whole = marks(pc.ascii_is_decimal(ids))
+    others = ids.filter(~is_whole)
+    found = {kind: others.filter(matching(others, pattern)) for kind, pattern in _ODD_IDS.items()}
+    return {kind: some[0].as_py() for kind, some in (found | {"whole": ids.filter(is_whole)}).items() if len(some)}
