@@ -1,4 +1,4 @@
-"""Reading shuffled CSV: `python -m benchmarks.ingest [speed] [growth] [memory]`.
+"""Reading shuffled CSV: `python -m benchmarks.ingest [speed] [conditions] [growth] [memory]`.
 
 The files hold the ratings of `netflix` in random order, and are written once beside the workloads (2.5 GB).
 """
@@ -45,10 +45,10 @@ def shuffled_csv(n_rows: int | None = None, ids: str = "numbers") -> Path:
     return path
 
 
-def ingest_seconds(path: Path) -> tuple[float, int]:
+def ingest_seconds(path: Path, where: tuple[str, ...] = ()) -> tuple[float, int]:
     """From the file to a store on the disk, and how many values that has."""
     with tempfile.TemporaryDirectory() as folder:
-        return timed(lambda: gd.ingest(path, Path(folder, "store")).nnz)
+        return timed(lambda: gd.ingest(path, Path(folder, "store"), where=where).nnz)
 
 
 def with_pandas(path: Path) -> int:
@@ -65,6 +65,17 @@ def speed() -> None:
         (ours, our_values), (theirs, their_values) = map(min, zip(*rounds, strict=True))
         assert our_values == their_values
         print_row([ids, f"{ours:.2f} s", f"{theirs:.2f} s", f"{ours / theirs:.2f}"])
+
+
+def conditions() -> None:
+    print_header("20 million rows, ids as", "Conditions", "`ingest`", "Without them", "Ratio")
+    for ids, where in [("numbers", ("rating>0", "user!=")), ("text", ("rating>1", "item~^sku"))]:
+        path = shuffled_csv(20_000_000, ids)
+        rounds = [(ingest_seconds(path, where)[0], ingest_seconds(path)[0]) for _ in range(ROUNDS)]
+        with_them, without = np.min(rounds, axis=0)
+        print_row(
+            [ids, f"`{'`, `'.join(where)}`", f"{with_them:.2f} s", f"{without:.2f} s", f"{with_them / without:.2f}"]
+        )
 
 
 def growth() -> None:
@@ -93,4 +104,4 @@ def memory() -> None:
 
 
 if __name__ == "__main__":
-    run_tables(speed, growth, memory)
+    run_tables(speed, conditions, growth, memory)
