@@ -69,7 +69,7 @@ def speed() -> None:
 
 def conditions() -> None:
     print_header("20 million rows, ids as", "Conditions", "`ingest`", "Without them", "Ratio")
-    for ids, where in [("numbers", ("rating>0", "user!=")), ("text", ("rating>1", "item~^sku"))]:
+    for ids, where in [("numbers", ("rating>1", "item!=7")), ("text", ("rating>1", "item~^sku"))]:
         path = shuffled_csv(20_000_000, ids)
         rounds = [(ingest_seconds(path, where)[0], ingest_seconds(path)[0]) for _ in range(ROUNDS)]
         with_them, without = np.min(rounds, axis=0)

@@ -83,7 +83,7 @@ def _transform(name: str, chain: Any) -> str:
             one_of(name, step, TRANSFORMS)
         elif not _is_finite(argument[is_percentile:]) or (is_percentile and not 0 <= float(argument[1:]) <= 100):
             raise InputError(
-                f"The transform {step!r} needs a number, as in center:2.5, cap:100 or, for a percentile, cap:p99."
+                f"The transform {step!r} needs a number, as in center:3, cap:100 or, for a percentile, cap:p99."
             )
     return ",".join(steps)
 

@@ -444,3 +444,20 @@ def test_online_retail_from_its_raw_file(shared):
     assert np.allclose(found[expected.index], expected, rtol=1e-12)
     record = gd.summarize(matrix, 6, 8, method="kmax", names=path).to_dict()
     assert (record["warnings"], record["top_l"][0]["name"]) == ([], "PAPER CRAFT , LITTLE BIRDIE")
+
+
+def test_a_spreadsheets_serial_dates_do_not_pass_for_1970_in_a_condition(tmp_path):
+    path = save(tmp_path, "user,item,day\na,x,45316\nb,y,45400\n")
+    assert "'45316' is not a date" in refusal(path, where="day<2024-02-01")
+
+
+def test_ticks_find_their_ids_in_any_column_and_doubt_a_remark(tmp_path):
+    path = save(tmp_path, "tea,jam,respondent,status\nyes,no,r1,complete\nno,yes,r2,complete\nyes,yes,r3,complete\n")
+    assert "--drop-column 'status'" in messages(path, layout="ticks")
+    matrix = gd.read_matrix(path, layout="ticks", drop_column="status")
+    assert set(cells(matrix)) == {("r1", "tea"), ("r2", "jam"), ("r3", "tea"), ("r3", "jam")}
+    assert not matrix.warnings
+
+
+def test_baskets_with_one_item_in_two_letter_cases_warn(tmp_path):
+    assert "'Tea' and 'tea'" in messages(save(tmp_path, "tea,jam\nTea,oats,jam\noats\n"), layout="baskets")

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from gum_dask.errors import InputError
 from gum_dask.io.layouts.cells import NumberFormat, is_empty, is_numeric, marks, matching, quoted
 from gum_dask.io.layouts.columns import Columns
-from gum_dask.io.layouts.dates import as_seconds, orders_shown, parse_moment
+from gum_dask.io.layouts.dates import LEAST_TIME, as_seconds, orders_shown, parse_moment
 from gum_dask.io.tables.table import SKIP_ADVICE, Batch, Wanted
 from gum_dask.io.tables.words import DATE
 from gum_dask.options import split_condition
@@ -73,12 +73,15 @@ class Condition:
         if pa.types.is_nested(cells.type):
             raise InputError(f"--where {self.text!r} cannot compare {self.label}, whose type is {cells.type}.")
         texts, operand = cells.cast(pa.string()), self.operand.lower() if cells.type == pa.bool_() else self.operand
-        return marks(pc.match_substring_regex(texts, operand) if "~" in self.sign else pc.equal(texts, operand))
+        if "~" not in self.sign:
+            return marks(pc.equal(texts, operand))
+        coded = texts.dictionary_encode(null_encoding="encode")  # a pattern costs more than a hash, and cells repeat
+        return marks(pc.match_substring_regex(coded.dictionary, operand))[coded.indices.to_numpy()]
 
     def _as_numbers(self, batch: Batch, cells: pa.Array) -> np.ndarray:
         if self.compares == "date":
             numbers = as_seconds(cells, self.date_order)
-            is_bad = np.isnan(numbers) & ~is_empty(cells)
+            is_bad = (np.isnan(numbers) & ~is_empty(cells)) | ((numbers > 0) & (numbers < LEAST_TIME))
         else:
             is_bad = np.isinf(numbers := self.numbers.parse(cells))
         wanted = np.float32(self.operand) if cells.type == pa.float32() else float(self.operand)
@@ -96,14 +99,12 @@ def conditions_of(columns: Columns) -> tuple[Condition, ...]:
 
 
 def with_conditions(wanted: Wanted, conditions: tuple[Condition, ...], decimal: str | None) -> Wanted:
-    """The columns to read. One that a condition compares as text stays text, whatever its role."""
+    """The columns to read. A cell's spelling matters to most conditions, and only an "id" keeps it as an integer."""
     wanted = dict(wanted)
     for each in conditions:
-        is_plain = (
-            each.compares == "number" and each.sign[0] in "<>" and (each.numbers.decimal or ".") == (decimal or ".")
-        )
-        if is_plain and each.column not in wanted:
-            wanted[each.column] = "number"
-        elif not is_plain:
-            wanted[each.column] = "any"
+        is_by_size = each.compares == "number" and each.sign[0] in "<>"
+        if is_by_size and (each.numbers.decimal or ".") == (decimal or "."):
+            wanted.setdefault(each.column, "number")
+        elif wanted.get(each.column) != "any":
+            wanted[each.column] = "any" if each.compares == "date" else "id"
     return wanted

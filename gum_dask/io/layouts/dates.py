@@ -24,7 +24,7 @@ _YEAR_LAST = r"^(?P<first>\d\d?)[-/.](?P<second>\d\d?)[-/.](?P<year>\d{4}|\d\d)(
 _SPELLINGS = ("ISO8601", "%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p", "mixed")
 _EPOCH = np.datetime64(0, "s")
 # Unix times this small lie in the first days of 1970: they are spreadsheet serial numbers or years.
-_LEAST_TIME = 1e6
+LEAST_TIME = 1e6
 _EARLIEST, _LATEST = -62_135_596_800, 253_402_300_800  # the years 1 and 10000
 
 
@@ -64,8 +64,8 @@ class Window:
                 "or the month first. Give --date-order day-first or --date-order month-first."
             ) from None
         bad = ~((seconds >= _EARLIEST) & (seconds < _LATEST))
-        if min(abs(self.since), abs(self.until)) >= _LEAST_TIME * SECOND:
-            bad |= (seconds > 0) & (seconds < _LEAST_TIME)
+        if min(abs(self.since), abs(self.until)) >= LEAST_TIME * SECOND:
+            bad |= (seconds > 0) & (seconds < LEAST_TIME)
 
         def fault(row: int) -> str:
             return (

@@ -15,7 +15,7 @@ from gum_dask.io.layouts.lists import item_lists, without_user_ids
 from gum_dask.io.layouts.pairs import read_pairs
 from gum_dask.io.layouts.roles import Roles, date_role, id_roles, value_role, wide_roles
 from gum_dask.io.layouts.shapes import guess_layout
-from gum_dask.io.layouts.suspects import warn_of_suspects
+from gum_dask.io.layouts.suspects import warn_of_letter_case, warn_of_suspects
 from gum_dask.io.layouts.wide import Wide, read_wide
 from gum_dask.io.tables.table import Table
 from gum_dask.log import printable
@@ -130,7 +130,9 @@ def _lists(table: Table, options: ReadOptions) -> Reading:
     options.allow_only(allowed, f"{table.shown}, in {table.line_layout} layout")
     table, layout = item_lists(table, options)
     matrix, tally = read_pairs(table, layout, options.duplicates or "sum")
-    matrix = matrix if has_users else without_user_ids(matrix)
+    if not has_users:
+        matrix = without_user_ids(matrix)
+        warn_of_letter_case(matrix.item_ids, table.shown)
     for doubt in table.doubts:
         warn(f"{table.shown}: {doubt}")
     understood = (

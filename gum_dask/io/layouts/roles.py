@@ -180,6 +180,11 @@ def wide_roles(columns: Columns) -> tuple[int | None, list[int]]:
                 f"In {table.label(odd[0])}, {marks} both count as a tick. "
                 f"Name one that means no with --missing-marker, or leave {columns.dropping(odd)}."
             )
+        elif always := [at for at in items if _is_one_remark(columns, at, items)]:
+            columns.doubt(
+                f"Every row has {columns.tick_marks(always[0])[0]!r} in {table.label(always[0])}, which counts as a "
+                f"tick. If that is no answer, leave {columns.dropping(always)}."
+            )
         return user, items
     if texts := [at for at in items if columns.kind(at) in ("text", "date", "time")]:
         raise InputError(
@@ -203,6 +208,13 @@ def wide_roles(columns: Columns) -> tuple[int | None, list[int]]:
     return user, items
 
 
+def _is_one_remark(columns: Columns, at: int, items: list[int]) -> bool:
+    """Whether every row has the same word, which is neither the column's name nor another column's tick."""
+    if columns.is_ticks(at) or len(marks := columns.tick_marks(at)) != 1 or marks[0] == columns.name(at).lower():
+        return False
+    return not any(marks[0] in columns.tick_marks(other) for other in items if other != at)
+
+
 def _wide_user(columns: Columns) -> int | None:
     if (given := columns.given("user")) is not None or not (columns.labels or columns.data):
         return given
@@ -210,7 +222,8 @@ def _wide_user(columns: Columns) -> int | None:
         return columns.labels[0]
     first, is_ticks = columns.data[0], columns.options.layout == "ticks"
     if is_ticks and columns.is_ticks(first) and not columns.is_identifier(first):
-        return None
+        keys = [at for at in columns.named(words.USER_NAMES | words.ID_NAMES, columns.data) if not columns.repeats(at)]
+        return keys[0] if keys else None
     if columns.kind(first) in ("text", "date") or (
         columns.is_key(first) and (is_ticks or columns.is_identifier(first))
     ):

@@ -56,6 +56,15 @@ def warn_of_suspects(matrix: Matrix, layout: Long, options: ReadOptions, column_
         )
 
 
+def warn_of_letter_case(item_ids: np.ndarray, shown: str) -> None:
+    """For lists of items, which people type."""
+    first_spelling: dict[str, str] = {}
+    for item in map(str, item_ids):
+        if (other := first_spelling.setdefault(item.casefold(), item)) != item and not any(map(str.isdigit, item)):
+            warn(f"{shown}: {other!r} and {item!r} were read as two items. If they are one, spell it one way.")
+            return
+
+
 def _warn_of_a_total(matrix: Matrix, figures: list[tuple]) -> None:
     """In any language, a row of totals has the sum of all the others, and ids that occur nowhere else."""
     largest, item, user, is_alone = max((each[2:] for each in figures), key=lambda each: each[0])
