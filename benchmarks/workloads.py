@@ -22,13 +22,18 @@ RATINGS = {
     "netflix": (480_189, 17_770, 249, False),  # 109M ratings
 }
 FACTORS = [f"{source}-{model}" for source in ("shop", "gowalla") for model in ("nmf10", "als32", "als64", "bpr64")]
+FACTORS += ["amazon-als64", "amazon-bpr64", "amazon-unit128"]
+ADJACENCY = {"gowalla": "gowalla", "amazon": "amazon-book"}  # name: folder
 
 
 def ratings(name: str) -> sparse.csr_array:
-    """A float32 users x items matrix: one of RATINGS, or the interactions "shop" or "gowalla"."""
+    """A float32 users x items matrix: one of RATINGS, or the interactions "shop", "gowalla" or "amazon"."""
     path = CACHE / f"{name}.npz"
     if not path.exists():
-        matrix = _shop() if name == "shop" else _gowalla() if name == "gowalla" else _tastes(*RATINGS[name])
+        if name in ADJACENCY:
+            matrix = adjacency("\n".join(path.read_text() for path in sorted(DATA.glob(f"{ADJACENCY[name]}/*.txt"))))
+        else:
+            matrix = _shop() if name == "shop" else _tastes(*RATINGS[name])
         sparse.save_npz(_scratch(path), matrix, compressed=False)
         _scratch(path).replace(path)
     return sparse.csr_array(sparse.load_npz(path))
@@ -39,7 +44,7 @@ def factors(name: str) -> tuple[np.ndarray, np.ndarray]:
     path = CACHE / f"{name}.npz"
     if not path.exists():
         source, model = name.split("-")
-        users, items = _train(sparse.csr_matrix(ratings(source)), model)
+        users, items = train(sparse.csr_matrix(ratings(source)), model)
         np.savez(_scratch(path), user_factors=np.ascontiguousarray(users), item_factors=np.ascontiguousarray(items))
         _scratch(path).replace(path)
     with np.load(path) as saved:
@@ -114,18 +119,26 @@ def _shop(n_users: int = 200_000, n_items: int = 100_000, n_aisles: int = 25, pe
     return matrix
 
 
-def _gowalla() -> sparse.csr_array:
-    lines = [line.split() for path in sorted(DATA.glob("gowalla/*.txt")) for line in path.read_text().splitlines()]
+def adjacency(text: str) -> sparse.csr_array:
+    """Lines of `user item item ...`, all of them positions."""
+    lines = [line.split() for line in text.splitlines()]
     users, items = np.array([(line[0], item) for line in lines for item in line[1:]], dtype=int).T
     return _counts(users, items, (users.max() + 1, items.max() + 1))
 
 
-def _train(matrix: sparse.csr_matrix, model: str) -> tuple[np.ndarray, np.ndarray]:
+def train(matrix: sparse.csr_matrix, model: str) -> tuple[np.ndarray, np.ndarray]:
     from implicit.cpu.als import AlternatingLeastSquares
     from implicit.cpu.bpr import BayesianPersonalizedRanking
     from sklearn.decomposition import NMF
+    from sklearn.preprocessing import normalize
+    from sklearn.utils.extmath import randomized_svd
     from threadpoolctl import threadpool_limits
 
+    if model == "unit128":  # stands in for a two-tower model: every vector has length 1, so lengths prune nothing
+        per_user, per_item = (np.maximum(np.asarray(matrix.sum(axis)).ravel(), 1) for axis in (1, 0))
+        damped = sparse.diags(per_user**-0.5) @ matrix @ sparse.diags(per_item**-0.25)
+        left, values, right = randomized_svd(damped.astype(np.float32), 128, n_iter=3, random_state=0)
+        return normalize(left * values**0.5), normalize(right.T * values**0.5)
     if model == "nmf10":
         nmf = NMF(10, init="nndsvda", max_iter=40, random_state=0)
         return nmf.fit_transform(matrix), nmf.components_.T

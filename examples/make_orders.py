@@ -1,4 +1,4 @@
-"""Write orders.csv and products.csv: nine months of an invented shop, with habits, seasons and a few returns."""
+"""Write orders.csv, products.csv and customers.csv: nine months of an invented shop with habits and seasons."""
 
 from pathlib import Path
 
@@ -35,6 +35,13 @@ def main() -> None:
     }
     pd.DataFrame(orders).to_csv(folder / "orders.csv", index=False)
     products.to_csv(folder / "products.csv", index=False)
+    has_garden, has_baby = own_aisle[:, 16], own_aisle[:, 32]
+    people = {
+        "customer": [f"c{customer + 1:03}" for customer in range(N_CUSTOMERS)],
+        "age": rng.normal(44 + 12 * has_garden - 12 * has_baby, 8).round().astype(int),
+        "area": np.where(rng.random(N_CUSTOMERS) < 0.3 + 0.4 * has_garden, "country", "town"),
+    }
+    pd.DataFrame(people).to_csv(folder / "customers.csv", index=False)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,8 @@ Column = str | int  # a name, or a position from 1
 SEPARATOR_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
 TRANSFORMS = ("negate", "abs", "binary", "log1p", "positive", "share", "center:C", "cap:C", "cap:p99")
 _RULES = ("pin_items", "categories")
-_LOCAL_SEARCH = ("restarts", "init", "threshold", "time_limit", "previous", "factors", *_RULES)
+_LIMITS = ("min_group_size", "max_group_size")
+_LOCAL_SEARCH = ("restarts", "init", "threshold", "time_limit", "previous", "factors", *_RULES, *_LIMITS)
 # The options that only some methods take. "factors" stands for that kind of input.
 METHOD_OPTIONS: dict[str, tuple[str, ...]] = {
     "search": _LOCAL_SEARCH,
@@ -185,6 +186,9 @@ _days = partial(_optional, metavar="PERIOD", check=_period, accepts="str")
 _date = partial(_optional, metavar="DATE", accepts="str, date or Unix time")
 _id_list = partial(_optional, metavar="FILE", file=True, accepts="list or path")
 _table = partial(_optional, metavar="FILE", file=True, accepts="dict, Series, table or path")
+_pairs = partial(
+    _table, metavar="INPUT", several=True, accepts="matrix, table, Recommendations, path, or a list of these"
+)
 
 
 def _require_beside(options: Options, table: str, names: list[str]) -> None:
@@ -194,7 +198,15 @@ def _require_beside(options: Options, table: str, names: list[str]) -> None:
 
 
 class OutputOptions(Options):
-    out_format: str = option("The format of the per-user files.", "NAME", default="parquet", choices=("parquet", "csv"))
+    out_format: str = option(
+        "The format of the per-user files.", "NAME", default="parquet", choices=("parquet", "csv", "jsonl")
+    )
+    out_layout: str = option(
+        "wide gives each user one row with item_1, item_2 and so on; lists gives them one with a list of items.",
+        "NAME",
+        default="long",
+        choices=("long", "wide", "lists"),
+    )
 
 
 class ItemOptions(Options):
@@ -263,6 +275,7 @@ class ReadOptions(ItemOptions, DateOptions, ParseOptions):
     counts_events: bool = False  # true where values matter only for their sign, so that a doubt about them is no error
     keeps_dates: bool = True  # whether to keep the events, if the dates can be read
     dates_for: str | None = None  # the feature that cannot do without dates
+    is_borrowed: bool = False  # whether they were given for another input, and so need not fit this one
 
     @property
     def needs_dates(self) -> str | None:
@@ -273,6 +286,10 @@ class ReadOptions(ItemOptions, DateOptions, ParseOptions):
         """For an input that is read already, `encoding` can only mean its side files."""
         given = {"side_encoding" if name == "encoding" else name: value for name, value in self.given.items()}
         return replace(self, side_encoding=self.side_encoding or self.encoding, given=given)
+
+    def without(self, names: Collection[str]) -> Self:
+        given = {name: value for name, value in self.given.items() if name not in names}
+        return replace(self, given=given, **{name: self.declared[name].default for name in names})
 
     def for_events(self, feature: str) -> Self:
         return replace(self, counts_events=True, dates_for=feature)
@@ -395,7 +412,27 @@ class ProblemOptions(UserWeights, ListRules):
     holdout: float | None = _optional("Fit without this share of the users, and test on them.", "SHARE", check=fraction)
 
 
-class SummarizeOptions(ProblemOptions, ForecastOptions, SearchOptions):
+class CampaignOptions(Options):
+    min_group_size: int | None = _count("The fewest members of a group.", check=partial(whole_number, least=0))
+    max_group_size: int | None = _count("The most members of a group.")
+    exclude_pairs: Any = _pairs("User and item pairs that count 0, such as last week's orders.")
+    control: float | None = _optional(
+        "Draw this share of each group to get nothing, so that evaluate can measure the effect.",
+        "SHARE",
+        check=fraction,
+    )
+    user_attributes: Any = _table("A table by user id, such as country and age. The report says who is in each group.")
+
+    def check_together(self) -> None:
+        super().check_together()
+        if (self.min_group_size or 0) > (self.max_group_size or math.inf):
+            raise InputError(
+                f"--min-group-size is {self.min_group_size:,}, which is above --max-group-size "
+                f"{self.max_group_size:,}. Swap them."
+            )
+
+
+class SummarizeOptions(CampaignOptions, ProblemOptions, ForecastOptions, SearchOptions):
     certify: bool = _switch("Prove how close to the optimum the result is.")
     previous: Any = _table("Refine this summary, and keep its group numbers.", metavar="DIR", accepts="Summary or path")
 
@@ -404,6 +441,8 @@ class SummarizeOptions(ProblemOptions, ForecastOptions, SearchOptions):
         super().check_together()
         if self.forecast is not None and self.holdout is not None:
             raise InputError("--holdout cannot test a forecast, since it holds out users and not days. Use backtest.")
+        if self.holdout is not None and (limits := sorted(self.given.keys() & set(_LIMITS))):
+            raise InputError(f"--holdout lets each user pick a list, which {flag(limits[0])} forbids. Leave one out.")
         if self.previous is not None and (clash := sorted(self.given.keys() & {"init", "restarts"})):
             raise InputError(f"--previous refines that one summary only, so {flag(clash[0])} cannot be set beside it.")
 
@@ -466,8 +505,13 @@ class EvaluateOptions(ItemWeights, NewItems):
     until: Any = _date("Its end.", shown_default="the end of the result's forecast, or of the log")
 
 
-class AssignOptions(UserWeights):
+class AssignOptions(CampaignOptions, UserWeights):
     keep_groups: bool = _switch("Score the saved members in their saved groups, so that nobody chooses with hindsight.")
+
+    def check_together(self) -> None:
+        super().check_together()
+        for name in sorted(self.given.keys() & {*_LIMITS, "control"}) if self.keep_groups else ():
+            raise InputError(f"--keep-groups keeps the saved members, so {flag(name)} cannot apply. Leave one out.")
 
 
 class TrainOptions(Options):
@@ -514,12 +558,7 @@ class TopOptions(ItemOptions):
         "The least mean share of the true lists to find.", "SHARE", shown_default="1; cantor 0.99", check=_up_to_one
     )
     metric: str = option("How a user and an item are scored.", "NAME", default="dot", choices=("dot", "cosine"))
-    exclude_pairs: Any = _table(
-        "Pairs never to list, such as the training data.",
-        metavar="INPUT",
-        several=True,
-        accepts="matrix, table or path",
-    )
+    exclude_pairs: Any = _pairs("Pairs never to list, such as the training data or yesterday's lists.")
     exclude_self: bool = _switch("Never give a user the item that has their own id.")
     only_users: Any = _id_list("Make lists for these users only.")
     seed: int = _seed()

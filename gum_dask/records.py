@@ -27,6 +27,7 @@ class ResultRecord(TypedDict):
     side_inputs: NotRequired[list[str]]
     warnings: NotRequired[list[str]]
     dropped_rows: NotRequired[dict[str, int]]
+    value_name: NotRequired[str | None]
     dates: NotRequired[dict[str, str]]
     forecast: NotRequired[Json]
 
@@ -48,6 +49,7 @@ class GroupRecord(TypedDict):
     served: int
     utility: float
     items: list[ItemRecord]
+    control: NotRequired[int]
 
 
 class SummaryRecord(ResultRecord, total=False):
@@ -83,6 +85,10 @@ class SummaryRecord(ResultRecord, total=False):
     previous: Json
     assigned: Json
     recent_bestsellers: Json
+    limits: Json
+    control: Json
+    attributes: list[Json]
+    exclusions: Json
 
 
 class ComparisonRecord(ResultRecord, total=False):
@@ -103,6 +109,7 @@ class BacktestRecord(ResultRecord, total=False):
     lead_way: str
     enough_groups: int | None
     best_rival: Json
+    effect: Json
 
 
 class StoreRecord(ResultRecord, total=False):
@@ -134,6 +141,10 @@ class RecommendationsRecord(ResultRecord, total=False):
     preparation_seconds: float
     inference_seconds: float | None
     unknown_ids: dict[str, int]
+    has_user_ids: bool
+    has_item_ids: bool
+    out_layout: str
+    id_types: dict[str, str]
 
 
 class PipelineRecord(TypedDict, total=False):

@@ -6,11 +6,16 @@ import shlex
 import shutil
 import subprocess
 import sys
+from functools import reduce
+from itertools import combinations
+from operator import or_
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
+import gum_dask as gd
 from gum_dask.cli.main import app
 from tests.conftest import ROOT
 
@@ -76,3 +81,11 @@ def test_the_model_explanation_example():
 def test_the_gene_expression_example_recovers_the_diagnoses(shared):
     printed = run([sys.executable, "examples/gene_expression.py", shared / "data" / "khan"], ROOT)
     assert sum(max(map(int, line.split()[1:])) for line in printed.splitlines()[-4:]) == 62  # of 63
+
+
+def test_turf_finds_the_largest_reach():
+    liked = pd.read_csv(ROOT / "examples" / "flavours.csv", index_col=0).notna().to_numpy()
+    fans = [int("".join(map(str, column.astype(int))), 2) for column in liked.T]
+    summary = gd.summarize(ROOT / "examples" / "flavours.csv", 8, 1, layout="ticks", certify=True)
+    assert summary.utility == max(reduce(or_, chosen).bit_count() for chosen in combinations(fans, 8))
+    assert summary.upper_bound < 1.02 * summary.utility

@@ -8,6 +8,7 @@ import gum_dask as gd
 from gum_dask import options as declared
 from gum_dask.declaring import Option, Options
 from gum_dask.errors import InputError
+from gum_dask.spelling import flag
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Command:
         if out is not None:
             check_destination(out, self.kind)
         elif saving:
-            raise InputError("--out-format says how to write --out, which is not given.")
+            raise InputError(f"{flag(min(saving))} says how to write --out, which is not given.")
         if self.function == "ingest":
             return store_record(gd.ingest(source, str(out), **given))
         if self.function == "factorize":

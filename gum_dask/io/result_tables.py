@@ -1,20 +1,23 @@
-"""A result's per-user tables, as Parquet or CSV parts that the workers write and read themselves."""
+"""A result's per-user tables, as Parquet, CSV or JSON Lines parts that the workers write and read themselves."""
 
 from collections.abc import Sequence
+from json import loads
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from dask.delayed import Delayed
-from pyarrow import csv, parquet
+from pyarrow import csv, json, parquet
 
 from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder
+from gum_dask.io.json_text import as_json, as_json_lines
 from gum_dask.io.publish import read_success_marker
 from gum_dask.matrix.passes import compute, node, task
 
 # A spreadsheet runs such a cell as a formula, unless an apostrophe comes first. Text that already has apostrophes
 # there gets one more, so that reading can always take one off.
 _FORMULA = r"['\s]*[-=+@\t\r]"
+TEXT_BYTES_AT_ONCE = 2**22
 
 
 def write_table(folder: Folder, name: str, parts: Sequence[Delayed], out_format: str = "parquet") -> list[int]:
@@ -25,9 +28,14 @@ def write_table(folder: Folder, name: str, parts: Sequence[Delayed], out_format:
 
 
 def write_part(folder: Folder, name: str, table: pa.Table) -> int:
+    """In CSV, a list becomes its JSON text."""
     with folder.open(name, "wb") as file:
         if name.endswith(".csv"):
-            csv.write_csv(_replace_in_text(table, f"^({_FORMULA})", r"'\1"), file)
+            flat = [as_json(each.combine_chunks()) if pa.types.is_list(each.type) else each for each in table.columns]
+            csv.write_csv(_replace_in_text(pa.table(flat, names=table.column_names), f"^({_FORMULA})", r"'\1"), file)
+        elif name.endswith(".jsonl"):
+            for batch in table.to_batches(max(1, TEXT_BYTES_AT_ONCE * len(table) // max(table.nbytes, 1))):
+                file.write(as_json_lines(batch))
         else:
             parquet.write_table(table, file)
     return table.num_rows
@@ -48,13 +56,35 @@ def _read_part(folder: Folder, name: str, schema: pa.Schema) -> pa.Table:
     try:
         with folder.open(name) as file:
             content = pa.BufferReader(file.read())
-        if not name.endswith(".csv"):
+        if name.endswith(".parquet"):
             return parquet.ParquetFile(content).read(schema.names).select(schema.names).cast(schema)
-        converting = csv.ConvertOptions(column_types=schema, include_columns=schema.names, null_values=[""])
-        table = csv.read_csv(content, None, csv.ParseOptions(newlines_in_values=True), converting)
+        return _read_csv(content, schema) if name.endswith(".csv") else _read_json_lines(content, schema)
     except (FileNotFoundError, KeyError, pa.ArrowInvalid) as error:
         raise InputError(f"{name} in {folder.shown} is damaged ({error}). Write the result again.") from None
-    return _replace_in_text(table, f"^'({_FORMULA})", r"\1")
+
+
+def _read_json_lines(content: pa.BufferReader, schema: pa.Schema) -> pa.Table:
+    if not content.size():
+        return schema.empty_table()
+    parsing = json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
+    return json.read_json(content, json.ReadOptions(block_size=min(content.size() + 1, 2**30)), parsing)
+
+
+def _read_csv(content: pa.BufferReader, schema: pa.Schema) -> pa.Table:
+    types = {each.name: pa.string() if pa.types.is_list(each.type) else each.type for each in schema}
+    converting = csv.ConvertOptions(
+        column_types=types,
+        include_columns=schema.names,
+        null_values=[""],
+        strings_can_be_null=True,
+        quoted_strings_can_be_null=False,
+    )
+    table = csv.read_csv(content, None, csv.ParseOptions(newlines_in_values=True), converting)
+    table = _replace_in_text(table, f"^'({_FORMULA})", r"\1")
+    for at, each in enumerate(schema):
+        if pa.types.is_list(each.type):
+            table = table.set_column(at, each, [pa.array(map(loads, table[at].to_pylist()), each.type)])
+    return table
 
 
 def _replace_in_text(table: pa.Table, pattern: str, replacement: str) -> pa.Table:

@@ -30,7 +30,7 @@ class Job:
     @classmethod
     def of(cls, kind: str, record: ResultRecord, **saving_options: Any) -> "Job":
         inputs = {key: record.get(key) for key in ("input", "reading", "side_inputs")}
-        if not _is_repeatable(record["input"]):
+        if not _is_repeatable([record["input"], record.get("exclusions")]):
             inputs["run"] = uuid4().hex
         return cls(kind, record["options"] | saving_options, record.get("seed"), inputs)
 

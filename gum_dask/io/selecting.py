@@ -61,9 +61,7 @@ def remade(log: Events) -> Matrix:
         matrix = select_items(matrix, log.allowed)
     for step in log.steps:
         matrix = _after(step, matrix, np.ones(matrix.shape[1], bool))
-    return replace(
-        matrix, source=log.source, reading=log.reading, warnings=log.warnings, dropped=log.dropped | matrix.dropped
-    )
+    return replace(replace(matrix, **log.origin), dropped=log.dropped | matrix.dropped)
 
 
 def _after(step: Json, matrix: Matrix, wanted: np.ndarray) -> Matrix:

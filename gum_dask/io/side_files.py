@@ -8,17 +8,35 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from dask.delayed import Delayed
 
 from gum_dask.errors import InputError
 from gum_dask.io.files import File, find_files, is_location
-from gum_dask.io.layouts.cells import DECIMAL_ADVICE, MARKER_ADVICE, MISSING_ID_ADVICE, NumberFormat, is_empty, read_ids
+from gum_dask.io.layouts.cells import (
+    DECIMAL_ADVICE,
+    MARKER_ADVICE,
+    MISSING_ID_ADVICE,
+    NumberFormat,
+    is_among,
+    is_empty,
+    read_ids,
+)
 from gum_dask.io.layouts.columns import NUMERIC, Columns
 from gum_dask.io.layouts.entries import Long
 from gum_dask.io.layouts.pairs import read_pairs
 from gum_dask.io.tables import words
 from gum_dask.io.tables.opening import open_files
-from gum_dask.io.tables.table import SKIP_ADVICE, EmptyTableError, Request, Table, Wanted, describe_columns, one_table
+from gum_dask.io.tables.table import (
+    SKIP_ADVICE,
+    Batch,
+    EmptyTableError,
+    Request,
+    Table,
+    Wanted,
+    describe_columns,
+    one_table,
+)
 from gum_dask.io.tables.text import TextStyle
 from gum_dask.io.tables.typed import as_column, is_table, open_in_memory
 from gum_dask.log import logger
@@ -28,6 +46,7 @@ from gum_dask.matrix.passes import compute
 from gum_dask.options import Column, ReadOptions
 from gum_dask.trace import note_side_input, warn
 
+MOST_ATTRIBUTES = 50
 _ITEM_NAMES = words.ITEM_NAMES - words.TITLE_NAMES
 _ID_NAMES = words.ID_NAMES - words.TITLE_NAMES
 
@@ -143,6 +162,40 @@ def read_id_values(
     return replace(matrix, item_ids=np.arange(1), has_item_ids=False)
 
 
+@_without_input_flags()
+def read_attributes(source: Any, encoding: str | None = None) -> tuple[pa.Array, dict[str, pa.Array | np.ndarray]]:
+    """A table's user ids, and by name its other columns but dates: numbers as floats, and all else as text."""
+    columns = _open(source, encoding)
+    key, _, others = _key_and_others(columns, "", None, None, words.USER_NAMES)
+    table, used = columns.table, [at for at in others if columns.kind(at) not in ("date", "time", "empty")]
+    if len(used) > MOST_ATTRIBUTES:
+        raise InputError(f"{table.shown} has {len(used):,} attributes, and the limit is {MOST_ATTRIBUTES}. Keep fewer.")
+    _say(table, f"ids in {table.label(key)}, and {len(used)} attributes")
+    formats = {
+        at: NumberFormat.guess([table.sample[at]], columns.options, table.separator, table.shown)
+        for at in used
+        if columns.is_quantity(at)
+    }
+    parts: dict[int, list[pa.Array]] = {at: [] for at in [key, *used]}
+    for batch, ids in _batches(table, key, used):
+        for at, numbers in formats.items():
+            batch.columns[at] = pa.array(numbers.checked(batch, batch.columns[at], table.label(at)))
+        for at, cells in (batch.columns | {key: ids}).items():
+            cells = cells if at in formats else as_text(cells)
+            parts[at].append(
+                batch.kept(cells if at == key else pc.if_else(is_among(cells, ("", "null", "nan")), None, cells))
+            )
+    whole = pa.table({str(at): pa.concat_arrays(part) for at, part in parts.items()})
+    last = whole.group_by(str(key), use_threads=False).aggregate([(str(at), "last") for at in used])
+    if len(last) < len(whole) and len(last) < len(whole.group_by(whole.column_names).aggregate([])):
+        warn(f"Some users have several rows in {table.shown} that differ. The last counts. Keep one row for each user.")
+    found = {at: last[f"{at}_last"].combine_chunks() for at in used}
+    return last[str(key)].combine_chunks(), {
+        columns.name(at) or table.label(at): cells.to_numpy(False) if at in formats else cells
+        for at, cells in found.items()
+    }
+
+
 def _open(source: Any, encoding: str | None, column: Column | None = None) -> Columns:
     options = ReadOptions.of(encoding=encoding, value_column=column)  # a header must hold that name
     if is_location(source) or isinstance(source, File):
@@ -229,10 +282,14 @@ def _read_texts(table: Table, key: int, column: int, what: str) -> tuple[dict[st
 
 
 def _rows(table: Table, key: int, column: int) -> Iterator[tuple[pa.Array, Any]]:
-    """The ids and the cells of `column`, batch by batch, without the rows that have no id."""
-    wanted: Wanted = dict.fromkeys([key, column], "any")
+    """The ids and the cells of `column`, batch by batch."""
+    return ((batch.kept(ids), batch.kept(batch.columns[column])) for batch, ids in _batches(table, key, [column]))
+
+
+def _batches(table: Table, key: int, columns: list[int]) -> Iterator[tuple[Batch, pa.Array]]:
+    """Each batch with its ids. Rows that have no id are dropped."""
+    wanted: Wanted = dict.fromkeys([key, *columns], "any")
     for piece in table.pieces:
         for batch in (compute([piece])[0] if isinstance(piece, Delayed) else piece).batches(Request(wanted), Counter()):
             batch.drop(is_empty(batch.columns[key]))
-            ids = read_ids(batch, batch.columns[key], table.label(key))
-            yield batch.kept(ids), batch.kept(batch.columns[column])
+            yield batch, read_ids(batch, batch.columns[key], table.label(key))

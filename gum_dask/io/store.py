@@ -63,6 +63,7 @@ def store_record(matrix: Matrix) -> StoreRecord:
         "options": matrix.reading,
         "warnings": matrix.warnings,
         "dropped_rows": matrix.dropped,
+        "value_name": matrix.value_name,
     }
 
 
@@ -114,6 +115,7 @@ def read_store(location: Location) -> Matrix:
         reading=reading,
         warnings=manifest.get("warnings", []),
         dropped=manifest.get("dropped_rows", {}),
+        value_name=manifest.get("value_name"),
         why_undated=f"{manifest.get('why_undated', '')} {_UNDATED}".strip(),
     )
     with _refusing_damage(folder, "The event log"):

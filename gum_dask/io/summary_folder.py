@@ -10,9 +10,12 @@ from dask.delayed import Delayed
 
 from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder, Location
+from gum_dask.io.list_layouts import with_lists
 from gum_dask.io.publish import open_result
 from gum_dask.io.result_tables import read_table, write_table
 from gum_dask.io.results import Job, save
+from gum_dask.matrix.ids import as_ids
+from gum_dask.matrix.passes import node, task
 from gum_dask.options import OutputOptions
 from gum_dask.records import ItemRecord, SummaryRecord
 
@@ -23,7 +26,7 @@ _REQUIRED = ("groups", "utility", "upper_bound", "n_items", "input", "top_l", "r
 @dataclass(frozen=True, eq=False)
 class StoredSummary:
     record: SummaryRecord  # the content of summary.json
-    members: list[Delayed]  # each a table of user, group, utility and served
+    members: list[Delayed]  # each a table of user, group, utility, served and perhaps control
     item_weights: dict[str, float] | None = None  # by the text of the id, for items that do not weigh 1
 
 
@@ -38,13 +41,40 @@ def weights_by_id(item_ids: np.ndarray, item_weights: np.ndarray | None) -> dict
     return dict(zip(map(str, item_ids[differing]), item_weights[differing].tolist(), strict=True))
 
 
-def members_schema(user_type: pa.DataType) -> pa.Schema:
-    return pa.schema({"user": user_type, "group": pa.int32(), "utility": pa.float64(), "served": pa.bool_()})
+def members_schema(user_type: pa.DataType, has_control: bool = False) -> pa.Schema:
+    columns = {"user": user_type, "group": pa.int32(), "utility": pa.float64(), "served": pa.bool_()}
+    return pa.schema(columns | ({"control": pa.bool_()} if has_control else {}))
+
+
+def member_ids(members: pa.Table) -> pa.Array:
+    return members["user"].combine_chunks()
+
+
+def mailed_groups(members: pa.Table) -> np.ndarray:
+    """Each user's group, or -1 for one who gets nothing."""
+    groups = members["group"].to_numpy()
+    return np.where(members["control"].to_numpy(), -1, groups) if "control" in members.column_names else groups
+
+
+def _laid_out(summary: StoredSummary, layout: str) -> list[Delayed]:
+    if layout == "long":
+        return summary.members
+    items = [item for group in summary.record["groups"] for item in group["items"]]
+    catalogue = {"item": as_ids([item["id"] for item in items], "The summary")}
+    if any("name" in item for item in items):
+        catalogue["name"] = pa.array([item.get("name") for item in items])
+    shared, size = node(pa.table(catalogue)), summary.record["items_per_group"]
+    return [task(_with_items, members, shared, size, layout) for members in summary.members]
+
+
+def _with_items(members: pa.Table, catalogue: pa.Table, size: int, layout: str) -> pa.Table:
+    groups = mailed_groups(members)[:, None]
+    return with_lists(members, np.where(groups < 0, -1, groups * size + np.arange(size)), catalogue, layout)
 
 
 def write_summary(summary: StoredSummary, report: str, out: Location, saving: OutputOptions) -> None:
     def write(folder: Folder) -> SummaryRecord:
-        write_table(folder, "members", summary.members, saving.out_format)
+        write_table(folder, "members", _laid_out(summary, saving.out_layout), saving.out_format)
         if summary.item_weights is not None:
             folder.write_json("item_weights.json", {"format_version": FORMAT_VERSION, "weights": summary.item_weights})
         folder.write_text("report.html", report)
@@ -58,7 +88,8 @@ def read_summary(location: Location) -> StoredSummary:
     record = folder.read_json("summary.json", FORMAT_VERSION)
     if missing := [key for key in _REQUIRED if key not in record]:
         raise InputError(f"summary.json in {folder.shown} has no {missing[0]!r}. Restore it, or summarize again.")
-    members = read_table(folder, "members", members_schema(pa.type_for_alias(record["members"]["user_type"])))
+    schema = members_schema(pa.type_for_alias(record["members"]["user_type"]), "control" in record)
+    members = read_table(folder, "members", schema)
     weights = folder.read_json("item_weights.json", FORMAT_VERSION)["weights"] if record["has_item_weights"] else None
     # Release 0.1.0 took no fingerprints, so what was found stands in for them.
     record.setdefault("side_inputs", [tokenize(record["groups"])])

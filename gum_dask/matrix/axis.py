@@ -125,12 +125,18 @@ class UsersByItems:
     reading: Json = field(default_factory=dict)  # the input options that were set
     warnings: list[str] = field(default_factory=list)
     dropped: dict[str, int] = field(default_factory=dict)  # how many rows each filter left out
+    value_name: str | None = None  # what a long table's values are, such as "Quantity × UnitPrice"
     _owner = "the input's"
 
     @property
     def id_blocks(self) -> list[Delayed]:
         """Each block's user ids, or its row numbers, as an Arrow array."""
         raise NotImplementedError
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        """The fields that say where the data came from, for what is made of them."""
+        return {name: getattr(self, name) for name in ("source", "reading", "warnings", "dropped", "value_name")}
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -77,6 +77,15 @@ def keep_values(values: sparse.csr_array, wanted: np.ndarray) -> sparse.csr_arra
     return csr_from_parts(values.data[kept], values.indices[kept], indptr, values.shape[1])
 
 
+def without_pairs(values: sparse.csr_array, pairs: sparse.csr_array) -> sparse.csr_array:
+    """`values` without the entries that `pairs` has too, whatever it holds there. Stored zeros stay."""
+    numbered = csr_from_parts(np.arange(1, values.nnz + 1), values.indices, values.indptr, values.shape[1])
+    marks = csr_from_parts(np.ones(pairs.nnz, bool), pairs.indices, pairs.indptr, values.shape[1])
+    is_kept = np.ones(values.nnz, bool)
+    is_kept[numbered.multiply(marks).data - 1] = False
+    return keep_values(values, is_kept)
+
+
 def kernel_arrays(values: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """indptr, indices and data for a kernel. Unsigned indices spare Numba its test for negative ones."""
     return frozen(values.indptr.view(np.uint32)), frozen(values.indices.view(np.uint32)), frozen(values.data)

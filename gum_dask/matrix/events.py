@@ -4,7 +4,7 @@ A matrix for any span of dates can be made from it again, as if the input had be
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -198,8 +198,7 @@ def log_of(source: UsersByItems, needed_by: str) -> Events:
     if not isinstance(source, Matrix) or source.events is None:
         reason = getattr(source, "why_undated", None) or "Give a long table with a date column, such as an order log."
         raise InputError(f"{needed_by} needs dates, but the input has none. {reason}")
-    carried: dict[str, Any] = {name: getattr(source, name) for name in ("source", "reading", "warnings", "dropped")}
-    return replace(source.events, **carried)
+    return replace(source.events, **source.origin)
 
 
 def events_of(source: UsersByItems, needed_by: str) -> Events:

@@ -14,6 +14,10 @@ WAYS = {
 NOT_THE_EFFECT = (
     "Hits are not caused by the lists: most would have happened anyway. Only a control group measures the effect."
 )
+ONLY_THE_MAILED = (
+    "These hits cover the mailed users. The bestsellers were not mailed, so any effect of the mailing favours the "
+    "lists."
+)
 
 
 def describe_way(way: str) -> str:
@@ -87,7 +91,11 @@ def notes(record: BacktestRecord) -> list[str]:
         lines.append(f"Against the best other way with as many lists: {_against(rival, rival['way'])}.")
     kind = "for which its user has their first event" if record["new_items"] else "for which its user has an event"
     chosen = "" if record["lead_way"] == "result" else " Lists and groups were chosen from earlier events alone."
-    return [*lines, f"A hit is a listed item {kind} in the period.{chosen}", NOT_THE_EFFECT]
+    return [
+        *lines,
+        f"A hit is a listed item {kind} in the period.{chosen}",
+        ONLY_THE_MAILED if "effect" in record else NOT_THE_EFFECT,
+    ]
 
 
 def table(record: BacktestRecord) -> tuple[list[str], list[list[str]]]:

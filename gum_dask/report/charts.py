@@ -52,9 +52,9 @@ def summary_figure(record: SummaryRecord) -> "Figure":
     groups = record["groups"]
     figure = _figure(5 + 0.55 * len(groups), 2.8 + 0.28 * len(heat.items))
     sizes, cells = figure.subplots(2, sharex=True, height_ratios=[1.3, 0.4 + 0.28 * len(heat.items)])
-    bars = sizes.bar(range(len(groups)), [group["served"] for group in groups], color=COLOURS[0])
+    bars = sizes.bar(range(len(groups)), [group["size"] for group in groups], color=COLOURS[0])
     sizes.bar_label(bars, fmt="{:,.0f}", fontsize=8)
-    sizes.set(ylabel="Users served", yticks=[], ymargin=0.2)
+    sizes.set(ylabel="Users", yticks=[], ymargin=0.2)
     sizes.spines[["top", "right", "left"]].set_visible(False)
     figure.suptitle(f"{wording.headline(record)}, {record['unserved']:,} unserved")
 

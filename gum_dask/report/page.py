@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from gum_dask.records import BacktestRecord, ComparisonRecord, SummaryRecord
-from gum_dask.report import backtests, charts, wording
+from gum_dask.report import backtests, campaigns, charts, wording
 
 # More groups than this are split over several heat maps, so that each fits a phone and a sheet of paper.
 GROUPS_PER_HEAT_MAP = 7
@@ -64,6 +64,6 @@ def _templates() -> Any:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(wording=wording, shade=_shade)
-    environment.filters["title_of"] = wording.title
+    environment.globals.update(wording=wording, campaigns=campaigns, shade=_shade)
+    environment.filters["title_of"] = wording.title_and_id
     return environment

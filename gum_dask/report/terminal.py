@@ -11,7 +11,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from gum_dask.records import BacktestRecord, ComparisonRecord, SummaryRecord
-from gum_dask.report import backtests, wording
+from gum_dask.report import backtests, campaigns, wording
 from gum_dask.report.recommendations import describe_factors, describe_recommendations
 
 # Away from a terminal nothing limits the width, and a wrapped title would be hard to search for.
@@ -48,34 +48,58 @@ def summary_view(record: SummaryRecord) -> RenderableType:
         "Group",
         "Users",
         "Share",
+        "Served",
+        *["Control"] * ("control" in record),
         "Item",
         *(["Chance"] if is_forecast else ["Count", "Mean"]),
         "Overall",
-        text_columns=(3,),
+        text_columns=(4 + ("control" in record),),
     )
     for group in record["groups"]:
-        lead = [str(group["group"]), f"{group['served']:,}", wording.share(group["served"], n_users)]
+        lead = [
+            str(group["group"]),
+            f"{group['size']:,}",
+            wording.share(group["size"], n_users),
+            f"{group['served']:,}",
+        ]
+        lead += [f"{group['control']:,}"] if "control" in group else []
         for item in group["items"]:
             figures = [f"{item['count']:,}", wording.figure(item["mean"]), wording.overall_mean(item)]
             figures = [wording.chance(item["mean"]), wording.chance(item["overall_mean"])] if is_forecast else figures
-            table.add_row(*map(Text, [*lead, wording.title(item), *figures]))
-            lead = [""] * 3
+            table.add_row(*map(Text, [*lead, wording.title_and_id(item), *figures]))
+            lead = [""] * len(lead)
         table.add_section()
-    if unserved := record["unserved"]:
-        table.add_row("none", f"{unserved:,}", wording.share(unserved, n_users), "unserved: no value for their list")
     one_list = "the saved list for everyone" if "assigned" in record else "one list for everyone"
     lines = [
         f"{wording.utility_name(record).capitalize()} {wording.utility(record['utility'])}, or "
         f"{wording.figure(record['average_item_utility'])} per user "
         f"and item: {wording.gain(record)} over {one_list} ({wording.one_list_utility(record)}).",
         wording.proof(record),
+        *campaigns.notes(record),
         *wording.notes(record),
     ]
-    legend = Text("Count and mean cover the members with a value for the item; overall is everyone's mean.", "dim")
+    legend = Text(
+        "Served members have a value for their list. Count and mean cover those with one for the item; overall is "
+        "everyone's mean.",
+        "dim",
+    )
     if is_forecast:
         legend = Text("Chance is the members' mean chance of an event for the item; overall is everyone's.", "dim")
     heading = Text.assemble((wording.headline(record), "bold"), f". {wording.origin(record)}")
-    return Group(heading, "", table, "", legend, *map(Text, lines), *_holdout_view(record))
+    facts = [Text(f"{name}: {text}", "dim") for name, text in campaigns.data_facts(record)]
+    return Group(
+        heading, *facts, "", table, "", legend, *map(Text, lines), *_attribute_view(record), *_holdout_view(record)
+    )
+
+
+def _attribute_view(record: SummaryRecord) -> list[RenderableType]:
+    if "attributes" not in record:
+        return []
+    table = _table("Group", "Who", "Members", "Everyone", text_columns=(1,))
+    for group in range(record["n_groups"]):
+        for at, row in enumerate(campaigns.attribute_rows(record, group)):
+            table.add_row(*map(Text, ["" if at else str(group), *row]))
+    return ["", table]
 
 
 def _holdout_view(record: SummaryRecord) -> list[RenderableType]:
@@ -98,12 +122,19 @@ def comparison_view(record: ComparisonRecord) -> RenderableType:
 
 
 def backtest_view(record: BacktestRecord) -> RenderableType:
-    header, rows = backtests.table(record)
+    parts: list[RenderableType] = [Text(backtests.title(record), "dim")]
+    if "effect" in record:
+        parts += [Text(campaigns.effect_sentence(record), "bold"), "", _filled(*campaigns.effect_table(record)), ""]
+        parts += [Text(campaigns.EFFECT_NOTE), ""]
+    parts += [Text(backtests.headline(record), "bold"), "", _filled(*backtests.table(record)), ""]
+    return Group(*parts, *map(Text, backtests.notes(record)))
+
+
+def _filled(header: list[str], rows: list[list[str]]) -> Table:
     table = _table(*header, text_columns=(0,))
     for cells in rows:
         table.add_row(*map(Text, cells))
-    heading = [Text(backtests.title(record), "dim"), Text(backtests.headline(record), "bold")]
-    return Group(*heading, "", table, "", *map(Text, backtests.notes(record)))
+    return table
 
 
 VIEWS: dict[str, Callable[[Any], RenderableType]] = {

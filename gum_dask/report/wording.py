@@ -10,18 +10,23 @@ from gum_dask.spelling import for_caller
 
 # A log of this many days is long enough for its old rows to mislead.
 SEVERAL_MONTHS = 90
+# A smaller share of the bound says more about the bound than about the lists.
+TELLING_SHARE = 0.8
 HINDSIGHT = (
     "Each user's group was chosen with hindsight, from the very values that are counted. For later gains, use backtest."
 )
 HOLDOUT_HINDSIGHT = (
     "The lists were chosen without these users, but each of them picks a list with hindsight, so more lists "
-    "lead even on "
-    "noise. For later gains, use backtest."
+    "lead even on noise. For later gains, use backtest."
 )
 
 
 def title(item: ItemRecord) -> str:
     return printable(item.get("name") or item["id"])
+
+
+def title_and_id(item: ItemRecord) -> str:
+    return title(item) + (f" ({printable(item['id'])})" if item.get("name") else "")
 
 
 def figure(value: float | None, digits: int = 3) -> str:
@@ -100,7 +105,7 @@ def chance(value: float | None) -> str:
 
 
 def history_hint(record: SummaryRecord) -> str | None:
-    if "dates" not in record or "forecast" in record or "half_life" in record["reading"]:
+    if "dates" not in record or record.keys() & {"forecast", "assigned"} or "half_life" in record["reading"]:
         return None
     first, last = (date.fromisoformat(record["dates"][end][:10]) for end in ("first", "last"))
     if (days := (last - first).days + 1) < SEVERAL_MONTHS:
@@ -121,12 +126,12 @@ def gain(record: SummaryRecord, rival: float | None = None) -> str:
 
 
 def proven_share(record: SummaryRecord) -> str | None:
-    """Rounded down. A share means nothing unless the utility is positive."""
+    """Rounded down. None where the bound is too loose to tell a good summary from a poor one."""
     if "forecast" in record:
         return None
     if record["utility"] >= record["upper_bound"]:
         return "100%"
-    if record["utility"] <= 0:
+    if record["utility"] <= max(0, TELLING_SHARE * record["upper_bound"]):
         return None
     return f"{min(999, math.floor(1000 * record['utility'] / record['upper_bound'])) / 10:.1f}%"
 
@@ -134,7 +139,7 @@ def proven_share(record: SummaryRecord) -> str | None:
 def proof(record: SummaryRecord) -> str:
     if forecast := record.get("forecast"):
         covers = f"{counted(forecast['candidates'], 'candidate item')} and {counted(forecast['sampled_users'], 'user')}"
-        if forecast["proven_share"] is None:
+        if (forecast["proven_share"] or 0) <= TELLING_SHARE:
             return f"The lists were chosen on {covers}."
         least = math.floor(1000 * forecast["proven_share"]) / 10
         return (
@@ -149,7 +154,11 @@ def proof(record: SummaryRecord) -> str:
     bound = f"no summary of this size exceeds {utility(math.ceil(round(record['upper_bound'] / step, 6)) * step)}"
     can_certify = not (record["certified"] or record["predicted"] or "assigned" in record)
     hint = for_caller(" --certify proves a tighter bound.") if can_certify else ""
-    return (f"It is at least {proven} of the best possible: {bound}." if proven else f"Proven: {bound}.") + hint
+    if proven:
+        return f"It is at least {proven} of the best possible: {bound}.{hint}"
+    return (
+        f"Proven: {bound}. Such a ceiling may be far above what any lists can reach, so it is no grade for these.{hint}"
+    )
 
 
 def notes(record: SummaryRecord) -> list[str]:

@@ -1,6 +1,6 @@
 """The per-block operations of a pass. Each returns a partial result that is summed over the blocks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -94,10 +94,21 @@ def utilities(rows: Rows, itemsets: np.ndarray, groups: np.ndarray, score_type: 
 
 def best_scores(rows: Rows, lists: Itemsets) -> np.ndarray:
     """Each user's score in their best group."""
+    return np.concatenate([scores.max(axis=1) for scores in _list_scores(rows, lists)])
+
+
+def group_values(rows: Rows, lists: Itemsets, item_weights: np.ndarray | None = None) -> np.ndarray:
+    """(users, groups): what each user would add to the utility in each group."""
+    return np.concatenate(list(_list_scores(rows, lists, item_weights))) * rows.weights[: rows.n_rows, None]
+
+
+def _list_scores(rows: Rows, lists: Itemsets, item_weights: np.ndarray | None = None) -> Iterator[np.ndarray]:
     itemsets = padded(lists)
     group, place = np.nonzero(itemsets >= 0)
-    holds = sparse.csr_array((np.ones(len(group)), (itemsets[group, place], group)), (rows.n_items, len(lists)))
-    return np.concatenate([(values @ holds).toarray().max(axis=1) for _, values in rows.pieces(itemsets)])
+    items = itemsets[group, place]
+    scale = np.ones(len(items)) if item_weights is None else item_weights[items]
+    holds = sparse.csr_array((scale, (items, group)), (rows.n_items, len(lists)))
+    return ((values @ holds).toarray() for _, values in rows.pieces(np.unique(items)))
 
 
 def survey(rows: Rows, size: int) -> tuple[np.ndarray, float, float, int, int, int]:

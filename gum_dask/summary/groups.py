@@ -71,8 +71,8 @@ class Groups:
 
     def _item_totals(self, key: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
         """One group's totals as a row, and the items that they are for."""
-        totals = self._problem.scores.item_totals(self._sums[key])
-        return totals[None], self._head if self._problem.scores.bounds_gains else np.arange(len(totals))
+        totals, items = self._problem.scores.group_totals(self._sums[key], self._head)
+        return totals[None], items
 
     def _full_sums(self, keys: list[tuple[int, int]]) -> Iterator[tuple[tuple[int, int], np.ndarray, np.ndarray]]:
         """Each group's sums over every item that could be chosen, in as few passes as the byte budget allows."""

@@ -14,7 +14,7 @@ WIDTH = 256
 
 def refine(problem: Problem, options: SearchOptions, remaining: Sequence[Sequence[int]], swaps: bool) -> Fit:
     """`remaining` has each group's items that still exist, best first. Runs k-max from there, then perhaps swaps."""
-    start = _completed(problem, remaining) if len(remaining) > 1 else (problem.top_l,)
+    start = completed(problem, remaining) if len(remaining) > 1 else (problem.top_l,)
     lists, run = all_restarts(problem, replace(options, init=start, restarts=1))[0]
     if swaps and len(lists) > 1:
         utility, lists = swap_widely(problem, Scored(run.utility, lists), WIDTH, options.clock)
@@ -22,7 +22,7 @@ def refine(problem: Problem, options: SearchOptions, remaining: Sequence[Sequenc
     return Fit(lists, [run])
 
 
-def _completed(problem: Problem, remaining: Sequence[Sequence[int]]) -> Itemsets:
+def completed(problem: Problem, remaining: Sequence[Sequence[int]]) -> Itemsets:
     """Apply the current rules to each list, and fill its empty places with the items that gain most there."""
     lists = tuple(itemset_of(problem.rules.fill(problem.rules.pins, items)) for items in remaining)
     for group in range(len(lists)):

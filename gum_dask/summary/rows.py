@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from gum_dask.compiled.kernel import frozen
-from gum_dask.matrix.block import csr_from_parts, kernel_arrays, narrowest_floats
+from gum_dask.matrix.block import csr_from_parts, kernel_arrays, narrowest_floats, without_pairs
 from gum_dask.matrix.events import EventBlock
 from gum_dask.models.forecast import CELLS_AT_ONCE, Forecast
 from gum_dask.summary import row_kernels
@@ -38,6 +38,9 @@ class StoredRows:
         values = self.values
         data = narrowest_floats(values.data * item_weights[values.indices])
         return replace(self, values=csr_from_parts(data, values.indices, values.indptr, self.n_items))
+
+    def without(self, excluded: sparse.csr_array) -> "StoredRows":
+        return replace(self, values=without_pairs(self.values, excluded))
 
     @property
     def n_rows(self) -> int:
@@ -74,6 +77,7 @@ class FactorRows:
     weights: np.ndarray  # in whole tiles
     first_row: int
     best_sums: np.ndarray  # each user's own top l, summed; the top-K search finds them
+    excluded: sparse.csr_array | None = None  # the pairs that count 0, each with the negative of its predicted score
 
     @property
     def n_rows(self) -> int:
@@ -85,8 +89,13 @@ class FactorRows:
 
     @property
     def summands(self) -> sparse.csr_array:
+        """The factors and, with exclusions, a correction for each item."""
         rank = self.user_factors.shape[1]
-        return _dense_as_csr(self.user_factors, np.arange(rank), rank)
+        factors = _dense_as_csr(self.user_factors, np.arange(rank), rank)
+        if self.excluded is None:
+            return factors
+        both = sparse.hstack([factors, self.excluded], format="csr")
+        return csr_from_parts(both.data, both.indices, both.indptr, both.shape[1])
 
     def pieces(self, *items: np.ndarray) -> Iterator[Piece]:
         used = np.unique(np.concatenate([some[some >= 0] for some in items]))
@@ -94,14 +103,16 @@ class FactorRows:
         height = TILE * max(1, PREDICTED_CELLS_AT_ONCE // (TILE * max(1, len(used))))
         for start in range(0, self.n_rows, height):
             rows = slice(start, start + height)
-            yield rows, _dense_as_csr(self.user_factors[rows] @ factors, used, self.n_items)
+            values = _dense_as_csr(self.user_factors[rows] @ factors, used, self.n_items)
+            yield rows, values if self.excluded is None else without_pairs(values, self.excluded[rows])
 
     def own_best(self, size: int) -> np.ndarray:
         return self.best_sums
 
     def columns(self, rows: np.ndarray, items: np.ndarray) -> sparse.csr_array:
         predicted = self.user_factors[rows] @ self.item_factors[items].astype(np.float64).T
-        return _dense_as_csr(predicted, np.arange(len(items)), len(items))
+        values = _dense_as_csr(predicted, np.arange(len(items)), len(items))
+        return values if self.excluded is None else without_pairs(values, self.excluded[rows][:, items])
 
     def __sizeof__(self) -> int:
         return int(self.user_factors.nbytes + 2 * self.weights.nbytes)
@@ -115,6 +126,7 @@ class ForecastRows:
     model: Forecast
     weights: np.ndarray  # in whole tiles
     first_row: int
+    excluded: sparse.csr_array | None = None
 
     @property
     def n_rows(self) -> int:
@@ -129,7 +141,8 @@ class ForecastRows:
         for at, (_, chances, _) in enumerate(self.model.of_candidates(items).chances(self.events, height)):
             values = _dense_as_csr(chances, items, self.n_items)
             values.eliminate_zeros()  # an item that is not new to the user
-            yield slice(at * height, at * height + len(chances)), values
+            rows = slice(at * height, at * height + len(chances))
+            yield rows, values if self.excluded is None else without_pairs(values, self.excluded[rows])
 
 
 Rows = StoredRows | FactorRows

@@ -32,6 +32,10 @@ class Scores(ABC):
         """The summands that the totals of `items` need."""
 
     @abstractmethod
+    def group_totals(self, sums: np.ndarray, summands: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """From the sums of only these `summands`: totals, and the items that they are for."""
+
+    @abstractmethod
     def count_values(self, items: np.ndarray) -> float:
         """About how many values these columns hold."""
 
@@ -49,6 +53,9 @@ class StoredScores(Scores):
     def summands_for(self, items: np.ndarray) -> np.ndarray:
         return items
 
+    def group_totals(self, sums: np.ndarray, summands: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return sums, summands
+
     def count_values(self, items: np.ndarray) -> float:
         priority = self.item_priority
         return self.nnz * (priority[items].sum() / priority.sum() if priority.any() else 1.0)
@@ -60,13 +67,22 @@ class FactorScores(Scores):
 
     item_factors: np.ndarray
     n_users: int
+    has_exclusions: bool = False  # then the summands go on, after the factors, with a correction for each item
     bounds_gains = False
 
     def item_totals(self, sums: np.ndarray) -> np.ndarray:
-        return np.einsum("ij,j->i", self.item_factors, sums)  # not BLAS, whose rounding depends on its threads
+        return self.group_totals(sums, np.arange(len(sums)))[0]
 
     def summands_for(self, items: np.ndarray) -> np.ndarray:
-        return np.arange(self.item_factors.shape[1])
+        rank = self.item_factors.shape[1]
+        return np.r_[np.arange(rank), rank + items] if self.has_exclusions else np.arange(rank)
+
+    def group_totals(self, sums: np.ndarray, summands: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rank = self.item_factors.shape[1]
+        items = summands[rank:] - rank if self.has_exclusions else np.arange(len(self.item_factors))
+        factors = self.item_factors[items] if self.has_exclusions else self.item_factors
+        totals = np.einsum("ij,j->i", factors, sums[:rank])  # not BLAS, whose rounding depends on its threads
+        return totals + sums[rank:] if self.has_exclusions else totals, items
 
     def count_values(self, items: np.ndarray) -> float:
         return float(self.n_users * len(items))

@@ -77,7 +77,9 @@ def fetch_lists(plan: Delayed, blocks: Sequence[Delayed], block_rows: Sequence[i
     return whole
 
 
-def exact_lists(factors: Factors, top: int, positions: np.ndarray | None = None) -> list[Delayed]:
+def exact_lists(
+    factors: Factors, top: int, positions: np.ndarray | None = None, seen: Sequence[Delayed] | None = None
+) -> list[Delayed]:
     """A lazy TopK for each block of `factors`: every user's exact `top` among the items at ascending `positions`."""
     plan = exact_plan(factors.items_node, typical_users(factors), positions)
-    return [task(list_items, plan, users, top) for users in factor_queries(factors).blocks]
+    return [task(list_items, plan, users, top) for users in factor_queries(factors, seen).blocks]

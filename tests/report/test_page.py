@@ -3,12 +3,13 @@
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 from playwright.sync_api import sync_playwright
 
 import gum_dask as gd
 from tests.conftest import missing
-from tests.logs import shop
+from tests.logs import day, shop
 
 HOSTILE = ["<script>alert(1)</script>", "$5 & $10", "x" * 150, "A very long title " * 12, "東京物語 {{ 7*7 }}"]
 CUT_OFF = """() => [...document.querySelectorAll('.gum *:not(svg *):not(style)')].filter(element =>
@@ -23,6 +24,17 @@ def values(n_users=200):
 
 TITLES = [f"{HOSTILE[at % len(HOSTILE)]} {at}" for at in range(60)]
 ORDERS, ITEMS = shop(), sorted(set(shop().item))
+
+
+def campaign():
+    users = sorted(set(ORDERS.user))
+    people = pd.DataFrame({"user": users, HOSTILE[0]: np.resize(HOSTILE, len(users)), HOSTILE[2]: 1e9})
+    given = {"names": dict(zip(ITEMS, TITLES, strict=False)), "user_attributes": people, "where": f"item!={HOSTILE[2]}"}
+    return gd.summarize(
+        ORDERS, 3, 9, min_group_size=9, control=0.3, until=day(40), restarts=1, duplicates="sum", **given
+    )
+
+
 RESULTS = {
     "20 groups": lambda: gd.summarize(values(), 20, 3, method="kmax", names=TITLES, holdout=0.3, certify=True),
     "30 items": lambda: gd.summarize(values(), 3, 30, method="kmax", names=TITLES),
@@ -33,6 +45,8 @@ RESULTS = {
         ORDERS, 3, 9, method="kmax", forecast="7d", names=dict(zip(ITEMS, TITLES, strict=False))
     ),
     "backtest": lambda: gd.backtest(ORDERS, "7d", 2, 3, ways="kmeans,personal", item_weights={"i01": 2}),
+    "campaign": lambda: campaign(),
+    "backtest of a mailing": lambda: gd.evaluate(campaign(), ORDERS),
     "backtest over k": lambda: gd.backtest(ORDERS, "7d", "1-3", 3, cuts=1, ways="kmeans"),
 }
 

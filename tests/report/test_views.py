@@ -15,11 +15,10 @@ def summary():
     return gd.summarize(np.vstack([TOY, np.zeros((2, 5))]), 5, 4, names=TITLES)
 
 
-def test_the_terminal_shows_titles_as_text_and_the_unserved_apart(summary):
+def test_the_terminal_shows_titles_as_text(summary):
     text = repr(summary)
     assert all(title in text for title in TITLES[:3])
     assert not set(text) & set("\x07\x1b\u202e")
-    assert " none      2  25.0%  unserved" in text
 
 
 def test_the_chart_shows_titles_as_text(summary):
@@ -41,11 +40,12 @@ def test_the_frame_has_a_row_for_each_listed_item(summary):
         (97.49, 100, "at least 97.4% of the best possible: no summary of this size exceeds 100."),
         (99.9999, 100.000001, "at least 99.9% of the best possible: no summary of this size exceeds 100.001."),
         (-5, -4.1234567, "Proven: no summary of this size exceeds -4.12345."),
+        (35, 100, "Proven: no summary of this size exceeds 100. Such a ceiling may be far above what any lists"),
         (-5, -5, "This is the best possible."),
     ],
 )
 def test_a_proof_is_rounded_towards_caution(utility, bound, expected):
-    assert wording.proof({"utility": utility, "upper_bound": bound, "certified": True}).endswith(expected)
+    assert expected in wording.proof({"utility": utility, "upper_bound": bound, "certified": True})
 
 
 def test_the_rounding_in_centred_data_shows_as_zero():

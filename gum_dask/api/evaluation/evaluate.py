@@ -3,14 +3,14 @@
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
+from dask.delayed import Delayed
 
 from gum_dask.api.evaluation.result import Backtest, backtest_record
-from gum_dask.api.evaluation.scoreboard import BESTSELLERS, Key, Offers, Scoreboard
-from gum_dask.api.evaluation.ways import Past, offers_of_lists, offers_of_summary
+from gum_dask.api.evaluation.scoreboard import BESTSELLERS, Key, Scoreboard
+from gum_dask.api.evaluation.ways import Past, offers_of_summary
 from gum_dask.api.forecasting import warn_of_returns
-from gum_dask.api.recommendations.result import Recommendations
+from gum_dask.api.recommendations.result import Recommendations, offers_of_lists
+from gum_dask.api.summaries.control import measured_effect
 from gum_dask.api.summaries.result import Summary, stored_form
 from gum_dask.declaring import documents
 from gum_dask.errors import InputError
@@ -18,11 +18,13 @@ from gum_dask.io.files import is_location
 from gum_dask.io.layouts.dates import as_time
 from gum_dask.io.matching import match_item_weights
 from gum_dask.io.publish import open_result
-from gum_dask.io.result_tables import read_table
+from gum_dask.io.recommendation_folder import read_recommendations
 from gum_dask.io.selecting import remade
 from gum_dask.io.sources import open_matrix
+from gum_dask.io.summary_folder import StoredSummary
 from gum_dask.matrix.events import DAY, Events, as_date, log_of
-from gum_dask.matrix.passes import compute, node, persist, task
+from gum_dask.matrix.offers import Offers
+from gum_dask.matrix.passes import task
 from gum_dask.options import BacktestOptions, Column, EvaluateOptions, ReadOptions
 from gum_dask.records import RECORD_FILES, Json
 from gum_dask.trace import note_side_input, tracing, warn
@@ -43,7 +45,8 @@ def evaluate(
 ) -> Backtest:
     """Score a summary or recommendations on what happened later, beside recent bestsellers for the same users.
 
-    A summary's own item weights apply unless others are given.
+    A summary's own item weights apply unless others are given. If it has a control group, the result also gives the
+    mailing's effect, under the key `effect` of `to_dict()`.
 
     Parameters
     ----------
@@ -74,61 +77,49 @@ def evaluate(
         missing_weight=missing_weight,
     )
     with tracing() as trace:
-        saved, offers, saved_weights = _open_result(result)
+        saved, offers, summary = _open_result(result)
         log = log_of(open_matrix(events, ReadOptions.of(**input_options).for_events("evaluate")), "evaluate").held()
         warn_of_returns(log)
         if (conditions := saved.get("reading", {}).get("where")) and "where" not in log.reading:
             warn(f"The result was made from the rows that meet {conditions}, but all rows count here. Give --where.")
         start, end = _period(saved, log, options)
         weights = match_item_weights(options, log.item_axis)
-        if weights is None and saved_weights is not None:
-            weights = np.array([saved_weights.get(str(item), 1.0) for item in log.item_ids])
+        if weights is None and summary and summary.item_weights is not None:
+            weights = np.array([summary.item_weights.get(str(item), 1.0) for item in log.item_ids])
         board = Scoreboard(log, saved.get("items_per_group") or saved["top"], options.new_items, weights)
-        period = _score(board, offers, saved["n_items"], start, end)
+        happened = board.what_happened(start, end)
+        period = _score(board, offers, happened, saved["n_items"], start, end)
     figures = board.results().figures
     rows = [{"way": way, "n_groups": saved.get("n_groups"), **figures[way, k]} for way, k in figures]
     record = backtest_record(
         board, trace, {**options.given, "since": period["since"], "until": period["until"]}, [period], rows
     )
     record.update({"lead_way": "result", "enough_groups": None})
+    if summary and "control" in saved:
+        record.update(
+            {"effect": measured_effect(summary, log, (start, end), happened, weights), "value_name": log.value_name}
+        )
     return Backtest(record)
 
 
-def _open_result(result: Any) -> tuple[Json, Offers, dict[str, float] | None]:
-    """Its record, its lists and its item weights."""
+def _open_result(result: Any) -> tuple[Json, Offers, StoredSummary | None]:
+    """Its record, its lists and, if it is one, the summary."""
     folder = open_result(result, "result") if is_location(result) else None
     if isinstance(result, Summary) or (folder and folder.exists(RECORD_FILES["summary"])):
         summary = stored_form(result)
         if not (summary.record["has_user_ids"] and summary.record["has_item_ids"]):
             raise InputError("The summary has no ids to match with the events. Make it with --user-ids and --item-ids.")
-        return dict(summary.record), offers_of_summary(summary), summary.item_weights
+        return dict(summary.record), offers_of_summary(summary), summary
     if isinstance(result, Recommendations):
         record, offers = dict(result.to_dict()), offers_of_lists(result)
     elif folder and folder.exists(RECORD_FILES["recommendations"]):
-        record = folder.read_json(RECORD_FILES["recommendations"])
-        schema = pa.schema({"user": pa.string(), "rank": pa.int32(), "item": pa.string()})
-        parts = persist(read_table(folder, "recommendations", schema))
-        item_ids = pa.concat_arrays(compute([task(_distinct, part, "item") for part in parts])).unique()
-        ids = persist([task(_distinct, part, "user") for part in parts])
-        items = [task(_as_lists, part, node(item_ids), record["top"]) for part in parts]
-        offers = Offers(ids, items, tuple(compute([task(len, each) for each in ids])), item_ids.to_numpy(False))
+        record, offers = read_recommendations(folder)
     else:
         raise InputError(
             "evaluate scores a summary or recommendations. Give one first, or its folder, and then the events."
         )
     note_side_input(repr([record.get(key) for key in ("options", "seed", "input", "reading", "side_inputs")]))
     return record, offers, None
-
-
-def _distinct(table: pa.Table, name: str) -> pa.Array:
-    return table[name].unique()
-
-
-def _as_lists(table: pa.Table, item_ids: pa.Array, top: int) -> np.ndarray:
-    rows, ranks = pc.index_in(table["user"], users := table["user"].unique()).to_numpy(), table["rank"].to_numpy()
-    items = np.full((len(users), min(top, ranks.max(initial=1))), -1, np.int32)
-    items[rows, ranks - 1] = pc.index_in(table["item"], item_ids).to_numpy()
-    return items
 
 
 def _period(saved: Json, log: Events, options: EvaluateOptions) -> tuple[int, int]:
@@ -154,8 +145,8 @@ def _period(saved: Json, log: Events, options: EvaluateOptions) -> tuple[int, in
     return start, end
 
 
-def _score(board: Scoreboard, offers: Offers, n_items: int, start: int, end: int) -> Json:
-    log, happened = board.log, board.what_happened(start, end)
+def _score(board: Scoreboard, offers: Offers, happened: list[Delayed], n_items: int, start: int, end: int) -> Json:
+    log = board.log
     ways: dict[Key, Offers] = {("result", None): offers}
     if log.extent.first < start:
         matrix = remade(log.between(until=start))

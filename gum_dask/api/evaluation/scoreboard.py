@@ -5,41 +5,18 @@ from dataclasses import dataclass, field
 from operator import getitem
 
 import numpy as np
-import pyarrow as pa
 from dask.delayed import Delayed
-from scipy import sparse
 
-from gum_dask.matrix.block import Block, csr_from_parts
+from gum_dask.matrix.block import Block
 from gum_dask.matrix.events import Events
 from gum_dask.matrix.ids import positions_of
-from gum_dask.matrix.matrix import Matrix
+from gum_dask.matrix.offers import Offers
 from gum_dask.matrix.passes import compute, node, persist, task, tree_reduce
 from gum_dask.models.metrics import Tally, gain_over, moments, score_lists
 from gum_dask.records import Json
 
 Key = tuple[str, int | None]  # a way, and its number of lists where it has a choice of that
 BESTSELLERS: Key = ("bestsellers", None)
-
-
-@dataclass(frozen=True, eq=False)
-class Offers:
-    """What each user is offered."""
-
-    id_blocks: list[Delayed]
-    item_blocks: list[Delayed]  # each gives (users, size) positions in `item_ids`, best first; -1 past a list's end
-    block_rows: tuple[int, ...]
-    item_ids: np.ndarray
-    lists: list[list[int | str]] | None = None  # as ids, where groups of users share them
-
-    @classmethod
-    def by_group(
-        cls, id_blocks: list[Delayed], labels: list[Delayed], rows: tuple[int, ...], lists: list[list]
-    ) -> "Offers":
-        """A user whose label is -1 is offered nothing."""
-        slots = {item: at for at, item in enumerate(dict.fromkeys(item for ids in lists for item in ids))}
-        table = node(np.array([*([slots[item] for item in ids] for ids in lists), [-1] * len(lists[0])], np.int32))
-        item_blocks = [task(np.take, table, part, 0) for part in labels]
-        return cls(id_blocks, item_blocks, rows, np.array(list(slots), object), lists)
 
 
 @dataclass
@@ -61,25 +38,14 @@ class Scoreboard:
 
     def add(self, key: Key, offers: Offers, happened: list[Delayed], n_items: int) -> int:
         """Score one way in one period, for which it chose among `n_items`. Returns its hits."""
-        width = len(offers.item_ids)
-        blocks = persist(
-            [task(_as_ranks, *each, width) for each in zip(offers.id_blocks, offers.item_blocks, strict=True)]
-        )
-        table = Matrix(
-            blocks=blocks,
-            block_rows=offers.block_rows,
-            nnz=0,
-            item_ids=offers.item_ids,
-            has_user_ids=True,
-            has_item_ids=True,
-        )
+        table = offers.ranks()
         columns = positions_of([str(item) for item in offers.item_ids], self.log.item_ids)
         ranks, _ = self.log.user_axis.align(
             table, "the result", unknown="ignore", columns=columns, n_columns=self.log.shape[1]
         )
         weights = node(self.item_weights)
         scored = persist([task(score_lists, *each, self.size, weights) for each in zip(ranks, happened, strict=True)])
-        listed = tree_reduce([task(_listed, block) for block in blocks], np.logical_or)
+        listed = tree_reduce([task(_listed, block) for block in table.blocks], np.logical_or)
         tally, is_listed = compute([tree_reduce([task(getitem, each, 1) for each in scored]), listed])
         so_far = self._hits.get(key, [0] * len(scored))
         self._hits[key] = persist(
@@ -116,15 +82,6 @@ class Results:
         if over not in self.keys:
             return dict.fromkeys(("gain", "low", "high"))
         return gain_over(self.sums, self.keys.index(key), self.keys.index(over))
-
-
-def _as_ranks(user_ids: pa.Array, items: np.ndarray, n_items: int) -> Block:
-    is_listed = items >= 0
-    ranks = np.broadcast_to(np.arange(1, items.shape[1] + 1, dtype=np.float32), items.shape)[is_listed]
-    values: sparse.csr_array = csr_from_parts(
-        ranks, items[is_listed], np.r_[0, is_listed.sum(axis=1).cumsum()], n_items
-    )
-    return Block(values, user_ids)
 
 
 def _listed(block: Block) -> np.ndarray:

@@ -5,19 +5,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import pyarrow as pa
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from gum_dask.api.evaluation.scoreboard import Offers
 from gum_dask.api.recommendations.recommend import from_factors, from_forecast
-from gum_dask.api.recommendations.result import Recommendations, lists_of
+from gum_dask.api.recommendations.result import offers_of_lists
 from gum_dask.api.summaries.earlier import listed_ids
 from gum_dask.api.summaries.summarize import summarize_source
 from gum_dask.api.training import trained
-from gum_dask.io.summary_folder import StoredSummary
+from gum_dask.io.summary_folder import StoredSummary, mailed_groups, member_ids
 from gum_dask.matrix.events import EventBlock, Events, events_of
 from gum_dask.matrix.matrix import Matrix
+from gum_dask.matrix.offers import Offers
 from gum_dask.matrix.passes import compute, node, persist, task, tree_reduce
 from gum_dask.matrix.selection import map_values
 from gum_dask.models.forecast import Forecaster, draw_users
@@ -130,17 +129,8 @@ class Past:
 
 
 def offers_of_summary(summary: StoredSummary) -> Offers:
-    ids, labels = ([task(_column, part, name) for part in summary.members] for name in ("user", "group"))
+    ids, labels = ([task(column, part) for part in summary.members] for column in (member_ids, mailed_groups))
     return Offers.by_group(ids, labels, tuple(summary.record["members"]["rows"]), listed_ids(summary.record))
-
-
-def offers_of_lists(top: Recommendations) -> Offers:
-    id_blocks, lists, block_rows, item_ids = lists_of(top)
-    return Offers(id_blocks, [task(getattr, each, "items") for each in lists], block_rows, item_ids)
-
-
-def _column(members: pa.Table, name: str) -> pa.Array:
-    return members[name].combine_chunks()
 
 
 def _ones(values: sparse.csr_array) -> sparse.csr_array:

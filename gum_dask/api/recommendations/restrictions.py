@@ -1,21 +1,19 @@
 """Who gets a list and what may be in it: `recommend`'s exclusions and subsets, matched to the factors."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 from dask.delayed import Delayed
 from scipy import sparse
 
+from gum_dask.api.exclusions import match_exclusions
 from gum_dask.errors import InputError
 from gum_dask.io.factors import digest
 from gum_dask.io.matching import allowed_items, listed_ids
-from gum_dask.io.sources import open_matrix
 from gum_dask.matrix.arrays import matrix_from_array
 from gum_dask.matrix.axis import Axis, UsersByItems
 from gum_dask.matrix.ids import as_text, positions_of
-from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.passes import compute, node, task
 from gum_dask.options import ReadOptions, TopOptions
 from gum_dask.records import Json
@@ -41,25 +39,11 @@ class Restrictions:
         """For each block of users, its excluded pairs."""
         if self.options.exclude_pairs is None:
             return None
-        pairs, name = _read_pairs(self.options.exclude_pairs, reading), "--exclude-pairs"
-        self.inputs["exclude_pairs"] = pairs.source | ({"reading": pairs.reading} if pairs.reading else {})
-        users, items, theirs = self.source.user_axis, self.source.item_axis, pairs.item_axis
-        by_id = theirs.has_ids or theirs.is_selection or (items.is_selection and theirs.size != items.size)
-        for ours, other in ((users, pairs.user_axis), (items, theirs)):
-            # Factors that this very call named still match a matrix without ids by position.
-            if not other.has_ids and f"{ours.noun}_ids" in self.options.given:
-                ours, by_id = replace(ours, has_ids=False), by_id and other is not theirs
-            ours.require_same_kind(f"the {ours.noun}s of {name}", other.has_ids)
-            if not (other is theirs and by_id):
-                ours.require_same_size(name, other.size)
-        columns = None
-        if by_id:
-            columns = items.locate(theirs.ids, name, unknown="warn")
-            self.unknown["exclude_pairs_items"] = int(np.count_nonzero(columns < 0))
-        parts, n_matched = users.align(pairs, name, unknown="warn", columns=columns, n_columns=items.size)
-        if pairs.has_user_ids:
-            self.unknown["exclude_pairs_users"] = pairs.shape[0] - n_matched
-        return parts
+        named = [side for side in ("user", "item") if f"{side}_ids" in self.options.given]
+        found = match_exclusions(self.options.exclude_pairs, self.source, reading, named)
+        self.inputs["exclude_pairs"] = found.identity
+        self.unknown |= found.unknown
+        return found.parts
 
     def chosen_rows(self) -> list[np.ndarray] | None:
         """For each block, the rows of the users who get a list."""
@@ -109,14 +93,6 @@ class Restrictions:
         ids = listed_ids(getattr(self.options, name), axis, flag(name))
         self.inputs[name] = digest(ids)
         return ids
-
-
-def _read_pairs(source: Any, reading: ReadOptions) -> Matrix:
-    """Only the presence of a pair matters: a row without a rating counts, and a repeated one needs no rule."""
-    guesses_values = bool({"missing_marker", "decimal"} & reading.given.keys())
-    return open_matrix(
-        source, replace(reading, guesses_values=guesses_values, keeps_dates=False), {"duplicates": "max"}
-    )
 
 
 def _filled_rows(rows: sparse.csr_array) -> np.ndarray:

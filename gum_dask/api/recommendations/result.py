@@ -13,9 +13,11 @@ from dask.delayed import Delayed
 
 from gum_dask.declaring import documents
 from gum_dask.io.folder import Folder, Location
+from gum_dask.io.recommendation_folder import laid_out
 from gum_dask.io.result_tables import write_table
 from gum_dask.io.results import Job, save
 from gum_dask.matrix.axis import UsersByItems
+from gum_dask.matrix.offers import Offers
 from gum_dask.matrix.passes import FEW_USERS, compute, current_client, node, persist, settle, task
 from gum_dask.matrix.per_user import PerUser
 from gum_dask.options import OutputOptions
@@ -138,14 +140,14 @@ class Recommendations:
         return pa.concat_tables(compute(self._tables())).to_pandas()
 
     @documents(OutputOptions)
-    def save(self, out: Location, out_format: str = "parquet") -> None:
+    def save(self, out: Location, out_format: str = "parquet", out_layout: str = "long") -> None:
         """Write recommend.json and recommendations/.
 
         Parameters
         ----------
         {options}
         """
-        saving = OutputOptions.of(out_format=out_format)
+        saving = OutputOptions.of(out_format=out_format, out_layout=out_layout)
 
         def write(folder: Folder) -> RecommendationsRecord:
             started = time.perf_counter()
@@ -158,17 +160,17 @@ class Recommendations:
         if self._record["n_recommendations"] is None:  # an object store held this job already
             self._record["n_recommendations"] = Folder.at(out).read_json("recommend.json")["n_recommendations"]
 
-    def _tables(self) -> list[Delayed]:
-        item_ids = node(pa.array(self._item_ids), "item-ids")
-        return [task(_table, *block, item_ids) for block in zip(self._blocks(), self._id_blocks, strict=True)]
+    def _tables(self, layout: str = "long") -> list[Delayed]:
+        catalogue = node(pa.table({"item": self._item_ids}), "item-ids")
+        return [task(_table, *block, catalogue, layout) for block in zip(self._blocks(), self._id_blocks, strict=True)]
 
     def __repr__(self) -> str:
         return describe_recommendations(self.to_dict())
 
 
-def lists_of(top: Recommendations) -> tuple[list[Delayed], list[Delayed], tuple[int, ...], np.ndarray]:
-    """For each block its user ids, its TopK and its size; and the item ids."""
-    return top._id_blocks, top._blocks(), tuple(top._queries.block_rows), top._item_ids
+def offers_of_lists(top: Recommendations) -> Offers:
+    items = [task(getattr, lists, "items") for lists in top._blocks()]
+    return Offers(top._id_blocks, items, tuple(top._queries.block_rows), top._item_ids)
 
 
 def _count_listed(lists: TopK) -> int:
@@ -183,13 +185,5 @@ def _field(lists: TopK, name: str, top: int) -> np.ndarray:
     return np.pad(values, ((0, 0), (0, top - values.shape[1])), constant_values=-1 if name == "items" else np.nan)
 
 
-def _table(lists: TopK, user_ids: pa.Array, item_ids: pa.Array) -> pa.Table:
-    listed = lists.items >= 0
-    ranks = np.broadcast_to(np.arange(1, listed.shape[1] + 1, dtype=np.int32), listed.shape)
-    columns = {
-        "user": user_ids.take(np.repeat(np.arange(len(listed), dtype=np.int32), lists.counts)),
-        "rank": ranks[listed],
-        "item": item_ids.take(lists.items[listed]),
-        "score": lists.scores[listed],
-    }
-    return pa.table(columns)
+def _table(lists: TopK, user_ids: pa.Array, catalogue: pa.Table, layout: str) -> pa.Table:
+    return laid_out(pa.table({"user": user_ids}), lists.items, lists.scores, catalogue, layout)

@@ -4,19 +4,25 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
+from gum_dask.api.forecasting import dates_record
+from gum_dask.api.summaries.campaign import Campaign
+from gum_dask.api.summaries.doubts import warn_of_lost_rules, warn_of_other_values
 from gum_dask.api.summaries.earlier import earlier_groups, listed_ids, locate_items
+from gum_dask.api.summaries.limits import Limits
 from gum_dask.api.summaries.prepare import with_weights
 from gum_dask.api.summaries.record import describe
 from gum_dask.errors import InputError
 from gum_dask.io.sources import open_source
 from gum_dask.io.summary_folder import StoredSummary, every_item
+from gum_dask.matrix.block import csr_from_parts
 from gum_dask.matrix.ids import positions_of
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.passes import node
 from gum_dask.models.factors import Factors
 from gum_dask.options import AssignOptions, ReadOptions
-from gum_dask.records import Json
+from gum_dask.records import Json, SummaryRecord
 from gum_dask.summary.account import LEFT_OUT
 from gum_dask.summary.blocks import DaskBlocks
 from gum_dask.summary.records import itemset_of
@@ -28,13 +34,19 @@ from gum_dask.trace import warn
 def assign(saved: StoredSummary, source: Any, options: AssignOptions, reading: ReadOptions) -> StoredSummary:
     record = saved.record
     matrix = _read_as_saved(source, record["reading"], reading)
+    warn_of_other_values(record, matrix)
+    if not options.keep_groups:
+        options = _with_saved_campaign(options, record)
+        warn_of_lost_rules(record, options.given, ["exclude_pairs"])
+    campaign = Campaign.of(matrix, options)
     columns, n_items = locate_items(record, matrix.item_axis), matrix.shape[1]
     absent = [item for item, column in columns.items() if column < 0]
     columns |= {item: n_items + place for place, item in enumerate(absent)}
     matrix = _with_empty_items(matrix, absent)
     weights = saved.item_weights and np.array([saved.item_weights.get(str(item), 1.0) for item in matrix.item_ids])
     item_weights = np.ones(matrix.shape[1]) if isinstance(weights, dict) else weights
-    prepared = with_weights(matrix, record["items_per_group"], options.user_weights, item_weights)
+    excluded = campaign.excluded and DaskBlocks(campaign.excluded).each(_widened, n_items=matrix.shape[1])
+    prepared = with_weights(matrix, record["items_per_group"], options.user_weights, item_weights, excluded)
     listed = {item for ids in listed_ids(record) for item in ids}
     missing = [item for item in absent if item in listed]
     found: Json = {"missing_items": missing, "unknown_items": n_items - len(listed) + len(missing)}
@@ -53,11 +65,29 @@ def assign(saved: StoredSummary, source: Any, options: AssignOptions, reading: R
     lists = tuple(itemset_of(columns[item] for item in ids) for ids in listed_ids(record))
     titles = {columns[item["id"]]: item["name"] for item in every_item(record) if "name" in item}
     used = {**options.given, "lists": listed_ids(record)}
+    if limits := Limits.of(prepared, options, len(lists)):
+        labels = (members := limits.assign(lists)).labels
     result = describe(prepared, problem, lists, titles, record["method"], record["seed"], used, labels)
+    if limits:
+        result.record["limits"] = limits.record(members, members)
+    if isinstance(matrix, Matrix) and matrix.events is not None:
+        result.record["dates"] = dates_record(matrix.events)
     result.record.update({"assigned": found | {"keep_groups": options.keep_groups}, "n_items": n_items})
     for item in every_item(result.record):
         item["index"] = item["index"] if item["index"] < n_items else -1
-    return replace(result, item_weights=saved.item_weights)
+    return campaign.added_to(replace(result, item_weights=saved.item_weights))
+
+
+def _with_saved_campaign(options: AssignOptions, saved: SummaryRecord) -> AssignOptions:
+    """The saved control and limits apply unless others are given. Either new limit replaces both old ones."""
+    limits = ["min_group_size", "max_group_size"]
+    names = ["control", *limits * (not options.given.keys() & set(limits))]
+    kept = {name: saved["options"][name] for name in names if name in saved["options"] and name not in options.given}
+    return replace(options, given={**options.given, **kept}, **kept)
+
+
+def _widened(pairs: sparse.csr_array, n_items: int) -> sparse.csr_array:
+    return csr_from_parts(pairs.data, pairs.indices, pairs.indptr, n_items)
 
 
 def _read_as_saved(source: Any, saved: Json, reading: ReadOptions) -> Matrix | Factors:

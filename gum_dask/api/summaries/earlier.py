@@ -1,5 +1,6 @@
 """An earlier summary beside a new input: where its items are now, and which group each of today's users was in."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from dask.delayed import Delayed
 from scipy import sparse
 
 from gum_dask.errors import InputError
-from gum_dask.io.summary_folder import StoredSummary
+from gum_dask.io.summary_folder import StoredSummary, member_ids
 from gum_dask.matrix.axis import Axis
 from gum_dask.matrix.block import Block, csr_from_parts
 from gum_dask.matrix.ids import as_ids
@@ -34,15 +35,22 @@ def locate_items(record: SummaryRecord, items: Axis) -> dict[Any, int]:
     return dict(zip(wanted, columns.tolist(), strict=True))
 
 
-def earlier_groups(earlier: StoredSummary, users: Axis, must_overlap: bool = True) -> tuple[list[Delayed], int]:
-    """For each block, each user's earlier group + 1, negated if they were unserved, or 0; and how many had one."""
+def member_codes(
+    earlier: StoredSummary, users: Axis, code_of: Callable[[pa.Table], np.ndarray], must_overlap: bool = True
+) -> list[Delayed]:
+    """For each block of `users`, the whole number that `code_of` gives each as a member, or 0 if they are none."""
     rows = tuple(earlier.record["members"]["rows"])
     users.require_same_kind("the summary's members", earlier.record["has_user_ids"])
     users.require_same_size("The summary", sum(rows))
-    blocks = [task(_as_block, part) for part in earlier.members]
+    blocks = [task(_as_block, part, code_of) for part in earlier.members]
     saved = Matrix(blocks=blocks, block_rows=rows, nnz=0, item_ids=np.arange(1), has_user_ids=True, has_item_ids=False)
     parts, _ = users.align(saved, "the summary", unknown="ignore", may_all_be_unknown=not must_overlap)
-    codes = persist([task(_codes, part) for part in parts])
+    return persist([task(_codes, part) for part in parts])
+
+
+def earlier_groups(earlier: StoredSummary, users: Axis, must_overlap: bool = True) -> tuple[list[Delayed], int]:
+    """For each block, each user's earlier group + 1, negated if they were unserved, or 0; and how many had one."""
+    codes = member_codes(earlier, users, _signed_groups, must_overlap)
     if not (n_matched := int(sum(compute([task(np.count_nonzero, part) for part in codes])))) and must_overlap:
         raise InputError("None of the input's users has a group in the summary. Check --user-column.")
     return codes, n_matched
@@ -70,10 +78,14 @@ def changes_since(earlier: StoredSummary, now: StoredSummary, users: Axis) -> Js
     }
 
 
-def _as_block(members: pa.Table) -> Block:
-    codes = (members["group"].to_numpy() + 1.0) * np.where(members["served"].to_numpy(), 1, -1)
+def _signed_groups(members: pa.Table) -> np.ndarray:
+    return (members["group"].to_numpy() + 1) * np.where(members["served"].to_numpy(), 1, -1)
+
+
+def _as_block(members: pa.Table, code_of: Callable[[pa.Table], np.ndarray]) -> Block:
+    codes = code_of(members).astype(float)
     column = csr_from_parts(codes, np.zeros(len(codes), np.int32), np.arange(len(codes) + 1), 1)
-    return Block(column, members["user"].combine_chunks())
+    return Block(column, member_ids(members))
 
 
 def _codes(column: sparse.csr_array) -> np.ndarray:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from dask.delayed import Delayed
 from scipy import sparse
 
 from gum_dask.api.forecasting import choose_candidates, forecast_record
@@ -42,7 +43,9 @@ class Forecasted:
     rules: Rules  # on all items
 
     @classmethod
-    def of(cls, forecaster: Forecaster, options: SummarizeOptions, wanted_ids: list[Any]) -> "Forecasted":
+    def of(
+        cls, forecaster: Forecaster, options: SummarizeOptions, wanted_ids: list[Any], excluded: list[Delayed] | None
+    ) -> "Forecasted":
         """`wanted_ids` are items that must be among the candidates, since the search starts from them."""
         events, size = forecaster.events, options.items_per_group
         items = events.item_axis
@@ -56,10 +59,13 @@ class Forecasted:
             forecaster.forecast(candidates, options.new_items),
             user_weight_blocks(events, options.user_weights),
         )
+        pairs: Sequence[Delayed | None] = [None] * len(events.blocks)
+        if excluded is not None:
+            pairs = persist(DaskBlocks(excluded).each(_of_candidates, candidates=candidates))
         everyone = DaskBlocks(
-            DaskBlocks(events.blocks).each(_rows, [model] * len(events.blocks), weights, events.first_rows)
+            DaskBlocks(events.blocks).each(_rows, [model] * len(events.blocks), weights, events.first_rows, pairs)
         )
-        sample, n_sampled = _sample(forecaster, model, weights, scale, len(candidates))
+        sample, n_sampled = _sample(forecaster, model, weights, scale, len(candidates), pairs)
         source = replace(events, item_ids=events.item_ids[candidates])
         prepared = PreparedInput(source, everyone, sample, scale, n_sampled * len(candidates), True, is_sampled=True)
         problem = Problem.survey(sample, rules.within(candidates), n_sampled, prepared.nnz)
@@ -79,14 +85,25 @@ class Forecasted:
         return replace(stored, item_weights=weights_by_id(events.item_ids, self.item_weights))
 
 
-def _rows(block: EventBlock, model: Forecast, weights: np.ndarray | None, first_row: int) -> ForecastRows:
+def _rows(
+    block: EventBlock, model: Forecast, weights: np.ndarray | None, first_row: int, excluded: sparse.csr_array | None
+) -> ForecastRows:
     return ForecastRows(
-        block, model, in_whole_tiles(np.ones(block.values.shape[0]) if weights is None else weights), first_row
+        block,
+        model,
+        in_whole_tiles(np.ones(block.values.shape[0]) if weights is None else weights),
+        first_row,
+        excluded,
     )
 
 
 def _sample(
-    forecaster: Forecaster, model: Any, weights: Sequence[Any], scale: np.ndarray | None, n_candidates: int
+    forecaster: Forecaster,
+    model: Any,
+    weights: Sequence[Any],
+    scale: np.ndarray | None,
+    n_candidates: int,
+    pairs: Sequence[Any],
 ) -> tuple[DaskBlocks, int]:
     """The sampled users' chances, weighted to stand for everyone, in blocks that do not depend on the input's."""
     sizes = forecaster.events.block_rows
@@ -99,11 +116,20 @@ def _sample(
         )
     sampled = sampled * (sum(total for _, total in drawn) / sampled[rows].sum())
     spans = even_spans(len(rows), -(-len(rows) // count_blocks(len(rows), len(rows) * n_candidates)))
+    excluded = None if pairs[0] is None else task(_sampled_pairs, list(pairs), list(forecaster.sampled_rows))
     blocks = [
-        task(_chances, forecaster.sample, model, rows[start:stop], sampled[rows[start:stop]], start, scale)
+        task(_chances, forecaster.sample, model, rows[start:stop], sampled[rows[start:stop]], start, scale, excluded)
         for start, stop in spans
     ]
     return DaskBlocks(persist(blocks)), len(rows)
+
+
+def _of_candidates(pairs: sparse.csr_array, candidates: np.ndarray) -> sparse.csr_array:
+    return pairs[:, candidates]
+
+
+def _sampled_pairs(pairs: list[sparse.csr_array], rows: list[np.ndarray]) -> sparse.csr_array:
+    return sparse.vstack([part[some] for part, some in zip(pairs, rows, strict=True)], format="csr")
 
 
 def _drawn_weights(weights: np.ndarray | None, rows: np.ndarray, n_users: int) -> tuple[np.ndarray, float]:
@@ -111,9 +137,16 @@ def _drawn_weights(weights: np.ndarray | None, rows: np.ndarray, n_users: int) -
 
 
 def _chances(
-    sample: EventBlock, model: Forecast, rows: np.ndarray, weights: np.ndarray, first_row: int, scale: np.ndarray | None
+    sample: EventBlock,
+    model: Forecast,
+    rows: np.ndarray,
+    weights: np.ndarray,
+    first_row: int,
+    scale: np.ndarray | None,
+    excluded: sparse.csr_array | None,
 ) -> StoredRows:
     chances = np.concatenate([part for _, part, _ in model.chances(sample.users(rows), 4096)])
-    return StoredRows.of(
+    found = StoredRows.of(
         sparse.csr_array(chances if scale is None else chances * scale.astype(np.float32)), weights, first_row
     )
+    return found if excluded is None else found.without(excluded[rows])

@@ -5,8 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 from dask.delayed import Delayed
+from scipy import sparse
 
 from gum_dask.api.summaries.prepare import PreparedInput
+from gum_dask.matrix.block import csr_from_parts
 from gum_dask.matrix.passes import fits_in_memory, node
 from gum_dask.models.factors import FactorBlock, Factors
 from gum_dask.summary.blocks import DaskBlocks, held_if
@@ -20,7 +22,11 @@ VALUES_PER_USER = 64
 
 
 def from_factors(
-    factors: Factors, size: int, weights: Sequence[Delayed | None], item_weights: np.ndarray | None
+    factors: Factors,
+    size: int,
+    weights: Sequence[Delayed | None],
+    item_weights: np.ndarray | None,
+    excluded: list[Delayed] | None,
 ) -> PreparedInput:
     """The exact top-K search gives each user's own top l, and so both Θ and the shortlist of items."""
     scaled = factors
@@ -30,17 +36,18 @@ def from_factors(
         scaled = replace(factors, user_blocks=blocks, item_factors=item_factors, items_node=node(item_factors))
     n_users, n_blocks = factors.shape[0], len(factors.block_rows)
     sources, items = DaskBlocks(scaled.user_blocks), [scaled.items_node] * n_blocks
-    best_sums, votes = sources.advance(_own_best, items, exact_lists(scaled, size), weights)
+    pairs: Sequence[Delayed | None] = excluded or [None] * n_blocks
+    best_sums, votes = sources.advance(_own_best, items, exact_lists(scaled, size, seen=excluded), weights, pairs)
     in_memory = factors.in_memory or fits_in_memory(8 * n_users * factors.rank)
 
     def rows_with(items: Delayed) -> DaskBlocks:
         return held_if(
-            in_memory, sources.each(_factor_rows, [items] * n_blocks, weights, factors.first_rows, best_sums)
+            in_memory, sources.each(_factor_rows, [items] * n_blocks, weights, factors.first_rows, best_sums, pairs)
         )
 
     weighted = rows_with(scaled.items_node)
     raw = weighted if item_weights is None else rows_with(factors.items_node)
-    model = FactorScores(votes, scaled.item_factors.astype(np.float64), n_users)
+    model = FactorScores(votes, scaled.item_factors.astype(np.float64), n_users, excluded is not None)
     return PreparedInput(factors, raw, weighted, item_weights, VALUES_PER_USER * n_users, in_memory, model)
 
 
@@ -49,16 +56,32 @@ def _as_float64(block: FactorBlock) -> FactorBlock:
 
 
 def _own_best(
-    block: FactorBlock, item_factors: np.ndarray, own: TopK, weights: np.ndarray | None
+    block: FactorBlock,
+    item_factors: np.ndarray,
+    own: TopK,
+    weights: np.ndarray | None,
+    excluded: sparse.csr_array | None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each user's best sum, and for each item the weighted scores of the users whose own top l holds it."""
     scores = np.array([np.einsum("ij,ij->i", block.factors, item_factors[items], dtype=float) for items in own.items.T])
+    if excluded is not None:  # an excluded item counts 0, which beats a negative score
+        scores = np.where((own.items.T < 0) | ((scores < 0) & (np.diff(excluded.indptr) > 0)), 0, scores)
     votes = np.abs(scores) * (1.0 if weights is None else weights)
-    return scores.sum(axis=0), np.bincount(own.items.T.ravel(), votes.ravel(), len(item_factors))
+    return scores.sum(axis=0), np.bincount(np.maximum(own.items.T.ravel(), 0), votes.ravel(), len(item_factors))
 
 
 def _factor_rows(
-    block: FactorBlock, item_factors: np.ndarray, weights: np.ndarray | None, first_row: int, best_sums: np.ndarray
+    block: FactorBlock,
+    item_factors: np.ndarray,
+    weights: np.ndarray | None,
+    first_row: int,
+    best_sums: np.ndarray,
+    excluded: sparse.csr_array | None,
 ) -> FactorRows:
     padded = in_whole_tiles(np.ones(len(block.factors)) if weights is None else weights)
-    return FactorRows(block.factors, item_factors, padded, first_row, best_sums)
+    if excluded is not None:
+        users, scores = excluded.tocoo().row, np.zeros(excluded.nnz)
+        for of_users, of_items in zip(block.factors.T, item_factors.T, strict=True):
+            scores += of_users[users].astype(float) * of_items[excluded.indices]
+        excluded = csr_from_parts(-scores, excluded.indices, excluded.indptr, len(item_factors))
+    return FactorRows(block.factors, item_factors, padded, first_row, best_sums, excluded)

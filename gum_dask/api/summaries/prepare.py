@@ -44,25 +44,30 @@ class PreparedInput:
 
 
 def prepare(
-    source: Matrix | Factors, size: int, options: ProblemOptions
+    source: Matrix | Factors, size: int, options: ProblemOptions, excluded: list[Delayed] | None = None
 ) -> tuple[PreparedInput, Problem, dict[int, str]]:
     """The blocks, the problem of choosing lists of `size` from them, and the items' titles."""
     items = source.item_axis
     titles, rules = match_titles(options, items), make_rules(items, size, options)
-    prepared = with_weights(source, size, options.user_weights, match_item_weights(options, items))
+    prepared = with_weights(source, size, options.user_weights, match_item_weights(options, items), excluded)
     return prepared, prepared.survey(rules), titles
 
 
 def with_weights(
-    source: Matrix | Factors, size: int, user_weights: Any, item_weights: np.ndarray | None
+    source: Matrix | Factors,
+    size: int,
+    user_weights: Any,
+    item_weights: np.ndarray | None,
+    excluded: list[Delayed] | None,
 ) -> PreparedInput:
     source = source.held() if isinstance(source, Matrix) else source
     weights = user_weight_blocks(source, user_weights)
     if isinstance(source, Factors):
         from gum_dask.api.summaries.predicted import from_factors  # the top-K layer is slow to load
 
-        return from_factors(source, size, weights, item_weights)
+        return from_factors(source, size, weights, item_weights, excluded)
     rows = DaskBlocks(source.blocks).each(_stored_rows, weights, source.first_rows, n_items=source.shape[1])
+    rows = rows if excluded is None else DaskBlocks(rows).each(StoredRows.without, excluded)
     raw = weighted = held_if(in_memory := source.in_memory, rows)
     if item_weights is not None:
         in_memory = in_memory and fits_in_memory(20 * source.nnz)

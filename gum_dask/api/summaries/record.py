@@ -69,6 +69,7 @@ def describe(
         "seed": seed,
         "reading": source.reading,
         "dropped_rows": source.dropped,
+        "value_name": source.value_name,
         "input": source.source,
         "package_version": __version__,
     }

@@ -90,11 +90,22 @@ class Summary:
 
     @documents(AssignOptions)
     def assign(
-        self, matrix: Any, keep_groups: bool = False, *, user_weights: Any = None, **input_options: Any
+        self,
+        matrix: Any,
+        keep_groups: bool = False,
+        *,
+        user_weights: Any = None,
+        min_group_size: int | None = None,
+        max_group_size: int | None = None,
+        exclude_pairs: Any = None,
+        control: float | None = None,
+        user_attributes: Any = None,
+        **input_options: Any,
     ) -> "Summary":
         """Give each user of another matrix the best of these lists. Items match by id.
 
-        The saved transform, duplicates rule and item weights apply.
+        The saved transform, duplicates rule and item weights apply. So do the saved limits on group sizes and the
+        share of the control, unless others are given.
 
         Parameters
         ----------
@@ -107,21 +118,30 @@ class Summary:
         Summary
             The same lists, with the figures of the other matrix.
         """
-        options = AssignOptions.of(keep_groups=bool(keep_groups), user_weights=user_weights)
+        options = AssignOptions.of(
+            keep_groups=bool(keep_groups),
+            user_weights=user_weights,
+            min_group_size=min_group_size,
+            max_group_size=max_group_size,
+            exclude_pairs=exclude_pairs,
+            control=control,
+            user_attributes=user_attributes,
+        )
         with tracing() as trace:
             stored = assign(stored_form(self), matrix, options, ReadOptions.of(**input_options))
         stored.record.update({"side_inputs": trace.side_inputs, "warnings": trace.warnings})
         return Summary(stored)
 
     @documents(OutputOptions)
-    def save(self, out: Location, out_format: str = "parquet") -> None:
+    def save(self, out: Location, out_format: str = "parquet", out_layout: str = "long") -> None:
         """Write summary.json, report.html and members/.
 
         Parameters
         ----------
         {options}
         """
-        write_summary(self._stored, page.render_page(self._record), out, OutputOptions.of(out_format=out_format))
+        saving = OutputOptions.of(out_format=out_format, out_layout=out_layout)
+        write_summary(self._stored, page.render_page(self._record), out, saving)
 
     def to_dict(self) -> SummaryRecord:
         """Return the content of summary.json."""

@@ -3,10 +3,15 @@
 from dataclasses import asdict, replace
 from typing import Any
 
+from dask.delayed import Delayed
+
 from gum_dask.api.forecasting import fit_forecaster, reading_for
+from gum_dask.api.summaries.campaign import Campaign
+from gum_dask.api.summaries.doubts import warn_of_lost_rules
 from gum_dask.api.summaries.earlier import changes_since, listed_ids, locate_items
 from gum_dask.api.summaries.forecasted import Forecasted
 from gum_dask.api.summaries.holdout import Split
+from gum_dask.api.summaries.limits import Limits
 from gum_dask.api.summaries.list_rules import check_group_count, given_start
 from gum_dask.api.summaries.prepare import PreparedInput, one_blas_thread, prepare
 from gum_dask.api.summaries.recent import add_dates
@@ -24,7 +29,8 @@ from gum_dask.summary.account import in_result_order
 from gum_dask.summary.certificate import certify as prove_bound
 from gum_dask.summary.methods import run_method
 from gum_dask.summary.problem import Problem
-from gum_dask.summary.refine import refine
+from gum_dask.summary.records import Itemsets
+from gum_dask.summary.refine import completed, refine
 from gum_dask.trace import tracing, warn
 
 
@@ -56,6 +62,11 @@ def summarize(
     missing_weight: float | None = None,
     forecast: str | None = None,
     new_items: bool = False,
+    min_group_size: int | None = None,
+    max_group_size: int | None = None,
+    exclude_pairs: Any = None,
+    control: float | None = None,
+    user_attributes: Any = None,
     **input_options: Any,
 ) -> Summary:
     """Choose k lists of l items, so that the sum over users of their best list's score is largest.
@@ -106,6 +117,11 @@ def summarize(
         missing_weight=missing_weight,
         forecast=forecast,
         new_items=new_items or None,
+        min_group_size=min_group_size,
+        max_group_size=max_group_size,
+        exclude_pairs=exclude_pairs,
+        control=control,
+        user_attributes=user_attributes,
     )
     with tracing() as trace:
         earlier = None if previous is None else stored_form(previous)
@@ -113,10 +129,14 @@ def summarize(
         source = open_source(matrix, reading_for(options, ReadOptions.of(**input_options)))
         if isinstance(source, Factors):
             options.refuse_factors()
+        if earlier is not None:
+            warn_of_lost_rules(earlier.record, options.given)
+        campaign = Campaign.of(source, options)
         options = options.started()  # reading does not count against the time limit
         forecaster = None if options.forecast is None else fit_forecaster(source, options.forecast, options.seed)
         with one_blas_thread(source):
-            stored = summarize_source(forecaster or source, options, earlier, source)
+            stored = summarize_source(forecaster or source, options, earlier, source, campaign.excluded)
+        stored = campaign.added_to(stored)
     stored.record.update({"timed_out": trace.cut_short, "side_inputs": trace.side_inputs, "warnings": trace.warnings})
     return Summary(stored)
 
@@ -140,11 +160,12 @@ def summarize_source(
     options: SummarizeOptions,
     earlier: StoredSummary | None = None,
     dated: Matrix | Factors | None = None,
+    excluded: list[Delayed] | None = None,
 ) -> StoredSummary:
     """If the input `dated` has dates, the summary records them and its recent bestsellers."""
     if isinstance(source, Forecaster):
         start = listed_ids(earlier.record) if earlier else [] if isinstance(options.init, str) else options.init
-        plan = Forecasted.of(source, options, [item for ids in start for item in ids])
+        plan = Forecasted.of(source, options, [item for ids in start for item in ids], excluded)
         stored, proven_share = _summarize(plan.prepared, plan.problem, plan.titles, options, earlier)
         stored, rules, item_weights = (
             plan.for_all_items(stored, options.new_items, proven_share),
@@ -152,7 +173,7 @@ def summarize_source(
             plan.item_weights,
         )
     else:
-        prepared, problem, titles = prepare(source, options.items_per_group, options)
+        prepared, problem, titles = prepare(source, options.items_per_group, options, excluded)
         stored, rules, item_weights = (
             _summarize(prepared, problem, titles, options, earlier)[0],
             problem.rules,
@@ -174,7 +195,9 @@ def _summarize(
     k, clock, source, proven_share = options.n_groups, options.clock, prepared.source, None
     check_group_count(problem.rules, k)
     start = given_start(options.init, source.item_axis, problem.rules, k)
-    search = replace(options.part(SearchOptions), init=start, clock=clock.share(0.5) if options.certify else clock)
+    limits, choosing = Limits.of(prepared, options, k), clock.share(0.5) if options.certify else clock
+    search = replace(options.part(SearchOptions), init=start, clock=choosing.share(0.5) if limits else choosing)
+    still_valid: list[Itemsets] = []
     split = None if options.holdout is None else Split.of(prepared, problem, options.holdout, options.seed)
     training = problem if split is None else split.training
     if earlier is None:
@@ -183,13 +206,20 @@ def _summarize(
         columns = locate_items(earlier.record, source.item_axis)
         remaining = [[columns[item] for item in ids if columns[item] >= 0] for ids in listed_ids(earlier.record)]
         fit = training.solve(refine, search, remaining, options.method == "search")
-    lists = fit.lists if earlier else in_result_order(fit.lists, problem.totals)
+        still_valid = [completed(problem, remaining)] if limits and k > 1 else []
+    lists = unlimited = fit.lists if earlier else in_result_order(fit.lists, problem.totals)
+    labels = None
+    if limits:
+        lists, members, cost = limits.choose(
+            problem, lists, still_valid, replace(search, clock=choosing), bool(earlier)
+        )
+        labels, fit = members.labels, replace(fit, facts=fit.facts | {"limits": cost})
     used = {
         "n_groups": k,
         "items_per_group": options.items_per_group,
         "previous": earlier and listed_ids(earlier.record),
     }
-    stored = describe(prepared, problem, lists, titles, options.method, options.seed, {**options.given, **used})
+    stored = describe(prepared, problem, lists, titles, options.method, options.seed, {**options.given, **used}, labels)
     record = stored.record
     record.update(fit.facts)  # type: ignore[typeddict-item]
     record["runs"] = [asdict(run) for run in fit.runs]
@@ -199,9 +229,12 @@ def _summarize(
         record.update({"upper_bound": record["utility"], "certified": True})
         proven_share = 1.0
     elif options.certify:
-        bound = problem.solve(prove_bound, lists, k, clock)
+        bound = problem.solve(prove_bound, unlimited, k, clock)  # limits can only lower the optimum
         record.update({"upper_bound": max(bound, record["utility"]), "certified": True})
-        proven_share = min(1.0, problem.utility(lists) / bound) if prepared.is_sampled and bound > 0 else None
+        if prepared.is_sampled and bound > 0:
+            proven_share = min(
+                1.0, (limits.utility_on_sample(problem, lists) if limits else problem.utility(lists)) / bound
+            )
     if split is not None:
         record["holdout"] = split.report(lists, k, options.seed)
     if earlier is not None:

@@ -170,6 +170,12 @@ class NumberFormat:
         marker = np.float32(self.marker_number) if cells.type == pa.float32() else self.marker_number
         return np.where(numbers == marker, np.nan, numbers)
 
+    def checked(self, batch: Batch, cells: pa.Array, label: str) -> np.ndarray:
+        """The numbers of one column. A row without one is rejected."""
+        numbers = self.parse(cells)
+        self.reject_bad(batch, numbers[:, None], lambda row, _: (label, cells[row]))
+        return numbers
+
     def reject_bad(self, batch: Batch, numbers: np.ndarray, cell: Callable[[int, int], tuple[str, pa.Scalar]]) -> None:
         """`numbers` is rows × columns, and `cell(row, column)` gives a column's label and its cell."""
         bad = (numbers > LARGEST_VALUE) | (numbers < -LARGEST_VALUE)

@@ -18,6 +18,10 @@ from gum_dask.options import Column, ReadOptions
 NUMERIC = ("whole", "fraction")
 
 
+class UnknownColumnError(InputError):
+    """An option names a column that the table lacks."""
+
+
 class Columns:
     """The columns of a table that are not dropped, with what their names and their sample say."""
 
@@ -46,7 +50,7 @@ class Columns:
                 return self._plain_names.index(words.plain_name(column))
         if str(column).isdecimal() and 1 <= int(column) <= len(self.table.positions):
             return self.table.positions[int(column) - 1]
-        raise InputError(
+        raise UnknownColumnError(
             f"{flag} is {column!r}, but {self.table.shown} has {describe_columns(self.table)}."
             f"{did_you_mean(column, self._names)} Give a column's name, or its position from 1."
         )
@@ -135,6 +139,11 @@ class Columns:
 
     def is_identifier(self, at: int) -> bool:
         return words.is_identifier_name(self._names[at])
+
+    def is_quantity(self, at: int) -> bool:
+        """Whether the column holds numbers whose mean says something, unlike codes, or true and false."""
+        is_code = self.is_identifier(at) or self._share_like(at, r"0\d+|(?i:true|false)") > 0
+        return self.kind(at) in NUMERIC and not is_code
 
     def is_key(self, at: int) -> bool:
         """Whether a column of whole numbers names the rows: its name says so, or no number in it comes twice."""

@@ -78,7 +78,9 @@ class Long:
         return read_ids(batch, cells, self.labels[role], self.skip_missing_ids)
 
     def _values(self, batch: Batch, cells: dict[str, pa.Array]) -> np.ndarray:
-        factors = [self._numbers(batch, cells[role], self.labels[role]) for role in ("value", "price") if role in cells]
+        factors = [
+            self.numbers.checked(batch, cells[role], self.labels[role]) for role in ("value", "price") if role in cells
+        ]
         if not factors:
             return np.ones(len(batch), np.float32)
         with np.errstate(invalid="ignore"):  # in rows that are dropped
@@ -92,11 +94,6 @@ class Long:
             batch.reject(np.isnan(values), lambda _: f", {self.labels['value']}: the number is missing. Fill it in.")
         batch.tally[MISSING] += int(np.count_nonzero(batch.kept(np.isnan(values))))
         return values
-
-    def _numbers(self, batch: Batch, cells: pa.Array, label: str) -> np.ndarray:
-        numbers = self.numbers.parse(cells)
-        self.numbers.reject_bad(batch, numbers[:, None], lambda row, _: (label, cells[row]))
-        return numbers
 
 
 def _split(entries: Entries, mark: str, role: str) -> Entries:

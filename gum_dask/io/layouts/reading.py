@@ -89,6 +89,8 @@ def _long(columns: Columns) -> Reading:
         f"{role}s in {layout.labels[role]}" for role in ("user", "item", "value", "price", "date") if role in roles
     ]
     understood = ", ".join([*parts, *["each row counts 1"] * (not has_values)]) + _decimal_note(layout.numbers)
+    factors = [columns.name(roles[role]) or layout.labels[role] for role in ("value", "price") if role in roles]
+    matrix = replace(matrix, value_name=" × ".join(factors) or "the number of rows")
     return Reading(matrix, understood, tally, _preview(columns, {at: role for role, at in roles.items()}))
 
 

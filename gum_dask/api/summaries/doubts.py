@@ -1,0 +1,73 @@
+"""Warnings about a summary that is right for its input, but may not be what its maker wants."""
+
+from collections.abc import Collection
+
+import numpy as np
+import pyarrow as pa
+
+from gum_dask.io.summary_folder import StoredSummary
+from gum_dask.io.tables.words import plain_name
+from gum_dask.matrix.axis import UsersByItems
+from gum_dask.records import SummaryRecord
+from gum_dask.spelling import flag
+from gum_dask.summary.blocks import DaskBlocks
+from gum_dask.trace import warn
+
+RULES = (
+    *("pin_items", "max_per_category", "min_group_size", "max_group_size"),
+    *("exclude_pairs", "control", "item_weights", "user_weights"),
+)
+FEW_USERS = 3
+# A user who decides a list is worth at least this many of the others, and there must be as many others to tell.
+HEAVY = 20
+
+
+def warn_of_lost_rules(earlier: SummaryRecord, given: Collection[str], rules: Collection[str] = RULES) -> None:
+    if lost := [flag(name) for name in rules if earlier["options"].get(name) and name not in given]:
+        warn(
+            f"The earlier summary was made with {' and '.join(lost)}, which this run lacks. "
+            f"Give {'it' if len(lost) == 1 else 'them'} again if that still holds."
+        )
+
+
+def warn_of_other_values(saved: SummaryRecord, source: UsersByItems) -> None:
+    before, now = saved.get("value_name") or saved["reading"].get("value_column"), source.value_name
+    is_comparable = isinstance(before, str) and now and not before.isdigit() and "forecast" not in saved
+    if is_comparable and plain_name(str(before)) != plain_name(str(now)):
+        warn(
+            f"The summary's values were {before}, but this input's are {now}. Check --value-column and --price-column."
+        )
+
+
+def warn_of_heavy_users(summary: StoredSummary) -> None:
+    """Where up to three users supply over half of a list's value, and are far above the other served users."""
+    record = summary.record
+    if record["predicted"] or "assigned" in record or record["n_users"] - record["unserved"] <= HEAVY:
+        return
+    totals = np.array([group["utility"] for group in record["groups"]])
+    large, positive, n_positive = DaskBlocks(summary.members).total(_large_users, totals=totals)
+    decided = []
+    for group, total in enumerate(totals.tolist()):
+        own = sorted(((utility, str(user)) for at, utility, user in large if at == group), reverse=True)[:FEW_USERS]
+        sums = np.cumsum([utility for utility, _ in own])
+        count = int(np.searchsorted(sums, total / 2, side="right")) + 1
+        if count <= len(own) and n_positive - count >= HEAVY:
+            typical = (positive - sums[count - 1]) / (n_positive - count)
+            decided += [(min(sums[count - 1] / total, 1), count, group, own[0][1])] * bool(
+                own[count - 1][0] >= HEAVY * typical
+            )
+    if decided:
+        share, count, group, user = max(decided)
+        who = f"The user {user!r} supplies" if count == 1 else f"{count} users, led by {user!r}, supply"
+        more = f", and a few users decide {len(decided) - 1} more of the lists" * (len(decided) > 1)
+        warn(
+            f"{who} {share:.0%} of the value of list {group}{more}. "
+            "To serve the many, limit the values with --transform 'cap:p99', or give --transform share."
+        )
+
+
+def _large_users(members: pa.Table, totals: np.ndarray) -> tuple[list[tuple[int, float, object]], float, int]:
+    groups, utilities = members["group"].to_numpy(), members["utility"].to_numpy()
+    rows = np.flatnonzero((totals[groups] > 0) & (utilities > totals[groups] / HEAVY))
+    large = zip(groups[rows].tolist(), utilities[rows].tolist(), members["user"].take(rows).to_pylist(), strict=True)
+    return list(large), float(utilities[utilities > 0].sum()), int(np.count_nonzero(utilities > 0))

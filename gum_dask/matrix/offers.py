@@ -1,0 +1,55 @@
+"""Each user's list, whichever result it comes from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from dask.delayed import Delayed
+from scipy import sparse
+
+from gum_dask.matrix.block import Block, csr_from_parts
+from gum_dask.matrix.matrix import Matrix
+from gum_dask.matrix.passes import node, persist, task
+
+
+@dataclass(frozen=True, eq=False)
+class Offers:
+    """What each user is offered."""
+
+    id_blocks: list[Delayed]
+    item_blocks: list[Delayed]  # each gives (users, size) positions in `item_ids`, best first; -1 past a list's end
+    block_rows: tuple[int, ...]
+    item_ids: np.ndarray
+    lists: list[list[int | str]] | None = None  # as ids, where groups of users share them
+
+    @classmethod
+    def by_group(
+        cls, id_blocks: list[Delayed], labels: list[Delayed], rows: tuple[int, ...], lists: list[list]
+    ) -> "Offers":
+        """A user whose label is -1 is offered nothing."""
+        slots = {item: at for at, item in enumerate(dict.fromkeys(item for ids in lists for item in ids))}
+        table = node(np.array([*([slots[item] for item in ids] for ids in lists), [-1] * len(lists[0])], np.int32))
+        item_blocks = [task(np.take, table, part, 0) for part in labels]
+        return cls(id_blocks, item_blocks, rows, np.array(list(slots), object), lists)
+
+    def ranks(self) -> Matrix:
+        """Each listed item's place, from 1. Its rows are not sorted, and positions serve as ids."""
+        width = len(self.item_ids)
+        blocks = [task(_as_ranks, *each, width) for each in zip(self.id_blocks, self.item_blocks, strict=True)]
+        return Matrix(
+            blocks=persist(blocks),
+            block_rows=self.block_rows,
+            nnz=0,
+            item_ids=self.item_ids,
+            has_user_ids=True,
+            has_item_ids=True,
+        )
+
+
+def _as_ranks(user_ids: pa.Array, items: np.ndarray, n_items: int) -> Block:
+    is_listed = items >= 0
+    ranks = np.broadcast_to(np.arange(1, items.shape[1] + 1, dtype=np.float32), items.shape)[is_listed]
+    values: sparse.csr_array = csr_from_parts(
+        ranks, items[is_listed], np.r_[0, is_listed.sum(axis=1).cumsum()], n_items
+    )
+    return Block(values, user_ids)

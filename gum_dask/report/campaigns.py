@@ -1,0 +1,127 @@
+"""The sentences and tables for the person who signs off a campaign, shared by the terminal and the page."""
+
+from gum_dask.log import printable
+from gum_dask.records import BacktestRecord, Json, SummaryRecord
+from gum_dask.report.wording import counted, figure, share, utility
+
+_FILTERS = {
+    "since": "from {}",
+    "until": "before {}",
+    "skip_missing_ids": "rows with both ids",
+    "only_items": "only the listed items",
+    "exclude_items": "without the listed items",
+    "min_item_users": "items with at least {} users",
+    "top_items": "the {} commonest items",
+}
+
+
+def data_facts(record: SummaryRecord) -> list[tuple[str, str]]:
+    """What the figures rest on."""
+    reading, facts = record["reading"], []
+    if dates := record.get("dates"):
+        facts.append(("Dates", f"{dates['first'][:10]} to {dates['last'][:10]}"))
+    conditions = reading.get("where", [])
+    filters = [conditions] if isinstance(conditions, str) else list(conditions)
+    filters += [text.format(reading[name]) for name, text in _FILTERS.items() if reading.get(name)]
+    filters += ["excluded pairs count 0"] * ("exclusions" in record)
+    facts.append(("Filters", "; ".join(filters) or "none"))
+    if dropped := record.get("dropped_rows"):
+        facts.append(("Left out", "; ".join(f"{reason}: {count:,}" for reason, count in dropped.items())))
+    return [(name, printable(text)) for name, text in [*facts, ("Values", _unit(record))]]
+
+
+def _unit(record: SummaryRecord) -> str:
+    reading, unit = record["reading"], record.get("value_name") or "as in the input"
+    if record["predicted"]:
+        unit = (
+            f"the chance of an event in {record['forecast']['days']} days" if "forecast" in record else "model scores"
+        )
+    steps = [f"halved for every {reading['half_life']} of age"] if "half_life" in reading else []
+    steps += [f"transformed by {reading['transform']}"] if "transform" in reading else []
+    steps += ["times the item's weight"] * record["has_item_weights"]
+    return ", ".join([unit, *steps, *["times the user's weight"] * ("user_weights" in record["options"])])
+
+
+def notes(record: SummaryRecord) -> list[str]:
+    lines = []
+    if record["reading"].get("layout") == "ticks":
+        reached = record["n_users"] - record["unserved"]
+        lines.append(
+            f"Reach: {counted(reached, 'user')} ({share(reached, record['n_users'])}) ticked an item on their list."
+        )
+    if limits := record.get("limits"):
+        least, most, free = limits["min_group_size"], limits["max_group_size"], limits["unlimited_utility"]
+        sizes = f"{least:,} to {most:,}" if least and most else f"at least {least:,}" if least else f"at most {most:,}"
+        cost = (
+            f"{limits['cost'] / free:.2%} of the {utility(free)}" if free > 0 else f"{utility(limits['cost'])} of that"
+        )
+        price = f"cost {cost} reached without them" if limits["cost"] > 1e-9 * abs(free) else "cost nothing"
+        lines.append(f"Each group has {sizes} members. These limits {price}.")
+    if control := record.get("control"):
+        size = f"{control['detectable_deviations']:.2f} standard deviations"
+        if control.get("detectable_effect"):
+            past = f"the last {control['days']} days" if "days" in control else "the input"
+            size = (
+                f"{figure(control['detectable_effect'], 2)} hits per user, which is "
+                f"{control['detectable_effect'] / control['usual_hits']:.0%} of the "
+                f"{figure(control['usual_hits'], 2)} in {past}"
+            )
+        lines.append(
+            f"The control is {counted(control['n_users'], 'user')}, who must get nothing; the other "
+            f"{record['n_users'] - control['n_users']:,} get their list. Four times in five, it would detect an effect "
+            f"of {size}. A smaller effect will likely go unseen."
+        )
+    return lines
+
+
+def attribute_rows(record: SummaryRecord, group: int) -> list[tuple[str, str, str]]:
+    """For each attribute: its mean or the value that most sets the group apart, there and among everyone."""
+    rows = []
+    for attribute in record.get("attributes", []):
+        name, own, overall = attribute["name"], attribute["groups"][group], attribute["overall"]
+        if own is not None and "values" in attribute:
+            at = max(range(len(own)), key=lambda at: round(own[at] - overall[at], 9))
+            rows.append((printable(f"{name}: {attribute['values'][at]}"), share(own[at], 1), share(overall[at], 1)))
+        elif own is not None:
+            rows.append((printable(f"{name}, mean"), figure(own), figure(overall)))
+    return rows
+
+
+def effect_sentence(record: BacktestRecord) -> str:
+    found = record["effect"]["hits"]
+    if found["effect"] is None:
+        return "The control is too small to measure an effect."
+    sizes = (
+        f"{_signed(found['effect'])} hits per user (95% interval: {_signed(found['low'])} to {_signed(found['high'])})"
+    )
+    if found["low"] <= 0 <= found["high"]:
+        return f"The mailing shows no clear effect: against the control, {sizes}."
+    return f"The mailing {'raised' if found['effect'] > 0 else 'lowered'} the hits: against the control, {sizes}."
+
+
+def effect_table(record: BacktestRecord) -> tuple[list[str], list[list[str]]]:
+    names = {
+        "hits": "Hits",
+        "weighted_hits": "Weighted hits",
+        "value": printable(f"{record.get('value_name') or 'Value'}, all items"),
+    }
+    rows = [_effect_row(names[name], "all", found) for name, found in record["effect"].items()]
+    rows += [_effect_row("Hits", str(found["group"]), found) for found in record["effect"]["hits"]["groups"]]
+    return ["Per user", "Group", "Mailed", "Control", "Effect (95%)"], rows
+
+
+def _effect_row(name: str, group: str, found: Json) -> list[str]:
+    arms = [f"{figure(found[arm])} ({counted(found[f'{arm}_users'], 'user')})" for arm in ("treated", "control")]
+    if found["effect"] is None:
+        return [name, group, *arms, "too few users"]
+    return [name, group, *arms, "{}, from {} to {}".format(*(_signed(found[key]) for key in ("effect", "low", "high")))]
+
+
+def _signed(value: float) -> str:
+    return "+" * (value > 0) + figure(value, 2)
+
+
+EFFECT_NOTE = (
+    "The effect holds only if the lists were sent, and the control got nothing. Trust the total before a single group: "
+    "of twenty groups, one stands out by chance."
+)

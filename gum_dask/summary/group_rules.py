@@ -1,0 +1,102 @@
+"""Limits on the groups' sizes, and the optimal members under them.
+
+Only users who are nearly torn between two groups need to be looked at one by one. So each block raises every value
+that is over a *margin* below the user's best to just that margin, and reports its distinct rows with their counts. That
+makes no assignment worse, so an optimum of these few rows that uses no raised value is a true optimum.
+"""
+
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from gum_dask.errors import InputError
+from gum_dask.summary.blocks import LocalBlocks
+from gum_dask.summary.transport import transport
+
+MOST_GROUPS = 200
+# Up to so many users × groups are solved at once. Beyond, a sample of this size gives the first prices.
+CELLS_AT_ONCE = 500_000
+FIRST_TORN_SHARE = 0.02
+
+
+@dataclass(frozen=True)
+class SizeLimits:
+    least: int
+    most: int
+    n_users: int
+
+    @classmethod
+    def of(cls, least: int | None, most: int | None, n_users: int, n_groups: int) -> "SizeLimits":
+        if n_groups > MOST_GROUPS:
+            raise InputError(f"Group sizes can be limited for up to {MOST_GROUPS} groups, but there are {n_groups:,}.")
+        if (least or 0) * n_groups > n_users:
+            raise InputError(
+                f"{n_groups:,} groups of at least {least:,} need {(least or 0) * n_groups:,} users, but there are "
+                f"{n_users:,}. Give --min-group-size {n_users // n_groups} or less, or ask for fewer groups."
+            )
+        if (most or n_users) * n_groups < n_users:
+            raise InputError(
+                f"{n_groups:,} groups of at most {most:,} hold {(most or 0) * n_groups:,} users, but there are "
+                f"{n_users:,}. Give --max-group-size {-(-n_users // n_groups)} or more, or ask for more groups."
+            )
+        return cls(least or 0, min(most or n_users, n_users), n_users)
+
+    def for_sample(self, n_users: int) -> "SizeLimits":
+        return SizeLimits(self.least * n_users // self.n_users, -(-self.most * n_users // self.n_users), n_users)
+
+
+class Assignment(NamedTuple):
+    labels: list[Any]  # for each block
+    utility: float
+    free_utility: float  # if every user got their best group
+    prices: np.ndarray
+
+
+def assign_within(
+    limits: SizeLimits, values: LocalBlocks, n_groups: int, prices: np.ndarray | None = None
+) -> Assignment:
+    """Each block of `values` is (users, groups). `prices` from similar values save time."""
+    prices, margin = np.zeros(n_groups) if prices is None else prices.copy(), np.inf
+    if (step := -(-limits.n_users * n_groups // CELLS_AT_ONCE)) > 1:
+        sample = np.concatenate(values.total(_every_nth, step=step))
+        prices = assign_within(limits.for_sample(len(sample)), LocalBlocks([sample]), 1, prices).prices
+        regrets = (sample - prices).max(axis=1, keepdims=True) - (sample - prices)
+        regrets = regrets[regrets > 1e-9 * regrets.max()]
+        margin = 2 * np.quantile(regrets, FIRST_TORN_SHARE / n_groups) if len(regrets) else np.inf
+    while True:
+        codes, parts = values.advance(_distinct_rows, prices=prices.copy(), margin=margin)
+        rows, counts = (np.concatenate(part) for part in zip(*parts, strict=True))
+        flows = transport(rows + prices, counts, prices, limits.least, limits.most)
+        if not flows[rows <= -margin].any():
+            break
+        margin *= 4
+    edges = pairwise(accumulate((len(counts) for _, counts in parts), initial=0))
+    labels, (utility, free_utility) = values.advance(_share_out, codes, [flows[start:stop] for start, stop in edges])
+    return Assignment(labels, utility, free_utility, prices)
+
+
+def _every_nth(values: np.ndarray, step: int) -> list[np.ndarray]:
+    return [values[::step].copy()]
+
+
+def _distinct_rows(values: np.ndarray, prices: np.ndarray, margin: float) -> tuple[np.ndarray, list[Any]]:
+    net = np.subtract(values, prices, order="C")
+    net = np.maximum(net - net.max(axis=1, keepdims=True), -margin, out=net)
+    as_bytes = pa.FixedSizeBinaryArray.from_buffers(pa.binary(net[0].nbytes), len(net), [None, pa.py_buffer(net)])
+    coded = as_bytes.dictionary_encode()
+    codes = coded.indices.to_numpy()
+    rows = np.frombuffer(coded.dictionary.buffers()[1], float, len(coded.dictionary) * len(prices))
+    return codes, [(rows.reshape(-1, len(prices)), np.bincount(codes))]
+
+
+def _share_out(values: np.ndarray, codes: np.ndarray, flows: np.ndarray) -> tuple[np.ndarray, tuple[float, float]]:
+    """Users with equal rows fill their groups in row order."""
+    labels = flows.argmax(axis=1).astype(np.int32)[codes]
+    is_split = np.count_nonzero(flows, axis=1) > 1
+    users = np.flatnonzero(is_split[codes])
+    shares = np.repeat(np.tile(np.arange(flows.shape[1]), is_split.sum()), flows[is_split].ravel())
+    labels[users[np.argsort(codes[users], kind="stable")]] = shares
+    return labels, (float(values[np.arange(len(labels)), labels].sum()), float(values.max(axis=1).sum()))
