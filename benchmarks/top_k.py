@@ -1,4 +1,4 @@
-"""Top-K beside implicit and faiss: `python -m benchmarks.top_k exact|cantor|flat [WORKLOAD...]`.
+"""Top-K beside implicit and faiss: `python -m benchmarks.top_k exact|cantor|flat|rules [WORKLOAD...]`.
 
 Our times are for the whole `recommend` call on all users, with its arrays in hand. The peers score every pair, so
 their time is proportional to the users: each is timed on a few thousand at several batch sizes, its best time is
@@ -12,7 +12,10 @@ from typing import Any
 
 import faiss
 import numpy as np
+import pandas as pd
 from implicit.cpu.als import AlternatingLeastSquares
+from sklearn.cluster import KMeans
+from sklearn.preprocessing import normalize
 from threadpoolctl import threadpool_limits
 
 import gum_dask as gd
@@ -105,6 +108,35 @@ def cantor_table(names: list[str]) -> None:
                 )
 
 
+def rules_table(names: list[str]) -> None:
+    """What each rule costs at K = 10, against the plain call."""
+    users, items = workloads.factors(names[0] if names else "amazon-als64")
+    rng, n_items = np.random.default_rng(0), len(items)
+    homes, overlapping = rng.integers(20, size=len(users)), np.nonzero(rng.random((n_items, 20)) < 0.5)
+    alike = KMeans(30, n_init=1, max_iter=10, random_state=0).fit_predict(normalize(items))
+    ids = {"item_ids": np.arange(n_items), "user_ids": np.arange(len(users))}
+    rules = {
+        "20 markets, each item in one": {"user_markets": homes, "item_markets": rng.integers(20, size=n_items)},
+        "20 markets, each with half of the items": {
+            **ids,
+            "user_markets": pd.Series(homes),
+            "item_markets": pd.DataFrame({"item": overlapping[0], "market": overlapping[1]}),
+        },
+        "2 per category, 30 at random": {"categories": rng.integers(30, size=n_items), "max_per_category": 2},
+        "2 per category, 30 of similar items": {"categories": alike, "max_per_category": 2},
+        "2 per category, one with 90%": {
+            "categories": rng.integers(1, 30, n_items) * (rng.random(n_items) > 0.9),
+            "max_per_category": 2,
+        },
+        "Weights from 0.5 to 2": {"item_weights": rng.uniform(0.5, 2, n_items)},
+        "`brute`, no rule": {"method": "brute"},
+    }
+    print_header("Rule", "Time", "Plain", "Ratio")
+    for label, options in rules.items():
+        plain, ruled = ours(users, items)[0], ours(users, items, **options)[0]
+        print_row([label, f"{ruled:.2f} s", f"{plain:.2f} s", f"{ruled / plain:.2f}"])
+
+
 def flat_table(_: list[str]) -> None:
     print_header("Items", "Rank", "implicit", "faiss", "auto", "brute", "auto, times faster")
     for kind, users, items in _unprunable():
@@ -123,11 +155,10 @@ def _unprunable(n_users: int = 20_000, n_items: int = 50_000) -> Iterator[tuple[
 
 
 if __name__ == "__main__":
-    tables = {"exact": exact_table, "cantor": cantor_table, "flat": flat_table}
+    tables = {"exact": exact_table, "cantor": cantor_table, "flat": flat_table, "rules": rules_table}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", choices=tables)
     parser.add_argument("workloads", nargs="*")
     arguments = parser.parse_args()
-    warm_up = np.ones((8, 2), np.float32)
-    gd.recommend(warm_up, warm_up, exclude_pairs=np.eye(8))  # loads the kernels
+    gd.recommend(*np.random.default_rng(0).random((2, 2000, 2), np.float32))  # loads the kernels
     tables[arguments.table](arguments.workloads)

@@ -26,6 +26,7 @@ FILE_ROWS = 250_000
 SEEN_PER_USER = 10
 CLUSTER = ["--cluster", str(Path(__file__).parents[1] / "cluster_configs" / "local.yaml")]
 CANTOR, SEEN = ["--method", "cantor"], ["--exclude-pairs", "seen"]
+MARKETS = ["--user-markets", "user-markets.parquet", "--item-markets", "item-markets.parquet"]
 RUNS = {
     "threads": [],
     "cluster": CLUSTER,
@@ -33,6 +34,7 @@ RUNS = {
     "cluster-cantor": CLUSTER + CANTOR,
     "threads-seen": SEEN,
     "cluster-seen": CLUSTER + SEEN,
+    "threads-seen-markets-lists": [*SEEN, *MARKETS, "--out-layout", "lists"],
 }
 
 
@@ -44,6 +46,11 @@ def write_inputs(n_users: int) -> Path:
         _write_side(folder / "users", users, n_users, rng)
         _write_side(folder / "items", items, N_ITEMS, rng)
         _write_seen(folder / "seen", n_users, rng)
+        for side, count in (("user", n_users), ("item", N_ITEMS)):
+            markets = pa.array([f"market {number}" for number in range(20)]).take(rng.integers(20, size=count))
+            parquet.write_table(
+                pa.table({side: np.arange(count), "market": markets}), folder / f"{side}-markets.parquet"
+            )
         (folder / "done").touch()
     return folder
 
@@ -88,7 +95,7 @@ if __name__ == "__main__":
     parser.add_argument("--users", type=int, default=5_000_000)
     arguments = parser.parse_args()
     inputs = write_inputs(arguments.users)
-    print_header("Run", "QueryBlock", "Time", "Peak memory", "Precision")
+    print_header("Run", "Users", "Time", "Peak memory", "Precision")
     for name in arguments.runs or RUNS:
         seconds, peak, record = run(inputs, RUNS[name])
         print_row(

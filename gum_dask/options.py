@@ -41,6 +41,10 @@ MODELS: dict[str, dict[str, float]] = {
     "bpr": {"iterations": 100, "regularization": 0.01, "learning_rate": 0.01},
     "nmf": {"iterations": 200},
 }
+_FOR_FACTORS = {
+    *("item_factors", "id_column", "features_column", "method", "precision", "metric"),
+    *("only_pairs", "new_users", "fallback"),
+}
 WAYS = ("bestsellers", "kmeans", "history", "forecast", "personal")
 
 _positive, _not_negative = partial(number, above=0), partial(number, least=0)
@@ -182,10 +186,12 @@ _switch = partial(option, default=False)
 _count = partial(_optional, metavar="N", check=whole_number)
 _seed = partial(option, "The same seed gives the same result.", "N", default=0, check=partial(whole_number, least=0))
 _a_column = partial(_optional, metavar="COLUMN", check=_column, accepts="str or int")
+_some_columns = partial(_a_column, default=(), check=_columns, several=True, accepts="str, int or list")
 _days = partial(_optional, metavar="PERIOD", check=_period, accepts="str")
 _date = partial(_optional, metavar="DATE", accepts="str, date or Unix time")
 _id_list = partial(_optional, metavar="FILE", file=True, accepts="list or path")
 _table = partial(_optional, metavar="FILE", file=True, accepts="dict, Series, table or path")
+_events = partial(_table, metavar="INPUT", accepts="matrix, table or path")
 _pairs = partial(
     _table, metavar="INPUT", several=True, accepts="matrix, table, Recommendations, path, or a list of these"
 )
@@ -227,9 +233,7 @@ class ParseOptions(Options):
     value_column: Column | None = _a_column("The values' column. Without one, each row counts 1.")
     price_column: Column | None = _a_column("Multiply each value by this column, and add up a repeated pair.")
     date_column: Column | None = _a_column("The dates' column.")
-    drop_column: tuple[Column, ...] = _a_column(
-        "Columns to ignore.", default=(), check=_columns, several=True, accepts="str, int or list"
-    )
+    drop_column: tuple[Column, ...] = _some_columns("Columns to ignore.")
     header: bool | None = _optional("Whether the first row names the columns.")
     separator: str | None = _optional("What stands between cells, such as ';', tab or space.", "TEXT", check=_separator)
     item_separator: str | None = _optional("What stands between several items in one cell.", "TEXT", check=_separator)
@@ -356,8 +360,7 @@ class ForecastOptions(NewItems):
             raise InputError("--new-items needs a period to plan for. Add --forecast '28d', or leave it out.")
 
 
-class ListRules(ItemWeights):
-    pin_items: Any = _id_list("Item ids that every list must hold.", metavar="A,B|FILE", from_text=_typed_ids_or_file)
+class CatalogueOptions(ItemWeights):
     categories: Any = _table("Each item's category, by id.")
     max_per_category: int | None = _count("The most items of one category in a list.")
     names: Any = _table("Each item's title, by id, to show in the result.")
@@ -370,6 +373,10 @@ class ListRules(ItemWeights):
         _require_beside(self, "categories", ["category_column"])
         if (self.categories is None) != (self.max_per_category is None):
             raise InputError("--categories and --max-per-category go together: give both, or neither.")
+
+
+class ListRules(CatalogueOptions):
+    pin_items: Any = _id_list("Item ids that every list must hold.", metavar="A,B|FILE", from_text=_typed_ids_or_file)
 
 
 class EffortOptions(Options):
@@ -545,8 +552,13 @@ class CantorOptions(Options):
     cantor_depth: int | None = _count("Items in a representative's list.", shown_default="tuned to the precision")
 
 
-class TopOptions(ItemOptions):
+class FactorOptions(ItemOptions):
     item_factors: Any = _table("The items' factors, where the users' are given apart.", accepts="array, table or path")
+    id_column: tuple[Column, ...] = _some_columns("The ids in a table of embeddings. Name two if the sides differ.")
+    features_column: tuple[Column, ...] = _some_columns("Its list column, or its column for each dimension.")
+
+
+class TopOptions(CatalogueOptions, FactorOptions):
     top: int = _count("How many items each list holds.", metavar="K", default=10)
     method: str = option(
         "auto is exact unless a precision is given. brute scores every pair. cantor is approximate.",
@@ -560,18 +572,34 @@ class TopOptions(ItemOptions):
     metric: str = option("How a user and an item are scored.", "NAME", default="dot", choices=("dot", "cosine"))
     exclude_pairs: Any = _pairs("Pairs never to list, such as the training data or yesterday's lists.")
     exclude_self: bool = _switch("Never give a user the item that has their own id.")
+    undirected: bool = _switch("An excluded pair holds in both directions, as in link prediction.")
     only_users: Any = _id_list("Make lists for these users only.")
+    only_pairs: Any = _pairs("Rank each user on their own candidates only.")
+    user_markets: Any = _table("Each user's market, by id. A user gets only the items of their market.")
+    item_markets: Any = _table("Each item's markets, by id.")
+    new_users: Any = _events("Events. Their users whom the factors lack are folded in, and listed last.")
+    fallback: Any = _events("Events. Their most popular items go to users who have no factors, or only zeros.")
+    previous: Any = _table(
+        "Earlier lists, to measure the overlap with.",
+        metavar="DIR",
+        shown_default="those that the result replaces",
+        accepts="Recommendations or path",
+    )
     seed: int = _seed()
+
+    def check_together(self) -> None:
+        super().check_together()
+        if self.undirected:
+            _require_beside(self, "exclude_pairs", ["undirected"])
+        if (self.user_markets is None) != (self.item_markets is None):
+            raise InputError("--user-markets and --item-markets go together: give both, or neither.")
 
 
 class RecommendOptions(CantorOptions, ForecastOptions, TopOptions):
     def check_together(self) -> None:
         super().check_together()
-        for name in ("item_factors", "method", "precision", "metric") if self.forecast else ():
-            if (
-                getattr(self, name) is not self.declared[name].default
-                and str(getattr(self, name)) != self.declared[name].default
-            ):
+        for name in sorted(self.given.keys() & _FOR_FACTORS) if self.forecast else ():
+            if not isinstance(value := getattr(self, name), str) or value != self.declared[name].default:
                 raise InputError(f"{flag(name)} is for a search among factors, and --forecast has none. Leave it out.")
         if self.method != "cantor" and (stray := sorted(self.given.keys() & CantorOptions.declared.keys())):
             raise InputError(f"{flag(stray[0])} needs --method cantor, but the method is {self.method!r}.")

@@ -145,6 +145,7 @@ class RecommendationsRecord(ResultRecord, total=False):
     has_item_ids: bool
     out_layout: str
     id_types: dict[str, str]
+    health: Json | None
 
 
 class PipelineRecord(TypedDict, total=False):

@@ -19,8 +19,8 @@ ROOT = Path(__file__).resolve().parents[1]
 
 # Between them, these compile the kernels that take longest.
 WARM_UPS = (
-    "gd.recommend(*np.ones((2, 3, 3), np.float32)); gd.summarize(np.eye(9) / 3, 2, 2, certify=True)",
-    "gd.recommend(*np.ones((2, 3, 3))); gd.summarize(np.eye(9), 2, 2, certify=True)",
+    "gd.recommend(*np.ones((2, 2000, 3), np.float32)); gd.summarize(np.eye(9) / 3, 2, 2, certify=True)",
+    "gd.recommend(*np.ones((2, 2000, 3))); gd.summarize(np.eye(9), 2, 2, certify=True)",
 )
 
 

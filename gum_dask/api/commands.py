@@ -93,7 +93,8 @@ _TABLE = [
         "recommendations",
         (declared.RecommendOptions, declared.OutputOptions),
         "List each user's K best items, from trained factors or a forecast.\n\n"
-        "The input options say how to read --exclude-pairs or, with --forecast, the events.",
+        "The input options say how to read --exclude-pairs, --only-pairs, --new-users and --fallback or, with "
+        "--forecast, the events.",
         needs_out=True,
     ),
 ]

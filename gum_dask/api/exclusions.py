@@ -1,9 +1,10 @@
-"""`exclude_pairs`: read each of its inputs, and match their pairs to a matrix's or a model's users and items."""
+"""`exclude_pairs` and `only_pairs`: read each input, and match its pairs to a matrix's or a model's users and items."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,41 +21,107 @@ from gum_dask.io.sources import open_matrix
 from gum_dask.io.store import is_store
 from gum_dask.io.tables.table import EmptyTableError
 from gum_dask.log import logger
-from gum_dask.matrix.axis import Unknown, UsersByItems
-from gum_dask.matrix.block import csr_from_parts
+from gum_dask.matrix.axis import Axis, Unknown, UsersByItems
+from gum_dask.matrix.block import Block, csr_from_parts
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.passes import task
+from gum_dask.matrix.passes import node, task
 from gum_dask.matrix.reshape import transposed
 from gum_dask.options import ParseOptions, ReadOptions
 from gum_dask.records import Json
+from gum_dask.spelling import flag
 
-NAME = "--exclude-pairs"
 _FOR_TEXT = ("separator", "header", "encoding")
 _COLUMN_OPTIONS = [name for name in ParseOptions.declared if name.endswith("_column")]
 
 
 @dataclass(frozen=True, eq=False)
-class Exclusions:
-    parts: list[Delayed] | None  # for each block of users, a CSR array whose stored entries exclude
+class MatchedPairs:
+    parts: list[Delayed] | None  # for each block of users, a CSR array that stores them; None if there are none
     identity: Any
     unknown: dict[str, int]  # how many ids the users and the items do not have
 
 
-def match_exclusions(
-    given: Any, source: UsersByItems, reading: ReadOptions, named_here: Collection[str] = (), undirected: bool = False
-) -> Exclusions:
-    """`named_here` are the sides, "user" or "item", that got their ids in this very call."""
-    inputs, unknown, aligned = _inputs(given), Counter[str](), []
-    matrices = [each for each in _read_all(inputs, reading, source) if each is not None]
-    for pairs in matrices:
-        parts, counts = _aligned(pairs, source, named_here, "warn", len(inputs) > 1)
-        unknown.update(counts)
-        aligned.append(parts)
-        if undirected:
-            aligned.append(_aligned(transposed(pairs), source, named_here, "ignore", len(inputs) > 1)[0])
-    identities = [pairs.source | ({"reading": pairs.reading} if pairs.reading else {}) for pairs in matrices]
-    joined = aligned[0] if len(aligned) == 1 else [task(union, list(parts)) for parts in zip(*aligned, strict=True)]
-    return Exclusions(joined or None, identities[0] if len(identities) == 1 else identities, dict(unknown))
+@dataclass(frozen=True, eq=False)
+class PairMatcher:
+    source: UsersByItems
+    reading: ReadOptions
+    option: str = "exclude_pairs"
+    named_here: Collection[str] = ()  # the sides, "user" or "item", that got their ids in this very call
+    shares_reading: bool = False  # whether the input options describe other options' inputs too
+    n_known: int | None = None  # how many users came before any new ones
+
+    def match(self, given: Any, undirected: bool = False) -> MatchedPairs:
+        inputs, unknown, aligned = _inputs(given), Counter[str](), []
+        matrices = [each for each in self._read_all(inputs) if each is not None]
+        for pairs in matrices:
+            parts, counts = self._aligned(pairs, "warn", len(inputs) > 1)
+            unknown.update(counts)
+            aligned.append(parts)
+            if undirected:
+                aligned.append(self._aligned(transposed(pairs), "ignore", len(inputs) > 1)[0])
+        identities = list(map(identity_of, matrices))
+        joined = aligned[0] if len(aligned) == 1 else [task(union, list(parts)) for parts in zip(*aligned, strict=True)]
+        return MatchedPairs(joined or None, identities[0] if len(identities) == 1 else identities, dict(unknown))
+
+    def _read_all(self, inputs: list[Any]) -> list[Matrix | None]:
+        if len(inputs) > 1 and all(is_location(each) and _takes_options(each) for each in inputs):
+            with suppress(InputError):  # the parts of one table, of which only the first need have a header
+                return [read_pairs(inputs, self.reading)]
+        is_shared = len(inputs) > 1 or self.shares_reading or self.reading.is_borrowed
+        return [read_if_any(partial(self._read, one), one, self.reading, is_shared, self.option) for one in inputs]
+
+    def _read(self, one: Any, reading: ReadOptions) -> Matrix | None:
+        if not (holds_recommendations(one) or type(one).__name__ == "Recommendations"):
+            return read_pairs(one, reading)
+        reading.refuse(ReadOptions.declared.keys() - {"side_encoding"}, "recommendations")
+        if is_location(one):
+            record, offers = read_recommendations(open_result(one, "result"))
+        else:
+            from gum_dask.api.recommendations.result import offers_of_lists  # the top-K layer is slow to load
+
+            record, offers = one.to_dict(), offers_of_lists(one)
+        for axis in (self.source.user_axis, self.source.item_axis):
+            has_ids = record.get(f"has_{axis.noun}_ids", axis.has_ids)
+            axis.require_same_kind(f"the {axis.noun}s of {flag(self.option)}", has_ids)
+        identity = {"recommendations": tokenize([record.get(key) for key in ("options", "seed", "side_inputs")])}
+        return replace(offers.ranks(), source=identity | {"input": record["input"]}) if len(offers.item_ids) else None
+
+    def columns_of(self, pairs: Matrix, unknown: Unknown, may_all_be_unknown: bool = False) -> np.ndarray | None:
+        """The source's position of each of the pairs' items, or -1. None where they go by position."""
+        items, theirs, name = self.source.item_axis, pairs.item_axis, flag(self.option)
+        by_id = theirs.has_ids or theirs.is_selection or (items.is_selection and theirs.size != items.size)
+        if "recommendations" not in pairs.source:  # earlier lists name even positions as ids
+            ours = self._as_matched(items, theirs)
+            if not (by_id := by_id and ours is items):
+                ours.require_same_size(name, theirs.size)
+        return items.locate(theirs.ids, name, unknown=unknown, may_all_be_unknown=may_all_be_unknown) if by_id else None
+
+    def _as_matched(self, ours: Axis, theirs: Axis) -> Axis:
+        """Factors that this very call named still match a matrix without ids by position."""
+        if not theirs.has_ids and ours.noun in self.named_here:
+            ours = replace(ours, has_ids=False)
+        ours.require_same_kind(f"the {ours.noun}s of {flag(self.option)}", theirs.has_ids)
+        return ours
+
+    def _aligned(
+        self, pairs: Matrix, unknown: Unknown, may_all_be_unknown: bool
+    ) -> tuple[list[Delayed], dict[str, int]]:
+        users, name, counts = self.source.user_axis, flag(self.option), {}
+        if "recommendations" not in pairs.source:
+            if not pairs.has_user_ids and pairs.shape[0] == self.n_known != users.size:
+                pairs = _with_empty_rows(pairs, users.size - pairs.shape[0])
+            self._as_matched(users, pairs.user_axis).require_same_size(name, pairs.shape[0])
+        if (columns := self.columns_of(pairs, unknown, may_all_be_unknown)) is not None:
+            counts[f"{self.option}_items"] = int(np.count_nonzero(columns < 0))
+        n_items = self.source.shape[1]
+        parts, n_matched = users.align(
+            pairs, name, unknown=unknown, may_all_be_unknown=may_all_be_unknown, columns=columns, n_columns=n_items
+        )
+        return parts, counts | ({f"{self.option}_users": pairs.shape[0] - n_matched} if pairs.has_user_ids else {})
+
+
+def identity_of(matrix: Matrix) -> Json:
+    return matrix.source | ({"reading": matrix.reading} if matrix.reading else {})
 
 
 def reading_beside(matrix: UsersByItems) -> ReadOptions:
@@ -78,74 +145,37 @@ def _inputs(given: Any) -> list[Any]:
     return list(given) if is_several else [given]
 
 
-def _read_all(inputs: list[Any], reading: ReadOptions, source: UsersByItems) -> list[Matrix | None]:
-    if len(inputs) > 1 and all(is_location(each) and _takes_options(each) for each in inputs):
-        with suppress(InputError):  # the parts of one table, of which only the first need have a header
-            return [_read_pairs(inputs, reading)]
-    return [_read_one(each, reading, source, len(inputs) > 1 or reading.is_borrowed) for each in inputs]
-
-
 def _takes_options(one: Any) -> bool:
     if is_location(one):
         return not (is_store(one) or holds_recommendations(one))
     return hasattr(one, "columns") or hasattr(one, "collect")
 
 
-def _read_one(one: Any, reading: ReadOptions, source: UsersByItems, options_are_shared: bool) -> Matrix | None:
+def read_if_any(
+    read: Callable[[ReadOptions], Matrix | None], one: Any, reading: ReadOptions, is_shared: bool, option: str
+) -> Matrix | None:
     """Options that several inputs share apply to the tables among them, and column names to those that have them."""
-    if options_are_shared and not _takes_options(one):
-        reading = reading.without(ReadOptions.declared)
-    if holds_recommendations(one) or type(one).__name__ == "Recommendations":
-        reading.refuse(ReadOptions.declared.keys() - {"side_encoding"}, "recommendations")
-        return _listed_pairs(one, source)
+    if is_shared and not is_location(one):
+        reading = reading.without(_FOR_TEXT)
+    if is_shared and not _takes_options(one):
+        reading = reading.without(ReadOptions.declared.keys() - {"transform"})
     try:
-        return _read_pairs(one, reading if is_location(one) or not options_are_shared else reading.without(_FOR_TEXT))
+        return read(reading)
     except EmptyTableError:
-        logger.info(f"An input of {NAME} is empty, and excludes nothing.")
+        logger.info(f"An input of {flag(option)} is empty.")
         return None
     except UnknownColumnError:
-        if not options_are_shared or not reading.given.keys() & set(_COLUMN_OPTIONS):
+        if not is_shared or not reading.given.keys() & set(_COLUMN_OPTIONS):
             raise
-        return _read_one(one, reading.without(_COLUMN_OPTIONS), source, True)
+        return read_if_any(read, one, reading.without(_COLUMN_OPTIONS), True, option)
 
 
-def _read_pairs(one: Any, reading: ReadOptions) -> Matrix:
+def read_pairs(one: Any, reading: ReadOptions) -> Matrix:
     """Only the presence of a pair matters: a row without a rating counts, and a repeated one needs no rule."""
     guesses_values = bool({"missing_marker", "decimal"} & reading.given.keys())
     return open_matrix(one, replace(reading, guesses_values=guesses_values, keeps_dates=False), {"duplicates": "max"})
 
 
-def _listed_pairs(one: Any, source: UsersByItems) -> Matrix | None:
-    if is_location(one):
-        record, offers = read_recommendations(open_result(one, "result"))
-    else:
-        from gum_dask.api.recommendations.result import offers_of_lists  # the top-K layer is slow to load
-
-        record, offers = one.to_dict(), offers_of_lists(one)
-    for axis in (source.user_axis, source.item_axis):
-        axis.require_same_kind(f"the {axis.noun}s of {NAME}", record.get(f"has_{axis.noun}_ids", axis.has_ids))
-    identity = {"recommendations": tokenize([record.get(key) for key in ("options", "seed", "side_inputs")])}
-    return replace(offers.ranks(), source=identity | {"input": record["input"]}) if len(offers.item_ids) else None
-
-
-def _aligned(
-    pairs: Matrix, source: UsersByItems, named_here: Collection[str], unknown: Unknown, may_all_be_unknown: bool
-) -> tuple[list[Delayed], dict[str, int]]:
-    users, items, theirs = source.user_axis, source.item_axis, pairs.item_axis
-    by_id = theirs.has_ids or theirs.is_selection or (items.is_selection and theirs.size != items.size)
-    # Earlier lists name even positions as ids.
-    for ours, other in () if "recommendations" in pairs.source else ((users, pairs.user_axis), (items, theirs)):
-        # Factors that this very call named still match a matrix without ids by position.
-        if not other.has_ids and ours.noun in named_here:
-            ours, by_id = replace(ours, has_ids=False), by_id and other is not theirs
-        ours.require_same_kind(f"the {ours.noun}s of {NAME}", other.has_ids)
-        if not (other is theirs and by_id):
-            ours.require_same_size(NAME, other.size)
-    columns, counts = None, {}
-    if by_id:
-        columns = items.locate(theirs.ids, NAME, unknown=unknown, may_all_be_unknown=may_all_be_unknown)
-        counts["exclude_pairs_items"] = int(np.count_nonzero(columns < 0))
-    parts, n_matched = users.align(
-        pairs, NAME, unknown=unknown, may_all_be_unknown=may_all_be_unknown, columns=columns, n_columns=items.size
-    )
-    return parts, counts | ({"exclude_pairs_users": pairs.shape[0] - n_matched} if pairs.has_user_ids else {})
+def _with_empty_rows(pairs: Matrix, n_rows: int) -> Matrix:
+    empty = node(Block(sparse.csr_array((n_rows, pairs.shape[1]), dtype=np.float32)))
+    return replace(pairs, blocks=[*pairs.blocks, empty], block_rows=(*pairs.block_rows, n_rows))

@@ -40,10 +40,14 @@ def warn_of_returns(events: Events) -> None:
 
 
 def choose_candidates(
-    priority: np.ndarray, n_places: int, rules: Rules | None = None, forced: Collection[int] = ()
+    priority: np.ndarray,
+    n_places: int,
+    rules: Rules | None = None,
+    forced: Collection[int] = (),
+    least: int = LEAST_CANDIDATES,
 ) -> np.ndarray:
     """The items of highest `priority`, enough for lists with `n_places` in all, ascending. -inf rules an item out."""
-    count, order = max(LEAST_CANDIDATES, CANDIDATES_PER_PLACE * n_places), np.argsort(-priority, kind="stable")
+    count, order = max(least, CANDIDATES_PER_PLACE * n_places), np.argsort(-priority, kind="stable")
     order = order[priority[order] > -np.inf]
     if rules is not None and rules.categories is not None and len(order) > count:
         # A category gets no larger share of the candidates than it may have of a list.

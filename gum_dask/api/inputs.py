@@ -10,7 +10,7 @@ from gum_dask.io.sources import open_matrix
 from gum_dask.io.store import read_store, write_store
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.models.factors import Factors
-from gum_dask.options import Column, ReadOptions, TopOptions
+from gum_dask.options import Column, FactorOptions, ReadOptions
 
 
 @documents(ReadOptions)
@@ -131,15 +131,23 @@ def ingest(source: Any, out: Location, **input_options: Any) -> Matrix:
     return read_store(out)
 
 
-@documents(TopOptions)
-def read_factors(user_factors: Any, item_factors: Any = None, *, user_ids: Any = None, item_ids: Any = None) -> Factors:
+@documents(FactorOptions)
+def read_factors(
+    user_factors: Any,
+    item_factors: Any = None,
+    *,
+    user_ids: Any = None,
+    item_ids: Any = None,
+    id_column: Column | list[Column] | None = None,
+    features_column: Column | list[Column] | None = None,
+) -> Factors:
     """Read a trained model, for `recommend` or `summarize`.
 
     Parameters
     ----------
     user_factors : path, array or table
-        A whole model: a folder from `factorize`, implicit's `.npz`, or a saved Spark ALS model. Or the users' side,
-        rows × rank: a NumPy or Dask array, a `.npy` file, or a table or Parquet with the columns `id` and `features`.
+        A whole model: a folder from `factorize`, implicit's model or its `.npz`, or a saved Spark ALS model. Or the
+        users' side, rows × rank: a NumPy or Dask array, a `.npy` file, or a table or Parquet of embeddings.
     {options}
 
     Returns
@@ -152,4 +160,6 @@ def read_factors(user_factors: Any, item_factors: Any = None, *, user_ids: Any =
     >>> gd.read_factors(np.ones((3, 2)), np.eye(2), item_ids=["tea", "jam"])
     <Factors of 3 users and 2 items, rank 2>
     """
-    return open_factors(user_factors, item_factors, user_ids, item_ids)
+    columns = {"id_column": id_column, "features_column": features_column}
+    options = FactorOptions.of(item_factors=item_factors, user_ids=user_ids, item_ids=item_ids, **columns)
+    return open_factors(user_factors, options)

@@ -92,4 +92,6 @@ def trained(matrix: Matrix, options: TrainOptions, threads: int | None = None) -
         record["dates"] = dates_record(matrix.events)
     job = {"kind": "factors", **{key: record.get(key) for key in ("options", "seed", "input")}}
     named = replace(factors, item_ids=matrix.item_ids, has_item_ids=matrix.has_item_ids)
-    return replace(named, source={"trained": job}, training=record, warnings=matrix.warnings)
+    return replace(
+        named, source={"trained": job}, training=record, settings=record["options"], warnings=matrix.warnings
+    )

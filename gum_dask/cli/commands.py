@@ -25,7 +25,7 @@ def _arguments(command: Command) -> list[Parameter]:
         whole = typer.Argument(
             help="A folder from factorize or Spark, or implicit's .npz. With --forecast, the events."
         )
-        side = typer.Option(metavar="FILE", help="In place of FACTORS: .npy, or Parquet (id, features).")
+        side = typer.Option(metavar="FILE", help="In place of FACTORS: .npy, or Parquet of embeddings.")
         return [_parameter("factors", str | None, whole), _parameter("user_factors", str | None, side)]
     inputs = _parameter(
         "inputs", list[str], typer.Argument(metavar="INPUT...", help="Files, globs, folders or URLs; - for stdin.")

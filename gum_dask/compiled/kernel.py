@@ -27,6 +27,10 @@ def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     return compiled
 
 
+# For the small parts of a kernel, which must not allocate.
+inlined = kernel(forceinline=True, _nrt=False)
+
+
 class _CacheFiles(caching.CompileResultCacheImpl):
     """Numba notices a change only in a kernel's own file, and would run old code from the files that it calls."""
 
@@ -42,7 +46,8 @@ class _Cache(caching.FunctionCache):
 def _fingerprint(package: Path) -> str:
     """Of the processor, and of all that the kernels of one package can call: each other, and this package."""
     own = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
-    siblings = [source for path in sorted(package.glob("*.py")) if b"\n@kernel" in (source := path.read_bytes())]
+    sources = (path.read_bytes() for path in sorted(package.glob("*.py")))
+    siblings = [source for source in sources if b"\n@kernel" in source or b"\n@inlined" in source]
     return hashlib.sha256(b"".join([*own, *siblings, codegen.get_host_cpu_features().encode()])).hexdigest()[:12]
 
 

@@ -1,28 +1,30 @@
-"""Read one side of a model: an array, a table or Parquet of `id` and `features`, .npy, or half of implicit's .npz."""
+"""Read one side of a model: an array, a table or Parquet of embeddings, .npy, or half of implicit's .npz."""
 
 import os
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
 import dask
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from dask.delayed import Delayed
 from pyarrow import parquet
 from scipy import sparse
 
 from gum_dask.errors import InputError
 from gum_dask.io.array_files import read_npy
+from gum_dask.io.embeddings import Roles, as_arrow, find_roles
 from gum_dask.io.files import File, files_in
 from gum_dask.io.folder import Folder
 from gum_dask.matrix.ids import as_ids
 from gum_dask.matrix.passes import node, task
 from gum_dask.models.factors import FactorBlock, checked_factors, even_spans, factor_type, rows_per_block
+from gum_dask.options import FactorOptions
 from gum_dask.records import Json
 
 
@@ -38,11 +40,12 @@ class Side:
     source: Json
     whole: np.ndarray | None = None  # where the factors are in this process already
     position_pieces: list[Delayed] | None = None  # without ids: each row's position in the matrix it was trained on
+    roles: Roles | None = None  # where it is a table
 
 
-def read_side(source: Any, side: str) -> Side:
+def read_side(source: Any, side: str, options: FactorOptions | None = None) -> Side:
     """`side` is "user" or "item"."""
-    name = f"The {side} factors"
+    name, options = f"The {side} factors", options or FactorOptions()
     if isinstance(source, str | os.PathLike | Folder):
         place = source if isinstance(source, Folder) else Folder.at(source)
         name, files = f"{name} in {place.shown}", files_in(place)
@@ -50,7 +53,7 @@ def read_side(source: Any, side: str) -> Side:
         stamp = dask.base.tokenize(stamps) if all(each["stamp"] for each in stamps) else ""
         identity = {"path": place.shown, "files": len(files), "stamp": stamp}
         if not place.path.lower().endswith((".npy", ".npz")):
-            return _parquet_side(files, name, identity)
+            return _parquet_side(files, partial(find_roles, side=side, options=options, name=name), name, identity)
         if len(files) > 1:
             raise InputError(f"{place.shown} matches {len(files)} files, but NumPy factors must be in one.")
         if files[0].suffix == ".npz":
@@ -59,7 +62,11 @@ def read_side(source: Any, side: str) -> Side:
     identity = {"type": type(source).__name__}
     if dask.is_dask_collection(source) and hasattr(source, "chunks"):
         return _dask_side(source, name, identity)
-    return _local_side(*_values_and_ids(source, name), name, identity)
+    if type(source).__name__ != "LazyFrame" and not hasattr(source, "columns"):
+        return _local_side(_as_array(source, name), None, name, identity)
+    roles = find_roles((table := as_arrow(source)).schema, side, options, name)
+    ids = None if roles.id is None else as_ids(table[roles.id], f"The id column of {name}")
+    return replace(_local_side(roles.factors(table, name), ids, name, identity), roles=roles)
 
 
 @contextmanager
@@ -71,19 +78,11 @@ def _refusing_damage(file: File, form: str) -> Iterator[None]:
     except (ValueError, EOFError, zipfile.BadZipFile, pa.ArrowException) as error:
         raise InputError(
             f"Cannot read {file.shown} as {form}: {str(error).split('. ')[0].rstrip('.')}. "
-            "Factors are .npy, implicit's .npz, or Parquet with the columns id and features."
+            "Factors are .npy, implicit's .npz, or Parquet with columns for the id and features."
         ) from None
 
 
-def _values_and_ids(source: Any, name: str) -> tuple[np.ndarray, pa.Array | None]:
-    if isinstance(source, pa.Table) or "features" in getattr(source, "columns", ()):
-        if not isinstance(source, pa.Table) and "id" in source.columns:
-            source = source[["id", "features"]]  # Arrow may be unable to hold the other columns
-        table = pa.table(source.compute() if dask.is_dask_collection(source) else source)
-        _require_columns(table.schema, name)
-        return _feature_rows(table["features"].combine_chunks(), name), as_ids(table["id"], f"The id column of {name}")
-    if hasattr(source, "columns"):
-        raise InputError(f"{name} are a table, so they need the columns id and features. Else give a plain array.")
+def _as_array(source: Any, name: str) -> np.ndarray:
     if sparse.issparse(source):
         raise InputError(f"{name} are sparse, but factors are dense. To train them on a matrix, use factorize.")
     if np.ma.is_masked(source):
@@ -91,7 +90,7 @@ def _values_and_ids(source: Any, name: str) -> tuple[np.ndarray, pa.Array | None
             f"{name} have masked values, but every row needs all its factors. Fill them, or drop the rows."
         )
     try:
-        return np.asarray(source), None
+        return np.asarray(source)
     except ValueError as error:
         raise InputError(f"{name} are not an array of numbers: {error}") from None
 
@@ -147,62 +146,47 @@ def _npy_side(file: File, name: str, identity: Json) -> Side:
     return Side(pieces, None, rows, found.width, factor_type(found.dtype, name), identity)
 
 
-def _parquet_side(files: list[File], name: str, identity: Json) -> Side:
+def _parquet_side(files: list[File], roles_in: Callable[[pa.Schema], Roles], name: str, identity: Json) -> Side:
     """A piece for each row group."""
-    pieces, id_pieces, rows, rank, dtypes, id_kinds = [], [], [0], 0, set(), set()
+    pieces, id_pieces, rows, rank, dtypes, id_kinds, roles = [], [], [0], 0, set(), set(), None
     for file in files:
         with _refusing_damage(file, "Parquet"), file.open_seekable() as opened:
             reader, shared = parquet.ParquetFile(opened), node(file, "file")
-            _require_columns(reader.schema_arrow, name)
+            roles = roles or roles_in(reader.schema_arrow)
+            if lacking := [
+                each for each in (roles.id, *roles.features) if each not in [None, *reader.schema_arrow.names]
+            ]:
+                raise InputError(f"{file.shown} lacks the column {lacking[0]!r} of the other files. Write all alike.")
             counts = [reader.metadata.row_group(group).num_rows for group in range(reader.num_row_groups)]
             if not rank and any(counts):
-                rank = _feature_rows(next(reader.iter_batches(1, columns=["features"]))[0], name).shape[1]
-        dtypes.add(np.dtype(reader.schema_arrow.field("features").type.value_type.to_pandas_dtype()))
-        id_kinds.add(pa.types.is_integer(reader.schema_arrow.field("id").type))
+                rank = roles.factors(next(reader.iter_batches(1, columns=roles.features)), name).shape[1]
+        dtypes.add(roles.number_type(reader.schema_arrow))
+        id_kinds.add(roles.id and pa.types.is_integer(reader.schema_arrow.field(roles.id).type))
         for group in np.flatnonzero(counts).tolist():
-            id_pieces.append(task(_read_group_ids, shared, group))
-            pieces.append(task(_read_group, shared, group, name, rank, sum(rows)))
+            id_pieces += [task(_read_group_ids, shared, group, roles.id)] if roles.id else []
+            pieces.append(task(_read_group, shared, group, node(roles), name, rank, sum(rows)))
             rows.append(counts[group])
     _require_shape((sum(rows), rank), name)
     if len(id_kinds) > 1:
         raise InputError(f"{name} have integer ids in some files and text in others. Write them with one type.")
-    return Side(pieces, id_pieces, rows[1:], rank, factor_type(np.result_type(*dtypes), name), identity)
+    dtype = factor_type(np.result_type(*dtypes), name)
+    return Side(pieces, id_pieces or None, rows[1:], rank, dtype, identity, roles=roles)
 
 
-def _require_columns(schema: pa.Schema, name: str) -> None:
-    if not {"id", "features"} <= set(schema.names):
-        raise InputError(f"{name} have the columns {', '.join(schema.names[:8])}, but they need id and features.")
-    kind = schema.field("features").type
-    if not isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
-        raise InputError(f"{name} have features of type {kind}, but each must be a list of numbers.")
-
-
-def _read_group_ids(file: File, group: int) -> pa.Array:
+def _read_group_ids(file: File, group: int, column: str) -> pa.Array:
     with _refusing_damage(file, "Parquet"), file.open_seekable() as opened:
-        ids = parquet.ParquetFile(opened).read_row_group(group, ["id"], use_threads=False)["id"]
+        ids = parquet.ParquetFile(opened).read_row_group(group, [column], use_threads=False)[column]
     return as_ids(ids, f"The id column of {file.shown}")
 
 
-def _read_group(file: File, group: int, name: str, rank: int, first_row: int) -> FactorBlock:
-    ids, done = _read_group_ids(file, group), 0
+def _read_group(file: File, group: int, roles: Roles, name: str, rank: int, first_row: int) -> FactorBlock:
+    ids, done = None if roles.id is None else _read_group_ids(file, group, roles.id), 0
     with _refusing_damage(file, "Parquet"), file.open_seekable() as opened:
         # In batches, because decoding a list column takes several times its size.
         reader = parquet.ParquetFile(opened, buffer_size=2**22, pre_buffer=False)
-        for batch in reader.iter_batches(2**13, [group], ["features"], use_threads=False):
-            part = _feature_rows(batch[0], name, rank, first_row + done)
-            if not done:
-                values = np.empty((len(ids), rank), factor_type(part.dtype, name))
-            values[done : done + len(part)] = part
-            done += len(part)
+        dtype = factor_type(roles.number_type(reader.schema_arrow), name)
+        values = np.empty((reader.metadata.row_group(group).num_rows, rank), dtype)
+        for batch in reader.iter_batches(2**13, [group], roles.features, use_threads=False):
+            values[done : done + len(batch)] = roles.factors(batch, name, rank, first_row + done)
+            done += len(batch)
     return FactorBlock(checked_factors(values, name, first_row, ids), ids)
-
-
-def _feature_rows(features: pa.Array, name: str, rank: int | None = None, first_row: int = 0) -> np.ndarray:
-    lengths = pc.list_value_length(features).fill_null(0).to_numpy()
-    rank = int(lengths[:1].sum()) if rank is None else rank
-    if len(odd := np.flatnonzero((lengths != rank) | (lengths == 0))):
-        raise InputError(
-            f"{name} have {lengths[odd[0]]} features in row {first_row + odd[0]} (counting from 0). "
-            f"Every row needs the same number, {rank or 'at least one'}."
-        )
-    return features.flatten().to_numpy(zero_copy_only=False).reshape(len(features), rank)

@@ -2,6 +2,7 @@
 
 import os
 import zipfile
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate, pairwise
@@ -13,6 +14,7 @@ import pyarrow as pa
 from dask.base import tokenize
 
 from gum_dask.errors import InputError
+from gum_dask.io.embeddings import Roles
 from gum_dask.io.factor_sides import Side, read_side
 from gum_dask.io.folder import Folder, Location
 from gum_dask.io.publish import open_result
@@ -23,7 +25,9 @@ from gum_dask.matrix.ids import as_text, distinct_ids
 from gum_dask.matrix.join import find_repeated_user
 from gum_dask.matrix.passes import FEW_USERS, compute, node, task
 from gum_dask.models.factors import MOST_BLOCK_ROWS, FactorBlock, Factors, even_spans, rows_per_block
+from gum_dask.options import FactorOptions
 from gum_dask.records import RECORD_FILES, FactorsRecord, Json
+from gum_dask.spelling import flag
 from gum_dask.trace import note_warnings, warn
 
 FORMAT_VERSION = 1
@@ -43,23 +47,29 @@ def holds_factors(source: Any) -> bool:
     return False
 
 
-def open_factors(
-    model: Any, item_factors: Any = None, user_ids: Any = None, item_ids: Any = None, side_encoding: str | None = None
-) -> Factors:
-    """A whole `model`, or its users' side with `item_factors`."""
-    if isinstance(item_factors, Integral):
-        raise InputError(f"item_factors is {item_factors}. After one whole model, name the number: top={item_factors}.")
+def is_live_model(source: Any) -> bool:
+    """Whether `source` is one of implicit's models, or like one."""
+    return not isinstance(source, Factors) and hasattr(source, "user_factors") and hasattr(source, "item_factors")
+
+
+def open_factors(model: Any, options: FactorOptions, side_encoding: str | None = None) -> Factors:
+    """A whole `model`, or its users' side with `options.item_factors`."""
+    if isinstance(top := options.item_factors, Integral):
+        raise InputError(f"item_factors is {top}. After one whole model, name the number: top={top}.")
     reading = {} if side_encoding is None else {"side_encoding": side_encoding}
     if isinstance(model, Factors):
-        if any(extra is not None for extra in (item_factors, user_ids, item_ids)):
+        if any(extra is not None for extra in (options.item_factors, options.user_ids, options.item_ids)):
             raise InputError("These factors are read already, so give neither item factors nor ids beside them.")
+        _check_columns(options, [])
         note_warnings(model.warnings)
         return replace(model, reading=reading) if reading else model
-    if item_factors is None:
-        users, items, record = _read_model(model)
+    if options.item_factors is None:
+        users, items, record, settings = _read_model(model)
     else:
-        users, items, record = read_side(model, "user"), read_side(item_factors, "item"), None
-    given = {"user_ids": user_ids, "item_ids": item_ids}
+        users, items = read_side(model, "user", options), read_side(options.item_factors, "item", options)
+        record, settings = None, {}
+    _check_columns(options, [side.roles for side in (users, items) if side.roles])
+    given = {"user_ids": options.user_ids, "item_ids": options.item_ids}
     ids = {
         name: read_id_list(each, side_encoding, of=f"{name[:4]}s") for name, each in given.items() if each is not None
     }
@@ -68,7 +78,17 @@ def open_factors(
     for message in warnings:
         warn(message)
     source = factors.source | {name: digest(each) for name, each in ids.items()}
-    return replace(factors, source=source, reading=reading, training=record, warnings=warnings)
+    source |= {"columns": list(map(str, named))} if (named := options.id_column + options.features_column) else {}
+    return replace(factors, source=source, reading=reading, training=record, settings=settings, warnings=warnings)
+
+
+def _check_columns(options: FactorOptions, tables: list[Roles]) -> None:
+    for name in ("id_column", "features_column"):
+        for column in getattr(options, name):
+            if not any(column in roles.chosen for roles in tables):
+                raise InputError(f"{flag(name)} is {column!r}, but neither side is a table with that column.")
+    if len({roles.features for roles in tables}) > len({frozenset(roles.features) for roles in tables}):
+        raise InputError("The two sides have the same columns in different orders. Give one with --features-column.")
 
 
 def digest(ids: pa.Array) -> Json:
@@ -76,8 +96,13 @@ def digest(ids: pa.Array) -> Json:
     return {"count": len(ids), "digest": tokenize(as_text(ids).to_pylist())}
 
 
-def _read_model(location: Any) -> tuple[Side, Side, FactorsRecord | None]:
-    """The user and item sides of implicit's .npz, a saved Spark ALSModel, or our folder with its record."""
+def _read_model(location: Any) -> tuple[Side, Side, FactorsRecord | None, Json]:
+    """The two sides, our record if it is our folder, and the settings of the training as far as they are known."""
+    if is_live_model(location):
+        live = location.to_cpu() if hasattr(location, "to_cpu") else location
+        if live.user_factors is None:
+            raise InputError(f"The {type(live).__name__} has no factors yet. Call its fit first.")
+        return read_side(live.user_factors, "user"), read_side(live.item_factors, "item"), None, _settings(vars(live))
     if not isinstance(location, str | os.PathLike):
         raise InputError(
             f"Got one {type(location).__name__}, but both user and item factors are needed. "
@@ -85,17 +110,27 @@ def _read_model(location: Any) -> tuple[Side, Side, FactorsRecord | None]:
         )
     model = Folder.at(location)
     if model.path.lower().endswith(".npz"):
-        return read_side(model, "user"), read_side(model, "item"), None
+        users, items = read_side(model, "user"), read_side(model, "item")
+        with model.fs.open(model.path) as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+            return users, items, None, _settings(arrays)
     if model.fs.isfile(model.path):
         raise InputError(
             f"{model.shown} is not a whole model. If it is one side, give --user-factors and --item-factors. "
             "If it holds ratings, train factors on it with factorize."
         )
     if model.exists("userFactors") and model.exists("itemFactors"):
-        return _read_inside(model, "userFactors", "user"), _read_inside(model, "itemFactors", "item"), None
+        return _read_inside(model, "userFactors", "user"), _read_inside(model, "itemFactors", "item"), None, {}
     model = open_result(location, "set of factors")
     manifest = model.read_json(MANIFEST, FORMAT_VERSION)
-    return _read_saved(model, manifest, "user"), _read_saved(model, manifest, "item"), cast(FactorsRecord, manifest)
+    users, items = _read_saved(model, manifest, "user"), _read_saved(model, manifest, "item")
+    return users, items, cast(FactorsRecord, manifest), manifest["options"]
+
+
+def _settings(kept: Mapping[str, Any]) -> Json:
+    """From what one of implicit's models keeps. Only its ALS has `cg_steps`, and before 0.6 that had no `alpha`."""
+    if "cg_steps" not in kept or "regularization" not in kept:
+        return {"model": "bpr"} if "verify_negative_samples" in kept else {}
+    return {"model": "als", "regularization": float(kept["regularization"]), "alpha": float(kept.get("alpha", 1))}
 
 
 def _read_inside(model: Folder, name: str, side: str) -> Side:

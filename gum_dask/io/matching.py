@@ -15,7 +15,7 @@ from gum_dask.io.side_files import read_id_list, read_id_values, read_item_label
 from gum_dask.log import logger
 from gum_dask.matrix.axis import Axis
 from gum_dask.matrix.passes import compute, node, persist, task
-from gum_dask.options import Column, ItemWeights, ListRules
+from gum_dask.options import CatalogueOptions, Column, ItemWeights
 from gum_dask.spelling import flag
 from gum_dask.trace import warn
 
@@ -27,7 +27,8 @@ def listed_ids(source: Any, axis: Axis, name: str) -> pa.Array:
     first = source[0] if isinstance(source, list | tuple) and source else None
     if getattr(source, "dtype", None) == np.bool_ or isinstance(first, bool | np.bool_):
         raise InputError(f"{name} is a mask, but it must list the {axis.noun}s. Use np.flatnonzero, or their ids.")
-    ids = read_id_list(source, axis.encoding, f"{axis.noun}s").unique()
+    if_pairs = "All users get the same items. To give each their own, use --only-pairs of recommend."
+    ids = read_id_list(source, axis.encoding, f"{axis.noun}s", if_pairs * (name == "--only-items")).unique()
     if len(ids) and not axis.has_ids:
         axis.require_same_kind(name, is_location(source) or not pa.types.is_integer(ids.type))
     return ids
@@ -54,7 +55,7 @@ def match_weights(
 ) -> list[Delayed]:
     """A float64 weight for each entry of each block. Those who are not named get `missing`, or 1 with a warning."""
     name = flag(f"{axis.noun}_weights")
-    if not _is_by_id(weights, axis, name):
+    if not goes_by_id(weights, axis, name):
         in_order = _in_order(weights, axis, name)
         try:
             numbers = in_order.astype(np.float64)
@@ -80,9 +81,9 @@ def match_item_weights(options: ItemWeights, items: Axis) -> np.ndarray | None:
     return np.asarray(matched)
 
 
-def match_categories(options: ListRules, items: Axis) -> tuple[np.ndarray, list[str]]:
+def match_categories(options: CatalogueOptions, items: Axis) -> tuple[np.ndarray, list[str]]:
     """Each item's category as a number, or -1 for none, and the categories' names."""
-    if _is_by_id(categories := options.categories, items, "--categories"):
+    if goes_by_id(categories := options.categories, items, "--categories"):
         known = read_item_labels(categories, items.encoding, options.category_column, items.ids)
         at, labels = items.locate(list(known), "--categories", unknown="warn"), np.full(items.size, None)
         labels[at[at >= 0]] = np.array(list(known.values()), object)[at >= 0]
@@ -95,11 +96,11 @@ def match_categories(options: ListRules, items: Axis) -> tuple[np.ndarray, list[
     return encoded.indices.fill_null(-1).to_numpy(), encoded.dictionary.to_pylist()
 
 
-def match_titles(options: ListRules, items: Axis) -> dict[int, str]:
+def match_titles(options: CatalogueOptions, items: Axis) -> dict[int, str]:
     """Titles by column."""
     if (names := options.names) is None:
         return {}
-    is_by_id = (isinstance(names, Mapping) and not items.has_ids) or _is_by_id(names, items, "--names")
+    is_by_id = (isinstance(names, Mapping) and not items.has_ids) or goes_by_id(names, items, "--names")
     if not is_by_id:
         return dict(enumerate(map(str, _in_order(names, items, "--names"))))
     known = read_names(names, items.encoding, options.name_column, items.ids)
@@ -110,7 +111,7 @@ def match_titles(options: ListRules, items: Axis) -> dict[int, str]:
     return titles
 
 
-def _is_by_id(values: Any, axis: Axis, name: str) -> bool:
+def goes_by_id(values: Any, axis: Axis, name: str) -> bool:
     """Whether `values` go by id, and not in the input's order. Refuses ids against an input without them."""
     is_series = hasattr(values, "to_frame")
     if is_series and not axis.has_ids and np.array_equal(values.index, np.arange(axis.size)):

@@ -3,12 +3,13 @@
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from dask.delayed import Delayed
 
 from gum_dask.io.files import is_location
 from gum_dask.io.folder import Folder
 from gum_dask.io.list_layouts import with_lists
 from gum_dask.io.result_tables import read_table
-from gum_dask.matrix.offers import Offers
+from gum_dask.matrix.offers import Offers, is_sampled
 from gum_dask.matrix.passes import compute, node, persist, task
 from gum_dask.records import RECORD_FILES, Json
 
@@ -34,15 +35,30 @@ def laid_out(users: pa.Table, items: np.ndarray, scores: np.ndarray, catalogue: 
     return pa.table(columns | {name: table[name] for table in (listed, rows) for name in table.column_names[1:]})
 
 
-def read_recommendations(folder: Folder) -> tuple[Json, Offers]:
-    """The record, and the lists with their ids as text. In the long layout, a user without a list has no row."""
+def _read_tables(folder: Folder) -> tuple[Json, list[Delayed], str]:
     record = folder.read_json(RECORD_FILE)
     layout, types = record.get("out_layout", "long"), record.get("id_types", {})
     user, item = (pa.type_for_alias(types.get(side, "string")) for side in ("user", "item"))
     columns = {"long": {"rank": pa.int32(), "item": item}, "lists": {"items": pa.list_(item)}}.get(layout) or {
         f"item_{rank}": item for rank in range(1, min(record["top"], record["n_items"]) + 1)
     }
-    tables = read_table(folder, "recommendations", pa.schema({"user": user, **columns}))
+    return record, read_table(folder, "recommendations", pa.schema({"user": user, **columns})), layout
+
+
+def read_sampled_pairs(folder: Folder, share: float) -> pa.Table:
+    """As `sampled_pairs` gives them."""
+    _, tables, layout = _read_tables(folder)
+    return pa.concat_tables(compute([task(_sampled_pairs, table, layout, share) for table in tables]))
+
+
+def _sampled_pairs(table: pa.Table, layout: str, share: float) -> pa.Table:
+    users, rows, _, items = _flattened(table.filter(is_sampled(table["user"].combine_chunks(), share)), layout)
+    return pa.table({"user": users.take(rows), "item": items})
+
+
+def read_recommendations(folder: Folder) -> tuple[Json, Offers]:
+    """The record, and the lists with their ids as text. In the long layout, a user without a list has no row."""
+    record, tables, layout = _read_tables(folder)
     parts = persist([task(_flattened, table, layout) for table in tables])
     item_ids = pa.concat_arrays(compute([task(_distinct_items, part) for part in parts])).unique()
     shared, ids = node(item_ids), persist([task(tuple.__getitem__, part, 0) for part in parts])

@@ -22,9 +22,14 @@ TEXT_BYTES_AT_ONCE = 2**22
 
 def write_table(folder: Folder, name: str, parts: Sequence[Delayed], out_format: str = "parquet") -> list[int]:
     """Write each part, a pa.Table, as name/part-00000.parquet and so on. Returns the rows of each."""
+    return compute(writing(folder, name, parts, out_format))
+
+
+def writing(folder: Folder, name: str, parts: Sequence[Delayed], out_format: str) -> list[Delayed]:
+    """The tasks of `write_table`, for a caller who computes more in the same pass."""
     shared, digits = node(folder, "folder"), max(5, len(str(len(parts) - 1)))
     names = [f"{name}/part-{number:0{digits}}.{out_format}" for number in range(len(parts))]
-    return compute([task(write_part, shared, name, part) for name, part in zip(names, parts, strict=True)])
+    return [task(write_part, shared, name, part) for name, part in zip(names, parts, strict=True)]
 
 
 def write_part(folder: Folder, name: str, table: pa.Table) -> int:

@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
+import dask
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -112,8 +114,11 @@ def read_item_labels(
 
 
 @_without_input_flags()
-def read_id_list(source: Any, encoding: str | None = None, of: str = "items") -> pa.Array:
-    """Ids in their given order, from a path, a table or any sequence. `of` picks the users' or the items' column."""
+def read_id_list(source: Any, encoding: str | None = None, of: str = "items", if_pairs: str = "") -> pa.Array:
+    """Ids in their given order, from a path, a table or any sequence. `of` picks the users' or the items' column.
+
+    `if_pairs` is the advice in a warning about a table that seems to say whose items they are.
+    """
     if not (is_location(source) or isinstance(source, File) or is_table(source)):
         return as_ids(source, "The list of ids")
     try:
@@ -124,9 +129,59 @@ def read_id_list(source: Any, encoding: str | None = None, of: str = "items") ->
     if table.names is None and table.sampled_rows == 1 and table.is_text:  # all on one line
         return pa.concat_arrays([table.sample[at] for at in columns.data if columns.table.sample[at][0].as_py()])
     key = _key_column(columns, words.USER_NAMES if of == "users" else _ITEM_NAMES)
+    if if_pairs and _holds_pairs(columns, key):
+        warn(
+            f"{table.shown} seems to hold pairs of a user and an item, but only {table.label(key)} is read. {if_pairs}"
+        )
     _say(table, f"ids in {table.label(key)}")
     parts = [ids for ids, _ in _rows(table, key, key)]
     return pa.concat_arrays(parts if len({part.type for part in parts}) == 1 else list(map(as_text, parts)))
+
+
+def _holds_pairs(columns: Columns, key: int) -> bool:
+    others = [at for at in columns.data if at != key]
+    if columns.table.names is None:
+        return len(others) == 1 and (columns.repeats(key) or columns.kind(others[0]) == "whole")
+    return any(columns.by_name("user", others)[:2]) or (len(others) == 1 and columns.repeats(key))
+
+
+@_without_input_flags()
+def read_markets(source: Any, noun: str, encoding: str | None = None, known: Any = None) -> tuple[pa.Array, pa.Array]:
+    """Each row's id and its `market_names`. `noun` is "user" or "item". A cell may hold a list of markets."""
+    columns = _open(one_row_each(source), encoding)
+    key, _, others = _key_and_others(columns, "", None, known, words.USER_NAMES if noun == "user" else _ITEM_NAMES)
+    table, usual = columns.table, columns.named(words.MARKET_NAMES, others)
+    if len(found := columns.named({"market", "markets"}, others) or usual or others) != 1:
+        raise InputError(
+            f"--{noun}-markets needs a column of ids and one of markets, but {table.shown} has "
+            f"{describe_columns(table)}. Keep just those two, or call the second one market."
+        )
+    _say(table, f"ids in {table.label(key)}, markets in {table.label(found[0])}")
+    parts = [(ids, market_names(cells)) for ids, cells in _rows(table, key, found[0])]
+    ids = [each if len({part.type for part, _ in parts}) == 1 else as_text(each) for each, _ in parts]
+    return pa.concat_arrays(ids), pa.chunked_array([names for _, names in parts]).combine_chunks()
+
+
+def one_row_each(source: Any) -> Any:
+    """A dict, a Series or a table with a row for each entry of a list that it holds."""
+    if isinstance(source, Mapping):
+        import pandas as pd
+
+        source = pd.Series(list(source.values()), list(source), dtype=object)
+    if isinstance(source, pa.Table) or type(source).__module__.startswith("polars"):
+        source = pa.table(source).to_pandas() if any(map(pa.types.is_nested, pa.table(source).schema.types)) else source
+    if not hasattr(source, "iloc") or not hasattr(source, "empty") or dask.is_dask_collection(source):
+        return source
+    if source.ndim == 1:
+        return source.explode()
+    return reduce(type(source).explode, source.columns[source.dtypes == np.dtype(object)], source)
+
+
+def market_names(cells: pa.Array) -> pa.DictionaryArray:
+    """In lower case and trimmed, so that two tables agree. An empty cell is null. NA is a market: North America."""
+    coded = cells if pa.types.is_dictionary(cells.type) else cells.dictionary_encode()
+    names = pc.utf8_lower(pc.utf8_trim_whitespace(as_text(coded.dictionary)))
+    return pc.if_else(pc.equal(names, ""), None, names).dictionary_encode().take(coded.indices)
 
 
 @_without_input_flags()

@@ -7,7 +7,7 @@ import numpy as np
 
 from gum_dask.errors import InputError
 from gum_dask.io.array_files import KINDS, from_array, read_array_file, without_name_files
-from gum_dask.io.factors import holds_factors, open_factors
+from gum_dask.io.factors import holds_factors, is_live_model, open_factors
 from gum_dask.io.files import File, find_files, is_location
 from gum_dask.io.folder import Location, redact
 from gum_dask.io.layouts.dates import Window
@@ -25,7 +25,7 @@ from gum_dask.matrix.events import log_of
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.reshape import transposed, with_ids
 from gum_dask.models.factors import Factors
-from gum_dask.options import DateOptions, ReadOptions
+from gum_dask.options import DateOptions, FactorOptions, ReadOptions
 from gum_dask.records import Json
 from gum_dask.trace import note_warnings, tracing, warn
 
@@ -34,11 +34,12 @@ def open_source(source: Any, options: ReadOptions, defaults: Json | None = None)
     """A matrix, or a model's factors: a `Factors`, what `read_factors` reads, or a pair of arrays."""
     source = source[0] if isinstance(source, list) and len(source) == 1 and is_location(source[0]) else source
     is_pair = isinstance(source, tuple) and len(source) == 2 and all(getattr(side, "ndim", 0) == 2 for side in source)
-    if not (is_pair or isinstance(source, Factors) or holds_factors(source)):
+    if not (is_pair or isinstance(source, Factors) or is_live_model(source) or holds_factors(source)):
         return open_matrix(source, options, defaults)
     options.refuse(options.declared.keys() - {"user_ids", "item_ids", "side_encoding"}, "a model's factors")
     users, items = source if is_pair else (source, None)
-    return open_factors(users, items, options.user_ids, options.item_ids, options.side_encoding)
+    naming = FactorOptions(item_factors=items, user_ids=options.user_ids, item_ids=options.item_ids)
+    return open_factors(users, naming, options.side_encoding)
 
 
 def open_matrix(source: Any, options: ReadOptions, defaults: Json | None = None) -> Matrix:

@@ -20,6 +20,19 @@ class Gates(Section):
             return [f"it has {figures['n_users']:,} users, below least_users = {self.least_users}"]
         return []
 
+    def _beyond(self, gates: list[str], figures: Json) -> list[str]:
+        """A gate such as `least_recall` or `largest_top_ten_share` limits the figure that it names."""
+        faults = []
+        for gate in (gate for gate in gates if getattr(self, gate) is not None):
+            (side, _, name), limit = gate.partition("_"), getattr(self, gate)
+            if name not in figures:
+                faults.append(f"it has no measured {name} for {gate} to check")
+            elif figures[name] < limit if side == "least" else figures[name] > limit:
+                faults.append(
+                    f"{name} is {figures[name]:.6g}, {'below' if side == 'least' else 'above'} {gate} = {limit:g}"
+                )
+        return faults
+
     def enforce(self, figures: Json, last: Json | None) -> None:
         if faults := self.faults(figures, last):
             raise GateError(f"A gate stopped the result: {'; '.join(faults)}. It was not published.")
@@ -43,14 +56,27 @@ class SummaryGates(Gates):
 
 class RecommendationGates(Gates):
     least_precision: Share | None = None
+    least_full_list_share: Share | None = None
+    least_coverage: Share | None = None
+    largest_top_ten_share: Share | None = None
+    least_overlap: Share | None = None
 
     def faults(self, figures: Json, last: Json | None) -> list[str]:
-        faults = super().faults(figures, last)
-        if self.least_precision is not None and "precision" not in figures:
-            faults.append("a forecast has no measured precision for least_precision to check")
-        elif self.least_precision is not None and figures["precision"] < self.least_precision:
-            faults.append(f"precision is {figures['precision']:.6g}, below least_precision = {self.least_precision:g}")
-        return faults
+        names = ["least_precision", "least_full_list_share", "least_coverage", "largest_top_ten_share"]
+        names += ["least_overlap"] if "overlap" in figures else []  # a first night has none
+        return super().faults(figures, last) + self._beyond(names, figures)
 
 
-GATES: dict[str, type[Gates]] = {"summary": SummaryGates, "recommendations": RecommendationGates}
+class BacktestGates(Gates):
+    least_recall: Share | None = None
+    least_gain: Annotated[float, Field(ge=-1)] | None = None
+
+    def faults(self, figures: Json, last: Json | None) -> list[str]:
+        return super().faults(figures, last) + self._beyond(["least_recall", "least_gain"], figures)
+
+
+GATES: dict[str, type[Gates]] = {
+    "summary": SummaryGates,
+    "recommendations": RecommendationGates,
+    "backtest": BacktestGates,
+}

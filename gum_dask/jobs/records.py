@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from itertools import chain
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 from gum_dask import __version__
 from gum_dask.api.commands import COMMANDS
@@ -17,7 +17,8 @@ from gum_dask.io.publish import locate, read_success_marker
 from gum_dask.jobs.pipeline_file import Pipeline
 from gum_dask.jobs.steps import Step
 from gum_dask.log import logger
-from gum_dask.records import RECORD_FILES, Json, PipelineRecord
+from gum_dask.records import RECORD_FILES, BacktestRecord, Json, PipelineRecord
+from gum_dask.report.backtests import lead_row
 
 FORMAT_VERSION = 1
 
@@ -110,6 +111,8 @@ def finished(out: str) -> Folder | None:
 def figures(step: Step, folder: Folder) -> Json:
     """The sizes and the quality of a result: the plain numbers of its JSON file, and who moved."""
     content = folder.read_json(RECORD_FILES[COMMANDS[step.command].kind], newest_version=math.inf)
+    lead = lead_row(cast(BacktestRecord, content)) if "lead_way" in content else {}
+    content |= (content.get("health") or {}) | {key: lead.get(key) for key in ("hits", "recall", "gain")}
     numbers = {key: value for key, value in content.items() if isinstance(value, int | float)}
     del numbers["format_version"]
     return numbers | ({"previous": content["previous"]} if content.get("previous") else {})

@@ -43,10 +43,17 @@ class Step:
 
     @property
     def needs_last(self) -> bool:
-        return self.options.get("previous") == LAST or getattr(self.gates, "largest_utility_fall", None) is not None
+        return (
+            self._all_options.get("previous") == LAST or getattr(self.gates, "largest_utility_fall", None) is not None
+        )
+
+    @property
+    def _all_options(self) -> Json:
+        """Lists are always compared with the last night's, since that changes nothing in them."""
+        return ({"previous": LAST} if self.command == "recommend" else {}) | self.options
 
     def run(self, last_result: str | None) -> None:
-        options = _for_night(self.options, last_result)
+        options = _for_night(self._all_options, last_result)
         COMMANDS[self.command].run(options.pop("input"), self.out, options)
 
 

@@ -64,6 +64,9 @@ class EventBlock(Block):
             self if wanted.all() else replace(self, values=keep_values(self.values, wanted), times=self.times[wanted])
         )
 
+    def __getitem__(self, rows: np.ndarray) -> "EventBlock":
+        return self.users(rows)
+
     def users(self, rows: np.ndarray) -> "EventBlock":
         """Only these ascending rows."""
         lengths, chosen = np.diff(self.values.indptr), np.zeros(self.values.shape[0], bool)

@@ -22,6 +22,7 @@ from gum_dask.matrix.ids import as_text
 from gum_dask.matrix.passes import compute, node, persist, task
 
 if TYPE_CHECKING:
+    from gum_dask.matrix.axis import UsersByItems
     from gum_dask.matrix.matrix import Matrix
 
 USERS_PER_PARTITION = 1_000_000
@@ -45,6 +46,15 @@ def align_rows(
         pieces = [task(_pick_rows, source.blocks[at], at, origin, positions, n_items) for at in needed]
         parts.append(task(_in_target_order, pieces, origin, n_items))
     return parts, int(np.sum(counts))
+
+
+def absent_rows(target_ids: list[Delayed], source: "UsersByItems") -> list[np.ndarray]:
+    """For each block of `target_ids`, the rows whose id is not among the source's users."""
+    return compute([task(_unmatched, origin) for origin in _find_origins(target_ids, source)])
+
+
+def _unmatched(origin: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(origin[0] < 0)
 
 
 def rows_by_position(
@@ -81,7 +91,7 @@ def _count_partitions(n_users: int) -> int:
     return -(-n_users // USERS_PER_PARTITION)
 
 
-def _find_origins(target_ids: list[Delayed], source: "Matrix") -> list[Delayed]:
+def _find_origins(target_ids: list[Delayed], source: "UsersByItems") -> list[Delayed]:
     """For each target block, a (2, rows) array: the source block and the row in it, or -1 twice."""
     n_partitions = _count_partitions(source.shape[0])
     sides = zip(_by_hash(target_ids, n_partitions), _by_hash(source.id_blocks, n_partitions), strict=True)

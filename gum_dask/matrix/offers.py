@@ -8,8 +8,10 @@ from dask.delayed import Delayed
 from scipy import sparse
 
 from gum_dask.matrix.block import Block, csr_from_parts
+from gum_dask.matrix.id_order import hash_ids
+from gum_dask.matrix.ids import as_text
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.passes import node, persist, task
+from gum_dask.matrix.passes import hashed_uniform, node, persist, task
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,3 +55,15 @@ def _as_ranks(user_ids: pa.Array, items: np.ndarray, n_items: int) -> Block:
         ranks, items[is_listed], np.r_[0, is_listed.sum(axis=1).cumsum()], n_items
     )
     return Block(values, user_ids)
+
+
+def is_sampled(user_ids: pa.Array, share: float) -> np.ndarray:
+    """The draw goes by id, so two results give the same users."""
+    return hashed_uniform(0, hash_ids(user_ids)) < share
+
+
+def sampled_pairs(user_ids: pa.Array, items: np.ndarray, item_ids: pa.Array, share: float) -> pa.Table:
+    """The `user` and `item`, as text, of each place in the lists of a `share` of the users."""
+    rows = np.flatnonzero(is_sampled(user_ids, share))
+    at, places = np.nonzero(items[rows] >= 0)
+    return pa.table({"user": as_text(user_ids.take(rows[at])), "item": as_text(item_ids.take(items[rows[at], places]))})

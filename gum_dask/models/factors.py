@@ -1,6 +1,6 @@
 """A trained model: user factors in row blocks that Dask loads, and item factors on the driver."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from gum_dask.errors import InputError
 from gum_dask.matrix.axis import UsersByItems
 from gum_dask.matrix.passes import task
 from gum_dask.matrix.per_user import PerUser
-from gum_dask.records import FactorsRecord
+from gum_dask.records import FactorsRecord, Json
 
 # Scores of larger factors could overflow float32.
 LARGEST_FACTOR = np.float32(1e15)
@@ -60,6 +60,7 @@ class Factors(UsersByItems):
     item_factors: np.ndarray  # float64 if either side is
     items_node: Delayed  # gives item_factors; a task that reads them, where they come from a file
     training: FactorsRecord | None = None  # where `factorize` made them
+    settings: Json = field(default_factory=dict)  # the `model` and how it was trained, as far as that is known
     _owner = "the factors'"
 
     @property

@@ -1,6 +1,6 @@
 """What the terminal says of a set of lists, and of trained factors."""
 
-from gum_dask.records import FactorsRecord, RecommendationsRecord
+from gum_dask.records import FactorsRecord, Json, RecommendationsRecord
 from gum_dask.report.wording import counted
 
 _PATHS = {
@@ -37,8 +37,24 @@ def describe_recommendations(record: RecommendationsRecord) -> str:
         empty = record["n_users"] * record["top"] - listed
         short = f" Too few items were left to fill {empty:,} more places." if empty else ""
         lines.append(f"{counted(listed, 'recommendation')}.{short}")
+    if health := record.get("health"):
+        lines.append(describe_health(health).capitalize() + ".")
+        if health["sources"]["model"] < record["n_users"]:
+            lines.append(
+                "Users: {model:,} from the model, {fold-in:,} folded in, {fallback:,} by the fallback.".format(
+                    **health["sources"]
+                )
+            )
     inference = "" if record["inference_seconds"] is None else f", inference {record['inference_seconds']:.2f} s"
     return "\n".join([*lines, f"Preparation {record['preparation_seconds']:.2f} s{inference}."])
+
+
+def describe_health(health: Json) -> str:
+    overlap = "" if health.get("overlap") is None else f", {health['overlap']:.1%} as in the previous lists"
+    return (
+        f"{health['full_list_share']:.1%} of the lists are full, {health['coverage']:.1%} of the items are listed, "
+        f"the ten commonest take {health['top_ten_share']:.1%} of the places{overlap}"
+    )
 
 
 def describe_factors(record: FactorsRecord) -> str:

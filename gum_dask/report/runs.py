@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gum_dask.log import printable
 from gum_dask.records import Json, PipelineRecord
+from gum_dask.report.recommendations import describe_health
 
 
 def describe_run(record: PipelineRecord, folder: str) -> str:
@@ -34,8 +35,11 @@ def _figures(figures: Json) -> list[str]:
     parts = [f"{figures['n_users']:,} users × {figures['n_items']:,} items"]
     if "utility" in figures:
         parts.append(f"utility {figures['utility']:,.10g}")
+    if "recall" in figures:
+        gain = f", {figures['gain']:+.1%} hits against bestsellers" if "gain" in figures else ""
+        parts.append(f"recall {figures['recall']:.4f}{gain}")
     if "precision" in figures:
         parts.append("exact lists" if figures["exact"] else f"precision {figures['precision']:.4f}")
     if "moved" in (previous := figures.get("previous", {})):  # it cannot be told where users have no ids
         parts.append(f"{previous['moved_served']:,} served users moved ({previous['moved_share']:.1%})")
-    return [", ".join(parts)]
+    return [", ".join(parts), *([describe_health(figures)] if "full_list_share" in figures else [])]

@@ -8,7 +8,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from gum_dask.compiled.instructions import prefetch, transpose_eight
-from gum_dask.compiled.kernel import frozen, kernel
+from gum_dask.compiled.kernel import frozen, inlined, kernel
 from gum_dask.compiled.lanes import (
     LANES,
     aligned_zeros,
@@ -27,8 +27,6 @@ from gum_dask.compiled.lanes import (
 SHORTEST = 1e-100
 # Smaller components are dropped, since their float32 products would be subnormal, and those are slow.
 NEGLIGIBLE = 1e-15
-
-inlined = kernel(forceinline=True, _nrt=False)
 
 _blas_limit_lock = threading.Lock()  # the limit is the whole process's, and overlapping ones would restore it wrongly
 

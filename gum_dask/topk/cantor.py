@@ -14,7 +14,7 @@ from scipy import sparse
 from gum_dask.matrix.passes import compute, node, persist, task
 from gum_dask.options import CantorOptions
 from gum_dask.topk.basis import unit_rows
-from gum_dask.topk.catalogue import prepare
+from gum_dask.topk.catalogue import bases_for, prepare
 from gum_dask.topk.exact import Scan
 from gum_dask.topk.lists import TopK
 from gum_dask.topk.precision import least_setting
@@ -146,8 +146,10 @@ def _least_depth(centres: np.ndarray, preferred: list[Preferred], tuning: Tuning
 
 def _group_scan(exact: Scan, members: np.ndarray, positions: np.ndarray) -> Scan:
     catalogue = exact.catalogue
-    factors = catalogue.factors[np.searchsorted(catalogue.positions, positions)]
-    return Scan(prepare(factors, members[:BASIS_SAMPLE], positions, len(catalogue.slots)))
+    rows = np.searchsorted(catalogue.positions, positions)
+    factors, weights = catalogue.factors[rows], catalogue.weights[rows] if len(catalogue.weights) else None
+    bases = bases_for(factors, members[:BASIS_SAMPLE], weights)
+    return Scan(prepare(factors, bases, positions, len(catalogue.slots), weights))
 
 
 def _nearest(vectors: np.ndarray, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -12,6 +12,8 @@ from gum_dask.topk.screen import SHEET, count_stages, item_codes
 PANEL = SHEET // 2
 # A change of basis costs each user and item the square of the rank, which above this seldom pays off.
 MOST_ROTATED_RANK = 256
+# The basis is fitted to at most so many items.
+BASIS_ITEMS = 2**17
 
 
 class Catalogue(NamedTuple):
@@ -21,6 +23,7 @@ class Catalogue(NamedTuple):
     """
 
     factors: np.ndarray  # (rows, rank), as given: final scores come from these
+    weights: np.ndarray  # by row, float64: a factor on the score. Empty where all are 1
     positions: np.ndarray  # by row, ascending: the item's position among all items
     rows: np.ndarray  # by slot, padded to whole sheets
     slots: np.ndarray  # by position; -1 for an item that is left out
@@ -28,7 +31,7 @@ class Catalogue(NamedTuple):
     reach: np.ndarray  # by slot, float32: the item's length over the longest
     codes: np.ndarray  # by sheet, for the screen
     code_scales: np.ndarray  # by sheet
-    lengths: np.ndarray  # by row, unscaled
+    lengths: np.ndarray  # by row, weighted and unscaled
     longest: float
     user_basis: np.ndarray  # padded
     prunes: bool
@@ -39,31 +42,50 @@ class Catalogue(NamedTuple):
         return self._replace(**arrays)
 
 
+Bases = tuple[np.ndarray, np.ndarray]  # the users' and the items', padded
+
+
+def bases_for(items: np.ndarray, users: np.ndarray, weights: np.ndarray | None = None) -> Bases:
+    """Tuned to a sample of `users`."""
+    if (rank := items.shape[1]) > MOST_ROTATED_RANK:
+        return padded(same_basis(rank)), padded(same_basis(rank))
+    step = -(-len(items) // BASIS_ITEMS)
+    sample = np.ascontiguousarray(items[::step])
+    if weights is not None:
+        sample = sample * (weights[::step, None] / max(weights.max(), SHORTEST)).astype(items.dtype)
+    user_basis, item_basis = balanced_bases(users, sample)
+    return padded(user_basis), padded(item_basis)
+
+
 def prepare(
-    items: np.ndarray, users: np.ndarray | None = None, positions: np.ndarray | None = None, n_items: int = 0
+    items: np.ndarray,
+    bases: Bases | None = None,
+    positions: np.ndarray | None = None,
+    n_items: int = 0,
+    weights: np.ndarray | None = None,
 ) -> Catalogue:
-    """A catalogue of `items`, tuned to a sample of `users`. Without one, the search scores every item in full.
+    """A catalogue of `items`. Without `bases`, the search scores every item in full.
 
     Where they are only some of `n_items`, `positions` says which, in ascending order.
     """
     factors = frozen(items)
     n_rows, rank = factors.shape
     positions = np.arange(n_rows, dtype=np.int32) if positions is None else positions.astype(np.int32)
-    if users is None or rank > MOST_ROTATED_RANK:
-        user_basis = item_basis = padded(same_basis(rank))
-    else:
-        user_basis, item_basis = map(padded, balanced_bases(users, factors))
+    user_basis, item_basis = bases or (padded(same_basis(rank)),) * 2
     directions, lengths = rotated(factors, item_basis)
-    longest = max(float(lengths.max()), SHORTEST / NEGLIGIBLE)
+    if weights is not None:
+        lengths *= weights
+    longest = max(float(lengths.max()), SHORTEST / NEGLIGIBLE * (1 if weights is None else max(weights.max(), 1)))
     keys = _sort_keys(lengths, longest)
-    if users is not None:
+    if bases is not None:
         keys.sort()
     n_slots, slots = n_rows + -n_rows % SHEET, np.full(max(n_items, n_rows), -1, np.int32)
     rows, reach = np.zeros(n_slots, np.int32), np.zeros(n_slots, np.float32)
     _arrange(keys, positions, rows, reach.view(np.uint32), slots)
-    codes, code_scales = item_codes(directions, rows, reach, 0 if users is None else count_stages(rank))
+    codes, code_scales = item_codes(directions, rows, reach, 0 if bases is None else count_stages(rank))
     return Catalogue(
         factors=factors,
+        weights=np.empty(0) if weights is None else weights,
         positions=positions,
         rows=rows,
         slots=slots,
@@ -74,7 +96,7 @@ def prepare(
         lengths=lengths,
         longest=longest,
         user_basis=user_basis,
-        prunes=users is not None,
+        prunes=bases is not None,
     )
 
 

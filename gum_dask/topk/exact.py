@@ -8,16 +8,17 @@ from typing import Any, Protocol
 import numpy as np
 from dask.delayed import Delayed
 
-from gum_dask.matrix.passes import compute, node, persist, task
-from gum_dask.models.factors import Factors
-from gum_dask.topk.catalogue import Catalogue, prepare
+from gum_dask.matrix.passes import compute, node, task
+from gum_dask.topk.bans import NO_BANS, Bans, bans_in
+from gum_dask.topk.catalogue import Bases, Catalogue, prepare
 from gum_dask.topk.lists import TopK
-from gum_dask.topk.queries import QueryBlock, factor_queries, typical_users
+from gum_dask.topk.queries import QueryBlock
+from gum_dask.topk.rules import Rules
 from gum_dask.topk.scan import search
 
 
 class Plan(Protocol):
-    def lists(self, users: QueryBlock, top: int, out: TopK | None = None) -> TopK: ...
+    def lists(self, users: Any, top: int, out: TopK | None = None) -> TopK: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,24 +27,23 @@ class Scan:
 
     catalogue: Catalogue
     trust: float = 1.0
+    bans: Bans = NO_BANS
 
     def lists(self, users: QueryBlock, top: int, out: TopK | None = None) -> TopK:
-        return search(self.catalogue, users.factors, top, users.seen, self.trust, out)
+        return search(self.catalogue, users.factors, top, users.seen, self.trust, out, self.bans.of(users))
 
     def __sizeof__(self) -> int:  # for Dask's memory accounting
         return sum(getattr(part, "nbytes", 0) for part in self.catalogue)
 
 
-def exact_plan(items: Delayed, users: Delayed | None, positions: np.ndarray | None = None) -> Delayed:
-    """A Scan of the items at `positions`: pruned for users like these, or brute force where there are none.
-
-    It is prepared now. Left to the graph, blocks of users would pile up in memory while they waited for it.
-    """
-    return persist([task(_prepared, items, users, node(positions, "positions"))])[0]
-
-
-def _prepared(items: np.ndarray, users: np.ndarray | None, positions: np.ndarray | None) -> Scan:
-    return Scan(prepare(items if positions is None else items[positions], users, positions, len(items)))
+def scan_of(items: np.ndarray, bases: Bases | None, rules: Rules) -> Scan:
+    """Of the items that the rules allow."""
+    if rules.allowed is None:
+        catalogue = prepare(items, bases, weights=rules.weights)
+    else:
+        at = np.flatnonzero(rules.allowed)
+        catalogue = prepare(items[at], bases, at, len(items), None if rules.weights is None else rules.weights[at])
+    return Scan(catalogue, bans=bans_in(catalogue, rules))
 
 
 def list_items(plan: Plan, users: QueryBlock, top: int) -> TopK:
@@ -75,11 +75,3 @@ def fetch_lists(plan: Delayed, blocks: Sequence[Delayed], block_rows: Sequence[i
         lists.work if lists is part else part.put(slice(None), lists) for part, lists in zip(parts, made, strict=True)
     )
     return whole
-
-
-def exact_lists(
-    factors: Factors, top: int, positions: np.ndarray | None = None, seen: Sequence[Delayed] | None = None
-) -> list[Delayed]:
-    """A lazy TopK for each block of `factors`: every user's exact `top` among the items at ascending `positions`."""
-    plan = exact_plan(factors.items_node, typical_users(factors), positions)
-    return [task(list_items, plan, users, top) for users in factor_queries(factors, seen).blocks]

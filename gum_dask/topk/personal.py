@@ -10,32 +10,33 @@ from gum_dask.matrix.block import row_slice
 from gum_dask.matrix.events import EventBlock
 from gum_dask.models.forecast import CELLS_AT_ONCE, Forecast
 from gum_dask.topk.lists import TopK
+from gum_dask.topk.queries import Limits
+from gum_dask.topk.rules import Rules
 
 
 @dataclass(frozen=True, eq=False)
-class EventQueries:
+class EventQueries(Limits):
     events: EventBlock
-    seen: sparse.csr_array | None  # users × items: a stored entry excludes
-
-    def __getitem__(self, rows: np.ndarray) -> "EventQueries":
-        return EventQueries(self.events.users(rows), None if self.seen is None else self.seen[rows])
 
 
 @dataclass(frozen=True, eq=False)
 class PersonalPlan:
     model: Forecast
-    item_weights: np.ndarray  # float32; NaN for an item that may not be listed
+    rules: Rules
 
     def lists(self, users: EventQueries, top: int, out: TopK | None = None) -> TopK:
-        n_users, model, start = users.events.values.shape[0], self.model, 0
-        lists = TopK.unfilled(n_users, top, np.float32) if out is None else out
-        lists.items[:], lists.scores[:] = -1, np.nan
+        n_users, model, rules, start = users.events.values.shape[0], self.model, self.rules, 0
+        lists = (TopK.unfilled(n_users, top, np.float32) if out is None else out).emptied()
         seen = sparse.csr_array(users.events.values.shape) if users.seen is None else users.seen
+        weights = np.ones(rules.n_items, np.float32) if rules.weights is None else rules.weights.astype(np.float32)
         for history, chances, own in model.chances(users.events, max(1, CELLS_AT_ONCE // len(model.candidates))):
             span = slice(start, start := start + len(chances))
-            pairs = history.pairs.indptr, history.pairs.indices, own * np.float32(np.nan if model.new_items else 1)
-            excluded = row_slice(seen, span.start, span.stop)
-            inputs = (*pairs, excluded.indptr, excluded.indices, model.candidates, chances, self.item_weights)
+            own = own * np.float32(np.nan if model.new_items else 1)
+            if rules.restrict(users):
+                chances[~rules.permit(users, np.arange(span.start, span.stop)[:, None], model.candidates)] = np.nan
+                own[~rules.permit(users, span.start + history.rows, history.pairs.indices)] = np.nan
+            pairs, excluded = (history.pairs.indptr, history.pairs.indices, own), row_slice(seen, span.start, span.stop)
+            inputs = (*pairs, excluded.indptr, excluded.indices, model.candidates, chances, weights)
             _select(*map(frozen, inputs), lists.items[span], lists.scores[span], lists.counts[span])
         return lists
 

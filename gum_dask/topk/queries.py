@@ -1,11 +1,11 @@
 """The users who get lists: their factors, their ids and the items that each may not be given, block by block."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
 from operator import getitem
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -21,19 +21,39 @@ from gum_dask.topk.basis import unit_rows
 BASIS_SAMPLE = 1024
 
 
-@dataclass(frozen=True, eq=False)
-class QueryBlock:
-    factors: np.ndarray
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Limits:
+    """What narrows some users' lists. Every field, a subclass's too, has a row for each user."""
+
     seen: sparse.csr_array | None = None  # users × all items, sorted rows: a stored entry excludes
+    candidates: sparse.csr_array | None = None  # the same: only a stored entry may be listed
+    markets: np.ndarray | None = None  # int32; -1 for none
+    full: np.ndarray | None = None  # int32: the categories of which the user may get no more, and then -1s
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
+        return replace(self, **{name: part[rows] for name, part in vars(self).items() if part is not None})
+
+
+@dataclass(frozen=True, eq=False)
+class QueryBlock(Limits):
+    factors: np.ndarray
 
     def __len__(self) -> int:
         return len(self.factors)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "QueryBlock":
-        return QueryBlock(self.factors[rows], None if self.seen is None else self.seen[rows])
-
     def __sizeof__(self) -> int:  # for Dask's memory accounting
-        return self.factors.nbytes + (0 if self.seen is None else 8 * self.seen.nnz)
+        return self.factors.nbytes + sum(8 * part.nnz for part in (self.seen, self.candidates) if part is not None)
+
+
+@dataclass(frozen=True)
+class BlockLimits:
+    """Each has an entry for every block of users, or is None."""
+
+    seen: Sequence[Delayed] | None = None
+    candidates: Sequence[Delayed] | None = None
+    markets: Sequence[Delayed] | None = None
+    own_items: Sequence[Delayed] | None = None  # each row's own item, or -1
+    chosen: Sequence[np.ndarray] | None = None  # the rows that get a list
 
 
 @dataclass(frozen=True)
@@ -56,30 +76,21 @@ class Queries:
         wanted = zip(self.blocks, shares, firsts, strict=False)
         parts = compute([task(getitem, block, rows - first) for block, rows, first in wanted if len(rows)])
         seen = None if parts[0].seen is None else sparse.vstack([part.seen for part in parts], format="csr")
-        return QueryBlock(np.concatenate([part.factors for part in parts]), seen)[np.argsort(order)]
+        return QueryBlock(np.concatenate([part.factors for part in parts]), seen=seen)[np.argsort(order)]
 
 
 def gather(
-    source: UsersByItems,
-    user_blocks: Sequence[Delayed],
-    make: Callable[[Any, sparse.csr_array | None], Any],
-    score_type: str,
-    seen: Sequence[Delayed] | None = None,
-    own_items: Sequence[Delayed] | None = None,
-    chosen: Sequence[np.ndarray] | None = None,
+    source: UsersByItems, user_blocks: Sequence[Delayed], make: Callable[..., Any], score_type: str, limits: BlockLimits
 ) -> Queries:
-    """`make` turns a block of users and their excluded pairs into queries.
-
-    The last three have an entry for each block: its seen pairs, each row's own item or -1, and the rows to keep.
-    """
+    """`make` takes a block of users and the fields of `Limits`."""
     blocks, id_blocks, block_rows = [], [], []
     for at, (block, ids, n_rows) in enumerate(zip(user_blocks, source.id_blocks, source.block_rows, strict=True)):
-        excluded = None if seen is None else seen[at]
-        if own_items is not None:
-            excluded = task(_with_own_items, excluded, own_items[at], source.shape[1])
-        users = task(make, block, excluded)
-        if chosen is not None:
-            rows, n_rows = node(chosen[at], "rows"), len(chosen[at])
+        seen, candidates, markets = (each and each[at] for each in (limits.seen, limits.candidates, limits.markets))
+        if limits.own_items is not None:
+            seen = task(_with_own_items, seen, limits.own_items[at], source.shape[1])
+        users = task(_limited, make, block, seen, candidates, markets)
+        if limits.chosen is not None:
+            rows, n_rows = node(limits.chosen[at], "rows"), len(limits.chosen[at])
             users, ids = task(getitem, users, rows), task(pa.Array.take, ids, rows)
         if n_rows:
             blocks.append(users)
@@ -88,15 +99,19 @@ def gather(
     return Queries(blocks, id_blocks, block_rows, score_type)
 
 
-def factor_queries(factors: Factors, *restrictions: Any, unit_length: bool = False) -> Queries:
-    """`restrictions` are the last arguments of `gather`."""
+def _limited(make: Callable[..., Any], block: Any, seen: Any, candidates: Any, markets: Any) -> Any:
+    return make(block, seen=seen, candidates=candidates, markets=markets)
+
+
+def factor_queries(factors: Factors, limits: BlockLimits, unit_length: bool = False) -> Queries:
     score_type = "float64" if unit_length else factors.item_factors.dtype.name
     make = partial(_users, unit_length=unit_length, score_type=score_type)
-    return gather(factors, factors.user_blocks, make, score_type, *restrictions)
+    return gather(factors, factors.user_blocks, make, score_type, limits)
 
 
-def _users(block: FactorBlock, seen: sparse.csr_array | None, unit_length: bool, score_type: str) -> QueryBlock:
-    return QueryBlock(unit_rows(block.factors) if unit_length else block.factors.astype(score_type, copy=False), seen)
+def _users(block: FactorBlock, unit_length: bool, score_type: str, **limits: Any) -> QueryBlock:
+    vectors = unit_rows(block.factors) if unit_length else block.factors.astype(score_type, copy=False)
+    return QueryBlock(vectors, **limits)
 
 
 def _with_own_items(seen: sparse.csr_array | None, own: np.ndarray, n_items: int) -> sparse.csr_array:

@@ -21,9 +21,9 @@ from gum_dask.compiled.instructions import (
     rounded_up,
     square_root,
 )
-from gum_dask.compiled.kernel import kernel
+from gum_dask.compiled.kernel import inlined, kernel
 from gum_dask.compiled.lanes import LANES, aligned_zeros, lane_max, load, maximum, select, splat, store
-from gum_dask.topk.basis import NEGLIGIBLE, inlined, magnitude, prefetch_row, transpose
+from gum_dask.topk.basis import NEGLIGIBLE, magnitude, prefetch_row, transpose
 
 # Vectors are coded a sheet at a time.
 SHEET = 8 * LANES

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gum_dask.compiled.instructions import shift_in
-from gum_dask.compiled.kernel import kernel
+from gum_dask.compiled.kernel import inlined, kernel
 from gum_dask.compiled.lanes import (
     LANES,
     aligned_zeros,
@@ -25,12 +25,11 @@ from gum_dask.compiled.lanes import (
     load_first,
     mask_bits,
     maximum,
-    multiply_add,
     select,
     splat,
     store,
 )
-from gum_dask.topk.basis import NEGLIGIBLE, inlined, widen
+from gum_dask.topk.basis import NEGLIGIBLE, widen
 from gum_dask.topk.catalogue import Catalogue
 from gum_dask.topk.screen import SHEET
 
@@ -182,12 +181,12 @@ def rank_exactly(shortlists: Shortlists, catalogue: Catalogue, vectors: np.ndarr
     for at in range(size):
         place = np.uint32(places[at] if placed else at)
         row = shortlists.ranked[place] = shortlists.rows[user, at]
-        shortlists.exact[place] = _exact_score(shortlists.vector, catalogue.factors, row)
+        shortlists.exact[place] = exact_score(shortlists.vector, catalogue.factors, catalogue.weights, row)
     previous, falling = np.inf, True
     for at in range(size):
         falling, previous = falling & (shortlists.exact[at] < previous), shortlists.exact[at]
     if not falling:
-        _shell_sort(shortlists.exact, shortlists.ranked, size, 1 if size <= MOST_PAIRWISE else size // 3)
+        shell_sort(shortlists.exact, shortlists.ranked, size, 1 if size <= MOST_PAIRWISE else size // 3)
 
 
 @inlined
@@ -209,19 +208,19 @@ def _place_roughly(rough: np.ndarray, size: int, keys: np.ndarray, places: np.nd
 
 
 @inlined
-def _exact_score(vector: np.ndarray, factors: np.ndarray, row: int) -> float:
+def exact_score(vector: np.ndarray, factors: np.ndarray, weights: np.ndarray, row: int) -> float:
+    """No product is fused with its sum, so that `pairs.exact_scores` gets the same bits from NumPy."""
     rank = factors.shape[1]
     whole, total = rank & -LANES, splat(0.0)
     for at in range(0, whole, LANES):
-        total = multiply_add(load(vector, at), convert(load(factors, row * rank + at), np.float64), total)
+        total = total + load(vector, at) * convert(load(factors, row * rank + at), np.float64)
     if whole < rank:
-        rest = load_first(factors, row * rank + whole, rank - whole)
-        total = multiply_add(load(vector, whole), convert(rest, np.float64), total)
-    return lane_sum(total)
+        total = total + load(vector, whole) * convert(load_first(factors, row * rank + whole, rank - whole), np.float64)
+    return lane_sum(total) * weights[row] + 0.0 if len(weights) else lane_sum(total)  # adding 0 turns -0 into 0
 
 
 @inlined
-def _shell_sort(scores: np.ndarray, rows: np.ndarray, size: int, gap: int) -> None:
+def shell_sort(scores: np.ndarray, rows: np.ndarray, size: int, gap: int) -> None:
     """From a gap of 1 this is an insertion sort, which passes once over entries that are nearly in order."""
     while gap:
         for entry in range(gap, size):

@@ -7,7 +7,7 @@ from gum_dask.options import CantorOptions
 from gum_dask.topk import choice
 from gum_dask.topk.basis import unit_rows
 from gum_dask.topk.cantor import affinity_groups, preferred_items, representatives
-from gum_dask.topk.catalogue import prepare
+from gum_dask.topk.catalogue import bases_for, prepare
 from gum_dask.topk.exact import Scan
 from gum_dask.topk.lists import TopK
 from gum_dask.topk.precision import precision_of
@@ -41,7 +41,7 @@ def test_representatives_cover_their_members(epsilon, iterations):
 
 def test_preferred_items_are_the_union_of_the_representatives_lists(model):
     cover, items = model[0][:50], model[1]
-    preferred = preferred_items(Scan(prepare(items, cover)), cover, 20)
+    preferred = preferred_items(Scan(prepare(items, bases_for(items, cover))), cover, 20)
     for depth in (1, 7, 20):
         assert np.array_equal(preferred.within(depth), np.unique(true_lists(cover, items, depth)[0]))
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from gum_dask.topk.catalogue import prepare
+from gum_dask.topk.catalogue import bases_for, prepare
 from gum_dask.topk.scan import search
 from tests.topk.oracle import assert_true, tied, trained
 
@@ -14,7 +14,7 @@ TOPS = [1, 10, 15, 16, 100, 600]
 
 def check(users, items, top, barred=None, prunes=True):
     seen = None if barred is None else sparse.csr_array(barred)
-    lists = search(prepare(items, users if prunes else None), users, top, seen)
+    lists = search(prepare(items, bases_for(items, users) if prunes else None), users, top, seen)
     assert_true(lists.items, lists.scores, users, items, barred)
     assert np.array_equal(lists.counts, (lists.items >= 0).sum(axis=1))
     return lists
@@ -82,7 +82,7 @@ def test_gaussian_factors_on_both_sides_of_the_screen_s_limit(rank):
 def test_users_unlike_the_sample_get_exact_lists():
     rng = np.random.default_rng(0)
     users, items = trained(rng, 200, 5000, 32)
-    lists = search(prepare(items, np.eye(32)[:1]), users, 10)
+    lists = search(prepare(items, bases_for(items, np.eye(32)[:1])), users, 10)
     assert_true(lists.items, lists.scores, users, items)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from gum_dask.api.recommendations.recommend import from_factors, from_forecast
+from gum_dask.api.recommendations.planning import from_factors, from_forecast
 from gum_dask.api.recommendations.result import offers_of_lists
 from gum_dask.api.summaries.earlier import listed_ids
 from gum_dask.api.summaries.summarize import summarize_source

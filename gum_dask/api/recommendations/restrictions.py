@@ -1,23 +1,32 @@
-"""Who gets a list and what may be in it: `recommend`'s exclusions and subsets, matched to the factors."""
+"""Who gets a list and what may be in it: `recommend`'s options, matched to the model's users and items."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 from dask.delayed import Delayed
 from scipy import sparse
 
-from gum_dask.api.exclusions import match_exclusions
+from gum_dask.api.exclusions import PairMatcher, identity_of
+from gum_dask.api.recommendations import newcomers
 from gum_dask.errors import InputError
 from gum_dask.io.factors import digest
-from gum_dask.io.matching import allowed_items, listed_ids
+from gum_dask.io.markets import match_item_markets, match_user_markets
+from gum_dask.io.matching import allowed_items, listed_ids, match_categories, match_item_weights
 from gum_dask.matrix.arrays import matrix_from_array
 from gum_dask.matrix.axis import Axis, UsersByItems
 from gum_dask.matrix.ids import as_text, positions_of
 from gum_dask.matrix.passes import compute, node, task
+from gum_dask.models.factors import Factors
 from gum_dask.options import ReadOptions, TopOptions
 from gum_dask.records import Json
 from gum_dask.spelling import flag
+from gum_dask.topk.queries import BlockLimits
+from gum_dask.topk.rules import Rules
+
+# The options whose inputs the input options describe.
+READ_OPTIONS = ("exclude_pairs", "only_pairs", "new_users", "fallback")
 
 
 @dataclass
@@ -26,32 +35,86 @@ class Restrictions:
 
     source: UsersByItems
     options: TopOptions
+    reading: ReadOptions = field(default_factory=ReadOptions)
     inputs: Json = field(default_factory=dict)  # each option's identity
     unknown: dict[str, int] = field(default_factory=dict)  # how many ids the factors do not have
 
-    def by_block(
-        self, reading: ReadOptions
-    ) -> tuple[list[Delayed] | None, list[Delayed] | None, list[np.ndarray] | None]:
-        """The last arguments of `gather`."""
-        return self.seen_pairs(reading), self.own_items(), self.chosen_rows()
+    def __post_init__(self) -> None:
+        self.n_known = self.source.shape[0]
 
-    def seen_pairs(self, reading: ReadOptions) -> list[Delayed] | None:
-        """For each block of users, its excluded pairs."""
-        if self.options.exclude_pairs is None:
+    def add_new_users(self, factors: Factors) -> Factors:
+        """From here on, they are among the source's users."""
+        options = self.options
+        if options.new_users is not None:
+            folds_in, matcher = newcomers.can_fold_in(factors, options.fallback is not None), self._matcher("new_users")
+            if (events := newcomers.read_new_events(options.new_users, matcher, factors.settings)) is not None:
+                self.inputs["new_users"] = identity_of(events)
+                factors = newcomers.with_new_users(factors, events, matcher, folds_in)
+        if options.fallback is not None and options.only_users is not None and factors.has_user_ids:
+            factors = newcomers.with_unknown_users(factors, self._only_users)
+        self.source = factors
+        return factors
+
+    def popularity(self) -> np.ndarray:
+        events, counts = newcomers.read_popularity(self.options.fallback, self._matcher("fallback"))
+        self.inputs["fallback"] = identity_of(events)
+        return counts
+
+    @cached_property
+    def rules(self) -> Rules:
+        items, options = self.source.item_axis, self.options
+        rules = Rules(items.size, self._allowed_items(), match_item_weights(options, items))
+        if options.max_per_category is not None:
+            categories = match_categories(options, items)[0]
+            rules = replace(rules, categories=categories, most_per_category=options.max_per_category)
+        return rules if options.item_markets is None else replace(rules, markets=self._markets[1])
+
+    def count_known_listed(self) -> int:
+        """How many of the users who get a list are the model's own. They come first."""
+        if self._chosen_rows is None:
+            return self.n_known
+        blocks = zip(self._chosen_rows, self.source.first_rows, strict=True)
+        return sum(int(np.count_nonzero(first + rows < self.n_known)) for rows, first in blocks)
+
+    def by_block(self) -> BlockLimits:
+        options, users, chosen = self.options, self.source.user_axis, self._chosen_rows
+        seen, candidates, markets = self._pairs("exclude_pairs", options.undirected), self._pairs("only_pairs"), None
+        if options.only_pairs is not None and candidates is None:
+            raise InputError("--only-pairs is empty, so nobody would get a list. Give some pairs, or leave it out.")
+        if options.user_markets is not None:
+            markets = match_user_markets(options.user_markets, users, self._markets[0], chosen)
+        return BlockLimits(seen, candidates, markets, self._own_items(), chosen)
+
+    @cached_property
+    def _markets(self) -> tuple[pa.Array, np.ndarray]:
+        return match_item_markets(self.options.item_markets, self.source.item_axis)
+
+    @cached_property
+    def _only_users(self) -> pa.Array:
+        if not len(ids := self._listed("only_users", self.source.user_axis)):
+            raise InputError("--only-users is empty, which leaves no users. List at least one, or leave it out.")
+        return ids
+
+    def _matcher(self, option: str) -> PairMatcher:
+        given = self.options.given
+        named = [side for side in ("user", "item") if f"{side}_ids" in given]
+        reading = self.reading if option == "new_users" else self.reading.without(["transform"])
+        return PairMatcher(self.source, reading, option, named, len(given.keys() & READ_OPTIONS) > 1, self.n_known)
+
+    def _pairs(self, option: str, undirected: bool = False) -> list[Delayed] | None:
+        if option not in self.options.given:
             return None
-        named = [side for side in ("user", "item") if f"{side}_ids" in self.options.given]
-        found = match_exclusions(self.options.exclude_pairs, self.source, reading, named)
-        self.inputs["exclude_pairs"] = found.identity
+        found = self._matcher(option).match(getattr(self.options, option), undirected)
+        self.inputs[option] = found.identity
         self.unknown |= found.unknown
         return found.parts
 
-    def chosen_rows(self) -> list[np.ndarray] | None:
+    @cached_property
+    def _chosen_rows(self) -> list[np.ndarray] | None:
         """For each block, the rows of the users who get a list."""
         if self.options.only_users is None:
             return None
-        users, first_rows = self.source.user_axis, self.source.first_rows
-        if not len(ids := self._listed("only_users", users)):
-            raise InputError("--only-users is empty, which leaves no users. List at least one, or leave it out.")
+        users, first_rows, ids = self.source.user_axis, self.source.first_rows, self._only_users
         if not users.has_ids:
             rows = np.sort(users.locate(ids, "--only-users", unknown="raise"))
             shares = np.split(rows, np.searchsorted(rows, first_rows[1:]))
@@ -61,8 +124,8 @@ class Restrictions:
         self.unknown["only_users"] = len(ids) - n_matched
         return compute([task(_filled_rows, part) for part in parts])
 
-    def allowed_items(self) -> np.ndarray | None:
-        """The ascending positions of the items that may be listed; None for all."""
+    def _allowed_items(self) -> np.ndarray | None:
+        """Marks the items that may be listed; None for all."""
         items, given = self.source.item_axis, self.options.given
         if not (
             lists := {name: self._listed(name, items) for name in ("only_items", "exclude_items") if name in given}
@@ -70,9 +133,9 @@ class Restrictions:
             return None
         allowed, n_unknown = allowed_items(items, lists, strict=not (items.has_ids or items.is_selection))
         self.unknown |= n_unknown if items.has_ids else {}
-        return np.flatnonzero(allowed)
+        return allowed
 
-    def own_items(self) -> list[Delayed] | None:
+    def _own_items(self) -> list[Delayed] | None:
         """For each block, the item that each user is, or -1."""
         if not self.options.exclude_self:
             return None

@@ -2,6 +2,8 @@
 
 import copy
 import time
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -11,14 +13,16 @@ import numpy as np
 import pyarrow as pa
 from dask.delayed import Delayed
 
+from gum_dask.api.recommendations.health import SOURCES, EarlierLists, Examiner, earlier_lists
 from gum_dask.declaring import documents
+from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder, Location
-from gum_dask.io.recommendation_folder import laid_out
-from gum_dask.io.result_tables import write_table
+from gum_dask.io.recommendation_folder import RECORD_FILE, holds_recommendations, laid_out
+from gum_dask.io.result_tables import writing
 from gum_dask.io.results import Job, save
 from gum_dask.matrix.axis import UsersByItems
-from gum_dask.matrix.offers import Offers
-from gum_dask.matrix.passes import FEW_USERS, compute, current_client, node, persist, settle, task
+from gum_dask.matrix.offers import Offers, sampled_pairs
+from gum_dask.matrix.passes import FEW_USERS, compute, current_client, node, persist, settle, task, tree_reduce
 from gum_dask.matrix.per_user import PerUser
 from gum_dask.options import OutputOptions
 from gum_dask.records import RecommendationsRecord
@@ -26,6 +30,7 @@ from gum_dask.report.recommendations import describe_recommendations
 from gum_dask.topk.exact import fetch_lists, list_items
 from gum_dask.topk.lists import TopK
 from gum_dask.topk.queries import Queries
+from gum_dask.trace import tracing, warn
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,7 +52,18 @@ class Recommendations:
     0     0     1  tea    3.0
     """
 
-    def __init__(self, record: RecommendationsRecord, source: UsersByItems, queries: Queries, plan: Delayed) -> None:
+    def __init__(
+        self,
+        record: RecommendationsRecord,
+        source: UsersByItems,
+        queries: Queries,
+        plan: Delayed,
+        catalogue: pa.Table,
+        examiner: Examiner,
+    ) -> None:
+        # Tasks get the examiner, which therefore leaves the earlier lists behind.
+        self._previous, self._examiner = examiner.previous, replace(examiner, previous=None)
+        self._catalogue = catalogue
         self._record, self._item_ids, self._queries, self._plan = record, source.item_ids, queries, plan
         self._shape, self._width = (queries.size, record["top"]), min(record["top"], source.shape[1])
         self._id_blocks, self._ids_can_change = queries.id_blocks, source.has_user_ids and not source.in_memory
@@ -74,15 +90,45 @@ class Recommendations:
         started = time.perf_counter()
         if current_client() is not None and self._shape[0] > FEW_USERS:
             self._kept = persist(self._blocks())
-            self._record["n_recommendations"] = sum(compute([task(_count_listed, lists) for lists in self._kept]))
+            self._note_counts(compute([_counted(self._kept)])[0])
         else:
             users = self._queries
             self._here = fetch_lists(self._plan, users.blocks, users.block_rows, self._width, users.score_type)
-            self._record["n_recommendations"] = _count_listed(self._here)
+            self._note_counts(_count(self._here))
         if self._ids_can_change:
             self._id_blocks = settle(self._id_blocks, self._shape[0])
         self._queries = replace(self._queries, blocks=[])  # their factors and seen pairs can go
         self._record["inference_seconds"] = round(time.perf_counter() - started, 4)
+
+    def _note_counts(self, counts: np.ndarray) -> None:
+        is_first, (n_listed, n_zero) = self._record["n_recommendations"] is None, counts.tolist()
+        self._record["n_recommendations"] = n_listed
+        if is_first and n_zero and not self._examiner.has_fallback:
+            with tracing() as trace:
+                warn(
+                    f"{n_zero:,} of {self._shape[0]:,} users have factors that are all zero, so every item ties and "
+                    "they get the first ones. Give --fallback to list popular items for them."
+                )
+            self._record["warnings"] = [*self._record["warnings"], *trace.warnings]
+
+    def _examine(self, blocks: list[Delayed], previous: EarlierLists | None, also: Sequence[Delayed] = ()) -> None:
+        """Record the lists' health, in one pass with the tasks `also`."""
+        before = None if previous is None else previous(self._examiner.sampled_share)
+        examiner, catalogue = node(self._examiner), node(self._catalogue, "catalogue")
+        tallies = [
+            task(Examiner.tally, examiner, lists, first, None if before is None else ids, catalogue)
+            for lists, ids, first in zip(
+                blocks, self._id_blocks, accumulate(self._queries.block_rows, initial=0), strict=False
+            )
+        ]
+        tally, counts, *_ = compute([tree_reduce(tallies), _counted(blocks), *also])
+        self._note_counts(counts)
+        self._record["health"] = self._examiner.figures(tally, before)
+
+    def _sampled_pairs(self, share: float) -> pa.Table:
+        offers, ids = offers_of_lists(self), node(self._catalogue["item"].chunk(0))
+        blocks = zip(offers.id_blocks, offers.item_blocks, strict=True)
+        return pa.concat_tables(compute([task(sampled_pairs, *block, ids, share) for block in blocks]))
 
     def _per_user(self, name: str, shape: tuple[int, ...]) -> np.ndarray | PerUser:
         self._hold()
@@ -131,13 +177,18 @@ class Recommendations:
         return self._record["precision"]
 
     def to_dict(self) -> RecommendationsRecord:
-        """Return the content of recommend.json. Until the lists are made, their number and time are None."""
+        """Return the content of recommend.json. Until the lists are made, their number, health and time are None."""
+        if self._held and self._record["health"] is None:
+            self._examine(self._blocks(), self._previous)
         return copy.deepcopy(self._record)
 
     def to_frame(self) -> "pd.DataFrame":
-        """Return one row for each recommendation: `user`, `rank` from 1, `item` and `score`."""
+        """Return one row for each recommendation: `user`, `rank` from 1, `item` and `score`.
+
+        `names` adds the column `name`. `new_users` and `fallback` add `source`: model, fold-in or fallback.
+        """
         self._hold()
-        return pa.concat_tables(compute(self._tables())).to_pandas()
+        return pa.concat_tables(compute(self._tables(self._blocks()))).to_pandas()
 
     @documents(OutputOptions)
     def save(self, out: Location, out_format: str = "parquet", out_layout: str = "long") -> None:
@@ -150,19 +201,29 @@ class Recommendations:
         saving = OutputOptions.of(out_format=out_format, out_layout=out_layout)
 
         def write(folder: Folder) -> RecommendationsRecord:
-            started = time.perf_counter()
-            self._record["n_recommendations"] = sum(write_table(folder, "recommendations", self._tables(), out_format))
+            started, blocks = time.perf_counter(), self._blocks()
+            tables = self._tables(blocks, saving.out_layout)
+            user_type = compute([task(getattr, self._id_blocks[0], "type")])[0]
+            previous = self._previous or _about_to_be_replaced(out)
+            self._examine(blocks, previous, writing(folder, "recommendations", tables, saving.out_format))
             if not self._held:
                 self._record["inference_seconds"] = round(time.perf_counter() - started, 4)
+            types = {"user": str(user_type), "item": str(self._catalogue["item"].type)}
+            self._record.update({"out_layout": saving.out_layout, "id_types": types})
             return self._record
 
-        save(Job.of("recommendations", self._record, **saving.given), out, write)
-        if self._record["n_recommendations"] is None:  # an object store held this job already
-            self._record["n_recommendations"] = Folder.at(out).read_json("recommend.json")["n_recommendations"]
+        identity = {"out_format": saving.out_format} | (
+            {"out_layout": out_layout} if saving.out_layout != "long" else {}
+        )
+        save(Job.of("recommendations", self._record, **identity), out, write)
+        if self._record["health"] is None:  # an object store held this job already
+            stored = Folder.at(out).read_json(RECORD_FILE)
+            self._record.update({"n_recommendations": stored["n_recommendations"], "health": stored.get("health")})
 
-    def _tables(self, layout: str = "long") -> list[Delayed]:
-        catalogue = node(pa.table({"item": self._item_ids}), "item-ids")
-        return [task(_table, *block, catalogue, layout) for block in zip(self._blocks(), self._id_blocks, strict=True)]
+    def _tables(self, blocks: list[Delayed], layout: str = "long") -> list[Delayed]:
+        shared = node(self._examiner), node(self._catalogue, "catalogue")
+        each = zip(blocks, self._id_blocks, accumulate(self._queries.block_rows, initial=0), strict=False)
+        return [task(_table, *block, *shared, layout) for block in each]
 
     def __repr__(self) -> str:
         return describe_recommendations(self.to_dict())
@@ -173,8 +234,26 @@ def offers_of_lists(top: Recommendations) -> Offers:
     return Offers(top._id_blocks, items, tuple(top._queries.block_rows), top._item_ids)
 
 
-def _count_listed(lists: TopK) -> int:
-    return int(lists.counts.sum())
+def _about_to_be_replaced(out: Location) -> EarlierLists | None:
+    """Damage to the old lists must not stop the new ones that mend it."""
+    if not (Folder.at(out).on_disk and holds_recommendations(out)):
+        return None
+
+    def sample(share: float) -> pa.Table | None:
+        with suppress(InputError):
+            return earlier_lists(out)(share)
+        return None
+
+    return sample
+
+
+def _count(lists: TopK) -> np.ndarray:
+    """The listed items, and the users with zero factors."""
+    return np.array([lists.counts.sum(), lists.is_zero.sum()])
+
+
+def _counted(blocks: list[Delayed]) -> Delayed:
+    return tree_reduce([task(_count, lists) for lists in blocks])
 
 
 def _field(lists: TopK, name: str, top: int) -> np.ndarray:
@@ -185,5 +264,10 @@ def _field(lists: TopK, name: str, top: int) -> np.ndarray:
     return np.pad(values, ((0, 0), (0, top - values.shape[1])), constant_values=-1 if name == "items" else np.nan)
 
 
-def _table(lists: TopK, user_ids: pa.Array, catalogue: pa.Table, layout: str) -> pa.Table:
-    return laid_out(pa.table({"user": user_ids}), lists.items, lists.scores, catalogue, layout)
+def _table(
+    lists: TopK, user_ids: pa.Array, first_row: int, examiner: Examiner, catalogue: pa.Table, layout: str
+) -> pa.Table:
+    users = {"user": user_ids}
+    if examiner.names_sources:
+        users["source"] = pa.array(SOURCES).take(examiner.sources(lists, first_row))
+    return laid_out(pa.table(users), lists.items, lists.scores, catalogue, layout)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from dask.base import tokenize
 from dask.delayed import Delayed
 
-from gum_dask.api.exclusions import match_exclusions, reading_beside
+from gum_dask.api.exclusions import PairMatcher, reading_beside
 from gum_dask.api.summaries.attributes import Attributes
 from gum_dask.api.summaries.control import with_control
 from gum_dask.api.summaries.doubts import warn_of_heavy_users
@@ -31,7 +31,7 @@ class Campaign:
         if options.exclude_pairs is None:
             return cls(source, options.control, attributes)
         named = [side for side in ("user", "item") if f"{side}_ids" in source.reading]
-        found = match_exclusions(options.exclude_pairs, source, reading_beside(source), named)
+        found = PairMatcher(source, reading_beside(source), named_here=named).match(options.exclude_pairs)
         note_side_input(tokenize(found.identity))
         return cls(
             source, options.control, attributes, found.parts, {"input": found.identity, "unknown_ids": found.unknown}

@@ -14,8 +14,8 @@ from gum_dask.models.factors import FactorBlock, Factors
 from gum_dask.summary.blocks import DaskBlocks, held_if
 from gum_dask.summary.rows import FactorRows, in_whole_tiles
 from gum_dask.summary.scores import FactorScores
-from gum_dask.topk.exact import exact_lists
 from gum_dask.topk.lists import TopK
+from gum_dask.topk.plans import exact_lists
 
 # A user costs about as much in a pass as a row with this many stored values.
 VALUES_PER_USER = 64

@@ -43,6 +43,7 @@ TITLE_NAMES = _words(
     "artistname trackname displayname symbol"
 )
 CATEGORY_NAMES = _words("category categories genre genres department aisle class group type section brand")
+MARKET_NAMES = _names("market country region locale store shop site tenant territory")
 TIMESTAMP_NAMES = _words("timestamp time date datetime ts unixtime epoch createdat updatedat")
 _KNOWN_NAMES = frozenset().union(
     *(USER_NAMES, BASKET_NAMES, ITEM_NAMES, OTHER_ITEM_NAMES, ID_NAMES),

@@ -1,0 +1,94 @@
+"""Where each list came from, and the figures that show whether a night's lists are fit to publish."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gum_dask.errors import InputError
+from gum_dask.io.files import is_location
+from gum_dask.io.publish import open_result
+from gum_dask.io.recommendation_folder import RECORD_FILE, read_sampled_pairs
+from gum_dask.matrix.offers import sampled_pairs
+from gum_dask.records import Json
+from gum_dask.topk.lists import TopK
+
+SOURCES = ("model", "fold-in", "fallback")
+COMMONEST = 10
+# The overlap is measured on the lists of a sample of users, with about so many places.
+OVERLAP_PLACES = 500_000
+
+EarlierLists = Callable[[float], pa.Table]  # gives their `sampled_pairs`, for a share of the users
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """What some users' lists hold. Tallies add up."""
+
+    full_lists: int
+    sources: np.ndarray  # the users of each
+    listings: np.ndarray  # of each item
+    sample: list[pa.Table]
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
+
+
+@dataclass(frozen=True, eq=False)
+class Examiner:
+    top: int
+    n_users: int
+    n_allowed: int  # items
+    n_known: int  # the model's own users, who come first
+    has_new_users: bool
+    has_fallback: bool
+    previous: EarlierLists | None
+
+    @property
+    def names_sources(self) -> bool:
+        return self.has_new_users or self.has_fallback
+
+    @property
+    def sampled_share(self) -> float:
+        return min(max(OVERLAP_PLACES / self.top, 1000) / self.n_users, 1.0)
+
+    def sources(self, lists: TopK, first_row: int) -> np.ndarray:
+        """Positions in SOURCES."""
+        is_new = first_row + np.arange(len(lists.counts)) >= self.n_known
+        return np.where(lists.is_zero & self.has_fallback, 2, is_new).astype(np.int8)
+
+    def tally(self, lists: TopK, first_row: int, user_ids: pa.Array | None, catalogue: pa.Table) -> Tally:
+        """Without `user_ids`, no sample is drawn."""
+        item_ids = catalogue["item"].chunk(0)
+        return Tally(
+            full_lists=int(np.count_nonzero(lists.counts == self.top)),
+            sources=np.bincount(self.sources(lists, first_row), minlength=len(SOURCES)),
+            listings=np.bincount(lists.items.ravel() + 1, minlength=len(item_ids) + 1)[1:].astype(np.int32),
+            sample=[] if user_ids is None else [sampled_pairs(user_ids, lists.items, item_ids, self.sampled_share)],
+        )
+
+    def figures(self, tally: Tally, before: pa.Table | None) -> Json:
+        return {
+            "full_list_share": tally.full_lists / self.n_users,
+            "coverage": int(np.count_nonzero(tally.listings)) / max(self.n_allowed, 1),
+            "top_ten_share": int(np.sort(tally.listings)[-COMMONEST:].sum()) / max(int(tally.listings.sum()), 1),
+            "overlap": None if before is None else _overlap(pa.concat_tables(tally.sample), before),
+            "sources": dict(zip(SOURCES, tally.sources.tolist(), strict=True)),
+        }
+
+
+def _overlap(now: pa.Table, before: pa.Table) -> float:
+    """The share of the listed pairs that were listed before, among the users who had a list then. 0 if none had."""
+    comparable = now.join(before.select(["user"]), "user", join_type="left semi")
+    return len(comparable.join(before, ["user", "item"], join_type="left semi")) / max(len(comparable), 1)
+
+
+def earlier_lists(previous: Any) -> EarlierLists:
+    if is_location(previous) and (folder := open_result(previous, "result")).exists(RECORD_FILE):
+        return partial(read_sampled_pairs, folder)
+    if type(previous).__name__ != "Recommendations":
+        raise InputError("--previous must be earlier recommendations, or the folder that they were saved to.")
+    return previous._sampled_pairs

@@ -1,0 +1,112 @@
+"""Read who is in which market, and which items each market has."""
+
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from dask.delayed import Delayed
+from scipy import sparse
+
+from gum_dask.errors import InputError
+from gum_dask.io.matching import goes_by_id
+from gum_dask.io.side_files import market_names, one_row_each, read_markets
+from gum_dask.io.tables.typed import as_column
+from gum_dask.matrix.arrays import matrix_from_array
+from gum_dask.matrix.axis import Axis
+from gum_dask.matrix.block import csr_from_parts
+from gum_dask.matrix.ids import positions_of
+from gum_dask.matrix.passes import compute, node, persist, task, tree_reduce
+from gum_dask.trace import warn
+
+# Each worker holds a bit for every market and item.
+MOST_BITS = 2**33
+
+
+def match_item_markets(given: Any, items: Axis) -> tuple[pa.Array, np.ndarray]:
+    """The markets' names, and their items as `topk.rules.Rules` holds them."""
+    ids, markets = _read(given, items)
+    distinct = ids.dictionary_encode()
+    positions = items.locate(distinct.dictionary, "--item-markets", unknown="warn")[distinct.indices.to_numpy()]
+    names, codes = markets.dictionary, markets.indices.to_numpy()[positions >= 0]
+    if len(names) * items.size > MOST_BITS:
+        raise InputError(
+            f"{len(names):,} markets × {items.size:,} items is above the limit of {MOST_BITS:,}. Use --only-pairs."
+        )
+    positions, bits = positions[positions >= 0], np.zeros((len(names) + 1, -(-items.size // 8)), np.uint8)
+    np.bitwise_or.at(bits, (codes, positions >> 3), (1 << (positions & 7)).astype(np.uint8))
+    if n_unsold := items.size - np.count_nonzero(np.bincount(positions)):
+        warn(f"{n_unsold:,} of {items.size:,} items have no market in --item-markets, so nobody gets them.")
+    return names, bits
+
+
+def match_user_markets(given: Any, users: Axis, names: pa.Array, chosen: list[np.ndarray] | None) -> list[Delayed]:
+    """For each block, every user's market as a position in `names`, or -1. Only the `chosen` rows are warned of."""
+    ids, markets = _one_each(*_read(given, users))
+    known = positions_of(markets.dictionary, names)
+    if known.max() < 0:
+        raise InputError(
+            f"No market of --user-markets, such as {markets[0].as_py()!r}, is among those of --item-markets, such as "
+            f"{names[0].as_py()!r}. Spell them alike."
+        )
+    numbers = markets.indices.to_numpy() + 1  # 0 is a user without a row
+    if users.has_ids:
+        column = csr_from_parts(numbers.astype(np.float32), np.zeros(len(ids), np.int32), np.arange(len(ids) + 1), 1)
+        parts, _ = users.align(matrix_from_array(column, user_ids=ids), "--user-markets", unknown="warn")
+        blocks = persist([task(_only_column, part) for part in parts])
+    else:
+        whole = np.zeros(users.size, np.int32)
+        whole[users.locate(ids, "--user-markets", unknown="raise")] = numbers
+        blocks = [node(whole[start:stop]) for start, stop in pairwise(accumulate(users.block_sizes, initial=0))]
+    rows = [node(slice(None))] * len(blocks) if chosen is None else list(map(node, chosen))
+    sizes = compute([tree_reduce([task(_count, *each, len(known) + 1) for each in zip(blocks, rows, strict=True)])])[0]
+    if sizes[0]:
+        warn(f"{sizes[0]:,} of {sizes.sum():,} users have no market, and get no list. Add them to --user-markets.")
+    if len(empty := np.flatnonzero((known < 0) & (sizes[1:] > 0))):
+        warn(
+            f"{sizes[1 + empty].sum():,} users are in a market that has no items, such as "
+            f"{markets.dictionary[int(empty[0])].as_py()!r}, and get no list. Add it to --item-markets."
+        )
+    shared = node(np.r_[-1, known].astype(np.int32))
+    return [task(np.take, shared, block) for block in blocks]
+
+
+def _read(given: Any, axis: Axis) -> tuple[pa.Array, pa.DictionaryArray]:
+    """The rows that have a market."""
+    if goes_by_id(given, axis, name := f"--{axis.noun}-markets"):
+        ids, markets = read_markets(given, axis.noun, axis.encoding, axis.ids)
+    else:
+        import pandas as pd
+
+        if len(given) != axis.size:
+            raise InputError(
+                f"{name} has {len(given):,} entries, but needs one for each of {axis.size:,} {axis.noun}s."
+            )
+        rows = one_row_each(pd.Series(given))
+        ids = pa.array(rows.index.to_numpy() if axis.ids is None else axis.ids[rows.index])
+        markets = market_names(as_column(rows).combine_chunks())
+    if markets.null_count == len(markets):
+        raise InputError(f"{name} names no market. Fill in its markets, or leave it out.")
+    return ids.filter(markets.is_valid()), markets.drop_null()
+
+
+def _one_each(ids: pa.Array, markets: pa.DictionaryArray) -> tuple[pa.Array, pa.DictionaryArray]:
+    if len((coded := ids.dictionary_encode()).dictionary) == len(ids):
+        return ids, markets
+    owners = coded.indices.to_numpy()
+    firsts = markets.take(np.unique(owners, return_index=True)[1])
+    if (row := pc.index(pc.not_equal(firsts.indices.take(owners), markets.indices), True).as_py()) >= 0:
+        raise InputError(
+            f"--user-markets puts the user {ids[row].as_py()!r} in both {firsts[int(owners[row])].as_py()!r} and "
+            f"{markets[row].as_py()!r}. A user has one market, so keep one row."
+        )
+    return coded.dictionary, firsts
+
+
+def _only_column(rows: sparse.csr_array) -> np.ndarray:
+    return rows.toarray()[:, 0].astype(np.int32)
+
+
+def _count(numbers: np.ndarray, rows: np.ndarray | slice, size: int) -> np.ndarray:
+    return np.bincount(numbers[rows], minlength=size)

@@ -1,0 +1,87 @@
+"""A cap on the items of one category in a list.
+
+A list takes items from the best down, and passes over those whose category is full. So a longer list is fetched and
+filtered. Whoever is still short searches again, without the categories that they have filled.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gum_dask.topk.exact import Plan
+from gum_dask.topk.lists import TopK
+from gum_dask.topk.queries import Limits
+from gum_dask.topk.rules import Rules
+
+LEAST_SPARE_ITEMS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Capped:
+    plan: Plan
+    categories: np.ndarray  # by position, and then a -1 for the item -1
+    most: int
+    room: np.ndarray  # by market, the longest list that the cap allows. A search for more would walk every item
+
+    def lists(self, users: Limits, top: int, out: TopK | None = None) -> TopK:
+        depth = top + max(top // 2, LEAST_SPARE_ITEMS)
+        found = self.plan.lists(users, depth)
+        lists = TopK.unfilled(len(found.counts), top, found.scores.dtype) if out is None else out
+        rows, items, scores = np.arange(len(found.counts)), found.items, found.scores
+        while True:
+            kept = self._filtered(items, scores, top)
+            lists.put(rows, kept)
+            lists.work += found.work
+            room = np.minimum(self.room[0 if users.markets is None else users.markets], top)
+            if not len(short := np.flatnonzero((kept.counts < room) & (found.counts == depth))):
+                return lists
+            rows, kept = rows[short], kept[short]
+            users = replace(users[short], full=(full := self._full_categories(kept.items)))
+            found = self.plan.lists(users, depth)
+            # These lists start with the kept items of the categories that are not full.
+            is_repeat = np.arange(depth) < (kept.counts - self.most * (full >= 0).sum(axis=1))[:, None]
+            items = np.hstack([kept.items, np.where(is_repeat, -1, found.items)])
+            scores = np.hstack([kept.scores, found.scores])
+
+    def _filtered(self, items: np.ndarray, scores: np.ndarray, top: int) -> TopK:
+        categories = self.categories[items]
+        is_kept = (items >= 0) & ((categories < 0) | (count_earlier_equals(categories) < self.most))
+        places = is_kept.cumsum(axis=1, dtype=np.int32)
+        is_kept &= places <= top
+        kept = TopK.unfilled(len(items), top, scores.dtype).emptied()
+        kept.counts[:] = np.minimum(places[:, -1], top)
+        is_filled = np.arange(top) < kept.counts[:, None]
+        kept.items[is_filled], kept.scores[is_filled] = items[is_kept], scores[is_kept]
+        return kept
+
+    def _full_categories(self, items: np.ndarray) -> np.ndarray:
+        categories = self.categories[items]
+        full = np.where(count_earlier_equals(categories) == self.most - 1, categories, -1)
+        return -np.sort(-full, axis=1)[:, : items.shape[1] // self.most]
+
+    def __sizeof__(self) -> int:  # for Dask's memory accounting
+        return self.plan.__sizeof__()
+
+
+def capped(plan: Plan, rules: Rules) -> Plan:
+    if rules.categories is None:
+        return plan
+    room = []
+    for market in [None] if rules.markets is None else [*range(rules.n_markets), -1]:
+        unlimited, *sizes = np.bincount(rules.categories[rules.sold_in(market)] + 1, minlength=1)
+        room.append(unlimited + np.minimum(sizes, rules.most_per_category).sum())
+    return Capped(plan, np.append(rules.categories, -1).astype(np.int32), rules.most_per_category, np.array(room))
+
+
+def count_earlier_equals(values: np.ndarray) -> np.ndarray:
+    """For each entry, how many before it in its row are equal to it.
+
+    >>> count_earlier_equals(np.array([[7, 3, 7, 7, 3]])).tolist()
+    [[0, 0, 1, 2, 1]]
+    """
+    width = values.shape[1]
+    keys, columns = np.divmod(np.sort(values.astype(np.int64) * width + np.arange(width), axis=1), width)
+    starts = np.where(np.diff(keys, axis=1, prepend=keys[:, :1]) != 0, np.arange(width), 0)
+    counts = np.empty_like(values)
+    np.put_along_axis(counts, columns, np.arange(width) - np.maximum.accumulate(starts, axis=1), axis=1)
+    return counts
