@@ -1,11 +1,13 @@
 """What the benchmarks share: timing a call, the matvec unit, and a Markdown table."""
 
+import re
 import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from llvmlite import binding as llvm
 from scipy import sparse
 
 
@@ -23,6 +25,12 @@ def matvec_seconds(matrix: sparse.csr_array) -> float:
     """One single-thread SciPy `matrix @ vector`, with a vector of the matrix's own type."""
     vector = np.ones(matrix.shape[1], matrix.dtype)
     return timed(lambda: matrix @ vector, repeats=7)[0]
+
+
+def describe_processor() -> str:
+    features = [name[1:] for name in llvm.get_host_cpu_features().flatten().split(",") if name.startswith("+")]
+    vectors = [name for name in features if re.fullmatch(r"avx2|avx512(f|bw|vnni)|avxvnni|amx-int8|neon|sve", name)]
+    return f"Processor: {llvm.get_host_cpu_name()}, with {', '.join(vectors) or 'no wide vectors'}."
 
 
 def print_header(*columns: str) -> None:

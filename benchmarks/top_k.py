@@ -1,4 +1,4 @@
-"""Top-K beside implicit and faiss: `python -m benchmarks.top_k exact|cantor|flat|rules [WORKLOAD...]`.
+"""Top-K beside implicit and faiss: `python -m benchmarks.top_k exact|cantor|flat|real|rules [WORKLOAD...]`.
 
 Our times are for the whole `recommend` call on all users, with its arrays in hand. The peers score every pair, so
 their time is proportional to the users: each is timed on a few thousand at several batch sizes, its best time is
@@ -7,7 +7,6 @@ scaled to all users, and its preparation is added once.
 
 import argparse
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any
 
 import faiss
@@ -20,7 +19,7 @@ from threadpoolctl import threadpool_limits
 
 import gum_dask as gd
 from benchmarks import workloads
-from benchmarks.timing import print_header, print_row, timed
+from benchmarks.timing import describe_processor, print_header, print_row, timed
 
 HEADLINE = ["shop-nmf10", "shop-als32", "shop-als64", "shop-bpr64", "gowalla-als64"]
 PEER_USERS = 2048
@@ -54,7 +53,7 @@ def peers(users: np.ndarray, items: np.ndarray, top: int) -> tuple[float, float]
     with threadpool_limits(1, "blas"):  # as implicit advises; it is sometimes faster without
         narrow = _at_best_batch_size(by_implicit, len(users))
     index = faiss.IndexFlatIP(items.shape[1])
-    adding = timed(partial(index.add, items))[0]
+    adding = timed(lambda: (index.reset(), index.add(items)), repeats=3)[0]
     return (
         min(narrow, _at_best_batch_size(by_implicit, len(users))),
         adding + _at_best_batch_size(lambda rows: index.search(users[rows], top), len(users)),
@@ -66,6 +65,8 @@ def _at_best_batch_size(search: Callable[[np.ndarray], Any], n_users: int) -> fl
         batches = np.arange(min(max(size, PEER_USERS // 4), PEER_USERS)).reshape(-1, size)
         return timed(lambda: [search(rows) for rows in batches])[0] / batches.size
 
+    if n_users < PEER_USERS:
+        return timed(lambda: search(np.arange(n_users)), repeats=7)[0]
     return n_users * min(map(seconds_per_user, BATCH_SIZES))
 
 
@@ -106,6 +107,30 @@ def cantor_table(names: list[str]) -> None:
                 print_row(
                     [name, "kept" if pairs is None else "excluded", label, f"{peer / seconds:.0f}", *stages, *shares]
                 )
+
+
+def real_table(names: list[str]) -> None:
+    """Factors of real interactions, few users and high ranks. Each row has the ratio that we aim for."""
+    rows = [
+        ("amazon-als64", None, 10, 50),
+        ("amazon-bpr64", None, 10, 35),
+        ("amazon-unit128", None, 10, 7),
+        ("amazon-als64", None, 100, 20),
+        ("amazon-unit128", 4096, 1000, 4),
+        ("amazon-unit128", 100, 10, 1),
+        ("gaussian-unit768", None, 10, 1.5),
+    ]
+    print_header("Workload", "Users", "K", "implicit", "faiss", "gum-dask", "Times faster", "Aim")
+    for name, n_users, top, aim in (row for row in rows if not names or row[0] in names):
+        users, items = _unit_gaussians(4000, 30_000, 768) if "gaussian" in name else workloads.factors(name)
+        seconds, theirs = ours(users[:n_users], items, top=top)[0], peers(users[:n_users], items, top)
+        times = [f"{time:.3f} s" for time in (*theirs, seconds)]
+        print_row([name, f"{len(users[:n_users]):,}", top, *times, f"**{min(theirs) / seconds:.1f}**", aim])
+
+
+def _unit_gaussians(n_users: int, n_items: int, rank: int) -> list[np.ndarray]:
+    rng = np.random.default_rng(0)
+    return [normalize(rng.standard_normal((count, rank), np.float32)) for count in (n_users, n_items)]
 
 
 def rules_table(names: list[str]) -> None:
@@ -155,10 +180,17 @@ def _unprunable(n_users: int = 20_000, n_items: int = 50_000) -> Iterator[tuple[
 
 
 if __name__ == "__main__":
-    tables = {"exact": exact_table, "cantor": cantor_table, "flat": flat_table, "rules": rules_table}
+    tables = {
+        "exact": exact_table,
+        "cantor": cantor_table,
+        "flat": flat_table,
+        "real": real_table,
+        "rules": rules_table,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", choices=tables)
     parser.add_argument("workloads", nargs="*")
     arguments = parser.parse_args()
     gd.recommend(*np.random.default_rng(0).random((2, 2000, 2), np.float32))  # loads the kernels
+    print(describe_processor())
     tables[arguments.table](arguments.workloads)

@@ -6,31 +6,88 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from gum_dask.compiled.lanes import LANES, MASK, Lanes, call_llvm, has_feature, intrinsic, pick_lanes
+from gum_dask.compiled.lanes import (
+    HAS_WIDE_REGISTERS,
+    LANES,
+    MASK,
+    Lanes,
+    call_llvm,
+    has_feature,
+    intrinsic,
+    pick_lanes,
+)
 
 _INT8, _INT16, _INT32, _INT64 = map(ir.IntType, (8, 16, 32, 64))
 
 
+# A *span* is a vector of so many int16. Two of them fill half of the processor's registers, or fewer.
+SPAN = 128 if HAS_WIDE_REGISTERS else 64
+_SPAN = Lanes(types.int16, SPAN)
+
+
+@intrinsic
+def load_span(_: Any, array: Any, at: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        first = builder.gep(context.make_array(array)(context, builder, arguments[0]).data, [arguments[1]])
+        return builder.load(builder.bitcast(first, context.get_value_type(_SPAN).as_pointer()), align=2)
+
+    return _SPAN(array, types.intp), generate
+
+
+def _repeated(builder: Any, value: Any, count: int) -> Any:
+    one = builder.insert_element(ir.Constant(ir.VectorType(value.type, 1), ir.Undefined), value, _INT32(0))
+    return pick_lanes(builder, one, one, [0] * count)
+
+
+def _pieces(builder: Any, vector: Any, count: int) -> list[Any]:
+    return [pick_lanes(builder, vector, vector, range(at, at + count)) for at in range(0, vector.type.count, count)]
+
+
 @intrinsic
 def add_byte_products(_: Any, total: Any, unsigned: Any, signed: Any) -> Any:
-    """To each int16 of `total`, add the products of that lane's two `unsigned` bytes with its two `signed` bytes.
+    """To each lane of the span `total`, add the products of two `unsigned` bytes with that lane's two `signed` bytes.
 
+    `unsigned` is an int32 that holds its two bytes twice, since only that size is spread over a register for free.
     The two products must fit an int16 together. The total wraps round.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         total, unsigned, signed = arguments
         if has_feature(context, "avx2"):
-            operands = [builder.bitcast(lanes, ir.VectorType(_INT8, 2 * LANES)) for lanes in (unsigned, signed)]
-            return builder.add(total, call_llvm(builder, "llvm.x86.avx2.pmadd.ub.sw", total.type, *operands))
-        byte = total.type([8] * LANES)
+            count, name = (32, "avx512.pmaddubs.w.512") if HAS_WIDE_REGISTERS else (16, "avx2.pmadd.ub.sw")
+            shorts, raw = ir.VectorType(_INT16, count), ir.VectorType(_INT8, 2 * count)
+            unsigned = builder.bitcast(_repeated(builder, unsigned, count // 2), raw)
+            parts = [
+                call_llvm(builder, f"llvm.x86.{name}", shorts, unsigned, builder.bitcast(piece, raw))
+                for piece in _pieces(builder, signed, count)
+            ]
+            while len(parts) > 1:
+                pairs = zip(parts[::2], parts[1::2], strict=True)
+                parts = [pick_lanes(builder, a, b, range(2 * a.type.count)) for a, b in pairs]
+            return builder.add(total, parts[0])
+        unsigned, byte = _repeated(builder, builder.trunc(unsigned, _INT16), SPAN), total.type([8] * SPAN)
         high = builder.mul(builder.lshr(unsigned, byte), builder.ashr(signed, byte))
         unsigned, signed = builder.shl(unsigned, byte), builder.shl(signed, byte)
         low = builder.mul(builder.lshr(unsigned, byte), builder.ashr(signed, byte))
         return builder.add(total, builder.add(high, low))
 
-    shorts = Lanes(types.int16)
-    return shorts(shorts, shorts, shorts), generate
+    return _SPAN(_SPAN, types.int32, _SPAN), generate
+
+
+@intrinsic
+def mark_reaching(_: Any, span: Any, least: Any, masks: Any, at: Any) -> Any:
+    """Write a bit for each lane of `span` to the int64 `masks` from `at` on, set where it is at least `least`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        first, bound = (
+            context.make_array(masks)(context, builder, arguments[2]).data,
+            _repeated(builder, arguments[1], 64),
+        )
+        for word, piece in enumerate(_pieces(builder, arguments[0], 64)):
+            bits = builder.bitcast(builder.icmp_signed(">=", piece, bound), _INT64)
+            builder.store(bits, builder.gep(first, [builder.add(arguments[3], _INT64(word))]))
+
+    return types.void(_SPAN, types.int16, masks, types.intp), generate
 
 
 @intrinsic

@@ -13,11 +13,14 @@ import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import models, overload, register_model
 
 LANES = 16
 CACHE_LINE = 64
+# AVX-512 has four times the room in its registers, so a kernel can keep more sums there.
+HAS_WIDE_REGISTERS = "+avx512bw" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 
 intrinsic: Any = extending.intrinsic  # its own annotation counts the typing context as an argument of the caller's
 
@@ -31,9 +34,9 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float64) -> np.ndarray
 
 
 class Lanes(types.Type):
-    def __init__(self, element: types.Type) -> None:
-        self.element = element
-        super().__init__(f"Lanes({element})")
+    def __init__(self, element: types.Type, count: int = LANES) -> None:
+        self.element, self.count = element, count
+        super().__init__(f"Lanes({element}, {count})")
 
 
 MASK = Lanes(types.boolean)
@@ -42,7 +45,7 @@ MASK = Lanes(types.boolean)
 @register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, lanes: Lanes) -> None:
-        super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.element).get_value_type(), LANES))
+        super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.element).get_value_type(), lanes.count))
 
 
 def call_llvm(builder: Any, name: str, result: Any, *operands: Any) -> Any:

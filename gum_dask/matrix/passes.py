@@ -3,6 +3,7 @@
 import operator
 import sys
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial, reduce
 from typing import Any
 from uuid import uuid4
@@ -78,6 +79,16 @@ def current_client() -> Any:
 
 def count_threads() -> int:
     return int(dask.config.get("num_workers", None) or CPU_COUNT)
+
+
+def share_among_threads(work: Callable[[slice], object], size: int, least: int) -> None:
+    """Cut 0 to `size` into slices of at least `least`, for a step that every other task is waiting for."""
+    count = max(min(count_threads(), size // least), 1)
+    parts = [slice(size * at // count, size * (at + 1) // count) for at in range(count)]
+    with ThreadPoolExecutor(count) as pool:
+        others = pool.map(work, parts[1:])
+        work(parts[0])
+        list(others)
 
 
 def memory_budget() -> int:

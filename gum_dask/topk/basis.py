@@ -22,11 +22,13 @@ from gum_dask.compiled.lanes import (
     splat,
     store,
 )
+from gum_dask.matrix.passes import share_among_threads
 
 # A shorter vector's squares could underflow, so it is given no direction.
 SHORTEST = 1e-100
 # Smaller components are dropped, since their float32 products would be subnormal, and those are slow.
 NEGLIGIBLE = 1e-15
+ROWS_PER_THREAD = 2**13
 
 _blas_limit_lock = threading.Lock()  # the limit is the whole process's, and overlapping ones would restore it wrongly
 
@@ -80,7 +82,11 @@ def padded(basis: np.ndarray) -> np.ndarray:
 def rotated(vectors: np.ndarray, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The `directions` and `lengths` of `rotate`, as fresh arrays."""
     directions, lengths = aligned_zeros((len(vectors), basis.shape[1]), np.float32), np.empty(len(vectors))
-    rotate(frozen(vectors), frozen(basis), directions, lengths)
+    share_among_threads(
+        lambda rows: rotate(frozen(vectors[rows]), frozen(basis), directions[rows], lengths[rows]),
+        len(vectors),
+        ROWS_PER_THREAD,
+    )
     return directions, lengths
 
 

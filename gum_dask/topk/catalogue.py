@@ -13,7 +13,7 @@ PANEL = SHEET // 2
 # A change of basis costs each user and item the square of the rank, which above this seldom pays off.
 MOST_ROTATED_RANK = 256
 # The basis is fitted to at most so many items.
-BASIS_ITEMS = 2**17
+BASIS_ITEMS = 2**15
 
 
 class Catalogue(NamedTuple):

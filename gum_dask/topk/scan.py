@@ -13,6 +13,7 @@ from scipy import sparse
 from gum_dask.compiled.instructions import bits_reaching, lowest_bit, mask_of
 from gum_dask.compiled.kernel import frozen, inlined, kernel
 from gum_dask.compiled.lanes import (
+    HAS_WIDE_REGISTERS,
     LANES,
     aligned_zeros,
     copy_where,
@@ -44,7 +45,7 @@ from gum_dask.topk.shortlist import (
 # Work is counted in steps of eight vector products: one column of a panel, or one code of a sheet.
 VISIT_WORK = 3  # for a user to take up a panel or a sheet at all
 # This many users' scores and this many columns of a panel fit in the L1 cache together.
-GROUP, DEPTH = 32, 64
+GROUP, DEPTH = 36, 64
 # A scan is late once it has covered this many panel columns for each item of a list.
 LATE_COLUMNS = 40
 # In place of a count: more items nearly tie than a sorted shortlist holds.
@@ -61,7 +62,7 @@ class _Batch(NamedTuple):
     tile: np.ndarray  # (GROUP, PANEL) float32 scores
     scores: np.ndarray  # float32: of the items that passed the screen
     bounds: np.ndarray  # by user, int16: what an item needs to pass the screen
-    masks: np.ndarray  # (users, 2): what the screen gave for each of the active
+    masks: np.ndarray  # (users, 2): what the screen gave
     passed: np.ndarray  # (2 × users + 1, 2) int64: a user and panel, and the bits of its items that go on
     cells: np.ndarray  # uint32: user × SHEET + lane, for each of `scores`
     latest_seen: np.ndarray  # by panel: the head of a linked list in `seen`, or -1
@@ -273,8 +274,11 @@ def _score_panel(
     for start in range(0, len(users), GROUP):
         group, count = users[start : start + GROUP], 0
         for column in range(0, rank, DEPTH):
-            for at, user in enumerate(group):
-                _add_scores(batch.tile[at], batch.directions[user], panel, column, min(column + DEPTH, rank))
+            stop, n_threes = min(column + DEPTH, rank), len(group) // 3 * HAS_WIDE_REGISTERS
+            for at in range(0, 3 * n_threes, 3):
+                _add_scores_of_three(batch.tile[at:], batch.directions, group[at:], panel, column, stop)
+            for at in range(3 * n_threes, len(group)):
+                _add_scores(batch.tile[at], batch.directions[group[at]], panel, column, stop)
         # No branch depends on a score until the last loop, so the processor overlaps one user's work with the next's.
         for at, user in enumerate(group):
             scores, excluded, floor = load_four(batch.tile[at], 0), batch.excluded[0, user], shortlists.floors[user]
@@ -323,6 +327,25 @@ def _add_scores(out: np.ndarray, direction: np.ndarray, panel: np.ndarray, start
 
 
 @inlined
+def _add_scores_of_three(
+    out: np.ndarray, directions: np.ndarray, users: np.ndarray, panel: np.ndarray, start: int, stop: int
+) -> None:
+    """Like `_add_scores`. Twelve sums hide the latency of each other's additions, and share the panel's loads."""
+    zero = splat(np.float32(0))
+    a = b = c = (zero, zero, zero, zero)
+    if start:
+        a, b, c = load_four(out, 0), load_four(out, PANEL), load_four(out, 2 * PANEL)
+    for column in range(start, stop):
+        a = _add_column(a, splat(directions[users[0], np.uint64(column)]), panel, column * PANEL)
+        b = _add_column(b, splat(directions[users[1], np.uint64(column)]), panel, column * PANEL)
+        c = _add_column(c, splat(directions[users[2], np.uint64(column)]), panel, column * PANEL)
+    for part in range(PANEL // LANES):
+        store(out, part * LANES, a[part])
+        store(out, PANEL + part * LANES, b[part])
+        store(out, 2 * PANEL + part * LANES, c[part])
+
+
+@inlined
 def _add_column(scores: Any, weight: Any, panel: np.ndarray, at: int) -> Any:
     return (
         multiply_add(weight, load(panel, at), scores[0]),
@@ -358,13 +381,13 @@ def _screen_sheet(
     bounds, masks, passed = batch.bounds, batch.masks, batch.passed
     for user in users:
         bounds[user] = bound_to_reach(batch.coded, user, stage, (floors[user] - error) * scale, longest)
-    for at, user in enumerate(users):
-        if at < SHEET <= len(users):  # among so many users most items will be scored, so fetch them meanwhile
-            prefetch_row(catalogue.directions, catalogue.rows[np.uint64(first + at)])
-        masks[at, 0], masks[at, 1] = screen(sheet, batch.coded, user, stage, bounds[user])
-    for at, user in enumerate(users):
+    for at in range(0, len(users), 2):
+        if at < 2 * SHEET <= len(users):  # among so many users most items will be scored, so fetch them meanwhile
+            prefetch_row(catalogue.directions, catalogue.rows[np.uint64(first + at // 2)])
+        screen(sheet, batch.coded, users[at], users[np.uint64(min(at + 1, len(users) - 1))], stage, bounds, masks)
+    for user in users:
         for half in range(2):
-            bits = masks[at, half] & ~batch.excluded[half, user]
+            bits = masks[user, half] & ~batch.excluded[half, user]
             passed[np.uint64(count), 0], passed[np.uint64(count), 1] = user * SHEET + half * PANEL, bits
             count += bits != 0
     return count

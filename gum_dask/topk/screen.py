@@ -14,16 +14,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gum_dask.compiled.instructions import (
+    SPAN,
     add_byte_products,
-    bits_reaching,
+    load_span,
     low_shorts,
+    mark_reaching,
     rounded,
     rounded_up,
     square_root,
 )
 from gum_dask.compiled.kernel import inlined, kernel
 from gum_dask.compiled.lanes import LANES, aligned_zeros, lane_max, load, maximum, select, splat, store
-from gum_dask.topk.basis import NEGLIGIBLE, magnitude, prefetch_row, transpose
+from gum_dask.matrix.passes import share_among_threads
+from gum_dask.topk.basis import NEGLIGIBLE, ROWS_PER_THREAD, magnitude, prefetch_row, transpose
 
 # Vectors are coded a sheet at a time.
 SHEET = 8 * LANES
@@ -44,10 +47,11 @@ WHOLE = np.float32(1.0002)
 
 
 class UserCodes(NamedTuple):
-    codes: np.ndarray  # (sheets, 3 × stages, SHEET) int16: the columns' codes, then the stages'
+    codes: np.ndarray  # (users, 3 × stages) int32, each holding its code twice: the columns', then the stages'
     scales: np.ndarray  # by user, float32: |U|
     roundings: np.ndarray  # (stages, users) float32: |U − P in the head|
     columns: np.ndarray  # (padded rank, SHEET) float32 scratch
+    by_lane: np.ndarray  # (3 × stages, LANES) int16 scratch
 
 
 def count_stages(rank: int) -> int:
@@ -57,7 +61,8 @@ def count_stages(rank: int) -> int:
 def empty_user_codes(n_users: int, width: int, n_stages: int) -> UserCodes:
     n_sheets = -(-n_users // SHEET)
     return UserCodes(
-        codes=np.empty((n_sheets, 3 * n_stages, SHEET), np.int16),
+        codes=np.empty((n_sheets * SHEET, 3 * n_stages), np.int32),
+        by_lane=np.empty((3 * n_stages, LANES), np.int16),
         scales=np.empty(n_sheets * SHEET, np.float32),
         roundings=np.empty((n_stages, n_sheets * SHEET), np.float32),
         columns=np.empty((width, SHEET), np.float32),
@@ -73,8 +78,13 @@ def item_codes(
     """
     codes = aligned_zeros((len(rows) // SHEET, 4 * n_stages, SHEET), np.int16)
     scales = np.empty(len(codes), np.float32)
+
+    def encode(sheets: slice) -> None:
+        slots, columns = slice(sheets.start * SHEET, None), aligned_zeros((directions.shape[1], SHEET), np.float32)
+        _encode_items(directions, rows[slots], lengths[slots], codes[sheets], scales[sheets], columns)
+
     if n_stages:
-        _encode_items(directions, rows, lengths, codes, scales, aligned_zeros((directions.shape[1], SHEET), np.float32))
+        share_among_threads(encode, len(codes), ROWS_PER_THREAD // SHEET)
     return codes, scales
 
 
@@ -139,7 +149,7 @@ def encode_users(directions: np.ndarray, rows: np.ndarray, coded: UserCodes) -> 
     n_stages, columns = len(coded.roundings), coded.columns
     for first in range(0, len(rows), LANES):
         transpose(directions, rows[first:], columns, 0)
-        sheet, lane, widest = coded.codes[first // SHEET], first % SHEET, splat(WIDEST / _longest(n_stages))
+        codes, widest = coded.by_lane, splat(WIDEST / _longest(n_stages))
         for column in range(n_stages * STAGE):
             widest = maximum(widest, magnitude(load(columns, column * SHEET)))
         store(coded.scales, first, widest)
@@ -150,14 +160,17 @@ def encode_users(directions: np.ndarray, rows: np.ndarray, coded: UserCodes) -> 
         for pair in range(2 * n_stages):
             low, high = load(columns, 2 * pair * SHEET) * length, load(columns, (2 * pair + 1) * SHEET) * length
             whole_low, whole_high = rounded(low), rounded(high)
-            store(sheet, pair * SHEET + lane, _code(whole_low + splat(OFFSET), whole_high + splat(OFFSET)))
+            store(codes, pair * LANES, _code(whole_low + splat(OFFSET), whole_high + splat(OFFSET)))
             tail, rounding = tail - _squares(low, high), rounding + _squares(low - whole_low, high - whole_high)
             head = head + _squares(whole_low, whole_high)
             if pair % 2:
                 low = rounded_up(square_root(tail) * splat(TAIL_SCALE))
                 high = rounded_up(square_root(head) * splat(ONE / ROUNDING_SCALE))
-                store(sheet, (2 * n_stages + pair // 2) * SHEET + lane, _code(low, high))
+                store(codes, (2 * n_stages + pair // 2) * LANES, _code(low, high))
                 store(coded.roundings[pair // 2], first, square_root(rounding))
+        for lane in range(LANES):
+            for at in range(len(codes)):
+                coded.codes[np.uint64(first + lane), at] = np.uint16(codes[at, lane]) * 0x10001
 
 
 @inlined
@@ -169,36 +182,31 @@ def bound_to_reach(coded: UserCodes, user: int, stage: int, least: float, longes
 
 
 @inlined
-def screen(sheet: np.ndarray, coded: UserCodes, user: int, stage: int, least: int) -> tuple[int, int]:
-    """A bit for each of the sheet's items whose bound is at least `least`."""
-    n_stages, codes, lane = len(coded.roundings), coded.codes[np.uint32(user // SHEET)], np.uint32(user % SHEET)
-    at = (3 * n_stages + stage) * SHEET
-    sums = (load_four(sheet, at), load_four(sheet, at + SHEET // 2))
-    sums = _add_code(sums, sheet, codes, lane, 2 * n_stages + stage)
-    for step in range(stage + 1):
-        sums = _add_code(_add_code(sums, sheet, codes, lane, 2 * step), sheet, codes, lane, 2 * step + 1)
-    return bits_reaching(sums[0], splat(least)), bits_reaching(sums[1], splat(least))
+def screen(
+    sheet: np.ndarray, coded: UserCodes, first: int, second: int, stage: int, bounds: np.ndarray, masks: np.ndarray
+) -> None:
+    """For two users, set their row of `masks` to a bit for each of the sheet's items that reaches their bound.
+
+    They share each load of the items' codes.
+    """
+    n_stages, codes = len(coded.roundings), coded.codes
+    one, other = np.uint32(first), np.uint32(second)
+    for lane in range(0, SHEET, SPAN):
+        offsets = load_span(sheet, (3 * n_stages + stage) * SHEET + lane)
+        sums = _add_code((offsets, offsets), sheet, lane, codes, one, other, 2 * n_stages + stage)
+        for step in range(stage + 1):
+            sums = _add_code(sums, sheet, lane, codes, one, other, 2 * step)
+            sums = _add_code(sums, sheet, lane, codes, one, other, 2 * step + 1)
+        mark_reaching(sums[0], bounds[one], masks, (one * SHEET + lane) // 64)
+        mark_reaching(sums[1], bounds[other], masks, (other * SHEET + lane) // 64)
+
+
+@inlined
+def _add_code(sums: Any, sheet: np.ndarray, lane: int, codes: np.ndarray, one: int, other: int, at: int) -> Any:
+    items, code = load_span(sheet, at * SHEET + lane), np.uint64(at)
+    return add_byte_products(sums[0], codes[one, code], items), add_byte_products(sums[1], codes[other, code], items)
 
 
 @inlined
 def load_four(array: np.ndarray, at: int) -> Any:
     return load(array, at), load(array, at + LANES), load(array, at + 2 * LANES), load(array, at + 3 * LANES)
-
-
-@inlined
-def _add_code(sums: Any, sheet: np.ndarray, codes: np.ndarray, lane: int, at: int) -> Any:
-    code = splat(codes.flat[np.uint64(at * SHEET + lane)])
-    return (
-        _add_half(sums[0], code, load_four(sheet, at * SHEET)),
-        _add_half(sums[1], code, load_four(sheet, at * SHEET + SHEET // 2)),
-    )
-
-
-@inlined
-def _add_half(sums: Any, code: Any, items: Any) -> Any:
-    return (
-        add_byte_products(sums[0], code, items[0]),
-        add_byte_products(sums[1], code, items[1]),
-        add_byte_products(sums[2], code, items[2]),
-        add_byte_products(sums[3], code, items[3]),
-    )

@@ -29,12 +29,12 @@ from gum_dask.compiled.lanes import (
     splat,
     store,
 )
-from gum_dask.topk.basis import NEGLIGIBLE, widen
+from gum_dask.topk.basis import NEGLIGIBLE, prefetch_row, widen
 from gum_dask.topk.catalogue import Catalogue
 from gum_dask.topk.screen import SHEET
 
 # Ranking by comparing all pairs, a vector at a time, beats sorting up to about this many entries.
-MOST_PAIRWISE = 512
+MOST_PAIRWISE = 2048
 BELOW_ALL = np.float32(-4)
 
 
@@ -62,7 +62,7 @@ def empty_shortlists(top: int, rank: int, is_sorted: bool, n_users: int) -> Shor
     """Shortlists for one batch of `n_users`: enough to share the cost of fetching an item, few enough for the cache."""
     limit = 2 * top + 8
     room = LANES if is_sorted else (limit + SHEET) // LANES * LANES + 2 * LANES
-    n_users = max(min(2**14 // room, max(2**12 // rank, 16), 64, -(-n_users // LANES)), 1) * LANES
+    n_users = max(min(2**15 // room, max(2**12 // rank, 16), 64, -(-n_users // LANES)), 1) * LANES
     return Shortlists(
         top=top,
         is_sorted=is_sorted,
@@ -179,6 +179,8 @@ def rank_exactly(shortlists: Shortlists, catalogue: Catalogue, vectors: np.ndarr
         _place_roughly(shortlists.rough[user], size, shortlists.keys, places)
     widen(vectors, user, shortlists.vector, 0)
     for at in range(size):
+        if placed and at + 4 < size:
+            prefetch_row(catalogue.factors, shortlists.rows[user, at + 4])
         place = np.uint32(places[at] if placed else at)
         row = shortlists.ranked[place] = shortlists.rows[user, at]
         shortlists.exact[place] = exact_score(shortlists.vector, catalogue.factors, catalogue.weights, row)

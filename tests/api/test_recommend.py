@@ -242,7 +242,7 @@ BAD = [
     ({"user_factors": [[1, 2], [3]]}, "not an array of numbers"),
     ({"user_factors": USERS.astype(complex)}, "real numbers"),
     ({"user_factors": sparse.csr_array(USERS)}, "use factorize"),
-    ({"user_factors": pd.DataFrame(USERS)}, "id and features"),
+    ({"user_factors": pd.DataFrame({"id": [1], "size": ["large"]})}, "id and features"),
     ({"user_factors": _spoiled(USERS, 33, np.nan)}, "user factors hold nan in row 33"),
     ({"user_factors": da.from_array(_spoiled(USERS, 33, np.nan), 7)}, "user factors hold nan in row 33"),
     ({"item_factors": _spoiled(ITEMS, 5, -np.inf)}, "item factors hold -inf in row 5"),

@@ -443,7 +443,8 @@ def test_online_retail_from_its_raw_file(shared):
     assert len(found) == len(expected)
     assert np.allclose(found[expected.index], expected, rtol=1e-12)
     record = gd.summarize(matrix, 6, 8, method="kmax", names=path).to_dict()
-    assert (record["warnings"], record["top_l"][0]["name"]) == ([], "PAPER CRAFT , LITTLE BIRDIE")
+    assert (matrix.warnings, record["top_l"][0]["name"]) == ([], "PAPER CRAFT , LITTLE BIRDIE")
+    assert [warning[:25] for warning in record["warnings"]] == ["The user '18102' supplies"]
 
 
 def test_a_spreadsheets_serial_dates_do_not_pass_for_1970_in_a_condition(tmp_path):

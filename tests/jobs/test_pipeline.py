@@ -6,6 +6,7 @@ import subprocess
 from contextlib import ExitStack
 
 import numpy as np
+import pandas as pd
 import pytest
 from pyarrow import csv
 from typer.testing import CliRunner
@@ -276,3 +277,22 @@ def test_a_pipeline_and_a_record_of_version_1_still_work(tmp_path):
     gd.summarize(tmp_path / "ratings.csv", 2, 1).save(tmp_path / "nights/2024-03-01")  # only the record points here
     groups = run(tmp_path / "nightly.toml", "--date", "2024-03-02")["steps"]["groups"]
     assert (groups["last_result"], groups["figures"]["previous"]["moved"]) == ("nights/2024-03-01", 0)
+
+
+def test_the_checked_pipeline_publishes_nothing_from_a_broken_model(tmp_path):
+    flags = [ROOT / "pipelines/checked-recommendations.toml", "--set", f"out={tmp_path}"]
+    assert "overlap" not in run(*flags, "--date", "2026-06-30")["steps"]["lists"]["figures"]
+    published = {path: path.read_bytes() for path in (tmp_path / "lists").rglob("*.*")}
+    rng = np.random.default_rng(0)
+    breaks = {
+        "coverage": lambda side: side.assign(features=side.features * 0),
+        "recall": lambda side: side.assign(features=list(rng.normal(size=(len(side), 8)).astype(np.float32))),
+        "recall is": lambda side: side.assign(id=rng.permutation(side.id)),
+    }
+    for number, (gate, broken) in enumerate(breaks.items()):
+        for side in ("user", "item"):
+            (folder := tmp_path / f"model-{number}/{side}Factors").mkdir(parents=True)
+            broken(pd.read_parquet(tmp_path / f"2026-06-30/factors/{side}s")).to_parquet(folder / "part.parquet")
+        assert gate in run(*flags, "--date", "2026-07-01", "--set", f"factors={folder.parent}", code=1)
+        assert {path: path.read_bytes() for path in (tmp_path / "lists").rglob("*.*")} == published
+    assert run(*flags, "--date", "2026-07-01")["steps"]["lists"]["figures"]["overlap"] > 0.3

@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 
+from gum_dask.compiled.lanes import HAS_WIDE_REGISTERS
 from gum_dask.topk.basis import padded, rotated
 from gum_dask.topk.screen import SHEET, bound_to_reach, count_stages, empty_user_codes, encode_users, item_codes, screen
 from tests.conftest import ROOT
@@ -23,10 +24,11 @@ def passing(users, items, margin):
     encode_users(user_directions, np.arange(N_USERS, dtype=np.uint32), coded)
     scores = user_directions.astype(float) @ (directions[rows] * reach[:, None]).T
     stages = sorted({0, n_stages // 2, n_stages - 1})
-    passes = np.empty((len(stages), N_USERS, SHEET), bool)
+    passes, masks = np.empty((len(stages), N_USERS, SHEET), bool), np.empty((N_USERS, 2), np.int64)
     for at, user, lane in np.ndindex(passes.shape):
         least = bound_to_reach(coded, user, stages[at], (scores[user, lane] + margin) * scale, scale)
-        passes[at, user, lane] = screen(sheet, coded, user, stages[at], np.int16(least))[lane // 64] >> lane % 64 & 1
+        screen(sheet, coded, user, user - 1 if user else 1, stages[at], np.full(N_USERS, least, np.int16), masks)
+        passes[at, user, lane] = masks[user, lane // 64] >> lane % 64 & 1
     return passes
 
 
@@ -49,25 +51,38 @@ def test_the_last_stage_rules_out_an_item_that_is_short_by_a_little():
 
 PORTABLE = """
 import numba, numpy as np
-from gum_dask.compiled.lanes import copy_where, load, store
-from gum_dask.compiled.instructions import add_byte_products
+from gum_dask.compiled.lanes import copy_where
+from gum_dask.compiled.instructions import SPAN, add_byte_products, load_span, mark_reaching
 
 @numba.njit
-def both(total, unsigned, signed, values, bits, kept):
-    store(total, 0, add_byte_products(load(total, 0), load(unsigned, 0), load(signed, 0)))
+def both(total, unsigned, signed, least, masks, values, bits, kept):
+    mark_reaching(add_byte_products(load_span(total, 0), unsigned[0], load_span(signed, 0)), least, masks, 0)
     return copy_where(values, 0, bits, kept, 0)
 
 rng = np.random.default_rng(0)
 for _ in range(200):
-    unsigned, signed = rng.integers(0, 256, 32, np.uint8), rng.integers(-64, 65, 32, np.int8)
-    total = rng.integers(-(2**15), 2**15, 16, np.int16)
-    expected = (total + (unsigned.astype(int) * signed).reshape(16, 2).sum(axis=1)).astype(np.int16)
+    unsigned, signed = np.tile(rng.integers(0, 256, 2, np.uint8), 2), rng.integers(-64, 65, (SPAN, 2), np.int8)
+    total, masks = rng.integers(-(2**15), 2**15, SPAN, np.int16), np.zeros(SPAN // 64, np.int64)
+    sums = (total + signed @ unsigned[:2].astype(int)).astype(np.int16)
     values, mask, kept = rng.random(16, np.float32), rng.random(16) < 0.5, np.zeros(16, np.float32)
-    count = both(total, unsigned.view(np.int16), signed.view(np.int16), values, mask @ 2 ** np.arange(16), kept)
-    assert np.array_equal(total, expected) and np.array_equal(kept[:count], values[mask])
+    for least in (sums[7], sums[7] + np.int16(1)):
+        codes = unsigned.view(np.int32), signed.view(np.int16)
+        count = both(total, *codes, least, masks, values, mask @ 2 ** np.arange(16), kept)
+        assert np.array_equal(np.unpackbits(masks.view(np.uint8), bitorder="little"), sums >= least)
+    assert np.array_equal(kept[:count], values[mask])
 """
+PROCESSORS = {"this": {}, "generic": {"NUMBA_CPU_NAME": "generic"}}
+if HAS_WIDE_REGISTERS:
+    PROCESSORS["avx2"] = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
 
 
-@pytest.mark.parametrize("processor", [{}, {"NUMBA_CPU_NAME": "generic"}], ids=["this", "generic"])
+@pytest.mark.parametrize("processor", PROCESSORS)
 def test_the_special_instructions_and_their_portable_forms(processor):
-    subprocess.run([sys.executable, "-c", PORTABLE], env=os.environ | processor, cwd=ROOT, check=True)
+    subprocess.run([sys.executable, "-c", PORTABLE], env=os.environ | PROCESSORS[processor], cwd=ROOT, check=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("processor", sorted(PROCESSORS.keys() - {"this"}))
+def test_the_scan_gives_the_true_lists_on_other_processors(processor):
+    command = [sys.executable, "-m", "pytest", "-q", "tests/topk/test_scan.py"]
+    subprocess.run(command, env=os.environ | PROCESSORS[processor], cwd=ROOT, check=True)
