@@ -1,24 +1,26 @@
-"""Both main jobs against another checkout, such as the last release: `python -m benchmarks.release FOLDER`."""
+"""Against another checkout, such as the last release: `python -m benchmarks.release FOLDER [TABLE...]`."""
 
 import json
 import statistics
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
-from benchmarks.timing import print_header, print_row
-from benchmarks.workloads import DATA, factors
+from benchmarks.timing import describe_processor, print_header, print_row, run_tables
+from benchmarks.workloads import DATA, factors, ratings
 
 ROOT = Path(__file__).parents[1]
+RATINGS_FILE = str(DATA / "movietweetings/ratings.dat")
 TURNS = 3
-# It runs in the checkout's own folder, and so imports that checkout's package.
-PROGRAM = """
+# These run in each checkout's own folder, and so import that checkout's package.
+MAIN_JOB = """
 import hashlib, json, sys, numpy as np, gum_dask as gd
 from contextlib import nullcontext
 from benchmarks import timing, workloads
 from distributed import Client
 
-job, workers, ratings = sys.argv[1], int(sys.argv[2]), sys.argv[3]
+job, workers, ratings = json.loads(sys.argv[1])
 if job == "summarize":
     call, repeats = lambda: gd.summarize(ratings, 5, 3).labels, 3
 else:
@@ -29,21 +31,70 @@ with Client(n_workers=workers, **local) if workers else nullcontext():
     seconds, result = timing.timed(call, repeats)
     print(json.dumps([seconds, hashlib.sha256(np.asarray(result).tobytes()).hexdigest()]))
 """
+SUMMARY = """
+import json, sys, gum_dask as gd
+from benchmarks import timing, workloads
+
+source, k, size, options = json.loads(sys.argv[1])
+matrix = workloads.ratings(source) if source in workloads.RATINGS else gd.read_matrix(source)
+for n_groups in (3, 40):  # loads the kernels
+    gd.summarize(matrix[:2000] if source in workloads.RATINGS else matrix, n_groups, 2, **options, time_limit=2)
+seconds, summary = timing.timed(lambda: gd.summarize(matrix, k, size, **options), 1 if "certify" in options else 2)
+print(json.dumps([seconds, summary.utility, summary.utility / summary.upper_bound]))
+"""
+SUMMARIES = [
+    (RATINGS_FILE, 10, 5, {}),
+    (RATINGS_FILE, 100, 5, {}),
+    (RATINGS_FILE, 10, 100, {}),
+    (RATINGS_FILE, 10, 5, {"certify": True}),
+    (RATINGS_FILE, 6, 8, {"certify": True}),
+]
+LARGE_SUMMARIES = [
+    (name, 5, 3, {"method": method}) for method in ("search", "greedy") for name in ("netflix-200", "netflix")
+]
 
 
-def run(checkout: Path, job: str, workers: int) -> tuple[float, str]:
-    command = [sys.executable, "-c", PROGRAM, job, str(workers), str(DATA / "movietweetings/ratings.dat")]
-    return tuple(json.loads(subprocess.run(command, cwd=checkout, capture_output=True, check=True).stdout))
+def run_in_both(program: str, *arguments: Any) -> list[Any]:
+    command = [sys.executable, "-c", program, json.dumps(arguments)]
+    return [json.loads(subprocess.check_output(command, cwd=checkout)) for checkout in (OTHER, ROOT)]
 
 
-if __name__ == "__main__":
+def main_jobs() -> None:
     factors("gowalla-als64")  # trains them once, for both checkouts
     print_header("Job", "On", "The other checkout, s", "This one, s", "Ratio", "Same result")
     for job in ("summarize", "recommend"):
         for workers in (0, 2):
-            turns = [[run(checkout, job, workers) for checkout in (Path(sys.argv[1]), ROOT)] for _ in range(TURNS)]
+            turns = [run_in_both(MAIN_JOB, job, workers, RATINGS_FILE) for _ in range(TURNS)]
             other, own = (statistics.median(turn[side][0] for turn in turns) for side in (0, 1))
             same = len({digest for turn in turns for _, digest in turn}) == 1
             print_row(
                 [job, "2 workers" if workers else "threads", f"{other:.3f}", f"{own:.3f}", f"{own / other:.2f}", same]
             )
+
+
+def compare_summaries(jobs: list[tuple[str, int, int, dict[str, Any]]]) -> None:
+    print_header(
+        "Input", "Job", "The other, s", "This one, s", "Times faster", "Utility kept", "Proven, other and this"
+    )
+    for source, k, size, options in jobs:
+        (other, utility, proven), (own, own_utility, own_proven) = run_in_both(SUMMARY, source, k, size, options)
+        job = f"{'certify' if 'certify' in options else options.get('method', 'search')}, k = {k}, l = {size}"
+        cells = [f"{other:.2f}", f"{own:.2f}", f"{other / own:.1f}", f"{own_utility / utility:.2%}"]
+        proofs = f"{proven:.1%}, {own_proven:.1%}" if "certify" in options else ""
+        print_row(["MovieTweetings" if source == RATINGS_FILE else source, job, *cells, proofs])
+
+
+def summaries() -> None:
+    compare_summaries(SUMMARIES)
+
+
+def large_summaries() -> None:
+    for source, *_ in LARGE_SUMMARIES:
+        ratings(source)  # makes it once, for both checkouts
+    compare_summaries(LARGE_SUMMARIES)
+
+
+if __name__ == "__main__":
+    OTHER = Path(sys.argv.pop(1))
+    print(describe_processor())
+    run_tables(main_jobs, summaries, large_summaries)

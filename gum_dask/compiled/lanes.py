@@ -1,7 +1,7 @@
 """A vector of 16 numbers for kernels, which LLVM maps onto whatever registers the machine has.
 
 Numba's own vectoriser keeps accumulators in memory and tests short loops for aliasing; lanes stay in registers.
-They support + - * and comparisons, whose masks support & and |. Loads and stores are unchecked, and count
+They support + - * / and comparisons, whose masks support & and |. Loads and stores are unchecked, and count
 elements from the start of a contiguous array.
 """
 
@@ -273,6 +273,7 @@ def _comparison(symbol: str) -> Callable[..., Any]:
 _define(operator.add, ir.IRBuilder.fadd)
 _define(operator.sub, ir.IRBuilder.fsub)
 _define(operator.mul, ir.IRBuilder.fmul)
+_define(operator.truediv, ir.IRBuilder.fdiv)
 _define(operator.and_, ir.IRBuilder.and_)
 _define(operator.or_, ir.IRBuilder.or_)
 _define(operator.gt, _comparison(">"), gives_mask=True)

@@ -24,7 +24,7 @@ def top_l(problem: Problem, options: SearchOptions) -> Fit:
 
 
 def random(problem: Problem, options: SearchOptions) -> Fit:
-    return _scored(problem, starts_for(problem, options), options)
+    return _scored(problem, list(starts_for(problem, options)), options)
 
 
 def smart(problem: Problem, options: SearchOptions) -> Fit:

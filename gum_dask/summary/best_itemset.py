@@ -1,14 +1,18 @@
 """The itemset with the largest gain over `rivals` (see `Slack`), by branch and bound, without enumeration.
 
 With the items P fixed and m to go, let t = (g(P) − rival) / m for each user. Since (·)₊ is convex, a completion
-gains at most m·Σ(t)₊ plus the Δ of its m added items, and at m = 1 exactly that.
+gains at most m·Σ(t)₊ plus the Δ of its m added items, and at m = 1 exactly that. On sparse data `Openings` make
+the Δ much smaller: a user with values for only n < m of the node's candidates has their shortfall cut into n parts.
 """
 
 import heapq
 import math
+from array import array
+from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import count
+from operator import neg
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,13 +23,16 @@ from gum_dask.log import Progress
 from gum_dask.summary.block_ops import Slack
 from gum_dask.summary.moves import ItemsetGain
 from gum_dask.summary.problem import ANSWER_CELLS, Problem
-from gum_dask.summary.records import ROUNDING, Itemset, Itemsets, itemset_of
+from gum_dask.summary.records import ROUNDING, Itemset, Itemsets, distinct, itemset_of
+from gum_dask.summary.score_kernels import Openings
 
 MOST_NODES_PER_PASS = 256
 # Past this many stored candidates (16 bytes each) the search goes depth first, and the frontier stops growing.
 MOST_FRONTIER_CELLS = 2**22
 CELLS_PER_BRANCH = 40
 ROOT_WIDTH = 256
+# Counting each user's open values pays while they have fewer than this for each place of a list.
+MOST_SPARSE_VALUES_PER_PLACE = 6
 
 
 class Node(NamedTuple):
@@ -39,23 +46,26 @@ class Branch:
 
     items: Itemset
     candidates: np.ndarray  # by falling Δ
-    deltas: np.ndarray
+    deltas: Sequence[float]
     base: float  # m·Σ(t)₊
     to_go: int
     next_child: int = 0
+    bound: float = field(init=False)  # the most that the next child, and so any later one, can gain
 
-    @property
-    def bound(self) -> float:
-        """The most that the next child, and so any later one, can gain."""
+    def __post_init__(self) -> None:
+        self._rate_next_child()
+
+    def _rate_next_child(self) -> None:
         added = self.deltas[self.next_child : self.next_child + self.to_go]
-        return self.base + float(added.sum()) if len(added) == self.to_go else -math.inf
+        self.bound = self.base + sum(added) if len(added) == self.to_go else -math.inf
 
     def take_child(self, to_beat: float) -> Node:
-        at = self.next_child
-        lacking = to_beat - self.base - self.deltas[at : at + self.to_go - 1].sum()
-        last = at + self.to_go + np.count_nonzero(self.deltas[at + self.to_go :] > lacking)
+        at, after = self.next_child, self.next_child + self.to_go
+        lacking = to_beat - self.bound + self.deltas[after - 1]
+        last = bisect_left(self.deltas, -lacking, after, key=neg)
         self.next_child += 1
-        return Node(itemset_of((*self.items, self.candidates[at])), self.candidates[at + 1 : last])
+        self._rate_next_child()
+        return Node(tuple(sorted((*self.items, int(self.candidates[at])))), self.candidates[at + 1 : last])
 
 
 class Found(NamedTuple):
@@ -73,13 +83,15 @@ class BranchAndBound:
     clock: Clock
     banned: Collection[Itemset] = ()
     baseline_scores: Sequence[Any] | None = None
+    tolerated: float = -math.inf  # itemsets that gain no more than this need not be found
     _frontier: dict[int, list[tuple[float, int, Branch]]] = field(default_factory=dict)  # a heap per items to go
     _cells: int = 0
     _arrivals: count = field(default_factory=count)
 
-    def run(self) -> Found:
+    def run(self, items: np.ndarray | None = None) -> Found:
+        """Search among `items`, which are ascending and include the pins, or among all."""
         progress, n_nodes = Progress(), 1
-        self._expand([self._root()])
+        self._expand([self._root() if items is None else Node(self.problem.rules.pins, items)])
         while self._open_bound() > self._to_beat and not self.clock.must_stop() and not self.problem.budget_spent:
             nodes = self._next_nodes()
             self._expand(nodes)
@@ -93,7 +105,7 @@ class BranchAndBound:
 
     @property
     def _to_beat(self) -> float:
-        return self.best.gain * (1 + ROUNDING)
+        return max(self.best.gain * (1 + ROUNDING), self.tolerated)
 
     def _slack(self, items: Itemset) -> Slack:
         share = 1 / (self.problem.rules.size - len(items))
@@ -112,23 +124,49 @@ class BranchAndBound:
 
     def _expand(self, nodes: list[Node]) -> None:
         rules = self.problem.rules
-        columns = np.unique(np.concatenate([part for node in nodes for part in node if len(part)]))
+        owners = np.repeat(np.arange(len(nodes)), [len(node.candidates) for node in nodes])
+        candidates = np.concatenate([node.candidates for node in nodes])
+        columns = distinct(
+            np.concatenate([candidates, [item for node in nodes for item in node.items]]).astype(np.intp)
+        )
+        is_open = np.zeros((len(nodes) + -len(nodes) % LANES, len(columns)), bool)
+        slot_of = np.empty(rules.n_items, np.intp)
+        slot_of[columns] = np.arange(len(columns))
+        is_open[owners, slot_of[candidates]] = True
+        if rules.binding:  # otherwise no candidate is barred
+            for row, node in zip(is_open, nodes, strict=False):
+                row[rules.barred(node.items, columns)] = False
+        to_go = np.array([rules.size - len(node.items) for node in nodes])
         slacks = [self._slack(node.items) for node in nodes]
-        positive, deltas = self.problem.gains(slacks, columns, self.baseline_scores)
-        for (items, candidates), held, row in zip(nodes, positive.tolist(), deltas, strict=True):
-            row[rules.barred(items, columns)] = -np.inf
-            own, to_go = row[columns.searchsorted(candidates)], rules.size - len(items)
-            if to_go == 1 and held + own.max() <= self._to_beat:
-                continue
-            order = np.argsort(-own, kind="stable")
-            branch = Branch(items, candidates[order], own[order], to_go * held, to_go)
-            if to_go == 1:
+        positive, deltas = self.problem.gains(
+            slacks, columns, self.baseline_scores, self._openings(is_open, to_go, columns)
+        )
+        self._branch(nodes, columns, np.where(is_open[: len(nodes)], deltas, -np.inf), to_go * positive, to_go)
+
+    def _branch(
+        self, nodes: list[Node], columns: np.ndarray, deltas: np.ndarray, bases: np.ndarray, to_go: np.ndarray
+    ) -> None:
+        """Keep the nodes that can still win, each with the candidates that can."""
+        depth = min(to_go.max(), len(columns))
+        leaders = np.sort(np.partition(deltas, -depth, axis=1)[:, -depth:], axis=1)[:, ::-1]
+        all_but_last = bases + np.where(np.arange(depth) < to_go[:, None] - 1, leaders, 0).sum(axis=1)
+        last = leaders[np.arange(len(nodes)), np.minimum(to_go, depth) - 1]
+        for at in np.flatnonzero(all_but_last + last > self._to_beat).tolist():
+            row = deltas[at]
+            alive = np.flatnonzero(row >= min(self._to_beat - all_but_last[at], last[at]))
+            order = alive[np.argsort(-row[alive], kind="stable")]
+            ranked = array("d", row[order].tobytes())  # read one number at a time, which is slow in NumPy
+            branch = Branch(nodes[at].items, columns[order], ranked, float(bases[at]), int(to_go[at]))
+            if branch.to_go == 1:
                 self._take_best_leaf(branch)
-            elif branch.bound > self._to_beat:
-                lacking = self._to_beat - branch.base - branch.deltas[: to_go - 1].sum()
-                alive = max(to_go, np.count_nonzero(branch.deltas > lacking))
-                branch.candidates, branch.deltas = branch.candidates[:alive].copy(), branch.deltas[:alive].copy()
+            else:
                 self._push(branch)
+
+    def _openings(self, is_open: np.ndarray, to_go: np.ndarray, columns: np.ndarray) -> Openings | None:
+        if self.problem.values_per_user(columns) >= MOST_SPARSE_VALUES_PER_PLACE * self.problem.rules.size:
+            return None
+        bits = np.packbits(np.ascontiguousarray(is_open.T), axis=1, bitorder="little").view("<u2").T
+        return Openings(bits, np.concatenate([to_go, np.ones(len(is_open) - len(to_go))]))
 
     def _take_best_leaf(self, branch: Branch) -> None:
         for item, delta in zip(branch.candidates, branch.deltas, strict=True):

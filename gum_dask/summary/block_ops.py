@@ -13,10 +13,11 @@ from gum_dask.matrix.passes import hashed_uniform
 from gum_dask.summary import row_kernels, score_kernels
 from gum_dask.summary.records import Itemset, Itemsets, padded
 from gum_dask.summary.rows import Rows, StoredRows
-from gum_dask.summary.score_kernels import TILE, SlackPlan, make_kept, make_tile
+from gum_dask.summary.score_kernels import TILE, Openings, SlackPlan, make_kept, make_tile
 
 NO_ITEMS = frozen(np.empty(0, np.int64))
 NO_BASELINE = frozen(np.empty(0))
+NO_OPENINGS = Openings(np.empty((0, 0), np.uint16), np.empty(0))
 
 
 class Slack(NamedTuple):
@@ -58,14 +59,25 @@ def gains(
     itemsets: np.ndarray,
     plan: SlackPlan,
     candidates: np.ndarray,
+    openings: Openings = NO_OPENINGS,
 ) -> tuple[np.ndarray, np.ndarray]:
-    plan = SlackPlan(*map(frozen, plan))  # pickling may clear the read-only flag
+    plan, openings = (
+        SlackPlan(*map(frozen, plan)),
+        Openings(*map(frozen, openings)),
+    )  # pickling may clear the read-only flag
     tile = make_tile(itemsets, rows.n_items)
     positive, deltas = np.zeros(len(plan.own)), aligned_zeros((-(-len(plan.own) // LANES), len(candidates), LANES))
     for span, values in rows.pieces(itemsets, candidates):
         kept = make_kept(candidates, rows.n_items, values.indptr, TILE)
         positive += score_kernels.gains(
-            kernel_arrays(values), frozen(rows.weights[span]), frozen(baseline_scores[span]), tile, kept, plan, deltas
+            kernel_arrays(values),
+            frozen(rows.weights[span]),
+            frozen(baseline_scores[span]),
+            tile,
+            kept,
+            plan,
+            openings,
+            deltas,
         )
     return positive, deltas
 

@@ -1,10 +1,11 @@
 """A proven upper bound on the utility of every summary of a given size, for values of either sign.
 
 For any number λ per user, the optimum is at most Σ λ + k · (the largest gain of any itemset over λ). Subgradient
-steps over a pool of itemsets choose λ; they only make the bound tighter. The proof is the final branch and bound
-over all itemsets.
+steps over a pool of itemsets choose λ; they only make the bound tighter. The proof is the final bound on
+that largest gain, over all itemsets.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,10 @@ from gum_dask.compiled.kernel import frozen
 from gum_dask.log import Progress
 from gum_dask.matrix.block import kernel_arrays
 from gum_dask.summary import score_kernels
-from gum_dask.summary.best_itemset import BranchAndBound
 from gum_dask.summary.block_ops import best_scores
 from gum_dask.summary.moves import BEAM, ItemsetGain, best_swaps, grow
 from gum_dask.summary.problem import Problem
+from gum_dask.summary.proof import Proof
 from gum_dask.summary.records import Itemset, Itemsets, beats, padded
 from gum_dask.summary.rows import StoredRows, in_whole_tiles
 
@@ -28,7 +29,10 @@ FIRST_SOFTNESS, LAST_SOFTNESS = 0.1, 0.02  # as shares of the largest gain
 MOST_POOLED = 512
 POOL_WIDTH = 1024
 # Without a time limit the proof gets this many cycles, or these many per stored value. Large l uses them up.
-PROOF_WORK, PROOF_WORK_PER_VALUE = 6e10, 2000
+PROOF_WORK, PROOF_WORK_PER_VALUE = 2e10, 2000
+PROVEN_SHARES = (0.5, 0.65, 0.801, 0.9, 0.9801, 0.99, 1.0)
+# Each further percent costs several times all before it, so only a cheap proof, or one with a time limit, goes on.
+GOOD_SHARE, WORK_PAST_GOOD = 0.9801, 0.1
 # Covers the rounding of float64 sums, with much to spare.
 SAFETY = 1e-10
 
@@ -49,12 +53,26 @@ def certify(problem: Problem, lists: Itemsets, n_groups: int, clock: Clock) -> f
         if tuning.must_stop():
             break
         progress.note(f"certificate: tuning, {done:.0%} done")
-    most_work = np.inf if clock.limit < np.inf else max(PROOF_WORK, PROOF_WORK_PER_VALUE * problem.nnz)
-    proof = BranchAndBound(problem.allowed(most_work), (), dual.best(1)[0], clock, baseline_scores=dual.baseline_scores)
-    largest = proof.run().bound
     level, magnitude = problem.blocks.total(_weighted_sums, dual.baseline_scores)
+    largest = _largest_gain(dual, lambda share: (utility / share - level) / n_groups if utility > 0 else -np.inf, clock)
     bound = level + n_groups * largest
     return min(problem.ceiling, bound + SAFETY * (magnitude + n_groups * largest))
+
+
+def _largest_gain(dual: "_Dual", gain_proving: Callable[[float], float], clock: Clock) -> float:
+    """Prove one share of the optimum after another. A loose bound is far cheaper, and stands if the next one fails."""
+    most_work = np.inf if clock.limit < np.inf else max(PROOF_WORK, PROOF_WORK_PER_VALUE * dual.problem.nnz)
+    problem, best, largest = dual.problem.allowed(most_work), dual.best(1)[0], np.inf
+    for share in PROVEN_SHARES:
+        if share > GOOD_SHARE:
+            problem.work_limit = min(problem.work_limit, dual.problem.work + most_work * WORK_PAST_GOOD)
+        if largest < np.inf and (problem.budget_spent or clock.must_stop()):
+            break
+        found = Proof(problem, dual.baseline_scores, clock).largest_gain(best, gain_proving(share))
+        best, largest = found.best, min(largest, found.bound)
+        if not found.proven or best.gain >= gain_proving(share):
+            break
+    return largest
 
 
 def _between(first: float, last: float, done: float) -> float:

@@ -1,6 +1,7 @@
 """The groups of many k-max restarts at once: who is in each, and which items its members like best."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,12 @@ from gum_dask.matrix.block import csr_from_parts, kernel_arrays
 from gum_dask.summary import block_ops, row_kernels
 from gum_dask.summary.moved_sums import moved_sums
 from gum_dask.summary.problem import ANSWER_CELLS, Problem
-from gum_dask.summary.records import Itemset, Itemsets, itemset_of
+from gum_dask.summary.records import Itemset, Itemsets, distinct, itemset_of
 from gum_dask.summary.rows import Rows
+from gum_dask.summary.rules import Rules
 
 HEAD_WIDTH = 1024
+MOST_DENSE_ITEMS = 2**15
 
 
 class Groups:
@@ -61,11 +64,11 @@ class Groups:
             best[key] = itemset_of(chosen)
             if len(rules.pins) < rules.size and row[self._head.searchsorted(chosen[-1])] <= beyond:
                 unsettled.append(key)
-        for key, scores, items in self._full_sums(unsettled):
-            best[key] = itemset_of(rules.best(scores[None], items)[0])
+        for keys, sums in self._full_sums(unsettled):
+            best |= zip(keys, map(itemset_of, _best_of_rows(sums, rules)), strict=True)
         return best
 
-    def best_unheld(self, key: tuple[int, int], held: Sequence[Itemset]) -> Itemset:
+    def best_unheld(self, key: tuple[int, int], held: Collection[Itemset]) -> Itemset:
         totals, items = self._item_totals(key)
         return self._problem.rules.best_unheld(totals[0], held, items)
 
@@ -74,23 +77,29 @@ class Groups:
         totals, items = self._problem.scores.group_totals(self._sums[key], self._head)
         return totals[None], items
 
-    def _full_sums(self, keys: list[tuple[int, int]]) -> Iterator[tuple[tuple[int, int], np.ndarray, np.ndarray]]:
-        """Each group's sums over every item that could be chosen, in as few passes as the byte budget allows."""
+    def _full_sums(self, keys: list[tuple[int, int]]) -> Iterator[tuple[list[tuple[int, int]], sparse.csr_array]]:
+        """Groups with their sums over all items, in as few passes as the byte budget allows."""
         problem, n_items = self._problem, self._problem.rules.n_items
         expected = [min(n_items, self._sizes[key] * problem.nnz / problem.n_users) for key in keys]
         batch_of = np.cumsum(expected) // (2 * ANSWER_CELLS)
         for batch in np.unique(batch_of):
-            some = [key for key, number in zip(keys, batch_of, strict=True) if number == batch]
-            sums = problem.blocks.total(_member_sums, self._labels, keys=some)
-            for at, key in enumerate(some):
-                stored = slice(sums.indptr[at], sums.indptr[at + 1])
-                items, values = sums.indices[stored], sums.data[stored]
-                # Of the items that sum to 0 only the first few can win, unless their categories are full.
-                n_first = n_items if problem.rules.categories is not None else len(items) + problem.rules.size
-                candidates = np.arange(n_items) if 8 * n_first >= n_items else np.union1d(items, np.arange(n_first))
-                scores = np.zeros(len(candidates))
-                scores[items if len(candidates) == n_items else candidates.searchsorted(items)] = values
-                yield key, scores, candidates
+            some = [keys[at] for at in np.flatnonzero(batch_of == batch)]
+            yield some, problem.blocks.total(_member_sums, self._labels, keys=some)
+
+
+def _best_of_rows(sums: sparse.csr_array, rules: Rules) -> Iterator[list[int]]:
+    if rules.categories is not None or rules.n_items <= MOST_DENSE_ITEMS:
+        height, items = max(1, ANSWER_CELLS // 4 // rules.n_items), np.arange(rules.n_items)
+        for at in range(0, sums.shape[0], height):
+            yield from rules.best(sums[at : at + height].toarray(), items)
+        return
+    for start, stop in pairwise(sums.indptr):
+        # Of the items that sum to 0 only the first few can win.
+        stored, first = sums.indices[start:stop], np.arange(min(stop - start + rules.size, rules.n_items))
+        items = distinct(np.concatenate([stored, first]))
+        scores = np.zeros((1, len(items)))
+        scores[0, items.searchsorted(stored)] = sums.data[start:stop]
+        yield from rules.best(scores, items)
 
 
 def _regroup(
@@ -109,7 +118,8 @@ def _regroup(
 
 def _member_sums(rows: Rows, labels: np.ndarray, keys: list[tuple[int, int]]) -> sparse.csr_array:
     csr, weights, scratch = kernel_arrays(rows.summands), frozen(rows.weights), np.zeros(rows.n_items)
-    members = (np.flatnonzero(labels[:, restart].ravel()[: rows.n_rows] == group) for restart, group in keys)
+    flat = {restart: labels[:, restart].ravel()[: rows.n_rows] for restart in {restart for restart, _ in keys}}
+    members = (np.flatnonzero(flat[restart] == group) for restart, group in keys)
     items, sums = zip(*(row_kernels.member_sums(csr, weights, some, scratch) for some in members), strict=True)
     indptr = np.cumsum([0, *map(len, items)])
     return csr_from_parts(np.concatenate(sums), np.concatenate(items), indptr, rows.n_items)

@@ -1,6 +1,6 @@
 """k-max (Wang, Wang, Long and Miao, 2023): assign users to itemsets, give each group its best items, and repeat."""
 
-from itertools import count
+from itertools import count, islice
 
 from gum_dask.log import Progress
 from gum_dask.options import SearchOptions
@@ -11,6 +11,8 @@ from gum_dask.summary.starts import starts_for
 
 # Every restart in a pass holds a label per user.
 RESTARTS_PER_PASS = 64
+# And sums for each group. A pass cannot be cut short, so this also keeps a time limit.
+GROUPS_PER_PASS = 1024
 
 
 def kmax(problem: Problem, options: SearchOptions) -> Fit:
@@ -19,16 +21,18 @@ def kmax(problem: Problem, options: SearchOptions) -> Fit:
 
 def all_restarts(problem: Problem, options: SearchOptions) -> list[tuple[Itemsets, Run]]:
     """Where each start ends. Once time is up, no further batch of restarts begins."""
-    starts = starts_for(problem, options)
+    starts, at_once = starts_for(problem, options), min(max(GROUPS_PER_PASS // options.n_groups, 1), RESTARTS_PER_PASS)
     found: list[tuple[Itemsets, Run]] = []
-    for at in range(0, len(starts), RESTARTS_PER_PASS):
-        if not (found and options.clock.must_stop()):
-            found += _run_together(problem, starts[at : at + RESTARTS_PER_PASS], options)
+    progress = Progress()
+    while len(found) < options.restarts and not (found and options.clock.must_stop()):
+        found += _run_together(problem, list(islice(starts, at_once)), options, progress)
     return found
 
 
-def _run_together(problem: Problem, summaries: list[Itemsets], options: SearchOptions) -> list[tuple[Itemsets, Run]]:
-    groups, progress = Groups(problem, len(summaries), options.n_groups), Progress()
+def _run_together(
+    problem: Problem, summaries: list[Itemsets], options: SearchOptions, progress: Progress
+) -> list[tuple[Itemsets, Run]]:
+    groups = Groups(problem, len(summaries), options.n_groups)
     runs: dict[int, Run] = {}
     active = kept = list(range(len(summaries)))  # restarts by number, and by their place in the last pass
     for iteration in count():
@@ -61,7 +65,10 @@ def _run_together(problem: Problem, summaries: list[Itemsets], options: SearchOp
 def _updated(lists: Itemsets, restart: int, best: dict[tuple[int, int], Itemset], groups: Groups) -> Itemsets:
     """An empty group keeps its itemset. Of equal itemsets the first stays, and the others get unused ones."""
     updated = [best.get((restart, group), itemset) for group, itemset in enumerate(lists)]
+    earlier, held = set[Itemset](), set(updated)
     for group, itemset in enumerate(updated):
-        if itemset in updated[:group]:
-            updated[group] = groups.best_unheld((restart, group), updated)
+        if itemset in earlier:
+            updated[group] = groups.best_unheld((restart, group), held)
+            held.add(updated[group])
+        earlier.add(updated[group])
     return tuple(updated)

@@ -1,6 +1,6 @@
-"""The moves that search is made of, grow and swap. Both are evaluated by the one gain kernel."""
+"""The moves that search is made of, grow and swap."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Container, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,12 +10,15 @@ from gum_dask.compiled.kernel import frozen
 from gum_dask.compiled.lanes import LANES
 from gum_dask.summary.block_ops import Slack
 from gum_dask.summary.problem import Problem
-from gum_dask.summary.records import Itemset, Itemsets, beats, itemset_of
+from gum_dask.summary.records import Itemset, Itemsets, beats, distinct, itemset_of
 from gum_dask.summary.row_kernels import top_positions
 
 # One vector evaluates this many slacks, so a narrower beam would cost the same.
 BEAM = LANES
 MOST_SWAP_WIDTH = 2**15
+MOST_TRIALS = 10
+# The sparse kernel is the faster where the listed columns are at most this full, or the groups more than this many.
+MOST_SPARSE_SHARE, MOST_DENSE_GROUPS = 0.12, 32
 
 
 class Scored(NamedTuple):
@@ -119,18 +122,38 @@ def best_swaps(
     return Swaps(best, float(present.min()))
 
 
-def with_rivals(lists: Itemsets) -> list[tuple[Itemset, Itemsets]]:
-    return [(own, without(lists, group)) for group, own in enumerate(lists)]
+def best_swaps_within(problem: Problem, lists: Itemsets, candidates: np.ndarray) -> Swaps:
+    """`best_swaps` for each list of a summary, against the others."""
+    table, rules = np.array(lists), problem.rules
+    listed = distinct(table)
+    if len(lists) <= MOST_DENSE_GROUPS and problem.values_per_user(listed) > MOST_SPARSE_SHARE * len(listed):
+        return best_swaps(problem, [(own, without(lists, group)) for group, own in enumerate(lists)], candidates)
+    deltas, own = problem.swap_deltas(lists, candidates), candidates.searchsorted(table)
+    present = np.where(np.isin(table.ravel(), rules.pins), np.inf, deltas[np.arange(table.size), own.ravel()])
+    deltas.reshape(*table.shape, -1)[np.arange(len(lists))[:, None], :, own] = -np.inf
+    if rules.categories is not None:
+        rests = [Slack(without(itemset, place), ()) for itemset in lists for place in range(rules.size)]
+        _mask_disallowed(problem, rests, deltas, candidates)
+    newcomers = deltas.argmax(axis=1)
+    rises = (deltas[np.arange(table.size), newcomers] - present).reshape(table.shape)
+    best = []
+    for group, place in enumerate(rises.argmax(axis=1).tolist()):
+        swapped = itemset_of((*without(lists[group], place), candidates[newcomers[group * rules.size + place]]))
+        rise = float(rises[group, place])
+        best.append(ItemsetGain(rise, swapped) if rise > 0 else ItemsetGain(0.0, lists[group]))
+    return Swaps(best, float(present.min()))
 
 
-def swap(problem: Problem, start: Scored, candidates: np.ndarray, clock: Clock) -> tuple[Scored, float]:
+def swap(
+    problem: Problem, start: Scored, candidates: np.ndarray, clock: Clock, optima: Container[frozenset[Itemset]] = ()
+) -> tuple[Scored, float]:
     """Replace single items while that raises f, with users free to change group. Also returns the weakest slot's Δ.
 
-    Needs two groups or more, and `candidates` that hold the start's items.
+    Needs two groups or more, and `candidates` that hold the start's items. It ends early at one of the known `optima`.
     """
     (utility, lists), weakest_slot = start, np.inf
-    while not clock.must_stop() and not problem.budget_spent:
-        best, weakest_slot = best_swaps(problem, with_rivals(lists), candidates)
+    while frozenset(lists) not in optima and not clock.must_stop() and not problem.budget_spent:
+        best, weakest_slot = best_swaps_within(problem, lists, candidates)
         # Each group's swap was evaluated with the others unchanged, so try them together: the best one, two, three...
         trials: list[Itemsets] = []
         for group in sorted(range(len(lists)), key=lambda at: -best[at].gain):
@@ -139,6 +162,8 @@ def swap(problem: Problem, start: Scored, candidates: np.ndarray, clock: Clock) 
                 trials.append(replaced(so_far, group, best[group].itemset))
         if not trials:
             break
+        if len(trials) > MOST_TRIALS:
+            trials = [trials[at - 1] for at in np.unique(np.geomspace(1, len(trials), MOST_TRIALS).round().astype(int))]
         utilities = problem.utilities(trials)
         if not beats(utilities.max(), utility):
             break

@@ -12,9 +12,11 @@ from gum_dask.matrix.block import count_blocks
 from gum_dask.summary import block_ops
 from gum_dask.summary.block_ops import Slack
 from gum_dask.summary.blocks import LocalBlocks
-from gum_dask.summary.records import Itemset, Itemsets, itemset_of
+from gum_dask.summary.records import Itemset, Itemsets, distinct, itemset_of
 from gum_dask.summary.rules import Rules
+from gum_dask.summary.score_kernels import Openings
 from gum_dask.summary.scores import Scores, StoredScores
+from gum_dask.summary.swap_kernel import swap_deltas
 
 Result = TypeVar("Result")
 
@@ -22,6 +24,7 @@ Result = TypeVar("Result")
 ANSWER_CELLS = 2**20
 # Work is counted in rough processor cycles, never in seconds, so that a budget gives one answer everywhere.
 PASS_OVERHEAD = 600_000
+SWAP_STEPS_PER_PLACE = 20
 
 
 @dataclass(eq=False)
@@ -64,7 +67,7 @@ class Problem:
     def head(self, width: int, *also: Itemset) -> np.ndarray:
         """The `width` highest-priority items, the top-l list and the items of `also`, ascending."""
         listed = np.array([item for itemset in (self.top_l, *also) for item in itemset], np.int64)
-        return np.union1d(self.scores.shortlist(width), listed)
+        return distinct(np.concatenate([self.scores.shortlist(width), listed]))
 
     def priority_beyond(self, width: int) -> float:
         """The highest priority among the items that a shortlist of `width` leaves out."""
@@ -89,11 +92,15 @@ class Problem:
         return float(self.utilities([lists])[0])
 
     def gains(
-        self, slacks: Sequence[Slack], candidates: np.ndarray, baseline_scores: Sequence[Any] | None = None
+        self,
+        slacks: Sequence[Slack],
+        candidates: np.ndarray,
+        baseline_scores: Sequence[Any] | None = None,
+        openings: Openings | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """For each slack t: Σ (t)₊, and Δ(c) = Σ (t + r(c))₊ − (t)₊ for each of `candidates`.
 
-        It takes one pass, or several where the answer would exceed its byte budget.
+        With `openings`, Δ is the tighter one of a bound. A large answer takes several passes.
         """
         itemsets, plan = block_ops.plan_slacks(slacks)
         n_strips = -(-len(slacks) // LANES)
@@ -103,9 +110,26 @@ class Problem:
             some = candidates[at : at + width]
             self.count_work(itemsets.size + 16 * len(slacks), n_strips if len(some) else 0, len(some))
             state = () if baseline_scores is None else (baseline_scores,)
-            positive, deltas = self.blocks.total(block_ops.gains, *state, itemsets=itemsets, plan=plan, candidates=some)
+            # A user's count of open items must cover all candidates, so a pass over only some has none.
+            shared = {"openings": openings} if openings is not None and len(some) == len(candidates) else {}
+            positive, deltas = self.blocks.total(
+                block_ops.gains, *state, itemsets=itemsets, plan=plan, candidates=some, **shared
+            )
             parts.append(deltas.transpose(0, 2, 1).reshape(n_strips * LANES, len(some))[: len(slacks)])
         return positive, np.hstack(parts)
+
+    def swap_deltas(self, lists: Itemsets, candidates: np.ndarray) -> np.ndarray:
+        """The Δ of `gains` for each item's place in turn, against the other lists. It suits sparse or many lists."""
+        table = np.array(lists)
+        width = max(64, 4 * ANSWER_CELLS // table.size)
+        parts = []
+        for at in range(0, len(candidates), width):
+            self.count_work(SWAP_STEPS_PER_PLACE * table.size, 4, len(some := candidates[at : at + width]))
+            parts.append(self.blocks.total(swap_deltas, lists=table, candidates=some))
+        return parts[0] if len(parts) == 1 else np.hstack(parts)
+
+    def values_per_user(self, items: np.ndarray) -> float:
+        return self.scores.count_values(items) / self.n_users
 
     def allowed(self, more_work: float) -> "Problem":
         return replace(self, work_limit=self.work + more_work)

@@ -53,3 +53,11 @@ def best_fit(found: Sequence[tuple[Itemsets, Run]], **facts: Any) -> Fit:
     for at, (_, run) in enumerate(found):
         best = at if beats(run.utility, found[best][1].utility) else best
     return Fit(found[best][0], [run for _, run in found], facts)
+
+
+def distinct(items: np.ndarray) -> np.ndarray:
+    """The same as `np.unique`, whose hash table takes several times as long on item numbers."""
+    ordered = np.sort(items, axis=None)
+    is_first = np.ones(len(ordered), bool)
+    np.not_equal(ordered[1:], ordered[:-1], out=is_first[1:])
+    return ordered[is_first]

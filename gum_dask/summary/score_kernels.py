@@ -5,12 +5,12 @@ column by column, so that an itemset's score is l vector additions for all 32. T
 pass however many itemsets it scores. Weights and per-user numbers are padded to whole tiles.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gum_dask.compiled.instructions import lowest_bit
-from gum_dask.compiled.kernel import frozen, kernel
+from gum_dask.compiled.instructions import lowest_bit, mask_of
+from gum_dask.compiled.kernel import frozen, inlined, kernel
 from gum_dask.compiled.lanes import (
     LANES,
     aligned_zeros,
@@ -24,6 +24,7 @@ from gum_dask.compiled.lanes import (
     splat,
     store,
 )
+from gum_dask.summary.records import distinct
 from gum_dask.summary.row_kernels import Csr
 
 TILE = 2 * LANES
@@ -52,7 +53,7 @@ class Kept(NamedTuple):
 
 def make_tile(itemsets: np.ndarray, n_items: int, dtype: type = np.float64) -> Tile:
     """`itemsets` is (n_itemsets, l), where -1 pads a shorter one."""
-    used = np.unique(itemsets[itemsets >= 0])
+    used = distinct(itemsets[itemsets >= 0])
     offset_of = np.full(n_items + 1, TILE, np.uint32)
     offset_of[used], offset_of[-1] = (np.arange(len(used)) + 2) * TILE, 0
     cells, scores = aligned_zeros(((len(used) + 2) * TILE,), dtype), aligned_zeros((len(itemsets) + 1, TILE), dtype)
@@ -183,6 +184,31 @@ class SlackPlan(NamedTuple):
     rivals: np.ndarray
 
 
+class Openings(NamedTuple):
+    """For slacks that are nodes of a branch and bound: which candidates each may still add, and how many of them."""
+
+    bits: np.ndarray  # (n_strips, n_candidates) uint16, a bit for each slack of the strip
+    to_go: np.ndarray  # (n_strips × LANES,) float64
+
+
+@inlined
+def _tightened(shortfall: Any, kept: Kept, lane: int, openings: Openings, strip: int) -> Any:
+    """A shortfall comes shared among `to_go` items. A user with fewer open values can share it among just those.
+
+    One whose open values do not make it up at all gains nothing.
+    """
+    zero = count = total = splat(0.0)
+    for entry in range(kept.ends[lane], kept.ends[lane + 1]):
+        if kept.values[entry] > 0:
+            is_open = mask_of(openings.bits[strip, kept.slots[entry]])
+            count = select(is_open, count + splat(1.0), count)
+            total = select(is_open, total + splat(kept.values[entry]), total)
+    to_go = load(openings.to_go, strip * LANES)
+    whole = shortfall * to_go
+    shared = select(count < to_go, whole / maximum(count, splat(1.0)), shortfall)
+    return select(total + whole < zero, splat(-1e300), shared)
+
+
 @kernel
 def gains(
     csr: Csr,
@@ -191,6 +217,7 @@ def gains(
     tile: Tile,
     kept: Kept,
     plan: SlackPlan,
+    openings: Openings,
     deltas: np.ndarray,
 ) -> np.ndarray:
     """For every slack t, return Σ w (t)₊ and add Σ w ((t + r)₊ − (t)₊) to `deltas` (n_strips, n_candidates, LANES).
@@ -231,6 +258,10 @@ def gains(
                 # (t + r)₊ − (t)₊ = max(r + min(t, 0), −(t)₊)
                 floor = zero - maximum(slack, zero)
                 shortfall = slack + floor
+                if len(openings.bits):
+                    shortfall = _tightened(shortfall, kept, lane, openings, strip)
+                    if not mask_bits(shortfall > splat(-1e300)):
+                        continue
                 for entry in range(ends[lane], ends[lane + 1]):
                     at = (strip * width + slots[entry]) * LANES
                     change = maximum(splat(values[entry]) + shortfall, floor)

@@ -8,7 +8,7 @@ from gum_dask.options import SearchOptions
 from gum_dask.summary import block_ops
 from gum_dask.summary.explore import Chain
 from gum_dask.summary.kmax import all_restarts
-from gum_dask.summary.moves import Scored, best_swaps, swap_widely, with_rivals
+from gum_dask.summary.moves import Scored, best_swaps_within, swap_widely
 from gum_dask.summary.problem import Problem
 from gum_dask.summary.records import Fit, Itemsets, beats, itemset_of
 
@@ -56,7 +56,7 @@ def _shortlist_width(problem: Problem, lists: Itemsets) -> int:
     """An item whose priority is under half the weakest slot's gain is unlikely to join any good summary."""
     if not problem.scores.bounds_gains:
         return FIRST_WIDTH
-    weakest_slot = best_swaps(problem, with_rivals(lists), problem.head(0, *lists)).weakest_slot
+    weakest_slot = best_swaps_within(problem, lists, problem.head(0, *lists)).weakest_slot
     return int(np.clip(problem.count_above_priority(weakest_slot / 2), FIRST_WIDTH, MOST_SHORTLISTED))
 
 
@@ -110,4 +110,4 @@ def _work_budget(problem: Problem, n_groups: int, sampled: bool) -> float:
     A sample's last small gains are noise, so it gets fewer.
     """
     slots = min(n_groups * problem.rules.size, 40)
-    return max((0.75e8 if sampled else 1.5e8) * slots, 30.0 * problem.nnz)
+    return max((0.5e8 if sampled else 0.75e8) * slots, 30.0 * problem.nnz)

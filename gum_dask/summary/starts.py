@@ -1,5 +1,7 @@
 """Starting itemsets for k-max. Unimproved, they are the baselines `random` and `smart`."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from gum_dask.options import SearchOptions
@@ -12,12 +14,13 @@ from gum_dask.summary.rules import Rules
 DRAWS_BEFORE_LISTING = 20
 
 
-def starts_for(problem: Problem, options: SearchOptions) -> list[Itemsets]:
+def starts_for(problem: Problem, options: SearchOptions) -> Iterator[Itemsets]:
     """One start per restart: the smart or given one first, where there is one, then random ones."""
     first = [] if options.init == "random" else [options.init]
     starts = [smart_start(problem, options.n_groups) if isinstance(start, str) else start for start in first]
     rng = np.random.default_rng(options.seed)
-    return starts + [random_start(problem.rules, options.n_groups, rng) for _ in range(options.restarts - len(starts))]
+    yield from starts
+    yield from (random_start(problem.rules, options.n_groups, rng) for _ in range(options.restarts - len(starts)))
 
 
 def random_start(rules: Rules, n_groups: int, rng: np.random.Generator) -> Itemsets:

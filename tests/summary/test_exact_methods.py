@@ -3,12 +3,18 @@ from itertools import combinations, count
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 from gum_dask.clock import Clock
 from gum_dask.options import SearchOptions
-from gum_dask.summary import best_itemset, certificate, greedy
+from gum_dask.summary import best_itemset, certificate, greedy, proof
+from gum_dask.summary.blocks import LocalBlocks
 from gum_dask.summary.listed_greedy import Ranks, lazy_greedy, stochastic_greedy
+from gum_dask.summary.moves import ItemsetGain
 from gum_dask.summary.optimal import optimal
+from gum_dask.summary.problem import Problem
+from gum_dask.summary.rows import StoredRows, in_whole_tiles
+from gum_dask.summary.rules import Rules
 from gum_dask.summary.starts import starts_for
 from tests.summary.oracles import random_case
 
@@ -111,15 +117,32 @@ def test_optimal_is_the_optimum(seeds):
 
 
 @pytest.mark.parametrize("with_rules", [False, True])
+def test_the_proof_covers_every_itemset_however_narrow_its_head(with_rules, seeds, monkeypatch):
+    monkeypatch.setattr(proof, "HEAD_WIDTH", 1)
+    for seed in seeds:
+        monkeypatch.setattr(proof, "MOST_HEAD_WIDTH", 2 if seed % 2 else 100)
+        rng = np.random.default_rng(seed)
+        values = rng.integers(-2, 6, (30, 9)) * (rng.random((30, 9)) < np.geomspace(0.7, 0.05, 9))
+        rules = Rules(9, 3 + seed % 3, (4,), np.arange(9) % 3, 2) if with_rules else Rules(9, 3 + seed % 3)
+        levels, rows = rng.integers(-1, 5, 30), StoredRows.of(sparse.csr_array(values.astype(np.float32)))
+        allowed = rules.ranked(np.zeros(9), np.arange(9))
+        largest = max(np.maximum(values[:, itemset].sum(axis=1) - levels, 0).sum() for itemset in allowed)
+        problem, tolerated = Problem.survey(LocalBlocks([rows]), rules, 30, rows.values.nnz), largest + seed % 4 - 2
+        found = proof.Proof(problem, [in_whole_tiles(levels)], Clock()).largest_gain(ItemsetGain(0.0, ()), tolerated)
+        assert found.bound >= largest >= found.best.gain
+        assert seed % 2 or found.bound == pytest.approx(max(largest, tolerated))
+
+
+@pytest.mark.parametrize("with_rules", [False, True])
 def test_the_bound_is_never_below_the_optimum(with_rules, seeds, monkeypatch):
     monkeypatch.setattr(certificate, "ROUNDS", 2)  # tuning only tightens the bound
     monkeypatch.setattr(certificate, "STEPS_PER_ROUND", 3)
-    monkeypatch.setattr(best_itemset, "ROOT_WIDTH", 1)
+    monkeypatch.setattr(proof, "HEAD_WIDTH", 1)
     n_tighter = 0
     for seed in seeds:
         case = random_case(seed, with_rules=with_rules)
         users = case.users
-        lists = starts_for(users, SearchOptions(n_groups=case.n_groups, seed=seed))[0]
+        lists = next(starts_for(users, SearchOptions(n_groups=case.n_groups, seed=seed)))
         bound = certificate.certify(users, lists, case.n_groups, Countdown(seed % 4) if seed % 3 == 0 else Clock())
         assert case.optimum() <= bound <= users.ceiling
         n_tighter += case.n_groups > 1 and bound < users.ceiling

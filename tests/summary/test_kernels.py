@@ -5,6 +5,7 @@ from scipy import sparse
 from gum_dask.summary import moved_sums
 from gum_dask.summary import problem as problem_module
 from gum_dask.summary.block_ops import Slack
+from gum_dask.summary.moves import without
 from gum_dask.summary.rows import StoredRows
 from gum_dask.summary.score_kernels import TILE
 from tests.summary.oracles import random_case
@@ -68,3 +69,19 @@ def test_moved_sums_are_the_new_sums_less_the_old(least_density, monkeypatch):
         change = 1.0 * after - before
         assert sums[:, 1:].tolist() == (change * weights @ values[:, items])[:, 1:].tolist()
         assert sizes.tolist() == (change @ (weights > 0)).tolist()
+
+
+def test_the_sparse_swap_kernel_gives_the_deltas_of_the_dense_one():
+    for seed in range(150):
+        case, rng = random_case(seed, most_users=90, most_items=12), np.random.default_rng(seed)
+        lists = some_lists(case, rng, rng.integers(2, 6))
+        candidates = np.flatnonzero(rng.random(case.rules.n_items) < 0.8) if seed % 2 else np.unique(lists)
+        slacks = [
+            Slack(without(own, place), without(lists, group))
+            for group, own in enumerate(lists)
+            for place in range(len(own))
+        ]
+        if len(candidates):
+            assert (
+                case.users.swap_deltas(lists, candidates).tolist() == case.users.gains(slacks, candidates)[1].tolist()
+            )

@@ -56,7 +56,7 @@ def test_swapping_ends_where_no_single_replacement_helps(with_rules):
         case = random_case(seed, most_items=9, with_rules=with_rules)
         if case.n_groups == 1:
             continue
-        start = starts_for(case.users, SearchOptions(n_groups=case.n_groups, seed=seed))[0]
+        start = next(starts_for(case.users, SearchOptions(n_groups=case.n_groups, seed=seed)))
         utility, lists = swap_widely(case.users, Scored(case.utility(start), start), 1, Clock())
         case.assert_valid(lists)
         assert utility == case.utility(lists)
@@ -92,7 +92,7 @@ def test_refining_fills_gaps_under_the_rules_and_never_falls_below_a_whole_start
     for seed in range(200):
         case, rng = random_case(seed, most_items=9, with_rules=seed % 2 == 1), np.random.default_rng(seed)
         settings = SearchOptions(n_groups=case.n_groups, seed=seed)
-        start = starts_for(case.users, settings)[0]
+        start = next(starts_for(case.users, settings))
         assert case.utility(refine(case.users, settings, start, swaps=True).lists) >= case.utility(start)
         remains = [rng.permutation(case.rules.n_items)[: rng.integers(case.rules.size + 1)].tolist() for _ in start]
         case.assert_valid(refine(case.users, settings, remains, swaps=seed % 3 == 0).lists)

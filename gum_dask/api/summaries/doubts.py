@@ -1,5 +1,6 @@
 """Warnings about a summary that is right for its input, but may not be what its maker wants."""
 
+from collections import defaultdict
 from collections.abc import Collection
 
 import numpy as np
@@ -46,9 +47,11 @@ def warn_of_heavy_users(summary: StoredSummary) -> None:
         return
     totals = np.array([group["utility"] for group in record["groups"]])
     large, positive, n_positive = DaskBlocks(summary.members).total(_large_users, totals=totals)
-    decided = []
-    for group, total in enumerate(totals.tolist()):
-        own = sorted(((utility, str(user)) for at, utility, user in large if at == group), reverse=True)[:FEW_USERS]
+    decided, large_in = [], defaultdict(list)
+    for group, utility, user in large:
+        large_in[group].append((utility, str(user)))
+    for group, users in large_in.items():
+        own, total = sorted(users, reverse=True)[:FEW_USERS], totals[group]
         sums = np.cumsum([utility for utility, _ in own])
         count = int(np.searchsorted(sums, total / 2, side="right")) + 1
         if count <= len(own) and n_positive - count >= HEAVY:
