@@ -24,6 +24,10 @@ class Clock:
             note_cut_short()
         return expired
 
+    def is_overdue(self) -> bool:
+        """Whether there is no time left even to finish the answer with care."""
+        return self.elapsed >= 1.05 * self.limit + 0.3 and self.must_stop()
+
     def share(self, fraction: float) -> "Clock":
         """A clock that runs out after `fraction` of the time that is left."""
         elapsed = self.elapsed

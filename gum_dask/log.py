@@ -5,10 +5,16 @@ It is silent until the caller configures `logging`; the command shows it on stde
 
 import logging
 import re
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 logger = logging.getLogger("gum_dask")
 logger.addHandler(logging.NullHandler())
+
+LONGEST_SILENCE = 4.0  # seconds
+_breaking_silence = threading.Lock()
 
 # Control characters, and the marks that reverse the direction of the text after them.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -29,3 +35,32 @@ class Progress:
         if time.monotonic() - self._last >= self._every_seconds:
             self._last = time.monotonic()
             logger.info(message)
+
+
+@contextmanager
+def breaking_silence() -> Iterator[None]:
+    """Show signs of life during steps that cannot report progress, such as a library's call or a task on a worker."""
+    if not logger.isEnabledFor(logging.INFO) or not _breaking_silence.acquire(blocking=False):
+        yield
+        return
+    started = last_line = time.monotonic()
+    ended = threading.Event()
+
+    def heard(_record: logging.LogRecord) -> bool:
+        nonlocal last_line
+        last_line = time.monotonic()
+        return True
+
+    def listen() -> None:
+        while not ended.wait(LONGEST_SILENCE / 8):
+            if time.monotonic() - last_line >= LONGEST_SILENCE:
+                logger.info(f"Still working, after {time.monotonic() - started:,.0f} s.")
+
+    logger.addFilter(heard)
+    threading.Thread(target=listen, daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
+        logger.removeFilter(heard)
+        _breaking_silence.release()

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from gum_dask.log import logger
+from gum_dask.log import breaking_silence, logger
 from gum_dask.spelling import for_caller
 
 
@@ -24,7 +24,8 @@ def tracing(continued: Trace | None = None) -> Iterator[Trace]:
     """Collect what the body notes in this thread. An enclosing trace gets it too."""
     token = _open_traces.set((*_open_traces.get(), trace := continued or Trace()))
     try:
-        yield trace
+        with breaking_silence():
+            yield trace
     finally:
         _open_traces.reset(token)
 

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from gum_dask.errors import GateError, InputError
-from gum_dask.log import logger, printable
+from gum_dask.log import breaking_silence, logger, printable
 from gum_dask.spelling import spelling_flags
 
 Subcommand = Callable[..., None]
@@ -48,7 +48,7 @@ def with_common_flags(function: Subcommand, parameters: list[inspect.Parameter] 
         from gum_dask.jobs.workers import workers
 
         where: dict[str, Any] = {"threads": threads, "scheduler": scheduler, "cluster": cluster}
-        with _log_on_stderr(quiet), announcing_compilation():
+        with _log_on_stderr(quiet), announcing_compilation(), breaking_silence():
             if "workers" in own:  # a pipeline, whose keys are keywords
                 with _errors_as_exit_codes():
                     return function(**arguments, workers=where)

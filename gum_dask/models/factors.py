@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 from dask.delayed import Delayed
 
-from gum_dask.compiled.kernel import frozen, kernel
 from gum_dask.errors import InputError
 from gum_dask.matrix.axis import UsersByItems
 from gum_dask.matrix.passes import task
@@ -125,19 +124,13 @@ def factor_type(dtype: np.dtype, name: str) -> np.dtype:
 def checked_factors(values: np.ndarray, name: str, first_row: int = 0, ids: pa.Array | None = None) -> np.ndarray:
     """`values` as contiguous floats, all finite. `name` is plural, such as "The user factors"."""
     values = np.ascontiguousarray(values, factor_type(values.dtype, name))
-    if _count_faults(frozen(values.ravel())):
-        row, column = np.argwhere(~(np.abs(values) <= LARGEST_FACTOR))[0]
+    with np.errstate(all="ignore"):
+        surely_fine = np.vdot(values, values) < float(LARGEST_FACTOR) ** 2 / 2  # one quick pass
+    if not surely_fine and len(faults := np.argwhere(~(np.abs(values) <= LARGEST_FACTOR))):
+        row, column = faults[0]
         owner = "" if ids is None else f", which has the id {ids[int(row)].as_py()!r}"
         raise InputError(
             f"{name} hold {values[row, column]} in row {first_row + row} (counting from 0){owner}. Factors must be "
             f"finite and at most {LARGEST_FACTOR:g} in size. If training diverged, train again; else drop that row."
         )
     return values
-
-
-@kernel
-def _count_faults(values: np.ndarray) -> int:
-    faults = 0
-    for at in range(len(values)):
-        faults += not abs(values[at]) <= LARGEST_FACTOR
-    return faults

@@ -28,7 +28,7 @@ def random(problem: Problem, options: SearchOptions) -> Fit:
 
 
 def smart(problem: Problem, options: SearchOptions) -> Fit:
-    return _scored(problem, [smart_start(problem, options.n_groups)], options)
+    return _scored(problem, [smart_start(problem, options.n_groups, options.clock)], options)
 
 
 def _scored(problem: Problem, summaries: list[Itemsets], options: SearchOptions) -> Fit:

@@ -126,9 +126,8 @@ class BranchAndBound:
         rules = self.problem.rules
         owners = np.repeat(np.arange(len(nodes)), [len(node.candidates) for node in nodes])
         candidates = np.concatenate([node.candidates for node in nodes])
-        columns = distinct(
-            np.concatenate([candidates, [item for node in nodes for item in node.items]]).astype(np.intp)
-        )
+        held = [item for itemset in (*self.rivals, *(node.items for node in nodes)) for item in itemset]
+        columns = distinct(np.concatenate([candidates, np.array(held, np.intp)]))
         is_open = np.zeros((len(nodes) + -len(nodes) % LANES, len(columns)), bool)
         slot_of = np.empty(rules.n_items, np.intp)
         slot_of[columns] = np.arange(len(columns))
@@ -187,7 +186,9 @@ class BranchAndBound:
         """The children with the largest bounds, which lowers the open bound fastest; the deepest if memory is short."""
         nodes: list[Node] = []
         widest = 0
-        while len(nodes) < MOST_NODES_PER_PASS and (len(nodes) % LANES or len(nodes) * widest < ANSWER_CELLS // 4):
+        while len(nodes) < MOST_NODES_PER_PASS and (
+            len(nodes) % LANES or (len(nodes) + LANES) * widest <= ANSWER_CELLS
+        ):
             heaps = [heap for _, heap in sorted(self._frontier.items()) if heap]
             if not heaps:
                 break

@@ -61,11 +61,12 @@ def gains(
     candidates: np.ndarray,
     openings: Openings = NO_OPENINGS,
 ) -> tuple[np.ndarray, np.ndarray]:
-    plan, openings = (
-        SlackPlan(*map(frozen, plan)),
-        Openings(*map(frozen, openings)),
-    )  # pickling may clear the read-only flag
+    # Pickling may clear the read-only flag.
+    plan, openings = SlackPlan(*map(frozen, plan)), Openings(*map(frozen, openings))
     tile = make_tile(itemsets, rows.n_items)
+    offset_of_slot = tile.offset_of[candidates]
+    if np.count_nonzero(offset_of_slot > TILE) < len(tile.cells) // TILE - 2:
+        offset_of_slot = offset_of_slot[:0]
     positive, deltas = np.zeros(len(plan.own)), aligned_zeros((-(-len(plan.own) // LANES), len(candidates), LANES))
     for span, values in rows.pieces(itemsets, candidates):
         kept = make_kept(candidates, rows.n_items, values.indptr, TILE)
@@ -77,6 +78,7 @@ def gains(
             kept,
             plan,
             openings,
+            frozen(offset_of_slot),
             deltas,
         )
     return positive, deltas

@@ -1,5 +1,6 @@
 """Holdout validation: fit on some users, and estimate the utility per user from the others."""
 
+import time
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,15 +8,19 @@ from functools import partial
 
 import numpy as np
 
+from gum_dask.clock import Clock
 from gum_dask.matrix.passes import hashed_uniform
 from gum_dask.summary import block_ops
 from gum_dask.summary.blocks import LocalBlocks
 from gum_dask.summary.problem import Problem
 from gum_dask.summary.records import Itemsets, itemset_of
 from gum_dask.summary.rows import Rows, StoredRows, in_whole_tiles
+from gum_dask.trace import note_cut_short
 
 CONFIDENCE = 0.95
 KMEANS_STARTS = 3
+# One start takes about as long as this many steps, each a centre and every user's product with it, per cluster.
+KMEANS_STEPS = 40
 # k-means sees all training users up to this many values, and a sample beyond.
 KMEANS_VALUES = 4_000_000
 KMEANS_PREDICTED_ITEMS = 256
@@ -62,8 +67,11 @@ def _moments(rows: Rows, contrasts: Sequence[tuple[Itemsets, Itemsets]]) -> tupl
     return float(weights.sum()), float((weights * weights).sum()), moments
 
 
-def kmeans_lists(training: Problem, n_groups: int, seed: int) -> Itemsets:
-    """The usual alternative: k-means on the users' rows, then each cluster's top l. Needs scikit-learn."""
+def kmeans_lists(training: Problem, n_groups: int, seed: int, clock: Clock) -> Itemsets | None:
+    """The usual alternative: k-means on the users' rows, then each cluster's top l. Needs scikit-learn.
+
+    None where it would overrun the `clock`: a k-means cut short would be a weak rival, and flatter the summary.
+    """
     items = np.arange(training.rules.n_items) if training.scores.bounds_gains else training.head(KMEANS_PREDICTED_ITEMS)
     n_values = training.scores.count_values(items)
     wanted = KMEANS_VALUES / max(n_values, 1) * training.n_users
@@ -71,16 +79,21 @@ def kmeans_lists(training: Problem, n_groups: int, seed: int) -> Itemsets:
     sample = training.blocks.each(
         block_ops.draw_sample, items=items, size=training.rules.size, seed=seed, base=base, rate=0.0
     )
-    sums = type(training.blocks)(sample).run([partial(_cluster_sums, n_groups, seed)])[0]
-    return tuple(itemset_of(best) for best in training.rules.best(sums, items))
+    sums = type(training.blocks)(sample).run([partial(_cluster_sums, n_groups, seed, clock)])[0]
+    return None if sums is None else tuple(itemset_of(best) for best in training.rules.best(sums, items))
 
 
-def _cluster_sums(n_groups: int, seed: int, blocks: list[StoredRows]) -> np.ndarray:
+def _cluster_sums(n_groups: int, seed: int, clock: Clock, blocks: list[StoredRows]) -> np.ndarray | None:
     from sklearn.cluster import KMeans
     from threadpoolctl import threadpool_limits
 
     rows = block_ops.stack(blocks)
     values, weights = rows.values.astype(np.float64), rows.weights[: rows.n_rows]
+    started = time.perf_counter()
+    values @ (weights @ values)
+    if clock.elapsed + KMEANS_STARTS * n_groups * KMEANS_STEPS * (time.perf_counter() - started) > clock.limit:
+        note_cut_short()
+        return None
     model = KMeans(min(n_groups, rows.n_rows), n_init=KMEANS_STARTS, random_state=seed % 2**32)
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):  # it warns of clusters that stay empty
         labels = model.fit_predict(values, sample_weight=weights)

@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -51,13 +51,12 @@ class Rules:
         full = [category for category, count in counts.items() if category >= 0 and count >= self.most_per_category]
         return np.concatenate([taken, np.flatnonzero(np.isin(self.categories[items], full))])
 
-    def fill(self, start: Collection[int], preferred: Collection[int], banned: Collection[int] = ()) -> list[int]:
+    def fill(self, start: Collection[int], preferred: Iterable[int], banned: Collection[int] = ()) -> list[int]:
         """`start`, then each of `preferred` that fits, up to the size. It comes back short where they run out."""
         chosen = list(start)
         counts = Counter(() if self.categories is None else self.categories[chosen].tolist())
-        for item in map(int, preferred):
-            if len(chosen) == self.size:
-                break
+        remaining = map(int, preferred)
+        while len(chosen) < self.size and (item := next(remaining, None)) is not None:
             category = -1 if self.categories is None else int(self.categories[item])
             has_room = category < 0 or counts[category] < self.most_per_category
             if has_room and item not in chosen and item not in banned:

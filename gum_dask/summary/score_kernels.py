@@ -218,11 +218,13 @@ def gains(
     kept: Kept,
     plan: SlackPlan,
     openings: Openings,
+    offset_of_slot: np.ndarray,
     deltas: np.ndarray,
 ) -> np.ndarray:
     """For every slack t, return Σ w (t)₊ and add Σ w ((t + r)₊ − (t)₊) to `deltas` (n_strips, n_candidates, LANES).
 
     `baseline_scores`, unless empty, holds a rival score per user, which acts as one more itemset.
+    `offset_of_slot`, unless empty, says that the candidates include the tile's items, so the values are read once.
     """
     own, against, scales, rivals = plan
     scores, zero = tile.scores, splat(0.0)
@@ -231,7 +233,13 @@ def gains(
     best_rival, slacks = np.empty((len(rivals), TILE)), np.zeros((n_strips * LANES, TILE))
     positive = np.zeros((len(own), LANES))
     for start in range(0, len(weights), TILE):
-        _score_tile(csr, start, tile)
+        if width:
+            _keep_candidates(csr, start, kept)
+        if len(offset_of_slot):
+            rows = (ends[: min(TILE, len(csr[0]) - 1 - start) + 1], slots, values)
+            _score_tile(rows, np.int64(0), Tile(offset_of_slot, tile.members, tile.cells, scores))
+        else:
+            _score_tile(csr, start, tile)
         for half in range(0, TILE, LANES):
             if len(baseline_scores):
                 store(scores, scores.size - TILE + half, load(baseline_scores, start + half))
@@ -249,7 +257,6 @@ def gains(
                     store(slacks, at * TILE + half, slack)
         if not width:
             continue
-        _keep_candidates(csr, start, kept)
         for strip in range(n_strips):
             for lane in range(min(TILE, len(csr[0]) - 1 - start)):
                 if ends[lane] == ends[lane + 1]:

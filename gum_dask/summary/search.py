@@ -5,23 +5,21 @@ from dataclasses import replace
 import numpy as np
 
 from gum_dask.options import SearchOptions
-from gum_dask.summary import block_ops
 from gum_dask.summary.explore import Chain
 from gum_dask.summary.kmax import all_restarts
 from gum_dask.summary.moves import Scored, best_swaps_within, swap_widely
 from gum_dask.summary.problem import Problem
 from gum_dask.summary.records import Fit, Itemsets, beats, itemset_of
+from gum_dask.summary.sample import draw_sample, needs_sampling
 
 # A constant, not the number of cores: the answer must not depend on the machine.
 CHAINS = 2
 STARTS_PER_CHAIN = 6
 FIRST_WIDTH = 256
 MOST_SHORTLISTED = 2048
-# Exploration takes all users where the shortlist has no more values than this, else a sample of half as many.
-MOST_EXPLORED_VALUES = 2_000_000
-SAMPLE_USERS = (10_000, 50_000)
 # The last swaps, on all users, may cost this many chains. Only hundreds of listed items use that up.
 POLISHING_BUDGETS = 4
+MOST_TWICE_POLISHED = 10_000_000  # values
 # A chain is one serial task, so more workers would not shorten it.
 MOST_CHAIN_WORK = 6e9
 
@@ -42,7 +40,7 @@ def search(problem: Problem, options: SearchOptions) -> Fit:
     finalists, best = list(dict.fromkeys([starts[0], *explored])), ranked[0]
     utilities = problem.utilities(finalists)
     polishing_work = POLISHING_BUDGETS * _work_budget(problem, options.n_groups, sampled=False)
-    for at in np.argsort(-utilities, kind="stable")[:CHAINS]:
+    for at in np.argsort(-utilities, kind="stable")[: CHAINS if problem.nnz <= MOST_TWICE_POLISHED else 1]:
         finalist = Scored(utilities[at], finalists[at])
         polished = problem.allowed(polishing_work).solve(swap_widely, finalist, width, clock)
         best = polished if beats(polished.utility, best.utility) else best
@@ -67,16 +65,11 @@ def _explore(
     if options.clock.must_stop():
         return [], {}
     items = problem.head(width, *(itemset for lists in starts for itemset in lists))
-    base, rate = _sampling_rates(problem, items)
-    drawn = problem.blocks.each(
-        block_ops.draw_sample, items=items, size=problem.rules.size, seed=options.seed, base=base, rate=rate
-    )
-    sample = type(problem.blocks)(problem.blocks.hold(drawn))
-    n_sampled = sample.total(_count_rows)
+    sample, n_sampled = draw_sample(problem, items, options.seed)
     if not n_sampled:
         return [], {}
     local = [tuple(itemset_of(items.searchsorted(itemset)) for itemset in lists) for lists in starts]
-    budget = min(_work_budget(problem, options.n_groups, sampled=base < np.inf), MOST_CHAIN_WORK)
+    budget = min(_work_budget(problem, options.n_groups, needs_sampling(problem, items)), MOST_CHAIN_WORK)
     rules = problem.rules.within(items)
     chains = [
         Chain(rules, local[at::CHAINS] or local, at == 1, (options.seed, at), budget, options.clock)
@@ -88,26 +81,10 @@ def _explore(
     return finalists, {"explored_users": n_sampled, "moves_tried": sum(n_moves for _, n_moves in results)}
 
 
-def _count_rows(rows: block_ops.StoredRows) -> int:
-    return rows.n_rows
-
-
-def _sampling_rates(problem: Problem, items: np.ndarray) -> tuple[float, float]:
-    """Half the sample is drawn evenly and half by each user's own best score, so the few heavy users are all in."""
-    n_values = problem.scores.count_values(items)
-    kept_share = 1.0 if n_values <= MOST_EXPLORED_VALUES else MOST_EXPLORED_VALUES / 2 / n_values
-    wanted = float(np.clip(kept_share * problem.n_users, *SAMPLE_USERS))
-    if wanted >= problem.n_active:
-        return np.inf, 0.0
-    if problem.ceiling <= 0 or problem.has_negative:  # own best scores then say little about a user's influence
-        return wanted / problem.total_weight, 0.0
-    return wanted / 2 / problem.total_weight, wanted / 2 / problem.ceiling
-
-
 def _work_budget(problem: Problem, n_groups: int, sampled: bool) -> float:
     """Cycles for each chain: more for a larger summary, and for a matrix on which they are small beside k-max.
 
     A sample's last small gains are noise, so it gets fewer.
     """
     slots = min(n_groups * problem.rules.size, 40)
-    return max((0.5e8 if sampled else 0.75e8) * slots, 30.0 * problem.nnz)
+    return max((0.4e8 if sampled else 0.75e8) * slots, 10.0 * problem.nnz)

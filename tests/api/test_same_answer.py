@@ -10,7 +10,7 @@ from scipy import sparse
 
 import gum_dask as gd
 from gum_dask.matrix import block
-from gum_dask.summary import certificate, search
+from gum_dask.summary import certificate, sample
 from gum_dask.summary.methods import METHODS
 from tests.conftest import ROOT
 
@@ -25,7 +25,7 @@ def answer(summary):
 def many_passes(monkeypatch):
     """Make a small matrix take the path of a large one: several blocks, a graph for every pass, and a sample."""
     monkeypatch.setattr(block, "ONE_BLOCK_WORK", 100)
-    monkeypatch.setattr(search, "SAMPLE_USERS", (100, 100))
+    monkeypatch.setattr(sample, "SAMPLE_USERS", (100, 100))
     monkeypatch.setattr(certificate, "ROUNDS", 1)
 
 

@@ -1,10 +1,12 @@
+import time
 from itertools import count
 
 import numpy as np
 import pytest
 
 import gum_dask as gd
-from gum_dask import clock
+from gum_dask import clock, log
+from gum_dask.summary.blocks import DaskBlocks, LocalBlocks
 
 VALUES = np.random.default_rng(0).integers(0, 6, (60, 12))
 
@@ -39,3 +41,39 @@ def test_a_run_that_is_not_timed_out_equals_the_run_without_a_limit(options):
 def test_a_comparison_says_which_rows_were_cut():
     rows = gd.compare(VALUES, 3, 2, methods="search,top-l", time_limit=1e-9).to_dict()["rows"]
     assert [row["timed_out"] for row in rows] == [True, False]
+
+
+@pytest.mark.usefixtures("ticking")
+@pytest.mark.parametrize("options", [{"method": "greedy"}, {"method": "kmax", "init": "smart"}, {"certify": True}])
+@pytest.mark.parametrize("rules", [{}, {"pin_items": [3], "categories": np.arange(12) % 4, "max_per_category": 1}])
+def test_many_groups_out_of_time_cost_no_pass_each(options, rules, monkeypatch):
+    passes, total = count(), LocalBlocks.total
+    monkeypatch.setattr(LocalBlocks, "total", lambda *given, **shared: (next(passes), total(*given, **shared))[1])
+    record = gd.summarize(VALUES, 25, 3, time_limit=1, **options, **rules).to_dict()
+    lists = {frozenset(item["id"] for item in group["items"]) for group in record["groups"]}
+    assert record["timed_out"]
+    assert [len(items) for items in lists] == [3] * 25
+    assert next(passes) < 10
+
+
+def test_a_holdout_leaves_out_kmeans_rather_than_overrun_or_cut_it_short():
+    assert "kmeans" in gd.summarize(VALUES, 3, 2, holdout=0.3, time_limit=600).to_dict()["holdout"]
+    hurried = gd.summarize(VALUES, 3, 2, holdout=0.3, time_limit=1e-9).to_dict()
+    assert "kmeans" not in hurried["holdout"]
+    assert any("Raise time_limit" in warning for warning in hurried["warnings"])
+
+
+def test_a_step_that_reports_nothing_still_shows_signs_of_life(monkeypatch, caplog):
+    def wait_for_a_line(*given, **shared):
+        deadline = time.monotonic() + 10
+        while "Still working" not in caplog.text and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return total(*given, **shared)
+
+    total = DaskBlocks.total
+    monkeypatch.setattr(log, "LONGEST_SILENCE", 0.05)
+    monkeypatch.setattr(DaskBlocks, "total", wait_for_a_line)
+    with caplog.at_level("INFO", "gum_dask"):
+        gd.summarize(VALUES, 2, 2, method="top-l")
+    assert "Still working" in caplog.text
+    assert not log.logger.filters

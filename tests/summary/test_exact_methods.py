@@ -7,7 +7,7 @@ from scipy import sparse
 
 from gum_dask.clock import Clock
 from gum_dask.options import SearchOptions
-from gum_dask.summary import best_itemset, certificate, greedy, proof
+from gum_dask.summary import best_itemset, certificate, greedy, proof, sample
 from gum_dask.summary.blocks import LocalBlocks
 from gum_dask.summary.listed_greedy import Ranks, lazy_greedy, stochastic_greedy
 from gum_dask.summary.moves import ItemsetGain
@@ -54,6 +54,14 @@ def cramped(monkeypatch):
 def test_each_greedy_round_has_the_largest_gain(with_rules, seeds):
     for seed in seeds:
         case = random_case(seed, most_groups=5, with_rules=with_rules)
+        assert_each_round_is_best(case, greedy.greedy(case.users, SearchOptions(n_groups=case.n_groups)).lists)
+
+
+def test_greedy_is_exact_when_its_guesses_come_from_a_sample(monkeypatch):
+    monkeypatch.setattr(greedy, "LEAST_SAMPLED_VALUES", 0)
+    monkeypatch.setattr(sample, "SAMPLE_USERS", (5, 5))
+    for seed in range(100):
+        case = random_case(seed, most_users=60, most_groups=4, with_rules=seed % 3 == 0)
         assert_each_round_is_best(case, greedy.greedy(case.users, SearchOptions(n_groups=case.n_groups)).lists)
 
 

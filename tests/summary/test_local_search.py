@@ -3,7 +3,7 @@ import pytest
 
 from gum_dask.clock import Clock
 from gum_dask.options import SearchOptions
-from gum_dask.summary import groups, search
+from gum_dask.summary import groups, sample, search
 from gum_dask.summary.kmax import all_restarts, kmax
 from gum_dask.summary.moves import Scored, swap_widely
 from gum_dask.summary.refine import refine
@@ -14,6 +14,7 @@ from tests.summary.oracles import plain_kmax, random_case
 @pytest.mark.parametrize("head_width", [groups.HEAD_WIDTH, 2])
 def test_every_restart_ends_where_the_papers_kmax_does(head_width, monkeypatch):
     monkeypatch.setattr(groups, "HEAD_WIDTH", head_width)
+    monkeypatch.setattr(groups, "MOST_DENSE_ITEMS", 8)
     n_compared = 0
     for seed in range(150):
         case = random_case(seed, most_users=80, most_items=12, most_groups=4)
@@ -41,7 +42,7 @@ def test_a_large_threshold_stops_after_one_update():
 def test_the_smart_start_takes_the_best_new_itemset_of_the_remaining_users():
     for seed in range(150):
         case = random_case(seed, most_groups=4)
-        lists = smart_start(case.users, case.n_groups)
+        lists = smart_start(case.users, case.n_groups, Clock())
         case.assert_valid(lists)
         own_best = case.scores(case.itemsets).max(axis=1)
         for at in range(1, len(lists)):
@@ -77,7 +78,7 @@ def test_search_finds_the_optimum_of_small_problems_and_never_loses_to_kmax(with
 
 
 def test_search_on_a_sample_never_loses_to_kmax(monkeypatch):
-    monkeypatch.setattr(search, "SAMPLE_USERS", (20, 20))
+    monkeypatch.setattr(sample, "SAMPLE_USERS", (20, 20))
     n_sampled = 0
     for seed in range(25):
         case = random_case(seed, most_users=400, most_items=12)

@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 
 from gum_dask.api.summaries.prepare import PreparedInput
+from gum_dask.clock import Clock
 from gum_dask.errors import InputError, MissingExtraError, import_extra
 from gum_dask.log import logger
 from gum_dask.records import Json
@@ -10,6 +11,7 @@ from gum_dask.summary.blocks import DaskBlocks, held_if
 from gum_dask.summary.holdout import CONFIDENCE, count_weighted, estimate, kmeans_lists, one_side
 from gum_dask.summary.problem import Problem
 from gum_dask.summary.records import Itemsets
+from gum_dask.trace import warn
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,12 +35,15 @@ class Split:
         heading = {"fraction": fraction, "n_users": n_held_out, "confidence": CONFIDENCE}
         return cls(prepared.survey(problem.rules, sides[0]), sides[1], heading)
 
-    def report(self, lists: Itemsets, n_groups: int, seed: int) -> Json:
+    def report(self, lists: Itemsets, n_groups: int, seed: int, clock: Clock) -> Json:
         """Utility per held-out user, beside two simpler ways fitted on the same users, and the paired differences."""
         rivals: dict[str, Itemsets] = {"top_l": (self.training.top_l,)}
         try:
             import_extra("sklearn.cluster", "sklearn", "The holdout's comparison with k-means")
-            rivals["kmeans"] = kmeans_lists(self.training, n_groups, seed)
+            if kmeans := kmeans_lists(self.training, n_groups, seed, clock):
+                rivals["kmeans"] = kmeans
+            else:
+                warn("The holdout has no comparison with k-means, which needs more time. Raise --time-limit.")
         except MissingExtraError as error:
             logger.warning(str(error))
         contrasts: dict[str, tuple[Itemsets, Itemsets]] = {"summary": (lists, ())}
