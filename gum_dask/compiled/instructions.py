@@ -75,6 +75,21 @@ def add_byte_products(_: Any, total: Any, unsigned: Any, signed: Any) -> Any:
 
 
 @intrinsic
+def shifted_down(_: Any, span: Any, bits: Any) -> Any:
+    """Each lane divided by 2 to the power of `bits`, rounded down."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ashr(arguments[0], _repeated(builder, builder.trunc(arguments[1], _INT16), SPAN))
+
+    return _SPAN(_SPAN, types.intp), generate
+
+
+@intrinsic
+def add_spans(_: Any, first: Any, second: Any) -> Any:
+    return _SPAN(_SPAN, _SPAN), lambda context, builder, signature, given: builder.add(*given)
+
+
+@intrinsic
 def mark_reaching(_: Any, span: Any, least: Any, masks: Any, at: Any) -> Any:
     """Write a bit for each lane of `span` to the int64 `masks` from `at` on, set where it is at least `least`."""
 

@@ -7,6 +7,9 @@ A user U and an item V are scaled, and rounded to whole numbers P and Q. Cut the
 A *code* is an int16 that holds two bytes. Each side has a code for every two columns, and one for each *stage*, where
 the head may end: that holds its factors of the second and third terms, rounded up. The last term is taken off the score
 that an item must reach. The bound is proven, so the screen never changes a list.
+
+The sum must fit an int16, which leaves a long vector too few bits for each column. So long vectors are summed in
+*chunks* that each fit, and these sums are shifted down before they are added. Lengths are scaled down to match.
 """
 
 from typing import Any, NamedTuple
@@ -16,11 +19,13 @@ import numpy as np
 from gum_dask.compiled.instructions import (
     SPAN,
     add_byte_products,
+    add_spans,
     load_span,
     low_shorts,
     mark_reaching,
     rounded,
     rounded_up,
+    shifted_down,
     square_root,
 )
 from gum_dask.compiled.kernel import inlined, kernel
@@ -32,9 +37,10 @@ from gum_dask.topk.basis import NEGLIGIBLE, ROWS_PER_THREAD, magnitude, prefetch
 SHEET = 8 * LANES
 # Columns in a stage.
 STAGE = 4
-# Below these ranks, coding the items tends to cost more than it saves. Above them the rounding leaves little to rule
-# out, and its length might not fit a byte.
-SCREENED_RANKS = range(13, 641)
+# Below these ranks, coding the items tends to cost more than it saves. Above them `WHOLE` would be too small.
+SCREENED_RANKS = range(13, 3073)
+# Vectors with more stages than the first are cut into chunks of the second.
+MOST_UNCUT_STAGES, CHUNK_STAGES = 64, 16
 
 ZERO, ONE, BYTE = np.float32(0), np.float32(1), np.float32(256)
 # Users' bytes are unsigned, so `OFFSET` is added to each. They then reach 255, and two of their products with an item
@@ -89,6 +95,29 @@ def item_codes(
 
 
 @inlined
+def _chunking(n_stages: int) -> tuple[int, int]:
+    """The stages in a chunk, and the bits by which each chunk's sum is shifted."""
+    chunk, bits = n_stages if n_stages <= MOST_UNCUT_STAGES else CHUNK_STAGES, 0
+    while chunk << bits < n_stages:
+        bits += 1
+    return chunk, bits
+
+
+@inlined
+def _longest_chunk(columns: np.ndarray, lane: int, n_stages: int) -> Any:
+    """Of unit vectors that stand in `columns`, one to a lane."""
+    step, longest = _chunking(n_stages)[0] * STAGE, splat(ZERO)
+    if step == n_stages * STAGE:
+        return splat(ONE)
+    for start in range(0, n_stages * STAGE, step):
+        squares = splat(ZERO)
+        for at in range(start * SHEET + lane, min(start + step, n_stages * STAGE) * SHEET, SHEET):
+            squares = squares + load(columns, at) * load(columns, at)
+        longest = maximum(longest, squares)
+    return square_root(longest)
+
+
+@inlined
 def _longest(n_stages: int) -> np.float32:
     """The greatest |U| and |V| at which no bound can leave the range of an int16, 181², and a tail fits its byte."""
     return np.float32(min(175 - 0.75 * np.sqrt(n_stages * STAGE), 168))
@@ -114,19 +143,22 @@ def _encode_items(
     columns: np.ndarray,
 ) -> None:
     n_stages = codes.shape[1] // 4
+    chunk, bits = _chunking(n_stages)
+    shrink = np.float32(0.5 ** (bits / 2))
     for number, sheet in enumerate(codes):
-        first, widest = number * SHEET, splat(ZERO)
+        first, widest, longest = number * SHEET, splat(ZERO), splat(np.float32(NEGLIGIBLE))
         for lane in range(0, SHEET, LANES):
             transpose(directions, rows[first + lane :], columns, lane)
             for at in range(lane, 2 * n_stages * 2 * SHEET, 2 * SHEET):
                 both = magnitude(load(columns, at)) + magnitude(load(columns, at + SHEET))
                 widest = maximum(widest, both * load(lengths, first + lane))
-        longest = max(lengths[first], np.float32(NEGLIGIBLE))
-        scales[number] = min(_longest(n_stages) / longest, WIDEST / lane_max(widest))
+            longest = maximum(longest, _longest_chunk(columns, lane, n_stages) * load(lengths, first + lane))
+        scale = min(_longest(chunk) / lane_max(longest), WIDEST / lane_max(widest))
+        scales[number] = scale * shrink
         for lane in range(0, SHEET, LANES):
             for row in rows[first + SHEET + lane : first + SHEET + lane + LANES]:
                 prefetch_row(directions, row)
-            length = load(lengths, first + lane) * splat(scales[number])
+            length = load(lengths, first + lane) * splat(scale)
             tail, rounding, total = length * length * splat(WHOLE), splat(ZERO), splat(ZERO)
             for pair in range(2 * n_stages):
                 at = 2 * pair * SHEET + lane
@@ -137,25 +169,31 @@ def _encode_items(
                 tail, rounding = tail - _squares(low, high), rounding + _squares(low - whole_low, high - whole_high)
                 total = total - (whole_low + whole_high)
                 if pair % 2:
-                    low = rounded_up(square_root(maximum(tail, splat(ZERO))) * splat(ONE / TAIL_SCALE))
-                    high = rounded_up(square_root(rounding) * splat(ROUNDING_SCALE))
+                    low = rounded_up(square_root(maximum(tail, splat(ZERO))) * splat(shrink / TAIL_SCALE))
+                    high = rounded_up(square_root(rounding) * splat(shrink * ROUNDING_SCALE))
                     store(sheet, (2 * n_stages + pair // 2) * SHEET + lane, _code(low, high))
                     store(sheet, (3 * n_stages + pair // 2) * SHEET + lane, low_shorts(total * splat(OFFSET)))
+                    if (pair + 1) // 2 % chunk == 0:
+                        total = splat(ZERO)
 
 
 @kernel(_nrt=False)
 def encode_users(directions: np.ndarray, rows: np.ndarray, coded: UserCodes) -> None:
     """Fill in `coded` for the unit `directions` at `rows`, which are padded to whole lanes."""
     n_stages, columns = len(coded.roundings), coded.columns
+    chunk, bits = _chunking(n_stages)
+    shrink = np.float32(0.5 ** (bits / 2))
     for first in range(0, len(rows), LANES):
         transpose(directions, rows[first:], columns, 0)
-        codes, widest = coded.by_lane, splat(WIDEST / _longest(n_stages))
+        longest = maximum(_longest_chunk(columns, 0, n_stages), splat(shrink))  # a zero vector has no longest chunk
+        codes, widest = coded.by_lane, splat(WIDEST / _longest(chunk)) * longest
         for column in range(n_stages * STAGE):
             widest = maximum(widest, magnitude(load(columns, column * SHEET)))
         store(coded.scales, first, widest)
         for user in range(first, first + LANES):
             coded.scales[user] = WIDEST / coded.scales[user]
         length = load(coded.scales, first)
+        store(coded.scales, first, length * splat(shrink))
         tail, rounding, head = length * length * splat(WHOLE), splat(ZERO), splat(ZERO)
         for pair in range(2 * n_stages):
             low, high = load(columns, 2 * pair * SHEET) * length, load(columns, (2 * pair + 1) * SHEET) * length
@@ -164,10 +202,10 @@ def encode_users(directions: np.ndarray, rows: np.ndarray, coded: UserCodes) -> 
             tail, rounding = tail - _squares(low, high), rounding + _squares(low - whole_low, high - whole_high)
             head = head + _squares(whole_low, whole_high)
             if pair % 2:
-                low = rounded_up(square_root(tail) * splat(TAIL_SCALE))
-                high = rounded_up(square_root(head) * splat(ONE / ROUNDING_SCALE))
+                low = rounded_up(square_root(tail) * splat(shrink * TAIL_SCALE))
+                high = rounded_up(square_root(head) * splat(shrink / ROUNDING_SCALE))
                 store(codes, (2 * n_stages + pair // 2) * LANES, _code(low, high))
-                store(coded.roundings[pair // 2], first, square_root(rounding))
+                store(coded.roundings[pair // 2], first, square_root(rounding) * splat(shrink))
         for lane in range(LANES):
             for at in range(len(codes)):
                 coded.codes[np.uint64(first + lane), at] = np.uint16(codes[at, lane]) * 0x10001
@@ -176,8 +214,9 @@ def encode_users(directions: np.ndarray, rows: np.ndarray, coded: UserCodes) -> 
 @inlined
 def bound_to_reach(coded: UserCodes, user: int, stage: int, least: float, longest: float) -> np.int16:
     """The least bound of an item whose product with the user's direction is `least`. `longest` is the largest |V|."""
-    # The 2 covers float32's own errors, and the cut to a whole number.
-    least = least * coded.scales[user] - coded.roundings[np.uint64(stage), user] * longest - np.float32(2)
+    # The 2 covers float32's own errors and the cut to a whole number, and each chunk's shift loses up to 1.
+    spare = 2 + (stage // CHUNK_STAGES + 1) * (len(coded.roundings) > MOST_UNCUT_STAGES)
+    least = least * coded.scales[user] - coded.roundings[np.uint64(stage), user] * longest - np.float32(spare)
     return np.int16(min(max(least, np.float32(-32767)), np.float32(32767)))
 
 
@@ -192,13 +231,35 @@ def screen(
     n_stages, codes = len(coded.roundings), coded.codes
     one, other = np.uint32(first), np.uint32(second)
     for lane in range(0, SHEET, SPAN):
-        offsets = load_span(sheet, (3 * n_stages + stage) * SHEET + lane)
-        sums = _add_code((offsets, offsets), sheet, lane, codes, one, other, 2 * n_stages + stage)
-        for step in range(stage + 1):
-            sums = _add_code(sums, sheet, lane, codes, one, other, 2 * step)
-            sums = _add_code(sums, sheet, lane, codes, one, other, 2 * step + 1)
+        if n_stages <= MOST_UNCUT_STAGES:
+            sums = _chunk_sums(sheet, lane, coded, one, other, 0, stage)
+        else:
+            sums = _long_sums(sheet, lane, coded, one, other, stage)
+        sums = _add_code(sums, sheet, lane, codes, one, other, 2 * n_stages + stage)
         mark_reaching(sums[0], bounds[one], masks, (one * SHEET + lane) // 64)
         mark_reaching(sums[1], bounds[other], masks, (other * SHEET + lane) // 64)
+
+
+@inlined
+def _chunk_sums(sheet: np.ndarray, lane: int, coded: UserCodes, one: int, other: int, first: int, last: int) -> Any:
+    """P·Q over the stages from `first` to `last`."""
+    offsets = load_span(sheet, (3 * len(coded.roundings) + last) * SHEET + lane)
+    sums = offsets, offsets
+    for step in range(first, last + 1):
+        sums = _add_code(sums, sheet, lane, coded.codes, one, other, 2 * step)
+        sums = _add_code(sums, sheet, lane, coded.codes, one, other, 2 * step + 1)
+    return sums
+
+
+@inlined
+def _long_sums(sheet: np.ndarray, lane: int, coded: UserCodes, one: int, other: int, stage: int) -> Any:
+    bits = _chunking(len(coded.roundings))[1]
+    a, b = _chunk_sums(sheet, lane, coded, one, other, 0, min(CHUNK_STAGES - 1, stage))
+    sums = shifted_down(a, bits), shifted_down(b, bits)
+    for first in range(CHUNK_STAGES, stage + 1, CHUNK_STAGES):
+        a, b = _chunk_sums(sheet, lane, coded, one, other, first, min(first + CHUNK_STAGES - 1, stage))
+        sums = add_spans(sums[0], shifted_down(a, bits)), add_spans(sums[1], shifted_down(b, bits))
+    return sums
 
 
 @inlined

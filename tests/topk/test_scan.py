@@ -73,7 +73,7 @@ def test_awkward_factors(kind, top):
     check(users, items, top, rng.random((len(users), len(items))) < 0.2)
 
 
-@pytest.mark.parametrize("rank", [12, 13, 64, 65, 256, 257, 640, 641])
+@pytest.mark.parametrize("rank", [12, 13, 64, 65, 256, 257, 768, 3072, 3073])
 def test_gaussian_factors_on_both_sides_of_the_screen_s_limit(rank):
     rng = np.random.default_rng(rank)
     check(rng.standard_normal((40, rank), np.float32), rng.standard_normal((2000, rank), np.float32), 3)

@@ -32,7 +32,7 @@ def passing(users, items, margin):
     return passes
 
 
-@pytest.mark.parametrize("rank", [13, 16, 64, 640])
+@pytest.mark.parametrize("rank", [13, 16, 64, 256, 257, 512, 768, 1030, 3072])
 @pytest.mark.parametrize("fading", [1, 0.5])
 def test_an_item_that_reaches_the_floor_always_passes(rank, fading):
     rng = np.random.default_rng(rank)
