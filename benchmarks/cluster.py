@@ -26,7 +26,7 @@ from gum_dask.jobs.clusters import connected
 from gum_dask.jobs.workers import workers
 from gum_dask.matrix.block import count_blocks
 from gum_dask.matrix.passes import persist, task
-from gum_dask.summary.blocks import DaskBlocks
+from gum_dask.matrix.runner import DaskBlocks
 
 ROUNDS = 5  # the places take turns, since a machine's speed drifts by more than they differ
 WARM_UP_USERS = 20_000  # enough for several blocks, so that every worker loads every kernel

@@ -38,6 +38,7 @@ METHOD_OPTIONS: dict[str, tuple[str, ...]] = {
 # Each model's settings, with their defaults.
 MODELS: dict[str, dict[str, float]] = {
     "als": {"iterations": 15, "regularization": 0.01, "alpha": 1.0},
+    "distributed-als": {"iterations": 15, "regularization": 0.01, "alpha": 1.0},
     "bpr": {"iterations": 100, "regularization": 0.01, "learning_rate": 0.01},
     "nmf": {"iterations": 200},
 }
@@ -522,7 +523,12 @@ class AssignOptions(CampaignOptions, UserWeights):
 
 
 class TrainOptions(Options):
-    model: str = option("ALS and BPR come from implicit, NMF from scikit-learn.", "NAME", default="als", choices=MODELS)
+    model: str = option(
+        "als and bpr come from implicit, nmf from scikit-learn. distributed-als runs on the workers.",
+        "NAME",
+        default="als",
+        choices=MODELS,
+    )
     rank: int = _count("Factors for each user and item.", default=32, check=partial(whole_number, most=4096))
     iterations: int | None = _count("Passes over the data.", shown_default="als 15, bpr 100, nmf 200")
     regularization: float | None = _optional("For als and bpr.", "X", shown_default="0.01", check=_not_negative)

@@ -46,7 +46,11 @@ class Command:
         if self.function == "ingest":
             return store_record(gd.ingest(source, str(out), **given))
         if self.function == "factorize":
-            return gd.factorize(source, out=out, **given).training
+            from gum_dask.api.training import train_and_save  # unlike factorize, it fetches no factors
+
+            return train_and_save(
+                source, declared.TrainOptions.among(given), declared.ReadOptions.among(given), out
+            ).record
         saved = [given.pop(self.saved_input)] if self.saved_input else []
         if self.function == "assign":
             result = gd.load_summary(*saved).assign(source, **given)
@@ -87,7 +91,7 @@ _TABLE = [
     ),
     Command("compare", "comparison", (declared.CompareOptions,), "Run methods side by side over a range of K."),
     Command("ingest", "store", (), "Parse the input once into a store, which every command reads quickly.", True),
-    Command("factorize", "factors", (declared.TrainOptions,), "Train user and item factors, on this machine.", True),
+    Command("factorize", "factors", (declared.TrainOptions,), "Train user and item factors.", True),
     Command(
         "recommend",
         "recommendations",

@@ -48,11 +48,11 @@ def with_common_flags(function: Subcommand, parameters: list[inspect.Parameter] 
         from gum_dask.jobs.workers import workers
 
         where: dict[str, Any] = {"threads": threads, "scheduler": scheduler, "cluster": cluster}
-        with _log_on_stderr(quiet), announcing_compilation(), breaking_silence():
+        with log_on_stderr(quiet), announcing_compilation(), breaking_silence():
             if "workers" in own:  # a pipeline, whose keys are keywords
-                with _errors_as_exit_codes():
+                with errors_as_exit_codes():
                     return function(**arguments, workers=where)
-            with spelling_flags(), _errors_as_exit_codes():
+            with spelling_flags(), errors_as_exit_codes():
                 crew = workers(**where)
                 if cluster is not None:
                     _check_paths(arguments.get("inputs", []), arguments.get("out"))
@@ -93,7 +93,7 @@ class _SafeFormatter(logging.Formatter):
 
 
 @contextmanager
-def _log_on_stderr(quiet: bool) -> Iterator[None]:
+def log_on_stderr(quiet: bool) -> Iterator[None]:
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_SafeFormatter())
     level, propagate = logger.level, logger.propagate
@@ -109,7 +109,7 @@ def _log_on_stderr(quiet: bool) -> Iterator[None]:
 
 
 @contextmanager
-def _errors_as_exit_codes() -> Iterator[None]:
+def errors_as_exit_codes() -> Iterator[None]:
     try:
         yield
     except (typer.Exit, typer.BadParameter, BrokenPipeError):

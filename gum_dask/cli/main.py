@@ -19,6 +19,7 @@ import typer
 from gum_dask import __version__
 from gum_dask.api.commands import COMMANDS
 from gum_dask.cli.commands import subcommand
+from gum_dask.cli.compile import compile_kernels
 from gum_dask.cli.run import run
 
 app = typer.Typer(
@@ -33,6 +34,7 @@ app = typer.Typer(
 for name, command in COMMANDS.items():
     app.command(name)(subcommand(command))
 app.command("run")(run)
+app.command("compile")(compile_kernels)
 
 
 def _show_version(wanted: bool) -> None:

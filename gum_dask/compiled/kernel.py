@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     if function is None:
         return lambda function: kernel(function, **options)
     compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
-    with suppress(RuntimeError):  # a read-only install under a read-only home has nowhere to keep the cache
+    with suppress(RuntimeError):  # a function typed at a prompt has no file
         compiled._cache = _Cache(function)
     return compiled
 
@@ -31,15 +32,48 @@ def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
 inlined = kernel(forceinline=True, _nrt=False)
 
 
+class _NowhereToWrite(caching.InTreeCacheLocator):
+    """The last resort, for a read-only install under a read-only home."""
+
+    def ensure_cache_path(self) -> None:
+        """It is only read."""
+
+
 class _CacheFiles(caching.CompileResultCacheImpl):
     """Numba notices a change only in a kernel's own file, and would run old code from the files that it calls."""
+
+    _locator_classes = (*caching.CacheImpl._locator_classes, _NowhereToWrite)  # type: ignore[assignment]
 
     def get_filename_base(self, fullname: str, abiflags: str) -> str:
         return f"{super().get_filename_base(fullname, abiflags)}-{_fingerprint(Path(self.locator._py_file).parent)}"
 
 
 class _Cache(caching.FunctionCache):
+    """Numba passes over a folder that it cannot write to, though `gum-dask compile` may have filled it."""
+
     _impl_class = _CacheFiles
+
+    def _load_overload(self, signature: Any, context: Any) -> Any:
+        key, locator = self._index_key(signature, context.codegen()), self._impl.locator
+        kinds = [caching.UserProvidedCacheLocator] * bool(vars(numba.config)["CACHE_DIR"]) + [
+            caching.InTreeCacheLocator
+        ]
+        folders = [kind(self._py_func, locator._py_file).get_cache_path() for kind in kinds]
+        for folder in takewhile(self.cache_path.__ne__, folders):
+            files = caching.IndexDataCacheFile(folder, self._impl.filename_base, locator.get_source_stamp())
+            with suppress(OSError):
+                if (found := files.load(key)) is not None:
+                    return self._impl.rebuild(context, found)
+        return super()._load_overload(signature, context)
+
+    def _save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):  # a full or read-only disk costs the next run time, and nothing else
+            super()._save_overload(signature, compiled)
+
+
+def cache_folder(of_kernel: Any) -> Path | None:
+    """Where this kernel is saved, if anywhere."""
+    return None if isinstance(of_kernel._cache._impl.locator, _NowhereToWrite) else Path(of_kernel._cache.cache_path)
 
 
 @cache

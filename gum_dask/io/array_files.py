@@ -30,6 +30,8 @@ from gum_dask.trace import warn
 KINDS = {"npy": "a NumPy array", "npz": "a NumPy or SciPy archive", "mtx": "Matrix Market"}
 # Empty rows and columns take no room in a file but do in memory, so a header may claim only so many.
 MOST_CLAIMED_ROWS = 500_000_000
+# Past the first number, the file must also be large enough to hold values for some of them.
+MOST_UNBACKED_ROWS, MOST_ROWS_PER_BYTE = 20_000_000, 20
 # A larger .npy file is read block by block.
 MOST_WHOLE_BYTES = 2**30
 # No compression that is accepted here packs numbers tighter.
@@ -95,7 +97,7 @@ def _name_files(file: File) -> list[File | None]:
         for name in (f"{prefix[1]}{stem}.tsv{ending}" for stem in stems for ending in (".gz", "") if prefix):
             if file.fs is not None and file.fs.exists(found := file.path.removesuffix(path.name) + name):
                 shown = file.shown.removesuffix(path.name) + name
-                return replace(file, shown=shown, path=found, size=file.fs.size(found) or 0)
+                return replace(file, shown=shown, path=found, size=file.fs.size(found) or 0, stamp="")
         return None
 
     return [beside("features", "genes"), beside("barcodes")]
@@ -115,6 +117,11 @@ def _check_claim(file: File, shape: Sequence[int], n_bytes: int, is_packed: bool
     if max(shape, default=0) > MOST_CLAIMED_ROWS:
         size = " × ".join(f"{side:,}" for side in shape)
         raise InputError(f"{file.shown} claims the shape {size}, and the limit is {MOST_CLAIMED_ROWS:,} a side.")
+    if max(shape, default=0) > max(MOST_UNBACKED_ROWS, MOST_ROWS_PER_BYTE * file.size) and file.size:
+        raise InputError(
+            f"{file.shown} claims {max(shape):,} rows or columns in {file.size:,} bytes, so nearly all are empty, and "
+            "each takes memory. Save it without the empty ones, or as a long table of user, item and value."
+        )
     if file.size and n_bytes > file.size * (_BEST_COMPRESSION if is_packed else 1):
         raise InputError(
             f"{file.shown} has {file.size:,} bytes, but its header claims at least {n_bytes:,}. "

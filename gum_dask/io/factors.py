@@ -2,20 +2,23 @@
 
 import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate, pairwise
 from numbers import Integral
+from operator import getitem
 from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 from dask.base import tokenize
+from dask.delayed import Delayed
 
 from gum_dask.errors import InputError
 from gum_dask.io.embeddings import Roles
 from gum_dask.io.factor_sides import Side, read_side
+from gum_dask.io.files import files_in
 from gum_dask.io.folder import Folder, Location
 from gum_dask.io.publish import open_result
 from gum_dask.io.result_tables import write_table
@@ -111,7 +114,7 @@ def _read_model(location: Any) -> tuple[Side, Side, FactorsRecord | None, Json]:
     model = Folder.at(location)
     if model.path.lower().endswith(".npz"):
         users, items = read_side(model, "user"), read_side(model, "item")
-        with model.fs.open(model.path) as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+        with files_in(model)[0].open_seekable() as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
             return users, items, None, _settings(arrays)
     if model.fs.isfile(model.path):
         raise InputError(
@@ -211,20 +214,26 @@ def _with_ids(block: FactorBlock, ids: pa.Array | None) -> FactorBlock:
     return FactorBlock(block.factors, ids)
 
 
-def write_factors(factors: Factors, out: Location) -> None:
-    """Write both sides in Spark's layout, with the record of their training."""
-    items, record = FactorBlock(factors.item_factors, pa.array(factors.item_ids)), cast(FactorsRecord, factors.training)
+def write_factors(
+    users: Sequence[Delayed],
+    block_rows: Sequence[int],
+    items: Delayed,
+    item_ids: np.ndarray,
+    record: FactorsRecord,
+    out: Location,
+) -> None:
+    """Write both sides in Spark's layout, with the record of their training. Tasks write where the factors are."""
 
     def write(folder: Folder) -> FactorsRecord:
-        users = zip(factors.user_blocks, factors.id_blocks, strict=True)
-        item_blocks = [items[start:stop] for start, stop in even_spans(factors.shape[1], MOST_BLOCK_ROWS)]
-        write_table(folder, "users", [task(_as_table, block, ids) for block, ids in users])
-        write_table(folder, "items", [task(_as_table, node(block), node(block.user_ids)) for block in item_blocks])
+        firsts = accumulate(block_rows[:-1], initial=0)
+        write_table(folder, "users", [task(_as_table, *each) for each in zip(users, firsts, strict=True)])
+        named, spans = task(FactorBlock, items, node(pa.array(item_ids))), even_spans(len(item_ids), MOST_BLOCK_ROWS)
+        write_table(folder, "items", [task(_as_table, task(getitem, named, slice(*span)), span[0]) for span in spans])
         return record
 
     save(Job.of("factors", record), out, write)
 
 
-def _as_table(block: FactorBlock, ids: pa.Array) -> pa.Table:
+def _as_table(block: FactorBlock, first_row: int) -> pa.Table:
     offsets = np.arange(0, block.factors.size + 1, block.factors.shape[1])
-    return pa.table({"id": ids, "features": pa.ListArray.from_arrays(offsets, block.factors.ravel())})
+    return pa.table({"id": block.ids(first_row), "features": pa.ListArray.from_arrays(offsets, block.factors.ravel())})

@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from glob import has_magic
+from http.client import responses
 from pathlib import PurePosixPath
 from typing import IO, Any
 
@@ -37,7 +38,7 @@ _SIGNATURES = {
 _ARCHIVE_SUFFIXES = (".gz", ".bz2", ".zst", ".zstd", ".xz", ".zip")
 _NOT_DATA = re.compile(r"(^|/)([._]|~\$)[^/=]*(/|$)|(^|/)(readme|licen[cs]e|thumbs\.db|desktop\.ini)[^/]*$", re.I)
 _MOST_HASHED_BYTES = 2**25
-_STAMPS = ("ETag", "etag", "md5Hash", "mtime", "LastModified", "updated", "created")
+_STAMPS = ("ETag", "etag", "md5Hash", "mtime", "LastModified", "Last-Modified", "updated", "created")
 
 
 @dataclass(frozen=True)
@@ -82,12 +83,26 @@ class File:
         try:
             if "http" in self.fs.protocol:
                 return self.fs.open(self.path, "rb", block_size=0)
-            return self.fs.open(self.path, "rb", **options)
+            opened = self.fs.open(self.path, "rb", **options)
         except (FileNotFoundError, PermissionError) as error:
             raise InputError(
                 redact(f"Cannot open {self.shown}: {error.strerror or error}. ")
                 + "On a cluster, every worker must be able to read it at the same path."
             ) from None
+        if self._has_changed(self.fs, opened):
+            opened.close()
+            raise InputError(f"{self.shown} changed while it was being read. Run again once its writer has finished.")
+        return opened
+
+    def _has_changed(self, fs: AbstractFileSystem, opened: IO[bytes]) -> bool:
+        """Each task opens the file anew, so a replaced one would give a mixture of old and new rows."""
+        if isinstance(fs, LocalFileSystem):
+            status = os.fstat(opened.fileno())
+            now = {"size": status.st_size, "mtime": status.st_mtime}
+        else:
+            now = getattr(opened, "details", None) or fs.info(self.path)
+        is_comparable = self.stamp and now.keys() & {"ETag", "etag", "mtime"}
+        return now["size"] != self.size or bool(is_comparable and _stamp(now) != self.stamp)
 
     def open_seekable(self) -> IO[bytes]:
         if self.fs is not None and "http" in self.fs.protocol:
@@ -167,10 +182,12 @@ def _find(location: str) -> list[File]:
 
 
 def files_in(place: Folder) -> list[File]:
+    if "http" in place.fs.protocol:
+        return [_web_file(place)]
     try:
         if place.fs.exists(place.path):
             return _files_at(place, place.path)
-        matches = sorted(place.fs.glob(place.path)) if has_magic(place.path) and "http" not in place.fs.protocol else []
+        matches = sorted(place.fs.glob(place.path)) if has_magic(place.path) else []
         files = [file for path in matches if _is_data(place, path) for file in _files_at(place, path)]
         if files and (root := replace(place, path=_root(place))).path and any(map(root.exists, MARKERS)):
             current = current_files(root, place.fs.find(root.path))
@@ -210,7 +227,7 @@ def _is_data(place: Folder, path: str) -> bool:
 def _file(place: Folder, path: str, info: Json) -> File:
     if info.get("islink"):  # a listing gives the size and time of the link itself
         info = place.fs.info(os.path.realpath(path))
-    stamp = next((str(info[key]) for key in _STAMPS if info.get(key) is not None), "")
+    stamp = _stamp(info)
     if path == place.path:
         return File(place.shown, info["size"] or 0, place.fs, path, stamp)
     is_glob = not path.startswith(f"{place.path}/")
@@ -219,6 +236,31 @@ def _file(place: Folder, path: str, info: Json) -> File:
     inside = path[len(root) + 1 :]
     partition = tuple(re.findall(r"([^/=]+)=([^/]*)/", inside))
     return File(above + inside, info["size"] or 0, place.fs, path, stamp, partition=partition)
+
+
+def _stamp(info: Json) -> str:
+    return next((str(info[key]) for key in _STAMPS if info.get(key) is not None), "")
+
+
+def _web_file(place: Folder) -> File:
+    try:
+        file = _file(place, place.path, info := place.fs.info(place.path))
+    except FileNotFoundError as error:  # fsspec's word for every failure
+        if (status := getattr(cause := error.__cause__, "status", None)) in (404, 410):
+            raise InputError(f"There is no file {place.shown}. Check the path.") from None
+        if status is None:
+            raise InputError(redact(f"Cannot reach {place.shown}: {cause}. Check the address.")) from None
+        advice = "Try again later" if status >= 500 or status == 429 else "Check the address and your access"
+        raise InputError(
+            f"The server answers {status} ({responses.get(status)}) for {place.shown}. {advice}."
+        ) from None
+    if "ETag" in info or (file.stamp and file.size > _MOST_HASHED_BYTES):
+        return file
+    with file.open_raw() as raw:  # Last-Modified is only good to a second, and some servers send none
+        digest = hashlib.sha256()
+        while part := raw.read(2**20):
+            digest.update(part)
+    return replace(file, stamp=f"sha256:{digest.hexdigest()}")
 
 
 def _spooled(stream: IO[bytes], shown: str) -> File:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
+from urllib.parse import urlsplit
 
 from fsspec import AbstractFileSystem, url_to_fs
 from fsspec.core import split_protocol
@@ -17,7 +18,9 @@ from gum_dask.records import Json
 
 Location = str | os.PathLike[str]
 
-_USER_AND_PASSWORD = re.compile(r'(?<=://)(?:[^\s/:"]*:(?!\d+[/?])[^\s"]*|[^\s/"]*)@')
+# In Azure's URLs, what stands before the @ is the container.
+_NOT_AZURE = "".join(f"(?<!{scheme}://)" for scheme in ("abfs", "abfss", "wasb", "wasbs", "az"))
+_USER_AND_PASSWORD = re.compile(rf'(?<=://)(?:[^\s/:"]*:(?!\d+[/?])[^\s"]*|{_NOT_AZURE}[^\s/"]*)@')
 _QUERY = re.compile(r"(://[^\s?'\"]*)\?[^\s='\"]*=[^\s'\"]*")
 
 
@@ -28,6 +31,18 @@ def redact(text: object) -> str:
     'https://example.org/r.csv'
     """
     return _QUERY.sub(r"\1", _USER_AND_PASSWORD.sub("", str(text)))
+
+
+def with_credentials_of(url: str, redacted: str) -> str:
+    """A URL from a record, with what `redact` takes out of `url`, if the two name the same server.
+
+    >>> with_credentials_of("ftp://ann:secret@host/tuesday?key=1", "ftp://host/monday")
+    'ftp://ann:secret@host/monday?key=1'
+    """
+    given, bare, other = urlsplit(url), urlsplit(redact(url)), urlsplit(redacted)
+    if url == redact(url) or (bare.scheme, bare.netloc) != (other.scheme, other.netloc):
+        return redacted
+    return given._replace(path=other.path).geturl()
 
 
 @dataclass(frozen=True)
@@ -47,11 +62,27 @@ class Folder:
             return cls(LocalFileSystem(), Path(LocalFileSystem._strip_protocol(text)).resolve().as_posix(), text)
         if protocol in ("s3", "s3a"):
             import_extra("s3fs", "s3", "Object storage")
+        if protocol in ("http", "https"):
+            import_extra("aiohttp", "http", "A web address")
+        if protocol in ("sftp", "ssh"):
+            return cls._over_sftp(text)
         try:
             fs, path = url_to_fs(text, use_listings_cache=False)  # other processes write here too
         except (ImportError, ValueError) as error:
             raise InputError(redact(f"Cannot use {text}: {error}")) from None
         return cls(fs, path.rstrip("/"), redact(text))
+
+    @classmethod
+    def _over_sftp(cls, url: str) -> "Folder":
+        paramiko = import_extra("paramiko", "sftp", "SFTP")
+        from gum_dask.io.sftp import ThreadedSftp
+
+        try:
+            fs = ThreadedSftp(**ThreadedSftp._get_kwargs_from_urls(url))
+            fs.ftp.normalize(".")
+        except (paramiko.SSHException, OSError, ValueError) as error:
+            raise InputError(redact(f"Cannot connect to {url}: {error}. Check the host and your access.")) from None
+        return cls(fs, fs._strip_protocol(url).rstrip("/"), redact(url))
 
     @property
     def on_disk(self) -> bool:

@@ -1,10 +1,12 @@
 """One writer at a time. A second waits for the first, and a dead writer's lock holds nobody up for long."""
 
 import os
+import random
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from uuid import uuid4
 
@@ -17,6 +19,7 @@ from gum_dask.io.folder import Folder
 from gum_dask.log import logger
 
 LEASE_PREFIX = "_LOCK-"
+MOST_ATTEMPTS = 60
 _RELEASED = b"released"
 
 
@@ -76,18 +79,27 @@ class Lease:
         self._renewer = threading.Thread(target=self._renew, daemon=True)
 
     def __enter__(self) -> "Lease":
-        while True:
+        for attempt in count(1):
             self._number = self._wait_until_free() + 1
             try:
                 self._folder.fs.pipe_file(self._path(self._number), self._token, mode="create")
-            except FileExistsError:
-                continue
             except (FileNotFoundError, PermissionError) as error:
                 raise InputError(f"Cannot write {self._folder.shown}: {error}. Check its name and access.") from None
+            except OSError as error:
+                if not _lost_the_race(error):
+                    raise
+                if attempt >= MOST_ATTEMPTS:
+                    raise TimeoutError(
+                        f"The store refused the lock on {self._folder.shown} {attempt} times ({error}). "
+                        "Check that it supports conditional writes, and that few runs write there at once."
+                    ) from None
+                time.sleep(self._term / 20 * random.random())
+                continue
             if self._is_held():  # a slow starter may have recreated a number that was already passed and removed
                 self._delete(below=self._number)
                 self._renewer.start()
-                return self
+                break
+        return self
 
     def __exit__(self, *_: object) -> None:
         self._stop_renewing()
@@ -150,6 +162,13 @@ class Lease:
 
     def _path(self, number: int) -> str:
         return self._folder / f"{LEASE_PREFIX}{number}"
+
+
+def _lost_the_race(error: OSError) -> bool:
+    """S3 answers 412 if the file is there and 409 if it is being created. s3fs knows only Amazon's own 412."""
+    answer = getattr(error.__cause__, "response", None)
+    status = answer.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(answer, dict) else None
+    return isinstance(error, FileExistsError) or status in (409, 412)
 
 
 def _say_waiting(shown: str) -> None:

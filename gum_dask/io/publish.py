@@ -62,11 +62,13 @@ def reviewing(out: Location, review: Review) -> Iterator[None]:
 def check_destination(out: Location, kind: str | None = None) -> None:
     """Refuse, before any work, a place where publishing a result of this `kind` would fail or would destroy files."""
     folder = Folder.at(out)
+    if any(protocol in folder.fs.protocol for protocol in ("http", "sftp")):
+        raise InputError(f"{folder.shown} can be read, but not written. Write to a disk or an object store.")
     if folder.fs.isfile(folder.path):
         raise InputError(f"{folder.shown} is a file, but a result is a folder. Choose another name.")
     if folder.on_disk:
         _check_replaceable(Path(folder.path), folder.shown)
-    _check_ours(folder)
+    _check_ours_unlocked(folder)
     held = (read_success_marker(folder) or {}).get("job", {}).get("kind")
     if held in _INPUT_KINDS and kind not in (None, held):
         raise InputError(
@@ -125,6 +127,23 @@ def _success_marker(target: Folder, written: Folder, job: Json) -> Json:
     review = _reviews.get({}).get(target.path)
     added = review(written) if review else {}
     return {"format_version": 1, "written_by": "gum-dask", "job": job, **added, "files": _files(written)}
+
+
+def _check_ours_unlocked(folder: Folder) -> None:
+    """Another writer may swap its result in meanwhile, which would look like foreign files."""
+    while True:
+        before = _inode(folder)
+        try:
+            return _check_ours(folder)
+        except (InputError, FileNotFoundError):
+            if _inode(folder) == before:
+                raise
+
+
+def _inode(folder: Folder) -> tuple[int, int] | None:
+    with suppress(OSError):
+        return ((status := Path(folder.path).stat()).st_ino, status.st_ctime_ns) if folder.on_disk else None
+    return None
 
 
 def _check_ours(folder: Folder) -> None:

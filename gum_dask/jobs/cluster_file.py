@@ -9,12 +9,13 @@ import dask
 import distributed  # noqa: F401  (importing it adds its defaults to Dask's settings)
 import yaml
 from dask.utils import parse_bytes
-from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt
 
-from gum_dask.errors import InputError, did_you_mean, one_of
+from gum_dask.errors import InputError, did_you_mean, import_extra, one_of
 from gum_dask.jobs.settings import Section, expand, read_settings, validated
 
-_OUR_DASK_SETTINGS = {"gum-dask": {"memory-budget": None, "lease": None}}
+_SKIP_NAMES = {"job-directives-skip", "job_directives_skip"}  # as dask-jobqueue's manual has it
+_OUR_DASK_SETTINGS = {"gum-dask": {"memory-budget": None, "lease": None, "expected-threads": None}}
 
 
 def _size(text: str) -> str:
@@ -36,6 +37,12 @@ def _one_line(text: str) -> str:
     if not re.fullmatch(r"-[ -~]+", text):
         raise ValueError("should be one option of sbatch on one line, such as --constraint=avx2")
     return text
+
+
+def _walltime(given: Any) -> Any:
+    if isinstance(given, int):
+        raise ValueError('should be in quotes, such as "12:00:00": without them YAML turns a time into a number')
+    return given
 
 
 def _absolute(text: str) -> str:
@@ -84,11 +91,12 @@ class Slurm(ClusterFile):
     memory_per_job: Size
     workers_per_job: PositiveInt = 1
     least_workers: PositiveInt = 1
-    walltime: Word = "01:00:00"
+    walltime: Annotated[Word, BeforeValidator(_walltime)] = "01:00:00"
     partition: Word | None = None
     account: Word | None = None
     interface: Word | None = None
     directives: list[Annotated[str, AfterValidator(_one_line)]] = Field(default_factory=list)
+    skipped_directives: list[Annotated[str, AfterValidator(_one_line)]] = Field(default_factory=list)
     shared_folder: ScriptPath = Field("~/.gum-dask/slurm", validate_default=True)
     scratch_folder: ScriptPath | None = None
     dashboard_port: Annotated[int, Field(ge=0, le=65535)] = 0
@@ -103,8 +111,12 @@ def read_cluster_file(name: str | Path) -> ClusterFile:
     if "kind" not in content:
         raise InputError(f"{place} kind is missing. Choose from: {', '.join(_KINDS)}.")
     kind = one_of(f"kind in {place}", content.pop("kind"), _KINDS)
+    for name in _SKIP_NAMES.intersection(content) if kind == "slurm" else ():
+        content["skipped_directives"] = content.pop(name)
     with chdir(path.parent):  # a relative path starts at the file, wherever the command was typed
         settings = validated(_KINDS[kind], content, place)
+    if any(key.startswith("jobqueue.") for key in flattened(settings.dask)):
+        import_extra("dask_jobqueue", "slurm", "Dask's section jobqueue")  # it adds its defaults too
     known = dask.config.merge(*dask.config.defaults, _OUR_DASK_SETTINGS)
     _check_dask_settings(settings.dask, known, f"{place} dask")
     if isinstance(settings, Slurm):

@@ -16,8 +16,8 @@ from gum_dask.io.folder import Folder, redact
 from gum_dask.io.locks import exclusive
 from gum_dask.io.publish import check_destination, clear_up, locate, read_success_marker, reviewing
 from gum_dask.jobs.pipeline_file import Pipeline, read_pipeline
-from gum_dask.jobs.records import PipelineLog, abandoned_outs, describe, figures, last_result
-from gum_dask.jobs.steps import Step, stamps
+from gum_dask.jobs.records import PipelineLog, abandoned_outs, describe, figures, last_result, replaced_result
+from gum_dask.jobs.steps import LAST, Step, stamps
 from gum_dask.jobs.workers import workers
 from gum_dask.log import logger
 from gum_dask.records import Json, PipelineRecord
@@ -56,8 +56,8 @@ def _plan(pipeline: Pipeline, fresh: bool) -> PipelineRecord:
         if runs := fresh or waits or not _is_up_to_date(step, _fingerprint(step)):
             changing.append(step)
         entries[step.name] = describe(step) | {"status": "would run" if runs else "would skip"}
-        if runs and not fresh and step.needs_last and (last := last_result(pipeline, step)):
-            entries[step.name]["last_result"] = last.shown
+        if runs and not fresh and step.needs_last and (start := _start(step, last_result(pipeline, step))):
+            entries[step.name]["last_result"] = redact(start)
     return {"pipeline": pipeline.name, "date": pipeline.day.isoformat(), "status": "planned", "steps": entries}
 
 
@@ -95,10 +95,10 @@ def _run_step(pipeline: Pipeline, step: Step, entry: Json, start_workers: Callab
         logger.info(f"Step {step.name}: skipped, since its inputs and options are unchanged.")
     else:
         last = last_result(pipeline, step) if step.needs_last and not fresh else None
-        last_figures = figures(step, last) if last else None
-        after = f", after {last.shown}" if last else ", as a first night" if step.needs_last else ""
+        last_figures, start = (figures(step, locate(last)), _start(step, last)) if last else (None, None)
+        after = f", after {redact(start)}" if start else ", as a first night" if step.needs_last else ""
         logger.info(f"Step {step.name}: {step.command}{after}.")
-        entry |= {"last_result": last.shown} if last else {}
+        entry |= {"last_result": redact(start)} if start else {}
 
         def review(written: Folder) -> Json:
             entry["figures"] = figures(step, written)
@@ -108,13 +108,20 @@ def _run_step(pipeline: Pipeline, step: Step, entry: Json, start_workers: Callab
         start_workers()
         started = time.perf_counter()
         with reviewing(step.out, review):
-            step.run(last.fs.unstrip_protocol(last.path) if last else None)
+            step.run(start)
         entry["seconds"] = round(time.perf_counter() - started, 3)
         if "figures" not in entry:  # an object store held this job already, so there was nothing to review
             review(locate(step.out))
     result = locate(step.out)
     entry |= {"status": "skipped" if skipped else "done", "figures": figures(step, result)}
     entry["bytes"] = sum(result.sizes().values())
+
+
+def _start(step: Step, last: str | None) -> str | None:
+    """A date that runs again starts from its own groups, whose numbers are published and carried on by later dates."""
+    return (
+        replaced_result(step) if step.options.get("previous") == LAST and step.command == "summarize" else None
+    ) or last
 
 
 def _check_files(pipeline: Pipeline) -> None:

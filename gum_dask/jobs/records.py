@@ -5,14 +5,13 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
-from itertools import chain
 from pathlib import Path
 from typing import Any, Unpack, cast
 
 from gum_dask import __version__
 from gum_dask.api.commands import COMMANDS
 from gum_dask.errors import InputError
-from gum_dask.io.folder import Folder, redact
+from gum_dask.io.folder import Folder, redact, with_credentials_of
 from gum_dask.io.publish import locate, read_success_marker
 from gum_dask.jobs.pipeline_file import Pipeline
 from gum_dask.jobs.steps import Step
@@ -62,13 +61,14 @@ def _redacted(value: Any) -> Any:
     return redact(value) if isinstance(value, str) else value
 
 
-def last_result(pipeline: Pipeline, step: Step) -> Folder | None:
+def last_result(pipeline: Pipeline, step: Step) -> str | None:
     """The step's result of the latest earlier date that has one; failing that, the one it is about to replace."""
-    replaced = [step.out] if Folder.at(step.out).on_disk else []
-    for out in chain(_earlier_outs(pipeline, step), replaced):
-        if (folder := finished(step.out if out == redact(step.out) else out)) is not None:
-            return folder
-    return None
+    earlier = (with_credentials_of(step.out, out) for out in _earlier_outs(pipeline, step))
+    return next(filter(is_finished, earlier), None) or replaced_result(step)
+
+
+def replaced_result(step: Step) -> str | None:
+    return step.out if Folder.at(step.out).on_disk and is_finished(step.out) else None
 
 
 def _earlier_outs(pipeline: Pipeline, step: Step) -> Iterator[str]:
@@ -102,10 +102,9 @@ def _own_records(pipeline: Pipeline, names: Iterable[str]) -> Iterator[Json]:
                 yield record
 
 
-def finished(out: str) -> Folder | None:
-    """The result at `out`, if there is one. A store that cannot be reached is an error, not a first night."""
-    folder = locate(out)
-    return folder if read_success_marker(folder) is not None else None
+def is_finished(out: str) -> bool:
+    """Whether there is a result at `out`. A store that cannot be reached is an error, not a first night."""
+    return read_success_marker(locate(out)) is not None
 
 
 def figures(step: Step, folder: Folder) -> Json:

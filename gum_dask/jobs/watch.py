@@ -4,8 +4,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
-from distributed import Client, KilledWorker
+from distributed import Client, Future, KilledWorker
 
 from gum_dask import __version__
 from gum_dask.errors import InputError
@@ -14,7 +15,7 @@ from gum_dask.log import Progress, logger
 
 @contextmanager
 def watching(client: Client, least_workers: int, wait_seconds: float) -> Iterator[None]:
-    """Wait for workers, then run the body. It fails if none is left for as long, or one of another version joins."""
+    """Wait for workers, then run the body. It fails if the work stalls for as long, or another version joins."""
     watch = _Watch(client, wait_seconds)
     watch.wait_for(least_workers)
     thread = threading.Thread(target=watch.run, daemon=True)
@@ -48,9 +49,12 @@ class _Watch:
 
     def wait_for(self, least_workers: int) -> None:
         # The scheduler unpacks every graph, so it needs the package too.
+        self._check_pythons()
         _check_version(f"The scheduler at {self.address}", self._client.run_on_scheduler(_version_probe()))
-        started, progress = time.monotonic(), Progress(10)
+        started, progress, bait = time.monotonic(), Progress(10), list[Future]()
         while len(threads := self.check_newcomers()) < least_workers:
+            # An adaptive cluster starts workers only for tasks.
+            bait = bait or self._client.map(abs, range(least_workers), pure=False)
             state = f"The cluster at {self.address} has {len(threads)} of the {least_workers} worker(s) needed"
             if time.monotonic() - started > self._wait_seconds:
                 raise InputError(
@@ -64,25 +68,60 @@ class _Watch:
         """Check the version of each worker not seen before. Returns the threads of every worker."""
         threads = self._client.nthreads()
         if newcomers := sorted(set(threads) - self._checked):
+            newcomers = sorted(self._check_pythons().intersection(newcomers))
             # One that gives no answer is probably dying, and is asked again if it stays.
-            for worker, version in self._client.run(_version_probe(), workers=newcomers, on_error="ignore").items():
+            answers = self._client.run(_version_probe(), workers=newcomers, on_error="ignore") if newcomers else {}
+            for worker, version in answers.items():
                 _check_version(f"The worker at {worker}", version)
                 self._checked.add(worker)
         return threads
 
+    def _check_pythons(self) -> set[str]:
+        """Functions travel as bytecode, which crashes another Python. Returns the workers that answered."""
+        versions: Any = self._client.get_versions()
+        workers = {f"The worker at {address}": found for address, found in versions["workers"].items()}
+        for who, found in {f"The scheduler at {self.address}": versions["scheduler"], **workers}.items():
+            theirs, ours = (".".join(each["host"]["python"].split(".")[:2]) for each in (found, versions["client"]))
+            if theirs != ours:
+                raise InputError(f"{who} runs Python {theirs}, but this command runs {ours}. Use one version on all.")
+        return set(versions["workers"])
+
+    def _stall(self) -> tuple[str, str] | None:
+        """What the work waits for, and the advice, if no worker can go on with it."""
+        if not self.check_newcomers():
+            return "has had no workers", "See their logs."
+        workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
+        counts = [(worker["status"] == "paused", worker["metrics"].get("task_counts", {})) for worker in workers]
+        held_up = [bool(tasks.get("ready") or tasks.get("waiting")) for is_paused, tasks in counts if is_paused]
+        is_working = any(tasks.get("executing") for _, tasks in counts)
+        if held_up and not is_working and (any(held_up) or len(held_up) == len(counts)):
+            return (
+                f"has had {len(held_up)} of its {len(counts)} worker(s) paused for lack of memory",
+                "Give each worker more memory, at least 1 GB for each thread.",
+            )
+        return None
+
     def run(self) -> None:
-        last_seen = time.monotonic()
+        last_fine, progress = time.monotonic(), Progress(10)
         while self.failure is None and not self.ended.wait(1):
             try:
-                if self.check_newcomers():
-                    last_seen = time.monotonic()
+                stall = self._stall()
             except InputError as error:
                 self.failure = error
+                break
             except Exception:  # a lost scheduler: the client finds that out by itself
                 continue
-            if time.monotonic() - last_seen > self._wait_seconds:
+            if stall is None:
+                last_fine = time.monotonic()
+                continue
+            seconds, (state, advice) = time.monotonic() - last_fine, stall
+            if seconds > self._wait_seconds:
                 self.failure = TimeoutError(
-                    f"The cluster at {self.address} has had no workers for {self._wait_seconds:g} s. See their logs."
+                    f"The cluster at {self.address} {state} for {self._wait_seconds:g} s. {advice}"
+                )
+            elif seconds > 2:
+                progress.note(
+                    f"The cluster {state} for {seconds:.0f} s. Waiting up to {self._wait_seconds:g} s in all."
                 )
         if self.failure is not None:
             with suppress(Exception):

@@ -1,5 +1,6 @@
 """The user × item matrix: row blocks that Dask loads, with their sizes and the item ids on the driver."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,8 @@ from scipy import sparse
 
 from gum_dask.matrix.axis import UsersByItems
 from gum_dask.matrix.block import Block
-from gum_dask.matrix.passes import fits_in_memory, persist, task
+from gum_dask.matrix.bundles import hold
+from gum_dask.matrix.passes import fits_in_memory, task
 
 if TYPE_CHECKING:
     import dask.array
@@ -40,7 +42,7 @@ class Matrix(UsersByItems):
     ((3, 3), 3, [])
     """
 
-    blocks: list[Delayed]  # each gives a Block; at least one
+    blocks: Sequence[Delayed]  # each gives a Block; at least one
     nnz: int
     events: "Events | None" = None  # where the input had dates
     why_undated: str | None = None  # where it may have had some: what stood in the way, and the fix
@@ -64,7 +66,7 @@ class Matrix(UsersByItems):
         """This matrix with its blocks in memory where they fit the budget, for work that takes many passes."""
         if self.in_memory or not fits_in_memory(12 * self.nnz + 20 * self.shape[0]):
             return self
-        return replace(self, blocks=persist(self.blocks), in_memory=True)
+        return replace(self, blocks=hold(self.blocks), in_memory=True)
 
     def describe_size(self) -> str:
         return f"{self.shape[0]:,} users × {self.shape[1]:,} items with {self.nnz:,} values"

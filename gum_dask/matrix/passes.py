@@ -24,7 +24,7 @@ def node(value: Any, label: str = "data") -> Delayed:
     return delayed(value, name=f"{label}-{uuid4().hex}", traverse=False)
 
 
-def task(function: Callable[..., Any], *arguments: Any) -> Delayed:
+def task(function: Callable[..., Any], *arguments: Any, named: Callable[..., Any] | None = None) -> Delayed:
     """A call of `function`. Arguments may be nodes or lists of nodes; wrap anything large or nested in `node`."""
     # Dask rebuilds the graph behind a list of nodes, which is slow and lets go of any kept result in it.
     # So a list's nodes travel as arguments of their own.
@@ -35,7 +35,7 @@ def task(function: Callable[..., Any], *arguments: Any) -> Delayed:
         places.append(slice(len(flat), len(flat) + len(argument)) if is_list else len(flat))
         flat += argument if is_list else [argument]
     call = delayed(partial(_call_with_lists, function, places), pure=False, traverse=False)
-    return call(*flat, dask_key_name=f"{funcname(function)}-{uuid4().hex}")
+    return call(*flat, dask_key_name=f"{funcname(named or function)}-{uuid4().hex}")
 
 
 def _call_with_lists(function: Callable[..., Any], places: list[int | slice], *flat: Any) -> Any:
@@ -60,6 +60,13 @@ def persist(nodes: Sequence[Delayed]) -> list[Delayed]:
         # A scheduler takes a graph in slowly but a release at once, so it would forget inputs that the caller drops.
         sys.modules["distributed"].wait(kept)
     return kept
+
+
+def fetch(kept: Delayed) -> Any:
+    """A result of `persist`, without another graph for the scheduler."""
+    if current_client() is None or len(futures := sys.modules["distributed"].futures_of(kept)) != 1:
+        return compute([kept])[0]
+    return futures[0].result()
 
 
 def settle(nodes: Sequence[Delayed], n_users: int) -> list[Delayed]:

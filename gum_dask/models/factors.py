@@ -28,6 +28,10 @@ class FactorBlock:
     def __getitem__(self, rows: slice) -> "FactorBlock":
         return FactorBlock(self.factors[rows], None if self.user_ids is None else self.user_ids[rows])
 
+    def ids(self, first_row: int) -> pa.Array:
+        """The rows' positions, where they have no ids."""
+        return pa.array(first_row + np.arange(len(self.factors))) if self.user_ids is None else self.user_ids
+
     def __sizeof__(self) -> int:  # Dask weighs results by this
         return self.factors.nbytes + (0 if self.user_ids is None else self.user_ids.nbytes)
 

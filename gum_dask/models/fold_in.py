@@ -9,7 +9,7 @@ from gum_dask.errors import InputError
 from gum_dask.models.als import confidences, solve_rows, widened
 from gum_dask.records import Json
 
-FOLDABLE = ("als", "nmf")
+FOLDABLE = ("als", "distributed-als", "nmf")
 # Directions in which the items have less than this share of their largest spread are left out.
 LEAST_SPREAD = 1e-13
 
@@ -33,7 +33,7 @@ class FoldIn:
     def factors(self, events: sparse.csr_array) -> np.ndarray:
         """A row for each row of `events`, users × items. It is zero for a user without any."""
         rank, width = len(self.axes), self.items.shape[1]
-        if self.settings["model"] == "als":
+        if self.settings["model"] != "nmf":
             pairs, start = confidences(events, self.settings["alpha"], np.float64), np.zeros((events.shape[0], width))
             solved = solve_rows(pairs, self.items, np.eye(width), start, 4 * rank + 16, tolerance=1e-11)
             return solved[:, :rank] @ (self.axes / self.lengths).T

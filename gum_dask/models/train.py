@@ -11,6 +11,8 @@ from gum_dask.errors import InputError, import_extra
 from gum_dask.log import Progress
 from gum_dask.records import Json
 
+NOTHING_TO_LEARN = "The matrix has no value but 0, so there is nothing to learn from. Try --transform binary."
+CALMER_ALS = "--transform log1p, or more --regularization"
 _TRAINERS = {
     "als": ("implicit.cpu.als", "AlternatingLeastSquares"),
     "bpr": ("implicit.cpu.bpr", "BayesianPersonalizedRanking"),
@@ -18,7 +20,13 @@ _TRAINERS = {
 }
 
 
-def trainer_of(model: str) -> Any:
+def check_installed(model: str) -> None:
+    """Name a missing package before a long read."""
+    if model in _TRAINERS:
+        _trainer_of(model)
+
+
+def _trainer_of(model: str) -> Any:
     module, name = _TRAINERS[model]
     return getattr(import_extra(module, "train", f"The {model} model"), name)
 
@@ -30,7 +38,7 @@ def train(
     matrix = sparse.csr_matrix(values, dtype=np.float32, copy=True)
     matrix.eliminate_zeros()
     if not matrix.nnz:
-        raise InputError("The matrix has no value but 0, so there is nothing to learn from. Try --transform binary.")
+        raise InputError(NOTHING_TO_LEARN)
     if model != "als" and (least := matrix.data.min()) < 0:
         raise InputError(
             f"The matrix has negative values, down to {least:g}, and {model} cannot learn from dislikes. "
@@ -42,7 +50,7 @@ def train(
 
 
 def _nmf(matrix: sparse.csr_matrix, rank: int, iterations: int, seed: int, threads: int) -> tuple[Any, Any]:
-    nmf = trainer_of("nmf")(rank, max_iter=iterations, random_state=seed)
+    nmf = _trainer_of("nmf")(rank, max_iter=iterations, random_state=seed)
     with threadpool_limits(threads), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Maximum number of iterations")  # the caller chose that number
         return nmf.fit_transform(matrix), nmf.components_.T
@@ -59,10 +67,10 @@ def _implicit(
         progress.note(f"Training: iteration {iteration + 1} of {settings['iterations']}.")
 
     with threadpool_limits(1, "blas"):  # implicit runs threads of its own around small products
-        fitted = trainer_of(model)(factors=rank, num_threads=threads, random_state=seed, **settings)
+        fitted = _trainer_of(model)(factors=rank, num_threads=threads, random_state=seed, **settings)
         try:
             fitted.fit(matrix, show_progress=False, callback=note)
         except ModelFitError:
-            remedy = "a lower --learning-rate" if model == "bpr" else "--transform log1p, or more --regularization"
+            remedy = "a lower --learning-rate" if model == "bpr" else CALMER_ALS
             raise InputError(f"Training {model} diverged: its factors hold NaN. Try {remedy}.") from None
     return fitted.user_factors, fitted.item_factors

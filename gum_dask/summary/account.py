@@ -8,7 +8,7 @@ import numpy as np
 
 from gum_dask.compiled.kernel import frozen
 from gum_dask.matrix.block import kernel_arrays
-from gum_dask.summary.blocks import LocalBlocks
+from gum_dask.matrix.runner import LocalBlocks
 from gum_dask.summary.records import Itemset, Itemsets
 from gum_dask.summary.row_kernels import place_users
 from gum_dask.summary.rows import Rows
@@ -26,7 +26,7 @@ class Placement(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Account:
-    placements: list[Any]  # a Placement per block
+    placements: Sequence[Any]  # a Placement per block
     items: np.ndarray  # every listed item, ascending
     counts: np.ndarray  # (k, len(items)) members with a stored value
     sums: np.ndarray  # their values, before any weights

@@ -5,7 +5,7 @@ steps over a pool of itemsets choose λ; they only make the bound tighter. The p
 that largest gain, over all itemsets.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -85,7 +85,7 @@ class _Dual:
     def __init__(self, problem: Problem, lists: Itemsets, n_groups: int) -> None:
         self.problem, self.n_groups = problem, n_groups
         self.limits = problem.blocks.hold(problem.blocks.each(_limits, size=problem.rules.size))
-        self.baseline_scores: list[Any] = problem.blocks.hold(problem.blocks.each(_current_scores, lists=lists))
+        self.baseline_scores: Sequence[Any] = problem.blocks.hold(problem.blocks.each(_current_scores, lists=lists))
         self.pool: dict[Itemset, float] = dict.fromkeys(lists, 0.0)
 
     def best(self, count: int) -> list[ItemsetGain]:

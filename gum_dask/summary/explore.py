@@ -13,8 +13,8 @@ from scipy import sparse
 
 from gum_dask.clock import Clock
 from gum_dask.log import Progress
+from gum_dask.matrix.runner import LocalBlocks
 from gum_dask.summary.block_ops import best_scores, group_values, stack
-from gum_dask.summary.blocks import LocalBlocks
 from gum_dask.summary.moves import Scored, grow, grow_unheld, replaced, swap, without
 from gum_dask.summary.problem import Problem
 from gum_dask.summary.records import Itemset, Itemsets, beats, itemset_of

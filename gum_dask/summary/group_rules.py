@@ -5,6 +5,7 @@ that is over a *margin* below the user's best to just that margin, and reports i
 makes no assignment worse, so an optimum of these few rows that uses no raised value is a true optimum.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from gum_dask.errors import InputError
-from gum_dask.summary.blocks import LocalBlocks
+from gum_dask.matrix.runner import LocalBlocks
 from gum_dask.summary.transport import transport
 
 MOST_GROUPS = 200
@@ -49,7 +50,7 @@ class SizeLimits:
 
 
 class Assignment(NamedTuple):
-    labels: list[Any]  # for each block
+    labels: Sequence[Any]  # for each block
     utility: float
     free_utility: float  # if every user got their best group
     prices: np.ndarray

@@ -1,6 +1,7 @@
 """The groups of many k-max restarts at once: who is in each, and which items its members like best."""
 
 from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -34,7 +35,9 @@ class Groups:
         self._sums = np.zeros((n_restarts, n_groups, len(self._head)))
         self._sizes = np.zeros((n_restarts, n_groups), np.int64)
         self._sizes[:, 0] = problem.n_active
-        self._labels: list[Any] = problem.blocks.each(block_ops.first_labels, n_summaries=n_restarts, n_groups=n_groups)
+        self._labels: Sequence[Any] = problem.blocks.each(
+            block_ops.first_labels, n_summaries=n_restarts, n_groups=n_groups
+        )
 
     def assign(self, summaries: Sequence[Itemsets], kept: Sequence[int]) -> np.ndarray:
         """Drop all restarts but `kept`, move users to their best groups under `summaries`, and return each f."""
@@ -64,8 +67,9 @@ class Groups:
             best[key] = itemset_of(chosen)
             if len(rules.pins) < rules.size and row[self._head.searchsorted(chosen[-1])] <= beyond:
                 unsettled.append(key)
-        for keys, sums in self._full_sums(unsettled):
-            best |= zip(keys, map(itemset_of, _best_of_rows(sums, rules)), strict=True)
+        for keys in self._batches(unsettled):
+            found = problem.blocks.total(member_sums, self._labels, keys=keys, then=partial(_best_of_sums, rules))
+            best |= zip(keys, found, strict=True)
         return best
 
     def best_unheld(self, key: tuple[int, int], held: Collection[Itemset]) -> Itemset:
@@ -77,14 +81,17 @@ class Groups:
         totals, items = self._problem.scores.group_totals(self._sums[key], self._head)
         return totals[None], items
 
-    def _full_sums(self, keys: list[tuple[int, int]]) -> Iterator[tuple[list[tuple[int, int]], sparse.csr_array]]:
-        """Groups with their sums over all items, in as few passes as the byte budget allows."""
+    def _batches(self, keys: list[tuple[int, int]]) -> Iterator[list[tuple[int, int]]]:
+        """Groups to be summed over all items, in as few passes as the byte budget allows."""
         problem, n_items = self._problem, self._problem.rules.n_items
         expected = [min(n_items, self._sizes[key] * problem.nnz / problem.n_users) for key in keys]
         batch_of = np.cumsum(expected) // (2 * ANSWER_CELLS)
         for batch in np.unique(batch_of):
-            some = [keys[at] for at in np.flatnonzero(batch_of == batch)]
-            yield some, problem.blocks.total(_member_sums, self._labels, keys=some)
+            yield [keys[at] for at in np.flatnonzero(batch_of == batch)]
+
+
+def _best_of_sums(rules: Rules, sums: sparse.csr_array) -> list[Itemset]:
+    return list(map(itemset_of, _best_of_rows(sums, rules)))
 
 
 def _best_of_rows(sums: sparse.csr_array, rules: Rules) -> Iterator[list[int]]:
@@ -116,7 +123,7 @@ def _regroup(
     return after, (utilities, *moved_sums(rows.summands, rows.weights, head, before, after, groups.shape[1]))
 
 
-def _member_sums(rows: Rows, labels: np.ndarray, keys: list[tuple[int, int]]) -> sparse.csr_array:
+def member_sums(rows: Rows, labels: np.ndarray, keys: list[tuple[int, int]]) -> sparse.csr_array:
     csr, weights, scratch = kernel_arrays(rows.summands), frozen(rows.weights), np.zeros(rows.n_items)
     flat = {restart: labels[:, restart].ravel()[: rows.n_rows] for restart in {restart for restart, _ in keys}}
     members = (np.flatnonzero(flat[restart] == group) for restart, group in keys)

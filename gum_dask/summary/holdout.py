@@ -10,8 +10,8 @@ import numpy as np
 
 from gum_dask.clock import Clock
 from gum_dask.matrix.passes import hashed_uniform
+from gum_dask.matrix.runner import LocalBlocks
 from gum_dask.summary import block_ops
-from gum_dask.summary.blocks import LocalBlocks
 from gum_dask.summary.problem import Problem
 from gum_dask.summary.records import Itemsets, itemset_of
 from gum_dask.summary.rows import Rows, StoredRows, in_whole_tiles

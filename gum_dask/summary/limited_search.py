@@ -14,9 +14,9 @@ from scipy import sparse
 from gum_dask.clock import Clock
 from gum_dask.log import Progress
 from gum_dask.matrix.passes import hashed_uniform
+from gum_dask.matrix.runner import LocalBlocks
 from gum_dask.options import SearchOptions
 from gum_dask.summary.block_ops import Slack, stack
-from gum_dask.summary.blocks import LocalBlocks
 from gum_dask.summary.group_rules import SizeLimits, assign_within
 from gum_dask.summary.moves import grow, replaced, without
 from gum_dask.summary.problem import PASS_OVERHEAD, Problem

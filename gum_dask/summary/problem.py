@@ -9,9 +9,9 @@ import numpy as np
 
 from gum_dask.compiled.lanes import LANES
 from gum_dask.matrix.block import count_blocks
+from gum_dask.matrix.runner import LocalBlocks
 from gum_dask.summary import block_ops
 from gum_dask.summary.block_ops import Slack
-from gum_dask.summary.blocks import LocalBlocks
 from gum_dask.summary.records import Itemset, Itemsets, distinct, itemset_of
 from gum_dask.summary.rules import Rules
 from gum_dask.summary.score_kernels import Openings
@@ -111,7 +111,9 @@ class Problem:
             self.count_work(itemsets.size + 16 * len(slacks), n_strips if len(some) else 0, len(some))
             state = () if baseline_scores is None else (baseline_scores,)
             # A user's count of open items must cover all candidates, so a pass over only some has none.
-            shared = {"openings": openings} if openings is not None and len(some) == len(candidates) else {}
+            shared: dict[str, Any] = (
+                {"openings": openings} if openings is not None and len(some) == len(candidates) else {}
+            )
             positive, deltas = self.blocks.total(
                 block_ops.gains, *state, itemsets=itemsets, plan=plan, candidates=some, **shared
             )

@@ -4,7 +4,9 @@ An item adds at most its priority. So a bound for itemsets of one item fewer rul
 branch and bound needs only the head.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -28,7 +30,7 @@ MOST_COPIED_VALUES = 20_000_000
 @dataclass(frozen=True, eq=False)
 class Proof:
     problem: Problem
-    baseline_scores: list[Any]
+    baseline_scores: Sequence[Any]
     clock: Clock
 
     def largest_gain(self, best: ItemsetGain, tolerated: float) -> Found:
@@ -61,12 +63,14 @@ class Proof:
         n_free = max(0, rules.size - len(rules.pins) - 1)
         return float(of_pins + np.sort(problem.scores.item_priority)[::-1][:n_free].sum())
 
-    def _narrowed(self, items: np.ndarray) -> tuple[Problem, list[Any]]:
+    def _narrowed(self, items: np.ndarray) -> tuple[Problem, Sequence[Any]]:
         problem, blocks = self.problem, self.problem.blocks
         if problem.scores.count_values(items) > MOST_COPIED_VALUES or self.clock.must_stop():
             return problem, self.baseline_scores
-        parts = blocks.hold(blocks.each(_contested, self.baseline_scores, items=items, size=problem.rules.size))
-        rows, baseline_scores = (blocks.hold([part[at] for part in parts]) for at in (0, 1))
+        pairs = type(blocks)(
+            blocks.hold(blocks.each(_contested, self.baseline_scores, items=items, size=problem.rules.size))
+        )
+        rows, baseline_scores = (pairs.hold(pairs.each(itemgetter(side))) for side in (0, 1))
         return replace(problem, blocks=type(blocks)(rows)), baseline_scores
 
 

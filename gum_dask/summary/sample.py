@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from gum_dask.matrix.runner import LocalBlocks
 from gum_dask.summary import block_ops
-from gum_dask.summary.blocks import LocalBlocks
 from gum_dask.summary.problem import Problem
 
 # All users are taken where the shortlist has no more values than this, else a sample of half as many.

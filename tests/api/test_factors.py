@@ -82,7 +82,7 @@ def test_the_sample_of_the_format_opens():
         ([1, 2], [[1.0], [1.0, 2.0]], "2 features in row 1"),
         ([1, 2], [[1.0], None], "0 features in row 1"),
         (["a", "b"], [[1.0], [None]], "nan in row 1 (counting from 0), which has the id 'b'"),
-        ([1], ["1.0"], "list of numbers"),
+        ([1], ["1.0"], "must be real numbers"),
         ([1], [["1.0"]], "real numbers"),
     ],
 )

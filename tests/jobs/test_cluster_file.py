@@ -12,7 +12,8 @@ import yaml
 from gum_dask import __version__
 from gum_dask.errors import InputError
 from gum_dask.jobs.cluster_file import flattened, read_cluster_file
-from gum_dask.jobs.clusters import slurm_keywords, worker_environment
+from gum_dask.jobs.slurm import slurm_keywords
+from gum_dask.jobs.worker_settings import worker_environment
 from tests.jobs.processes import ROOT
 
 CONFIGS = ROOT / "cluster_configs"
@@ -44,7 +45,7 @@ def read(folder, text):
         ),
         ("kind: local\ndask: {distributed: {scheduler: {alowed-failures: 5}}}", "Did you mean 'allowed-failures'?"),
         ("kind: local\ndask: {distributed.scheduler.allowed_failures: many}", "should be a number"),
-        (SLURM + "walltime: 1:00:00", "walltime is 3600, but it should be a valid string"),
+        (SLURM + "walltime: 1:00:00", "should be in quotes"),
         (SLURM + "least_workers: 2", "above jobs"),
         (SLURM + "partition: a; touch b", "goes into a job script"),
         (SLURM + "scratch_folder: /tmp/$(touch b)", "goes into a job script"),

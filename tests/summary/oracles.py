@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from gum_dask.matrix.block import canonical
-from gum_dask.summary.blocks import LocalBlocks
+from gum_dask.matrix.runner import LocalBlocks
 from gum_dask.summary.problem import Problem
 from gum_dask.summary.rows import StoredRows
 from gum_dask.summary.rules import Rules

@@ -6,9 +6,9 @@ import pytest
 from scipy import sparse
 
 from gum_dask.clock import Clock
+from gum_dask.matrix.runner import LocalBlocks
 from gum_dask.options import SearchOptions
 from gum_dask.summary import best_itemset, certificate, greedy, proof, sample
-from gum_dask.summary.blocks import LocalBlocks
 from gum_dask.summary.listed_greedy import Ranks, lazy_greedy, stochastic_greedy
 from gum_dask.summary.moves import ItemsetGain
 from gum_dask.summary.optimal import optimal

@@ -7,8 +7,8 @@ import pytest
 from scipy import optimize, sparse
 
 import gum_dask as gd
+from gum_dask.matrix.runner import LocalBlocks
 from gum_dask.summary import group_rules
-from gum_dask.summary.blocks import LocalBlocks
 from gum_dask.summary.group_rules import SizeLimits, assign_within
 from tests.summary.oracles import random_case
 

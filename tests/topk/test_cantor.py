@@ -47,8 +47,9 @@ def test_preferred_items_are_the_union_of_the_representatives_lists(model):
 
 
 def test_an_item_that_ties_with_the_last_true_one_counts():
-    truth = TopK(np.array([[0, 1], [2, -1], [-1, -1]]), np.array([[5, 3], [4, np.nan], [np.nan] * 2]), np.r_[2, 1, 0])
-    found = TopK(np.array([[7, 8], [9, -1], [-1, -1]]), np.array([[3, 2], [4, np.nan], [np.nan] * 2]), np.r_[2, 1, 0])
+    counts = np.r_[2, 1, 0], np.zeros(3, bool)
+    truth = TopK(np.array([[0, 1], [2, -1], [-1, -1]]), np.array([[5, 3], [4, np.nan], [np.nan] * 2]), *counts)
+    found = TopK(np.array([[7, 8], [9, -1], [-1, -1]]), np.array([[3, 2], [4, np.nan], [np.nan] * 2]), *counts)
     assert precision_of(found, truth) == pytest.approx((0.5 + 1 + 1) / 3)
 
 

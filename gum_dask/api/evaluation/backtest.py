@@ -15,7 +15,7 @@ from gum_dask.io.sources import open_matrix
 from gum_dask.log import logger
 from gum_dask.matrix.events import DAY, Events, as_date, log_of
 from gum_dask.models.forecast import TRAINING_PERIODS
-from gum_dask.models.train import trainer_of
+from gum_dask.models.train import check_installed
 from gum_dask.options import MODELS, WAYS, BacktestOptions, Column, ReadOptions
 from gum_dask.records import Json
 from gum_dask.trace import tracing, warn
@@ -91,7 +91,7 @@ def _usable_ways(given: list[str] | None) -> list[str]:
     """Bestsellers come first, as the measure of the others. A missing package is named before a long read."""
     ways = list(dict.fromkeys(["bestsellers", *(given or WAYS)]))
     for model in {way.partition(":")[0] for way in ways} & MODELS.keys():
-        trainer_of(model)
+        check_installed(model)
     try:
         if "kmeans" in ways:
             import_extra("sklearn.cluster", "sklearn", "The way kmeans")

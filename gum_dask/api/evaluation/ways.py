@@ -28,6 +28,7 @@ KMEANS_STARTS = 3
 # For a matrix of ones. The libraries' defaults can lose to popularity; docs/performance.md has the measurements.
 MEASURED_SETTINGS: dict[str, dict[str, float]] = {
     "als": {"regularization": 30, "alpha": 8},
+    "distributed-als": {"regularization": 30, "alpha": 8},
     "bpr": {"regularization": 0.002, "learning_rate": 0.004},
     "nmf": {},
 }
@@ -109,7 +110,7 @@ class Past:
 
     def _by_model(self, training: TrainOptions) -> Offers:
         # On several threads, BPR's updates race, and one seed would give other lists each time.
-        factors = trained(self._history, training, threads=1 if training.model == "bpr" else None)
+        factors = trained(self._history, training, threads=1 if training.model == "bpr" else None).factors()
         if self.item_weights is not None:
             scaled = factors.item_factors * self.item_weights[:, None].astype(np.float32)
             factors = replace(factors, item_factors=scaled, items_node=node(scaled))

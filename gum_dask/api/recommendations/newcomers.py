@@ -43,14 +43,12 @@ def can_fold_in(factors: Factors, has_fallback: bool) -> bool:
 
 def read_new_events(given: Any, matcher: PairMatcher, settings: dict[str, Any]) -> Matrix | None:
     """Their values are made as those of the training were, unless an option says otherwise."""
-    reading, trained = (
-        matcher.reading,
-        {name: settings[name] for name in ("transform", "duplicates") if name in settings},
-    )
+    reading = matcher.reading
+    trained: dict[str, Any] = {name: settings[name] for name in ("transform", "duplicates") if name in settings}
     columns = {name: settings[name] for name in _TRAINING_COLUMNS if not str(settings.get(name, 0)).isdigit()}
     if borrows := bool(columns) and not reading.given.keys() & set(_TRAINING_COLUMNS):
         reading = ReadOptions.of(**reading.given, **columns)
-    read = partial(open_matrix, given, defaults=dict[str, Any](trained))
+    read = partial(open_matrix, given, defaults=trained)
     return read_if_any(read, given, replace(reading, keeps_dates=False), matcher.shares_reading or borrows, "new_users")
 
 

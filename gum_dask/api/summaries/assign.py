@@ -20,11 +20,11 @@ from gum_dask.matrix.block import csr_from_parts
 from gum_dask.matrix.ids import positions_of
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.passes import node
+from gum_dask.matrix.runner import DaskBlocks
 from gum_dask.models.factors import Factors
 from gum_dask.options import AssignOptions, ReadOptions
 from gum_dask.records import Json, SummaryRecord
 from gum_dask.summary.account import LEFT_OUT
-from gum_dask.summary.blocks import DaskBlocks
 from gum_dask.summary.records import itemset_of
 from gum_dask.summary.rows import Rows, in_whole_tiles
 from gum_dask.summary.rules import Rules

@@ -20,9 +20,9 @@ from gum_dask.matrix.id_order import hash_ids
 from gum_dask.matrix.ids import positions_of
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.passes import hashed_uniform, node, settle, task
+from gum_dask.matrix.runner import DaskBlocks
 from gum_dask.models.effect import POWER, arm_moments, detectable_deviations, effect, within_groups
 from gum_dask.records import Json, SummaryRecord
-from gum_dask.summary.blocks import DaskBlocks
 
 MOST_BINS = 2**18
 

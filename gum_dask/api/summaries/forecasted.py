@@ -15,13 +15,14 @@ from gum_dask.errors import InputError
 from gum_dask.io.matching import match_item_weights, match_titles
 from gum_dask.io.summary_folder import StoredSummary, every_item, weights_by_id
 from gum_dask.matrix.block import count_blocks
+from gum_dask.matrix.bundles import hold
 from gum_dask.matrix.events import EventBlock
 from gum_dask.matrix.ids import as_ids
 from gum_dask.matrix.passes import compute, persist, task
+from gum_dask.matrix.runner import DaskBlocks
 from gum_dask.models.factors import even_spans
 from gum_dask.models.forecast import Forecast, Forecaster
 from gum_dask.options import SummarizeOptions
-from gum_dask.summary.blocks import DaskBlocks
 from gum_dask.summary.problem import Problem
 from gum_dask.summary.rows import ForecastRows, StoredRows, in_whole_tiles
 from gum_dask.summary.rules import Rules
@@ -121,7 +122,7 @@ def _sample(
         task(_chances, forecaster.sample, model, rows[start:stop], sampled[rows[start:stop]], start, scale, excluded)
         for start, stop in spans
     ]
-    return DaskBlocks(persist(blocks)), len(rows)
+    return DaskBlocks(hold(blocks)), len(rows)
 
 
 def _of_candidates(pairs: sparse.csr_array, candidates: np.ndarray) -> sparse.csr_array:

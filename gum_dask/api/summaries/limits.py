@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gum_dask.api.summaries.prepare import PreparedInput
+from gum_dask.matrix.runner import DaskBlocks
 from gum_dask.options import CampaignOptions, SearchOptions
 from gum_dask.records import Json
 from gum_dask.summary.account import in_result_order
 from gum_dask.summary.block_ops import group_values
-from gum_dask.summary.blocks import DaskBlocks
 from gum_dask.summary.group_rules import Assignment, SizeLimits, assign_within
 from gum_dask.summary.limited_search import WIDTH, best_for_members, member_sums, search_within
 from gum_dask.summary.problem import Problem

@@ -9,9 +9,9 @@ from scipy import sparse
 
 from gum_dask.api.summaries.prepare import PreparedInput
 from gum_dask.matrix.block import csr_from_parts
-from gum_dask.matrix.passes import fits_in_memory, node
+from gum_dask.matrix.passes import fits_in_memory, node, task
+from gum_dask.matrix.runner import DaskBlocks, held_if
 from gum_dask.models.factors import FactorBlock, Factors
-from gum_dask.summary.blocks import DaskBlocks, held_if
 from gum_dask.summary.rows import FactorRows, in_whole_tiles
 from gum_dask.summary.scores import FactorScores
 from gum_dask.topk.lists import TopK
@@ -26,13 +26,13 @@ def from_factors(
     size: int,
     weights: Sequence[Delayed | None],
     item_weights: np.ndarray | None,
-    excluded: list[Delayed] | None,
+    excluded: Sequence[Delayed] | None,
 ) -> PreparedInput:
     """The exact top-K search gives each user's own top l, and so both Θ and the shortlist of items."""
     scaled = factors
     if item_weights is not None:
         item_factors = factors.item_factors * item_weights[:, None]
-        blocks = DaskBlocks(factors.user_blocks).each(_as_float64)
+        blocks = [task(_as_float64, block) for block in factors.user_blocks]
         scaled = replace(factors, user_blocks=blocks, item_factors=item_factors, items_node=node(item_factors))
     n_users, n_blocks = factors.shape[0], len(factors.block_rows)
     sources, items = DaskBlocks(scaled.user_blocks), [scaled.items_node] * n_blocks

@@ -16,9 +16,9 @@ from gum_dask.matrix.axis import UsersByItems
 from gum_dask.matrix.block import Block, csr_from_parts
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.passes import fits_in_memory
+from gum_dask.matrix.runner import DaskBlocks, held_if
 from gum_dask.models.factors import Factors
 from gum_dask.options import ProblemOptions
-from gum_dask.summary.blocks import DaskBlocks, held_if
 from gum_dask.summary.problem import Problem
 from gum_dask.summary.rows import StoredRows
 from gum_dask.summary.rules import Rules
@@ -58,7 +58,7 @@ def with_weights(
     size: int,
     user_weights: Any,
     item_weights: np.ndarray | None,
-    excluded: list[Delayed] | None,
+    excluded: Sequence[Delayed] | None,
 ) -> PreparedInput:
     source = source.held() if isinstance(source, Matrix) else source
     weights = user_weight_blocks(source, user_weights)

@@ -5,6 +5,7 @@ import io
 import re
 import zipfile
 import zlib
+from collections import Counter
 from typing import Any
 
 import pyarrow as pa
@@ -16,6 +17,9 @@ from gum_dask.trace import warn
 # The reader allocates the whole rectangle around a sheet's cells, and aborts the process where it cannot.
 MOST_CELLS = 100_000_000
 MOST_SHEET_BYTES = 2**31
+# Above these sizes a workbook must be as full, and as hard to compress, as real ones are.
+SMALL_CELLS, LEAST_FILLED_SHARE = 5_000_000, 0.01
+SMALL_BYTES, BEST_COMPRESSION = 2**27, 100
 
 
 def sheet_as_text(file: File) -> tuple[str, File, str | None]:
@@ -55,10 +59,12 @@ def _inspect(file: File, content: bytes) -> None:
     if not zipfile.is_zipfile(io.BytesIO(content)):
         return
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        if (n_bytes := sum(member.file_size for member in archive.infolist())) > MOST_SHEET_BYTES:
-            raise InputError(
-                f"{file.shown} unpacks to {n_bytes:,} bytes, and the limit is {MOST_SHEET_BYTES:,}. Save it as CSV."
-            )
+        _check_bytes(file, n_bytes := sum(member.file_size for member in archive.infolist()), len(content))
+        shared = b"".join(archive.read(name) for name in archive.namelist() if name.lower() == "xl/sharedstrings.xml")
+        _check_bytes(
+            file, max(map(int, re.findall(rb'uniqueCount="(\d{1,30})"', shared[:4096])), default=0) * 24, len(content)
+        )
+        lengths = dict(enumerate(map(len, re.split(rb"</(?:\w+:)?si>", shared))))
         for sheet in (
             archive.read(name) for name in archive.namelist() if re.fullmatch(r"xl/worksheets/[^/]*xml", name)
         ):
@@ -66,13 +72,26 @@ def _inspect(file: File, content: bytes) -> None:
             rows = set(re.findall(rb'c r="[A-Z]+(\d+)"[^>/]*>', sheet))
             last_column = max(columns, key=lambda letters: (len(letters), letters), default=b"")
             width = sum((letter - ord("A") + 1) * 26**at for at, letter in enumerate(reversed(last_column)))
-            if width * (height := max(map(int, rows), default=0)) > MOST_CELLS:
+            most_cells = int(min(MOST_CELLS, max(SMALL_CELLS, sheet.count(b"c r=") / LEAST_FILLED_SHARE)))
+            if width * (height := max(map(int, rows), default=0)) > most_cells:
                 raise InputError(
                     f"{file.shown} has a sheet that reaches to {last_column.decode()}{height}, and the limit is "
-                    f"{MOST_CELLS:,} cells. Delete the stray cells, or save it as CSV."
+                    f"{most_cells:,} cells for one as full as this. Delete the stray cells, or save it as CSV."
                 )
+            # Every cell gets its own copy of a shared string.
+            uses = Counter(re.findall(rb't="s"[^>]*>\s*<(?:\w+:)?v>(\d{1,18})', sheet))
+            n_bytes += sum(count * lengths.get(int(number), 0) for number, count in uses.items())
+            _check_bytes(file, n_bytes, len(content))
             if b't="e"' in sheet and (errors := re.findall(rb'c r="(\w+)"[^>]* t="e"', sheet)):
                 warn(f"{file.shown}: errors, as in cell {errors[0].decode()}, are read as empty: {len(errors):,}.")
+
+
+def _check_bytes(file: File, n_bytes: int, n_packed: int) -> None:
+    if n_bytes > (most := min(MOST_SHEET_BYTES, max(SMALL_BYTES, BEST_COMPRESSION * n_packed))):
+        raise InputError(
+            f"{file.shown} unpacks to {n_bytes:,} bytes, and the limit is {most:,} for a file of its size. "
+            "Save it as CSV."
+        )
 
 
 def _spelt(cell: Any) -> str:

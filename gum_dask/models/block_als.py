@@ -1,0 +1,122 @@
+"""ALS over row blocks, for a matrix that no one machine holds. `als.py` has the equations.
+
+Users' factors stay with their blocks. An item's pairs lie in every block, so the items' conjugate gradients advance
+together: each step is a pass that sums every item's product. No factor comes to the driver.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+from dask.delayed import Delayed
+
+from gum_dask.compiled.lanes import aligned_zeros
+from gum_dask.errors import InputError
+from gum_dask.log import Progress
+from gum_dask.matrix.block import Block, row_slice
+from gum_dask.matrix.matrix import Matrix
+from gum_dask.matrix.passes import persist, task
+from gum_dask.matrix.runner import DaskBlocks, persist_with
+from gum_dask.models.als import Descent, add_pair_terms, confidences, solve_rows, widened
+from gum_dask.models.factors import FactorBlock, checked_factors
+from gum_dask.models.train import CALMER_ALS, NOTHING_TO_LEARN
+from gum_dask.records import Json
+
+# As in implicit.
+STEPS, START_SCALE = 3, 0.01
+# The item factors of so many pairs stay in the processor's cache through all steps.
+PAIRS_AT_ONCE = 2**13
+
+
+def train_blocks(matrix: Matrix, rank: int, settings: Json, seed: int) -> tuple[Sequence[Delayed], Delayed]:
+    """A FactorBlock for each block of users, and a node for the items' factors. All are held by the workers."""
+    blocks, alpha, progress = DaskBlocks(matrix.held().blocks), settings["alpha"], Progress()
+    if not blocks.total(_count_nonzero):
+        raise InputError(NOTHING_TO_LEARN)
+    gram = partial(_regularized, settings["regularization"])
+    users = blocks.each(_first_users, matrix.first_rows, rank=rank, seed=seed)
+    items = task(_random_factors, matrix.shape[1], rank, seed, 0)
+    for iteration in range(settings["iterations"]):
+        users, sums = blocks.advanced(_solve_users, users, items=task(_with_gram, gram, items), alpha=alpha)
+        system = task(_first_descent, gram, items, sums)
+        for _ in range(STEPS):
+            direction = task(_direction, system)
+            system = task(_stepped, system, blocks.summed(_item_products, users, direction=direction, alpha=alpha))
+        users, items = persist_with(users, task(_solution, system))
+        progress.note(f"Training: iteration {iteration + 1} of {settings['iterations']}.")
+    finished = blocks.hold(blocks.each(_finished_users, users, rank=rank))
+    return finished, persist([task(_finished, items, rank)])[0]
+
+
+def _count_nonzero(block: Block) -> int:
+    return int(np.count_nonzero(block.values.data))
+
+
+def _random_factors(n_rows: int, rank: int, *seed: int) -> np.ndarray:
+    return widened(START_SCALE * np.random.default_rng(seed).random((n_rows, rank), np.float32))
+
+
+def _first_users(block: Block, first_row: int, rank: int, seed: int) -> np.ndarray:
+    return _random_factors(block.values.shape[0], rank, seed, 1, first_row)
+
+
+def _regularized(regularization: float, moment: np.ndarray) -> np.ndarray:
+    return (moment + regularization * np.eye(len(moment))).astype(np.float32)
+
+
+def _with_gram(gram: partial[np.ndarray], items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return items, gram(items.T @ items)
+
+
+def _solve_users(
+    block: Block, before: np.ndarray, items: tuple[np.ndarray, np.ndarray], alpha: float
+) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
+    """The block's new factors, with its share of the users' gram and of the items' residuals."""
+    pairs, (factors, gram) = confidences(block.values, alpha), items
+    users, residuals = aligned_zeros(before.shape, np.float32), aligned_zeros(factors.shape, np.float32)
+    edges = np.unique(np.r_[0, pairs.indptr.searchsorted(np.arange(0, pairs.nnz, PAIRS_AT_ONCE)), len(users)])
+    for start, stop in pairwise(edges):
+        some = row_slice(pairs, start, stop)
+        users[start:stop] = solve_rows(some, factors, gram, before[start:stop], STEPS)
+        add_pair_terms(some, users[start:stop], factors, residuals, with_targets=True, by_column=True)
+    users[np.diff(pairs.indptr) == 0] = 0
+    return users, ((users.T @ users).astype(np.float64), residuals)
+
+
+def _first_descent(
+    gram: partial[np.ndarray], items: np.ndarray, sums: tuple[np.ndarray, np.ndarray]
+) -> tuple[Descent, np.ndarray]:
+    users_gram = gram(sums[0])
+    residual = -(items @ users_gram + sums[1])
+    return Descent(items, residual, residual), users_gram
+
+
+def _direction(system: tuple[Descent, np.ndarray]) -> np.ndarray:
+    return system[0].direction
+
+
+def _solution(system: tuple[Descent, np.ndarray]) -> np.ndarray:
+    return system[0].solution
+
+
+def _item_products(block: Block, users: np.ndarray, direction: np.ndarray, alpha: float) -> np.ndarray:
+    products = aligned_zeros(direction.shape, np.float32)
+    return add_pair_terms(confidences(block.values, alpha), users, direction, products, by_column=True)
+
+
+def _stepped(system: tuple[Descent, np.ndarray], pair_terms: np.ndarray) -> tuple[Descent, np.ndarray]:
+    descent, gram = system
+    product = descent.direction @ gram
+    product += pair_terms
+    return descent.stepped(product), gram
+
+
+def _finished(factors: np.ndarray, rank: int) -> np.ndarray:
+    if not np.isfinite(factors).all():
+        raise InputError(f"Training diverged: its factors hold NaN. Try {CALMER_ALS}.")
+    return checked_factors(factors[:, :rank], "The trained factors")
+
+
+def _finished_users(block: Block, users: np.ndarray, rank: int) -> FactorBlock:
+    return FactorBlock(_finished(users, rank), block.user_ids)
