@@ -1,7 +1,7 @@
-"""Workers against threads: `python -m benchmarks.cluster [speed] [sizing]`.
+"""Workers against threads: `python -m benchmarks.cluster [speed] [sizing] [als]`.
 
 `speed` times whole jobs from a store to a written result. `sizing` counts what they send and schedule on two
-workers, and projects that to more users and workers.
+workers, and projects that to more users and workers. `als` compares training on two workers with implicit.
 """
 
 import time
@@ -13,24 +13,29 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from dask.utils import key_split
 from distributed import Client, get_task_stream
+from scipy import sparse
 
 import gum_dask as gd
 from benchmarks.timing import print_header, print_row, run_tables, timed
 from benchmarks.workloads import ratings
+from gum_dask.api.commands import COMMANDS
 from gum_dask.jobs.cluster_file import Local
 from gum_dask.jobs.clusters import connected
 from gum_dask.jobs.workers import workers
 from gum_dask.matrix.block import count_blocks
+from gum_dask.matrix.bundles import BUNDLES_PER_THREAD
 from gum_dask.matrix.passes import persist, task
 from gum_dask.matrix.runner import DaskBlocks
 
-ROUNDS = 5  # the places take turns, since a machine's speed drifts by more than they differ
+ROUNDS = 3  # the places take turns, since a machine's speed drifts by more than they differ
 WARM_UP_USERS = 20_000  # enough for several blocks, so that every worker loads every kernel
 THREADS_PER_WORKER = 4
+MEASURED_BUNDLES = 2 * BUNDLES_PER_THREAD
 NETWORK_BYTES_PER_SECOND = 1.25e9
 PROJECTED = [(10**6, 1), (10**6, 4), (10**7, 4), (10**7, 10), (10**8, 25), (10**8, 100)]  # users, workers
 
@@ -43,11 +48,12 @@ JOBS: dict[str, Callable[[Path], "gd.Summary"]] = {
 
 
 @contextmanager
-def stores() -> Iterator[Path]:
+def stores(times_the_blocks: int = 1) -> Iterator[Path]:
     with TemporaryDirectory() as scratch:
         matrix = ratings("netflix")
         gd.ingest(matrix[:WARM_UP_USERS], Path(scratch, "small/store"))
-        gd.ingest(matrix, Path(scratch, "store"))
+        with patch("gum_dask.matrix.arrays.count_blocks", lambda *size: times_the_blocks * count_blocks(*size)):
+            gd.ingest(matrix, Path(scratch, "store"))
         del matrix
         yield Path(scratch)
 
@@ -85,28 +91,33 @@ def speed() -> None:
 
 @dataclass(frozen=True)
 class Traffic:
+    blocks: int
     rounds: int
     tasks: int
+    tasks_per_pass: float  # the median over the rounds
     sent_bytes: int
     block_seconds: float  # in tasks that share out over the blocks
     serial_seconds: float  # of the longest task that does not
 
 
 def measure_traffic(client: Client, job: Callable[[], Any], n_blocks: int) -> Traffic:
-    def counters() -> tuple[int, int]:
-        rounds = sum(event.get("action") == "update-graph" for _, event in client.get_events(client.id))
+    def counters() -> tuple[list[float], int]:
+        rounds = [moment for moment, event in client.get_events(client.id) if event.get("action") == "update-graph"]
         return rounds, sum(client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values())
 
-    before = counters()
+    earlier_rounds, sent_before = counters()
     with get_task_stream() as stream:
         job()
-    rounds, sent_bytes = (now - then for now, then in zip(counters(), before, strict=True))
+    rounds, sent = counters()
     kinds = Counter(key_split(record["key"]) for record in stream.data)
     seconds: dict[bool, list[float]] = {True: [], False: [0]}
     for record in stream.data:
         spans = [span["stop"] - span["start"] for span in record["startstops"] if span["action"] == "compute"]
-        seconds[kinds[key_split(record["key"])] >= n_blocks].append(sum(spans))
-    return Traffic(rounds, len(stream.data), sent_bytes, sum(seconds[True]), max(seconds[False]))
+        seconds[kinds[key_split(record["key"])] >= MEASURED_BUNDLES].append(sum(spans))
+    rounds = rounds[len(earlier_rounds) :]
+    by_round = np.bincount(np.searchsorted(rounds, [record["startstops"][-1]["stop"] for record in stream.data]))
+    counts = len(rounds), len(stream.data), float(np.median(by_round[by_round > 0])), sent - sent_before
+    return Traffic(n_blocks, *counts, sum(seconds[True]), max(seconds[False]))
 
 
 def scheduling_seconds(client: Client, n_blocks: int = 1024) -> float:
@@ -120,20 +131,20 @@ def scheduling_seconds(client: Client, n_blocks: int = 1024) -> float:
 
 
 def sizing() -> None:
-    with stores() as folder, local_cluster(2) as client:
-        matrix = gd.read_matrix(folder / "store")
-        n_blocks, measured = len(matrix.blocks), {}
-        for name in JOBS:
-            run_job(name, folder / "small")
-            measured[name] = measure_traffic(client, partial(run_job, name, folder), n_blocks)
-        task_seconds = scheduling_seconds(client)
+    measured: dict[str, list[Traffic]] = {name: [] for name in JOBS}
+    for times_the_blocks in (1, 10):
+        with stores(times_the_blocks) as folder, local_cluster(2) as client:
+            matrix = gd.read_matrix(folder / "store")
+            for name in JOBS:
+                run_job(name, folder / "small")
+                measured[name].append(measure_traffic(client, partial(run_job, name, folder), len(matrix.blocks)))
+            task_seconds = scheduling_seconds(client)
 
-    print(f"\n{n_blocks} blocks. Scheduling takes {1000 * task_seconds:.2f} ms a task.")
-    print_header("Job", "Rounds", "Tasks", "Sent, MB", "A block and round, MB", "Block tasks, s", "Serial task, s")
-    for name, job in measured.items():
-        sent = job.sent_bytes / 1e6
-        figures = (f"{sent / n_blocks / job.rounds:.2f}", f"{job.block_seconds:.1f}", f"{job.serial_seconds:.1f}")
-        print_row([f"`{name}`", job.rounds, job.tasks, f"{sent:,.0f}", *figures])
+    print(f"\nScheduling takes {1000 * task_seconds:.2f} ms a task.")
+    print_header("Job", "Blocks", "Rounds", "Tasks", "Tasks per pass", "Sent, MB", "Block tasks, s", "Serial task, s")
+    for name, job in ((name, job) for name, jobs in measured.items() for job in jobs):
+        figures = (f"{job.sent_bytes / 1e6:,.0f}", f"{job.block_seconds:.1f}", f"{job.serial_seconds:.1f}")
+        print_row([f"`{name}`", job.blocks, job.rounds, job.tasks, f"{job.tasks_per_pass:g}", *figures])
 
     parts = [f"{part}, s" for part in ("Computing", "Network", "Scheduling", "`previous`, in all")]
     print_header("Users", "Workers", "Blocks", "Memory a worker, GB", *parts)
@@ -142,23 +153,55 @@ def sizing() -> None:
         blocks = count_blocks(n_users, int(scale * matrix.nnz))
         memory = 3 * (12 * scale * matrix.nnz + 20 * n_users) / n_workers  # blocks are held within a third of it
         first, later = (
-            project(measured[name], scale, blocks / n_blocks, n_workers, task_seconds)
-            for name in ("summarize", "previous")
+            project(*measured[name], scale, blocks, n_workers, task_seconds) for name in ("summarize", "previous")
         )
         cells = (memory / 1e9, *first, sum(later))
         print_row([f"{n_users:,}", n_workers, f"{blocks:,}", *(f"{cell:,.0f}" for cell in cells)])
 
 
-def project(job: Traffic, scale: float, block_scale: float, n_workers: int, task_seconds: float) -> tuple[float, ...]:
-    """Seconds of computing, of each worker's link, and of scheduling."""
+def project(
+    job: Traffic, finer: Traffic, scale: float, n_blocks: int, n_workers: int, task_seconds: float
+) -> tuple[float, ...]:
+    """Seconds of computing, of each worker's link, and of scheduling. `finer` is the same job with more blocks."""
+    n_threads = n_workers * THREADS_PER_WORKER
+    bundle_scale = min(n_blocks, BUNDLES_PER_THREAD * n_threads) / MEASURED_BUNDLES
+    tasks_per_block = (finer.tasks - job.tasks) / (finer.blocks - job.blocks)
+    tasks = tasks_per_block * n_blocks + (job.tasks - tasks_per_block * job.blocks) * bundle_scale
     # Between two workers, half of the answers are already where they are added up. Among many, hardly any is.
-    sent = 2 * job.sent_bytes * block_scale * (1 - 1 / n_workers)
+    sent = 2 * max(job.sent_bytes, finer.sent_bytes) * bundle_scale * (1 - 1 / n_workers)
     return (
-        job.block_seconds * scale / (n_workers * THREADS_PER_WORKER) + job.serial_seconds,  # its sample does not grow
+        job.block_seconds * scale / n_threads + job.serial_seconds,  # its sample does not grow
         sent / n_workers / NETWORK_BYTES_PER_SECOND,
-        job.tasks * block_scale * task_seconds,
+        tasks * task_seconds,
     )
 
 
+def als() -> None:
+    """From a store to saved factors. A fifth of the pairs are kept back, to be found among each user's top 10."""
+    cells = ratings("shop").tocoo()
+    is_kept_back = np.random.default_rng(0).random(cells.nnz) < 0.2
+    seen, later = (
+        sparse.csr_array((cells.data[side], (cells.row[side], cells.col[side])), cells.shape)
+        for side in (~is_kept_back, is_kept_back)
+    )
+    places = {"als": partial(workers, threads=2), "distributed-als": partial(local_cluster, 2)}
+    results = {}
+    with TemporaryDirectory() as folder:
+        gd.ingest(seen, store := f"{folder}/store")
+        for model, place in places.items():
+            train = partial(COMMANDS["factorize"].run, store, f"{folder}/{model}")
+            with place():
+                train({"model": model, "rank": 64, "iterations": 1})  # loads the kernels
+                seconds = timed(partial(train, {"model": model, "rank": 64}))[0]
+            lists = gd.recommend(f"{folder}/{model}", top=10, exclude_pairs=seen).item_indices
+            hits = later[np.repeat(np.arange(len(lists)), 10), lists.ravel()].reshape(-1, 10).sum(axis=1)
+            wanted = np.diff(later.indptr)
+            results[model] = seconds, np.mean(hits[wanted > 0] / wanted[wanted > 0])
+    print_header("Model", "On", "Seconds", "÷ implicit's", "Recall at 10", "÷ implicit's")
+    for (model, (seconds, recall)), place in zip(results.items(), ("2 threads", "2 workers"), strict=True):
+        ratios = f"{seconds / results['als'][0]:.2f}", f"{recall / results['als'][1]:.3f}"
+        print_row([f"`{model}`", place, f"{seconds:.1f}", ratios[0], f"{recall:.4f}", ratios[1]])
+
+
 if __name__ == "__main__":
-    run_tables(speed, sizing)
+    run_tables(speed, sizing, als)

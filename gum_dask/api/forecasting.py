@@ -44,10 +44,13 @@ def choose_candidates(
     n_places: int,
     rules: Rules | None = None,
     forced: Collection[int] = (),
-    least: int = LEAST_CANDIDATES,
+    least: int | None = None,
 ) -> np.ndarray:
     """The items of highest `priority`, enough for lists with `n_places` in all, ascending. -inf rules an item out."""
-    count, order = max(least, CANDIDATES_PER_PLACE * n_places), np.argsort(-priority, kind="stable")
+    count, order = (
+        max(LEAST_CANDIDATES if least is None else least, CANDIDATES_PER_PLACE * n_places),
+        np.argsort(-priority, kind="stable"),
+    )
     order = order[priority[order] > -np.inf]
     if rules is not None and rules.categories is not None and len(order) > count:
         # A category gets no larger share of the candidates than it may have of a list.

@@ -1,7 +1,7 @@
 """Bundles: runs of blocks that stay together on one worker, so that a pass needs one task for each run."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from operator import getitem
@@ -24,6 +24,7 @@ class Bundled(Sequence[Delayed]):
 
     bundles: list[Delayed]  # each gives a list
     edges: tuple[int, ...]  # the first block of each bundle, and the number of blocks
+    homes: tuple[str, ...]  # the worker that each was first given to. Neighbours share one
 
     def __len__(self) -> int:
         return self.edges[-1]
@@ -52,18 +53,24 @@ def cut_at(edges: tuple[int, ...], per_block: Sequence[Any]) -> list[Any]:
 def hold(nodes: Sequence[Delayed]) -> Sequence[Delayed]:
     """`persist`, in bundles where a cluster has several blocks for each of its threads."""
     if isinstance(nodes, Bundled):
-        return Bundled(persist(nodes.bundles), nodes.edges)
-    if (count := _count_bundles()) is None or count >= len(nodes):
+        return replace(nodes, bundles=persist(nodes.bundles))
+    homes = _homes()
+    if not 0 < len(homes) < len(nodes):
         return persist(nodes)
-    edges = tuple(len(nodes) * at // count for at in range(count + 1))
-    return Bundled(persist([_bundle(some) for some in cut_at(edges, nodes)]), edges)
+    edges, bundles = tuple(len(nodes) * at // len(homes) for at in range(len(homes) + 1)), []
+    for home, some in zip(homes, cut_at(edges, nodes), strict=True):
+        with dask.annotate(workers=[home], allow_other_workers=True):
+            bundles.append(_bundle(some))
+    return Bundled(persist(bundles), edges, homes)
 
 
-def _count_bundles() -> int | None:
-    if (client := current_client()) is None:
-        return None
-    expected = int(dask.config.get("gum-dask.expected-threads", None) or 2)
-    return BUNDLES_PER_THREAD * max(sum(client.nthreads().values()), expected)
+def _homes() -> tuple[str, ...]:
+    """A worker for each bundle. Bundles for threads that are yet to come start on the present ones."""
+    threads = {} if (client := current_client()) is None else client.nthreads()
+    if not (places := [worker for worker in sorted(threads) for _ in range(threads[worker])]):
+        return ()
+    count = BUNDLES_PER_THREAD * max(len(places), int(dask.config.get("gum-dask.expected-threads", None) or 2))
+    return tuple(places[len(places) * at // count] for at in range(count))
 
 
 def _bundle(nodes: list[Delayed]) -> Delayed:

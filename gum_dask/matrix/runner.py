@@ -2,8 +2,9 @@
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial, reduce
-from itertools import chain
+from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 import dask
@@ -98,7 +99,7 @@ class DaskBlocks(LocalBlocks):
 
     def summed(self, function: Function, *state: Sequence[Any], then: Function | None = None, **shared: Any) -> Delayed:
         """`total` as a node, for further steps in the same graph."""
-        return _reduced(self._tasks(_summed, function, state, shared), then)
+        return self._reduced(self._tasks(_summed, function, state, shared), then)
 
     def advance(self, function: Function, *state: Sequence[Any], **shared: Any) -> tuple[Sequence[Any], Any]:
         new_state, answer = self.advanced(function, *state, **shared)
@@ -109,7 +110,7 @@ class DaskBlocks(LocalBlocks):
         """`advance` as nodes."""
         both = self._tasks(_advanced, function, state, shared)
         new_state, sums = ([task(operator.getitem, pair, side) for pair in both] for side in (0, 1))
-        return self._per_block(new_state), _reduced(sums, None)
+        return self._per_block(new_state), self._reduced(sums, None)
 
     def run(self, jobs: Sequence[Callable[[list[Any]], Any]]) -> list[Any]:
         blocks = list(self.blocks)
@@ -120,8 +121,16 @@ class DaskBlocks(LocalBlocks):
             note_cut_short()
         return list(results)
 
+    def _reduced(self, stacks: list[Delayed], then: Function | None) -> Delayed:
+        if isinstance(self.blocks, Bundled):  # each worker first adds up its own, and sends only that
+            by_home = groupby(zip(self.blocks.homes, stacks, strict=True), operator.itemgetter(0))
+            stacks = [task(_gathered, *(stack for _, stack in own)) for _, own in by_home]
+        while len(stacks) > FAN_IN:
+            stacks = [task(_gathered, *stacks[at : at + FAN_IN]) for at in range(0, len(stacks), FAN_IN)]
+        return task(partial(_total, then), *stacks)
+
     def _per_block(self, nodes: list[Delayed]) -> Sequence[Delayed]:
-        return Bundled(nodes, self.blocks.edges) if isinstance(self.blocks, Bundled) else nodes
+        return replace(self.blocks, bundles=nodes) if isinstance(self.blocks, Bundled) else nodes
 
     def _tasks(
         self, way: Function, function: Function, state: tuple[Any, ...], shared: dict[str, Any]
@@ -170,19 +179,13 @@ def _advanced(results: Iterable[Any], start: int, packed: Function) -> tuple[Any
     return packed(new_state), sums
 
 
-def _reduced(stacks: list[Delayed], then: Function | None) -> Delayed:
-    while len(stacks) > FAN_IN:
-        stacks = [task(_gathered, *stacks[at : at + FAN_IN]) for at in range(0, len(stacks), FAN_IN)]
-    return task(partial(_total, then), *stacks)
-
-
 def persist_with(per_block: Sequence[Delayed], other: Delayed) -> tuple[Sequence[Delayed], Delayed]:
     """Persist both in one graph, so that the tasks that they share run once."""
     if not isinstance(per_block, Bundled):
         other, *kept = persist([other, *per_block])
         return kept, other
     other, *kept = persist([other, *per_block.bundles])
-    return Bundled(kept, per_block.edges), other
+    return replace(per_block, bundles=kept), other
 
 
 def held_if(in_memory: bool, nodes: Sequence[Any]) -> DaskBlocks:

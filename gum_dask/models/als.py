@@ -13,9 +13,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from gum_dask.compiled.instructions import prefetch
 from gum_dask.compiled.kernel import frozen, kernel
 from gum_dask.compiled.lanes import LANES, aligned_zeros, lane_sum, load, multiply_add, splat, store
 from gum_dask.matrix.block import csr_from_parts, keep_values, kernel_arrays
+
+# The factors of the pair so far ahead are fetched from memory meanwhile.
+AHEAD = 6
 
 
 def widened(factors: np.ndarray, dtype: type = np.float32) -> np.ndarray:
@@ -89,6 +93,11 @@ def _add_pair_terms(
     width, number = out.shape[1], out.dtype.type
     for row in range(len(indptr) - 1):
         for at in range(indptr[row], indptr[row + 1]):
+            if at + AHEAD < len(columns):
+                for lane in range(0, width, LANES):
+                    prefetch(of_columns, np.int64(columns[at + AHEAD]) * width + lane)
+                    if by_column:
+                        prefetch(out, np.int64(columns[at + AHEAD]) * width + lane)
             here, there, total = row * width, np.int64(columns[at]) * width, splat(number(0))
             for lane in range(0, width, LANES):
                 total = multiply_add(load(of_rows, here + lane), load(of_columns, there + lane), total)
