@@ -11,14 +11,18 @@ spec:
       containers:
         - name: scheduler
           image: &image gum-dask:0.1.0
-          args: [dask, scheduler, --host, 0.0.0.0, --port, "8786", --protocol, tls, --dashboard-address, "127.0.0.1:8787",
+          args: [dask, scheduler, --host, 0.0.0.0, --port, "8786", --protocol, tls, --no-dashboard,
                  --tls-ca-file, /tls/ca.crt, --tls-cert, /tls/tls.crt, --tls-key, /tls/tls.key]
+          # To lower replicas, the operator must get an answer on http-dashboard. That has no TLS, so it serves only /health.
+          env:
+            - {name: DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES, value: "['distributed.http.health']"}
           envFrom: &storage
             - secretRef: {name: gum-dask-storage}
           volumeMounts: &mounts
             - {name: tls, mountPath: /tls, readOnly: true}
           ports:
             - {name: tcp-comm, containerPort: 8786}
+            - {name: http-dashboard, containerPort: 8787}
           readinessProbe:
             tcpSocket: {port: tcp-comm}
           resources:
@@ -28,6 +32,7 @@ spec:
       selector: {dask.org/cluster-name: gum-dask, dask.org/component: scheduler}
       ports:
         - {name: tcp-comm, protocol: TCP, port: 8786, targetPort: tcp-comm}
+        - {name: http-dashboard, protocol: TCP, port: 8787, targetPort: http-dashboard}
   worker:
     replicas: 2
     spec:

@@ -34,12 +34,16 @@ spec:
           containers:
             - name: scheduler
               image: *image
-              args: [dask, scheduler, --host, 0.0.0.0, --port, "8786", --protocol, tls, --dashboard-address, "127.0.0.1:8787",
+              args: [dask, scheduler, --host, 0.0.0.0, --port, "8786", --protocol, tls, --no-dashboard,
                      --tls-ca-file, /tls/ca.crt, --tls-cert, /tls/tls.crt, --tls-key, /tls/tls.key]
+              # To lower replicas, the operator must get an answer on http-dashboard. That has no TLS, so it serves only /health.
+              env:
+                - {name: DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES, value: "['distributed.http.health']"}
               envFrom: *storage
               volumeMounts: *mounts
               ports:
                 - {name: tcp-comm, containerPort: 8786}
+                - {name: http-dashboard, containerPort: 8787}
               readinessProbe:
                 tcpSocket: {port: tcp-comm}
               resources:
@@ -49,6 +53,7 @@ spec:
           selector: {dask.org/cluster-name: gum-dask-job, dask.org/component: scheduler}
           ports:
             - {name: tcp-comm, protocol: TCP, port: 8786, targetPort: tcp-comm}
+            - {name: http-dashboard, protocol: TCP, port: 8787, targetPort: http-dashboard}
       worker:
         replicas: 2
         spec:

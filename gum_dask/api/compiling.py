@@ -65,7 +65,7 @@ def _summaries() -> None:
         gd.summarize(values, 2, 1, method="optimal")
         rows, lists = StoredRows.of(values), np.array([[0], [1]])
         swap_deltas(rows, lists, np.arange(9))
-        member_sums(rows, block_ops.first_labels(rows, 1, 2), {(0, 0): 0})
+        member_sums(rows, block_ops.first_labels(rows, 1, 2), [(0, 0)])
         # Labels widen with the number of groups, scores are float32 where that is exact, and full rows have a kernel.
         for n_groups, score_type in product((2, 200), FLOATS):
             labels = block_ops.first_labels(rows, 1, n_groups)

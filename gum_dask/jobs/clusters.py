@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import re
-import ssl
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -91,11 +90,10 @@ def _wait_for_scheduler(address: str, security: Security, wait_seconds: float) -
     while True:
         try:
             return asyncio.run(_knock(address, security))
-        except OSError as error:
-            is_refusal = isinstance(error, CommClosedError) or isinstance(
-                error.__cause__, CommClosedError | ssl.SSLError
-            )
-            if is_refusal or time.monotonic() >= deadline:
+        except CommClosedError:  # it is there and turned us away, as over a wrong certificate
+            raise
+        except OSError:
+            if time.monotonic() >= deadline:
                 raise
         progress.note(f"The scheduler at {address} does not answer yet. Waiting up to {wait_seconds:g} s in all.")
         time.sleep(0.1)

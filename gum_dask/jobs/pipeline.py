@@ -5,6 +5,7 @@ import json
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack, chdir, suppress
+from dataclasses import replace
 from datetime import date
 from functools import cache
 from pathlib import Path
@@ -16,7 +17,15 @@ from gum_dask.io.folder import Folder, redact
 from gum_dask.io.locks import exclusive
 from gum_dask.io.publish import check_destination, clear_up, locate, read_success_marker, reviewing
 from gum_dask.jobs.pipeline_file import Pipeline, read_pipeline
-from gum_dask.jobs.records import PipelineLog, abandoned_outs, describe, figures, last_result, replaced_result
+from gum_dask.jobs.records import (
+    PipelineLog,
+    abandoned_outs,
+    describe,
+    earlier_result,
+    figures,
+    last_result,
+    replaced_result,
+)
 from gum_dask.jobs.steps import LAST, Step, stamps
 from gum_dask.jobs.workers import workers
 from gum_dask.log import logger
@@ -51,7 +60,10 @@ def _plan(pipeline: Pipeline, fresh: bool) -> PipelineRecord:
     _check_files(pipeline)
     entries = {}
     changing: list[Step] = []
-    for step in pipeline.steps:
+    for declared in pipeline.steps:
+        if (step := _with_result(pipeline, declared)) is None:
+            entries[declared.name] = describe(declared) | {"status": "would skip"}
+            continue
         waits = any(_comes_from(location, changing) for location in step.inputs)
         if runs := fresh or waits or not _is_up_to_date(step, _fingerprint(step)):
             changing.append(step)
@@ -75,7 +87,12 @@ def _run(pipeline: Pipeline, crew: AbstractContextManager[object], fresh: bool) 
                     entry = record.content["steps"][step.name]
                     entry["status"] = "running"
                     record.save()
-                    _run_step(pipeline, step, entry, start_workers, fresh)
+                    if (complete := _with_result(pipeline, step)) is None:
+                        logger.info(f"Step {step.name}: skipped, since {step.result_of} has no earlier result yet.")
+                        entry["status"] = "skipped"
+                    else:
+                        entry |= describe(complete)
+                        _run_step(pipeline, complete, entry, start_workers, fresh)
         except BaseException as error:
             status = "failed" if isinstance(error, Exception) else "interrupted"
             for name, entry in record.content["steps"].items():
@@ -87,6 +104,14 @@ def _run(pipeline: Pipeline, crew: AbstractContextManager[object], fresh: bool) 
             raise
         record.save(status="succeeded")
         return record.content
+
+
+def _with_result(pipeline: Pipeline, step: Step) -> Step | None:
+    """The step with the result that its `result_of` stands for, or None where there is none yet."""
+    if step.result_of is None:
+        return step
+    result = earlier_result(pipeline, next(each for each in pipeline.steps if each.name == step.result_of))
+    return None if result is None else replace(step, options=step.options | {"result": result})
 
 
 def _run_step(pipeline: Pipeline, step: Step, entry: Json, start_workers: Callable[[], object], fresh: bool) -> None:

@@ -57,6 +57,9 @@ def read_pipeline(path: Path, shown: str, day: date, overrides: Mapping[str, str
         command = one_of(f"command in {step_place}", keys.pop("command"), COMMANDS)
         steps.append(step := make_step(name, command, keys, step_place))
         variables[f"{name}.out"] = step.out
+    for step in (step for step in steps if step.result_of is not None):
+        scorable = [each.name for each in steps if COMMANDS[each.command].kind in ("summary", "recommendations")]
+        one_of(f"result_of in {place} steps.{step.name}", step.result_of, scorable)
     pipeline = Pipeline(path.stem, day, Folder.at(records), cluster and str(cluster), steps)
     _check_folders_apart(pipeline, place)
     return pipeline

@@ -63,8 +63,12 @@ def _redacted(value: Any) -> Any:
 
 def last_result(pipeline: Pipeline, step: Step) -> str | None:
     """The step's result of the latest earlier date that has one; failing that, the one it is about to replace."""
-    earlier = (with_credentials_of(step.out, out) for out in _earlier_outs(pipeline, step))
-    return next(filter(is_finished, earlier), None) or replaced_result(step)
+    return earlier_result(pipeline, step) or replaced_result(step)
+
+
+def earlier_result(pipeline: Pipeline, step: Step) -> str | None:
+    outs = (with_credentials_of(step.out, out) for out in _earlier_outs(pipeline, step))
+    return next(filter(is_finished, outs), None)
 
 
 def replaced_result(step: Step) -> str | None:

@@ -25,6 +25,7 @@ class Step:
     out: str
     options: Json
     gates: Gates
+    result_of: str | None = None  # the step whose last result it evaluates
 
     @property
     def inputs(self) -> list[str]:
@@ -69,9 +70,11 @@ def _for_night(options: Json, last_result: str | None) -> Json:
 def make_step(name: str, command: str, keys: Json, place: str) -> Step:
     """All that can be told without the data is checked now, so that a typing error does not wait for earlier steps."""
     checked: Any = validated(_model(command), keys, place)
-    options = {key: value for key, value in keys.items() if key not in ("out", "gates")}
+    options = {key: value for key, value in keys.items() if key not in ("out", "gates", "result_of")}
     declared = COMMANDS[command].declared
     try:
+        if command == "evaluate" and ("result" in keys) == ("result_of" in keys):
+            raise InputError("Give either result, a folder, or result_of, a step whose last result is evaluated.")
         for key, value in options.items():
             if (key not in declared or declared[key].file) and value in ("-", "", []):
                 raise InputError(f"{key} is {value!r}, but it must name a file.")
@@ -80,7 +83,7 @@ def make_step(name: str, command: str, keys: Json, place: str) -> Step:
         Window.of(ReadOptions.among(options))
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
-    return Step(name, command, checked.out, options, checked.gates)
+    return Step(name, command, checked.out, options, checked.gates, keys.get("result_of"))
 
 
 @cache
@@ -90,6 +93,7 @@ def _model(name: str) -> type[Section]:
     fields: dict[str, Any] = {key: (file if each.file else each.type, None) for key, each in command.declared.items()}
     fields |= {"input": (str | list[str], ...), "out": (str, ...), "gates": (gates, gates())}
     fields |= {command.saved_input: (str, ...)} if command.saved_input else {}
+    fields |= {"result": (str, None), "result_of": (str, None)} if name == "evaluate" else {}
     return create_model(name, __base__=Section, **fields)
 
 

@@ -1,6 +1,7 @@
 """Bundles: runs of blocks that stay together on one worker, so that a pass needs one task for each run."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -37,6 +38,11 @@ class Bundled(Sequence[Delayed]):
         return list(self)[at]
 
 
+def preferring(home: str | None) -> AbstractContextManager[object]:
+    """For the tasks made in the body. Left to itself, the scheduler would copy a bundle to save a moment's wait."""
+    return nullcontext() if home is None else dask.annotate(workers=[home], allow_other_workers=True)
+
+
 def edges_of(nodes: Sequence[Any]) -> tuple[int, ...]:
     return nodes.edges if isinstance(nodes, Bundled) else tuple(range(len(nodes) + 1))
 
@@ -59,7 +65,7 @@ def hold(nodes: Sequence[Delayed]) -> Sequence[Delayed]:
         return persist(nodes)
     edges, bundles = tuple(len(nodes) * at // len(homes) for at in range(len(homes) + 1)), []
     for home, some in zip(homes, cut_at(edges, nodes), strict=True):
-        with dask.annotate(workers=[home], allow_other_workers=True):
+        with preferring(home):
             bundles.append(_bundle(some))
     return Bundled(persist(bundles), edges, homes)
 

@@ -4,14 +4,14 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
-from itertools import chain, groupby
+from itertools import chain, groupby, repeat
 from typing import Any, NamedTuple
 
 import dask
 from dask.delayed import Delayed
 from dask.sizeof import sizeof
 
-from gum_dask.matrix.bundles import Bundled, cut_at, edges_of, hold
+from gum_dask.matrix.bundles import Bundled, cut_at, edges_of, hold, preferring
 from gum_dask.matrix.passes import FAN_IN, compute, current_client, fetch, node, persist, task
 from gum_dask.trace import note_cut_short, tracing
 
@@ -109,7 +109,9 @@ class DaskBlocks(LocalBlocks):
     def advanced(self, function: Function, *state: Sequence[Any], **shared: Any) -> tuple[Sequence[Any], Delayed]:
         """`advance` as nodes."""
         both = self._tasks(_advanced, function, state, shared)
-        new_state, sums = ([task(operator.getitem, pair, side) for pair in both] for side in (0, 1))
+        new_state, sums = (
+            self._at_home(partial(task, operator.getitem, pair, side) for pair in both) for side in (0, 1)
+        )
         return self._per_block(new_state), self._reduced(sums, None)
 
     def run(self, jobs: Sequence[Callable[[list[Any]], Any]]) -> list[Any]:
@@ -145,7 +147,16 @@ class DaskBlocks(LocalBlocks):
         edges = edges_of(self.blocks)
         call = partial(_call, way, partial(function, **plain), tuple(nodes), isinstance(self.blocks, Bundled))
         per_bundle = zip(edges[:-1], *(cut_at(edges, each) for each in (self.blocks, *state)), strict=True)
-        return [task(call, start, *nodes.values(), *lists, named=function) for start, *lists in per_bundle]
+        return self._at_home(
+            partial(task, call, start, *nodes.values(), *lists, named=function) for start, *lists in per_bundle
+        )
+
+    def _at_home(self, makers: Iterable[Callable[[], Delayed]]) -> list[Delayed]:
+        tasks = []
+        for make, home in zip(makers, getattr(self.blocks, "homes", repeat(None)), strict=False):
+            with preferring(home):
+                tasks.append(make())
+        return tasks
 
 
 def _call(way: Function, function: Function, names: tuple[str, ...], is_bundle: bool, start: int, *given: Any) -> Any:

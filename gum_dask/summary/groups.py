@@ -13,7 +13,7 @@ from gum_dask.matrix.block import csr_from_parts, kernel_arrays
 from gum_dask.summary import block_ops, row_kernels
 from gum_dask.summary.moved_sums import moved_sums
 from gum_dask.summary.problem import ANSWER_CELLS, Problem
-from gum_dask.summary.records import ROUNDING, Itemset, Itemsets, distinct, itemset_of
+from gum_dask.summary.records import Itemset, Itemsets, distinct, itemset_of
 from gum_dask.summary.rows import Rows
 from gum_dask.summary.rules import Rules
 
@@ -62,17 +62,13 @@ class Groups:
         if not problem.scores.bounds_gains:
             return {key: itemset_of(rules.best(*self._item_totals(key))[0]) for key in wanted}
         sums = self._sums[tuple(np.array(wanted, np.int64).reshape(-1, 2).T)]
-        beyond, best, weakest = problem.priority_beyond(self._width), {}, {}
+        beyond, best, unsettled = problem.priority_beyond(self._width), {}, []
         for key, row, chosen in zip(wanted, sums, rules.best(sums, self._head), strict=True):
             best[key] = itemset_of(chosen)
-            if len(rules.pins) < rules.size and (least := row[self._head.searchsorted(chosen[-1])]) <= beyond:
-                weakest[key] = least
-        # An item's sum is at most its priority, so most sums need not travel. In a wide matrix the priorities would.
-        priority = problem.scores.item_priority if rules.n_items <= MOST_DENSE_ITEMS else None
-        for keys in self._batches(list(weakest)):
-            floors = {key: weakest[key] * (1 - ROUNDING) for key in keys}
-            choose = partial(_best_of_sums, rules)
-            found = problem.blocks.total(member_sums, self._labels, floors=floors, priority=priority, then=choose)
+            if len(rules.pins) < rules.size and row[self._head.searchsorted(chosen[-1])] <= beyond:
+                unsettled.append(key)
+        for keys in self._batches(unsettled):
+            found = problem.blocks.total(member_sums, self._labels, keys=keys, then=partial(_best_of_sums, rules))
             best |= zip(keys, found, strict=True)
         return best
 
@@ -127,17 +123,10 @@ def _regroup(
     return after, (utilities, *moved_sums(rows.summands, rows.weights, head, before, after, groups.shape[1]))
 
 
-def member_sums(
-    rows: Rows, labels: np.ndarray, floors: dict[tuple[int, int], float], priority: np.ndarray | None = None
-) -> sparse.csr_array:
-    """A row for each (restart, group) of `floors`, without the items whose `priority` is below that floor."""
+def member_sums(rows: Rows, labels: np.ndarray, keys: list[tuple[int, int]]) -> sparse.csr_array:
     csr, weights, scratch = kernel_arrays(rows.summands), frozen(rows.weights), np.zeros(rows.n_items)
-    flat = {restart: labels[:, restart].ravel()[: rows.n_rows] for restart in {restart for restart, _ in floors}}
-    items, sums = [], []
-    for (restart, group), floor in floors.items():
-        columns, values = row_kernels.member_sums(csr, weights, np.flatnonzero(flat[restart] == group), scratch)
-        kept = slice(None) if priority is None else priority[columns] >= floor
-        items.append(columns[kept])
-        sums.append(values[kept])
+    flat = {restart: labels[:, restart].ravel()[: rows.n_rows] for restart in {restart for restart, _ in keys}}
+    members = (np.flatnonzero(flat[restart] == group) for restart, group in keys)
+    items, sums = zip(*(row_kernels.member_sums(csr, weights, some, scratch) for some in members), strict=True)
     indptr = np.cumsum([0, *map(len, items)])
     return csr_from_parts(np.concatenate(sums), np.concatenate(items), indptr, rows.n_items)

@@ -56,9 +56,9 @@ class DaskProcesses(ExitStack):
         self.address = json.loads(announcement.read_text())["address"]
         return self
 
-    def add_worker(self, **options):
+    def add_worker(self, *arguments, **options):
         where = ["--scheduler-file", self._folder / "scheduler.json", "--local-directory", self._folder]
-        return self._dask("worker", *where, "--nthreads", 1, "--no-nanny", **options)
+        return self._dask("worker", *where, "--nthreads", 1, "--no-nanny", *arguments, **options)
 
     def _dask(self, *arguments, **options):
         command = [sys.executable, "-m", "dask", *arguments, *LOOPBACK, *self._arguments]

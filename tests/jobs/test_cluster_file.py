@@ -150,4 +150,32 @@ def test_every_container_runs_this_version_over_tls(path):
             assert all((ROOT / word).is_file() for word in container["args"] if word.endswith((".toml", ".yaml")))
         else:
             assert "--tls-key" in arguments
-            assert "--dashboard-address 127.0.0.1:" in arguments
+            serves_health_alone = container["env"][0]["value"] == "['distributed.http.health']"
+            assert "--dashboard-address 127.0.0.1:" in arguments or (
+                "--no-dashboard" in arguments and serves_health_alone
+            )
+
+
+@pytest.mark.parametrize("kind", ["daskjob", "daskcluster"])
+def test_the_operator_finds_the_port_that_it_asks_before_it_lowers_replicas(kind):
+    manifest = yaml.safe_load((CONFIGS / f"kubernetes/{kind}.yaml").read_text())
+    ports = [[port["name"] for port in part["ports"]] for part in mappings(manifest) if "ports" in part]
+    assert ports == [["tcp-comm", "http-dashboard"]] * 2
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "skipped_directives: [--mem]",
+        "job-directives-skip: [--mem]",
+        "dask: {jobqueue: {slurm: {job-directives-skip: [--mem]}}}",
+    ],
+)
+def test_a_directive_that_a_site_refuses_can_be_left_out(tmp_path, text):
+    from dask_jobqueue.slurm import SLURMJob
+
+    keywords = slurm_keywords(settings := read(tmp_path, SLURM + text))
+    for name in ("silence_logs", "log_directory", "scheduler_options"):
+        del keywords[name]
+    with dask.config.set(flattened(settings.dask)):
+        assert "#SBATCH --mem" not in SLURMJob("tls://127.0.0.1:1", name="one", **keywords).job_script()

@@ -5,12 +5,14 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import dask
 import pytest
 
 import gum_dask as gd
 from gum_dask.errors import InputError
+from gum_dask.io import locks
 from gum_dask.io.folder import Folder
 from gum_dask.io.locks import exclusive
 from gum_dask.io.publish import clear_up, open_result, publish
@@ -124,3 +126,24 @@ def test_a_lock_that_is_used_again_admits_one_at_a_time_and_stays_one_object(sto
     with dask.config.set({"gum-dask.lease": "3s"}), ThreadPoolExecutor(3) as pool:
         assert all(pool.map(alone, range(6)))
     assert len(folder.names()) == 1
+
+
+@pytest.mark.parametrize(("status", "code"), [(409, "ConditionalRequestConflict"), (412, "PreconditionFailed")])
+@pytest.mark.parametrize("times", [2, 1000])
+def test_a_refused_lock_is_tried_again_but_not_for_ever(store, status, code, times, monkeypatch):
+    from botocore.exceptions import ClientError
+    from s3fs.errors import translate_boto_error
+
+    files, refusals = Folder.at(store).fs, iter(range(times))
+    pipe_file = files.pipe_file
+
+    def contested(*arguments, **options):
+        if options.get("mode") == "create" and next(refusals, None) is not None:
+            answer = {"Error": {"Code": code}, "ResponseMetadata": {"HTTPStatusCode": status}}
+            raise translate_boto_error(ClientError(answer, "PutObject"))
+        return pipe_file(*arguments, **options)
+
+    monkeypatch.setattr(files, "pipe_file", contested)
+    monkeypatch.setattr(locks, "MOST_ATTEMPTS", 5)
+    with pytest.raises(TimeoutError, match="conditional writes") if times > 5 else nullcontext():
+        assert write(f"{store}/out", {})

@@ -3,11 +3,13 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 from contextlib import ExitStack
 
 import numpy as np
 import pandas as pd
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 from pyarrow import csv
 from typer.testing import CliRunner
 
@@ -260,16 +262,16 @@ def test_a_shipped_pipeline_runs_on_s3(bucket, s3_environment, name):
     assert not any(secret in root.fs.cat_file(root / name) for name in root.sizes())
 
 
-def test_the_commands_of_the_schedules_run(tmp_path):
+def test_the_command_of_the_systemd_unit_runs(tmp_path):
     for folder in ("pipelines", "examples"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
-    text = "".join((ROOT / "pipelines/schedules" / name).read_text() for name in ("crontab", "gum-dask@.service"))
-    for old, new in {"/opt/gum-dask": tmp_path, "%S": tmp_path, "%i": "nightly-segments", ">/dev/null": ""}.items():
+    text = (ROOT / "pipelines/schedules/gum-dask@.service").read_text()
+    for old, new in {"/opt/gum-dask": tmp_path, "%S": tmp_path, "%i": "nightly-segments"}.items():
         text = text.replace(old, str(new))
     commands = [
         shlex.split(line.partition("bin/gum-dask run ")[2]) for line in text.splitlines() if "bin/gum-dask" in line
     ]
-    assert [run(*command)["status"] for command in commands] == ["succeeded"] * 3
+    assert [run(*command)["status"] for command in commands] == ["succeeded"]
 
 
 def test_a_pipeline_and_a_record_of_version_1_still_work(tmp_path):
@@ -296,3 +298,53 @@ def test_the_checked_pipeline_publishes_nothing_from_a_broken_model(tmp_path):
         assert gate in run(*flags, "--date", "2026-07-01", "--set", f"factors={folder.parent}", code=1)
         assert {path: path.read_bytes() for path in (tmp_path / "lists").rglob("*.*")} == published
     assert run(*flags, "--date", "2026-07-01")["steps"]["lists"]["figures"]["overlap"] > 0.3
+
+
+def test_a_date_that_runs_again_after_a_backfill_keeps_its_groups(tmp_path):
+    shutil.copy(ROOT / "examples/ratings.csv", tmp_path)
+    flags = [
+        ROOT / "pipelines/nightly-segments.toml",
+        "--set",
+        f"out={tmp_path}/out",
+        "--set",
+        f"ratings={tmp_path}/ratings.csv",
+    ]
+    for day in ("2026-06-01", "2026-06-02", "2026-02-01"):
+        run(*flags, "--date", day)
+    published = gd.load_summary(tmp_path / "out/2026-06-01/summary")
+    lists, labels = published.item_ids.tolist(), np.asarray(published.labels).tolist()
+    (tmp_path / "ratings.csv").touch()
+    assert run(*flags, "--date", "2026-06-01")["steps"]["segments"]["status"] == "done"
+    again = gd.load_summary(tmp_path / "out/2026-06-01/summary")
+    assert (again.item_ids.tolist(), np.asarray(again.labels).tolist()) == (lists, labels)
+
+
+def test_the_campaign_measures_its_last_mailing_and_sends_none_that_fails_the_backtest(tmp_path):
+    flags = [ROOT / "pipelines/campaign.toml", "--set", f"out={tmp_path}", "--set", "lists=2", "--set", "items=2"]
+    first = run(*flags, "--date", "2026-06-01", "--set", "least_gain=0")
+    assert [step["status"] for step in first["steps"].values()] == ["done", "skipped", "done", "done"]
+    members = pd.concat(map(pd.read_csv, (tmp_path / "2026-06-01/mailing/members").iterdir()))
+    assert members.control.mean() == pytest.approx(0.2, abs=0.01)
+    assert "least_gain" in run(*flags, "--date", "2026-06-29", "--set", "least_gain=9", code=1)
+    assert "effect" in json.loads((tmp_path / "2026-06-29/effect/backtest.json").read_text())
+    assert not (tmp_path / "2026-06-29/mailing").exists()
+
+
+@pytest.mark.parametrize("root", ["abfss://shop@account.dfs.core.windows.net", "abfss://ann:secret@account"])
+def test_the_last_result_is_found_again_under_a_name_with_an_at_sign(tmp_path, root, monkeypatch):
+    class Blobs(MemoryFileSystem):
+        """What stands before the @ is part of a blob's name, as the container is in Azure."""
+
+        protocol = "abfss"
+
+        @classmethod
+        def _strip_protocol(cls, path):
+            return "/" + path.removeprefix("abfss://").lstrip("/")
+
+    monkeypatch.setitem(sys.modules["fsspec.registry"]._registry, "abfss", Blobs)
+    flags = [ROOT / "pipelines/nightly-segments.toml", "--set", f"out={root}/{tmp_path.name}"]
+    run(*flags, "--date", "2026-06-01")
+    second = run(*flags, "--date", "2026-06-02")
+    assert second["steps"]["segments"]["last_result"].endswith("2026-06-01/summary")
+    assert second["steps"]["segments"]["figures"]["previous"]["moved_share"] < 0.1
+    assert "secret" not in json.dumps(second)

@@ -14,6 +14,7 @@ import tempfile
 import threading
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +24,7 @@ from typer.testing import CliRunner
 import gum_dask as gd
 from gum_dask.cli.main import app
 from gum_dask.jobs.workers import workers
+from gum_dask.matrix import block
 from tests.jobs.processes import COMMAND, ROOT, DaskProcesses, eventually, gum_dask, running
 
 JOBS = {
@@ -32,6 +34,11 @@ JOBS = {
     "recommend": lambda data, out: gd.recommend(
         data / "users.parquet", data / "items.parquet", top=5, exclude_pairs=data / "store"
     ).save(out),
+    "forecast": lambda data, out: gd.summarize(data / "log", 3, 2, forecast="7d", method="kmax", restarts=2).save(out),
+    "backtest": lambda data, out: gd.backtest(data / "log", "7d", 2, 2, cuts=1, ways=["bestsellers", "personal"]).save(
+        out
+    ),
+    "als": lambda data, out: gd.factorize(data / "store", "distributed-als", 8, iterations=2, out=out),
 }
 
 PIPELINE = """
@@ -59,12 +66,15 @@ def ratings(n_users, per_user, seed=0):
 
 
 def write_inputs(data):
-    """Just large enough that every job has several blocks."""
+    """Just large enough that every job has more blocks than bundles."""
     table, rng = ratings(140_000, 20), np.random.default_rng(0)
     (data / "ratings").mkdir()
     for number, part in enumerate(table.to_batches(len(table) // 4)):
         csv.write_csv(part, data / f"ratings/{number}.csv")
-    assert len(gd.ingest(data / "ratings", data / "store").blocks) > 1
+    with patch.object(block, "MOST_BLOCK_WORK", 500_000):
+        assert len(gd.ingest(data / "ratings", data / "store").blocks) > 4
+    days = np.datetime64("2026-01-01") + rng.integers(35, size=len(table)).astype("timedelta64[D]")
+    gd.ingest(table.append_column("date", pa.array(days)), data / "log")
     for name, rows in (("users", 140_000), ("items", 2_000)):
         features = pa.FixedSizeListArray.from_arrays(rng.standard_normal(8 * rows, np.float32), 8)
         parquet.write_table(pa.table({"id": np.arange(rows), "features": features}), data / f"{name}.parquet")
@@ -75,6 +85,8 @@ def tables(folder):
     marker = (folder / "_SUCCESS").read_text()
     files = sorted(path for path in folder.rglob("*") if path.is_file() and path.name != "_SUCCESS")
     assert {str(path.relative_to(folder)): path.stat().st_size for path in files} == json.loads(marker)["files"]
+    if (scores := folder / "backtest.json").exists():
+        return json.loads(scores.read_text())["rows"]
     return {path.relative_to(folder): parquet.read_table(path) for path in files if path.suffix == ".parquet"}
 
 

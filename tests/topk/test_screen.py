@@ -86,3 +86,17 @@ def test_the_special_instructions_and_their_portable_forms(processor):
 def test_the_scan_gives_the_true_lists_on_other_processors(processor):
     command = [sys.executable, "-m", "pytest", "-q", "tests/topk/test_scan.py"]
     subprocess.run(command, env=os.environ | PROCESSORS[processor], cwd=ROOT, check=True)
+
+
+def test_the_readmes_small_jobs_need_no_compiler(tmp_path):
+    program = """
+import gum_dask as gd, numpy as np
+from numba.core import event
+users, items = np.random.default_rng(0).random((1000, 16)), np.random.default_rng(1).random((500, 16))
+with event.install_recorder("numba:compile") as compiled:
+    gd.recommend(users, items, top=10).item_indices
+    gd.recommend(items, items, metric="cosine", exclude_self=True).save("similar")
+assert not compiled.buffer
+"""
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    assert subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=environment).returncode == 0
