@@ -530,7 +530,7 @@ class TrainOptions(Options):
         choices=MODELS,
     )
     rank: int = _count("Factors for each user and item.", default=32, check=partial(whole_number, most=4096))
-    iterations: int | None = _count("Passes over the data.", shown_default="als 15, bpr 100, nmf 200")
+    iterations: int | None = _count("Passes over the data.", shown_default="either als 15, bpr 100, nmf 200")
     regularization: float | None = _optional("For als and bpr.", "X", shown_default="0.01", check=_not_negative)
     alpha: float | None = _optional(
         "For als: confidence is alpha × the value.", "X", shown_default="1", check=_positive
