@@ -7,7 +7,7 @@ import numpy as np
 import gum_dask as gd
 from benchmarks.real_sets import REAL_SETS, read_real_set, reference_values
 from benchmarks.timing import print_header, print_row, run_tables, timed
-from gum_dask.report.wording import interval, proven_share
+from gum_dask.report.wording import interval
 
 SEEDS = (0, 1, 2)
 
@@ -33,8 +33,8 @@ def proofs() -> None:
     for name in REAL_SETS:
         matrix = read_real_set(name)
         seconds, certified = timed(partial(gd.summarize, matrix, 5, 3, certify=True))
-        plain = certified.to_dict() | {"upper_bound": gd.summarize(matrix, 1, 3, method="top-l").upper_bound}
-        print_row([name, proven_share(plain), proven_share(certified.to_dict()), f"{seconds:.1f}"])
+        bounds = gd.summarize(matrix, 1, 3, method="top-l").upper_bound, certified.upper_bound
+        print_row([name, *(f"{1000 * certified.utility // bound / 10}%" for bound in bounds), f"{seconds:.1f}"])
 
 
 def holdout() -> None:

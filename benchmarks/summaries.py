@@ -113,15 +113,24 @@ def commands() -> None:
     print_header("Command", "Seconds")
     with tempfile.TemporaryDirectory() as folder:
 
-        def show(label: str, arguments: list[Any], repeats: int = 3) -> None:
+        def show(label: str, arguments: list[Any], repeats: int = 3, program: str = command) -> None:
             environment = os.environ | {"NUMBA_CACHE_DIR": f"{folder}/kernels"}
-            call = partial(subprocess.run, [command, *arguments], check=True, capture_output=True, env=environment)
+            call = partial(subprocess.run, [program, *arguments], check=True, capture_output=True, env=environment)
             print_row([label, f"{timed(call, repeats)[0]:.2f}"])
 
+        small = "import gum_dask as gd, numpy as np; r = np.random.default_rng(0).random; "
+        small += "gd.recommend(r((1000, 16)), r((500, 16)), top=10).scores"
+        gd.factorize(EXAMPLES / "ratings.csv", rank=8, out=f"{folder}/model")
+        sides = [f"--{side}-factors={folder}/model/items" for side in ("user", "item")]
+        cosine = ["recommend", *sides, "--metric", "cosine", "--exclude-self", "--out", f"{folder}/similar"]
+        for when, repeats in (("first run", 1), ("later runs", 3)):
+            show(f"The README's `recommend`, {when}", ["-c", small], repeats, sys.executable)
+            show(f"Similar items by cosine, {when}", cosine, repeats)
         show("`--help`", ["--help"])
-        show("The README's example, first run", example, repeats=1)
+        show("`summarize` on the example ratings, first run", example, repeats=1)
         show("Later runs", example)
         show("The same with `--out`, which writes the report", [*example, "--out", f"{folder}/out"])
+        show("`compile`, after these", ["compile"], repeats=1)
 
 
 if __name__ == "__main__":

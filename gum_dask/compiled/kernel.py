@@ -64,7 +64,9 @@ class _Cache(caching.FunctionCache):
             with suppress(OSError):
                 if (found := files.load(key)) is not None:
                     return self._impl.rebuild(context, found)
-        return super()._load_overload(signature, context)
+        with suppress(OSError):
+            return super()._load_overload(signature, context)
+        return None
 
     def _save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError):  # a full or read-only disk costs the next run time, and nothing else

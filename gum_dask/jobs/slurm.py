@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -60,6 +61,7 @@ def slurm_cluster(settings: Slurm) -> Iterator[Any]:
 async def _replace_ended_jobs(cluster: Any) -> None:
     """Dask drops an ended job but submits no other. One that has given no worker may be queued, and stays."""
     last_seen: dict[str, float] = {}
+    numbers = count()
     while True:
         await asyncio.sleep(RESTART_SECONDS / 20)
         now, names = time.monotonic(), {str(worker.name) for worker in cluster.scheduler.workers.values()}
@@ -67,9 +69,10 @@ async def _replace_ended_jobs(cluster: Any) -> None:
         last_seen |= dict.fromkeys(running & cluster.worker_spec.keys(), now)
         for name in [name for name, moment in last_seen.items() if now - moment > RESTART_SECONDS]:
             logger.info("A Slurm job has ended, perhaps at its walltime. Submitting another.")
-            del last_seen[name], cluster.worker_spec[name]
+            del last_seen[name]
+            # Under the old name, Dask would cancel the new job while it waits in the queue.
+            cluster.worker_spec[f"replacement{next(numbers)}"] = cluster.worker_spec.pop(name)
             try:
-                cluster.scale(jobs=len(cluster.worker_spec) + 1)
                 await _submitted(cluster)
             except RuntimeError as error:
                 logger.warning(_refusal(error))

@@ -1,17 +1,18 @@
 """Bundles: runs of blocks that stay together on one worker, so that a pass needs one task for each run."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+import operator
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from operator import getitem
 from typing import Any
 
 import dask
 from dask.delayed import Delayed
 
-from gum_dask.matrix.passes import current_client, persist, task
+from gum_dask.matrix.passes import count_threads, current_client, persist, task
 
 # More than one, so that a slow or a late worker can be made up for.
 BUNDLES_PER_THREAD = 2
@@ -23,24 +24,46 @@ MOST_INLINED_TASKS = 8
 class Bundled(Sequence[Delayed]):
     """One node for each block, like a list of them. Those nodes are made only for a caller that asks for them."""
 
-    bundles: list[Delayed]  # each gives a list
+    bundles: list[Delayed]  # each gives a list, or a Stream
     edges: tuple[int, ...]  # the first block of each bundle, and the number of blocks
-    homes: tuple[str, ...]  # the worker that each was first given to. Neighbours share one
+    homes: tuple[str | None, ...]  # the worker that each was first given to. Neighbours share one
+    is_streamed: bool = False
 
     def __len__(self) -> int:
         return self.edges[-1]
 
     def __iter__(self) -> Iterator[Delayed]:
         for bundle, (start, stop) in zip(self.bundles, pairwise(self.edges), strict=True):
-            yield from (task(getitem, bundle, at) for at in range(stop - start))
+            yield from (task(operator.getitem, bundle, at) for at in range(stop - start))
 
     def __getitem__(self, at: Any) -> Any:
         return list(self)[at]
 
 
-def preferring(home: str | None) -> AbstractContextManager[object]:
-    """For the tasks made in the body. Left to itself, the scheduler would copy a bundle to save a moment's wait."""
-    return nullcontext() if home is None else dask.annotate(workers=[home], allow_other_workers=True)
+@dataclass(frozen=True, eq=False)
+class Stream:
+    """A list whose entries are worked out whenever they are read, and not kept."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]  # lists or streams
+
+    def __getitem__(self, at: int) -> Any:
+        return self.function(*(each[at] for each in self.arguments))
+
+    def __len__(self) -> int:
+        return len(self.arguments[0])
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+
+def at_homes(homes: Iterable[str | None], makers: Iterable[Callable[[], Delayed]]) -> list[Delayed]:
+    """Make tasks that prefer these workers. The scheduler would copy a bundle to save a moment's wait."""
+    tasks = []
+    for make, home in zip(makers, homes, strict=False):
+        with nullcontext() if home is None else dask.annotate(workers=[home], allow_other_workers=True):
+            tasks.append(make())
+    return tasks
 
 
 def edges_of(nodes: Sequence[Any]) -> tuple[int, ...]:
@@ -58,37 +81,51 @@ def cut_at(edges: tuple[int, ...], per_block: Sequence[Any]) -> list[Any]:
 
 def hold(nodes: Sequence[Delayed]) -> Sequence[Delayed]:
     """`persist`, in bundles where a cluster has several blocks for each of its threads."""
+    homes = () if current_client() is None else _homes()
     if isinstance(nodes, Bundled):
-        return replace(nodes, bundles=persist(nodes.bundles))
-    homes = _homes()
-    if not 0 < len(homes) < len(nodes):
+        bundled = nodes
+    elif 0 < len(homes) < len(nodes):
+        bundled = _bundled(nodes, homes, _readers(nodes))
+    else:
         return persist(nodes)
-    edges, bundles = tuple(len(nodes) * at // len(homes) for at in range(len(homes) + 1)), []
-    for home, some in zip(homes, cut_at(edges, nodes), strict=True):
-        with preferring(home):
-            bundles.append(_bundle(some))
-    return Bundled(persist(bundles), edges, homes)
+    if bundled.is_streamed:
+        bundled = replace(
+            bundled, bundles=at_homes(bundled.homes, (partial(task, list, each) for each in bundled.bundles))
+        )
+    return replace(bundled, bundles=persist(bundled.bundles), is_streamed=False)
 
 
-def _homes() -> tuple[str, ...]:
+def stream(nodes: Sequence[Delayed]) -> Sequence[Delayed]:
+    """For blocks that do not fit in memory: each task of a pass reads its blocks one at a time, where it can."""
+    if isinstance(nodes, Bundled) or (readers := _readers(nodes)) is None:
+        return nodes
+    bundled = _bundled(nodes, _homes()[: len(nodes)], readers)
+    return replace(bundled, bundles=persist(bundled.bundles))
+
+
+def _homes() -> tuple[str | None, ...]:
     """A worker for each bundle. Bundles for threads that are yet to come start on the present ones."""
     threads = {} if (client := current_client()) is None else client.nthreads()
-    if not (places := [worker for worker in sorted(threads) for _ in range(threads[worker])]):
-        return ()
+    places = [worker for worker in sorted(threads) for _ in range(threads[worker])] or [None] * count_threads()
     count = BUNDLES_PER_THREAD * max(len(places), int(dask.config.get("gum-dask.expected-threads", None) or 2))
     return tuple(places[len(places) * at // count] for at in range(count))
 
 
-def _bundle(nodes: list[Delayed]) -> Delayed:
-    """Dask would read a bundle's blocks on any workers, and then send them all to one."""
-    from distributed import futures_of
-
+def _readers(nodes: Sequence[Delayed]) -> list[Callable[[], Any]] | None:
+    """A call that gives each block. As tasks, blocks would be read on any workers, all at once, and then be moved."""
     graphs = [dict(each.dask) for each in nodes]
-    if any(len(graph) > MOST_INLINED_TASKS for graph in graphs) or futures_of(nodes):
-        return task(list, nodes)
-    readers = [partial(dask.get, graph, each.key) for graph, each in zip(graphs, nodes, strict=True)]
-    return task(partial(_read_blocks, readers))
+    if any(len(graph) > MOST_INLINED_TASKS for graph in graphs):
+        return None
+    if current_client() is not None and sys.modules["distributed"].futures_of(list(nodes)):
+        return None
+    return [partial(dask.get, graph, each.key) for graph, each in zip(graphs, nodes, strict=True)]
 
 
-def _read_blocks(readers: list[Any]) -> list[Any]:
-    return [read() for read in readers]
+def _bundled(
+    nodes: Sequence[Delayed], homes: tuple[str | None, ...], readers: list[Callable[[], Any]] | None
+) -> Bundled:
+    edges = tuple(len(nodes) * at // len(homes) for at in range(len(homes) + 1))
+    if readers is None:
+        return Bundled(at_homes(homes, (partial(task, list, some) for some in cut_at(edges, nodes))), edges, homes)
+    makers = (partial(task, partial(Stream, operator.call, (some,))) for some in cut_at(edges, readers))
+    return Bundled(at_homes(homes, makers), edges, homes, is_streamed=True)

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from gum_dask.matrix.axis import UsersByItems
 from gum_dask.matrix.block import Block
-from gum_dask.matrix.bundles import hold
+from gum_dask.matrix.bundles import hold, stream
 from gum_dask.matrix.passes import fits_in_memory, task
 
 if TYPE_CHECKING:
@@ -64,8 +64,10 @@ class Matrix(UsersByItems):
 
     def held(self) -> "Matrix":
         """This matrix with its blocks in memory where they fit the budget, for work that takes many passes."""
-        if self.in_memory or not fits_in_memory(12 * self.nnz + 20 * self.shape[0]):
+        if self.in_memory:
             return self
+        if not fits_in_memory(12 * self.nnz + 20 * self.shape[0]):
+            return replace(self, blocks=stream(self.blocks))
         return replace(self, blocks=hold(self.blocks), in_memory=True)
 
     def describe_size(self) -> str:

@@ -11,7 +11,7 @@ import dask
 from dask.delayed import Delayed
 from dask.sizeof import sizeof
 
-from gum_dask.matrix.bundles import Bundled, cut_at, edges_of, hold, preferring
+from gum_dask.matrix.bundles import Bundled, Stream, at_homes, cut_at, edges_of, hold
 from gum_dask.matrix.passes import FAN_IN, compute, current_client, fetch, node, persist, task
 from gum_dask.trace import note_cut_short, tracing
 
@@ -89,7 +89,8 @@ class DaskBlocks(LocalBlocks):
     """The same passes over graph nodes, on threads or on the caller's cluster. A keyword may be a node too."""
 
     def each(self, function: Function, *state: Sequence[Any], **shared: Any) -> Sequence[Any]:
-        return self._per_block(self._tasks(_each, function, state, shared))
+        is_streamed = isinstance(self.blocks, Bundled) and self.blocks.is_streamed
+        return self._per_block(self._tasks(_streamed if is_streamed else _each, function, state, shared), is_streamed)
 
     def hold(self, results: Sequence[Any]) -> Sequence[Any]:
         return hold(results) if isinstance(results, Bundled) else persist(results)
@@ -131,8 +132,10 @@ class DaskBlocks(LocalBlocks):
             stacks = [task(_gathered, *stacks[at : at + FAN_IN]) for at in range(0, len(stacks), FAN_IN)]
         return task(partial(_total, then), *stacks)
 
-    def _per_block(self, nodes: list[Delayed]) -> Sequence[Delayed]:
-        return replace(self.blocks, bundles=nodes) if isinstance(self.blocks, Bundled) else nodes
+    def _per_block(self, nodes: list[Delayed], is_streamed: bool = False) -> Sequence[Delayed]:
+        return (
+            replace(self.blocks, bundles=nodes, is_streamed=is_streamed) if isinstance(self.blocks, Bundled) else nodes
+        )
 
     def _tasks(
         self, way: Function, function: Function, state: tuple[Any, ...], shared: dict[str, Any]
@@ -152,16 +155,12 @@ class DaskBlocks(LocalBlocks):
         )
 
     def _at_home(self, makers: Iterable[Callable[[], Delayed]]) -> list[Delayed]:
-        tasks = []
-        for make, home in zip(makers, getattr(self.blocks, "homes", repeat(None)), strict=False):
-            with preferring(home):
-                tasks.append(make())
-        return tasks
+        return at_homes(self.blocks.homes if isinstance(self.blocks, Bundled) else repeat(None), makers)
 
 
 def _call(way: Function, function: Function, names: tuple[str, ...], is_bundle: bool, start: int, *given: Any) -> Any:
     shared = dict(zip(names, given, strict=False))
-    results = (function(*arguments, **shared) for arguments in zip(*given[len(names) :], strict=True))
+    results = Stream(partial(function, **shared), given[len(names) :])
     return way(results, start, list if is_bundle else _only)
 
 
@@ -172,6 +171,10 @@ def _only(results: Iterable[Any]) -> Any:
 
 def _each(results: Iterable[Any], _start: int, packed: Function) -> Any:
     return packed(results)
+
+
+def _streamed(results: Stream, _start: int, _packed: Function) -> Stream:
+    return results
 
 
 def _summed(results: Iterable[Any], start: int, _packed: Function) -> list[_Sum]:

@@ -31,7 +31,8 @@ PAIRS_AT_ONCE = 2**13
 
 def train_blocks(matrix: Matrix, rank: int, settings: Json, seed: int) -> tuple[Sequence[Delayed], Delayed]:
     """A FactorBlock for each block of users, and a node for the items' factors. All are held by the workers."""
-    blocks, alpha, progress = DaskBlocks(matrix.held().blocks), settings["alpha"], Progress()
+    matrix = matrix.held()
+    blocks, alpha, progress = DaskBlocks(matrix.blocks), settings["alpha"], Progress()
     if not blocks.total(_count_nonzero):
         raise InputError(NOTHING_TO_LEARN)
     gram = partial(_regularized, settings["regularization"])
@@ -41,6 +42,8 @@ def train_blocks(matrix: Matrix, rank: int, settings: Json, seed: int) -> tuple[
         users, sums = blocks.advanced(_solve_users, users, items=task(_with_gram, gram, items), alpha=alpha)
         system = task(_first_descent, gram, items, sums)
         for _ in range(STEPS):
+            if not matrix.in_memory:  # within one graph, Dask would keep each block for the later passes
+                users, system = persist_with(users, system)
             direction = task(_direction, system)
             system = task(_stepped, system, blocks.summed(_item_products, users, direction=direction, alpha=alpha))
         users, items = persist_with(users, task(_solution, system))

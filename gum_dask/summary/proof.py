@@ -21,8 +21,10 @@ from gum_dask.summary.records import beats
 from gum_dask.summary.rows import StoredRows, in_whole_tiles
 
 # The head that shorter itemsets aim for, and the widest that is searched.
-HEAD_WIDTH, MOST_HEAD_WIDTH = 160, 2**14
+HEAD_WIDTH, MOST_HEAD_WIDTH = 160, 2**17
 LONGEST_NESTED = 12
+# A bound for shorter itemsets below this share of the gain to beat would cost more than it saves.
+LEAST_SHORTER_SHARE = 0.6
 # A head with no more values than this gets a copy of its own.
 MOST_COPIED_VALUES = 20_000_000
 
@@ -38,7 +40,9 @@ class Proof:
         problem, to_beat = self.problem, max(best.gain, tolerated)
         width, tail_bound = problem.rules.n_items, -np.inf
         if width > 2 * HEAD_WIDTH:
-            shorter = self._shorter_bound(to_beat - problem.priority_beyond(HEAD_WIDTH))
+            shorter = self._shorter_bound(
+                max(to_beat - problem.priority_beyond(HEAD_WIDTH), LEAST_SHORTER_SHARE * to_beat)
+            )
             width = int(np.clip(problem.count_above_priority(to_beat - shorter), HEAD_WIDTH, MOST_HEAD_WIDTH))
             tail_bound = shorter + problem.priority_beyond(width)
         items = problem.head(width)
@@ -51,7 +55,7 @@ class Proof:
 
     def _shorter_bound(self, tolerated: float) -> float:
         problem, rules = self.problem, self.problem.rules
-        if len(rules.pins) + 2 < rules.size <= LONGEST_NESTED and not self.clock.must_stop():
+        if len(rules.pins) + 1 < rules.size <= LONGEST_NESTED and not self.clock.must_stop():
             shorter = replace(problem, rules=replace(rules, size=rules.size - 1))
             half = Proof(
                 shorter.allowed((problem.work_limit - problem.work) / 2), self.baseline_scores, self.clock.share(0.5)

@@ -86,6 +86,16 @@ echo "== A job that Slurm refuses is an error at once"
 config_with "partition: absent"
 ends_with 2 timeout 30 "${summarize[@]}" --cluster "$work/slurm.yaml"
 
+echo "== Jobs that reach their walltime are replaced"
+config_with
+sed -i 's/^walltime:.*/walltime: "00:01:00"/' "$work/slurm.yaml"
+python tests/cli/napping.py nap "$work/nap" --seconds 600 --cluster "$work/slurm.yaml" >/dev/null 2>"$work/log" &
+PATIENCE=180 eventually grep -q "Submitting another" "$work/log"
+eventually a_job_is_running
+kill -TERM $!
+ends_with 143 wait $!
+eventually queue_is_empty
+
 echo "== No key is left behind"
 [ -z "$(grep -rl "PRIVATE KEY" "$HOME")" ]
 

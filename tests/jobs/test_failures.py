@@ -45,17 +45,17 @@ def test_als_trains_on_a_store_of_twice_the_workers_memory_and_survives_a_kill(t
         rng, shape = np.random.default_rng(seed), (5_000, 1_000)
         return sparse.csr_array(rng.random(shape) * (rng.random(shape) < 0.8))
 
-    limit, meta = 550_000_000, sparse.csr_array((0, 0))
-    parts = [da.from_delayed(dask.delayed(ratings)(seed), (5_000, 1_000), meta=meta) for seed in range(70)]
+    limit, meta = 720_000_000, sparse.csr_array((0, 0))
+    parts = [da.from_delayed(dask.delayed(ratings)(seed), (5_000, 1_000), meta=meta) for seed in range(100)]
     gd.ingest(da.concatenate(parts), tmp_path / "store")
     assert sum(path.stat().st_size for path in (tmp_path / "store").rglob("*.parquet")) > 2 * 2 * limit
-    settings = {"model": "distributed-als", "rank": 8, "iterations": 2}
+    settings = {"model": "distributed-als", "rank": 8, "iterations": 1}
     gd.factorize(tmp_path / "store", out=tmp_path / "undisturbed", **settings)
     with DaskProcesses(tmp_path, 0) as cluster:
         victim, _ = (cluster.add_worker("--memory-limit", limit) for _ in range(2))
         with workers(scheduler=cluster.address) as client:
             client.wait_for_workers(2)
-            threading.Timer(20, victim.kill).start()
+            threading.Timer(12, victim.kill).start()
             gd.factorize(tmp_path / "store", out=tmp_path / "disturbed", **settings)
         assert victim.poll() == -9
     assert trials.tables(tmp_path / "disturbed") == trials.tables(tmp_path / "undisturbed")

@@ -1,9 +1,11 @@
+import weakref
+
 import dask
 import numpy as np
 import pytest
 
-from gum_dask.matrix.bundles import Bundled, hold
-from gum_dask.matrix.passes import compute, node
+from gum_dask.matrix.bundles import Bundled, hold, stream
+from gum_dask.matrix.passes import compute, node, task
 from gum_dask.matrix.runner import DaskBlocks, LocalBlocks
 
 
@@ -28,3 +30,18 @@ def test_the_tasks_of_a_pass_do_not_grow_with_the_blocks(on_cluster):
         few, many = (DaskBlocks(hold([node(at) for at in range(count)])).summed(abs) for count in (16, 160))
         assert len(few.dask) == len(many.dask)
         assert compute([many]) == [sum(range(160))]
+
+
+def test_streamed_blocks_are_read_in_each_pass_and_never_all_at_once():
+    alive, most = weakref.WeakValueDictionary(), []
+
+    def read(at):
+        block = alive[at] = np.full(3, at)
+        most.append(len(alive))
+        return block
+
+    with dask.config.set(num_workers=2):
+        blocks = DaskBlocks(DaskBlocks(stream([task(read, at) for at in range(40)])).each(np.asarray))
+        assert blocks.total(np.sum) == 3 * blocks.total(np.max) == 3 * sum(range(40))
+    assert len(most) == 80
+    assert max(most) <= 4
