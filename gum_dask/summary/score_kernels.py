@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gum_dask.compiled.instructions import lowest_bit, mask_of
+from gum_dask.compiled.instructions import lowest_bit, mask_of, prefetch
 from gum_dask.compiled.kernel import frozen, inlined, kernel
 from gum_dask.compiled.lanes import (
     LANES,
@@ -30,6 +30,8 @@ from gum_dask.summary.row_kernels import Csr
 TILE = 2 * LANES
 # Moves are applied restart by restart over this many tiles, so one restart's sums stay in the L1 cache.
 TILES_PER_SWEEP = 16
+# The sums of more candidates than this leave the L2 cache, so they are fetched a few values ahead.
+CACHED_WIDTH, AHEAD = 2048, np.uint64(12)
 NO_SLOT = np.iinfo(np.uint32).max
 
 
@@ -270,6 +272,10 @@ def gains(
                     if not mask_bits(shortfall > splat(-1e300)):
                         continue
                 for entry in range(ends[lane], ends[lane + 1]):
+                    if width > CACHED_WIDTH and entry + AHEAD < ends[lane + 1]:
+                        coming = (strip * width + slots[entry + AHEAD]) * LANES
+                        prefetch(deltas, coming)
+                        prefetch(deltas, coming + LANES // 2)
                     at = (strip * width + slots[entry]) * LANES
                     change = maximum(splat(values[entry]) + shortfall, floor)
                     store(deltas, at, multiply_add(change, weight, load(deltas, at)))
