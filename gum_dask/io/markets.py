@@ -16,6 +16,7 @@ from gum_dask.io.tables.typed import as_column
 from gum_dask.matrix.arrays import matrix_from_array
 from gum_dask.matrix.axis import Axis
 from gum_dask.matrix.block import csr_from_parts
+from gum_dask.matrix.codes import code_by_arrival
 from gum_dask.matrix.ids import positions_of
 from gum_dask.matrix.passes import compute, node, persist, task, tree_reduce
 from gum_dask.trace import warn
@@ -92,16 +93,16 @@ def _read(given: Any, axis: Axis) -> tuple[pa.Array, pa.DictionaryArray]:
 
 
 def _one_each(ids: pa.Array, markets: pa.DictionaryArray) -> tuple[pa.Array, pa.DictionaryArray]:
-    if len((coded := ids.dictionary_encode()).dictionary) == len(ids):
+    users, owners = code_by_arrival([ids])
+    if len(users) == len(ids):
         return ids, markets
-    owners = coded.indices.to_numpy()
     firsts = markets.take(np.unique(owners, return_index=True)[1])
     if (row := pc.index(pc.not_equal(firsts.indices.take(owners), markets.indices), True).as_py()) >= 0:
         raise InputError(
             f"--user-markets puts the user {ids[row].as_py()!r} in both {firsts[int(owners[row])].as_py()!r} and "
             f"{markets[row].as_py()!r}. A user has one market, so keep one row."
         )
-    return coded.dictionary, firsts
+    return users, firsts
 
 
 def _only_column(rows: sparse.csr_array) -> np.ndarray:

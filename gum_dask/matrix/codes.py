@@ -43,15 +43,15 @@ def code_close_integers(parts: Sequence[np.ndarray]) -> tuple[np.ndarray, np.nda
 
 
 def code_by_arrival(parts: Sequence[pa.Array]) -> tuple[pa.Array, np.ndarray]:
-    """Distinct ids in first-seen order, and each id's position among them. `parts` are all int64 or all text."""
+    """Distinct ids in first-seen order, and each id's position among them. `parts` are all of one 64-bit type, or all text."""
     ids = pa.concat_arrays(parts)
     if is_many(len(ids)):
         # Arrow's hash table waits for three cache misses an id. Here the hashes come first, and the misses overlap.
-        keys = ids.to_numpy().view(np.uint64) if ids.type == pa.int64() else hash_texts(ids)
+        keys = ids.to_numpy().view(np.uint64) if pa.types.is_integer(ids.type) else hash_texts(ids)
         slots = np.zeros(2 ** (len(ids) + len(ids) // 4).bit_length(), np.int32)
         codes, firsts = np.empty(len(ids), np.int32), np.empty(len(ids), np.int32)
         distinct = ids.take(firsts[: _code_keys(frozen(keys), slots, np.empty(len(ids), np.uint64), codes, firsts)])
-        if ids.type == pa.int64() or _are_same_texts(*_text_arrays(ids), frozen(codes), *_text_arrays(distinct)):
+        if pa.types.is_integer(ids.type) or _are_same_texts(*_text_arrays(ids), frozen(codes), *_text_arrays(distinct)):
             return distinct, codes
     coded = ids.dictionary_encode()
     return coded.dictionary, coded.indices.to_numpy()

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gum_dask.errors import InputError
+from gum_dask.matrix.codes import code_by_arrival
 
 
 def as_ids(values: Any, name: str) -> pa.Array:
@@ -44,9 +45,9 @@ def distinct_ids(values: Any, name: str, expected: int | None = None) -> pa.Arra
     ids = as_ids(values, name)
     if expected is not None and len(ids) != expected:
         raise InputError(f"{name} has {len(ids):,} ids, but {expected:,} are needed.")
-    counts = ids.value_counts()
-    if len(counts) < len(ids):
-        repeated = counts.filter(pc.greater(counts.field("counts"), 1))[0]["values"].as_py()
+    distinct, codes = code_by_arrival([ids])
+    if len(distinct) < len(ids):
+        repeated = distinct[int(np.argmax(np.bincount(codes) > 1))].as_py()
         raise InputError(f"{name} repeats the id {repeated!r}. Give each id once.")
     return ids
 
