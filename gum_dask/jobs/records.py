@@ -116,6 +116,8 @@ def figures(step: Step, folder: Folder) -> Json:
     content = folder.read_json(RECORD_FILES[COMMANDS[step.command].kind], newest_version=math.inf)
     lead = lead_row(cast(BacktestRecord, content)) if "lead_way" in content else {}
     content |= (content.get("health") or {}) | {key: lead.get(key) for key in ("hits", "recall", "gain")}
+    if measured := (content.get("effect") or {}).get("hits"):
+        content |= {"effect": measured["effect"], "effect_low": measured["low"], "effect_high": measured["high"]}
     numbers = {key: value for key, value in content.items() if isinstance(value, int | float)}
     del numbers["format_version"]
     return numbers | ({"previous": content["previous"]} if content.get("previous") else {})

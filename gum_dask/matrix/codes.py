@@ -43,7 +43,7 @@ def code_close_integers(parts: Sequence[np.ndarray]) -> tuple[np.ndarray, np.nda
 
 
 def code_by_arrival(parts: Sequence[pa.Array]) -> tuple[pa.Array, np.ndarray]:
-    """Distinct ids in first-seen order, and each id's position among them. `parts` are all of one 64-bit type, or all text."""
+    """Distinct ids in first-seen order, and each id's position among them. `parts` have one type."""
     ids = pa.concat_arrays(parts)
     if is_many(len(ids)):
         # Arrow's hash table waits for three cache misses an id. Here the hashes come first, and the misses overlap.

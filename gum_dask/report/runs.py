@@ -35,7 +35,11 @@ def _figures(figures: Json) -> list[str]:
     parts = [f"{figures['n_users']:,} users × {figures['n_items']:,} items"]
     if "utility" in figures:
         parts.append(f"utility {figures['utility']:,.10g}")
-    if "recall" in figures:
+    if "effect_low" in figures:  # a gain over bestsellers would be taken for the effect
+        parts.append(
+            "effect {effect:+.3g} hits per mailed user (95%: {effect_low:+.3g} to {effect_high:+.3g})".format(**figures)
+        )
+    elif "recall" in figures:
         gain = f", {figures['gain']:+.1%} hits against bestsellers" if "gain" in figures else ""
         parts.append(f"recall {figures['recall']:.4f}{gain}")
     if "precision" in figures:

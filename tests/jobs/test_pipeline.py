@@ -326,7 +326,8 @@ def test_the_campaign_measures_its_last_mailing_and_sends_none_that_fails_the_ba
     members = pd.concat(map(pd.read_csv, (tmp_path / "2026-06-01/mailing/members").iterdir()))
     assert members.control.mean() == pytest.approx(0.2, abs=0.01)
     assert "least_gain" in run(*flags, "--date", "2026-06-29", "--set", "least_gain=9", code=1)
-    assert "effect" in json.loads((tmp_path / "2026-06-29/effect/backtest.json").read_text())
+    measured = json.loads(max((tmp_path / "runs").glob("*.json")).read_text())["steps"]["effect"]["figures"]
+    assert measured["effect_low"] < measured["effect"] < measured["effect_high"]
     assert not (tmp_path / "2026-06-29/mailing").exists()
 
 
