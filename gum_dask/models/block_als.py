@@ -64,12 +64,18 @@ def _first_users(block: Block, first_row: int, rank: int, seed: int) -> np.ndarr
     return _random_factors(block.values.shape[0], rank, seed, 1, first_row)
 
 
+def _moment(factors: np.ndarray) -> np.ndarray:
+    # An array from another worker may be unaligned, and NumPy would then take a routine that rounds differently.
+    factors = np.require(factors, requirements="A")
+    return (factors.T @ factors).astype(np.float64)
+
+
 def _regularized(regularization: float, moment: np.ndarray) -> np.ndarray:
     return (moment + regularization * np.eye(len(moment))).astype(np.float32)
 
 
 def _with_gram(gram: partial[np.ndarray], items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return items, gram(items.T @ items)
+    return items, gram(_moment(items))
 
 
 def _solve_users(
@@ -84,7 +90,7 @@ def _solve_users(
         users[start:stop] = solve_rows(some, factors, gram, before[start:stop], STEPS)
         add_pair_terms(some, users[start:stop], factors, residuals, with_targets=True, by_column=True)
     users[np.diff(pairs.indptr) == 0] = 0
-    return users, ((users.T @ users).astype(np.float64), residuals)
+    return users, (_moment(users), residuals)
 
 
 def _first_descent(

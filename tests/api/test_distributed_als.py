@@ -57,3 +57,9 @@ def test_workers_write_what_threads_train_and_new_users_fold_in(on_cluster, tmp_
 def test_what_cannot_be_trained_is_refused(values, message):
     with pytest.raises(gd.InputError, match=message):
         gd.factorize(values, "distributed-als", 2)
+
+
+def test_factors_that_arrive_unaligned_give_the_same_bits():
+    factors = RNG.random((500, 16), np.float32)
+    arrived = np.frombuffer(b"." + factors.tobytes(), np.float32, offset=1).reshape(factors.shape)
+    assert np.array_equal(block_als._moment(arrived), block_als._moment(factors))
