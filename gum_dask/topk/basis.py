@@ -41,7 +41,7 @@ def balanced_bases(users: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np
     """
     # Woken BLAS threads would spin on the cores that the search is about to use.
     with _blas_limit_lock, _blas().limit(limits=1, user_api="blas"):
-        directions = unit_rows(users)
+        directions, items = unit_rows(users), np.require(items, requirements="A")  # unaligned, it rounds otherwise
         spread, axes = _principal_axes(directions.T @ directions, least=1e-4)
         coloring = axes * spread**0.5
         weight, rotation = _principal_axes(coloring.T @ (items.T @ items) @ coloring, least=1e-6)
