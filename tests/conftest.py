@@ -32,6 +32,11 @@ def pytest_configure(config):
             process.wait()
 
 
+def slow_except(cases, *quick):
+    """Parameters of which only those at the positions `quick` run in CI. The slow tier has the others."""
+    return [case if at in quick else pytest.param(case, marks=pytest.mark.slow) for at, case in enumerate(cases)]
+
+
 def missing(reason):
     """Skip a test that lacks its data or its program; in CI, where nothing may be lacking, fail it."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)

@@ -97,7 +97,7 @@ def hold(nodes: Sequence[Delayed]) -> Sequence[Delayed]:
 
 def stream(nodes: Sequence[Delayed]) -> Sequence[Delayed]:
     """For blocks that do not fit in memory: each task of a pass reads its blocks one at a time, where it can."""
-    if isinstance(nodes, Bundled) or (readers := _readers(nodes)) is None:
+    if isinstance(nodes, Bundled) or len(nodes) < 2 or (readers := _readers(nodes)) is None:
         return nodes
     bundled = _bundled(nodes, _homes()[: len(nodes)], readers)
     return replace(bundled, bundles=persist(bundled.bundles))

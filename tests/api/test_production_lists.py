@@ -88,15 +88,16 @@ def assert_case(seed, monkeypatch):
         assert list(found.itertuples(index=False, name=None)) == expected, (seed, direct)
 
 
-@pytest.mark.parametrize("seeds", [range(30), pytest.param(range(30, 400), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [range(12), pytest.param(range(12, 400), marks=pytest.mark.slow)])
 def test_all_options_together_give_the_true_lists(seeds, monkeypatch):
     for seed in seeds:
         assert_case(seed, monkeypatch)
 
 
-def test_all_options_together_on_workers(on_cluster, monkeypatch):
+@pytest.mark.parametrize("seeds", [range(2), pytest.param(range(2, 12), marks=pytest.mark.slow)])
+def test_all_options_together_on_workers(seeds, on_cluster, monkeypatch):
     with on_cluster():
-        for seed in range(4):
+        for seed in seeds:
             assert_case(seed, monkeypatch)
 
 

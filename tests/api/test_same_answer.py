@@ -12,7 +12,7 @@ import gum_dask as gd
 from gum_dask.matrix import block
 from gum_dask.summary import certificate, sample
 from gum_dask.summary.methods import METHODS
-from tests.conftest import ROOT
+from tests.conftest import ROOT, slow_except
 
 
 def answer(summary):
@@ -35,7 +35,9 @@ def noisy():
 
 
 @pytest.mark.usefixtures("many_passes")
-@pytest.mark.parametrize("options", [*({"method": name} for name in METHODS), {"certify": True, "holdout": 0.2}])
+@pytest.mark.parametrize(
+    "options", slow_except([{"certify": True, "holdout": 0.2}, *({"method": name} for name in METHODS)], 0, 2, 3)
+)
 def test_threads_and_a_cluster_agree_to_the_last_bit(options, on_cluster):
     def run():
         return answer(gd.summarize(noisy(), 3, 2, seed=1, user_weights=np.linspace(0, 2, 400), **options))

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import gum_dask as gd
-from tests.conftest import missing
+from tests.conftest import missing, slow_except
 from tests.logs import day, shop
 
 HOSTILE = ["<script>alert(1)</script>", "$5 & $10", "x" * 150, "A very long title " * 12, "東京物語 {{ 7*7 }}"]
@@ -60,7 +60,7 @@ def browser():
         yield started
 
 
-@pytest.mark.parametrize("result", RESULTS)
+@pytest.mark.parametrize("result", slow_except(RESULTS, *range(0, len(RESULTS), 2)))
 def test_the_report_is_whole_quiet_and_offline(result, browser, tmp_path):
     RESULTS[result]().save(tmp_path / "out")
     address, page, events = (tmp_path / "out" / "report.html").as_uri(), browser.new_page(), []

@@ -36,7 +36,7 @@ def assert_each_round_is_best(case, lists):
         assert case.utility(lists[: at + 1]) == case.best_next(lists[:at])
 
 
-@pytest.fixture(params=[range(350), pytest.param(range(350, 2000), marks=pytest.mark.slow)], ids=["first", "rest"])
+@pytest.fixture(params=[range(120), pytest.param(range(120, 2000), marks=pytest.mark.slow)], ids=["first", "rest"])
 def seeds(request):
     return request.param
 

@@ -67,8 +67,9 @@ def test_swapping_ends_where_no_single_replacement_helps(with_rules):
 
 
 @pytest.mark.parametrize("with_rules", [False, True])
-def test_search_finds_the_optimum_of_small_problems_and_never_loses_to_kmax(with_rules):
-    for seed in range(80):
+@pytest.mark.parametrize("seeds", [range(30), pytest.param(range(30, 80), marks=pytest.mark.slow)])
+def test_search_finds_the_optimum_of_small_problems_and_never_loses_to_kmax(with_rules, seeds):
+    for seed in seeds:
         case = random_case(seed, with_rules=with_rules)
         settings = SearchOptions(n_groups=case.n_groups, seed=seed, restarts=50)
         found, plain = search.search(case.users, settings).lists, kmax(case.users, settings).lists
