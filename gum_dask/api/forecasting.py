@@ -47,10 +47,8 @@ def choose_candidates(
     least: int | None = None,
 ) -> np.ndarray:
     """The items of highest `priority`, enough for lists with `n_places` in all, ascending. -inf rules an item out."""
-    count, order = (
-        max(LEAST_CANDIDATES if least is None else least, CANDIDATES_PER_PLACE * n_places),
-        np.argsort(-priority, kind="stable"),
-    )
+    count = max(LEAST_CANDIDATES if least is None else least, CANDIDATES_PER_PLACE * n_places)
+    order = np.argsort(-priority, kind="stable")
     order = order[priority[order] > -np.inf]
     if rules is not None and rules.categories is not None and len(order) > count:
         # A category gets no larger share of the candidates than it may have of a list.

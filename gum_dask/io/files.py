@@ -257,9 +257,7 @@ def _web_file(place: Folder) -> File:
     if "ETag" in info or (file.stamp and file.size > _MOST_HASHED_BYTES):
         return file
     with file.open_raw() as raw:  # Last-Modified is only good to a second, and some servers send none
-        digest = hashlib.sha256()
-        while part := raw.read(2**20):
-            digest.update(part)
+        digest = hashlib.file_digest(raw, "sha256")  # type: ignore[call-overload]
     return replace(file, stamp=f"sha256:{digest.hexdigest()}")
 
 

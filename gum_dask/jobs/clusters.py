@@ -35,10 +35,8 @@ def connected(settings: ClusterFile, is_patient: bool = True) -> Iterator[Client
             defaults = {"gum-dask.expected-threads": settings.jobs * settings.cores_per_job}
         stack.enter_context(dask.config.set(defaults | flattened(settings.dask)))
         if isinstance(settings, Existing):
-            client, least = (
-                stack.enter_context(_join(settings, settings.wait_seconds if is_patient else 0)),
-                settings.least_workers,
-            )
+            client = stack.enter_context(_join(settings, settings.wait_seconds if is_patient else 0))
+            least = settings.least_workers
         else:
             assert isinstance(settings, Local | Slurm)
             cluster = stack.enter_context(_local(settings) if isinstance(settings, Local) else slurm_cluster(settings))

@@ -144,9 +144,8 @@ def _run_step(pipeline: Pipeline, step: Step, entry: Json, start_workers: Callab
 
 def _start(step: Step, last: str | None) -> str | None:
     """A date that runs again starts from its own groups, whose numbers are published and carried on by later dates."""
-    return (
-        replaced_result(step) if step.options.get("previous") == LAST and step.command == "summarize" else None
-    ) or last
+    keeps_groups = step.command == "summarize" and step.options.get("previous") == LAST
+    return (replaced_result(step) or last) if keeps_groups else last
 
 
 def _check_files(pipeline: Pipeline) -> None:

@@ -34,11 +34,9 @@ def workers(
     from gum_dask.jobs.cluster_file import Existing, read_cluster_file
     from gum_dask.jobs.clusters import connected
 
-    return (
-        connected(read_cluster_file(cluster))
-        if cluster
-        else connected(Existing(address=str(scheduler)), is_patient=False)
-    )
+    if cluster:
+        return connected(read_cluster_file(cluster))
+    return connected(Existing(address=str(scheduler)), is_patient=False)
 
 
 @contextmanager

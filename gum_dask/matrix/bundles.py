@@ -2,6 +2,7 @@
 
 import operator
 import sys
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -32,12 +33,10 @@ class Bundled(Sequence[Delayed]):
     def __len__(self) -> int:
         return self.edges[-1]
 
-    def __iter__(self) -> Iterator[Delayed]:
-        for bundle, (start, stop) in zip(self.bundles, pairwise(self.edges), strict=True):
-            yield from (task(operator.getitem, bundle, at) for at in range(stop - start))
-
     def __getitem__(self, at: Any) -> Any:
-        return list(self)[at]
+        block = range(len(self))[at]
+        bundle = bisect_right(self.edges, block) - 1
+        return task(operator.getitem, self.bundles[bundle], block - self.edges[bundle])
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,10 +80,9 @@ def cut_at(edges: tuple[int, ...], per_block: Sequence[Any]) -> list[Any]:
 
 def hold(nodes: Sequence[Delayed]) -> Sequence[Delayed]:
     """`persist`, in bundles where a cluster has several blocks for each of its threads."""
-    homes = () if current_client() is None else _homes()
     if isinstance(nodes, Bundled):
         bundled = nodes
-    elif 0 < len(homes) < len(nodes):
+    elif current_client() is not None and len(homes := _homes()) < len(nodes):
         bundled = _bundled(nodes, homes, _readers(nodes))
     else:
         return persist(nodes)

@@ -65,7 +65,7 @@ class Proof:
             return bound
         of_pins = problem.gains([Slack(rules.pins, ())], NO_ITEMS, self.baseline_scores)[0][0]
         n_free = max(0, rules.size - len(rules.pins) - 1)
-        return float(of_pins + np.sort(problem.scores.item_priority)[::-1][:n_free].sum())
+        return float(of_pins + problem.scores.item_priority[problem.scores.shortlist(n_free)].sum())
 
     def _narrowed(self, items: np.ndarray) -> tuple[Problem, Sequence[Any]]:
         problem, blocks = self.problem, self.problem.blocks

@@ -3,7 +3,6 @@
 import getpass
 import os
 import shutil
-import socket
 import subprocess
 import threading
 import zipfile
@@ -20,7 +19,7 @@ import pytest
 import gum_dask as gd
 from gum_dask.io.files import File
 from tests.conftest import missing
-from tests.jobs.processes import eventually, running
+from tests.jobs.processes import eventually, free_port, running
 from tests.reading import act_large, as_csv, by_pair, cells, ratings, refusal, save
 
 ROWS = ratings()
@@ -122,8 +121,7 @@ def sftp_server(folder, monkeypatch):
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", keys / name], check=True)
     monkeypatch.setenv("HOME", str(folder))
     monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     settings = [
         *(f"ListenAddress 127.0.0.1:{port}", f"HostKey {keys}/host", f"AuthorizedKeysFile {keys}/id_ed25519.pub"),
         *("PasswordAuthentication no", "StrictModes no", f"PidFile {keys}/pid", "Subsystem sftp internal-sftp"),

@@ -37,6 +37,11 @@ def eventually(condition, seconds=60, pause=0.01):
     return result
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
 class DaskProcesses(ExitStack):
     """`dask scheduler`, and `dask worker`s without nannies, so that a killed one stays dead."""
 
@@ -68,8 +73,7 @@ class DaskProcesses(ExitStack):
 @contextmanager
 def s3_server():
     """Moto's server. Yields the environment that sends S3 clients there, and nowhere else."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
 
     def listening():
         with socket.socket() as client:

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import threading
@@ -21,15 +20,10 @@ from gum_dask.errors import InputError
 from gum_dask.jobs import clusters, slurm
 from gum_dask.jobs.workers import workers
 from tests.conftest import missing
-from tests.jobs.processes import LOOPBACK, DaskProcesses, eventually, running
+from tests.jobs.processes import LOOPBACK, DaskProcesses, eventually, free_port, running
 from tests.jobs.test_clusters import joining, worker_pid
 
 LOCAL = {"n_workers": 0, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def test_an_adaptive_cluster_grows_from_nothing(tmp_path):

@@ -195,10 +195,8 @@ def _summarize(
     k, clock, source, proven_share = options.n_groups, options.clock, prepared.source, None
     check_group_count(problem.rules, k)
     start = given_start(options.init, source.item_axis, problem.rules, k)
-    limits, choosing = (
-        Limits.of(prepared, options, k),
-        clock.share(0.5) if options.certify or options.holdout else clock,
-    )
+    limits = Limits.of(prepared, options, k)
+    choosing = clock.share(0.5) if options.certify or options.holdout else clock
     search = replace(options.part(SearchOptions), init=start, clock=choosing.share(0.5) if limits else choosing)
     still_valid: list[Itemsets] = []
     split = None if options.holdout is None else Split.of(prepared, problem, options.holdout, options.seed)
@@ -232,9 +230,8 @@ def _summarize(
         record.update({"upper_bound": record["utility"], "certified": True})
         proven_share = 1.0
     elif options.certify:
-        bound = problem.solve(
-            prove_bound, unlimited, k, clock.share(0.7 if split else 1)
-        )  # limits can only lower the optimum
+        # Limits can only lower the optimum.
+        bound = problem.solve(prove_bound, unlimited, k, clock.share(0.7 if split else 1))
         record.update({"upper_bound": max(bound, record["utility"]), "certified": True})
         if prepared.is_sampled and bound > 0:
             proven_share = min(
