@@ -1,6 +1,7 @@
 """What a release promises, as plain JSON: its signatures, its flags and its seeded results.
 
 Run in a checkout of the release, `python -m tests.release.snapshot > FILE` writes the file that the tests compare with.
+A job's name starts with "forecast" if, and only if, its result depends on the forecast model.
 """
 
 import hashlib
@@ -8,18 +9,21 @@ import inspect
 import json
 import pickle
 import pickletools
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import typer
 from scipy import sparse
 
 import gum_dask as gd
 from gum_dask.cli.main import app
+from tests.logs import day, shop
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 RATINGS, TITLES = EXAMPLES / "ratings.csv", EXAMPLES / "titles.csv"
+ORDERS, PRODUCTS, CUSTOMERS = (EXAMPLES / f"{name}.csv" for name in ("orders", "products", "customers"))
 RESULT_MEMBERS = {
     "Matrix": "shape nnz user_ids item_ids to_dask_array",
     "Factors": "shape rank user_factors item_factors user_ids item_ids",
@@ -37,6 +41,7 @@ def signatures():
     values = np.eye(3)
     results = [gd.read_matrix(values), gd.read_factors(values, values), gd.recommend(values, values, 1)]
     results += [gd.summarize(values, 1, 1), gd.compare(values, 1, 1), gd.GroupUtility(1, 1).fit(values)]
+    results += [gd.backtest(shop(), "7d", 1, 1, cuts=1, ways="bestsellers")]
     for result in results:
         kind = type(result)
         own = [name for name in {**vars(kind), **vars(result)} if not name.startswith(("_", "set_"))]
@@ -115,6 +120,164 @@ JOBS |= {
     "recommend by brute force": partial(lists_of, top=3, method="brute", exclude_items=[0, 5]),
     "recommend with exclusions": partial(
         lists_of, exclude_pairs=np.arange(900)[:, None] % 7 == np.arange(200) % 7, only_users=[4, 800, 2]
+    ),
+}
+
+CUT = "2026-06-01"
+PAST = {"where": "quantity>0", "duplicates": "sum", "until": CUT}
+MARGINS = {"item_weights": PRODUCTS, "weight_column": "margin"}
+CAPS = {"categories": PRODUCTS, "max_per_category": 1}
+SIZES = {"min_group_size": 140, "max_group_size": 180}
+IN_STOCK = [f"p{number:02}" for number in range(1, 41) if number % 3]
+SCORES = "way n_groups hits weighted_hits gain low high precision recall ndcg coverage"
+EFFECTS = "group treated_users control_users treated control effect low high"
+FORECAST_WAYS = ("forecast", "personal")
+
+
+def rounded(value, digits=4):
+    """Plain JSON whose floats are cut to digits that do not depend on the processor."""
+    if isinstance(value, dict):
+        return {key: rounded(each, digits) for key, each in value.items()}
+    if isinstance(value, list):
+        return [rounded(each, digits) for each in value]
+    return round(value, digits) if isinstance(value, float) else value
+
+
+def picked(record, keys):
+    """Only these keys are promised, so that a later release may add others."""
+    return {key: record[key] for key in keys.split() if key in record}
+
+
+def last_week():
+    """The pairs that were bought in the week before the cut, without their dates."""
+    orders = pd.read_csv(ORDERS)
+    return orders.loc[(orders.date >= "2026-05-25") & (orders.date < CUT), ["customer", "product"]].drop_duplicates()
+
+
+def markets():
+    products = pd.read_csv(PRODUCTS).itertuples()
+    return {
+        "user_markets": pd.read_csv(CUSTOMERS)[["customer", "area"]],
+        "item_markets": {row.product: ["country"] + ["town"] * (row.category != "Garden") for row in products},
+    }
+
+
+def groups_of(summary, digits=4):
+    return {
+        "lists": summary.item_ids.tolist(),
+        "sizes": np.bincount(summary.labels[summary.labels >= 0]).tolist(),
+        "users": digest(summary.user_ids),
+        "labels": digest(summary.labels),
+        "utility": round(summary.utility, digits),
+    }
+
+
+def rows_of(top):
+    frame = top.to_frame()
+    found = {name: digest(frame[name]) for name in ("user", "item", "name", "source") if name in frame}
+    return found | {"rows": len(frame), "mean_score": round(float(frame.score.astype(float).mean()), 4)}
+
+
+def forecast_summary(**options):
+    """The model has float32 parts, so the utility is promised only to the nearest whole number."""
+    return groups_of(gd.summarize(ORDERS, 3, 3, forecast="28d", **PAST, **options), digits=0)
+
+
+def forecast_lists(**options):
+    return rows_of(gd.recommend(ORDERS, top=3, forecast="28d", **PAST, **options))
+
+
+BACKTESTS = {
+    "by the default ways": {},
+    "of new items": {"new_items": True},
+    "with weights": {"item_weights": {f"i{item:02}": 1 + item % 4 / 2 for item in range(14)}},
+    "over a range of k": {"n_groups": "1-3", "ways": "history,forecast", "cuts": 1},
+}
+
+
+@cache
+def named_backtest(name):
+    return backtest(**BACKTESTS[name])
+
+
+def backtest(n_groups=2, cuts=2, **options):
+    return gd.backtest(shop(n_users=120), "7d", n_groups, 3, cuts=cuts, seed=1, **options).to_dict()
+
+
+def scores_of(record, by_forecast=False):
+    """The rows of the ways that use the forecast model, or those of the other ways."""
+    rows = [picked(row, SCORES) for row in record["rows"] if (row["way"] in FORECAST_WAYS) == by_forecast]
+    return {"periods": [[period["since"], period["until"]] for period in record["periods"]], "rows": rounded(rows)}
+
+
+def backtest_scores(name, by_forecast):
+    record = named_backtest(name)
+    return scores_of(record, by_forecast) | (picked(record, "enough_groups") if by_forecast else {})
+
+
+def campaign(**options):
+    return gd.summarize(ORDERS, 3, 3, **PAST | options)
+
+
+def effect_of(summary, digits=4):
+    """Each group has dozens of users in its control, so none is pooled with another."""
+    record = gd.evaluate(summary, ORDERS, where="quantity>0", since=CUT, until="2026-06-29").to_dict()
+    effects = {
+        name: [picked(figures, EFFECTS) for figures in (measure, *measure["groups"])]
+        for name, measure in picked(record["effect"], "hits weighted_hits value").items()
+    }
+    return groups_of(summary, digits) | scores_of(record) | {"effect": rounded(effects)}
+
+
+def next_campaign():
+    options = {"exclude_pairs": last_week(), "control": 0.2, "pin_items": ["p05"], **SIZES, **MARGINS, **CAPS}
+    summary = campaign(previous=campaign(until="2026-02-01", **options), **options)
+    return effect_of(summary) | rounded(picked(summary.to_dict()["previous"], "moved_share"))
+
+
+def assignment(**options):
+    return groups_of(campaign(until="2026-02-01").assign(ORDERS, **PAST, **options))
+
+
+def lists_for_everyone(events_as, **options):
+    """The model knows 50 of the 60 users who have events. `stranger` has none."""
+    log, reading = shop(), {"duplicates": "sum"}
+    model = gd.factorize(log[log.user < "u050"], "distributed-als", 2, iterations=3, until=day(42), **reading)
+    events = {name: gd.read_matrix(log, **reading) for name in events_as}
+    return rows_of(gd.recommend(model, top=3, **events, **options))
+
+
+JOBS |= {
+    "forecast summary": forecast_summary,
+    "forecast summary of new items": partial(forecast_summary, new_items=True),
+    "forecast summary with weights": partial(
+        forecast_summary, user_weights={f"c{user:03}": 1 + user % 3 for user in range(1, 501)}, **MARGINS
+    ),
+    "forecast summary with caps and pins": partial(forecast_summary, pin_items=["p05"], **CAPS),
+    "forecast summary of some items": partial(forecast_summary, only_items=IN_STOCK),
+    "forecast campaign": lambda: effect_of(
+        campaign(forecast="28d", exclude_pairs=last_week(), control=0.2, **SIZES), digits=0
+    ),
+    "forecast lists": forecast_lists,
+    "forecast lists of new items": partial(forecast_lists, new_items=True),
+    "forecast lists with weights and caps": partial(forecast_lists, **MARGINS, **CAPS),
+    "forecast lists in markets": lambda: forecast_lists(**markets()),
+    "forecast lists of some items": partial(forecast_lists, only_items=IN_STOCK),
+    **{f"forecast backtest {name}": partial(backtest_scores, name, True) for name in BACKTESTS},
+    **{f"backtest {name}": partial(backtest_scores, name, False) for name in BACKTESTS},
+    "backtest of factors": lambda: scores_of(backtest(ways="nmf:2,distributed-als:2")),
+    "campaign with group sizes": lambda: groups_of(campaign(**SIZES)),
+    "campaign with exclusions": lambda: groups_of(campaign(exclude_pairs=last_week())),
+    "campaign with a control": lambda: effect_of(campaign(control=0.2, seed=7)),
+    "campaign after a previous one": next_campaign,
+    "assign": assignment,
+    "assign to the saved groups": partial(assignment, keep_groups=True),
+    "recommend with fold-in": partial(lists_for_everyone, events_as=["new_users"]),
+    "recommend with a fallback": partial(
+        lists_for_everyone, events_as=["fallback"], only_users=["u001", "u055", "stranger"]
+    ),
+    "recommend with fold-in and a fallback": partial(
+        lists_for_everyone, events_as=["new_users", "fallback"], only_users=["u001", "u055", "stranger"]
     ),
 }
 

@@ -10,12 +10,23 @@ from tests.conftest import ROOT
 from tests.release import snapshot
 
 SAMPLES = ROOT / "tests" / "samples"
-PROMISED = json.loads((SAMPLES / "release-1.json").read_text())
+RELEASES = {name: json.loads((SAMPLES / f"{name}.json").read_text()) for name in ("release-1", "release-2")}
+PICKLED_CLASSES = {
+    "gum_dask.api.estimator": "GroupUtility",
+    "gum_dask.api.summary": "Summary",
+    "gum_dask.api.summaries.result": "Summary",
+    "gum_dask.io.summary_folder": "StoredSummary",
+}
 
 
-def test_every_released_parameter_keeps_its_name_default_and_position():
+def promises(part):
+    return [(release, key) for release, promised in RELEASES.items() for key in promised[part]]
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_every_released_parameter_keeps_its_name_default_and_position(release):
     now = snapshot.signatures()
-    for name, promised in PROMISED["signatures"].items():
+    for name, promised in RELEASES[release]["signatures"].items():
         if promised is None:
             assert now[name] is None, name
             continue
@@ -26,22 +37,21 @@ def test_every_released_parameter_keeps_its_name_default_and_position():
         assert all("_empty" not in default for _, _, default in added), name
 
 
-@pytest.mark.parametrize("command", PROMISED["flags"])
-def test_every_released_flag_takes_what_it_took(command):
-    now, promised = snapshot.flags()[command], PROMISED["flags"][command]
+@pytest.mark.parametrize(("release", "command"), promises("flags"))
+def test_every_released_flag_takes_what_it_took(release, command):
+    now, promised = snapshot.flags()[command], RELEASES[release]["flags"][command]
     assert {name: now.get(name) for name in promised} == promised
     assert not [name for name in now.keys() - promised.keys() if now[name]["required"]]
 
 
-@pytest.mark.parametrize("job", PROMISED["results"])
-def test_a_seed_gives_the_released_result(job):
-    assert snapshot.JOBS[job]() == PROMISED["results"][job]
+@pytest.mark.parametrize(("release", "job"), promises("results"))
+def test_a_seed_gives_the_released_result(release, job):
+    assert snapshot.JOBS[job]() == RELEASES[release]["results"][job]
 
 
-def test_a_pickled_estimator_finds_its_classes():
-    classes = {"api.estimator": "GroupUtility", "api.summary": "Summary", "io.summary_folder": "StoredSummary"}
-    assert [f"gum_dask.{module}" for module in classes] == PROMISED["pickled_modules"]
-    assert all(hasattr(import_module(f"gum_dask.{module}"), name) for module, name in classes.items())
+@pytest.mark.parametrize(("release", "module"), promises("pickled_modules"))
+def test_a_pickled_estimator_finds_its_classes(release, module):
+    assert hasattr(import_module(module), PICKLED_CLASSES[module])
 
 
 def test_a_comparison_still_has_every_stored_key(tmp_path):

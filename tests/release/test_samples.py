@@ -8,6 +8,7 @@ import pytest
 
 import gum_dask as gd
 from tests.conftest import ROOT
+from tests.logs import day, offered, pairs_in, shop
 
 SAMPLES = ROOT / "tests/samples"
 STEPS = np.arange(400)
@@ -19,6 +20,27 @@ LOG = pd.DataFrame(
     }
 )
 LATER = {"since": "2024-02-03", "until": "2024-02-10"}
+
+# The second release's samples were made from the first six weeks of this log.
+SHOP = shop(n_users=40, n_items=20, rate=0.015)
+USERS, ITEMS = sorted(set(SHOP.user)), sorted(set(SHOP.item))
+PAST, LAST_WEEK = {"duplicates": "sum", "until": day(42)}, {"since": day(42), "until": day(49)}
+CAMPAIGN = SAMPLES / "summary-2-forecast"
+CAMPAIGN_LISTS = [["i10", "i03", "i05"], ["i07", "i15", "i05"]]
+CAMPAIGN_OPTIONS = {
+    "forecast": "7d",
+    "new_items": True,
+    "only_items": ITEMS[:16],
+    "item_weights": {item: 1 + at % 4 / 2 for at, item in enumerate(ITEMS)},
+    "pin_items": ["i05"],
+    "categories": {item: f"c{at % 3}" for at, item in enumerate(ITEMS)},
+    "max_per_category": 1,
+    "min_group_size": 18,
+    "max_group_size": 22,
+    "exclude_pairs": pd.DataFrame({"user": USERS[:10], "item": ["i02", "i03"] * 5}),
+    "control": 0.25,
+}
+LISTS = ["recommendations-2-forecast", "recommendations-2-fold-in"]
 
 
 @pytest.mark.parametrize("name", ["summary-1-wide-csv", "summary-1-lists-jsonl"])
@@ -42,3 +64,100 @@ def test_a_backtest_still_has_every_stored_key():
     now = gd.backtest(LOG, "7d", 2, 2, cuts=1, ways=["bestsellers", "forecast"]).to_dict()
     assert now.keys() >= stored.keys()
     assert all(row.keys() >= old.keys() for row, old in zip(now["rows"], stored["rows"], strict=True))
+
+
+def saved_pairs(name):
+    rows = pd.read_parquet(SAMPLES / name / "recommendations")
+    return set(zip(rows.user, rows.item, strict=True))
+
+
+def listed_pairs(top):
+    rows = top.to_frame()
+    return set(zip(rows.user, rows.item, strict=True))
+
+
+def factors():
+    rng = np.random.default_rng(0)
+    return gd.read_factors(rng.random((40, 4)), rng.random((20, 4)), user_ids=USERS, item_ids=ITEMS)
+
+
+def weighted_quantity(summary, log):
+    lists, weights = offered(summary), CAMPAIGN_OPTIONS["item_weights"]
+    return sum(row.quantity * weights[row.item] for row in log.itertuples() if row.item in lists[row.user])
+
+
+def assert_holds(now, stored):
+    """Everything in `stored` is in `now`, which may have more keys."""
+    if isinstance(stored, dict):
+        for key, value in stored.items():
+            assert_holds(now[key], value)
+    elif isinstance(stored, list):
+        for each, value in zip(now, stored, strict=True):
+            assert_holds(each, value)
+    else:
+        assert now == pytest.approx(stored)
+
+
+def test_a_forecast_campaign_opens_with_its_lists_members_and_figures():
+    summary = gd.load_summary(CAMPAIGN)
+    assert summary.item_ids.tolist() == CAMPAIGN_LISTS
+    assert list(summary.user_ids) == USERS
+    assert summary.labels.tolist() == pd.read_parquet(CAMPAIGN / "members").group.tolist()
+    assert summary.utility == pytest.approx(9.968167)
+    groups = summary.to_dict()["groups"]
+    assert [(group["size"], group["served"], group["control"]) for group in groups] == [(22, 22, 6), (18, 17, 5)]
+
+
+def test_a_forecast_campaign_is_assigned_under_its_weights_limits_and_control():
+    assigned = gd.load_summary(CAMPAIGN).assign(SHOP, **PAST)
+    assert list(map(set, assigned.item_ids)) == list(map(set, CAMPAIGN_LISTS))
+    assert all(18 <= size <= 22 for size in np.bincount(assigned.labels))
+    assert assigned.to_dict()["control"]["n_users"] in (10, 11)
+    assert assigned.utility == pytest.approx(weighted_quantity(assigned, SHOP[SHOP.date < day(42)]))
+
+
+def test_a_forecast_campaign_keeps_its_groups_on_later_events():
+    summary = gd.load_summary(CAMPAIGN)
+    kept = summary.assign(SHOP, keep_groups=True, duplicates="sum")
+    assert kept.labels.tolist() == summary.labels.tolist()
+    assert kept.utility == weighted_quantity(summary, SHOP) == 618
+
+
+def test_a_forecast_campaign_starts_the_next_one():
+    earlier = gd.load_summary(CAMPAIGN)
+    summary = gd.summarize(SHOP, 2, 3, previous=CAMPAIGN, **PAST, **CAMPAIGN_OPTIONS)
+    moved_share = summary.to_dict()["previous"]["moved_share"]
+    assert moved_share == pytest.approx(np.mean(summary.labels != earlier.labels), abs=0.03)  # one user is unserved
+    assert moved_share < 0.5
+    assert all("i05" in items and set(items) <= set(ITEMS[:16]) for items in summary.item_ids.tolist())
+
+
+def test_a_forecast_campaign_has_the_stored_evaluation():
+    stored = json.loads((SAMPLES / "evaluation-2/backtest.json").read_text())
+    now = gd.evaluate(CAMPAIGN, SHOP, new_items=True).to_dict()
+    assert now.keys() >= stored.keys()
+    assert_holds(now, {key: stored[key] for key in ("n_users", "items_per_group", "rows", "periods", "effect")})
+    effect = now["effect"]["hits"]
+    assert (effect["treated_users"], effect["control_users"]) == (29, 11)
+    assert effect["effect"] == pytest.approx(22 / 40 * (1 / 16 - 0 / 6) + 18 / 40 * (4 / 13 - 1 / 5))
+
+
+@pytest.mark.parametrize(("name", "hits"), list(zip(LISTS, (10, 3), strict=True)))
+def test_saved_lists_are_scored(name, hits):
+    row = gd.evaluate(SAMPLES / name, SHOP, new_items=True, **LAST_WEEK).to_dict()["rows"][-1]
+    assert row["hits"] == len(saved_pairs(name) & pairs_in(SHOP, **LAST_WEEK, new_items=True)) == hits
+
+
+@pytest.mark.parametrize("name", LISTS)
+def test_saved_lists_can_be_excluded(name):
+    left = listed_pairs(gd.recommend(factors(), top=20, exclude_pairs=SAMPLES / name))
+    assert len(left) == 40 * (20 - 3)
+    assert not left & saved_pairs(name)
+
+
+@pytest.mark.parametrize("name", LISTS)
+def test_saved_lists_give_the_overlap_of_the_next(name):
+    top = gd.recommend(factors(), top=3, previous=SAMPLES / name)
+    n_shared = len(listed_pairs(top) & saved_pairs(name))
+    assert n_shared > 0
+    assert top.to_dict()["health"]["overlap"] == pytest.approx(n_shared / 120)
