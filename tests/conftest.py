@@ -37,6 +37,11 @@ def slow_except(cases, *quick):
     return [case if at in quick else pytest.param(case, marks=pytest.mark.slow) for at, case in enumerate(cases)]
 
 
+def trust_except(cases, *quick):
+    """Parameters of which only those at the positions `quick` are in the quick tier. The trust tier has the others."""
+    return [case if at in quick else pytest.param(case, marks=pytest.mark.trust) for at, case in enumerate(cases)]
+
+
 def missing(reason):
     """Skip a test that lacks its data or its program; in CI, where nothing may be lacking, fail it."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)

@@ -20,7 +20,7 @@ from gum_dask.cli.main import app
 from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-SLOW_PAGES = ("forecasts", "summaries", "clusters")
+TRUST_PAGES = ("forecasts", "summaries", "clusters")
 INSTALLING = "python3 -m venv .venv && .venv/bin/pip install "
 
 
@@ -48,7 +48,7 @@ def run_shell_block(text, folder):
 
 @pytest.mark.parametrize(
     "page",
-    [pytest.param(page, marks=[pytest.mark.slow] * (page.stem in SLOW_PAGES)) for page in PAGES if blocks_of(page)],
+    [pytest.param(page, marks=[pytest.mark.trust] * (page.stem in TRUST_PAGES)) for page in PAGES if blocks_of(page)],
     ids=lambda page: page.name,
 )
 def test_what_a_page_shows_runs(page, tmp_path, monkeypatch):
@@ -77,14 +77,14 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.slow
+@pytest.mark.trust
 def test_the_model_explanation_example():
     printed = run([sys.executable, "examples/explain_model.py"], ROOT)
     assert "3 lists of 2 items for 569 users" in printed
     assert "worst area" in printed
 
 
-@pytest.mark.slow
+@pytest.mark.trust
 def test_the_gene_expression_example_recovers_the_diagnoses(shared):
     printed = run([sys.executable, "examples/gene_expression.py", shared / "data" / "khan"], ROOT)
     assert sum(max(map(int, line.split()[1:])) for line in printed.splitlines()[-4:]) == 62  # of 63

@@ -9,7 +9,7 @@ import gum_dask as gd
 from benchmarks.real_sets import read_dated_set
 from gum_dask.cli.main import app
 from gum_dask.summary import search
-from tests.conftest import slow_except
+from tests.conftest import trust_except
 from tests.logs import day, offered, pairs_in, shop
 from tests.reading import act_large
 
@@ -27,7 +27,7 @@ def by_way(test):
 
 
 @pytest.mark.usefixtures("short_search")
-@pytest.mark.parametrize("new_items", slow_except([False, True], 1))
+@pytest.mark.parametrize("new_items", trust_except([False, True], 1))
 def test_each_row_is_what_the_commands_give_by_hand(new_items, tmp_path, monkeypatch):
     act_large(monkeypatch)
     found, expected = by_way(gd.backtest(LOG, "7d", 2, 3, cuts=2, new_items=new_items)), Counter()
@@ -74,7 +74,7 @@ def test_the_lists_of_a_cut_do_not_depend_on_what_follows(options):
 
 
 @pytest.mark.usefixtures("short_search")
-@pytest.mark.slow
+@pytest.mark.trust
 def test_coin_flips_give_no_lead():
     logs = (shop(seed, 150, 20, 42, has_tastes=False) for seed in range(20))
     assert sum(by_way(gd.backtest(log, "7d", 4, 3, ways="forecast")).low["forecast"] > 0 for log in logs) <= 2

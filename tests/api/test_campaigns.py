@@ -257,7 +257,7 @@ def test_the_report_says_what_it_rests_on_and_has_one_size_for_a_group():
         assert "of the best possible" not in text
 
 
-@pytest.mark.slow
+@pytest.mark.trust
 @pytest.mark.parametrize("chance", [0, 0.3])
 def test_from_order_log_to_interval_200_times(past, log, chance):
     """Each mailed user gets, with this chance, an event for the first item of their list. Some had one anyway."""

@@ -6,7 +6,7 @@ import gum_dask as gd
 from gum_dask.api import forecasting
 from gum_dask.models import forecast
 from gum_dask.topk import personal
-from tests.conftest import slow_except
+from tests.conftest import trust_except
 from tests.logs import day, offered, pairs_in, shop
 from tests.reading import act_large
 
@@ -82,7 +82,7 @@ def test_candidates_follow_the_weights_the_rules_and_the_previous_summary(monkey
     assert summarize(previous=first).to_dict()["previous"]["moved_share"] < 0.2
 
 
-@pytest.mark.parametrize("options", slow_except([{}, {"new_items": True}, {"top_items": 8, "transform": "log1p"}], 2))
+@pytest.mark.parametrize("options", trust_except([{}, {"new_items": True}, {"top_items": 8, "transform": "log1p"}], 2))
 @pytest.mark.parametrize("from_store", [False, True])
 def test_nothing_at_or_after_the_cut_reaches_the_lists(options, from_store, monkeypatch, tmp_path):
     act_large(monkeypatch)

@@ -118,7 +118,7 @@ def test_missing_workers_and_other_versions_are_clear_errors(tmp_path):
             dask.delayed(time.sleep)(60).compute()
 
 
-@pytest.mark.slow
+@pytest.mark.trust
 def test_losing_every_worker_or_the_scheduler_ends_the_run(tmp_path):
     with DaskProcesses(tmp_path, 1) as cluster:
         with workers(scheduler=cluster.address):

@@ -16,19 +16,20 @@ from gum_dask.jobs.workers import workers
 from tests.jobs import trials
 from tests.jobs.processes import ROOT, DaskProcesses
 
-pytestmark = pytest.mark.slow
 
-
+@pytest.mark.trust
 @pytest.mark.parametrize("jobs", [("ingest", "greedy"), ("summarize", "recommend"), ("forecast", "backtest", "als")])
 def test_a_killed_worker_never_changes_the_result(jobs, tmp_path):
     trials.write_inputs(tmp_path)
     assert len(list(trials.kill_workers(tmp_path, jobs, 1, random.Random(0)))) == len(jobs)
 
 
+@pytest.mark.trust
 def test_a_killed_driver_leaves_whole_results_and_the_next_run_clears_up(tmp_path):
     assert len(list(trials.kill_driver(tmp_path, 2, random.Random(0)))) == 2
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_whole_results_and_the_next_run_clears_up(tmp_path):
     mounting = [*trials.OWN_MOUNTS, "mount", "-t", "tmpfs", "tmpfs", tmp_path]
     if not shutil.which("unshare") or subprocess.run(mounting, capture_output=True).returncode:
@@ -38,6 +39,7 @@ def test_a_full_disk_leaves_whole_results_and_the_next_run_clears_up(tmp_path):
     assert (result.returncode, result.stdout.count("full disk")) == (0, 3), result.stderr
 
 
+@pytest.mark.slow
 def test_als_trains_on_a_store_of_twice_the_workers_memory_and_survives_a_kill(tmp_path):
     import dask.array as da
 

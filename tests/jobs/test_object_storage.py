@@ -79,7 +79,7 @@ def test_a_failed_run_is_invisible_and_does_not_hold_up_the_next(store):
     assert list(folder.sizes()) == ["_SUCCESS", "rows/0"]
 
 
-@pytest.mark.slow
+@pytest.mark.trust
 def test_a_killed_run_is_taken_over_and_its_leftovers_cleared(bucket):
     nap = [sys.executable, ROOT / "tests/cli/napping.py", "nap", f"{bucket}/out", "--seconds", 60]
     with running(*nap, stdout=subprocess.PIPE) as process:

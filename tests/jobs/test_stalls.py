@@ -58,8 +58,9 @@ def test_workers_that_pause_for_memory_end_the_run_with_advice(tmp_path):
         gd.summarize(np.eye(3), 2, 1)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("workers_per_job", [1, 2])
+@pytest.mark.parametrize(
+    "workers_per_job", [pytest.param(1, marks=pytest.mark.trust), pytest.param(2, marks=pytest.mark.slow)]
+)
 def test_a_slurm_job_that_ends_is_submitted_again(tmp_path, workers_per_job, monkeypatch):
     """Two scripts stand in for Slurm here. one_node_slurm.sh runs the real one."""
     scripts = {
