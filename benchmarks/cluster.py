@@ -28,9 +28,9 @@ from gum_dask.jobs.cluster_file import Local
 from gum_dask.jobs.clusters import connected
 from gum_dask.jobs.workers import workers
 from gum_dask.matrix.block import count_blocks
-from gum_dask.matrix.bundles import BUNDLES_PER_THREAD
-from gum_dask.matrix.passes import persist, task
-from gum_dask.matrix.runner import DaskBlocks
+from gum_dask.matrix.running.bundles import BUNDLES_PER_THREAD
+from gum_dask.matrix.running.passes import persist, task
+from gum_dask.matrix.running.runner import DaskBlocks
 
 ROUNDS = 3  # the places take turns, since a machine's speed drifts by more than they differ
 WARM_UP_USERS = 20_000  # enough for several blocks, so that every worker loads every kernel

@@ -6,8 +6,9 @@ from scipy import sparse
 
 import gum_dask as gd
 from gum_dask.io.tables import chunks, opening, table
-from gum_dask.matrix import block, codes, runs, shuffle
-from gum_dask.matrix.passes import compute
+from gum_dask.matrix import block, runs, shuffle
+from gum_dask.matrix.ids import codes
+from gum_dask.matrix.running.passes import compute
 from gum_dask.spelling import spelling_flags
 
 

@@ -14,8 +14,9 @@ from gum_dask.compiled.kernel import cache_folder
 from gum_dask.errors import InputError
 from gum_dask.io.tables.plain_numbers import read_plain_numbers
 from gum_dask.io.tables.table import Request
-from gum_dask.matrix import codes, runs
+from gum_dask.matrix import runs
 from gum_dask.matrix.block import canonical
+from gum_dask.matrix.ids import codes
 from gum_dask.summary import block_ops, row_kernels
 from gum_dask.summary.groups import member_sums
 from gum_dask.summary.moved_sums import moved_sums

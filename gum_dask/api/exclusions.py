@@ -21,11 +21,12 @@ from gum_dask.io.sources import open_matrix
 from gum_dask.io.store import is_store
 from gum_dask.io.tables.table import EmptyTableError
 from gum_dask.log import logger
-from gum_dask.matrix.axis import Axis, Unknown, UsersByItems
 from gum_dask.matrix.block import Block, csr_from_parts
+from gum_dask.matrix.ids.axis import Axis, Unknown
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.passes import node, task
 from gum_dask.matrix.reshape import transposed
+from gum_dask.matrix.running.passes import node, task
+from gum_dask.matrix.users_by_items import UsersByItems
 from gum_dask.options import ParseOptions, ReadOptions
 from gum_dask.records import Json
 from gum_dask.spelling import flag

@@ -4,14 +4,15 @@ from collections.abc import Collection
 
 import numpy as np
 
-from gum_dask.matrix.events import DAY, Events, as_date, events_of
+from gum_dask.matrix.dated import events_of
+from gum_dask.matrix.events import DAY, Events, as_date
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.models.factors import Factors
 from gum_dask.models.forecast import LEAST_CANDIDATES, Forecaster
 from gum_dask.options import ForecastOptions, ReadOptions
 from gum_dask.records import Json
 from gum_dask.spelling import flag
-from gum_dask.summary.rules import Rules
+from gum_dask.summary.allowed_lists import AllowedLists
 from gum_dask.trace import warn
 
 CANDIDATES_PER_PLACE = 4
@@ -42,7 +43,7 @@ def warn_of_returns(events: Events) -> None:
 def choose_candidates(
     priority: np.ndarray,
     n_places: int,
-    rules: Rules | None = None,
+    rules: AllowedLists | None = None,
     forced: Collection[int] = (),
     least: int | None = None,
 ) -> np.ndarray:

@@ -18,7 +18,7 @@ from gum_dask.io.folder import Location
 from gum_dask.io.publish import check_destination
 from gum_dask.io.sources import open_matrix
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.passes import compute, count_threads, node, settle, task
+from gum_dask.matrix.running.passes import compute, count_threads, node, settle, task
 from gum_dask.models.block_als import train_blocks
 from gum_dask.models.factors import FactorBlock, Factors, checked_factors, even_spans, rows_per_block
 from gum_dask.models.train import check_installed, train

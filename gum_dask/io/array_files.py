@@ -19,9 +19,9 @@ from gum_dask.io.tables.chunks import TextFile
 from gum_dask.matrix.arrays import matrix_from_array
 from gum_dask.matrix.block import MOST_BLOCK_WORK, csr_from_parts
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.passes import node, task
 from gum_dask.matrix.repeats import combine_repeats
 from gum_dask.matrix.reshape import transposed, with_ids
+from gum_dask.matrix.running.passes import node, task
 from gum_dask.matrix.selection import without_value
 from gum_dask.models.factors import even_spans
 from gum_dask.options import ReadOptions

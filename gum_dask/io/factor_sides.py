@@ -21,8 +21,8 @@ from gum_dask.io.array_files import read_npy
 from gum_dask.io.embeddings import Roles, as_arrow, find_roles
 from gum_dask.io.files import File, files_in
 from gum_dask.io.folder import Folder
-from gum_dask.matrix.ids import as_ids
-from gum_dask.matrix.passes import node, task
+from gum_dask.matrix.ids.arrays import as_ids
+from gum_dask.matrix.running.passes import node, task
 from gum_dask.models.factors import FactorBlock, checked_factors, even_spans, factor_type, rows_per_block
 from gum_dask.options import FactorOptions
 from gum_dask.records import Json

@@ -24,9 +24,9 @@ from gum_dask.io.publish import open_result
 from gum_dask.io.result_tables import write_table
 from gum_dask.io.results import Job, save
 from gum_dask.io.side_files import read_id_list
-from gum_dask.matrix.ids import as_text, distinct_ids
-from gum_dask.matrix.join import find_repeated_user
-from gum_dask.matrix.passes import FEW_USERS, compute, node, task
+from gum_dask.matrix.ids.arrays import as_text, distinct_ids
+from gum_dask.matrix.ids.join import find_repeated_user
+from gum_dask.matrix.running.passes import FEW_USERS, compute, node, task
 from gum_dask.models.factors import MOST_BLOCK_ROWS, FactorBlock, Factors, even_spans, rows_per_block
 from gum_dask.options import FactorOptions
 from gum_dask.records import RECORD_FILES, FactorsRecord, Json

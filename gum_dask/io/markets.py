@@ -14,11 +14,11 @@ from gum_dask.io.matching import goes_by_id
 from gum_dask.io.side_files import market_names, one_row_each, read_markets
 from gum_dask.io.tables.typed import as_column
 from gum_dask.matrix.arrays import matrix_from_array
-from gum_dask.matrix.axis import Axis
 from gum_dask.matrix.block import csr_from_parts
-from gum_dask.matrix.codes import code_by_arrival
-from gum_dask.matrix.ids import positions_of
-from gum_dask.matrix.passes import compute, node, persist, task, tree_reduce
+from gum_dask.matrix.ids.arrays import positions_of
+from gum_dask.matrix.ids.axis import Axis
+from gum_dask.matrix.ids.codes import code_by_arrival
+from gum_dask.matrix.running.passes import compute, node, persist, task, tree_reduce
 from gum_dask.trace import warn
 
 # Each worker holds a bit for every market and item.
@@ -26,7 +26,7 @@ MOST_BITS = 2**33
 
 
 def match_item_markets(given: Any, items: Axis) -> tuple[pa.Array, np.ndarray]:
-    """The markets' names, and their items as `topk.rules.Rules` holds them."""
+    """The markets' names, and their items as `ItemRules` holds them."""
     ids, markets = _read(given, items)
     distinct = ids.dictionary_encode()
     positions = items.locate(distinct.dictionary, "--item-markets", unknown="warn")[distinct.indices.to_numpy()]

@@ -13,8 +13,8 @@ from gum_dask.errors import InputError
 from gum_dask.io.files import is_location
 from gum_dask.io.side_files import read_id_list, read_id_values, read_item_labels, read_names
 from gum_dask.log import logger
-from gum_dask.matrix.axis import Axis
-from gum_dask.matrix.passes import compute, node, persist, task
+from gum_dask.matrix.ids.axis import Axis
+from gum_dask.matrix.running.passes import compute, node, persist, task
 from gum_dask.options import CatalogueOptions, Column, ItemWeights
 from gum_dask.spelling import flag
 from gum_dask.trace import warn

@@ -10,7 +10,7 @@ from gum_dask.io.folder import Folder
 from gum_dask.io.list_layouts import with_lists
 from gum_dask.io.result_tables import read_table
 from gum_dask.matrix.offers import Offers, is_sampled
-from gum_dask.matrix.passes import compute, node, persist, task
+from gum_dask.matrix.running.passes import compute, node, persist, task
 from gum_dask.records import RECORD_FILES, Json
 
 RECORD_FILE = RECORD_FILES["recommendations"]

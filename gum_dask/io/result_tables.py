@@ -12,7 +12,7 @@ from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder
 from gum_dask.io.json_text import as_json, as_json_lines
 from gum_dask.io.publish import read_success_marker
-from gum_dask.matrix.passes import compute, node, task
+from gum_dask.matrix.running.passes import compute, node, task
 
 # A spreadsheet runs such a cell as a formula, unless an apostrophe comes first. Text that already has apostrophes
 # there gets one more, so that reading can always take one off.

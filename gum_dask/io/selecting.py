@@ -11,8 +11,9 @@ from gum_dask.errors import InputError
 from gum_dask.io.matching import allowed_items, listed_ids
 from gum_dask.io.side_files import read_id_list
 from gum_dask.log import logger
+from gum_dask.matrix.dated import matrix_of
 from gum_dask.matrix.events import Events
-from gum_dask.matrix.ids import as_text, positions_of
+from gum_dask.matrix.ids.arrays import as_text, positions_of
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.reshape import with_ids
 from gum_dask.matrix.selection import count_users, most_stored, select_items
@@ -54,7 +55,7 @@ def selected(matrix: Matrix, options: ReadOptions) -> Matrix:
 
 def remade(log: Events) -> Matrix:
     """The matrix of these events, with every selection and transform that the log's first matrix had."""
-    matrix = log.matrix()
+    matrix = matrix_of(log)
     if log.allowed is not None:
         if not log.allowed.any():
             raise InputError("None of the chosen items has an event in these dates. Check --since and --until.")

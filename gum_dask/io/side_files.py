@@ -42,9 +42,9 @@ from gum_dask.io.tables.table import (
 from gum_dask.io.tables.text import TextStyle
 from gum_dask.io.tables.typed import as_column, is_table, open_in_memory
 from gum_dask.log import logger
-from gum_dask.matrix.ids import as_ids, as_text, positions_of
+from gum_dask.matrix.ids.arrays import as_ids, as_text, positions_of
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.passes import compute
+from gum_dask.matrix.running.passes import compute
 from gum_dask.options import Column, ReadOptions
 from gum_dask.trace import note_side_input, warn
 

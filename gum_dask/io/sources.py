@@ -21,7 +21,7 @@ from gum_dask.io.tables.text import TextStyle
 from gum_dask.io.tables.typed import as_sparse_array, is_table, open_in_memory
 from gum_dask.log import logger
 from gum_dask.matrix.arrays import matrix_from_array
-from gum_dask.matrix.events import log_of
+from gum_dask.matrix.dated import log_of
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.reshape import transposed, with_ids
 from gum_dask.models.factors import Factors

@@ -16,7 +16,7 @@ from gum_dask.io.results import Job, save
 from gum_dask.matrix.block import Block, canonical, csr_from_parts, narrowest_floats
 from gum_dask.matrix.events import EventBlock, Events, Extent
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.passes import compute, node, task
+from gum_dask.matrix.running.passes import compute, node, task
 from gum_dask.records import RECORD_FILES, Json, StoreRecord
 
 FORMAT_VERSION = 2  # version 1 is the same without events, and is still written for an input that has no dates

@@ -14,8 +14,8 @@ from gum_dask.io.list_layouts import with_lists
 from gum_dask.io.publish import open_result
 from gum_dask.io.result_tables import read_table, write_table
 from gum_dask.io.results import Job, save
-from gum_dask.matrix.ids import as_ids
-from gum_dask.matrix.passes import node, task
+from gum_dask.matrix.ids.arrays import as_ids
+from gum_dask.matrix.running.passes import node, task
 from gum_dask.options import OutputOptions
 from gum_dask.records import ItemRecord, SummaryRecord
 

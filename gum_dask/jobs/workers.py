@@ -11,7 +11,7 @@ import dask
 import dask.threaded
 
 from gum_dask.errors import InputError, whole_number
-from gum_dask.matrix.passes import count_threads
+from gum_dask.matrix.running.passes import count_threads
 
 
 def workers(

@@ -11,10 +11,10 @@ from scipy import sparse
 
 from gum_dask.errors import InputError
 from gum_dask.matrix.block import ROW_WORK, Block, canonical, count_blocks, row_slice
-from gum_dask.matrix.ids import distinct_ids
+from gum_dask.matrix.ids.arrays import distinct_ids
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.passes import compute, count_threads, fits_in_memory, node, persist, task
-from gum_dask.matrix.scratch import block_size
+from gum_dask.matrix.running.passes import compute, count_threads, fits_in_memory, node, persist, task
+from gum_dask.matrix.running.scratch import block_size
 
 MOST_ITEMS = 2**31 - 1
 

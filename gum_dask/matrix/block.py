@@ -86,6 +86,10 @@ def without_pairs(values: sparse.csr_array, pairs: sparse.csr_array) -> sparse.c
     return keep_values(values, is_kept)
 
 
+def count_by_item(block: Block) -> np.ndarray:
+    return np.bincount(block.values.indices, minlength=block.values.shape[1])
+
+
 def kernel_arrays(values: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """indptr, indices and data for a kernel. Unsigned indices spare Numba its test for negative ones."""
     return frozen(values.indptr.view(np.uint32)), frozen(values.indices.view(np.uint32)), frozen(values.data)

@@ -12,14 +12,9 @@ from dask.delayed import Delayed
 from scipy import sparse
 
 from gum_dask.errors import InputError
-from gum_dask.matrix.axis import UsersByItems
-from gum_dask.matrix.block import Block, csr_from_parts, keep_values, row_slice
-from gum_dask.matrix.ids import positions_of
-from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.passes import compute, fits_in_memory, node, persist, task, tree_reduce
-from gum_dask.matrix.repeats import combine_repeats
-from gum_dask.matrix.scratch import finish_blocks
-from gum_dask.matrix.selection import count_by_item
+from gum_dask.matrix.block import Block, count_by_item, csr_from_parts, keep_values, row_slice
+from gum_dask.matrix.running.passes import compute, fits_in_memory, node, persist, task, tree_reduce
+from gum_dask.matrix.users_by_items import UsersByItems
 from gum_dask.records import Json
 
 # Times are whole microseconds since 1970, in UTC.
@@ -173,16 +168,6 @@ class Events(UsersByItems):
         blocks = persist(blocks) if self.in_memory else blocks
         return replace(self, blocks=blocks, item_ids=self.item_ids[wanted], allowed=allowed)
 
-    def matrix(self) -> Matrix:
-        """One value for each pair, before any selection of items."""
-        now = self.extent.last if self.until is None else self.until
-        blocks = [task(_combined, block, self.duplicates, self.half_life, now) for block in self.blocks]
-        return Matrix(
-            **finish_blocks(blocks, self.shape[0], self.extent.n_events),
-            **{name: getattr(self, name) for name in ("item_ids", "has_user_ids", "has_item_ids")},
-            events=self,
-        )
-
     def pairs(self, since: int = -NEVER, until: int = NEVER, first_only: bool = False) -> list[Delayed]:
         return [task(EventBlock.pairs, block, since, until, first_only) for block in self.blocks]
 
@@ -194,20 +179,6 @@ class Events(UsersByItems):
 
 def extent_of(blocks: list[Delayed]) -> Extent:
     return _joined([extent for _, extent in compute([task(_size_of, block) for block in blocks])])
-
-
-def log_of(source: UsersByItems, needed_by: str) -> Events:
-    """All the events behind a matrix, whatever items it kept."""
-    if not isinstance(source, Matrix) or source.events is None:
-        reason = getattr(source, "why_undated", None) or "Give a long table with a date column, such as an order log."
-        raise InputError(f"{needed_by} needs dates, but the input has none. {reason}")
-    return replace(source.events, **source.origin)
-
-
-def events_of(source: UsersByItems, needed_by: str) -> Events:
-    """The events of a matrix's own items, which they number as it does."""
-    log = log_of(source, needed_by)
-    return log if log.shape == source.shape else log.of_items(positions_of(log.item_ids, source.item_ids) >= 0)
 
 
 def _within(block: EventBlock, since: int, until: int) -> EventBlock:
@@ -225,12 +196,3 @@ def _size_of(block: EventBlock) -> tuple[int, Extent]:
 def _joined(extents: list[Extent]) -> Extent:
     n_events, n_negative, firsts, lasts = zip(*extents, strict=True)
     return Extent(sum(n_events), sum(n_negative), min(firsts), max(lasts))
-
-
-def _combined(block: EventBlock, duplicates: str | None, half_life: int | None, now: int) -> Block:
-    block = block.where(~np.isnan(block.values.data))
-    values = block.values
-    if half_life is not None:
-        decayed = values.data * np.exp2((block.times - now) / (half_life * DAY))
-        values = csr_from_parts(decayed, values.indices, values.indptr, values.shape[1])
-    return Block(combine_repeats(values, duplicates, block.user_ids), block.user_ids)

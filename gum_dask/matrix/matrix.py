@@ -9,15 +9,14 @@ import pyarrow as pa
 from dask.delayed import Delayed
 from scipy import sparse
 
-from gum_dask.matrix.axis import UsersByItems
 from gum_dask.matrix.block import Block
-from gum_dask.matrix.bundles import hold, stream
-from gum_dask.matrix.passes import fits_in_memory, task
+from gum_dask.matrix.events import Events
+from gum_dask.matrix.running.bundles import hold, stream
+from gum_dask.matrix.running.passes import fits_in_memory, task
+from gum_dask.matrix.users_by_items import UsersByItems
 
 if TYPE_CHECKING:
     import dask.array
-
-    from gum_dask.matrix.events import Events
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -44,7 +43,7 @@ class Matrix(UsersByItems):
 
     blocks: Sequence[Delayed]  # each gives a Block; at least one
     nnz: int
-    events: "Events | None" = None  # where the input had dates
+    events: Events | None = None  # where the input had dates
     why_undated: str | None = None  # where it may have had some: what stood in the way, and the fix
 
     @property

@@ -8,10 +8,10 @@ from dask.delayed import Delayed
 from scipy import sparse
 
 from gum_dask.matrix.block import Block, csr_from_parts
-from gum_dask.matrix.id_order import hash_ids
-from gum_dask.matrix.ids import as_text
+from gum_dask.matrix.ids.arrays import as_text
+from gum_dask.matrix.ids.order import hash_ids
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.passes import hashed_uniform, node, persist, task
+from gum_dask.matrix.running.passes import hashed_uniform, node, persist, task
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,10 +15,10 @@ from scipy import sparse
 from gum_dask.errors import InputError
 from gum_dask.matrix.arrays import MOST_ITEMS
 from gum_dask.matrix.block import Block, count_blocks, csr_from_parts, narrowest_floats, row_slice
-from gum_dask.matrix.ids import as_text, distinct_ids
+from gum_dask.matrix.ids.arrays import as_text, distinct_ids
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.passes import compute, node, persist, task
-from gum_dask.matrix.scratch import Scratch, Stash, block_size, exchange, finish_blocks, waiting_room
+from gum_dask.matrix.running.passes import compute, node, persist, task
+from gum_dask.matrix.running.scratch import Scratch, Stash, block_size, exchange, finish_blocks, waiting_room
 
 _TRANSPOSED = "Transposing a matrix drops them, so give --transpose when the table is first read."
 Span = tuple[int, int]

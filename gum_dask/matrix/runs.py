@@ -10,8 +10,8 @@ from scipy import sparse
 
 from gum_dask.compiled.kernel import frozen, kernel
 from gum_dask.matrix.block import csr_from_parts, narrowest_floats, require_block_size
-from gum_dask.matrix.codes import is_many, look_up
-from gum_dask.matrix.id_order import Id, encode, rank_of
+from gum_dask.matrix.ids.codes import is_many, look_up
+from gum_dask.matrix.ids.order import Id, encode, rank_of
 
 # Rows are sorted in groups of about this many values, which stay in the cache.
 GROUP_VALUES = 2**15

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gum_dask.matrix.block import Block, keep_values, renumber_columns
+from gum_dask.matrix.block import Block, count_by_item, keep_values, renumber_columns
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.passes import compute, node, persist, task, tree_reduce
-from gum_dask.matrix.scratch import block_size
+from gum_dask.matrix.running.passes import compute, node, persist, task, tree_reduce
+from gum_dask.matrix.running.scratch import block_size
 
 
 def select_items(matrix: Matrix, wanted: np.ndarray) -> Matrix:
@@ -53,7 +53,3 @@ def _drop_value(values: sparse.csr_array, marker: float) -> sparse.csr_array:
 
 def _change_block(block: Block, change: Callable[..., sparse.csr_array], *arguments: Any) -> Block:
     return Block(change(block.values, *arguments), block.user_ids)
-
-
-def count_by_item(block: Block) -> np.ndarray:
-    return np.bincount(block.values.indices, minlength=block.values.shape[1])

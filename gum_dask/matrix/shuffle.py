@@ -20,14 +20,15 @@ import pyarrow.compute as pc
 from dask.delayed import Delayed
 
 from gum_dask.matrix.block import ROW_WORK, Block, count_blocks
+from gum_dask.matrix.dated import matrix_of
 from gum_dask.matrix.events import EventBlock, Events, extent_of
-from gum_dask.matrix.id_order import Id, encode, hash_ids
-from gum_dask.matrix.ids import as_text
+from gum_dask.matrix.ids.arrays import as_text
+from gum_dask.matrix.ids.order import Id, encode, hash_ids
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.passes import compute, node, persist, task, tree_reduce
 from gum_dask.matrix.repeats import combine_repeats
+from gum_dask.matrix.running.passes import compute, node, persist, task, tree_reduce
+from gum_dask.matrix.running.scratch import Scratch, Stash, exchange, finish_blocks, waiting_room
 from gum_dask.matrix.runs import Entries, SortedRun, merge_dated_runs, merge_runs, sort_run
-from gum_dask.matrix.scratch import Scratch, Stash, exchange, finish_blocks, waiting_room
 
 RUN_ENTRIES = 3_000_000
 SAMPLED_USERS = 2**14
@@ -113,7 +114,7 @@ class Shuffle:
         if not is_dated:
             return Matrix(**shape)
         del shape["nnz"]
-        return Events(**shape, extent=extent_of(shape["blocks"]), duplicates=duplicates).matrix()
+        return matrix_of(Events(**shape, extent=extent_of(shape["blocks"]), duplicates=duplicates))
 
 
 def _common_type(types: set[pa.DataType], ids_are_text: bool) -> pa.DataType:

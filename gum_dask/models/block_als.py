@@ -16,8 +16,8 @@ from gum_dask.errors import InputError
 from gum_dask.log import Progress
 from gum_dask.matrix.block import Block, row_slice
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.passes import persist, task
-from gum_dask.matrix.runner import DaskBlocks, persist_with
+from gum_dask.matrix.running.passes import persist, task
+from gum_dask.matrix.running.runner import DaskBlocks, persist_with
 from gum_dask.models.als import Descent, add_pair_terms, confidences, solve_rows, widened
 from gum_dask.models.factors import FactorBlock, checked_factors
 from gum_dask.models.train import CALMER_ALS, NOTHING_TO_LEARN

@@ -8,9 +8,9 @@ import pyarrow as pa
 from dask.delayed import Delayed
 
 from gum_dask.errors import InputError
-from gum_dask.matrix.axis import UsersByItems
-from gum_dask.matrix.passes import task
-from gum_dask.matrix.per_user import PerUser
+from gum_dask.matrix.running.passes import task
+from gum_dask.matrix.running.per_user import PerUser
+from gum_dask.matrix.users_by_items import UsersByItems
 from gum_dask.records import FactorsRecord, Json
 
 # Scores of larger factors could overflow float32.

@@ -15,8 +15,8 @@ from threadpoolctl import threadpool_limits
 
 from gum_dask.errors import InputError
 from gum_dask.matrix.events import DAY, NEVER, EventBlock, Events, as_date, stack_events
-from gum_dask.matrix.id_order import hash_ids
-from gum_dask.matrix.passes import compute, hashed_uniform, node, persist, task, tree_reduce
+from gum_dask.matrix.ids.order import hash_ids
+from gum_dask.matrix.running.passes import compute, hashed_uniform, node, persist, task, tree_reduce
 from gum_dask.models.history import History
 from gum_dask.models.logistic import chance_of, fit_logistic
 from gum_dask.models.similarity import Similarity

@@ -13,13 +13,13 @@ from scipy import sparse
 
 from gum_dask.clock import Clock
 from gum_dask.log import Progress
-from gum_dask.matrix.runner import LocalBlocks
+from gum_dask.matrix.running.runner import LocalBlocks
+from gum_dask.summary.allowed_lists import AllowedLists
 from gum_dask.summary.block_ops import best_scores, group_values, stack
 from gum_dask.summary.moves import Scored, grow, grow_unheld, replaced, swap, without
 from gum_dask.summary.problem import Problem
 from gum_dask.summary.records import Itemset, Itemsets, beats, itemset_of
 from gum_dask.summary.rows import StoredRows
-from gum_dask.summary.rules import Rules
 
 FAILED_ROUNDS = 8
 GROWN_EXCHANGES, POOLED_EXCHANGES, MOST_POOLED = 3, 8, 64
@@ -28,7 +28,7 @@ OPTIMA_ESCAPED = 3
 
 @dataclass(frozen=True, eq=False)
 class Chain:
-    rules: Rules
+    rules: AllowedLists
     starts: Sequence[Itemsets]
     grows_a_start: bool
     seed: tuple[int, int]

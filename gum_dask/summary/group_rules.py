@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from gum_dask.errors import InputError
-from gum_dask.matrix.runner import LocalBlocks
+from gum_dask.matrix.running.runner import LocalBlocks
 from gum_dask.summary.transport import transport
 
 MOST_GROUPS = 200
@@ -24,13 +24,13 @@ FIRST_TORN_SHARE = 0.02
 
 
 @dataclass(frozen=True)
-class SizeLimits:
+class GroupSizes:
     least: int
     most: int
     n_users: int
 
     @classmethod
-    def of(cls, least: int | None, most: int | None, n_users: int, n_groups: int) -> "SizeLimits":
+    def of(cls, least: int | None, most: int | None, n_users: int, n_groups: int) -> "GroupSizes":
         if n_groups > MOST_GROUPS:
             raise InputError(f"Group sizes can be limited for up to {MOST_GROUPS} groups, but there are {n_groups:,}.")
         if (least or 0) * n_groups > n_users:
@@ -45,8 +45,8 @@ class SizeLimits:
             )
         return cls(least or 0, min(most or n_users, n_users), n_users)
 
-    def for_sample(self, n_users: int) -> "SizeLimits":
-        return SizeLimits(self.least * n_users // self.n_users, -(-self.most * n_users // self.n_users), n_users)
+    def for_sample(self, n_users: int) -> "GroupSizes":
+        return GroupSizes(self.least * n_users // self.n_users, -(-self.most * n_users // self.n_users), n_users)
 
 
 class Assignment(NamedTuple):
@@ -57,7 +57,7 @@ class Assignment(NamedTuple):
 
 
 def assign_within(
-    limits: SizeLimits, values: LocalBlocks, n_groups: int, prices: np.ndarray | None = None
+    limits: GroupSizes, values: LocalBlocks, n_groups: int, prices: np.ndarray | None = None
 ) -> Assignment:
     """Each block of `values` is (users, groups). `prices` from similar values save time."""
     prices, margin = np.zeros(n_groups) if prices is None else prices.copy(), np.inf

@@ -11,11 +11,11 @@ from scipy import sparse
 from gum_dask.compiled.kernel import frozen
 from gum_dask.matrix.block import csr_from_parts, kernel_arrays
 from gum_dask.summary import block_ops, row_kernels
+from gum_dask.summary.allowed_lists import AllowedLists
 from gum_dask.summary.moved_sums import moved_sums
 from gum_dask.summary.problem import ANSWER_CELLS, Problem
 from gum_dask.summary.records import Itemset, Itemsets, distinct, itemset_of
 from gum_dask.summary.rows import Rows
-from gum_dask.summary.rules import Rules
 
 HEAD_WIDTH = 1024
 MOST_DENSE_ITEMS = 2**15
@@ -90,11 +90,11 @@ class Groups:
             yield [keys[at] for at in np.flatnonzero(batch_of == batch)]
 
 
-def _best_of_sums(rules: Rules, sums: sparse.csr_array) -> list[Itemset]:
+def _best_of_sums(rules: AllowedLists, sums: sparse.csr_array) -> list[Itemset]:
     return list(map(itemset_of, _best_of_rows(sums, rules)))
 
 
-def _best_of_rows(sums: sparse.csr_array, rules: Rules) -> Iterator[list[int]]:
+def _best_of_rows(sums: sparse.csr_array, rules: AllowedLists) -> Iterator[list[int]]:
     if rules.categories is not None or rules.n_items <= MOST_DENSE_ITEMS:
         height, items = max(1, ANSWER_CELLS // 4 // rules.n_items), np.arange(rules.n_items)
         for at in range(0, sums.shape[0], height):

@@ -13,16 +13,16 @@ from scipy import sparse
 
 from gum_dask.clock import Clock
 from gum_dask.log import Progress
-from gum_dask.matrix.passes import hashed_uniform
-from gum_dask.matrix.runner import LocalBlocks
+from gum_dask.matrix.running.passes import hashed_uniform
+from gum_dask.matrix.running.runner import LocalBlocks
 from gum_dask.options import SearchOptions
+from gum_dask.summary.allowed_lists import AllowedLists
 from gum_dask.summary.block_ops import Slack, stack
-from gum_dask.summary.group_rules import SizeLimits, assign_within
+from gum_dask.summary.group_rules import GroupSizes, assign_within
 from gum_dask.summary.moves import grow, replaced, without
 from gum_dask.summary.problem import PASS_OVERHEAD, Problem
 from gum_dask.summary.records import Itemset, Itemsets, beats, itemset_of
 from gum_dask.summary.rows import Rows, StoredRows, in_whole_tiles
-from gum_dask.summary.rules import Rules
 from gum_dask.summary.search import CHAINS
 
 WIDTH = 512
@@ -34,7 +34,7 @@ FAILED_KICKS_PER_GROUP = 6
 
 
 def search_within(
-    problem: Problem, limits: SizeLimits, starts: Sequence[Itemsets], options: SearchOptions, keeps_groups: bool
+    problem: Problem, limits: GroupSizes, starts: Sequence[Itemsets], options: SearchOptions, keeps_groups: bool
 ) -> list[Itemsets]:
     """The best lists of each chain. With `keeps_groups` no list is replaced whole, so each group keeps its meaning."""
     items = problem.head(WIDTH, *(itemset for lists in starts for itemset in lists))
@@ -51,7 +51,7 @@ def search_within(
     return [tuple(itemset_of(items[list(itemset)]) for itemset in lists) for lists in found]
 
 
-def best_for_members(rules: Rules, lists: Itemsets, sums: np.ndarray, items: np.ndarray) -> Itemsets:
+def best_for_members(rules: AllowedLists, lists: Itemsets, sums: np.ndarray, items: np.ndarray) -> Itemsets:
     """A k-max step: each group's best list by its members' `sums` for `items`, unless another group has that list."""
     for group, best in enumerate(map(itemset_of, rules.best(sums, items))):
         gain = sums[group, items.searchsorted(best)].sum() - sums[group, items.searchsorted(lists[group])].sum()
@@ -77,8 +77,8 @@ def _even_sample(rows: Rows, items: np.ndarray, seed: int, share: float) -> Stor
 
 @dataclass(frozen=True, eq=False)
 class _Chain:
-    rules: Rules
-    limits: SizeLimits
+    rules: AllowedLists
+    limits: GroupSizes
     starts: Sequence[Itemsets]
     swaps: bool
     kicks: bool

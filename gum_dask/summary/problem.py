@@ -9,11 +9,11 @@ import numpy as np
 
 from gum_dask.compiled.lanes import LANES
 from gum_dask.matrix.block import count_blocks
-from gum_dask.matrix.runner import LocalBlocks
+from gum_dask.matrix.running.runner import LocalBlocks
 from gum_dask.summary import block_ops
+from gum_dask.summary.allowed_lists import AllowedLists
 from gum_dask.summary.block_ops import Slack
 from gum_dask.summary.records import Itemset, Itemsets, distinct, itemset_of
-from gum_dask.summary.rules import Rules
 from gum_dask.summary.score_kernels import Openings
 from gum_dask.summary.scores import Scores, StoredScores
 from gum_dask.summary.swap_kernel import swap_deltas
@@ -30,7 +30,7 @@ SWAP_STEPS_PER_PLACE = 20
 @dataclass(eq=False)
 class Problem:
     blocks: LocalBlocks
-    rules: Rules
+    rules: AllowedLists
     n_users: int
     nnz: int
     totals: np.ndarray  # each item's weighted column sum
@@ -46,7 +46,7 @@ class Problem:
 
     @classmethod
     def survey(
-        cls, blocks: LocalBlocks, rules: Rules, n_users: int, nnz: int, model: Scores | None = None
+        cls, blocks: LocalBlocks, rules: AllowedLists, n_users: int, nnz: int, model: Scores | None = None
     ) -> "Problem":
         """Take the totals in one pass. Without a `model`, the blocks hold the scores themselves."""
         totals, ceiling, weight, n_active, negative, inexact = blocks.total(block_ops.survey, size=rules.size)

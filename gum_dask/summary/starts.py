@@ -6,11 +6,11 @@ import numpy as np
 
 from gum_dask.clock import Clock
 from gum_dask.options import SearchOptions
+from gum_dask.summary.allowed_lists import AllowedLists
 from gum_dask.summary.block_ops import best_scores
 from gum_dask.summary.problem import Problem
 from gum_dask.summary.records import Itemsets, itemset_of
 from gum_dask.summary.rows import StoredRows
-from gum_dask.summary.rules import Rules
 
 DRAWS_BEFORE_LISTING = 20
 
@@ -27,7 +27,7 @@ def starts_for(problem: Problem, options: SearchOptions) -> Iterator[Itemsets]:
     yield from (random_start(problem.rules, options.n_groups, rng) for _ in range(options.restarts - len(starts)))
 
 
-def random_start(rules: Rules, n_groups: int, rng: np.random.Generator, given: Itemsets = ()) -> Itemsets:
+def random_start(rules: AllowedLists, n_groups: int, rng: np.random.Generator, given: Itemsets = ()) -> Itemsets:
     chosen = dict.fromkeys(given)
     while len(chosen) < n_groups:
         draws = (rules.random(rng) for _ in range(DRAWS_BEFORE_LISTING))

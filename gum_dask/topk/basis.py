@@ -22,7 +22,7 @@ from gum_dask.compiled.lanes import (
     splat,
     store,
 )
-from gum_dask.matrix.passes import share_among_threads
+from gum_dask.matrix.running.passes import share_among_threads
 
 # A shorter vector's squares could underflow, so it is given no direction.
 SHORTEST = 1e-100

@@ -11,7 +11,7 @@ import numpy as np
 from dask.delayed import Delayed
 from scipy import sparse
 
-from gum_dask.matrix.passes import compute, node, persist, task
+from gum_dask.matrix.running.passes import compute, node, persist, task
 from gum_dask.options import CantorOptions
 from gum_dask.topk.basis import unit_rows
 from gum_dask.topk.catalogue import bases_for, prepare

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gum_dask.rules.items import ItemRules
+from gum_dask.rules.users import UserRules
 from gum_dask.topk.exact import Plan
 from gum_dask.topk.lists import TopK
-from gum_dask.topk.queries import Limits
-from gum_dask.topk.rules import Rules
 
 LEAST_SPARE_ITEMS = 5
 
@@ -23,7 +23,7 @@ class Capped:
     most: int
     room: np.ndarray  # by market, the longest list that the cap allows. A search for more would walk every item
 
-    def lists(self, users: Limits, top: int, out: TopK | None = None) -> TopK:
+    def lists(self, users: UserRules, top: int, out: TopK | None = None) -> TopK:
         depth = top + max(top // 2, LEAST_SPARE_ITEMS)
         found = self.plan.lists(users, depth)
         lists = TopK.unfilled(len(found.counts), top, found.scores.dtype) if out is None else out
@@ -63,7 +63,7 @@ class Capped:
         return self.plan.__sizeof__()
 
 
-def capped(plan: Plan, rules: Rules) -> Plan:
+def capped(plan: Plan, rules: ItemRules) -> Plan:
     if rules.categories is None:
         return plan
     room = []

@@ -9,7 +9,7 @@ import numpy as np
 from dask.delayed import Delayed
 
 from gum_dask.log import logger
-from gum_dask.matrix.passes import compute, node, task
+from gum_dask.matrix.running.passes import compute, node, task
 from gum_dask.models.factors import even_spans
 from gum_dask.options import CantorOptions
 from gum_dask.topk.basis import rotated

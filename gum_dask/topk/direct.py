@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gum_dask.rules.items import ItemRules
 from gum_dask.topk.lists import TopK
 from gum_dask.topk.pairs import rank_pairs
 from gum_dask.topk.queries import QueryBlock
-from gum_dask.topk.rules import Rules
 
 SCORES_AT_ONCE = 2**24
 # Items are dealt into this many piles for each place of a list. The best of each pile gives a floor without a sort.
@@ -20,7 +20,7 @@ PILES_PER_PLACE = 32
 @dataclass(frozen=True, eq=False)
 class Direct:
     items: np.ndarray
-    rules: Rules
+    rules: ItemRules
 
     def lists(self, users: QueryBlock, top: int, out: TopK | None = None) -> TopK:
         lists = (TopK.unfilled(len(users), top, self.items.dtype) if out is None else out).emptied()

@@ -8,13 +8,13 @@ from typing import Any, Protocol
 import numpy as np
 from dask.delayed import Delayed
 
-from gum_dask.matrix.passes import compute, node, task
-from gum_dask.topk.bans import NO_BANS, Bans, bans_in
+from gum_dask.matrix.running.passes import compute, node, task
+from gum_dask.rules.items import ItemRules
 from gum_dask.topk.catalogue import Bases, Catalogue, prepare
 from gum_dask.topk.lists import TopK
 from gum_dask.topk.queries import QueryBlock
-from gum_dask.topk.rules import Rules
 from gum_dask.topk.scan import search
+from gum_dask.topk.scan_rules import NO_SCAN_RULES, ScanRules, scan_rules_in
 
 
 class Plan(Protocol):
@@ -27,23 +27,23 @@ class Scan:
 
     catalogue: Catalogue
     trust: float = 1.0
-    bans: Bans = NO_BANS
+    scan_rules: ScanRules = NO_SCAN_RULES
 
     def lists(self, users: QueryBlock, top: int, out: TopK | None = None) -> TopK:
-        return search(self.catalogue, users.factors, top, users.seen, self.trust, out, self.bans.of(users))
+        return search(self.catalogue, users.factors, top, users.seen, self.trust, out, self.scan_rules.of(users))
 
     def __sizeof__(self) -> int:  # for Dask's memory accounting
         return sum(getattr(part, "nbytes", 0) for part in self.catalogue)
 
 
-def scan_of(items: np.ndarray, bases: Bases | None, rules: Rules) -> Scan:
+def scan_of(items: np.ndarray, bases: Bases | None, rules: ItemRules) -> Scan:
     """Of the items that the rules allow."""
     if rules.allowed is None:
         catalogue = prepare(items, bases, weights=rules.weights)
     else:
         at = np.flatnonzero(rules.allowed)
         catalogue = prepare(items[at], bases, at, len(items), None if rules.weights is None else rules.weights[at])
-    return Scan(catalogue, bans=bans_in(catalogue, rules))
+    return Scan(catalogue, scan_rules=scan_rules_in(catalogue, rules))
 
 
 def list_items(plan: Plan, users: QueryBlock, top: int) -> TopK:

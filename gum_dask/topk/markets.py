@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from dask.delayed import Delayed
 
-from gum_dask.matrix.passes import node, task
+from gum_dask.matrix.running.passes import node, task
+from gum_dask.rules.items import ItemRules
 from gum_dask.topk.catalogue import Bases
 from gum_dask.topk.exact import Scan, scan_of
 from gum_dask.topk.lists import TopK
 from gum_dask.topk.queries import QueryBlock
-from gum_dask.topk.rules import Rules
 
 # A market with at most this share of the items is small. Behind a mask, its users would walk far to fill their lists.
 SMALL_SHARE = 0.15
@@ -38,7 +38,7 @@ class ByMarket:
         return sum(scan.__sizeof__() for scan in self.scans)
 
 
-def market_plan(items: Delayed, bases: Delayed | None, rules: Rules) -> Delayed:
+def market_plan(items: Delayed, bases: Delayed | None, rules: ItemRules) -> Delayed:
     """Gives a ByMarket."""
     sizes = np.array([*(np.count_nonzero(rules.sold_in(market)) for market in range(rules.n_markets)), 0])
     small = np.flatnonzero((sizes > 0) & (sizes <= SMALL_SHARE * rules.n_items))
@@ -52,5 +52,5 @@ def market_plan(items: Delayed, bases: Delayed | None, rules: Rules) -> Delayed:
     return task(ByMarket, scans, node(numbers))
 
 
-def _own_scan(items: np.ndarray, bases: Bases | None, rules: Rules, market: int) -> Scan:
+def _own_scan(items: np.ndarray, bases: Bases | None, rules: ItemRules, market: int) -> Scan:
     return scan_of(items, bases, replace(rules, allowed=rules.sold_in(market), markets=None))

@@ -8,10 +8,10 @@ from scipy import sparse
 from gum_dask.compiled.kernel import frozen, kernel
 from gum_dask.compiled.lanes import LANES
 from gum_dask.matrix.block import keep_values, without_pairs
+from gum_dask.rules.items import ItemRules
 from gum_dask.topk.basis import widen
 from gum_dask.topk.lists import TopK
 from gum_dask.topk.queries import QueryBlock
-from gum_dask.topk.rules import Rules
 from gum_dask.topk.shortlist import exact_score, shell_sort
 
 # From so many pairs on, the kernel saves more than loading it costs.
@@ -22,7 +22,7 @@ PRODUCTS_AT_ONCE = 2**16
 @dataclass(frozen=True, eq=False)
 class OwnCandidates:
     items: np.ndarray
-    rules: Rules
+    rules: ItemRules
 
     def lists(self, users: QueryBlock, top: int, out: TopK | None = None) -> TopK:
         lists = (TopK.unfilled(len(users), top, self.items.dtype) if out is None else out).emptied()

@@ -9,20 +9,20 @@ from gum_dask.compiled.kernel import frozen, kernel
 from gum_dask.matrix.block import row_slice
 from gum_dask.matrix.events import EventBlock
 from gum_dask.models.forecast import CELLS_AT_ONCE, Forecast
+from gum_dask.rules.items import ItemRules
+from gum_dask.rules.users import UserRules
 from gum_dask.topk.lists import TopK
-from gum_dask.topk.queries import Limits
-from gum_dask.topk.rules import Rules
 
 
 @dataclass(frozen=True, eq=False)
-class EventQueries(Limits):
+class EventQueries(UserRules):
     events: EventBlock
 
 
 @dataclass(frozen=True, eq=False)
 class PersonalPlan:
     model: Forecast
-    rules: Rules
+    rules: ItemRules
 
     def lists(self, users: EventQueries, top: int, out: TopK | None = None) -> TopK:
         n_users, model, rules, start = users.events.values.shape[0], self.model, self.rules, 0

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from dask.delayed import Delayed
 
-from gum_dask.matrix.passes import node, persist, task
+from gum_dask.matrix.running.passes import node, persist, task
 from gum_dask.models.factors import Factors
+from gum_dask.rules.items import ItemRules
 from gum_dask.topk.caps import capped
 from gum_dask.topk.catalogue import bases_for
 from gum_dask.topk.direct import Direct
@@ -16,7 +17,6 @@ from gum_dask.topk.lists import TopK
 from gum_dask.topk.markets import market_plan
 from gum_dask.topk.pairs import OwnCandidates
 from gum_dask.topk.queries import BlockLimits, QueryBlock, factor_queries, typical_users
-from gum_dask.topk.rules import Rules
 
 # One matrix product is done sooner than the scan's kernels are loaded for so few scores, or than its catalogue is
 # prepared for so few users.
@@ -28,7 +28,7 @@ def suits_one_product(n_users: int, n_items: int) -> bool:
 
 
 def exact_plan(
-    items: Delayed, typical: Delayed | None, rules: Rules, *, direct: bool = False, has_candidates: bool = False
+    items: Delayed, typical: Delayed | None, rules: ItemRules, *, direct: bool = False, has_candidates: bool = False
 ) -> Delayed:
     """Pruned for users like the `typical` ones, or brute force where there are none.
 
@@ -63,6 +63,6 @@ class Everyone:
 
 def exact_lists(factors: Factors, top: int, seen: Sequence[Delayed] | None = None) -> list[Delayed]:
     """A lazy TopK for each block of `factors`."""
-    rules, direct = Rules(factors.shape[1]), suits_one_product(*factors.shape)
+    rules, direct = ItemRules(factors.shape[1]), suits_one_product(*factors.shape)
     plan = exact_plan(factors.items_node, typical_users(factors), rules, direct=direct)
     return [task(list_items, plan, users, top) for users in factor_queries(factors, BlockLimits(seen)).blocks]

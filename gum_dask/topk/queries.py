@@ -1,41 +1,29 @@
 """The users who get lists: their factors, their ids and the items that each may not be given, block by block."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
 from operator import getitem
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from dask.delayed import Delayed
 from scipy import sparse
 
-from gum_dask.matrix.axis import UsersByItems
 from gum_dask.matrix.block import csr_from_parts
-from gum_dask.matrix.passes import compute, node, task
+from gum_dask.matrix.running.passes import compute, node, task
+from gum_dask.matrix.users_by_items import UsersByItems
 from gum_dask.models.factors import FactorBlock, Factors
+from gum_dask.rules.users import UserRules
 from gum_dask.topk.basis import unit_rows
 
 BASIS_SAMPLE = 1024
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Limits:
-    """What narrows some users' lists. Every field, a subclass's too, has a row for each user."""
-
-    seen: sparse.csr_array | None = None  # users × all items, sorted rows: a stored entry excludes
-    candidates: sparse.csr_array | None = None  # the same: only a stored entry may be listed
-    markets: np.ndarray | None = None  # int32; -1 for none
-    full: np.ndarray | None = None  # int32: the categories of which the user may get no more, and then -1s
-
-    def __getitem__(self, rows: np.ndarray | slice) -> Self:
-        return replace(self, **{name: part[rows] for name, part in vars(self).items() if part is not None})
-
-
 @dataclass(frozen=True, eq=False)
-class QueryBlock(Limits):
+class QueryBlock(UserRules):
     factors: np.ndarray
 
     def __len__(self) -> int:
@@ -82,7 +70,7 @@ class Queries:
 def gather(
     source: UsersByItems, user_blocks: Sequence[Delayed], make: Callable[..., Any], score_type: str, limits: BlockLimits
 ) -> Queries:
-    """`make` takes a block of users and the fields of `Limits`."""
+    """`make` takes a block of users and the fields of `UserRules`."""
     blocks, id_blocks, block_rows = [], [], []
     for at, (block, ids, n_rows) in enumerate(zip(user_blocks, source.id_blocks, source.block_rows, strict=True)):
         seen, candidates, markets = (each and each[at] for each in (limits.seen, limits.candidates, limits.markets))

@@ -26,10 +26,10 @@ from gum_dask.compiled.lanes import (
     splat,
     store,
 )
-from gum_dask.topk.bans import NO_BANS, Bans, banned_bits
 from gum_dask.topk.basis import SHORTEST, prefetch_row, rotate, transpose, without_negligible
 from gum_dask.topk.catalogue import PANEL, Catalogue
 from gum_dask.topk.lists import TopK
+from gum_dask.topk.scan_rules import NO_SCAN_RULES, ScanRules, banned_bits
 from gum_dask.topk.screen import SHEET, UserCodes, bound_to_reach, empty_user_codes, encode_users, load_four, screen
 from gum_dask.topk.shortlist import (
     BELOW_ALL,
@@ -76,7 +76,7 @@ def search(
     seen: sparse.csr_array | None = None,
     trust: float = 1.0,
     out: TopK | None = None,
-    bans: Bans = NO_BANS,
+    scan_rules: ScanRules = NO_SCAN_RULES,
 ) -> TopK:
     """The `top` items of each user, without the stored entries of `seen` (users × all items, sorted rows).
 
@@ -84,10 +84,12 @@ def search(
     bound, so users leave sooner and the lists are no longer exact.
     """
     lists = TopK.unfilled(len(users), top, catalogue.factors.dtype) if out is None else out
-    _fill(lists, top < LANES, catalogue, users, seen, bans, trust)
+    _fill(lists, top < LANES, catalogue, users, seen, scan_rules, trust)
     if len(rows := np.flatnonzero(lists.counts == CROWDED)):
         again = TopK.unfilled(len(rows), top, catalogue.factors.dtype)
-        _fill(again, False, catalogue, users[rows], None if seen is None else seen[rows], bans.of_rows(rows), trust)
+        _fill(
+            again, False, catalogue, users[rows], None if seen is None else seen[rows], scan_rules.of_rows(rows), trust
+        )
         lists.work += lists.put(rows, again)
     return lists
 
@@ -98,7 +100,7 @@ def _fill(
     catalogue: Catalogue,
     users: np.ndarray,
     seen: sparse.csr_array | None,
-    bans: Bans,
+    scan_rules: ScanRules,
     trust: float,
 ) -> None:
     users = frozen(users, catalogue.factors.dtype)
@@ -125,7 +127,7 @@ def _fill(
     )
     out = (lists.items, lists.scores, lists.counts)
     lists.work = _search(
-        catalogue.frozen(), users, indptr, indices, bans.frozen(), float(trust), batch, shortlists, out
+        catalogue.frozen(), users, indptr, indices, scan_rules.frozen(), float(trust), batch, shortlists, out
     )
 
 
@@ -135,7 +137,7 @@ def _search(
     users: np.ndarray,
     indptr: np.ndarray,
     indices: np.ndarray,
-    bans: Bans,
+    scan_rules: ScanRules,
     trust: float,
     batch: _Batch,
     shortlists: Shortlists,
@@ -148,7 +150,9 @@ def _search(
         vectors, offsets = users[start:stop], indptr[start : stop + 1]
         rotate(vectors, catalogue.user_basis, batch.directions, shortlists.lengths)
         _link_seen(catalogue.slots, offsets, indices, batch.latest_seen, batch.seen)
-        theirs = Bans(bans.outside, bans.categories, bans.markets[start:stop], bans.full[start:stop])
+        theirs = ScanRules(
+            scan_rules.outside, scan_rules.categories, scan_rules.markets[start:stop], scan_rules.full[start:stop]
+        )
         work += _scan(catalogue, vectors, theirs, trust, batch, shortlists)
         out = items[start:stop], scores[start:stop], counts[start:stop]
         _finish(catalogue, vectors, offsets, indices, theirs, shortlists, *out)
@@ -188,7 +192,12 @@ def _admit(vectors: np.ndarray, active: np.ndarray, shortlists: Shortlists) -> i
 
 @kernel(_nrt=False)
 def _scan(
-    catalogue: Catalogue, vectors: np.ndarray, bans: Bans, trust: float, batch: _Batch, shortlists: Shortlists
+    catalogue: Catalogue,
+    vectors: np.ndarray,
+    scan_rules: ScanRules,
+    trust: float,
+    batch: _Batch,
+    shortlists: Shortlists,
 ) -> int:
     rank, n_stages, n_items = vectors.shape[1], len(batch.coded.roundings), len(catalogue.factors)
     rescoring_work = 5 + rank // 10
@@ -204,12 +213,12 @@ def _scan(
         if not n_active:
             break
         users = batch.active[:n_active]
-        _mark_excluded(batch, 0, first, n_items, bans, users)
+        _mark_excluded(batch, 0, first, n_items, scan_rules, users)
         if n_stages and passing < most_passing and first % SHEET == 0:
             if not encoded:
                 encode_users(batch.directions, batch.everyone[: -(-len(vectors) // LANES) * LANES], batch.coded)
                 encoded = True
-            _mark_excluded(batch, 1, first + PANEL, n_items, bans, users)
+            _mark_excluded(batch, 1, first + PANEL, n_items, scan_rules, users)
             n_passed = _screen_sheet(catalogue, first, users, stage, error, batch, shortlists.floors)
             scored, kept = _score_passed(catalogue, first, n_passed, error, batch, shortlists)
             work += n_active * (2 * stage + 3 + VISIT_WORK) + scored * rescoring_work
@@ -246,7 +255,9 @@ def _retire(active: np.ndarray, n_active: int, floors: np.ndarray, best_to_come:
 
 
 @inlined
-def _mark_excluded(batch: _Batch, half: int, first: int, n_items: int, bans: Bans, users: np.ndarray) -> None:
+def _mark_excluded(
+    batch: _Batch, half: int, first: int, n_items: int, scan_rules: ScanRules, users: np.ndarray
+) -> None:
     """Set one half of `excluded` for the panel that starts at the slot `first`."""
     excluded, n_real = batch.excluded[half], max(n_items - first, 0)
     excluded.fill(-1 << n_real if n_real < PANEL else 0)
@@ -254,9 +265,9 @@ def _mark_excluded(batch: _Batch, half: int, first: int, n_items: int, bans: Ban
     while pair >= 0:
         cell, pair = batch.seen[np.uint32(pair), 0], batch.seen[np.uint32(pair), 1]
         excluded[np.uint32(cell // PANEL)] |= 1 << (cell % PANEL)
-    if len(bans.markets) or len(bans.full):
+    if len(scan_rules.markets) or len(scan_rules.full):
         for user in users:
-            excluded[user] |= banned_bits(bans, user, first)
+            excluded[user] |= banned_bits(scan_rules, user, first)
 
 
 @kernel(_nrt=False)
@@ -449,7 +460,7 @@ def _finish(
     vectors: np.ndarray,
     offsets: np.ndarray,
     indices: np.ndarray,
-    bans: Bans,
+    scan_rules: ScanRules,
     shortlists: Shortlists,
     items: np.ndarray,
     scores: np.ndarray,
@@ -458,7 +469,7 @@ def _finish(
     error = rough_error(shortlists, catalogue, 1.0)
     for user in range(len(vectors)):
         if shortlists.lengths[user] == 0:
-            count = _first_allowed(catalogue, indices[offsets[user] : offsets[user + 1]], bans, user, items[user])
+            count = _first_allowed(catalogue, indices[offsets[user] : offsets[user + 1]], scan_rules, user, items[user])
             scores[user].fill(0)
         else:
             if shortlists.is_sorted:
@@ -478,13 +489,13 @@ def _finish(
 
 
 @inlined
-def _first_allowed(catalogue: Catalogue, seen: np.ndarray, bans: Bans, user: int, out: np.ndarray) -> int:
+def _first_allowed(catalogue: Catalogue, seen: np.ndarray, scan_rules: ScanRules, user: int, out: np.ndarray) -> int:
     count = at = 0
     for position in catalogue.positions:
         while at < len(seen) and seen[at] < position:
             at += 1
         lane = catalogue.slots[position] % PANEL
-        is_banned = banned_bits(bans, user, catalogue.slots[position] - lane) >> lane & 1
+        is_banned = banned_bits(scan_rules, user, catalogue.slots[position] - lane) >> lane & 1
         if not is_banned and (at == len(seen) or seen[at] != position):
             out[count] = position
             count += 1

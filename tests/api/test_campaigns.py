@@ -10,7 +10,7 @@ from scipy import sparse
 import gum_dask as gd
 from gum_dask.api.summaries.result import stored_form
 from gum_dask.matrix import block
-from gum_dask.matrix.passes import compute
+from gum_dask.matrix.running.passes import compute
 from gum_dask.models.effect import arm_moments, detectable_deviations, effect
 from tests.conftest import ROOT
 

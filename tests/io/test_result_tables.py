@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from gum_dask.errors import InputError
 from gum_dask.io.publish import open_result, publish
 from gum_dask.io.result_tables import read_table, write_table
-from gum_dask.matrix.passes import compute, node
+from gum_dask.matrix.running.passes import compute, node
 
 SCHEMA = pa.schema({"user": pa.string(), "group": pa.int64(), "utility": pa.float64(), "served": pa.bool_()})
 ROWS = st.tuples(

@@ -7,7 +7,7 @@ from scipy import sparse
 
 import gum_dask as gd
 from gum_dask.matrix import block
-from gum_dask.matrix.passes import compute, node, tree_reduce
+from gum_dask.matrix.running.passes import compute, node, tree_reduce
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gum_dask.matrix import codes
-from gum_dask.matrix.id_order import encode, hash_ids, rank_of
+from gum_dask.matrix.ids import codes
+from gum_dask.matrix.ids.order import encode, hash_ids, rank_of
 
 EDGES = [2**63 - 1, -(2**63), 2**53, 2**53 + 1]
 NUMBERS = st.integers(-3, 12) | st.sampled_from(EDGES)

@@ -3,9 +3,10 @@ import pyarrow as pa
 import pytest
 from scipy import sparse
 
-from gum_dask.matrix import block, join
+from gum_dask.matrix import block
 from gum_dask.matrix.arrays import matrix_from_array
-from gum_dask.matrix.passes import compute, node
+from gum_dask.matrix.ids import join
+from gum_dask.matrix.running.passes import compute, node
 
 
 @pytest.mark.parametrize("users_per_partition", [7, 1000])

@@ -1,7 +1,7 @@
 import gc
 import operator
 
-from gum_dask.matrix.passes import compute, node, persist, task
+from gum_dask.matrix.running.passes import compute, node, persist, task
 
 
 def test_lists_and_single_arguments_keep_their_places():

@@ -4,9 +4,9 @@ import dask
 import numpy as np
 import pytest
 
-from gum_dask.matrix.bundles import Bundled, hold, stream
-from gum_dask.matrix.passes import compute, node, task
-from gum_dask.matrix.runner import DaskBlocks, LocalBlocks
+from gum_dask.matrix.running.bundles import Bundled, hold, stream
+from gum_dask.matrix.running.passes import compute, node, task
+from gum_dask.matrix.running.runner import DaskBlocks, LocalBlocks
 
 
 @pytest.mark.parametrize(("n_blocks", "threads"), [(5, None), (13, None), (37, 5), (160, None)])

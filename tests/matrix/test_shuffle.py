@@ -7,8 +7,9 @@ import pyarrow as pa
 import pytest
 
 import gum_dask as gd
-from gum_dask.matrix import codes, runs
+from gum_dask.matrix import runs
 from gum_dask.matrix.block import MOST_BLOCK_WORK, csr_from_parts
+from gum_dask.matrix.ids import codes
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.runs import SortedRun, merge_runs
 from gum_dask.matrix.shuffle import SAMPLED_USERS, Census

@@ -9,7 +9,7 @@ from sklearn.metrics import ndcg_score
 
 import gum_dask as gd
 from gum_dask.matrix.events import DAY
-from gum_dask.matrix.passes import compute
+from gum_dask.matrix.running.passes import compute
 from gum_dask.models import logistic, metrics
 from gum_dask.models.history import HALF_LIVES, History
 from gum_dask.models.similarity import Similarity

@@ -9,10 +9,10 @@ import numpy as np
 from scipy import sparse
 
 from gum_dask.matrix.block import canonical
-from gum_dask.matrix.runner import LocalBlocks
+from gum_dask.matrix.running.runner import LocalBlocks
+from gum_dask.summary.allowed_lists import AllowedLists
 from gum_dask.summary.problem import Problem
 from gum_dask.summary.rows import StoredRows
-from gum_dask.summary.rules import Rules
 
 TOY = np.array([[2, 0, 3, 3, 2], [4, 1, 4, 3, 1], [2, 4, 4, 0, 1], [3, 2, 1, 0, 1], [2, 4, 4, 3, 1], [3, 2, 3, 3, 3]])
 
@@ -21,7 +21,7 @@ TOY = np.array([[2, 0, 3, 3, 2], [4, 1, 4, 3, 1], [2, 4, 4, 0, 1], [3, 2, 1, 0, 
 class Case:
     values: np.ndarray
     weights: np.ndarray
-    rules: Rules
+    rules: AllowedLists
     n_groups: int
     edges: list
 
@@ -82,11 +82,11 @@ def random_case(seed, most_users=40, most_items=7, most_groups=3, with_rules=Fal
     weights[0] = max(weights[0], 1)
     size = int(rng.integers(1, min(n_items, 4) + 1))
     edges = sorted({0, int(n_users), *rng.integers(0, n_users, 2).tolist()})
-    rules = Rules(n_items, size)
+    rules = AllowedLists(n_items, size)
     while with_rules:
         pins = tuple(sorted(rng.choice(n_items, rng.integers(0, min(size, 2) + 1), replace=False).tolist()))
         categories = rng.integers(-1, 3, n_items) if rng.random() < 0.7 else None
-        rules = Rules(n_items, size, pins, categories, int(rng.integers(1, 3)))
+        rules = AllowedLists(n_items, size, pins, categories, int(rng.integers(1, 3)))
         with_rules = not any(allowed_itemsets(rules))
     n_groups = int(rng.integers(1, len(list(islice(allowed_itemsets(rules), most_groups))) + 1))
     return Case(values, weights, rules, n_groups, edges)

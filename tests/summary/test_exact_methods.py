@@ -6,15 +6,15 @@ import pytest
 from scipy import sparse
 
 from gum_dask.clock import Clock
-from gum_dask.matrix.runner import LocalBlocks
+from gum_dask.matrix.running.runner import LocalBlocks
 from gum_dask.options import SearchOptions
 from gum_dask.summary import best_itemset, certificate, greedy, proof, sample
+from gum_dask.summary.allowed_lists import AllowedLists
 from gum_dask.summary.listed_greedy import Ranks, lazy_greedy, stochastic_greedy
 from gum_dask.summary.moves import ItemsetGain
 from gum_dask.summary.optimal import optimal
 from gum_dask.summary.problem import Problem
 from gum_dask.summary.rows import StoredRows, in_whole_tiles
-from gum_dask.summary.rules import Rules
 from gum_dask.summary.starts import starts_for
 from tests.summary.oracles import random_case
 
@@ -131,7 +131,9 @@ def test_the_proof_covers_every_itemset_however_narrow_its_head(with_rules, seed
         monkeypatch.setattr(proof, "MOST_HEAD_WIDTH", 2 if seed % 2 else 100)
         rng = np.random.default_rng(seed)
         values = rng.integers(-2, 6, (30, 9)) * (rng.random((30, 9)) < np.geomspace(0.7, 0.05, 9))
-        rules = Rules(9, 3 + seed % 3, (4,), np.arange(9) % 3, 2) if with_rules else Rules(9, 3 + seed % 3)
+        rules = (
+            AllowedLists(9, 3 + seed % 3, (4,), np.arange(9) % 3, 2) if with_rules else AllowedLists(9, 3 + seed % 3)
+        )
         levels, rows = rng.integers(-1, 5, 30), StoredRows.of(sparse.csr_array(values.astype(np.float32)))
         allowed = rules.ranked(np.zeros(9), np.arange(9))
         largest = max(np.maximum(values[:, itemset].sum(axis=1) - levels, 0).sum() for itemset in allowed)

@@ -7,9 +7,9 @@ import pytest
 from scipy import optimize, sparse
 
 import gum_dask as gd
-from gum_dask.matrix.runner import LocalBlocks
+from gum_dask.matrix.running.runner import LocalBlocks
 from gum_dask.summary import group_rules
-from gum_dask.summary.group_rules import SizeLimits, assign_within
+from gum_dask.summary.group_rules import GroupSizes, assign_within
 from tests.summary.oracles import random_case
 
 
@@ -45,7 +45,7 @@ def test_members_are_optimal_for_any_blocks_and_first_prices(cells_at_once, monk
         least, most = random_limits(rng, n_users, k)
         edges = sorted({0, n_users, *rng.integers(0, n_users, 3).tolist()})
         blocks = LocalBlocks([values[start:stop] for start, stop in pairwise(edges)])
-        found = assign_within(SizeLimits(least, most, n_users), blocks, k, rng.normal(size=k) if seed % 2 else None)
+        found = assign_within(GroupSizes(least, most, n_users), blocks, k, rng.normal(size=k) if seed % 2 else None)
         labels = np.concatenate(found.labels)
         assert least <= np.bincount(labels, minlength=k).min() <= np.bincount(labels).max() <= most
         assert values[np.arange(n_users), labels].sum() == pytest.approx(found.utility)

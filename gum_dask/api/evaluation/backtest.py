@@ -13,7 +13,8 @@ from gum_dask.io.matching import match_item_weights
 from gum_dask.io.selecting import remade
 from gum_dask.io.sources import open_matrix
 from gum_dask.log import logger
-from gum_dask.matrix.events import DAY, Events, as_date, log_of
+from gum_dask.matrix.dated import log_of
+from gum_dask.matrix.events import DAY, Events, as_date
 from gum_dask.models.forecast import TRAINING_PERIODS
 from gum_dask.models.train import check_installed
 from gum_dask.options import MODELS, WAYS, BacktestOptions, Column, ReadOptions

@@ -22,9 +22,10 @@ from gum_dask.io.recommendation_folder import read_recommendations
 from gum_dask.io.selecting import remade
 from gum_dask.io.sources import open_matrix
 from gum_dask.io.summary_folder import StoredSummary
-from gum_dask.matrix.events import DAY, Events, as_date, log_of
+from gum_dask.matrix.dated import log_of
+from gum_dask.matrix.events import DAY, Events, as_date
 from gum_dask.matrix.offers import Offers
-from gum_dask.matrix.passes import task
+from gum_dask.matrix.running.passes import task
 from gum_dask.options import BacktestOptions, Column, EvaluateOptions, ReadOptions
 from gum_dask.records import RECORD_FILES, Json
 from gum_dask.trace import note_side_input, tracing, warn

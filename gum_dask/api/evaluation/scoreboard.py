@@ -9,9 +9,9 @@ from dask.delayed import Delayed
 
 from gum_dask.matrix.block import Block
 from gum_dask.matrix.events import Events
-from gum_dask.matrix.ids import positions_of
+from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.offers import Offers
-from gum_dask.matrix.passes import compute, node, persist, task, tree_reduce
+from gum_dask.matrix.running.passes import compute, node, persist, task, tree_reduce
 from gum_dask.models.metrics import Tally, gain_over, moments, score_lists
 from gum_dask.records import Json
 

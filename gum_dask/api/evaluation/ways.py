@@ -14,10 +14,11 @@ from gum_dask.api.summaries.earlier import listed_ids
 from gum_dask.api.summaries.summarize import summarize_source
 from gum_dask.api.training import trained
 from gum_dask.io.summary_folder import StoredSummary, mailed_groups, member_ids
-from gum_dask.matrix.events import EventBlock, Events, events_of
+from gum_dask.matrix.dated import events_of
+from gum_dask.matrix.events import EventBlock, Events
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.offers import Offers
-from gum_dask.matrix.passes import compute, node, persist, task, tree_reduce
+from gum_dask.matrix.running.passes import compute, node, persist, task, tree_reduce
 from gum_dask.matrix.selection import map_values
 from gum_dask.models.forecast import Forecaster, draw_users
 from gum_dask.models.history import History

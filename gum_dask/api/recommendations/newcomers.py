@@ -13,10 +13,10 @@ from gum_dask.errors import InputError
 from gum_dask.io.sources import open_matrix
 from gum_dask.log import logger
 from gum_dask.matrix.block import Block, renumber_columns
-from gum_dask.matrix.ids import as_text
-from gum_dask.matrix.join import absent_rows
+from gum_dask.matrix.ids.arrays import as_text
+from gum_dask.matrix.ids.join import absent_rows
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.passes import compute, node, task, tree_reduce
+from gum_dask.matrix.running.passes import compute, node, task, tree_reduce
 from gum_dask.models.factors import FactorBlock, Factors, even_spans
 from gum_dask.models.fold_in import FOLDABLE, FoldIn
 from gum_dask.options import ReadOptions
@@ -63,7 +63,7 @@ def with_new_users(factors: Factors, events: Matrix, matcher: PairMatcher, folds
     solver = task(FoldIn.of, factors.items_node, node(factors.settings)) if folds_in else None
     blocks, ids, sizes, dtype = [], [], [], factors.item_factors.dtype
     for block, known, absent in zip(
-        events.blocks, events.id_blocks, absent_rows(events.id_blocks, factors), strict=True
+        events.blocks, events.id_blocks, absent_rows(events.id_blocks, factors.id_blocks, factors.shape[0]), strict=True
     ):
         for start, stop in even_spans(len(absent), ROWS_FOLDED_AT_ONCE) if len(absent) else ():
             rows = node(absent[start:stop], "rows")
@@ -75,7 +75,7 @@ def with_new_users(factors: Factors, events: Matrix, matcher: PairMatcher, folds
 
 def with_unknown_users(factors: Factors, ids: pa.Array) -> Factors:
     """Those of `ids` that the factors lack get zeros."""
-    absent = ids.take(absent_rows([node(ids, "ids")], factors)[0])
+    absent = ids.take(absent_rows([node(ids, "ids")], factors.id_blocks, factors.shape[0])[0])
     spans = even_spans(len(absent), ROWS_FOLDED_AT_ONCE) if len(absent) else []
     parts = [node(absent[start:stop], "ids") for start, stop in spans]
     return _extended(factors, [None] * len(spans), parts, [stop - start for start, stop in spans])

@@ -16,18 +16,18 @@ from gum_dask.io.factors import open_factors
 from gum_dask.io.matching import match_titles
 from gum_dask.io.results import recorded
 from gum_dask.log import logger
-from gum_dask.matrix.passes import node, task
+from gum_dask.matrix.running.passes import node, task
 from gum_dask.models.forecast import LEAST_CANDIDATES, Forecaster
 from gum_dask.options import CantorOptions, CatalogueOptions, ReadOptions, RecommendOptions
 from gum_dask.records import Json, RecommendationsRecord
-from gum_dask.summary.rules import Rules as ItemsetRules
+from gum_dask.rules.items import ItemRules
+from gum_dask.summary.allowed_lists import AllowedLists
 from gum_dask.topk.basis import unit_rows
 from gum_dask.topk.caps import capped
 from gum_dask.topk.choice import Choice, choose_cantor, choose_fastest
 from gum_dask.topk.personal import EventQueries, PersonalPlan
 from gum_dask.topk.plans import Everyone, exact_plan, suits_one_product
 from gum_dask.topk.queries import Queries, factor_queries, gather, typical_users
-from gum_dask.topk.rules import Rules
 from gum_dask.trace import Trace, tracing
 
 CANTOR_PRECISION = 0.99
@@ -62,14 +62,14 @@ def from_factors(model: object, options: RecommendOptions, reading: ReadOptions)
 
 
 def _exact(
-    items: Delayed, typical: Delayed | None, rules: Rules, queries: Queries, options: RecommendOptions
+    items: Delayed, typical: Delayed | None, rules: ItemRules, queries: Queries, options: RecommendOptions
 ) -> Delayed:
     direct = suits_one_product(queries.size, rules.n_items)
     return exact_plan(items, typical, rules, direct=direct, has_candidates=options.only_pairs is not None)
 
 
 def _choose(
-    items: Delayed, typical: Delayed, rules: Rules, queries: Queries, top: int, options: RecommendOptions
+    items: Delayed, typical: Delayed, rules: ItemRules, queries: Queries, top: int, options: RecommendOptions
 ) -> Choice:
     if options.method == "brute":
         return Choice(_exact(items, None, rules, queries, options), "brute")
@@ -110,10 +110,10 @@ def from_forecast(
     return Recommendations(record, events, queries, plan, catalogue, _examiner(matched, queries))
 
 
-def _candidates(shares: np.ndarray, rules: Rules, top: int) -> np.ndarray:
+def _candidates(shares: np.ndarray, rules: ItemRules, top: int) -> np.ndarray:
     """The best of all the allowed items, and enough of each market's best to fill its lists."""
     priority = shares if rules.weights is None else shares * rules.weights.astype(np.float32)
-    cap = ItemsetRules(rules.n_items, top, (), rules.categories, rules.most_per_category)
+    cap = AllowedLists(rules.n_items, top, (), rules.categories, rules.most_per_category)
     least = {None: LEAST_CANDIDATES} | dict.fromkeys(
         range(rules.n_markets), LEAST_CANDIDATES // max(rules.n_markets, 1)
     )

@@ -15,15 +15,16 @@ from gum_dask.io.factors import digest
 from gum_dask.io.markets import match_item_markets, match_user_markets
 from gum_dask.io.matching import allowed_items, listed_ids, match_categories, match_item_weights
 from gum_dask.matrix.arrays import matrix_from_array
-from gum_dask.matrix.axis import Axis, UsersByItems
-from gum_dask.matrix.ids import as_text, positions_of
-from gum_dask.matrix.passes import compute, node, task
+from gum_dask.matrix.ids.arrays import as_text, positions_of
+from gum_dask.matrix.ids.axis import Axis
+from gum_dask.matrix.running.passes import compute, node, task
+from gum_dask.matrix.users_by_items import UsersByItems
 from gum_dask.models.factors import Factors
 from gum_dask.options import ReadOptions, TopOptions
 from gum_dask.records import Json
+from gum_dask.rules.items import ItemRules
 from gum_dask.spelling import flag
 from gum_dask.topk.queries import BlockLimits
-from gum_dask.topk.rules import Rules
 
 # The options whose inputs the input options describe.
 READ_OPTIONS = ("exclude_pairs", "only_pairs", "new_users", "fallback")
@@ -61,9 +62,9 @@ class Restrictions:
         return counts
 
     @cached_property
-    def rules(self) -> Rules:
+    def rules(self) -> ItemRules:
         items, options = self.source.item_axis, self.options
-        rules = Rules(items.size, self._allowed_items(), match_item_weights(options, items))
+        rules = ItemRules(items.size, self._allowed_items(), match_item_weights(options, items))
         if options.max_per_category is not None:
             categories = match_categories(options, items)[0]
             rules = replace(rules, categories=categories, most_per_category=options.max_per_category)

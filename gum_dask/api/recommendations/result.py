@@ -20,10 +20,10 @@ from gum_dask.io.folder import Folder, Location
 from gum_dask.io.recommendation_folder import RECORD_FILE, holds_recommendations, laid_out
 from gum_dask.io.result_tables import writing
 from gum_dask.io.results import Job, save
-from gum_dask.matrix.axis import UsersByItems
 from gum_dask.matrix.offers import Offers, sampled_pairs
-from gum_dask.matrix.passes import FEW_USERS, compute, current_client, node, persist, settle, task, tree_reduce
-from gum_dask.matrix.per_user import PerUser
+from gum_dask.matrix.running.passes import FEW_USERS, compute, current_client, node, persist, settle, task, tree_reduce
+from gum_dask.matrix.running.per_user import PerUser
+from gum_dask.matrix.users_by_items import UsersByItems
 from gum_dask.options import OutputOptions
 from gum_dask.records import RecommendationsRecord
 from gum_dask.report.recommendations import describe_recommendations

@@ -17,17 +17,17 @@ from gum_dask.errors import InputError
 from gum_dask.io.sources import open_source
 from gum_dask.io.summary_folder import StoredSummary, every_item
 from gum_dask.matrix.block import csr_from_parts
-from gum_dask.matrix.ids import positions_of
+from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.passes import node
-from gum_dask.matrix.runner import DaskBlocks
+from gum_dask.matrix.running.passes import node
+from gum_dask.matrix.running.runner import DaskBlocks
 from gum_dask.models.factors import Factors
 from gum_dask.options import AssignOptions, ReadOptions
 from gum_dask.records import Json, SummaryRecord
 from gum_dask.summary.account import LEFT_OUT
+from gum_dask.summary.allowed_lists import AllowedLists
 from gum_dask.summary.records import itemset_of
 from gum_dask.summary.rows import Rows, in_whole_tiles
-from gum_dask.summary.rules import Rules
 from gum_dask.trace import warn
 
 
@@ -57,7 +57,7 @@ def assign(saved: StoredSummary, source: Any, options: AssignOptions, reading: R
         codes, n_matched = earlier_groups(saved, prepared.source.user_axis)
         labels, counted = DaskBlocks(codes).each(_saved_labels), DaskBlocks(counted.each(_members_only, codes))
         found |= {"new_users": matrix.shape[0] - n_matched, "gone_users": record["n_users"] - n_matched}
-    problem = prepared.survey(Rules(matrix.shape[1], record["items_per_group"]), counted)
+    problem = prepared.survey(AllowedLists(matrix.shape[1], record["items_per_group"]), counted)
     if options.keep_groups and (recent := record.get("recent_bestsellers")):
         at = positions_of([str(item) for item in recent["items"]], matrix.item_ids[:n_items].astype(str))
         found["recent_bestsellers"] = recent | {"utility": float(problem.totals[at[at >= 0]].sum())}

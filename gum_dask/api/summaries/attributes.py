@@ -14,8 +14,8 @@ from gum_dask.io.side_files import read_attributes
 from gum_dask.io.summary_folder import StoredSummary
 from gum_dask.log import logger
 from gum_dask.matrix.arrays import matrix_from_array
-from gum_dask.matrix.axis import Axis
-from gum_dask.matrix.runner import DaskBlocks
+from gum_dask.matrix.ids.axis import Axis
+from gum_dask.matrix.running.runner import DaskBlocks
 from gum_dask.records import Json
 from gum_dask.trace import warn
 

@@ -10,7 +10,7 @@ from gum_dask.api.summaries.attributes import Attributes
 from gum_dask.api.summaries.control import with_control
 from gum_dask.api.summaries.doubts import warn_of_heavy_users
 from gum_dask.io.summary_folder import StoredSummary
-from gum_dask.matrix.axis import UsersByItems
+from gum_dask.matrix.users_by_items import UsersByItems
 from gum_dask.options import CampaignOptions
 from gum_dask.records import Json
 from gum_dask.trace import note_side_input

@@ -13,14 +13,15 @@ from gum_dask.api.summaries.earlier import listed_ids, member_codes
 from gum_dask.api.summaries.recent import RECENT_DAYS
 from gum_dask.errors import InputError
 from gum_dask.io.summary_folder import StoredSummary, member_ids
-from gum_dask.matrix.axis import UsersByItems
 from gum_dask.matrix.block import Block
-from gum_dask.matrix.events import DAY, EventBlock, Events, log_of
-from gum_dask.matrix.id_order import hash_ids
-from gum_dask.matrix.ids import positions_of
+from gum_dask.matrix.dated import log_of
+from gum_dask.matrix.events import DAY, EventBlock, Events
+from gum_dask.matrix.ids.arrays import positions_of
+from gum_dask.matrix.ids.order import hash_ids
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.passes import hashed_uniform, node, settle, task
-from gum_dask.matrix.runner import DaskBlocks
+from gum_dask.matrix.running.passes import hashed_uniform, node, settle, task
+from gum_dask.matrix.running.runner import DaskBlocks
+from gum_dask.matrix.users_by_items import UsersByItems
 from gum_dask.models.effect import POWER, arm_moments, detectable_deviations, effect, within_groups
 from gum_dask.records import Json, SummaryRecord
 

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from gum_dask.io.summary_folder import StoredSummary
 from gum_dask.io.tables.words import plain_name
-from gum_dask.matrix.axis import UsersByItems
-from gum_dask.matrix.runner import DaskBlocks
+from gum_dask.matrix.running.runner import DaskBlocks
+from gum_dask.matrix.users_by_items import UsersByItems
 from gum_dask.records import SummaryRecord
 from gum_dask.spelling import flag
 from gum_dask.trace import warn

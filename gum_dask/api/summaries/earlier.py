@@ -10,11 +10,11 @@ from scipy import sparse
 
 from gum_dask.errors import InputError
 from gum_dask.io.summary_folder import StoredSummary, member_ids
-from gum_dask.matrix.axis import Axis
 from gum_dask.matrix.block import Block, csr_from_parts
-from gum_dask.matrix.ids import as_ids
+from gum_dask.matrix.ids.arrays import as_ids
+from gum_dask.matrix.ids.axis import Axis
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.passes import compute, persist, task, tree_reduce
+from gum_dask.matrix.running.passes import compute, persist, task, tree_reduce
 from gum_dask.records import Json, SummaryRecord
 from gum_dask.trace import warn
 

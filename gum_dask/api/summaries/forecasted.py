@@ -15,17 +15,17 @@ from gum_dask.errors import InputError
 from gum_dask.io.matching import match_item_weights, match_titles
 from gum_dask.io.summary_folder import StoredSummary, every_item, weights_by_id
 from gum_dask.matrix.block import count_blocks
-from gum_dask.matrix.bundles import hold
 from gum_dask.matrix.events import EventBlock
-from gum_dask.matrix.ids import as_ids
-from gum_dask.matrix.passes import compute, persist, task
-from gum_dask.matrix.runner import DaskBlocks
+from gum_dask.matrix.ids.arrays import as_ids
+from gum_dask.matrix.running.bundles import hold
+from gum_dask.matrix.running.passes import compute, persist, task
+from gum_dask.matrix.running.runner import DaskBlocks
 from gum_dask.models.factors import even_spans
 from gum_dask.models.forecast import Forecast, Forecaster
 from gum_dask.options import SummarizeOptions
+from gum_dask.summary.allowed_lists import AllowedLists
 from gum_dask.summary.problem import Problem
 from gum_dask.summary.rows import ForecastRows, StoredRows, in_whole_tiles
-from gum_dask.summary.rules import Rules
 
 # The search works on at most this many chances. With many candidates, that means fewer users than the model saw.
 MOST_SAMPLED_CHANCES = 24_000_000
@@ -41,7 +41,7 @@ class Forecasted:
     forecaster: Forecaster
     candidates: np.ndarray
     item_weights: np.ndarray | None  # of all items
-    rules: Rules  # on all items
+    rules: AllowedLists  # on all items
 
     @classmethod
     def of(

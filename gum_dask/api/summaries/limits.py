@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gum_dask.api.summaries.prepare import PreparedInput
-from gum_dask.matrix.runner import DaskBlocks
+from gum_dask.matrix.running.runner import DaskBlocks
 from gum_dask.options import CampaignOptions, SearchOptions
 from gum_dask.records import Json
 from gum_dask.summary.account import in_result_order
 from gum_dask.summary.block_ops import group_values
-from gum_dask.summary.group_rules import Assignment, SizeLimits, assign_within
+from gum_dask.summary.group_rules import Assignment, GroupSizes, assign_within
 from gum_dask.summary.limited_search import WIDTH, best_for_members, member_sums, search_within
 from gum_dask.summary.problem import Problem
 from gum_dask.summary.records import Itemsets, beats
@@ -20,7 +20,7 @@ POLISHING_ROUNDS = 2
 @dataclass(frozen=True, eq=False)
 class Limits:
     prepared: PreparedInput
-    sizes: SizeLimits
+    sizes: GroupSizes
     given: Json
 
     @classmethod
@@ -28,7 +28,7 @@ class Limits:
         least, most = options.min_group_size, options.max_group_size
         if not (least or most):
             return None
-        sizes = SizeLimits.of(least, most, prepared.source.shape[0], n_groups)
+        sizes = GroupSizes.of(least, most, prepared.source.shape[0], n_groups)
         return cls(prepared, sizes, {"min_group_size": least, "max_group_size": most})
 
     def assign(self, lists: Itemsets) -> Assignment:

@@ -8,13 +8,13 @@ import numpy as np
 from gum_dask.errors import InputError
 from gum_dask.io.matching import match_categories
 from gum_dask.io.side_files import read_id_list
-from gum_dask.matrix.axis import Axis
+from gum_dask.matrix.ids.axis import Axis
 from gum_dask.options import ListRules
+from gum_dask.summary.allowed_lists import AllowedLists
 from gum_dask.summary.records import Itemset, Itemsets, itemset_of
-from gum_dask.summary.rules import Rules
 
 
-def make_rules(items: Axis, size: int, options: ListRules) -> Rules:
+def make_rules(items: Axis, size: int, options: ListRules) -> AllowedLists:
     if size > items.size:
         raise InputError(
             f"--items-per-group is {size}, but the input has {items.size:,} items. "
@@ -24,7 +24,7 @@ def make_rules(items: Axis, size: int, options: ListRules) -> Rules:
     if len(pins) > size:
         raise InputError(f"--pin-items has {len(pins)} items, but a list holds only {size}. Pin fewer.")
     if (most := options.max_per_category) is None:
-        return Rules(items.size, size, pins)
+        return AllowedLists(items.size, size, pins)
     codes, names = match_categories(options, items)
     for code, count in Counter(codes[list(pins)].tolist()).items():
         if code >= 0 and count > most:
@@ -39,14 +39,14 @@ def make_rules(items: Axis, size: int, options: ListRules) -> Rules:
             f"With --max-per-category {most}, the {len(names)} categories fill only {room} places, but a list needs "
             f"{size} (--items-per-group). Raise that limit, or ask for shorter lists."
         )
-    return Rules(items.size, size, pins, codes, most)
+    return AllowedLists(items.size, size, pins, codes, most)
 
 
 def _find(wanted: Any, items: Axis, name: str) -> Itemset:
     return itemset_of(items.locate(read_id_list(wanted, items.encoding).unique(), name, unknown="raise"))
 
 
-def check_group_count(rules: Rules, n_groups: int) -> None:
+def check_group_count(rules: AllowedLists, n_groups: int) -> None:
     if (count := rules.count_itemsets(n_groups)) < n_groups:
         allowed = " that the pins and categories allow" if rules.binding else ""
         raise InputError(
@@ -55,7 +55,7 @@ def check_group_count(rules: Rules, n_groups: int) -> None:
         )
 
 
-def given_start(init: str | list[Any], items: Axis, rules: Rules, n_groups: int) -> str | Itemsets:
+def given_start(init: str | list[Any], items: Axis, rules: AllowedLists, n_groups: int) -> str | Itemsets:
     """`init`, as column positions."""
     if isinstance(init, str):
         return init

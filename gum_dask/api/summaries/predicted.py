@@ -9,8 +9,8 @@ from scipy import sparse
 
 from gum_dask.api.summaries.prepare import PreparedInput
 from gum_dask.matrix.block import csr_from_parts
-from gum_dask.matrix.passes import fits_in_memory, node, task
-from gum_dask.matrix.runner import DaskBlocks, held_if
+from gum_dask.matrix.running.passes import fits_in_memory, node, task
+from gum_dask.matrix.running.runner import DaskBlocks, held_if
 from gum_dask.models.factors import FactorBlock, Factors
 from gum_dask.summary.rows import FactorRows, in_whole_tiles
 from gum_dask.summary.scores import FactorScores

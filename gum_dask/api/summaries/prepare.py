@@ -12,16 +12,16 @@ from threadpoolctl import threadpool_limits
 from gum_dask.api.summaries.list_rules import make_rules
 from gum_dask.errors import InputError
 from gum_dask.io.matching import match_item_weights, match_titles, match_weights
-from gum_dask.matrix.axis import UsersByItems
 from gum_dask.matrix.block import Block, csr_from_parts
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.passes import fits_in_memory
-from gum_dask.matrix.runner import DaskBlocks, held_if
+from gum_dask.matrix.running.passes import fits_in_memory
+from gum_dask.matrix.running.runner import DaskBlocks, held_if
+from gum_dask.matrix.users_by_items import UsersByItems
 from gum_dask.models.factors import Factors
 from gum_dask.options import ProblemOptions
+from gum_dask.summary.allowed_lists import AllowedLists
 from gum_dask.summary.problem import Problem
 from gum_dask.summary.rows import StoredRows
-from gum_dask.summary.rules import Rules
 from gum_dask.summary.scores import Scores
 
 
@@ -36,7 +36,7 @@ class PreparedInput:
     model: Scores | None = None  # where the values are predicted
     is_sampled: bool = False  # whether `weighted` holds only a sample of the users
 
-    def survey(self, rules: Rules, blocks: DaskBlocks | None = None) -> Problem:
+    def survey(self, rules: AllowedLists, blocks: DaskBlocks | None = None) -> Problem:
         problem = Problem.survey(blocks or self.weighted, rules, self.source.shape[0], self.nnz, self.model)
         if not problem.total_weight:
             raise InputError("All --user-weights are zero, so there is no one to serve. Give some a weight above 0.")

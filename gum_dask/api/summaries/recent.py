@@ -8,18 +8,19 @@ from gum_dask.api.forecasting import dates_record
 from gum_dask.io.selecting import remade
 from gum_dask.log import logger
 from gum_dask.matrix.block import Block
-from gum_dask.matrix.events import DAY, events_of, log_of
-from gum_dask.matrix.ids import positions_of
+from gum_dask.matrix.dated import events_of, log_of
+from gum_dask.matrix.events import DAY
+from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.passes import compute, task, tree_reduce
+from gum_dask.matrix.running.passes import compute, task, tree_reduce
 from gum_dask.records import SummaryRecord
 from gum_dask.report.wording import history_hint
-from gum_dask.summary.rules import Rules
+from gum_dask.summary.allowed_lists import AllowedLists
 
 RECENT_DAYS = 28
 
 
-def add_dates(record: SummaryRecord, matrix: Matrix, rules: Rules, item_weights: np.ndarray | None) -> None:
+def add_dates(record: SummaryRecord, matrix: Matrix, rules: AllowedLists, item_weights: np.ndarray | None) -> None:
     """The recent bestsellers are the best single list for the last weeks alone, by the summary's values and rules."""
     events = events_of(matrix, "")
     record["dates"] = dates_record(events)

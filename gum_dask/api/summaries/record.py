@@ -10,7 +10,7 @@ from gum_dask import __version__
 from gum_dask.api.summaries.prepare import PreparedInput
 from gum_dask.io.results import recorded
 from gum_dask.io.summary_folder import FORMAT_VERSION, StoredSummary, members_schema, weights_by_id
-from gum_dask.matrix.passes import compute, settle, task
+from gum_dask.matrix.running.passes import compute, settle, task
 from gum_dask.records import GroupRecord, ItemRecord, Json, SummaryRecord
 from gum_dask.summary.account import Account, Placement, best_first, take_account
 from gum_dask.summary.problem import Problem

@@ -14,8 +14,8 @@ from gum_dask.api.summaries.earlier import listed_ids
 from gum_dask.declaring import documents
 from gum_dask.io.folder import Location
 from gum_dask.io.summary_folder import StoredSummary, read_summary, write_summary
-from gum_dask.matrix.passes import FEW_USERS, settle, task
-from gum_dask.matrix.per_user import PerUser
+from gum_dask.matrix.running.passes import FEW_USERS, settle, task
+from gum_dask.matrix.running.per_user import PerUser
 from gum_dask.options import AssignOptions, OutputOptions, ReadOptions
 from gum_dask.records import SummaryRecord
 from gum_dask.report import charts, page, terminal

@@ -15,7 +15,7 @@ from gum_dask.io.tables.table import SKIP_ADVICE, Batch, Request, Table
 from gum_dask.io.tables.text import LinesPiece
 from gum_dask.matrix.block import Block
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.passes import persist, task
+from gum_dask.matrix.running.passes import persist, task
 from gum_dask.matrix.runs import Entries
 from gum_dask.options import ReadOptions
 from gum_dask.trace import warn

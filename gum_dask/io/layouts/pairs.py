@@ -16,10 +16,10 @@ from gum_dask.io.layouts.dates import UnreadableDatesError, UnsettledOrderError,
 from gum_dask.io.layouts.entries import Long
 from gum_dask.io.layouts.lists import ItemLists
 from gum_dask.io.tables.table import Piece, Table, nothing_left
-from gum_dask.matrix.ids import as_text
+from gum_dask.matrix.ids.arrays import as_text
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.passes import compute, task
 from gum_dask.matrix.repeats import RepeatedPairError
+from gum_dask.matrix.running.passes import compute, task
 from gum_dask.matrix.shuffle import Shuffle
 
 

@@ -9,7 +9,7 @@ from gum_dask.io.layouts.entries import Long
 from gum_dask.io.tables import words
 from gum_dask.matrix.block import Block
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.passes import compute, task
+from gum_dask.matrix.running.passes import compute, task
 from gum_dask.matrix.selection import count_users
 from gum_dask.options import ReadOptions
 from gum_dask.trace import warn

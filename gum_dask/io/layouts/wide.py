@@ -13,7 +13,7 @@ from gum_dask.io.layouts.conditions import Condition, with_conditions
 from gum_dask.io.tables.table import Batch, Piece, Request, Table, Wanted, nothing_left
 from gum_dask.io.tables.words import TOTAL_WORDS
 from gum_dask.matrix.block import Block, canonical
-from gum_dask.matrix.join import find_repeated_user
+from gum_dask.matrix.ids.join import find_repeated_user
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.reshape import RowStack
 from gum_dask.options import ParseOptions

@@ -15,7 +15,7 @@ from dask.delayed import Delayed
 
 from gum_dask.errors import InputError
 from gum_dask.io.tables.words import plain_name
-from gum_dask.matrix.passes import compute, node, task
+from gum_dask.matrix.running.passes import compute, node, task
 
 SAMPLE_ROWS = 2_000
 MOST_COLUMNS = 1_000_000

@@ -12,7 +12,7 @@ from gum_dask.io.tables import chunks, table
 from gum_dask.io.tables.chunks import TextFile
 from gum_dask.io.tables.table import Request
 from gum_dask.io.tables.text import TextPiece
-from gum_dask.matrix.ids import as_text
+from gum_dask.matrix.ids.arrays import as_text
 from tests.reading import act_large, as_csv, by_pair, cells, ratings, read, refusal, save
 
 CLEAN = "user,item,rating\nann,tea,4.5\nann,jam,2\nbob,tea,-1\ncyd,jam,0\n"

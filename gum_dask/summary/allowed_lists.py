@@ -14,7 +14,7 @@ from gum_dask.summary.row_kernels import top_positions
 
 
 @dataclass(frozen=True, eq=False)
-class Rules:
+class AllowedLists:
     """An itemset has `size` of `n_items` items, all the `pins`, and at most `most_per_category` of any category.
 
     Such itemsets are the bases of a matroid, so taking the best item that still fits, again and again, is optimal.
@@ -37,7 +37,7 @@ class Rules:
         found = self.ranked(np.zeros(self.n_items), np.arange(self.n_items))
         return sum(1 for _ in zip(range(enough), found, strict=False))
 
-    def within(self, items: np.ndarray) -> "Rules":
+    def within(self, items: np.ndarray) -> "AllowedLists":
         """The same rules on a matrix of only `items`, which are ascending and include the pins."""
         categories = None if self.categories is None else self.categories[items]
         return replace(self, n_items=len(items), pins=itemset_of(items.searchsorted(self.pins)), categories=categories)

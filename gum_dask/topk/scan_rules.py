@@ -7,54 +7,54 @@ import numpy as np
 from gum_dask.compiled.instructions import bits_reaching
 from gum_dask.compiled.kernel import frozen, inlined
 from gum_dask.compiled.lanes import splat
+from gum_dask.rules.items import ItemRules
+from gum_dask.rules.users import UserRules
 from gum_dask.topk.catalogue import PANEL, Catalogue
-from gum_dask.topk.queries import Limits
-from gum_dask.topk.rules import Rules
 from gum_dask.topk.screen import load_four
 
 
-class Bans(NamedTuple):
+class ScanRules(NamedTuple):
     """A rule that does not hold has empty arrays."""
 
     outside: np.ndarray = np.empty((0, 0), np.int64)  # (panels, markets): a bit for each item that the market lacks
     categories: np.ndarray = np.empty(0, np.int32)  # by slot
     markets: np.ndarray = np.empty(0, np.int32)  # by user
-    full: np.ndarray = np.empty((0, 0), np.int32)  # by user: as in `Limits`
+    full: np.ndarray = np.empty((0, 0), np.int32)  # by user: as in `UserRules`
 
-    def of(self, users: Limits) -> "Bans":
+    def of(self, users: UserRules) -> "ScanRules":
         markets = users.markets if self.outside.size and users.markets is not None else self.markets
         return self._replace(markets=markets, full=self.full if users.full is None else users.full)
 
-    def of_rows(self, rows: np.ndarray) -> "Bans":
-        return Bans(*self[:2], *(part[rows] if len(part) else part for part in self[2:]))
+    def of_rows(self, rows: np.ndarray) -> "ScanRules":
+        return ScanRules(*self[:2], *(part[rows] if len(part) else part for part in self[2:]))
 
-    def frozen(self) -> "Bans":
-        return Bans(*map(frozen, self))
-
-
-NO_BANS = Bans()
+    def frozen(self) -> "ScanRules":
+        return ScanRules(*map(frozen, self))
 
 
-def bans_in(catalogue: Catalogue, rules: Rules) -> Bans:
-    """The items' half. `Bans.of` adds the users'."""
+NO_SCAN_RULES = ScanRules()
+
+
+def scan_rules_in(catalogue: Catalogue, rules: ItemRules) -> ScanRules:
+    """The items' half. `ScanRules.of` adds the users'."""
     if rules.categories is None and rules.markets is None:
-        return NO_BANS
-    bans, by_slot = NO_BANS, catalogue.positions[catalogue.rows]
+        return NO_SCAN_RULES
+    scan_rules, by_slot = NO_SCAN_RULES, catalogue.positions[catalogue.rows]
     if rules.categories is not None:
-        bans = bans._replace(categories=rules.categories[by_slot].astype(np.int32))
+        scan_rules = scan_rules._replace(categories=rules.categories[by_slot].astype(np.int32))
     if rules.markets is not None:
         bits = [np.packbits(~rules.sold_in(market)[by_slot], bitorder="little") for market in range(rules.n_markets)]
-        bans = bans._replace(outside=np.ascontiguousarray(np.array(bits).view("<i8").T))
-    return bans
+        scan_rules = scan_rules._replace(outside=np.ascontiguousarray(np.array(bits).view("<i8").T))
+    return scan_rules
 
 
 @inlined
-def banned_bits(bans: Bans, user: int, first: int) -> int:
+def banned_bits(scan_rules: ScanRules, user: int, first: int) -> int:
     """A bit for each item that the user may not get, in the panel that starts at the slot `first`."""
-    bits = bans.outside[first // PANEL, bans.markets[user]] if len(bans.markets) else 0
-    for at in range(bans.full.shape[1]):
-        if bans.full[user, at] < 0:
+    bits = scan_rules.outside[first // PANEL, scan_rules.markets[user]] if len(scan_rules.markets) else 0
+    for at in range(scan_rules.full.shape[1]):
+        if scan_rules.full[user, at] < 0:
             break
-        category, panel = bans.full[user, at], load_four(bans.categories, first)
+        category, panel = scan_rules.full[user, at], load_four(scan_rules.categories, first)
         bits |= bits_reaching(panel, splat(category)) & ~bits_reaching(panel, splat(np.int32(category + 1)))
     return bits

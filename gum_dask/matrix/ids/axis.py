@@ -1,24 +1,18 @@
 """The users or the items of an input, and the one way to match other ids against them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from itertools import accumulate
-from typing import TYPE_CHECKING, Any, Literal
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 from dask.delayed import Delayed
 
 from gum_dask.errors import InputError
-from gum_dask.matrix.ids import positions_of
-from gum_dask.matrix.join import align_rows, rows_by_position
-from gum_dask.matrix.passes import compute, node, task
-from gum_dask.matrix.per_user import PerUser
-from gum_dask.records import Json
+from gum_dask.matrix.ids.arrays import positions_of
+from gum_dask.matrix.ids.join import RowsById, align_rows, rows_by_position
+from gum_dask.matrix.running.passes import compute, task
 from gum_dask.trace import warn
-
-if TYPE_CHECKING:
-    from gum_dask.matrix.matrix import Matrix
 
 Unknown = Literal["raise", "warn", "ignore"]
 
@@ -74,7 +68,7 @@ class Axis:
 
     def align(
         self,
-        table: "Matrix",
+        table: RowsById,
         name: str,
         *,
         unknown: Unknown,
@@ -110,58 +104,3 @@ class Axis:
 
 def _first_id(id_blocks: list[Delayed]) -> Any:
     return compute([task(pa.Array.__getitem__, id_blocks[0], 0)])[0].as_py()
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class UsersByItems:
-    """What a matrix and a model's factors share: users in blocks, item ids on the driver, and their origin."""
-
-    block_rows: tuple[int, ...]
-    item_ids: np.ndarray  # integers or str objects; the original positions where has_item_ids is false
-    has_user_ids: bool
-    has_item_ids: bool
-    in_memory: bool = False  # whether the blocks are held, or loaded again for every pass
-    source: Json = field(default_factory=dict)  # the input's identity, without credentials
-    reading: Json = field(default_factory=dict)  # the input options that were set
-    warnings: list[str] = field(default_factory=list)
-    dropped: dict[str, int] = field(default_factory=dict)  # how many rows each filter left out
-    value_name: str | None = None  # what a long table's values are, such as "Quantity × UnitPrice"
-    _owner = "the input's"
-
-    @property
-    def id_blocks(self) -> list[Delayed]:
-        """Each block's user ids, or its row numbers, as an Arrow array."""
-        raise NotImplementedError
-
-    @property
-    def origin(self) -> dict[str, Any]:
-        """The fields that say where the data came from, for what is made of them."""
-        return {name: getattr(self, name) for name in ("source", "reading", "warnings", "dropped", "value_name")}
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return sum(self.block_rows), len(self.item_ids)
-
-    @property
-    def first_rows(self) -> list[int]:
-        return list(accumulate(self.block_rows[:-1], initial=0))
-
-    @property
-    def user_ids(self) -> PerUser:
-        return PerUser(self.id_blocks, self.shape[:1])
-
-    @property
-    def user_axis(self) -> Axis:
-        return Axis("user", self.id_blocks, self.block_rows, self.has_user_ids, self._owner, self._side_encoding)
-
-    @property
-    def item_axis(self) -> Axis:
-        ids = self.item_ids
-        return Axis(
-            "item", [task(pa.array, node(ids))], [len(ids)], self.has_item_ids, self._owner, self._side_encoding, ids
-        )
-
-    @property
-    def _side_encoding(self) -> str | None:
-        """The encoding of the input's files holds for its names and weights too, unless they have their own."""
-        return self.reading.get("side_encoding") or (self.reading.get("encoding") if "files" in self.source else None)

@@ -11,8 +11,8 @@ import dask
 from dask.delayed import Delayed
 from dask.sizeof import sizeof
 
-from gum_dask.matrix.bundles import Bundled, Stream, at_homes, cut_at, edges_of, hold
-from gum_dask.matrix.passes import FAN_IN, compute, current_client, fetch, node, persist, task
+from gum_dask.matrix.running.bundles import Bundled, Stream, at_homes, cut_at, edges_of, hold
+from gum_dask.matrix.running.passes import FAN_IN, compute, current_client, fetch, node, persist, task
 from gum_dask.trace import note_cut_short, tracing
 
 INLINE_BYTES = 2**17

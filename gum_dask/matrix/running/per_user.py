@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from dask.delayed import Delayed
 
-from gum_dask.matrix.passes import compute
+from gum_dask.matrix.running.passes import compute
 
 
 class PerUser(np.lib.mixins.NDArrayOperatorsMixin):

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gum_dask.topk.queries import Limits
+from gum_dask.rules.users import UserRules
 
 
 @dataclass(frozen=True, eq=False)
-class Rules:
+class ItemRules:
     """The arrays go by item position. None stands for no such rule."""
 
     n_items: int
@@ -31,10 +31,10 @@ class Rules:
         sold = np.unpackbits(bits, count=self.n_items, bitorder="little").view(bool)
         return sold if self.allowed is None else sold & self.allowed
 
-    def restrict(self, users: Limits) -> bool:
+    def restrict(self, users: UserRules) -> bool:
         return self.allowed is not None or self.markets is not None or users.full is not None
 
-    def permit(self, users: Limits, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+    def permit(self, users: UserRules, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
         """Whether the user of each row may get that item, seen pairs aside. The two arrays are broadcast."""
         permitted = np.ones(np.broadcast_shapes(rows.shape, items.shape), bool)
         if self.allowed is not None:

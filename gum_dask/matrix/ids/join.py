@@ -8,7 +8,7 @@ stream through with a block or two in memory.
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from operator import getitem
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -17,19 +17,32 @@ from dask.delayed import Delayed
 from scipy import sparse
 
 from gum_dask.matrix.block import Block, csr_from_parts, renumber_columns, row_slice
-from gum_dask.matrix.id_order import hash_ids
-from gum_dask.matrix.ids import as_text
-from gum_dask.matrix.passes import compute, node, persist, task
-
-if TYPE_CHECKING:
-    from gum_dask.matrix.axis import UsersByItems
-    from gum_dask.matrix.matrix import Matrix
+from gum_dask.matrix.ids.arrays import as_text
+from gum_dask.matrix.ids.order import hash_ids
+from gum_dask.matrix.running.passes import compute, node, persist, task
 
 USERS_PER_PARTITION = 1_000_000
 
 
+class RowsById(Protocol):
+    """What the join needs of a matrix."""
+
+    @property
+    def blocks(self) -> Sequence[Delayed]: ...
+    @property
+    def id_blocks(self) -> list[Delayed]: ...
+    @property
+    def block_rows(self) -> tuple[int, ...]: ...
+    @property
+    def first_rows(self) -> list[int]: ...
+    @property
+    def shape(self) -> tuple[int, int]: ...
+    @property
+    def has_user_ids(self) -> bool: ...
+
+
 def align_rows(
-    target_ids: list[Delayed], source: "Matrix", item_positions: np.ndarray | None = None, n_items: int | None = None
+    target_ids: list[Delayed], source: RowsById, item_positions: np.ndarray | None = None, n_items: int | None = None
 ) -> tuple[list[Delayed], int]:
     """The source's row for each target id, or an empty row; and how many target ids it has. Stored zeros stay.
 
@@ -37,7 +50,7 @@ def align_rows(
     `item_positions[c]` of `n_items`, and is dropped where that is -1. The ids are matched now, the rows when needed.
     """
     n_items = source.shape[1] if n_items is None else n_items
-    origins = persist(_find_origins(target_ids, source))
+    origins = persist(_find_origins(target_ids, source.id_blocks, source.shape[0]))
     counts = compute([task(_count_by_block, origin, len(source.blocks)) for origin in origins])
     positions = node(item_positions, "item-positions")
     parts = []
@@ -48,9 +61,9 @@ def align_rows(
     return parts, int(np.sum(counts))
 
 
-def absent_rows(target_ids: list[Delayed], source: "UsersByItems") -> list[np.ndarray]:
-    """For each block of `target_ids`, the rows whose id is not among the source's users."""
-    return compute([task(_unmatched, origin) for origin in _find_origins(target_ids, source)])
+def absent_rows(target_ids: list[Delayed], known_ids: list[Delayed], n_known: int) -> list[np.ndarray]:
+    """For each block of `target_ids`, the rows whose id is not among `known_ids`."""
+    return compute([task(_unmatched, origin) for origin in _find_origins(target_ids, known_ids, n_known)])
 
 
 def _unmatched(origin: np.ndarray) -> np.ndarray:
@@ -58,7 +71,7 @@ def _unmatched(origin: np.ndarray) -> np.ndarray:
 
 
 def rows_by_position(
-    matrix: "Matrix", block_rows: Sequence[int], item_positions: np.ndarray | None, n_items: int
+    matrix: RowsById, block_rows: Sequence[int], item_positions: np.ndarray | None, n_items: int
 ) -> list[Delayed]:
     """The matrix cut again, into blocks of `block_rows`. Column c becomes `item_positions[c]`, as in `align_rows`."""
     positions, parts = node(item_positions, "item-positions"), []
@@ -91,10 +104,10 @@ def _count_partitions(n_users: int) -> int:
     return -(-n_users // USERS_PER_PARTITION)
 
 
-def _find_origins(target_ids: list[Delayed], source: "UsersByItems") -> list[Delayed]:
+def _find_origins(target_ids: list[Delayed], source_ids: list[Delayed], n_source_ids: int) -> list[Delayed]:
     """For each target block, a (2, rows) array: the source block and the row in it, or -1 twice."""
-    n_partitions = _count_partitions(source.shape[0])
-    sides = zip(_by_hash(target_ids, n_partitions), _by_hash(source.id_blocks, n_partitions), strict=True)
+    n_partitions = _count_partitions(n_source_ids)
+    sides = zip(_by_hash(target_ids, n_partitions), _by_hash(source_ids, n_partitions), strict=True)
     matches = [task(_match, targets, sources) for targets, sources in sides]
     return [task(_collect, [task(getitem, match, at) for match in matches]) for at in range(len(target_ids))]
 

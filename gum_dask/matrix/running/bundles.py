@@ -13,7 +13,7 @@ from typing import Any
 import dask
 from dask.delayed import Delayed
 
-from gum_dask.matrix.passes import count_threads, current_client, persist, task
+from gum_dask.matrix.running.passes import count_threads, current_client, persist, task
 
 # More than one, so that a slow or a late worker can be made up for.
 BUNDLES_PER_THREAD = 2

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gum_dask.errors import InputError
-from gum_dask.matrix.codes import code_by_arrival
+from gum_dask.matrix.ids.codes import code_by_arrival
 
 
 def as_ids(values: Any, name: str) -> pa.Array:

@@ -18,7 +18,7 @@ from dask.delayed import Delayed
 from dask.utils import parse_bytes
 
 from gum_dask.matrix.block import Block
-from gum_dask.matrix.passes import compute, current_client, fits_in_memory, node, persist, task
+from gum_dask.matrix.running.passes import compute, current_client, fits_in_memory, node, persist, task
 
 # Results that only wait for the next step get this much memory, so that the finished matrix has the rest.
 WAITING_BYTES = 2**28
