@@ -13,7 +13,7 @@ import gum_dask as gd
 from benchmarks.real_sets import DATED_SETS, read_dated_set
 from benchmarks.timing import print_header, print_row, run_tables, timed
 from benchmarks.workloads import CACHE, DATA
-from gum_dask.api.evaluation import ways
+from gum_dask.models import registry
 from gum_dask.options import WAYS
 from gum_dask.report.backtests import interval
 
@@ -39,12 +39,12 @@ def backtests() -> None:
 
 def models() -> None:
     print_header("Log", "Way", "Defaults, on the values", "Defaults, on ones", "Measured settings, on ones")
-    measured, names = dict(ways.MEASURED_SETTINGS), ["bestsellers", "personal", "als", "bpr", "nmf"]
+    measured, names = dict(registry.MEASURED_SETTINGS), ["bestsellers", "personal", "als", "bpr", "nmf"]
     defaults: dict = {model: {} for model in measured}
     for name in ("online-retail", "movietweetings"):
         recalls = []
         for settings, transform in ((defaults, "abs"), (defaults, None), (measured, None)):  # abs keeps the values
-            ways.MEASURED_SETTINGS.update(settings)
+            registry.MEASURED_SETTINGS.update(settings)
             test = gd.backtest(*read_dated_set(name), 1, 10, ways=names, new_items=True, transform=transform)
             recalls.append(test.to_frame().recall)
         for way, *found in zip(names, *recalls, strict=True):

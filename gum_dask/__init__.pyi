@@ -5,6 +5,7 @@ from .api.evaluation.result import Backtest as Backtest
 from .api.inputs import ingest as ingest
 from .api.inputs import read_factors as read_factors
 from .api.inputs import read_matrix as read_matrix
+from .api.recommendations.loading import load_recommendations as load_recommendations
 from .api.recommendations.recommend import recommend as recommend
 from .api.recommendations.result import Recommendations as Recommendations
 from .api.summaries.compare import compare as compare

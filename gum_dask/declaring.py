@@ -4,7 +4,8 @@ import inspect
 import textwrap
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Self, TypeVar, dataclass_transform, get_args
+from functools import wraps
+from typing import Any, Self, TypeVar, cast, dataclass_transform, get_args
 
 from gum_dask.errors import InputError, did_you_mean, one_of, switch
 from gum_dask.spelling import KEYWORDS, flag
@@ -25,6 +26,7 @@ class Option:
     file: bool = False  # whether text names a file, which a pipeline then watches for changes
     several: bool = False  # whether the flag may be repeated
     short: str | None = None  # a one-letter flag
+    negatable: bool = False  # whether a switch has a --no- form, to override a saved plan
     from_text: Callable[[str], Any] | None = None  # turns what was typed on the command line into the value
     type: Any = Any  # the annotation, without None
 
@@ -76,15 +78,45 @@ class Options(_Declares):
 
     @classmethod
     def among(cls, keywords: Mapping[str, Any]) -> Self:
-        """Like `of`, but keywords that are not this group's are passed over."""
+        """Like `of`, but other keywords are passed over. A public function binds its `locals()` with this."""
         return cls.of(**{name: value for name, value in keywords.items() if name in cls.declared})
 
     def check_together(self) -> None:
         """Refuse values that contradict each other."""
 
+    def changed(self, **values: Any) -> Self:
+        """With these options set to values that need no check."""
+        return replace(self, given={**self.given, **values}, **values)
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
+        """With these values, as a caller would write them, for the options that are not given."""
+        lacking = {name: value for name, value in defaults.items() if name not in self.given}
+        checked = {name: self.declared[name].checked(name, value) for name, value in lacking.items()}
+        return replace(self, given={**lacking, **self.given}, **checked)
+
+    def without(self, names: Collection[str]) -> Self:
+        """With these options unset, where the group has them."""
+        given = {name: value for name, value in self.given.items() if name not in names}
+        return replace(
+            self, given=given, **{name: self.declared[name].default for name in self.declared.keys() & names}
+        )
+
     def part(self, group: type[Group]) -> Group:
         """One parent's options alone, without the tables that others may hold."""
         return group(**{name: getattr(self, name) for name in group.declared})
+
+
+def none_unless_passed(function: Documented) -> Documented:
+    """Give the body None for each keyword that the caller left out, so that a saved plan can fill it in."""
+    signature = inspect.signature(function)
+    optional = [name for name, each in signature.parameters.items() if each.default is not each.empty]
+
+    @wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        passed = {*list(signature.parameters)[: len(arguments)], *keywords}
+        return function(*arguments, **keywords, **{name: None for name in optional if name not in passed})
+
+    return cast(Documented, call)
 
 
 def documents(*groups: type[Options]) -> Callable[[Documented], Documented]:

@@ -4,7 +4,7 @@ import codecs
 import math
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import field, replace
 from functools import partial
 from numbers import Integral
@@ -19,8 +19,8 @@ Column = str | int  # a name, or a position from 1
 SEPARATOR_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
 TRANSFORMS = ("negate", "abs", "binary", "log1p", "positive", "share", "center:C", "cap:C", "cap:p99")
 _RULES = ("pin_items", "categories")
-_LIMITS = ("min_group_size", "max_group_size")
-_LOCAL_SEARCH = ("restarts", "init", "threshold", "time_limit", "previous", "factors", *_RULES, *_LIMITS)
+GROUP_SIZES = ("min_group_size", "max_group_size")
+_LOCAL_SEARCH = ("restarts", "init", "threshold", "time_limit", "previous", "factors", *_RULES, *GROUP_SIZES)
 # The options that only some methods take. "factors" stands for that kind of input.
 METHOD_OPTIONS: dict[str, tuple[str, ...]] = {
     "search": _LOCAL_SEARCH,
@@ -42,11 +42,9 @@ MODELS: dict[str, dict[str, float]] = {
     "bpr": {"iterations": 100, "regularization": 0.01, "learning_rate": 0.01},
     "nmf": {"iterations": 200},
 }
-_FOR_FACTORS = {
-    *("item_factors", "id_column", "features_column", "method", "precision", "metric"),
-    *("only_pairs", "new_users", "fallback"),
-}
+_FOR_FACTORS = ("item_factors", "id_column", "features_column", "method", "precision", "metric")
 WAYS = ("bestsellers", "kmeans", "history", "forecast", "personal")
+ITEM_LISTS = ("only_items", "exclude_items")
 
 _positive, _not_negative = partial(number, above=0), partial(number, least=0)
 _group_count, _up_to_one = partial(whole_number, most=10_000), partial(fraction, allows_one=True)
@@ -85,9 +83,11 @@ def _transform(name: str, chain: Any) -> str:
     for step in steps:
         kind, _, argument = step.partition(":")
         is_percentile = kind == "cap" and argument.startswith("p")
+        if is_percentile:
+            argument = argument.removeprefix("p")
         if kind not in ("center", "cap"):
             one_of(name, step, TRANSFORMS)
-        elif not _is_finite(argument[is_percentile:]) or (is_percentile and not 0 <= float(argument[1:]) <= 100):
+        elif not _is_finite(argument) or (is_percentile and not 0 <= float(argument) <= 100):
             raise InputError(
                 f"The transform {step!r} needs a number, as in center:3, cap:100 or, for a percentile, cap:p99."
             )
@@ -130,13 +130,19 @@ def _conditions(_: str, value: Any) -> tuple[str, ...]:
     return conditions
 
 
-def _ways(name: str, value: Any) -> list[str]:
-    for way in (ways := _names(name, value)):
-        model, has_rank, rank = way.partition(":")
-        one_of(name, model, MODELS if has_rank else [*WAYS, *MODELS])
-        if has_rank:
-            whole_number(f"The rank of {way}", int(rank) if rank.isdecimal() else rank, most=4096)
-    return ways
+def _ways(name: str, value: Any) -> list[Any]:
+    """Names and functions. `models/registry.py` knows which names there are."""
+    if isinstance(value, str):
+        return _names(name, value)
+    given = list(value) if isinstance(value, Iterable) else [value]
+    if not given:
+        raise InputError(f"{name} is empty. Name at least one, or leave it out.")
+    return [way if callable(way) else str(way).strip().lower() for way in given]
+
+
+def _control_share(name: str, value: Any) -> float | None:
+    """0 lifts the control of a saved plan."""
+    return None if number(name, value) == 0 else fraction(name, value)
 
 
 def _group_counts(name: str, value: Any) -> list[int]:
@@ -194,7 +200,7 @@ _id_list = partial(_optional, metavar="FILE", file=True, accepts="list or path")
 _table = partial(_optional, metavar="FILE", file=True, accepts="dict, Series, table or path")
 _events = partial(_table, metavar="INPUT", accepts="matrix, table or path")
 _pairs = partial(
-    _table, metavar="INPUT", several=True, accepts="matrix, table, Recommendations, path, or a list of these"
+    _table, metavar="INPUT", several=True, accepts="matrix, table, Summary, Recommendations, path, or a list of these"
 )
 
 
@@ -280,6 +286,8 @@ class ReadOptions(ItemOptions, DateOptions, ParseOptions):
     counts_events: bool = False  # true where values matter only for their sign, so that a doubt about them is no error
     keeps_dates: bool = True  # whether to keep the events, if the dates can be read
     dates_for: str | None = None  # the feature that cannot do without dates
+    saved_form: Mapping[str, Any] | None = None  # how a saved plan read its table, for `io/layouts/saved_form.py`
+    kept_items: tuple[str, ...] = ()  # ids that top_items and min_item_users must not drop
     is_borrowed: bool = False  # whether they were given for another input, and so need not fit this one
 
     @property
@@ -292,9 +300,15 @@ class ReadOptions(ItemOptions, DateOptions, ParseOptions):
         given = {"side_encoding" if name == "encoding" else name: value for name, value in self.given.items()}
         return replace(self, side_encoding=self.side_encoding or self.encoding, given=given)
 
-    def without(self, names: Collection[str]) -> Self:
-        given = {name: value for name, value in self.given.items() if name not in names}
-        return replace(self, given=given, **{name: self.declared[name].default for name in names})
+    def without_column(self, column: Column, conditions_too: bool) -> Self:
+        """Without the options, and perhaps the conditions, that name this column."""
+        roles = [name for name in self.given if name.endswith("_column") and getattr(self, name) == column]
+        lists: dict[str, tuple[Column, ...]] = {"drop_column": tuple(one for one in self.drop_column if one != column)}
+        if conditions_too:
+            lists["where"] = tuple(text for text in self.where if split_condition(text)[0] != column)
+        shorter = {name: left for name, left in lists.items() if left != getattr(self, name)}
+        emptied = [name for name, left in shorter.items() if not left]
+        return self.changed(**shorter).without([*roles, *emptied])
 
     def for_events(self, feature: str) -> Self:
         return replace(self, counts_events=True, dates_for=feature)
@@ -349,7 +363,7 @@ class ItemWeights(Options):
 
 
 class NewItems(Options):
-    new_items: bool = _switch("Count only the items for which the user has no earlier event.")
+    new_items: bool = _switch("Count only the items for which the user has no earlier event.", negatable=True)
 
 
 class ForecastOptions(NewItems):
@@ -361,16 +375,31 @@ class ForecastOptions(NewItems):
             raise InputError("--new-items needs a period to plan for. Add --forecast '28d', or leave it out.")
 
 
-class CatalogueOptions(ItemWeights):
-    categories: Any = _table("Each item's category, by id.")
-    max_per_category: int | None = _count("The most items of one category in a list.")
+class OwnBacktest(ForecastOptions):
+    backtest: int | None = _count("With a forecast: also test this plan on the past, at so many cuts.")
+
+    def check_together(self) -> None:
+        super().check_together()
+        if self.backtest is not None and self.forecast is None:
+            raise InputError("--backtest needs a period to test. Add --forecast '28d', or leave it out.")
+
+
+class TitleOptions(Options):
     names: Any = _table("Each item's title, by id, to show in the result.")
-    category_column: Column | None = _a_column("The column of the categories, in a table that has several.")
     name_column: Column | None = _a_column("The column of the titles, in a table that has several.")
 
     def check_together(self) -> None:
         super().check_together()
         _require_beside(self, "names", ["name_column"])
+
+
+class CatalogueOptions(ItemWeights):
+    categories: Any = _table("Each item's category, by id.")
+    max_per_category: int | None = _count("The most items of one category in a list.")
+    category_column: Column | None = _a_column("The column of the categories, in a table that has several.")
+
+    def check_together(self) -> None:
+        super().check_together()
         _require_beside(self, "categories", ["category_column"])
         if (self.categories is None) != (self.max_per_category is None):
             raise InputError("--categories and --max-per-category go together: give both, or neither.")
@@ -378,6 +407,73 @@ class CatalogueOptions(ItemWeights):
 
 class ListRules(CatalogueOptions):
     pin_items: Any = _id_list("Item ids that every list must hold.", metavar="A,B|FILE", from_text=_typed_ids_or_file)
+
+
+class AudienceOptions(Options):
+    """The rules that both jobs and `assign` have."""
+
+    only_users: Any = _id_list("Give a list to these users only. The others' events still teach the model.")
+    exclude_users: Any = _id_list("Give these users no list. Their events still teach the model.")
+    exclude_pairs: Any = _pairs(
+        "User and item pairs, such as past orders or last month's mailing. They count 0 on a shared list, and are "
+        "never on a personal one."
+    )
+    exclude_recent: int | None = _days("Exclude the pairs that had an event in this last period, such as 7d.")
+    control: float | None = _optional(
+        "Draw this share of the users to get nothing, so that evaluate can measure the effect.",
+        "SHARE",
+        check=_control_share,
+    )
+
+
+class GroupSizeOptions(Options):
+    min_group_size: int | None = _count("The fewest members of a group.", check=partial(whole_number, least=0))
+    max_group_size: int | None = _count("The most members of a group.")
+
+    def check_together(self) -> None:
+        super().check_together()
+        if (self.min_group_size or 0) > (self.max_group_size or math.inf):
+            raise InputError(
+                f"--min-group-size is {self.min_group_size:,}, which is above --max-group-size "
+                f"{self.max_group_size:,}. Swap them."
+            )
+
+
+class PersonalRules(Options):
+    """The rules that only a list for each user can obey."""
+
+    exclude_self: bool = _switch("Never give a user the item that has their own id.")
+    undirected: bool = _switch("An excluded pair holds in both directions, as in link prediction.")
+    only_pairs: Any = _pairs("Rank each user on their own candidates only.")
+    user_markets: Any = _table("Each user's market, by id. A user gets only the items of their market.")
+    item_markets: Any = _table("Each item's markets, by id.")
+    fallback: Any = _events("Events. Their most popular items go to the users of whom the model knows nothing.")
+
+    def check_together(self) -> None:
+        super().check_together()
+        if self.undirected:
+            _require_beside(self, "exclude_pairs", ["undirected"])
+        if (self.user_markets is None) != (self.item_markets is None):
+            raise InputError("--user-markets and --item-markets go together: give both, or neither.")
+
+
+class NewUsers(Options):
+    new_users: Any = _events("Events. Their users whom the model lacks are folded in, and listed last.")
+
+
+class SharedRules(GroupSizeOptions, AudienceOptions, UserWeights, ListRules):
+    """All the rules of lists that groups share."""
+
+
+class RuleOptions(NewUsers, PersonalRules, SharedRules, TitleOptions, ItemOptions, NewItems):
+    """Every rule of either job, as `api/matching.py` matches them."""
+
+    @classmethod
+    def within(cls, options: Options) -> Self:
+        """The rules that a command's options have. The others are unset."""
+        names = cls.declared.keys() & options.declared.keys()
+        given = {name: value for name, value in options.given.items() if name in names}
+        return cls(given=given, **{name: getattr(options, name) for name in names})
 
 
 class EffortOptions(Options):
@@ -416,43 +512,45 @@ class SearchOptions(EffortOptions):
         return replace(self, restarts=restarts, clock=Clock(self.time_limit))
 
 
-class ProblemOptions(UserWeights, ListRules):
+class ProblemOptions(UserWeights, ListRules, TitleOptions, ForecastOptions):
     holdout: float | None = _optional("Fit without this share of the users, and test on them.", "SHARE", check=fraction)
-
-
-class CampaignOptions(Options):
-    min_group_size: int | None = _count("The fewest members of a group.", check=partial(whole_number, least=0))
-    max_group_size: int | None = _count("The most members of a group.")
-    exclude_pairs: Any = _pairs("User and item pairs that count 0, such as last week's orders.")
-    control: float | None = _optional(
-        "Draw this share of each group to get nothing, so that evaluate can measure the effect.",
-        "SHARE",
-        check=fraction,
-    )
-    user_attributes: Any = _table("A table by user id, such as country and age. The report says who is in each group.")
 
     def check_together(self) -> None:
         super().check_together()
-        if (self.min_group_size or 0) > (self.max_group_size or math.inf):
-            raise InputError(
-                f"--min-group-size is {self.min_group_size:,}, which is above --max-group-size "
-                f"{self.max_group_size:,}. Swap them."
-            )
+        if self.forecast is not None and self.holdout is not None:
+            raise InputError("--holdout cannot test a forecast, since it holds out users and not days. Use backtest.")
 
 
-class SummarizeOptions(CampaignOptions, ProblemOptions, ForecastOptions, SearchOptions):
+class CampaignOptions(GroupSizeOptions, AudienceOptions):
+    user_attributes: Any = _table("A table by user id, such as country and age. The report says who is in each group.")
+
+
+class PreviousSummary(Options):
+    previous: Any = _table(
+        "Refine this summary under its plan, and keep its group numbers. Options that you give override the plan's.",
+        metavar="DIR",
+        accepts="Summary or path",
+    )
+
+    def check_together(self) -> None:
+        """With `previous`, its plan may hold what the options lack, so they are checked once it is read."""
+        if self.previous is None:
+            self.check_with_plan()
+        elif clash := sorted(self.given.keys() & {"init", "restarts"}):
+            raise InputError(f"--previous refines that one summary only, so {flag(clash[0])} cannot be set beside it.")
+
+    def check_with_plan(self) -> None:
+        super().check_together()
+
+
+class SummarizeOptions(PreviousSummary, CampaignOptions, ProblemOptions, OwnBacktest, SearchOptions):
     certify: bool = _switch("Prove how close to the optimum the result is.")
-    previous: Any = _table("Refine this summary, and keep its group numbers.", metavar="DIR", accepts="Summary or path")
 
     def check_together(self) -> None:
         self.refuse_unhonoured(self.given)
         super().check_together()
-        if self.forecast is not None and self.holdout is not None:
-            raise InputError("--holdout cannot test a forecast, since it holds out users and not days. Use backtest.")
-        if self.holdout is not None and (limits := sorted(self.given.keys() & set(_LIMITS))):
+        if self.holdout is not None and (limits := sorted(self.given.keys() & set(GROUP_SIZES))):
             raise InputError(f"--holdout lets each user pick a list, which {flag(limits[0])} forbids. Leave one out.")
-        if self.previous is not None and (clash := sorted(self.given.keys() & {"init", "restarts"})):
-            raise InputError(f"--previous refines that one summary only, so {flag(clash[0])} cannot be set beside it.")
 
     def refuse_factors(self) -> None:
         if self.certify:
@@ -486,7 +584,16 @@ class CompareOptions(ProblemOptions, EffortOptions):
     )
 
 
-class BacktestOptions(ItemWeights, NewItems):
+class FactorSearchOptions(Options):
+    precision: float | None = _optional(
+        "The least mean share of the true lists to find.", "SHARE", shown_default="1; cantor 0.99", check=_up_to_one
+    )
+    metric: str = option(
+        "How a user's and an item's factors are scored.", "NAME", default="dot", choices=("dot", "cosine")
+    )
+
+
+class BacktestOptions(PreviousSummary, FactorSearchOptions, PersonalRules, SharedRules, NewItems, SearchOptions):
     period: int = _days("The length of a period, such as 28d or 4w.", default=28, shown_default="28d")
     n_groups: Any = option(
         "The number of lists, or several such as 2-8.",
@@ -496,14 +603,14 @@ class BacktestOptions(ItemWeights, NewItems):
         short="-k",
         accepts="int, list or str",
     )
-    items_per_group: int = _count("How many items each list holds.", metavar="L", default=3, short="-l")
     cuts: int = _count("How many periods to test, up to the end of the log.", default=3)
     ways: Any = _optional(
-        "The ways of choosing lists to compare. The models als, bpr and nmf are ways too, with a rank as in als:64.",
+        "The ways of choosing lists to compare. The models als, bpr and nmf are ways too, with a rank and settings as "
+        "in als:64:regularization=10. In Python, so is a function from earlier events to a table of scores.",
         "A,B",
         shown_default=",".join(WAYS),
         check=_ways,
-        accepts="list or str",
+        accepts="str, function or list",
     )
     seed: int = _seed(check=partial(whole_number, least=0, most=2**32 - 1))
 
@@ -518,8 +625,8 @@ class AssignOptions(CampaignOptions, UserWeights):
 
     def check_together(self) -> None:
         super().check_together()
-        for name in sorted(self.given.keys() & {*_LIMITS, "control"}) if self.keep_groups else ():
-            raise InputError(f"--keep-groups keeps the saved members, so {flag(name)} cannot apply. Leave one out.")
+        if self.keep_groups and (clash := sorted(self.given.keys() & {*GROUP_SIZES, "control", "exclude_recent"})):
+            raise InputError(f"--keep-groups keeps the saved members, so {flag(clash[0])} cannot apply. Leave one out.")
 
 
 class TrainOptions(Options):
@@ -545,8 +652,10 @@ class TrainOptions(Options):
         }
 
     def check_together(self) -> None:
-        for name in sorted(self.given.keys() - {"model", "rank", "seed", *self.settings}):
-            raise InputError(f"{flag(name)} does not apply to {self.model}, which takes: {', '.join(self.settings)}.")
+        if unused := sorted(self.given.keys() - {"model", "rank", "seed", *self.settings}):
+            raise InputError(
+                f"{flag(unused[0])} does not apply to {self.model}, which takes: {', '.join(self.settings)}."
+            )
 
 
 class CantorOptions(Options):
@@ -564,27 +673,25 @@ class FactorOptions(ItemOptions):
     features_column: tuple[Column, ...] = _some_columns("Its list column, or its column for each dimension.")
 
 
-class TopOptions(CatalogueOptions, FactorOptions):
+class RecommendOptions(
+    CantorOptions,
+    NewUsers,
+    PersonalRules,
+    AudienceOptions,
+    TitleOptions,
+    CatalogueOptions,
+    FactorSearchOptions,
+    FactorOptions,
+    OwnBacktest,
+):
     top: int = _count("How many items each list holds.", metavar="K", default=10)
+    scores: bool = _switch("The input's values are the scores, as from your own model. A missing pair is never listed.")
     method: str = option(
         "auto is exact unless a precision is given. brute scores every pair. cantor is approximate.",
         "NAME",
         default="auto",
         choices=("auto", "cantor", "brute"),
     )
-    precision: float | None = _optional(
-        "The least mean share of the true lists to find.", "SHARE", shown_default="1; cantor 0.99", check=_up_to_one
-    )
-    metric: str = option("How a user and an item are scored.", "NAME", default="dot", choices=("dot", "cosine"))
-    exclude_pairs: Any = _pairs("Pairs never to list, such as the training data or yesterday's lists.")
-    exclude_self: bool = _switch("Never give a user the item that has their own id.")
-    undirected: bool = _switch("An excluded pair holds in both directions, as in link prediction.")
-    only_users: Any = _id_list("Make lists for these users only.")
-    only_pairs: Any = _pairs("Rank each user on their own candidates only.")
-    user_markets: Any = _table("Each user's market, by id. A user gets only the items of their market.")
-    item_markets: Any = _table("Each item's markets, by id.")
-    new_users: Any = _events("Events. Their users whom the factors lack are folded in, and listed last.")
-    fallback: Any = _events("Events. Their most popular items go to users who have no factors, or only zeros.")
     previous: Any = _table(
         "Earlier lists, to measure the overlap with.",
         metavar="DIR",
@@ -593,23 +700,24 @@ class TopOptions(CatalogueOptions, FactorOptions):
     )
     seed: int = _seed()
 
+    @property
+    def takes_factors(self) -> bool:
+        return self.forecast is None and not self.scores
+
     def check_together(self) -> None:
         super().check_together()
-        if self.undirected:
-            _require_beside(self, "exclude_pairs", ["undirected"])
-        if (self.user_markets is None) != (self.item_markets is None):
-            raise InputError("--user-markets and --item-markets go together: give both, or neither.")
-
-
-class RecommendOptions(CantorOptions, ForecastOptions, TopOptions):
-    def check_together(self) -> None:
-        super().check_together()
-        for name in sorted(self.given.keys() & _FOR_FACTORS) if self.forecast else ():
-            if not isinstance(value := getattr(self, name), str) or value != self.declared[name].default:
-                raise InputError(f"{flag(name)} is for a search among factors, and --forecast has none. Leave it out.")
+        if self.scores and self.forecast is not None:
+            raise InputError("--scores takes the input's values as they are, and --forecast makes its own. Give one.")
+        if not self.takes_factors and (unused := [name for name in _FOR_FACTORS if self._is_set(name)]):
+            kind = "--scores" if self.scores else "--forecast"
+            raise InputError(f"{flag(unused[0])} is for a search among factors, and {kind} has none. Leave it out.")
         if self.method != "cantor" and (stray := sorted(self.given.keys() & CantorOptions.declared.keys())):
             raise InputError(f"{flag(stray[0])} needs --method cantor, but the method is {self.method!r}.")
         if self.method == "brute" and (self.precision or 1) < 1:
             raise InputError("The method brute is always exact. Leave out --precision, or use --method auto.")
         if self.precision is not None and self.cantor_depth is not None:
             raise InputError("--precision tunes --cantor-depth, so set only one of the two.")
+
+    def _is_set(self, name: str) -> bool:
+        value = getattr(self, name)
+        return name in self.given and not (isinstance(value, str) and value == self.declared[name].default)

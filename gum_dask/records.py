@@ -30,6 +30,9 @@ class ResultRecord(TypedDict):
     value_name: NotRequired[str | None]
     dates: NotRequired[dict[str, str]]
     forecast: NotRequired[Json]
+    plan: NotRequired[Json]
+    control: NotRequired[Json]
+    backtest: NotRequired["BacktestRecord"]
 
 
 class ItemRecord(TypedDict, total=False):
@@ -86,7 +89,7 @@ class SummaryRecord(ResultRecord, total=False):
     assigned: Json
     recent_bestsellers: Json
     limits: Json
-    control: Json
+    n_input_users: int
     attributes: list[Json]
     exclusions: Json
 
@@ -110,6 +113,8 @@ class BacktestRecord(ResultRecord, total=False):
     enough_groups: int | None
     best_rival: Json
     effect: Json
+    left_out: dict[str, str]
+    personal_bestsellers: bool
 
 
 class StoreRecord(ResultRecord, total=False):
@@ -119,6 +124,7 @@ class StoreRecord(ResultRecord, total=False):
     blocks: list[dict[str, int]]
     events: Json
     why_undated: str
+    header: list[str] | None
 
 
 class FactorsRecord(ResultRecord, total=False):
@@ -146,6 +152,9 @@ class RecommendationsRecord(ResultRecord, total=False):
     out_layout: str
     id_types: dict[str, str]
     health: Json | None
+    n_allowed_items: int
+    score_type: str
+    has_sources: bool
 
 
 class PipelineRecord(TypedDict, total=False):

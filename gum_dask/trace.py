@@ -1,5 +1,6 @@
 """What a call meets on its way and its result must record: warnings, the side files it read, and a time limit."""
 
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -13,16 +14,18 @@ from gum_dask.spelling import for_caller
 class Trace:
     warnings: list[str] = field(default_factory=list)
     side_inputs: list[str] = field(default_factory=list)  # a fingerprint of each, in the order of reading
+    started: float = field(default_factory=time.perf_counter)
     cut_short: bool = False  # whether a time limit stopped any stage
 
 
 _open_traces: ContextVar[tuple[Trace, ...]] = ContextVar("open_traces", default=())
+_is_muted = ContextVar("is_muted", default=False)
 
 
 @contextmanager
-def tracing(continued: Trace | None = None) -> Iterator[Trace]:
+def tracing() -> Iterator[Trace]:
     """Collect what the body notes in this thread. An enclosing trace gets it too."""
-    token = _open_traces.set((*_open_traces.get(), trace := continued or Trace()))
+    token = _open_traces.set((*_open_traces.get(), trace := Trace()))
     try:
         with breaking_silence():
             yield trace
@@ -30,8 +33,20 @@ def tracing(continued: Trace | None = None) -> Iterator[Trace]:
         _open_traces.reset(token)
 
 
+@contextmanager
+def muted(is_muted: bool = True) -> Iterator[None]:
+    """Drop the body's warnings. For work that is done again on other dates, and has had its say once."""
+    token = _is_muted.set(is_muted or _is_muted.get())
+    try:
+        yield
+    finally:
+        _is_muted.reset(token)
+
+
 def warn(message: str) -> None:
     """Say what may make the result wrong, and name the option that settles it."""
+    if _is_muted.get():
+        return
     logger.warning(message := for_caller(message))
     note_warnings([message])
 

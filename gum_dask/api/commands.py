@@ -30,6 +30,10 @@ class Command:
         for group in self.options:
             group.among(keywords)
         declared.ReadOptions.among(keywords)
+        if keywords.get("ways") and keywords.get("previous") is None:
+            from gum_dask.api.evaluation.ways import Lineup  # slow to load, and --help does without it
+
+            Lineup.of(declared.BacktestOptions.among(keywords))
 
     def run(self, source: Any, out: str | None, keywords: Mapping[str, Any]) -> Any:
         """Call the function, save its result if there is an `out`, and return the result's record."""
@@ -73,7 +77,7 @@ _TABLE = [
         "assign",
         "summary",
         (declared.AssignOptions, declared.OutputOptions),
-        "Apply a saved summary to other data, with its transform and duplicates rule.",
+        "Apply a saved summary and its plan to other data.",
         saved_input="summary",
     ),
     Command(
@@ -86,7 +90,7 @@ _TABLE = [
         "evaluate",
         "backtest",
         (declared.EvaluateOptions,),
-        "Score a saved summary or saved recommendations on the events that followed.",
+        "Score a saved summary, saved recommendations or a table of user and item on the events that followed.",
         saved_input="result",
     ),
     Command("compare", "comparison", (declared.CompareOptions,), "Run methods side by side over a range of K."),
@@ -96,9 +100,9 @@ _TABLE = [
         "recommend",
         "recommendations",
         (declared.RecommendOptions, declared.OutputOptions),
-        "List each user's K best items, from trained factors or a forecast.\n\n"
+        "List each user's K best items, from trained factors, a forecast or your own scores.\n\n"
         "The input options say how to read --exclude-pairs, --only-pairs, --new-users and --fallback or, with "
-        "--forecast, the events.",
+        "--forecast or --scores, the main input.",
         needs_out=True,
     ),
 ]

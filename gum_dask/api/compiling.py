@@ -23,7 +23,7 @@ from gum_dask.summary.moved_sums import moved_sums
 from gum_dask.summary.rows import StoredRows
 from gum_dask.summary.swap_kernel import swap_deltas
 from gum_dask.summary.transport import transport
-from gum_dask.topk import pairs, plans
+from gum_dask.topk import pairs, searches
 
 FLOATS = (np.float32, np.float64)
 
@@ -81,13 +81,14 @@ def _models() -> None:
     days = np.datetime64("2020-01-01") + rng.integers(40, size=2000).astype("timedelta64[D]")
     log = pd.DataFrame({"user": rng.integers(50, size=2000), "item": rng.integers(9, size=2000), "date": days})
     gd.recommend(log, top=2, forecast="7d").to_dict()
+    gd.recommend(np.eye(2), top=1, scores=True).to_dict()
     factors = gd.factorize(log, "distributed-als", 2, iterations=1, duplicates="sum")
     gd.recommend(factors, top=2, new_users=log.assign(user=log.user + 50)).to_dict()
 
 
 def _top_lists() -> None:
     for dtype in FLOATS:
-        factors = np.ones((int(plans.MOST_DIRECT_SCORES**0.5) + 1, 16), dtype)
+        factors = np.ones((int(searches.MOST_DIRECT_SCORES**0.5) + 1, 16), dtype)
         gd.recommend(factors, factors, top=1).to_dict()
         candidates = sparse.csr_array(np.ones((pairs.LEAST_PAIRS_TO_COMPILE // len(factors) + 1, len(factors))))
         gd.recommend(factors[: candidates.shape[0]], factors, top=1, only_pairs=candidates).to_dict()

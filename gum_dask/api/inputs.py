@@ -69,39 +69,7 @@ def read_matrix(
     >>> gd.read_matrix(pd.DataFrame({"customer": ["ann", "ann", "bob"], "sku": ["tea", "jam", "tea"]}))
     <Matrix of 2 users × 2 items with 3 values>
     """
-    options = ReadOptions.of(
-        layout=layout,
-        user_column=user_column,
-        item_column=item_column,
-        value_column=value_column,
-        date_column=date_column,
-        drop_column=drop_column,
-        header=header,
-        separator=separator,
-        decimal=decimal,
-        date_order=date_order,
-        encoding=encoding,
-        missing_marker=missing_marker,
-        skip_bad_lines=skip_bad_lines,
-        transpose=transpose,
-        user_ids=user_ids,
-        item_ids=item_ids,
-        since=since,
-        until=until,
-        duplicates=duplicates,
-        only_items=only_items,
-        exclude_items=exclude_items,
-        top_items=top_items,
-        transform=transform,
-        where=where,
-        half_life=half_life,
-        price_column=price_column,
-        item_separator=item_separator,
-        skip_missing_ids=skip_missing_ids,
-        min_item_users=min_item_users,
-        side_encoding=side_encoding,
-    )
-    return open_matrix(source, options)
+    return open_matrix(source, ReadOptions.among(locals()))
 
 
 @documents()
@@ -160,6 +128,4 @@ def read_factors(
     >>> gd.read_factors(np.ones((3, 2)), np.eye(2), item_ids=["tea", "jam"])
     <Factors of 3 users and 2 items, rank 2>
     """
-    columns = {"id_column": id_column, "features_column": features_column}
-    options = FactorOptions.of(item_factors=item_factors, user_ids=user_ids, item_ids=item_ids, **columns)
-    return open_factors(user_factors, options)
+    return open_factors(user_factors, FactorOptions.among(locals()))

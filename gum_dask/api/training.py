@@ -1,29 +1,16 @@
 """`factorize`."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import accumulate
 from typing import Any
 
-import pyarrow as pa
-from dask.delayed import Delayed
-from scipy import sparse
-from threadpoolctl import threadpool_limits
-
-from gum_dask import __version__
-from gum_dask.api.forecasting import dates_record
 from gum_dask.declaring import documents
-from gum_dask.io.factors import FORMAT_VERSION, write_factors
+from gum_dask.io.factors import write_factors
 from gum_dask.io.folder import Location
 from gum_dask.io.publish import check_destination
 from gum_dask.io.sources import open_matrix
-from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.running.passes import compute, count_threads, node, settle, task
-from gum_dask.models.block_als import train_blocks
-from gum_dask.models.factors import FactorBlock, Factors, checked_factors, even_spans, rows_per_block
-from gum_dask.models.train import check_installed, train
+from gum_dask.models.factors import Factors
+from gum_dask.models.train import check_installed
+from gum_dask.models.training import Training, trained
 from gum_dask.options import ReadOptions, TrainOptions
-from gum_dask.records import FactorsRecord
 
 
 @documents(TrainOptions)
@@ -61,42 +48,8 @@ def factorize(
     >>> gd.factorize("examples/ratings.csv", "als", rank=4)
     <Factors of 600 users and 40 items, rank 4>
     """
-    settings = {"iterations": iterations, "regularization": regularization, "alpha": alpha}
-    options = TrainOptions.of(model=model, rank=rank, learning_rate=learning_rate, seed=seed, **settings)
+    options = TrainOptions.among(locals())
     return train_and_save(source, options, ReadOptions.of(**input_options), out).factors()
-
-
-@dataclass(frozen=True, eq=False)
-class Training:
-    """Factors where they were trained, which may be on the workers."""
-
-    matrix: Matrix
-    users: Sequence[Delayed]  # each gives a FactorBlock
-    block_rows: tuple[int, ...]
-    items: Delayed
-    record: FactorsRecord
-
-    def factors(self) -> Factors:
-        """This brings the item factors here, as every search needs them."""
-        matrix, record, items = self.matrix, self.record, compute([self.items])[0]
-        users = settle(self.users, matrix.shape[0])
-        firsts = accumulate(self.block_rows[:-1], initial=0)
-        job = {"kind": "factors", **{key: record.get(key) for key in ("options", "seed", "input")}}
-        return Factors(
-            user_blocks=users,
-            id_pieces=[task(FactorBlock.ids, *each) for each in zip(users, firsts, strict=True)],
-            block_rows=self.block_rows,
-            item_factors=items,
-            items_node=node(items, "item-factors"),
-            item_ids=matrix.item_ids,
-            has_user_ids=matrix.has_user_ids,
-            has_item_ids=matrix.has_item_ids,
-            in_memory=True,
-            source={"trained": job},
-            training=record,
-            settings=record["options"],
-            warnings=matrix.warnings,
-        ).cut(rows_per_block(matrix.shape[0], items.size))
 
 
 def train_and_save(source: Any, options: TrainOptions, reading: ReadOptions, out: Location | None) -> Training:
@@ -109,39 +62,3 @@ def train_and_save(source: Any, options: TrainOptions, reading: ReadOptions, out
             training.users, training.block_rows, training.items, training.matrix.item_ids, training.record, out
         )
     return training
-
-
-def trained(matrix: Matrix, options: TrainOptions, threads: int | None = None) -> Training:
-    if options.model == "distributed-als":
-        with threadpool_limits(1, "blas"):  # Dask's threads already fill the cores
-            users, items = train_blocks(matrix, options.rank, options.settings, options.seed)
-        return Training(matrix, users, matrix.block_rows, items, _record(matrix, options, options.rank))
-    blocks = compute(matrix.blocks)
-    values = sparse.vstack([block.values for block in blocks], format="csr")
-    sides = train(values, options.model, options.rank, options.settings, options.seed, threads or count_threads())
-    of_users, of_items = (checked_factors(side, "The trained factors") for side in sides)
-    ids = pa.concat_arrays([block.user_ids for block in blocks]) if matrix.has_user_ids else None
-    whole, spans = FactorBlock(of_users, ids), even_spans(len(of_users), rows_per_block(len(of_users), of_items.size))
-    pieces, rows = [node(whole[start:stop]) for start, stop in spans], tuple(stop - start for start, stop in spans)
-    return Training(matrix, pieces, rows, node(of_items), _record(matrix, options, of_items.shape[1]))
-
-
-def _record(matrix: Matrix, options: TrainOptions, rank: int) -> FactorsRecord:
-    record: FactorsRecord = {
-        "format_version": FORMAT_VERSION,
-        "package_version": __version__,
-        "model": options.model,
-        "n_users": matrix.shape[0],
-        "n_items": matrix.shape[1],
-        "rank": rank,
-        "has_user_ids": matrix.has_user_ids,
-        "has_item_ids": matrix.has_item_ids,
-        "options": {"model": options.model, "rank": options.rank, **options.settings, **matrix.reading},
-        "seed": options.seed,
-        "input": matrix.source,
-        "dropped_rows": matrix.dropped,
-        "warnings": matrix.warnings,
-    }
-    if matrix.events is not None:
-        record["dates"] = dates_record(matrix.events)
-    return record

@@ -14,6 +14,11 @@ from gum_dask.errors import InputError
 from gum_dask.log import logger
 from gum_dask.spelling import flag
 
+_SAVED_INPUTS = {
+    "summary": "The folder of a saved summary.",
+    "result": "The folder of a saved result, or a table of user and item.",
+}
+
 
 def _parameter(name: str, kind: Any, shown: Any) -> Parameter:
     default = None if isinstance(kind, UnionType) else Parameter.empty
@@ -23,7 +28,8 @@ def _parameter(name: str, kind: Any, shown: Any) -> Parameter:
 def _arguments(command: Command) -> list[Parameter]:
     if command.function == "recommend":
         whole = typer.Argument(
-            help="A folder from factorize or Spark, or implicit's .npz. With --forecast, the events."
+            help="A folder from factorize or Spark, or implicit's .npz. "
+            "With --forecast, the events; with --scores, those."
         )
         side = typer.Option(metavar="FILE", help="In place of FACTORS: .npy, or Parquet of embeddings.")
         return [_parameter("factors", str | None, whole), _parameter("user_factors", str | None, side)]
@@ -32,7 +38,7 @@ def _arguments(command: Command) -> list[Parameter]:
     )
     if name := command.saved_input:
         return [
-            _parameter(name, str, typer.Argument(metavar=name.upper(), help=f"The folder of a saved {name}.")),
+            _parameter(name, str, typer.Argument(metavar=name.upper(), help=_SAVED_INPUTS[name])),
             inputs,
         ]
     return [inputs]
@@ -75,6 +81,7 @@ def _flag(name: str, declared: Option) -> Parameter:
     choices = f" Choose from: {', '.join(map(repr, declared.choices))}." if declared.choices else ""
     default = f"  [default: {declared.default_text}]" if declared.default_text else ""
     text = f"{declared.help}{choices}{' May be repeated.' * declared.several}{default}"
-    spelling = f"{flag(name)}/{flag(f'no_{name}')}" if kind is bool and declared.default is None else flag(name)
+    has_opposite = kind is bool and (declared.default is None or declared.negatable)
+    spelling = f"{flag(name)}/{flag(f'no_{name}')}" if has_opposite else flag(name)
     spellings = filter(None, [declared.short, spelling])
     return _parameter(name, kind | None, typer.Option(*spellings, metavar=declared.metavar, help=text))

@@ -27,13 +27,12 @@ from gum_dask.io.side_files import read_id_list
 from gum_dask.matrix.ids.arrays import as_text, distinct_ids
 from gum_dask.matrix.ids.join import find_repeated_user
 from gum_dask.matrix.running.passes import FEW_USERS, compute, node, task
-from gum_dask.models.factors import MOST_BLOCK_ROWS, FactorBlock, Factors, even_spans, rows_per_block
+from gum_dask.models.factors import FORMAT_VERSION, MOST_BLOCK_ROWS, FactorBlock, Factors, even_spans, rows_per_block
 from gum_dask.options import FactorOptions
 from gum_dask.records import RECORD_FILES, FactorsRecord, Json
 from gum_dask.spelling import flag
 from gum_dask.trace import note_warnings, warn
 
-FORMAT_VERSION = 1
 MANIFEST = RECORD_FILES["factors"]
 
 

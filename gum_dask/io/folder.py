@@ -95,6 +95,14 @@ class Folder:
         """Whether `other` is this folder, or lies inside it."""
         return type(self.fs) is type(other.fs) and f"{other.path}/".startswith(f"{self.path}/")
 
+    @classmethod
+    def has(cls, location: object, name: str) -> bool:
+        """Whether `location` names a folder with this file in it."""
+        if not isinstance(location, str | os.PathLike) or os.fspath(location) in ("", "-"):
+            return False
+        folder = cls.at(location)
+        return "http" not in folder.fs.protocol and not folder.fs.isfile(folder.path) and folder.exists(name)
+
     def exists(self, name: str) -> bool:
         return self.fs.exists(self / name)
 

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from gum_dask.errors import InputError
 from gum_dask.io.matching import goes_by_id
+from gum_dask.io.side_content import SideFile
 from gum_dask.io.side_files import market_names, one_row_each, read_markets
 from gum_dask.io.tables.typed import as_column
 from gum_dask.matrix.arrays import matrix_from_array
@@ -25,9 +26,9 @@ from gum_dask.trace import warn
 MOST_BITS = 2**33
 
 
-def match_item_markets(given: Any, items: Axis) -> tuple[pa.Array, np.ndarray]:
+def match_item_markets(given: SideFile, items: Axis) -> tuple[pa.Array, np.ndarray]:
     """The markets' names, and their items as `ItemRules` holds them."""
-    ids, markets = _read(given, items)
+    ids, markets = given.ids, given.values.dictionary_encode()
     distinct = ids.dictionary_encode()
     positions = items.locate(distinct.dictionary, "--item-markets", unknown="warn")[distinct.indices.to_numpy()]
     names, codes = markets.dictionary, markets.indices.to_numpy()[positions >= 0]
@@ -42,9 +43,9 @@ def match_item_markets(given: Any, items: Axis) -> tuple[pa.Array, np.ndarray]:
     return names, bits
 
 
-def match_user_markets(given: Any, users: Axis, names: pa.Array, chosen: list[np.ndarray] | None) -> list[Delayed]:
-    """For each block, every user's market as a position in `names`, or -1. Only the `chosen` rows are warned of."""
-    ids, markets = _one_each(*_read(given, users))
+def match_user_markets(given: SideFile, users: Axis, names: pa.Array, chosen: list[Delayed] | None) -> list[Delayed]:
+    """For each block, every user's market as a position in `names`, or -1. It warns only of the `chosen`."""
+    ids, markets = _one_each(given.ids, given.values.dictionary_encode())
     known = positions_of(markets.dictionary, names)
     if known.max() < 0:
         raise InputError(
@@ -60,7 +61,7 @@ def match_user_markets(given: Any, users: Axis, names: pa.Array, chosen: list[np
         whole = np.zeros(users.size, np.int32)
         whole[users.locate(ids, "--user-markets", unknown="raise")] = numbers
         blocks = [node(whole[start:stop]) for start, stop in pairwise(accumulate(users.block_sizes, initial=0))]
-    rows = [node(slice(None))] * len(blocks) if chosen is None else list(map(node, chosen))
+    rows = [node(slice(None))] * len(blocks) if chosen is None else chosen
     sizes = compute([tree_reduce([task(_count, *each, len(known) + 1) for each in zip(blocks, rows, strict=True)])])[0]
     if sizes[0]:
         warn(f"{sizes[0]:,} of {sizes.sum():,} users have no market, and get no list. Add them to --user-markets.")
@@ -73,14 +74,14 @@ def match_user_markets(given: Any, users: Axis, names: pa.Array, chosen: list[np
     return [task(np.take, shared, block) for block in blocks]
 
 
-def _read(given: Any, axis: Axis) -> tuple[pa.Array, pa.DictionaryArray]:
-    """The rows that have a market."""
+def read_market_table(given: Any, axis: Axis, may_be_longer: bool = False) -> SideFile:
+    """The rows that have a market. Markets in the users' order `may_be_longer`, where new users will follow."""
     if goes_by_id(given, axis, name := f"--{axis.noun}-markets"):
         ids, markets = read_markets(given, axis.noun, axis.encoding, axis.ids)
     else:
         import pandas as pd
 
-        if len(given) != axis.size:
+        if len(given) < axis.size or (len(given) > axis.size and not may_be_longer):
             raise InputError(
                 f"{name} has {len(given):,} entries, but needs one for each of {axis.size:,} {axis.noun}s."
             )
@@ -89,7 +90,8 @@ def _read(given: Any, axis: Axis) -> tuple[pa.Array, pa.DictionaryArray]:
         markets = market_names(as_column(rows).combine_chunks())
     if markets.null_count == len(markets):
         raise InputError(f"{name} names no market. Fill in its markets, or leave it out.")
-    return ids.filter(markets.is_valid()), markets.drop_null()
+    table = pa.table({"id": ids.filter(markets.is_valid()), "value": markets.drop_null()})
+    return SideFile(given, table, has_ids=axis.has_ids)
 
 
 def _one_each(ids: pa.Array, markets: pa.DictionaryArray) -> tuple[pa.Array, pa.DictionaryArray]:

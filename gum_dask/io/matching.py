@@ -1,7 +1,6 @@
-"""Read lists of ids, weights, categories and titles, and match them to an input's users or items."""
+"""Read lists of ids, weights, categories and titles; and match what was read to an input's users or items."""
 
 from collections.abc import Mapping
-from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -11,27 +10,40 @@ from scipy import sparse
 
 from gum_dask.errors import InputError
 from gum_dask.io.files import is_location
+from gum_dask.io.side_content import SideFile
 from gum_dask.io.side_files import read_id_list, read_id_values, read_item_labels, read_names
 from gum_dask.log import logger
+from gum_dask.matrix.arrays import matrix_from_array
+from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.ids.axis import Axis
-from gum_dask.matrix.running.passes import compute, node, persist, task
-from gum_dask.options import CatalogueOptions, Column, ItemWeights
+from gum_dask.matrix.running.passes import compute, persist, task
+from gum_dask.options import Column
 from gum_dask.spelling import flag
 from gum_dask.trace import warn
 
 LARGEST_WEIGHT = 1e15
 
 
-def listed_ids(source: Any, axis: Axis, name: str) -> pa.Array:
-    """The distinct ids of a list or a file. Against an input without ids, only integers in Python are positions."""
+def read_listed(source: Any, noun: str, encoding: str | None, name: str) -> SideFile:
+    """The distinct ids of a list or a file."""
+    if isinstance(source, SideFile):
+        return source
     first = source[0] if isinstance(source, list | tuple) and source else None
     if getattr(source, "dtype", None) == np.bool_ or isinstance(first, bool | np.bool_):
-        raise InputError(f"{name} is a mask, but it must list the {axis.noun}s. Use np.flatnonzero, or their ids.")
-    if_pairs = "All users get the same items. To give each their own, use --only-pairs of recommend."
-    ids = read_id_list(source, axis.encoding, f"{axis.noun}s", if_pairs * (name == "--only-items")).unique()
-    if len(ids) and not axis.has_ids:
-        axis.require_same_kind(name, is_location(source) or not pa.types.is_integer(ids.type))
-    return ids
+        raise InputError(f"{name} is a mask, but it must list the {noun}s. Use np.flatnonzero, or their ids.")
+    if_pairs = ""
+    if name == "--only-items":
+        if_pairs = "All users get the same items. To give each their own, use --only-pairs of recommend."
+    ids = read_id_list(source, encoding, f"{noun}s", if_pairs).unique()
+    return SideFile(source, pa.table({"id": ids}), has_ids=is_location(source) or not pa.types.is_integer(ids.type))
+
+
+def listed_ids(source: Any, axis: Axis, name: str) -> pa.Array:
+    """Against an input without ids, only integers in Python are positions."""
+    listed = read_listed(source, axis.noun, axis.encoding, name)
+    if len(listed.ids) and not axis.has_ids:
+        axis.require_same_kind(name, listed.has_ids)
+    return listed.ids
 
 
 def allowed_items(
@@ -50,65 +62,92 @@ def allowed_items(
     return allowed, n_unknown
 
 
-def match_weights(
-    weights: Any, axis: Axis, column: Column | None = None, missing: float | None = None
-) -> list[Delayed]:
-    """A float64 weight for each entry of each block. Those who are not named get `missing`, or 1 with a warning."""
+def read_weights(weights: Any, axis: Axis, column: Column | None = None) -> SideFile:
+    """A matrix of one column for users, of whom there may be many; a table for items."""
     name = flag(f"{axis.noun}_weights")
-    if not goes_by_id(weights, axis, name):
-        in_order = _in_order(weights, axis, name)
-        try:
-            numbers = in_order.astype(np.float64)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"{name} must be numbers: {error}.") from None
-        _check_weights(numbers, None, name)
-        return [node(numbers[start:stop]) for start, stop in pairwise(accumulate(axis.block_sizes, initial=0))]
-    parts, n_matched = axis.align(read_id_values(weights, name, axis.encoding, column, axis.ids), name, unknown="warn")
-    if n_matched < axis.size and missing is None:
-        advice = " Give --missing-weight 0 to leave them out, or 1 to confirm." * (axis.noun == "item")
-        warn(f"{axis.size - n_matched:,} of {axis.size:,} {axis.noun}s are not in {name}, and weigh 1.{advice}")
-    matched = persist([task(_weights_or, part, 1.0 if missing is None else missing) for part in parts])
-    compute([task(_check_weights, *each, name) for each in zip(matched, axis.id_blocks, strict=True)])
+    if goes_by_id(weights, axis, name):
+        matrix = read_id_values(weights, name, axis.encoding, column, axis.ids)
+        if axis.ids is None:
+            return SideFile(weights, matrices=(matrix,))
+        blocks = compute(matrix.blocks)
+        ids = pa.concat_arrays([block.user_ids for block in blocks])
+        numbers = np.concatenate([_weights_or(block.values, np.nan) for block in blocks])
+        return SideFile(weights, pa.table({"id": ids, "value": numbers}))
+    in_order = _in_order(weights, axis, name)
+    try:
+        numbers = in_order.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be numbers: {error}.") from None
+    _check_weights(numbers, None, name)
+    if axis.ids is None:
+        return SideFile(weights, matrices=(matrix_from_array(numbers[:, None], keep_zeros=True),))
+    return SideFile(weights, pa.table({"id": axis.ids, "value": numbers}))
+
+
+def match_user_weights(weights: SideFile, users: Axis) -> list[Delayed]:
+    """A float64 weight for each user of each block. Those who are not named get 1, with a warning."""
+    name = "--user-weights"
+    parts, n_matched = users.align(weights.matrices[0], name, unknown="warn", may_all_be_unknown=weights.is_reused)
+    if n_matched < users.size:
+        warn(f"{users.size - n_matched:,} of {users.size:,} users are not in {name}, and weigh 1.")
+    matched = persist([task(_weights_or, part, 1.0) for part in parts])
+    if weights.matrices[0].has_user_ids:
+        compute([task(_check_weights, *each, name) for each in zip(matched, users.id_blocks, strict=True)])
     return matched
 
 
-def match_item_weights(options: ItemWeights, items: Axis) -> np.ndarray | None:
-    if options.item_weights is None:
-        return None
-    matched = compute(match_weights(options.item_weights, items, options.weight_column, options.missing_weight))[0]
+def match_item_weights(weights: SideFile, items: Axis, missing: float | None) -> np.ndarray:
+    """Those that are not named get `missing`, or 1 with a warning."""
+    name, numbers = "--item-weights", weights.values.to_numpy(zero_copy_only=False)
+    at = items.locate(weights.ids, name, unknown="warn", may_all_be_unknown=weights.is_reused)
+    if (n_missing := items.size - np.count_nonzero(at >= 0)) and missing is None:
+        warn(
+            f"{n_missing:,} of {items.size:,} items are not in {name}, and weigh 1. "
+            "Give --missing-weight 0 to leave them out, or 1 to confirm."
+        )
+    matched, is_set = np.full(items.size, 1.0 if missing is None else missing), (at >= 0) & ~np.isnan(numbers)
+    matched[at[is_set]] = numbers[is_set]
+    _check_weights(matched, pa.array(items.ids), name)
     if not matched.any():
         raise InputError("All --item-weights are zero, so every list is worth nothing. Give some a weight above 0.")
-    return np.asarray(matched)
+    return matched
 
 
-def match_categories(options: CatalogueOptions, items: Axis) -> tuple[np.ndarray, list[str]]:
+def read_categories(categories: Any, items: Axis, column: Column | None) -> SideFile:
+    if goes_by_id(categories, items, "--categories"):
+        return _texts_by_id(categories, read_item_labels(categories, items.encoding, column, items.ids))
+    labels = _in_order(categories, items, "--categories").tolist()
+    texts = [None if label is None or label != label or label == "" else str(label) for label in labels]
+    return SideFile(categories, pa.table({"id": items.ids, "value": pa.array(texts, pa.string())}))
+
+
+def match_categories(categories: SideFile, items: Axis) -> tuple[np.ndarray, list[str]]:
     """Each item's category as a number, or -1 for none, and the categories' names."""
-    if goes_by_id(categories := options.categories, items, "--categories"):
-        known = read_item_labels(categories, items.encoding, options.category_column, items.ids)
-        at, labels = items.locate(list(known), "--categories", unknown="warn"), np.full(items.size, None)
-        labels[at[at >= 0]] = np.array(list(known.values()), object)[at >= 0]
-        if n_missing := items.size - np.count_nonzero(at >= 0):
-            warn(f"{n_missing:,} of {items.size:,} items are not in --categories, and have no limit.")
-    else:
-        labels = _in_order(categories, items, "--categories")
-    texts = [None if label is None or label != label or label == "" else str(label) for label in labels.tolist()]
-    encoded = pa.array(texts, pa.string()).dictionary_encode()
+    items.locate(categories.ids, "--categories", unknown="warn", may_all_be_unknown=categories.is_reused)
+    rows = positions_of(items.ids, categories.ids)
+    if n_missing := np.count_nonzero(rows < 0):
+        warn(f"{n_missing:,} of {items.size:,} items are not in --categories, and have no limit.")
+    encoded = categories.values.take(pa.array(rows, mask=rows < 0)).dictionary_encode()
     return encoded.indices.fill_null(-1).to_numpy(), encoded.dictionary.to_pylist()
 
 
-def match_titles(options: CatalogueOptions, items: Axis) -> dict[int, str]:
+def read_titles(names: Any, items: Axis, column: Column | None) -> SideFile:
+    if (isinstance(names, Mapping) and not items.has_ids) or goes_by_id(names, items, "--names"):
+        return _texts_by_id(names, read_names(names, items.encoding, column, items.ids))
+    return SideFile(names, pa.table({"id": items.ids, "value": list(map(str, _in_order(names, items, "--names")))}))
+
+
+def match_titles(names: SideFile, items: Axis) -> dict[int, str]:
     """Titles by column."""
-    if (names := options.names) is None:
-        return {}
-    is_by_id = (isinstance(names, Mapping) and not items.has_ids) or goes_by_id(names, items, "--names")
-    if not is_by_id:
-        return dict(enumerate(map(str, _in_order(names, items, "--names"))))
-    known = read_names(names, items.encoding, options.name_column, items.ids)
-    columns = items.locate(list(known), "--names", unknown="ignore").tolist()
-    titles = {column: title for column, title in zip(columns, known.values(), strict=True) if column >= 0}
+    columns = items.locate(names.ids, "--names", unknown="ignore", may_all_be_unknown=names.is_reused).tolist()
+    titles = {column: title for column, title in zip(columns, names.values.to_pylist(), strict=True) if column >= 0}
     if len(titles) < items.size:
         logger.info(f"{items.size - len(titles):,} of {items.size:,} items have no title.")
     return titles
+
+
+def _texts_by_id(given: Any, texts: dict[str, str]) -> SideFile:
+    return SideFile(given, pa.table({"id": list(texts), "value": list(texts.values())}))
 
 
 def goes_by_id(values: Any, axis: Axis, name: str) -> bool:
@@ -140,7 +179,7 @@ def _in_order(values: Any, axis: Axis, name: str) -> np.ndarray:
 def _check_weights(weights: np.ndarray, ids: pa.Array | None, name: str) -> None:
     if len(bad := np.flatnonzero(~((weights >= 0) & (weights <= LARGEST_WEIGHT)))):
         place = f"at position {bad[0]}" if ids is None else f"for {ids[int(bad[0])].as_py()!r}"
-        advice = "Set it to 0" + ", or leave that item out with --exclude-items" * ("item" in name)
+        advice = "Set it to 0, or leave that item out with --exclude-items" if "item" in name else "Set it to 0"
         raise InputError(
             f"{name} has {weights[bad[0]]} {place}. A weight must be from 0 to {LARGEST_WEIGHT:g}. {advice}."
         )

@@ -1,26 +1,30 @@
-"""A folder of recommendations: recommend.json, and recommendations/ in one of three layouts."""
+"""A folder of recommendations: recommend.json, recommendations/ in one of three layouts, and what they leave unsaid."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from dask.delayed import Delayed
 
-from gum_dask.io.files import is_location
 from gum_dask.io.folder import Folder
 from gum_dask.io.list_layouts import with_lists
-from gum_dask.io.result_tables import read_table
-from gum_dask.matrix.offers import Offers, is_sampled
-from gum_dask.matrix.running.passes import compute, node, persist, task
+from gum_dask.io.result_tables import numbered_names, part_names, read_part, write_part
+from gum_dask.matrix.ids.arrays import as_text, positions_of
+from gum_dask.matrix.ids.order import is_sampled
+from gum_dask.matrix.offers import Offers
+from gum_dask.matrix.running.passes import compute, node, settle, task
 from gum_dask.records import RECORD_FILES, Json
 
 RECORD_FILE = RECORD_FILES["recommendations"]
+FORMAT_VERSION = 1
+SOURCES = ("model", "fold-in", "fallback")
+ITEMS_FILE = "listed_items.parquet"
 
 
 def holds_recommendations(location: object) -> bool:
-    if not is_location(location) or str(location) in ("", "-"):
-        return False
-    folder = Folder.at(str(location))
-    return "http" not in folder.fs.protocol and not folder.fs.isfile(folder.path) and folder.exists(RECORD_FILE)
+    return Folder.has(location, RECORD_FILE)
 
 
 def laid_out(users: pa.Table, items: np.ndarray, scores: np.ndarray, catalogue: pa.Table, layout: str) -> pa.Table:
@@ -35,60 +39,157 @@ def laid_out(users: pa.Table, items: np.ndarray, scores: np.ndarray, catalogue: 
     return pa.table(columns | {name: table[name] for table in (listed, rows) for name in table.column_names[1:]})
 
 
-def _read_tables(folder: Folder) -> tuple[Json, list[Delayed], str]:
-    record = folder.read_json(RECORD_FILE)
-    layout, types = record.get("out_layout", "long"), record.get("id_types", {})
-    user, item = (pa.type_for_alias(types.get(side, "string")) for side in ("user", "item"))
-    columns = {"long": {"rank": pa.int32(), "item": item}, "lists": {"items": pa.list_(item)}}.get(layout) or {
-        f"item_{rank}": item for rank in range(1, min(record["top"], record["n_items"]) + 1)
-    }
-    return record, read_table(folder, "recommendations", pa.schema({"user": user, **columns})), layout
+def write_unlisted(
+    folder: Folder, name: str, user_ids: pa.Array, items: np.ndarray, control: np.ndarray | None, catalogue: pa.Table
+) -> None:
+    """The users of one part who are sent nothing, if any. The control's lists are needed to measure the effect."""
+    is_control = np.zeros(len(items), bool) if control is None else control
+    if len(rows := np.flatnonzero(is_control | (items[:, 0] < 0))):
+        users = pa.table({"user": user_ids.take(rows), "row": rows, "control": is_control[rows]})
+        write_part(folder, name, with_lists(users, items[rows], catalogue.select(["item"]), "lists"))
+
+
+class SavedBlock(NamedTuple):
+    """The users of one part, and an entry for each item on their lists."""
+
+    users: pa.Array
+    sources: np.ndarray  # positions in SOURCES
+    control: np.ndarray
+    rows: np.ndarray
+    places: np.ndarray
+    entries: pa.Table  # `item`, and where they were saved `score` and `name`
+
+
+@dataclass(frozen=True, eq=False)
+class SavedLists:
+    record: Json
+    blocks: list[Delayed]  # each gives a SavedBlock
+    block_rows: tuple[int, ...]
+    catalogue: pa.Table  # the listed items: `item`, and perhaps `name`
+
+    def field(self, name: str) -> list[Delayed]:
+        return [task(getattr, block, name) for block in self.blocks]
+
+    def offers(self) -> Offers:
+        item_ids = self.catalogue["item"].combine_chunks()
+        items = [task(listed_items, block, node(item_ids)) for block in self.blocks]
+        control = self.field("control") if "control" in self.record else None
+        return Offers(self.field("users"), items, self.block_rows, item_ids.to_numpy(False), control=control)
+
+
+def listed_items(block: SavedBlock, item_ids: pa.Array, width: int = 1) -> np.ndarray:
+    """(users, at least `width`) positions in `item_ids`, with -1 past a list's end."""
+    items = np.full((len(block.users), max(width, block.places.max(initial=0) + 1)), -1, np.int32)
+    items[block.rows, block.places] = pc.index_in(block.entries["item"], item_ids).to_numpy()
+    return items
+
+
+def read_recommendations(folder: Folder) -> SavedLists:
+    record = folder.read_json(RECORD_FILE, FORMAT_VERSION)
+    layout, names = record.get("out_layout", "long"), part_names(folder, "recommendations")
+    shared, schema = node(folder, "folder"), node(_schema(record, names[0], is_whole=True))
+    present, blocks = set(part_names(folder, "unlisted", may_be_absent=True)), []
+    for name, other in zip(names, numbered_names("unlisted", len(names), "parquet"), strict=True):
+        block = task(_flattened, task(read_part, shared, name, schema), layout)
+        if other in present:
+            block = task(_with_unlisted, block, task(read_part, shared, other, None), layout == "long")
+        blocks.append(block)
+    blocks = settle(blocks, record["n_users"])
+    sizes, items = zip(*compute([task(_described, block) for block in blocks]), strict=True)
+    return SavedLists(record, blocks, sizes, _distinct(pa.concat_tables(items)))
+
+
+def read_item_indices(folder: Folder, lists: SavedLists) -> np.ndarray | None:
+    """Where each item of `lists.catalogue` stood among the model's. Earlier releases did not save that."""
+    ids = lists.catalogue["item"].combine_chunks()
+    if folder.exists(ITEMS_FILE):
+        table = read_part(folder, ITEMS_FILE, None)
+        return np.append(table["index"].to_numpy(), -1)[positions_of(ids, table["item"].combine_chunks())]
+    return None if lists.record.get("has_item_ids", True) else ids.cast(pa.int64()).to_numpy()
 
 
 def read_sampled_pairs(folder: Folder, share: float) -> pa.Table:
     """As `sampled_pairs` gives them."""
-    _, tables, layout = _read_tables(folder)
+    record, names = folder.read_json(RECORD_FILE), part_names(folder, "recommendations")
+    shared, schema = node(folder, "folder"), node(_schema(record, names[0], is_whole=False))
+    tables, layout = [task(read_part, shared, name, schema) for name in names], record.get("out_layout", "long")
     return pa.concat_tables(compute([task(_sampled_pairs, table, layout, share) for table in tables]))
 
 
 def _sampled_pairs(table: pa.Table, layout: str, share: float) -> pa.Table:
-    users, rows, _, items = _flattened(table.filter(is_sampled(table["user"].combine_chunks(), share)), layout)
-    return pa.table({"user": users.take(rows), "item": items})
+    block = _flattened(table.filter(is_sampled(table["user"].combine_chunks(), share)), layout)
+    return pa.table({"user": as_text(block.users).take(block.rows), "item": block.entries["item"].cast(pa.string())})
 
 
-def read_recommendations(folder: Folder) -> tuple[Json, Offers]:
-    """The record, and the lists with their ids as text. In the long layout, a user without a list has no row."""
-    record, tables, layout = _read_tables(folder)
-    parts = persist([task(_flattened, table, layout) for table in tables])
-    item_ids = pa.concat_arrays(compute([task(_distinct_items, part) for part in parts])).unique()
-    shared, ids = node(item_ids), persist([task(tuple.__getitem__, part, 0) for part in parts])
-    items = [task(_as_lists, part, shared) for part in parts]
-    return record, Offers(ids, items, tuple(compute([task(len, each) for each in ids])), item_ids.to_numpy(False))
+def has_sources(record: Json) -> bool:
+    return record.get("has_sources", bool(record["input"].keys() & {"new_users", "fallback"}))
 
 
-Flattened = tuple[pa.Array, np.ndarray, np.ndarray, pa.Array]  # the users; and each listed item's row, place and id
+def _schema(record: Json, part: str, is_whole: bool) -> pa.Schema | None:
+    """Without `is_whole`, only what says who got which item."""
+    if "id_types" not in record and part.endswith(".parquet"):
+        return None
+    layout, types = record.get("out_layout", "long"), record.get("id_types", {})
+    user, item = (pa.type_for_alias(types.get(side, "string")) for side in ("user", "item"))
+    columns, entries = {"user": user}, {"item": item}
+    if is_whole and has_sources(record):
+        columns["source"] = pa.string()
+    if is_whole and "names" in record["options"]:
+        entries["name"] = pa.string()
+    if is_whole and layout != "wide":
+        entries["score"] = pa.type_for_alias(record.get("score_type", "float64"))
+    if layout == "long":
+        return pa.schema(columns | {"rank": pa.int32()} | entries)
+    if layout == "lists":
+        return pa.schema(columns | {f"{name}s": pa.list_(kind) for name, kind in entries.items()})
+    ranks = range(1, min(record["top"], record["n_items"]) + 1)
+    return pa.schema(columns | {f"{name}_{rank}": kind for name, kind in entries.items() for rank in ranks})
 
 
-def _flattened(table: pa.Table, layout: str) -> Flattened:
-    users, *columns = (column.combine_chunks() for column in table.columns)
+def _flattened(table: pa.Table, layout: str) -> SavedBlock:
+    columns = {name: table[name].combine_chunks() for name in table.column_names}
+    users, sources, kinds = columns["user"], np.zeros(len(table), np.int8), ("item", "name", "score")
+    if "source" in columns:
+        sources = positions_of(columns["source"], list(SOURCES)).astype(np.int8)
     if layout == "long":
         coded = users.dictionary_encode()
-        users, rows, places, items = coded.dictionary, coded.indices.to_numpy(), columns[0].to_numpy() - 1, columns[1]
+        users, rows, places = coded.dictionary, coded.indices.to_numpy(), columns["rank"].to_numpy() - 1
+        entries = pa.table({name: columns[name] for name in kinds if name in columns})
+        sources = sources[places == 0]
     elif layout == "lists":
-        rows, items = pc.list_parent_indices(columns[0]).to_numpy(), columns[0].flatten()
+        rows = pc.list_parent_indices(columns["items"]).to_numpy()
         places = np.arange(len(rows)) - rows.searchsorted(rows)
+        entries = pa.table({name: columns[f"{name}s"].flatten() for name in kinds if f"{name}s" in columns})
     else:
-        items = pa.concat_arrays(columns)
-        places, rows = np.divmod(np.flatnonzero(items.is_valid().to_numpy(False)), max(len(users), 1))
-    return users.cast(pa.string()), rows, places, items.drop_null().cast(pa.string())
+        by_kind = {kind: [cells for name, cells in columns.items() if name.startswith(f"{kind}_")] for kind in kinds}
+        entries = pa.table({kind: pa.concat_arrays(cells) for kind, cells in by_kind.items() if cells})
+        is_listed = entries["item"].is_valid().to_numpy()
+        places, rows = np.divmod(np.flatnonzero(is_listed), max(len(users), 1))
+        entries = entries.filter(is_listed)
+    return SavedBlock(users, sources, np.zeros(len(users), bool), rows, places, entries)
 
 
-def _distinct_items(part: Flattened) -> pa.Array:
-    return part[3].unique()
+def _with_unlisted(block: SavedBlock, unlisted: pa.Table, lacks_them: bool) -> SavedBlock:
+    """The long layout has no row for these users, so they go back in their places."""
+    at, users, sources, rows = unlisted["row"].to_numpy(), block.users, block.sources, block.rows
+    if lacks_them:
+        listed = np.delete(np.arange(len(users) + len(at)), at)
+        order = np.argsort(np.r_[listed, at])
+        users = pa.concat_arrays([users, unlisted["user"].combine_chunks()]).take(order)
+        sources, rows = np.r_[sources, np.zeros(len(at), np.int8)][order], listed[rows]
+    control, withheld = np.zeros(len(users), bool), _flattened(unlisted, "lists")
+    control[at] = unlisted["control"].to_numpy()
+    entries = pa.concat_tables([block.entries, withheld.entries], promote_options="default")
+    rows, places = np.r_[rows, at[withheld.rows]], np.r_[block.places, withheld.places]
+    return SavedBlock(users, sources, control, rows, places, entries)
 
 
-def _as_lists(part: Flattened, item_ids: pa.Array) -> np.ndarray:
-    users, rows, places, items = part
-    lists = np.full((len(users), places.max(initial=0) + 1), -1, np.int32)
-    lists[rows, places] = pc.index_in(items, item_ids).to_numpy()
-    return lists
+def _described(block: SavedBlock) -> tuple[int, pa.Table]:
+    return len(block.users), _distinct(block.entries)
+
+
+def _distinct(entries: pa.Table) -> pa.Table:
+    if "name" not in entries.column_names:
+        return pa.table({"item": entries["item"].unique()})
+    named = entries.group_by("item", use_threads=False).aggregate([("name", "max")])
+    return pa.table({"item": named["item"], "name": named["name_max"]})

@@ -27,9 +27,13 @@ def write_table(folder: Folder, name: str, parts: Sequence[Delayed], out_format:
 
 def writing(folder: Folder, name: str, parts: Sequence[Delayed], out_format: str) -> list[Delayed]:
     """The tasks of `write_table`, for a caller who computes more in the same pass."""
-    shared, digits = node(folder, "folder"), max(5, len(str(len(parts) - 1)))
-    names = [f"{name}/part-{number:0{digits}}.{out_format}" for number in range(len(parts))]
+    shared, names = node(folder, "folder"), numbered_names(name, len(parts), out_format)
     return [task(write_part, shared, name, part) for name, part in zip(names, parts, strict=True)]
+
+
+def numbered_names(name: str, n_parts: int, out_format: str) -> list[str]:
+    digits = max(5, len(str(n_parts - 1)))
+    return [f"{name}/part-{number:0{digits}}.{out_format}" for number in range(n_parts)]
 
 
 def write_part(folder: Folder, name: str, table: pa.Table) -> int:
@@ -46,21 +50,27 @@ def write_part(folder: Folder, name: str, table: pa.Table) -> int:
     return table.num_rows
 
 
-def read_table(folder: Folder, name: str, schema: pa.Schema) -> list[Delayed]:
-    """The parts that `write_table` wrote, in order, each a pa.Table with the columns and types of `schema`."""
+def read_table(folder: Folder, name: str, schema: pa.Schema | None = None) -> list[Delayed]:
+    """The parts that `write_table` wrote, in order, each a pa.Table. Only Parquet can do without a `schema`."""
+    shared, columns = node(folder, "folder"), node(schema, "schema")
+    return [task(read_part, shared, part, columns) for part in part_names(folder, name)]
+
+
+def part_names(folder: Folder, name: str, may_be_absent: bool = False) -> list[str]:
     present = folder.sizes()
     written = marker["files"] if (marker := read_success_marker(folder)) else present
     names = sorted(part for part in written if part.startswith(f"{name}/part-"))
-    if missing := [part for part in names or [name] if part not in present]:
+    if missing := [part for part in (names if names or may_be_absent else [name]) if part not in present]:
         raise InputError(f"{missing[0]} is missing from {folder.shown}. Copy the whole folder, or write it again.")
-    shared, columns = node(folder, "folder"), node(schema, "schema")
-    return [task(_read_part, shared, part, columns) for part in names]
+    return names
 
 
-def _read_part(folder: Folder, name: str, schema: pa.Schema) -> pa.Table:
+def read_part(folder: Folder, name: str, schema: pa.Schema | None) -> pa.Table:
     try:
         with folder.open(name) as file:
             content = pa.BufferReader(file.read())
+        if schema is None:
+            return parquet.ParquetFile(content).read()
         if name.endswith(".parquet"):
             return parquet.ParquetFile(content).read(schema.names).select(schema.names).cast(schema)
         return _read_csv(content, schema) if name.endswith(".csv") else _read_json_lines(content, schema)

@@ -13,6 +13,7 @@ from dask.base import tokenize
 
 from gum_dask.io.folder import Folder, Location, redact
 from gum_dask.io.publish import publish
+from gum_dask.io.side_content import SideFile
 from gum_dask.records import RECORD_FILES, Json, ResultRecord
 
 LONGEST_RECORDED_OPTION = 2000
@@ -55,6 +56,8 @@ def recorded(options: Mapping[str, Any]) -> Json:
 
 
 def _recorded(value: Any) -> Any:
+    if isinstance(value, SideFile):
+        return _recorded(value.given)
     if isinstance(value, str | os.PathLike):
         return redact(os.fspath(value))
     if isinstance(value, np.generic):

@@ -11,19 +11,14 @@ from gum_dask.errors import InputError
 from gum_dask.io.matching import allowed_items, listed_ids
 from gum_dask.io.side_files import read_id_list
 from gum_dask.log import logger
-from gum_dask.matrix.dated import matrix_of
+from gum_dask.matrix.dated import STEP_OPTIONS, after_step, marks_listed
 from gum_dask.matrix.events import Events
-from gum_dask.matrix.ids.arrays import as_text, positions_of
+from gum_dask.matrix.ids.arrays import as_text
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.reshape import with_ids
-from gum_dask.matrix.selection import count_users, most_stored, select_items
-from gum_dask.matrix.transform import transformed
-from gum_dask.options import ReadOptions
+from gum_dask.options import ITEM_LISTS, ReadOptions
 from gum_dask.records import Json
 from gum_dask.spelling import flag
-
-# What these keep or give depends on the dates, so it is worked out again for each span of them.
-STEP_OPTIONS = ("min_item_users", "top_items", "transform")
 
 
 def selected(matrix: Matrix, options: ReadOptions) -> Matrix:
@@ -36,46 +31,31 @@ def selected(matrix: Matrix, options: ReadOptions) -> Matrix:
             lists[f"{noun}_ids"] = read_id_list(ids, options.side_encoding or options.encoding, f"{noun}s")
     matrix = with_ids(matrix, lists.get("user_ids"), lists.get("item_ids"))
     items = replace(matrix.item_axis, encoding=options.side_encoding or options.encoding)
-    for name in options.given.keys() & {"only_items", "exclude_items"}:
+    for name in options.given.keys() & set(ITEM_LISTS):
         lists[name] = listed_ids(getattr(options, name), items, flag(name))
     wanted = allowed_items(items, lists)[0]
     step = {name: getattr(options, name) for name in STEP_OPTIONS if getattr(options, name) is not None}
-    kept = _after(step, matrix, wanted)
+    if step and options.kept_items:
+        step["kept_items"] = list(options.kept_items)
+    kept = after_step(step, matrix, wanted)
     if kept.shape != matrix.shape:
         logger.info(f"Kept {kept.describe_size()}.")
     for what in sorted(kept.dropped.keys() - matrix.dropped.keys()):
         logger.info(f"{what}: {kept.dropped[what]:,}.")
-    if (log := matrix.events) is not None:
-        allowed = log.allowed
-        if not wanted.all():
-            allowed = positions_of(log.item_ids, matrix.item_ids[wanted]) >= 0
-        kept = replace(kept, events=replace(log, allowed=allowed, steps=log.steps + (step,) * bool(step)))
+    if matrix.events is not None:
+        kept = replace(kept, events=_remembering(matrix.events, step, lists))
     return replace(kept, reading=_record(matrix.reading, options, lists))
 
 
-def remade(log: Events) -> Matrix:
-    """The matrix of these events, with every selection and transform that the log's first matrix had."""
-    matrix = matrix_of(log)
-    if log.allowed is not None:
-        if not log.allowed.any():
-            raise InputError("None of the chosen items has an event in these dates. Check --since and --until.")
-        matrix = select_items(matrix, log.allowed)
-    for step in log.steps:
-        matrix = _after(step, matrix, np.ones(matrix.shape[1], bool))
-    return replace(replace(matrix, **log.origin), dropped=log.dropped | matrix.dropped)
-
-
-def _after(step: Json, matrix: Matrix, wanted: np.ndarray) -> Matrix:
-    counts, dropped = count_users(matrix) if step.keys() - {"transform"} else np.zeros(0), {}
-    if least := step.get("min_item_users"):
-        dropped[f"Values of items with fewer than {least:,} users"] = int(counts[wanted & (counts < least)].sum())
-        if not (wanted := wanted & (counts >= least)).any():
-            raise InputError(
-                f"--min-item-users is {least:,}, but no item has more than {counts.max():,} users. Lower it."
-            )
-    matrix = select_items(matrix, most_stored(counts, wanted, step["top_items"]) if "top_items" in step else wanted)
-    matrix = replace(matrix, dropped=matrix.dropped | dropped)
-    return transformed(matrix, step["transform"]) if "transform" in step else matrix
+def _remembering(log: Events, step: Json, lists: dict[str, pa.Array]) -> Events:
+    """With what `remade` needs to make the same choice for other dates."""
+    listed = {name: as_text(lists[name]).to_pylist() for name in ITEM_LISTS if name in lists}
+    if log.steps:  # which items those steps leave depends on the dates, so the lists must wait for them
+        step = listed | step
+    elif listed:
+        allowed = marks_listed(log.item_ids, listed)
+        log = replace(log, allowed=allowed if log.allowed is None else allowed & log.allowed)
+    return replace(log, steps=(*log.steps, step)) if step else log
 
 
 def _record(earlier: Json, options: ReadOptions, lists: dict[str, pa.Array]) -> Json:

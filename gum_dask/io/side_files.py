@@ -251,6 +251,28 @@ def read_attributes(source: Any, encoding: str | None = None) -> tuple[pa.Array,
     }
 
 
+@_without_input_flags()
+def read_named_columns(
+    source: Any, needed: list[str], optional: list[str], encoding: str | None = None
+) -> dict[str, pa.Array]:
+    """The columns with these names, in any letter case. The first holds ids. Elsewhere, an empty cell is null."""
+    columns = _open(source, encoding)
+    table, found = columns.table, {name: columns.named({name}, columns.kept) for name in [*needed, *optional]}
+    if lacking := [name for name in needed if not found[name]]:
+        raise InputError(
+            f"{table.shown} has no column {lacking[0]}. It needs {' and '.join(needed)}, and has "
+            f"{describe_columns(table)}. Rename its columns."
+        )
+    key, *others = (places[0] for places in found.values() if places)
+    parts: dict[int, list[pa.Array]] = {at: [] for at in [key, *others]}
+    for batch, ids in _batches(table, key, others):
+        parts[key].append(batch.kept(as_text(ids)))
+        for at in others:
+            cells, is_blank = batch.columns[at], is_empty(batch.columns[at])
+            parts[at].append(batch.kept(pc.if_else(pa.array(is_blank), None, as_text(cells))))
+    return {name: pa.concat_arrays(parts[places[0]]) for name, places in found.items() if places}
+
+
 def _open(source: Any, encoding: str | None, column: Column | None = None) -> Columns:
     options = ReadOptions.of(encoding=encoding, value_column=column)  # a header must hold that name
     if is_location(source) or isinstance(source, File):

@@ -12,7 +12,8 @@ from gum_dask.io.files import File, find_files, is_location
 from gum_dask.io.folder import Location, redact
 from gum_dask.io.layouts.dates import Window
 from gum_dask.io.layouts.reading import Reading, read_table
-from gum_dask.io.selecting import remade, selected
+from gum_dask.io.layouts.saved_form import TEXT_OPTIONS, with_saved_form
+from gum_dask.io.selecting import selected
 from gum_dask.io.store import MANIFEST, is_store, read_store
 from gum_dask.io.tables.chunks import SplitInsideQuotesError
 from gum_dask.io.tables.opening import container_of, open_files
@@ -21,7 +22,7 @@ from gum_dask.io.tables.text import TextStyle
 from gum_dask.io.tables.typed import as_sparse_array, is_table, open_in_memory
 from gum_dask.log import logger
 from gum_dask.matrix.arrays import matrix_from_array
-from gum_dask.matrix.dated import log_of
+from gum_dask.matrix.dated import log_of, remade
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.reshape import transposed, with_ids
 from gum_dask.models.factors import Factors
@@ -43,13 +44,12 @@ def open_source(source: Any, options: ReadOptions, defaults: Json | None = None)
 
 
 def open_matrix(source: Any, options: ReadOptions, defaults: Json | None = None) -> Matrix:
-    """`defaults` are a `transform` and `duplicates` for a source that has not had them applied already."""
+    """`defaults` are options, such as `transform`, for a source that has not had them applied already."""
     with tracing() as trace:
         source, shown = _stored(source)
         is_array = hasattr(source, "shape") and not hasattr(source, "columns")
         done = {"duplicates", *getattr(source, "reading", ())} if is_array else set()
-        lacking = {name: value for name, value in (defaults or {}).items() if name not in {*done, *options.given}}
-        options = replace(options, given={**lacking, **options.given}, **lacking)
+        options = options.with_defaults({name: value for name, value in (defaults or {}).items() if name not in done})
         if isinstance(source, Matrix):
             options.allow_only([*DateOptions.declared, "encoding"], shown)
             options = options.with_encoding_for_side_files()
@@ -61,7 +61,8 @@ def open_matrix(source: Any, options: ReadOptions, defaults: Json | None = None)
                     replace(log.between(window.since, window.until), half_life=options.half_life or log.half_life)
                 )
         else:
-            matrix = _reported(_read(source, options))
+            reading = _read(source, options)
+            matrix, options = _reported(reading), reading.options or options
             if matrix.events is not None and (options.until is not None or options.half_life):
                 until = None if options.until is None else Window.of(options).until
                 matrix = replace(matrix, events=replace(matrix.events, until=until, half_life=options.half_life))
@@ -115,8 +116,10 @@ def _read(source: Any, options: ReadOptions) -> Reading:
         matrix = from_array(array, options, "a sparse table")
         return Reading(with_ids(matrix, *(ids[::-1] if options.transpose else ids)), "")
     if is_table(source):
-        options.refuse(["separator", "header", "encoding"], "a table in memory")
-        return _from(read_table(one_table([open_in_memory(source)]), options), {"type": type(source).__name__})
+        options.refuse(TEXT_OPTIONS, "a table in memory")
+        table = one_table([open_in_memory(source)])
+        options = with_saved_form(options, lambda _: table, is_text=False)
+        return _from(replace(read_table(table, options), options=options), {"type": type(source).__name__})
     if not isinstance(source, list | tuple) and not hasattr(source, "shape") and not hasattr(source, "__array__"):
         raise InputError(f"A {type(source).__name__} is not a matrix. Give a path, a table or an array of numbers.")
     return Reading(from_array(source, options, "an array"), "")
@@ -133,10 +136,14 @@ def _read_locations(locations: list[Location], options: ReadOptions) -> Reading:
 def _read_files(files: list[File], options: ReadOptions) -> Reading:
     if len(files) == 1 and (kind := container_of(files[0])) in KINDS:
         return Reading(read_array_file(files[0], kind, options), f"{files[0].shown}: {KINDS[kind]}")
+    if options.saved_form:
+        is_text = container_of(files[0]) == "text"
+        options = with_saved_form(options, lambda tried: open_files(files[:1], tried, TextStyle()), is_text)
     try:
-        return read_table(open_files(files, options, TextStyle()), options)
+        reading = read_table(open_files(files, options, TextStyle()), options)
     except SplitInsideQuotesError:
-        return read_table(open_files(files, options, TextStyle(in_ranges=False)), options)
+        reading = read_table(open_files(files, options, TextStyle(in_ranges=False)), options)
+    return replace(reading, options=options)
 
 
 def _from(reading: Reading, source: Json) -> Reading:

@@ -64,6 +64,7 @@ def store_record(matrix: Matrix) -> StoreRecord:
         "warnings": matrix.warnings,
         "dropped_rows": matrix.dropped,
         "value_name": matrix.value_name,
+        "header": matrix.header,
     }
 
 
@@ -116,6 +117,7 @@ def read_store(location: Location) -> Matrix:
         warnings=manifest.get("warnings", []),
         dropped=manifest.get("dropped_rows", {}),
         value_name=manifest.get("value_name"),
+        header=manifest.get("header"),
         why_undated=f"{manifest.get('why_undated', '')} {_UNDATED}".strip(),
     )
     with _refusing_damage(folder, "The event log"):

@@ -1,7 +1,7 @@
-"""A summary's folder: summary.json, members/, report.html and, where items have weights, item_weights.json."""
+"""A summary's folder: summary.json, members/, report.html, plan/ and, where items have weights, item_weights.json."""
 
-from dataclasses import dataclass
-from typing import cast
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -11,11 +11,13 @@ from dask.delayed import Delayed
 from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder, Location
 from gum_dask.io.list_layouts import with_lists
+from gum_dask.io.plan_folder import SavedPlan, SideFiles, read_side_files, writing_side_files
 from gum_dask.io.publish import open_result
 from gum_dask.io.result_tables import read_table, write_table
 from gum_dask.io.results import Job, save
 from gum_dask.matrix.ids.arrays import as_ids
-from gum_dask.matrix.running.passes import node, task
+from gum_dask.matrix.offers import Offers
+from gum_dask.matrix.running.passes import compute, node, task
 from gum_dask.options import OutputOptions
 from gum_dask.records import ItemRecord, SummaryRecord
 
@@ -28,6 +30,31 @@ class StoredSummary:
     record: SummaryRecord  # the content of summary.json
     members: list[Delayed]  # each a table of user, group, utility, served and perhaps control
     item_weights: dict[str, float] | None = None  # by the text of the id, for items that do not weigh 1
+    side_files: SideFiles | None = None
+
+    @property
+    def plan(self) -> SavedPlan:
+        return SavedPlan.of(self.record, self.side_files, self.item_weights)
+
+    def offers(self) -> Offers:
+        ids, groups = [task(member_ids, part) for part in self.members], self._column("group")
+        offers = Offers.by_group(ids, groups, tuple(self.record["members"]["rows"]), listed_ids(self.record))
+        return replace(offers, control=self._column("control")) if "control" in self.record else offers
+
+    def _column(self, name: str) -> list[Delayed]:
+        return [task(member_column, part, name) for part in self.members]
+
+
+class ListsAlone(str):
+    """The folder of a summary that is to be refined without its plan. A pipeline's file is the whole plan."""
+
+
+def listed_ids(record: SummaryRecord) -> list[list[Any]]:
+    return [[item["id"] for item in group["items"]] for group in record["groups"]]
+
+
+def member_column(members: pa.Table, name: str) -> np.ndarray:
+    return members[name].to_numpy()
 
 
 def every_item(record: SummaryRecord) -> list[ItemRecord]:
@@ -56,7 +83,7 @@ def mailed_groups(members: pa.Table) -> np.ndarray:
     return np.where(members["control"].to_numpy(), -1, groups) if "control" in members.column_names else groups
 
 
-def _laid_out(summary: StoredSummary, layout: str) -> list[Delayed]:
+def laid_out(summary: StoredSummary, layout: str) -> list[Delayed]:
     if layout == "long":
         return summary.members
     items = [item for group in summary.record["groups"] for item in group["items"]]
@@ -74,7 +101,8 @@ def _with_items(members: pa.Table, catalogue: pa.Table, size: int, layout: str) 
 
 def write_summary(summary: StoredSummary, report: str, out: Location, saving: OutputOptions) -> None:
     def write(folder: Folder) -> SummaryRecord:
-        write_table(folder, "members", _laid_out(summary, saving.out_layout), saving.out_format)
+        write_table(folder, "members", laid_out(summary, saving.out_layout), saving.out_format)
+        compute(writing_side_files(folder, summary.side_files))
         if summary.item_weights is not None:
             folder.write_json("item_weights.json", {"format_version": FORMAT_VERSION, "weights": summary.item_weights})
         folder.write_text("report.html", report)
@@ -93,4 +121,4 @@ def read_summary(location: Location) -> StoredSummary:
     weights = folder.read_json("item_weights.json", FORMAT_VERSION)["weights"] if record["has_item_weights"] else None
     # Release 0.1.0 took no fingerprints, so what was found stands in for them.
     record.setdefault("side_inputs", [tokenize(record["groups"])])
-    return StoredSummary(cast(SummaryRecord, record), members, weights)
+    return StoredSummary(cast(SummaryRecord, record), members, weights, read_side_files(folder, record))

@@ -10,6 +10,7 @@ from gum_dask.api.commands import COMMANDS
 from gum_dask.errors import InputError
 from gum_dask.io.files import find_files
 from gum_dask.io.layouts.dates import Window
+from gum_dask.io.summary_folder import ListsAlone
 from gum_dask.jobs.gates import GATES, Gates
 from gum_dask.jobs.settings import Section, validated
 from gum_dask.options import ReadOptions
@@ -64,7 +65,9 @@ def _for_night(options: Json, last_result: str | None) -> Json:
         return dict(options)
     if last_result is None:
         return {key: value for key, value in options.items() if key != "previous"}
-    return {key: value for key, value in options.items() if key not in ("init", "restarts")} | {"previous": last_result}
+    return {key: value for key, value in options.items() if key not in ("init", "restarts")} | {
+        "previous": ListsAlone(last_result)
+    }
 
 
 def make_step(name: str, command: str, keys: Json, place: str) -> Step:

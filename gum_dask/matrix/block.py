@@ -26,6 +26,12 @@ class Block:
     values: sparse.csr_array
     user_ids: pa.Array | None = None
 
+    def __getitem__(self, rows: np.ndarray) -> "Block":
+        """Only these ascending rows."""
+        values = self.values[rows]
+        ids = None if self.user_ids is None else self.user_ids.take(rows)
+        return Block(csr_from_parts(values.data, values.indices, values.indptr, values.shape[1]), ids)
+
     def __sizeof__(self) -> int:  # Dask weighs results by this
         ids = 0 if self.user_ids is None else self.user_ids.nbytes
         return self.values.data.nbytes + self.values.indices.nbytes + self.values.indptr.nbytes + ids
@@ -77,12 +83,32 @@ def keep_values(values: sparse.csr_array, wanted: np.ndarray) -> sparse.csr_arra
     return csr_from_parts(values.data[kept], values.indices[kept], indptr, values.shape[1])
 
 
-def without_pairs(values: sparse.csr_array, pairs: sparse.csr_array) -> sparse.csr_array:
-    """`values` without the entries that `pairs` has too, whatever it holds there. Stored zeros stay."""
+def rows_of(pairs: sparse.csr_array) -> np.ndarray:
+    """Each stored value's row."""
+    return np.repeat(np.arange(pairs.shape[0], dtype=np.int32), np.diff(pairs.indptr))
+
+
+def as_marks(pairs: sparse.csr_array) -> sparse.csr_array:
+    """True for each stored value, a stored zero too."""
+    return csr_from_parts(np.ones(pairs.nnz, bool), pairs.indices, pairs.indptr, pairs.shape[1])
+
+
+def union(parts: list[sparse.csr_array]) -> sparse.csr_array:
+    first, *others = map(as_marks, parts)
+    return sum(others, first)
+
+
+def common_entries(values: sparse.csr_array, pairs: sparse.csr_array) -> np.ndarray:
+    """The positions in `values.data` of the entries that `pairs` has too, whatever either holds there."""
     numbered = csr_from_parts(np.arange(1, values.nnz + 1), values.indices, values.indptr, values.shape[1])
     marks = csr_from_parts(np.ones(pairs.nnz, bool), pairs.indices, pairs.indptr, values.shape[1])
+    return numbered.multiply(marks).data - 1
+
+
+def without_pairs(values: sparse.csr_array, pairs: sparse.csr_array) -> sparse.csr_array:
+    """`values` without the entries that `pairs` has too. Stored zeros stay."""
     is_kept = np.ones(values.nnz, bool)
-    is_kept[numbered.multiply(marks).data - 1] = False
+    is_kept[common_entries(values, pairs)] = False
     return keep_values(values, is_kept)
 
 

@@ -12,7 +12,13 @@ from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.repeats import combine_repeats
 from gum_dask.matrix.running.passes import task
 from gum_dask.matrix.running.scratch import finish_blocks
+from gum_dask.matrix.selection import count_users, most_stored, select_items
+from gum_dask.matrix.transform import transformed
 from gum_dask.matrix.users_by_items import UsersByItems
+from gum_dask.records import Json
+
+# What these keep or give depends on the dates, so it is worked out again for each span of them.
+STEP_OPTIONS = ("min_item_users", "top_items", "transform")
 
 
 def log_of(source: UsersByItems, needed_by: str) -> Events:
@@ -40,6 +46,52 @@ def matrix_of(log: Events) -> Matrix:
         has_item_ids=log.has_item_ids,
         events=log,
     )
+
+
+def remade(log: Events) -> Matrix:
+    """The matrix of these events, with every selection and transform that the log's first matrix had."""
+    matrix = matrix_of(log)
+    if log.allowed is not None:
+        matrix = select_items(matrix, _some(log.allowed))
+    for step in log.steps:
+        matrix = after_step(step, matrix, _some(marks_listed(matrix.item_ids, step)))
+    return replace(replace(matrix, **log.origin), dropped=log.dropped | matrix.dropped)
+
+
+def _some(wanted: np.ndarray) -> np.ndarray:
+    if not wanted.any():
+        raise InputError("None of the chosen items has an event in these dates. Check --since and --until.")
+    return wanted
+
+
+def marks_listed(item_ids: np.ndarray, lists: Json) -> np.ndarray:
+    """Marks the items that any `only_items` and `exclude_items` among `lists` leave."""
+    wanted = np.ones(len(item_ids), bool)
+    if "only_items" in lists:
+        wanted &= positions_of(item_ids, lists["only_items"]) >= 0
+    if "exclude_items" in lists:
+        wanted &= positions_of(item_ids, lists["exclude_items"]) < 0
+    return wanted
+
+
+def after_step(step: Json, matrix: Matrix, wanted: np.ndarray) -> Matrix:
+    """The `wanted` items of `matrix`, after the STEP_OPTIONS in `step`."""
+    chosen, dropped = wanted, {}
+    if step.keys() & {"min_item_users", "top_items"}:
+        counts = count_users(matrix)
+        if least := step.get("min_item_users"):
+            dropped[f"Values of items with fewer than {least:,} users"] = int(counts[wanted & (counts < least)].sum())
+            chosen = wanted & (counts >= least)
+        if "top_items" in step:
+            chosen = most_stored(counts, chosen, step["top_items"])
+        if "kept_items" in step:
+            chosen = chosen | (wanted & (positions_of(matrix.item_ids, step["kept_items"]) >= 0))
+        if not chosen.any():
+            raise InputError(
+                f"--min-item-users is {least:,}, but no item has more than {counts.max():,} users. Lower it."
+            )
+    matrix = replace(select_items(matrix, chosen), dropped=matrix.dropped | dropped)
+    return transformed(matrix, step["transform"]) if "transform" in step else matrix
 
 
 def _combined(block: EventBlock, duplicates: str | None, half_life: int | None, now: int) -> Block:

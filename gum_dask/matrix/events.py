@@ -59,6 +59,10 @@ class EventBlock(Block):
             self if wanted.all() else replace(self, values=keep_values(self.values, wanted), times=self.times[wanted])
         )
 
+    @classmethod
+    def empty(cls, n_users: int, n_items: int) -> "EventBlock":
+        return cls(sparse.csr_array((n_users, n_items), dtype=np.float32), times=np.empty(0, np.int64))
+
     def __getitem__(self, rows: np.ndarray) -> "EventBlock":
         return self.users(rows)
 
@@ -134,6 +138,11 @@ class Events(UsersByItems):
 
     def describe_span(self) -> str:
         return f"{as_date(self.start)} to {as_date(self.extent.last // DAY * DAY)}"
+
+    @property
+    def dates(self) -> Json:
+        """As a result records them."""
+        return {"first": as_date(self.extent.first), "last": as_date(self.extent.last), "until": as_date(self.end)}
 
     def held(self) -> "Events":
         """With the blocks in memory where they fit the budget, for work that takes several passes."""

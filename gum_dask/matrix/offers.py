@@ -1,6 +1,6 @@
 """Each user's list, whichever result it comes from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -9,9 +9,9 @@ from scipy import sparse
 
 from gum_dask.matrix.block import Block, csr_from_parts
 from gum_dask.matrix.ids.arrays import as_text
-from gum_dask.matrix.ids.order import hash_ids
+from gum_dask.matrix.ids.order import is_sampled
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.running.passes import hashed_uniform, node, persist, task
+from gum_dask.matrix.running.passes import node, persist, task
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +24,10 @@ class Offers:
     item_ids: np.ndarray
     lists: list[list[int | str]] | None = None  # as ids, where groups of users share them
 
+    # Where there is a control, each gives (users,) Booleans. Those users are sent nothing, whatever their list holds.
+    control: list[Delayed] | None = None
+    groups: list[Delayed] | None = None  # each user's group, or -1 for one who takes no part. None for one group
+
     @classmethod
     def by_group(
         cls, id_blocks: list[Delayed], labels: list[Delayed], rows: tuple[int, ...], lists: list[list]
@@ -32,7 +36,14 @@ class Offers:
         slots = {item: at for at, item in enumerate(dict.fromkeys(item for ids in lists for item in ids))}
         table = node(np.array([*([slots[item] for item in ids] for ids in lists), [-1] * len(lists[0])], np.int32))
         item_blocks = [task(np.take, table, part, 0) for part in labels]
-        return cls(id_blocks, item_blocks, rows, np.array(list(slots), object), lists)
+        return cls(id_blocks, item_blocks, rows, np.array(list(slots), object), lists, groups=labels)
+
+    def sent(self) -> "Offers":
+        """Without the lists of the control."""
+        if self.control is None:
+            return self
+        blocks = [task(without_lists_of, *each) for each in zip(self.item_blocks, self.control, strict=True)]
+        return replace(self, item_blocks=blocks, control=None)
 
     def ranks(self) -> Matrix:
         """Each listed item's place, from 1. Its rows are not sorted, and positions serve as ids."""
@@ -48,18 +59,19 @@ class Offers:
         )
 
 
-def _as_ranks(user_ids: pa.Array, items: np.ndarray, n_items: int) -> Block:
+def without_lists_of(items: np.ndarray, users: np.ndarray) -> np.ndarray:
+    """`items` with -1 throughout for the marked users."""
+    return np.where(users[:, None], np.int32(-1), items)
+
+
+def as_ranks(items: np.ndarray, n_items: int) -> sparse.csr_array:
     is_listed = items >= 0
     ranks = np.broadcast_to(np.arange(1, items.shape[1] + 1, dtype=np.float32), items.shape)[is_listed]
-    values: sparse.csr_array = csr_from_parts(
-        ranks, items[is_listed], np.r_[0, is_listed.sum(axis=1).cumsum()], n_items
-    )
-    return Block(values, user_ids)
+    return csr_from_parts(ranks, items[is_listed], np.r_[0, is_listed.sum(axis=1).cumsum()], n_items)
 
 
-def is_sampled(user_ids: pa.Array, share: float) -> np.ndarray:
-    """The draw goes by id, so two results give the same users."""
-    return hashed_uniform(0, hash_ids(user_ids)) < share
+def _as_ranks(user_ids: pa.Array, items: np.ndarray, n_items: int) -> Block:
+    return Block(as_ranks(items, n_items), user_ids)
 
 
 def sampled_pairs(user_ids: pa.Array, items: np.ndarray, item_ids: pa.Array, share: float) -> pa.Table:

@@ -1,5 +1,6 @@
 """What every kind of input has: users in blocks, items, and an origin."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
@@ -28,6 +29,7 @@ class UsersByItems:
     warnings: list[str] = field(default_factory=list)
     dropped: dict[str, int] = field(default_factory=dict)  # how many rows each filter left out
     value_name: str | None = None  # what a long table's values are, such as "Quantity × UnitPrice"
+    header: list[str] | None = None  # of the table that was read, with "" for a column without a name
     _owner = "the input's"
 
     @property
@@ -38,7 +40,9 @@ class UsersByItems:
     @property
     def origin(self) -> dict[str, Any]:
         """The fields that say where the data came from, for what is made of them."""
-        return {name: getattr(self, name) for name in ("source", "reading", "warnings", "dropped", "value_name")}
+        return {
+            name: getattr(self, name) for name in ("source", "reading", "warnings", "dropped", "value_name", "header")
+        }
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -67,3 +71,27 @@ class UsersByItems:
     def _side_encoding(self) -> str | None:
         """The encoding of the input's files holds for its names and weights too, unless they have their own."""
         return self.reading.get("side_encoding") or (self.reading.get("encoding") if "files" in self.source else None)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Roster(UsersByItems):
+    """Users and items, without any values."""
+
+    id_pieces: list[Delayed]
+
+    @classmethod
+    def of(cls, items_of: UsersByItems, id_blocks: list[Delayed], block_rows: Sequence[int]) -> "Roster":
+        """These users, with the items and the origin of an input."""
+        return cls(
+            id_pieces=id_blocks,
+            block_rows=tuple(block_rows),
+            item_ids=items_of.item_ids,
+            has_user_ids=items_of.has_user_ids,
+            has_item_ids=items_of.has_item_ids,
+            in_memory=items_of.in_memory,
+            **items_of.origin,
+        )
+
+    @property
+    def id_blocks(self) -> list[Delayed]:
+        return self.id_pieces

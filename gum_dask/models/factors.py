@@ -13,6 +13,7 @@ from gum_dask.matrix.running.per_user import PerUser
 from gum_dask.matrix.users_by_items import UsersByItems
 from gum_dask.records import FactorsRecord, Json
 
+FORMAT_VERSION = 1  # of their folder
 # Scores of larger factors could overflow float32.
 LARGEST_FACTOR = np.float32(1e15)
 MOST_BLOCK_ROWS = 2**16
@@ -25,8 +26,11 @@ class FactorBlock:
     factors: np.ndarray  # (rows, rank), float32 or float64, all finite
     user_ids: pa.Array | None = None
 
-    def __getitem__(self, rows: slice) -> "FactorBlock":
-        return FactorBlock(self.factors[rows], None if self.user_ids is None else self.user_ids[rows])
+    def __getitem__(self, rows: slice | np.ndarray) -> "FactorBlock":
+        if self.user_ids is None:
+            return FactorBlock(self.factors[rows])
+        ids = self.user_ids[rows] if isinstance(rows, slice) else self.user_ids.take(rows)
+        return FactorBlock(self.factors[rows], ids)
 
     def ids(self, first_row: int) -> pa.Array:
         """The rows' positions, where they have no ids."""

@@ -23,18 +23,26 @@ class Tally:
 
 
 def score_lists(
-    ranks: sparse.csr_array, happened: sparse.csr_array, size: int, item_weights: np.ndarray | None
+    ranks: sparse.csr_array,
+    happened: sparse.csr_array,
+    user_weights: np.ndarray | None,
+    size: int,
+    item_weights: np.ndarray | None,
 ) -> tuple[np.ndarray, Tally]:
     """Each user's hits, and the block's tally. `ranks` holds each listed item's place from 1; `happened` holds ones."""
     found = sparse.csr_array(ranks.multiply(happened))
     hits, n_events = np.diff(found.indptr), np.diff(happened.indptr)
     is_active = (n_events > 0) & (np.diff(ranks.indptr) > 0)
+    size = min(size, int(max(ranks.data.max(initial=1), n_events.max(initial=1))))  # it may be far above the items
+    worth = np.ones(found.nnz) if item_weights is None else item_weights[found.indices]
+    if user_weights is not None:
+        worth = worth * np.repeat(user_weights, hits)
     discounts = 1 / np.log2(np.arange(2, size + 2))
     gains = np.bincount(np.repeat(np.arange(len(hits)), hits), discounts[found.data.astype(int) - 1], len(hits))
     ideal = discounts.cumsum()[np.minimum(n_events[is_active], size) - 1]
     return hits.astype(np.int32), Tally(
         hits=found.nnz,
-        weighted_hits=float(found.nnz if item_weights is None else item_weights[found.indices].sum()),
+        weighted_hits=float(worth.sum()),
         active_users=int(is_active.sum()),
         recall=float((hits[is_active] / n_events[is_active]).sum()),
         ndcg=float((gains[is_active] / ideal).sum()),

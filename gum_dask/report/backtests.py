@@ -1,5 +1,7 @@
 """The sentences and tables of a backtest, shared by the terminal and the page."""
 
+from gum_dask.log import printable
+from gum_dask.options import MODELS
 from gum_dask.records import BacktestRecord, Json
 from gum_dask.report.wording import counted, figure
 
@@ -21,7 +23,9 @@ ONLY_THE_MAILED = (
 
 
 def describe_way(way: str) -> str:
-    return WAYS.get(way, f"Each user's own list, from {way.partition(':')[0].upper()} factors")
+    if (model := way.partition(":")[0]) in MODELS:
+        return f"Each user's own list, from {model.upper()} factors"
+    return WAYS.get(way, "Each user's own list, from the scores of your function")
 
 
 def title(record: BacktestRecord) -> str:
@@ -52,12 +56,14 @@ def headline(record: BacktestRecord) -> str:
         "result": "The saved lists had",
         "bestsellers": "One list of recent bestsellers would have had",
         **{name: f"{lists} chosen by {name} would have had" for name in ("forecast", "history", "kmeans")},
-    }.get(way, f"Personal lists of {record['items_per_group']} ({way}) would have had")
+    }.get(way, f"Personal lists of {record['items_per_group']} ({printable(way)}) would have had")
     hits = f"{subject} {counted(row['hits'], 'hit')}"
     if way == "bestsellers" or row["gain"] is None:
         return f"{hits}."
     advice = {1: "use them", -1: "keep to the bestsellers", 0: "this test shows no reason to change"}[_sign(row)]
-    return f"{hits}, {_against(row, 'one list of recent bestsellers')}{f', so {advice}' * (way != 'result')}."
+    rival = "each user's recent bestsellers" if record.get("personal_bestsellers") else "one list of recent bestsellers"
+    compared = f"{hits}, {_against(row, rival)}"
+    return f"{compared}." if way == "result" else f"{compared}, so {advice}."
 
 
 def _sign(gain: Json) -> int:
@@ -89,6 +95,11 @@ def notes(record: BacktestRecord) -> list[str]:
         lines.append(f"More groups {'stop paying' if k < ks[-1] else 'still pay'} at {k}: {more}.")
     if (rival := record.get("best_rival")) and rival["gain"] is not None:
         lines.append(f"Against the best other way with as many lists: {_against(rival, rival['way'])}.")
+    lines += [f"The way {printable(way)} is left out. {reason}" for way, reason in record.get("left_out", {}).items()]
+    if record.get("personal_bestsellers"):
+        lines.append("The bestsellers obey the same rules: each user gets the most popular items that they may have.")
+    if "control" in record["options"] and len(record["periods"][0]["rows"]) > 2:
+        lines.append("Each way draws its own control. Its gain is over the bestsellers for the same mailed users.")
     kind = "for which its user has their first event" if record["new_items"] else "for which its user has an event"
     chosen = "" if record["lead_way"] == "result" else " Lists and groups were chosen from earlier events alone."
     return [
@@ -99,33 +110,25 @@ def notes(record: BacktestRecord) -> list[str]:
 
 
 def table(record: BacktestRecord) -> tuple[list[str], list[list[str]]]:
-    weighted = ["weighted_hits"] * ("weighted_hits" in record["rows"][0])
-    header = [
-        "Way",
-        "k",
-        "Hits",
-        "Gain (95%)",
-        *["Weighted"] * len(weighted),
-        "Precision",
-        "Recall",
-        "NDCG",
-        "Coverage",
-    ]
-    rows = [
-        [
-            *(
-                row["way"],
-                str(row["n_groups"] or ""),
-                f"{row['hits']:,}",
-                interval(row) * (row["way"] != "bestsellers"),
-            ),
-            *(figure(row[name]) for name in weighted),
-            *(f"{row[name]:.3f}" for name in ("precision", "recall", "ndcg")),
-            f"{row['coverage']:.1%}",
-        ]
-        for row in distinct_rows(record)
-    ]
-    return header, rows
+    is_weighted = "weighted_hits" in record["rows"][0]
+    header = ["Way", "k", "Hits", "Gain (95%)", *(["Weighted"] if is_weighted else [])]
+    rows = []
+    for row in distinct_rows(record):
+        gain = "" if row["way"] == "bestsellers" else interval(row)
+        cells = [printable(row["way"]), str(row["n_groups"] or ""), f"{row['hits']:,}", gain]
+        if is_weighted:
+            cells.append(figure(row["weighted_hits"]))
+        rows.append(
+            [*cells, *(f"{row[name]:.3f}" for name in ("precision", "recall", "ndcg")), f"{row['coverage']:.1%}"]
+        )
+    return [*header, "Precision", "Recall", "NDCG", "Coverage"], rows
+
+
+def evidence(record: BacktestRecord) -> str:
+    """What a plan's own backtest says, for the report of its result."""
+    periods = record["periods"]
+    span = f"{counted(len(periods), 'period')} from {periods[0]['since']} to {periods[-1]['until']}"
+    return f"This plan was tested on {span}. {headline(record)}"
 
 
 def period_table(record: BacktestRecord) -> tuple[list[str], list[list[str]]]:

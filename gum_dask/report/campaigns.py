@@ -23,7 +23,12 @@ def data_facts(record: SummaryRecord) -> list[tuple[str, str]]:
     conditions = reading.get("where", [])
     filters = [conditions] if isinstance(conditions, str) else list(conditions)
     filters += [text.format(reading[name]) for name, text in _FILTERS.items() if reading.get(name)]
-    filters += ["excluded pairs count 0"] * ("exclusions" in record)
+    if "exclusions" in record:
+        filters.append("excluded pairs count 0")
+    if recent := record["options"].get("exclude_recent"):
+        filters.append(f"pairs with an event in the last {recent} count 0")
+    if "n_input_users" in record:
+        filters.append(f"only some of the input's {record['n_input_users']:,} users")
     facts.append(("Filters", "; ".join(filters) or "none"))
     if dropped := record.get("dropped_rows"):
         facts.append(("Left out", "; ".join(f"{reason}: {count:,}" for reason, count in dropped.items())))
@@ -38,8 +43,11 @@ def _unit(record: SummaryRecord) -> str:
         )
     steps = [f"halved for every {reading['half_life']} of age"] if "half_life" in reading else []
     steps += [f"transformed by {reading['transform']}"] if "transform" in reading else []
-    steps += ["times the item's weight"] * record["has_item_weights"]
-    return ", ".join([unit, *steps, *["times the user's weight"] * ("user_weights" in record["options"])])
+    if record["has_item_weights"]:
+        steps.append("times the item's weight")
+    if "user_weights" in record["options"]:
+        steps.append("times the user's weight")
+    return ", ".join([unit, *steps])
 
 
 def notes(record: SummaryRecord) -> list[str]:
@@ -88,15 +96,14 @@ def attribute_rows(record: SummaryRecord, group: int) -> list[tuple[str, str, st
 
 
 def effect_sentence(record: BacktestRecord) -> str:
-    found = record["effect"]["hits"]
-    if found["effect"] is None:
+    measure = "hits" if record["effect"]["hits"]["effect"] is not None else "value"
+    if (found := record["effect"][measure])["effect"] is None:
         return "The control is too small to measure an effect."
-    sizes = (
-        f"{_signed(found['effect'])} hits per user (95% interval: {_signed(found['low'])} to {_signed(found['high'])})"
-    )
+    unit = "hits" if measure == "hits" else "in value"
+    sizes = f"{_signed(found['effect'])} {unit} per user (95% interval: {_signed(found['low'])} to {_signed(found['high'])})"
     if found["low"] <= 0 <= found["high"]:
         return f"The mailing shows no clear effect: against the control, {sizes}."
-    return f"The mailing {'raised' if found['effect'] > 0 else 'lowered'} the hits: against the control, {sizes}."
+    return f"The mailing {'raised' if found['effect'] > 0 else 'lowered'} the {measure}: against the control, {sizes}."
 
 
 def effect_table(record: BacktestRecord) -> tuple[list[str], list[list[str]]]:
@@ -106,19 +113,20 @@ def effect_table(record: BacktestRecord) -> tuple[list[str], list[list[str]]]:
         "value": printable(f"{record.get('value_name') or 'Value'}, all items"),
     }
     rows = [_effect_row(names[name], "all", found) for name, found in record["effect"].items()]
-    rows += [_effect_row("Hits", str(found["group"]), found) for found in record["effect"]["hits"]["groups"]]
+    if len(groups := record["effect"]["hits"]["groups"]) > 1:
+        rows += [_effect_row("Hits", str(found["group"]), found) for found in groups]
     return ["Per user", "Group", "Mailed", "Control", "Effect (95%)"], rows
 
 
 def _effect_row(name: str, group: str, found: Json) -> list[str]:
     arms = [f"{figure(found[arm])} ({counted(found[f'{arm}_users'], 'user')})" for arm in ("treated", "control")]
     if found["effect"] is None:
-        return [name, group, *arms, "too few users"]
+        return [name, group, *arms, "not measurable"]
     return [name, group, *arms, "{}, from {} to {}".format(*(_signed(found[key]) for key in ("effect", "low", "high")))]
 
 
 def _signed(value: float) -> str:
-    return "+" * (value > 0) + figure(value, 2)
+    return f"+{figure(value, 2)}" if value > 0 else figure(value, 2)
 
 
 EFFECT_NOTE = (

@@ -23,7 +23,7 @@ def as_page(title: str, fragment: str) -> str:
 
 def render_backtest(record: BacktestRecord) -> str:
     chart = _svg(charts.backtest_figure(record))
-    return str(_templates().get_template("backtest.html").render(record=record, chart=chart, backtests=backtests))
+    return str(_templates().get_template("backtest.html").render(record=record, chart=chart))
 
 
 def render_fragment(record: SummaryRecord, comparison: ComparisonRecord | None = None) -> str:
@@ -64,6 +64,6 @@ def _templates() -> Any:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(wording=wording, campaigns=campaigns, shade=_shade)
+    environment.globals.update(wording=wording, backtests=backtests, campaigns=campaigns, shade=_shade)
     environment.filters["title_of"] = wording.title_and_id
     return environment

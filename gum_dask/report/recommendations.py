@@ -1,6 +1,7 @@
 """What the terminal says of a set of lists, and of trained factors."""
 
 from gum_dask.records import FactorsRecord, Json, RecommendationsRecord
+from gum_dask.report.backtests import evidence
 from gum_dask.report.wording import counted
 
 _PATHS = {
@@ -9,6 +10,7 @@ _PATHS = {
     "early-stop": "the exact search, stopped early",
     "cantor": "CANTOR",
     "forecast": "a forecast",
+    "scores": "the given scores",
 }
 
 
@@ -16,7 +18,7 @@ def describe_recommendations(record: RecommendationsRecord) -> str:
     """A few lines from the content of recommend.json."""
     lines = [
         f"Top {record['top']:,} of {counted(record['n_items'], 'item')} for {counted(record['n_users'], 'user')}, "
-        f"by {_PATHS[record['path']]}."
+        f"by {_PATHS.get(record['path'], record['path'])}."
     ]
     if record["path"] == "cantor":
         lines.append(
@@ -24,17 +26,16 @@ def describe_recommendations(record: RecommendationsRecord) -> str:
             "{mean_candidates:,.0f} candidates a group.".format(**record["path_settings"])
         )
     if forecast := record.get("forecast"):
-        lines.append(
-            "Scores are estimated chances of an event from {since} to {until}. Test them with backtest.".format(
-                **forecast
-            )
-        )
-    elif not record["exact"]:
+        lines.append("Scores are estimated chances of an event from {since} to {until}.".format(**forecast))
+        lines.append(evidence(record["backtest"]) if "backtest" in record else "Test them with backtest.")
+    elif not record["exact"] and record["precision"] is not None:
         precisions = record["precision_at"] | {str(record["top"]): record["precision"]}
         shown = ", ".join(f"P@{k} {value:.4f}" for k, value in precisions.items())
         lines.append(f"{shown}, measured on {record['measured_users']:,} users who took no part in tuning.")
+    if n_control := record.get("control", {}).get("n_users", 0):
+        lines.append(f"The control is {counted(n_control, 'user')}, who get no items.")
     if (listed := record["n_recommendations"]) is not None:
-        empty = record["n_users"] * record["top"] - listed
+        empty = (record["n_users"] - n_control) * record["top"] - listed
         short = f" Too few items were left to fill {empty:,} more places." if empty else ""
         lines.append(f"{counted(listed, 'recommendation')}.{short}")
     if health := record.get("health"):

@@ -44,17 +44,9 @@ def _table(*headers: str, text_columns: tuple[int, ...]) -> Table:
 def summary_view(record: SummaryRecord) -> RenderableType:
     n_users = record["n_users"]
     is_forecast = "forecast" in record
-    table = _table(
-        "Group",
-        "Users",
-        "Share",
-        "Served",
-        *["Control"] * ("control" in record),
-        "Item",
-        *(["Chance"] if is_forecast else ["Count", "Mean"]),
-        "Overall",
-        text_columns=(4 + ("control" in record),),
-    )
+    about_group = ["Group", "Users", "Share", "Served", *(["Control"] if "control" in record else [])]
+    about_item = ["Chance"] if is_forecast else ["Count", "Mean"]
+    table = _table(*about_group, "Item", *about_item, "Overall", text_columns=(len(about_group),))
     for group in record["groups"]:
         lead = [
             str(group["group"]),
@@ -87,9 +79,22 @@ def summary_view(record: SummaryRecord) -> RenderableType:
         legend = Text("Chance is the members' mean chance of an event for the item; overall is everyone's.", "dim")
     heading = Text.assemble((wording.headline(record), "bold"), f". {wording.origin(record)}")
     facts = [Text(f"{name}: {text}", "dim") for name, text in campaigns.data_facts(record)]
-    return Group(
-        heading, *facts, "", table, "", legend, *map(Text, lines), *_attribute_view(record), *_holdout_view(record)
-    )
+    more = [*_attribute_view(record), *_holdout_view(record), *_evidence_view(record)]
+    return Group(heading, *facts, "", table, "", legend, *map(Text, lines), *more)
+
+
+def _evidence_view(record: SummaryRecord) -> list[RenderableType]:
+    if "backtest" not in record:
+        return []
+    test = record["backtest"]
+    return [
+        "",
+        Text(backtests.evidence(test), "bold"),
+        "",
+        _filled(*backtests.table(test)),
+        "",
+        Text(backtests.NOT_THE_EFFECT),
+    ]
 
 
 def _attribute_view(record: SummaryRecord) -> list[RenderableType]:

@@ -79,9 +79,9 @@ def origin(record: SummaryRecord) -> str:
         return "Saved lists, with each member in their saved group." if kept else "Saved lists, with users regrouped."
     how = "Refined from the previous summary" if "previous" in record else "Chosen"
     if forecast := record.get("forecast"):
+        events = "first events" if forecast["new_items"] else "events"
         return (
-            f"{how} by {record['method']}, from a forecast of {'first ' * forecast['new_items']}events from "
-            f"{forecast['since']} to {forecast['until']}."
+            f"{how} by {record['method']}, from a forecast of {events} from {forecast['since']} to {forecast['until']}."
         )
     basis = "predicted scores for " if record["predicted"] else ""
     return f"{how} by {record['method']}, from {basis}{counted(record['n_items'], 'item')}."
@@ -97,7 +97,7 @@ def basis(record: SummaryRecord) -> str:
 def utility_name(record: SummaryRecord) -> str:
     if "forecast" not in record:
         return "utility"
-    return f"estimated {'weighted ' * record['has_item_weights']}hits"
+    return "estimated weighted hits" if record["has_item_weights"] else "estimated hits"
 
 
 def chance(value: float | None) -> str:
@@ -165,7 +165,9 @@ def notes(record: SummaryRecord) -> list[str]:
     """What else the reader must know about this run."""
     lines = []
     if record["predicted"]:
-        lines.append("These figures are a model's estimates, and may be far off. For evidence, use backtest.")
+        lines.append("These figures are a model's estimates, and may be far off.")
+        if "backtest" not in record:
+            lines[-1] += " For evidence, use backtest."
     elif record["n_groups"] > 1 and not record.get("assigned", {}).get("keep_groups"):
         lines.append(HINDSIGHT)
     if recent := record.get("assigned", {}).get("recent_bestsellers"):
@@ -265,17 +267,18 @@ COMPARISON_COLUMNS = ("k", "Method", "Utility", "AIU", "CV", "Runs", "Iterations
 def comparison_rows(record: ComparisonRecord) -> tuple[tuple[str, ...], list[list[str]]]:
     """The header and the cells of a comparison's table."""
     held_out, rows = "holdout" in record, []
+    header = (*COMPARISON_COLUMNS, "Held out, per user") if held_out else COMPARISON_COLUMNS
     for row in record["rows"]:
         marked = row["k"] == record["elbow"] and row["method"] == record["lead_method"]
         cells = [f"{row['k']}{' ◂ elbow' if marked else ''}", row["method"]]
         if row["utility"] is None:
-            cells += ["refused", *[""] * (5 + held_out)]
+            cells += ["refused", *[""] * (len(header) - 3)]
         else:
             cells += [utility(row["utility"]), figure(row["average_item_utility"], 4)]
             cells += ["" if row["cv"] is None else f"{row['cv']:.2%}", str(row["runs"]), f"{row['iterations']:.3g}"]
             cells += [f"{row['seconds']:.2f}", *([interval(row["holdout"])] if held_out else [])]
         rows.append(cells)
-    return (*COMPARISON_COLUMNS, *["Held out, per user"] * held_out), rows
+    return header, rows
 
 
 def comparison_notes(record: ComparisonRecord) -> list[str]:
@@ -293,9 +296,12 @@ def comparison_notes(record: ComparisonRecord) -> list[str]:
             f"On {holdout['n_users']:,} held-out users, {verdict}. Their figures are for each method's best run; "
             "the other columns cover the remaining users."
         )
-    lines.append(
-        "Every user here, held out or not, picks a list with hindsight, so more groups seem to help even on noise. "
-        "For the k that pays on later events, use backtest."
-    )
+    if "forecast" in record:
+        doubt = "These are a model's estimates, on its candidate items and a sample of the users."
+    else:
+        doubt = (
+            "Every user here, held out or not, picks a list with hindsight, so more groups seem to help even on noise."
+        )
+    lines.append(f"{doubt} For the k that pays on later events, use backtest.")
     refusals = {row["method"]: row for row in reversed(record["rows"]) if row["utility"] is None}
     return lines + [f"From k = {row['k']}: {row['refusal']}" for row in refusals.values()]

@@ -1,4 +1,4 @@
-"""What a call's options say about the items: which may be listed, for whom, how many of a kind, and at what weight."""
+"""What a plan says about the items: which may be listed, for whom, how many of a kind, and at what weight."""
 
 from dataclasses import dataclass
 
@@ -18,6 +18,8 @@ class ItemRules:
     most_per_category: int = 0
     # Packed bits, with a row for each market. The last row is empty, and is the market -1 of a user who has none.
     markets: np.ndarray | None = None
+    pins: tuple[int, ...] = ()  # ascending
+    category_names: tuple[str, ...] = ()
 
     @property
     def n_markets(self) -> int:

@@ -1,10 +1,17 @@
 """Who gets a list, and what each of them may get."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from itertools import accumulate
+from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
+from dask.delayed import Delayed
 from scipy import sparse
+
+from gum_dask.matrix.ids.axis import Axis
+from gum_dask.matrix.running.passes import compute, for_each_block, persist, task
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -18,3 +25,74 @@ class UserRules:
 
     def __getitem__(self, rows: np.ndarray | slice) -> Self:
         return replace(self, **{name: part[rows] for name, part in vars(self).items() if part is not None})
+
+    def rules_alone(self) -> dict[str, Any]:
+        """The fields of this class, without those of a subclass."""
+        return {each.name: getattr(self, each.name) for each in fields(UserRules)}
+
+
+PerBlock = Sequence[Delayed] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Audience:
+    """The users who get a list, block by block. A rule that does not hold is None."""
+
+    axis: Axis
+    weights: PerBlock = None
+    excluded: PerBlock = None  # as `UserRules.seen`
+    candidates: PerBlock = None
+    markets: PerBlock = None
+    # Where some users get no list: for each of these blocks, the input's block and its rows.
+    origins: Sequence[tuple[int, Delayed]] | None = None
+
+    @property
+    def size(self) -> int:
+        return self.axis.size
+
+    @property
+    def id_blocks(self) -> list[Delayed]:
+        return self.axis.id_blocks
+
+    @property
+    def block_rows(self) -> tuple[int, ...]:
+        return tuple(self.axis.block_sizes)
+
+    @property
+    def first_rows(self) -> list[int]:
+        return list(accumulate(self.block_rows[:-1], initial=0))
+
+    def each(self, rule: PerBlock) -> Sequence[Delayed | None]:
+        """An entry for each block, also where the rule does not hold."""
+        return for_each_block(rule, len(self.block_rows))
+
+    def among(self, blocks: Sequence[Delayed]) -> Sequence[Delayed]:
+        """These users' part of anything that has a row for each user of the input."""
+        if self.origins is None:
+            return blocks
+        return [task(_take, blocks[at], rows) for at, rows in self.origins]
+
+    def narrowed(self, marks: Sequence[Delayed]) -> "Audience":
+        """Only the marked users. A block without any is dropped."""
+        rows = persist([task(np.flatnonzero, each) for each in marks])
+        sizes = compute([task(len, each) for each in rows])
+        some = replace(self, origins=[(at, each) for at, each in enumerate(rows) if sizes[at]])
+        axis = replace(
+            self.axis,
+            id_blocks=list(some.among(self.id_blocks)),
+            block_sizes=[size for size in sizes if size],
+            n_in_input=self.size,
+        )
+        rules: dict[str, Any] = {name: getattr(self, name) for name in ("weights", "excluded", "candidates", "markets")}
+        rules = {name: some.among(rule) for name, rule in rules.items() if rule is not None}
+        return replace(some, axis=axis, **rules)
+
+    def count_before(self, n_rows: int, first_rows: Sequence[int]) -> int:
+        """How many of these users are among the input's first `n_rows`. Its blocks start at `first_rows`."""
+        if self.origins is None:
+            return n_rows
+        return int(sum(compute([task(np.searchsorted, rows, n_rows - first_rows[at]) for at, rows in self.origins])))
+
+
+def _take(block: Any, rows: np.ndarray) -> Any:
+    return block.take(rows) if isinstance(block, pa.Array) else block[rows]

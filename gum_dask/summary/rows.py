@@ -1,4 +1,4 @@
-"""The two kinds of block that methods work on: stored values, and factors that predict them."""
+"""The kinds of block that a summary works on: stored values, factors, and any other scorer's."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -7,11 +7,12 @@ import numpy as np
 from scipy import sparse
 
 from gum_dask.compiled.kernel import frozen
-from gum_dask.matrix.block import csr_from_parts, kernel_arrays, narrowest_floats, without_pairs
-from gum_dask.matrix.events import EventBlock
-from gum_dask.models.forecast import CELLS_AT_ONCE, Forecast
+from gum_dask.matrix.block import Block, csr_from_parts, kernel_arrays, narrowest_floats, without_pairs
+from gum_dask.matrix.running.runner import DaskBlocks
+from gum_dask.models.base import CELLS_AT_ONCE, BlockScorer
 from gum_dask.summary import row_kernels
 from gum_dask.summary.score_kernels import TILE
+from gum_dask.summary.scores import Scores
 
 PREDICTED_CELLS_AT_ONCE = 2**18
 
@@ -119,33 +120,53 @@ class FactorRows:
 
 
 @dataclass(frozen=True, eq=False)
-class ForecastRows:
-    """Chances for the next period, with the candidates as columns. They serve only the final assignment of users."""
+class ScoredRows:
+    """The scores of a model's candidates. Lists are chosen on a sample of them, so these only place the users."""
 
-    events: EventBlock
-    model: Forecast
+    block: Block
+    scorer: BlockScorer
     weights: np.ndarray  # in whole tiles
     first_row: int
-    excluded: sparse.csr_array | None = None
+    excluded: sparse.csr_array | None
+    n_items: int
 
     @property
     def n_rows(self) -> int:
-        return int(self.events.values.shape[0])
-
-    @property
-    def n_items(self) -> int:
-        return len(self.model.candidates)
+        return int(self.block.values.shape[0])
 
     def pieces(self, items: np.ndarray) -> Iterator[Piece]:
+        """An item that is no candidate counts 0."""
+        scorer = self.scorer.of_candidates(np.flatnonzero(np.isin(self.scorer.candidates, items)))
         height = max(1, CELLS_AT_ONCE // len(items))
-        for at, (_, chances, _) in enumerate(self.model.of_candidates(items).chances(self.events, height)):
-            values = _dense_as_csr(chances, items, self.n_items)
-            values.eliminate_zeros()  # an item that is not new to the user
-            rows = slice(at * height, at * height + len(chances))
+        for at, (dense, _) in enumerate(scorer.score(self.block, height)):
+            dense[np.isnan(dense)] = 0
+            values = _dense_as_csr(dense, scorer.candidates, self.n_items)
+            values.eliminate_zeros()
+            rows = slice(at * height, at * height + len(dense))
             yield rows, values if self.excluded is None else without_pairs(values, self.excluded[rows])
+
+    def columns(self, rows: np.ndarray, items: np.ndarray) -> sparse.csr_array:
+        """`rows` and `items` are ascending."""
+        some = replace(self, block=self.block[rows], excluded=None if self.excluded is None else self.excluded[rows])
+        parts = [
+            csr_from_parts(values.data, items.searchsorted(values.indices), values.indptr, len(items))
+            for _, values in some.pieces(items)
+        ]
+        return sparse.vstack(parts, format="csr")
 
 
 Rows = StoredRows | FactorRows
+
+
+@dataclass(frozen=True, eq=False)
+class PreparedRows:
+    raw: DaskBlocks  # all users and items, with user weights and before item weights
+    weighted: DaskBlocks  # what the lists are chosen on, with both weights
+    n_users: int  # in `weighted`
+    nnz: int
+    in_memory: bool
+    model: Scores | None = None  # where `weighted` holds factors
+    candidates: np.ndarray | None = None  # where `weighted` holds a sample of the users: its columns
 
 
 def _dense_as_csr(cells: np.ndarray, items: np.ndarray, n_items: int) -> sparse.csr_array:

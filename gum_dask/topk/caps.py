@@ -10,7 +10,7 @@ import numpy as np
 
 from gum_dask.rules.items import ItemRules
 from gum_dask.rules.users import UserRules
-from gum_dask.topk.exact import Plan
+from gum_dask.topk.exact import Search
 from gum_dask.topk.lists import TopK
 
 LEAST_SPARE_ITEMS = 5
@@ -18,7 +18,7 @@ LEAST_SPARE_ITEMS = 5
 
 @dataclass(frozen=True, eq=False)
 class Capped:
-    plan: Plan
+    plan: Search
     categories: np.ndarray  # by position, and then a -1 for the item -1
     most: int
     room: np.ndarray  # by market, the longest list that the cap allows. A search for more would walk every item
@@ -63,7 +63,7 @@ class Capped:
         return self.plan.__sizeof__()
 
 
-def capped(plan: Plan, rules: ItemRules) -> Plan:
+def capped(plan: Search, rules: ItemRules) -> Search:
     if rules.categories is None:
         return plan
     room = []

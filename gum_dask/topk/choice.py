@@ -29,7 +29,7 @@ LEAST_WORK_TO_TUNE = 2e8
 
 @dataclass(frozen=True, eq=False)
 class Choice:
-    plan: Delayed  # gives a Plan
+    plan: Delayed  # gives a Search
     path: str = "exact"  # or "brute", "early-stop", "cantor"
     chosen: dict[str, float] = field(default_factory=dict)  # the path's settings, as plain JSON
     precision: float = 1.0
@@ -38,7 +38,7 @@ class Choice:
 
     @property
     def exact(self) -> bool:
-        return self.path in ("exact", "brute")
+        return self.path in ("exact", "brute", "scores")
 
 
 @dataclass(frozen=True)

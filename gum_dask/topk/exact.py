@@ -17,7 +17,7 @@ from gum_dask.topk.scan import search
 from gum_dask.topk.scan_rules import NO_SCAN_RULES, ScanRules, scan_rules_in
 
 
-class Plan(Protocol):
+class Search(Protocol):
     def lists(self, users: Any, top: int, out: TopK | None = None) -> TopK: ...
 
 
@@ -46,7 +46,7 @@ def scan_of(items: np.ndarray, bases: Bases | None, rules: ItemRules) -> Scan:
     return Scan(catalogue, scan_rules=scan_rules_in(catalogue, rules))
 
 
-def list_items(plan: Plan, users: QueryBlock, top: int) -> TopK:
+def list_items(plan: Search, users: QueryBlock, top: int) -> TopK:
     return plan.lists(users, top)
 
 
@@ -60,7 +60,7 @@ class _Rows:
         return _Rows, ()
 
 
-def _fill_in(plan: Plan, users: QueryBlock, top: int, rows: _Rows) -> TopK:
+def _fill_in(plan: Search, users: QueryBlock, top: int, rows: _Rows) -> TopK:
     return plan.lists(users, top, rows.lists)
 
 

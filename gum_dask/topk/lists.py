@@ -34,6 +34,11 @@ class TopK:
         self.is_zero[rows] = lists.is_zero
         return lists.work
 
+    def without(self, users: np.ndarray) -> "TopK":
+        """With empty lists for the marked users."""
+        items, scores = np.where(users[:, None], -1, self.items), np.where(users[:, None], np.nan, self.scores)
+        return TopK(items, scores, np.where(users, 0, self.counts), self.is_zero)
+
     def head(self, top: int) -> "TopK":
         return TopK(self.items[:, :top], self.scores[:, :top], np.minimum(self.counts, top), self.is_zero)
 

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from gum_dask.compiled.kernel import frozen, kernel
 from gum_dask.compiled.lanes import LANES
-from gum_dask.matrix.block import keep_values, without_pairs
+from gum_dask.matrix.block import keep_values, rows_of, without_pairs
 from gum_dask.rules.items import ItemRules
 from gum_dask.topk.basis import widen
 from gum_dask.topk.lists import TopK
@@ -30,9 +30,9 @@ class OwnCandidates:
         if users.seen is not None:
             pairs = without_pairs(pairs, users.seen)
         if self.rules.restrict(users):
-            pairs = keep_values(pairs, self.rules.permit(users, _rows_of(pairs), pairs.indices))
+            pairs = keep_values(pairs, self.rules.permit(users, rows_of(pairs), pairs.indices))
         if pairs.nnz < LEAST_PAIRS_TO_COMPILE:
-            rank_pairs(users.factors, self.items, weights, _rows_of(pairs), pairs.indices, lists)
+            rank_pairs(users.factors, self.items, weights, rows_of(pairs), pairs.indices, lists)
         else:
             given = (users.factors, self.items, np.empty(0) if weights is None else weights)
             _rank_rows(*map(frozen, (*given, pairs.indptr, pairs.indices)), lists.items, lists.scores, lists.counts)
@@ -40,10 +40,6 @@ class OwnCandidates:
 
     def __sizeof__(self) -> int:  # for Dask's memory accounting
         return self.items.nbytes
-
-
-def _rows_of(pairs: sparse.csr_array) -> np.ndarray:
-    return np.repeat(np.arange(pairs.shape[0], dtype=np.int32), np.diff(pairs.indptr))
 
 
 def rank_pairs(

@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 
 import gum_dask as gd
-from gum_dask.api import forecasting
-from gum_dask.models import forecast
-from gum_dask.topk import personal
+from gum_dask.models.forecast import chances as forecast
+from gum_dask.rules import candidates
+from gum_dask.topk import scored
 from tests.conftest import trust_except
 from tests.logs import day, offered, pairs_in, shop
 from tests.reading import act_large
@@ -46,7 +46,7 @@ def test_it_finds_the_planted_tastes_and_about_the_right_number_of_hits():
 @pytest.mark.parametrize("new_items", [False, True])
 def test_personal_lists_are_the_best_allowed_chances(new_items, monkeypatch):
     full, barred = chances(), LOG[:80]
-    monkeypatch.setattr(personal, "CELLS_AT_ONCE", 100)
+    monkeypatch.setattr(scored, "CELLS_AT_ONCE", 100)
     options = {"exclude_pairs": barred, "exclude_items": ["i02"], "only_users": ["u007", *barred.user]}
     top = gd.recommend(LOG, top=4, forecast="7d", new_items=new_items, **options)
     gone = pairs_in(LOG if new_items else barred, day(0), day(99))
@@ -57,7 +57,7 @@ def test_personal_lists_are_the_best_allowed_chances(new_items, monkeypatch):
 
 
 def test_a_users_own_item_can_be_listed_though_it_is_no_candidate(monkeypatch):
-    monkeypatch.setattr(forecasting, "LEAST_CANDIDATES", 4)
+    monkeypatch.setattr(candidates, "LEAST_CANDIDATES", 4)
     habit = pd.DataFrame(
         {"user": "u000", "item": "rare", "quantity": 1, "date": pd.date_range(day(0), day(48), freq="7D")}
     )
@@ -68,8 +68,8 @@ def test_a_users_own_item_can_be_listed_though_it_is_no_candidate(monkeypatch):
 
 
 def test_candidates_follow_the_weights_the_rules_and_the_previous_summary(monkeypatch):
-    monkeypatch.setattr(forecasting, "LEAST_CANDIDATES", 1)
-    monkeypatch.setattr(forecasting, "CANDIDATES_PER_PLACE", 1)
+    monkeypatch.setattr(candidates, "LEAST_CANDIDATES", 1)
+    monkeypatch.setattr(candidates, "CANDIDATES_PER_PLACE", 1)
     weights = dict.fromkeys(ITEMS, 1) | dict.fromkeys(ITEMS[:7], 50)
     assert set(summarize(item_weights=weights).item_ids.ravel()) <= set(ITEMS[:7])
     categories = dict.fromkeys(ITEMS[:7], "dear") | {item: item for item in ITEMS[7:]}

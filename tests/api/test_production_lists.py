@@ -14,7 +14,7 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 import gum_dask as gd
-from gum_dask.topk import pairs, plans
+from gum_dask.topk import pairs, searches
 from tests.topk.oracle import tied, trained
 
 
@@ -81,8 +81,8 @@ def random_case(seed):
 def assert_case(seed, monkeypatch):
     users, items, options, expected = random_case(seed)
     for direct in (0, 10**9):
-        monkeypatch.setattr(plans, "MOST_DIRECT_SCORES", direct)
-        monkeypatch.setattr(plans, "MOST_DIRECT_USERS", 0)
+        monkeypatch.setattr(searches, "MOST_DIRECT_SCORES", direct)
+        monkeypatch.setattr(searches, "MOST_DIRECT_USERS", 0)
         monkeypatch.setattr(pairs, "LEAST_PAIRS_TO_COMPILE", direct)
         found = gd.recommend(users, items, **options).to_frame()
         assert list(found.itertuples(index=False, name=None)) == expected, (seed, direct)
@@ -106,7 +106,7 @@ def test_all_options_together_on_workers(seeds, on_cluster, monkeypatch):
 def test_a_small_job_gives_the_very_scores_of_the_kernels(rank, options, monkeypatch):
     users, items = trained(np.random.default_rng(rank), 200, 900, rank)
     small = gd.recommend(users, items, **options)
-    monkeypatch.setattr(plans, "MOST_DIRECT_SCORES", 0)
+    monkeypatch.setattr(searches, "MOST_DIRECT_SCORES", 0)
     pd.testing.assert_frame_equal(gd.recommend(users, items, **options).to_frame(), small.to_frame(), check_exact=True)
 
 

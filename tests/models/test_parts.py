@@ -11,8 +11,8 @@ import gum_dask as gd
 from gum_dask.matrix.events import DAY
 from gum_dask.matrix.running.passes import compute
 from gum_dask.models import logistic, metrics
-from gum_dask.models.history import HALF_LIVES, History
-from gum_dask.models.similarity import Similarity
+from gum_dask.models.forecast.history import HALF_LIVES, History
+from gum_dask.models.forecast.similarity import Similarity
 from tests.logs import day, shop
 
 

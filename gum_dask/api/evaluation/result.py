@@ -1,23 +1,15 @@
 """The result of `backtest` and of `evaluate`."""
 
 import copy
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from gum_dask import __version__
-from gum_dask.api.evaluation.scoreboard import Scoreboard
-from gum_dask.api.forecasting import dates_record
 from gum_dask.io.folder import Folder, Location
-from gum_dask.io.results import Job, recorded, save
-from gum_dask.models.metrics import CONFIDENCE
-from gum_dask.records import BacktestRecord, Json
+from gum_dask.io.results import Job, save
+from gum_dask.records import BacktestRecord
 from gum_dask.report import backtests, page, terminal
-from gum_dask.trace import Trace
 
 if TYPE_CHECKING:
     import pandas as pd
-
-FORMAT_VERSION = 1
 
 
 class Backtest:
@@ -65,27 +57,3 @@ class Backtest:
 
     def _repr_html_(self) -> str:
         return page.render_backtest(self._record)
-
-
-def backtest_record(
-    board: Scoreboard, trace: Trace, options: Mapping[str, Any], periods: list[Json], rows: list[Json]
-) -> BacktestRecord:
-    log = board.log
-    return {
-        "format_version": FORMAT_VERSION,
-        "package_version": __version__,
-        "n_users": periods[-1]["n_users"],
-        "n_items": log.shape[1],
-        "items_per_group": board.size,
-        "new_items": board.new_items,
-        "confidence": CONFIDENCE,
-        "rows": rows,
-        "periods": periods,
-        "dates": dates_record(log),
-        "options": recorded(options),
-        "reading": log.reading,
-        "dropped_rows": log.dropped,
-        "input": log.source,
-        "side_inputs": trace.side_inputs,
-        "warnings": trace.warnings,
-    }

@@ -1,22 +1,39 @@
 """The hits of several ways, user by user, added up over one or more periods."""
 
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import getitem
+from typing import Any, NamedTuple
 
 import numpy as np
 from dask.delayed import Delayed
 
-from gum_dask.matrix.block import Block
+from gum_dask import __version__
+from gum_dask.api.matching import Matcher
+from gum_dask.io.matching import match_item_weights, match_user_weights
+from gum_dask.io.results import recorded
+from gum_dask.matrix.block import Block, without_pairs
+from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.events import Events
 from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.offers import Offers
-from gum_dask.matrix.running.passes import compute, node, persist, task, tree_reduce
-from gum_dask.models.metrics import Tally, gain_over, moments, score_lists
-from gum_dask.records import Json
+from gum_dask.matrix.running.passes import compute, for_each_block, node, persist, task, tree_reduce
+from gum_dask.models.metrics import CONFIDENCE, Tally, gain_over, moments, score_lists
+from gum_dask.options import RuleOptions
+from gum_dask.records import BacktestRecord, Json
+from gum_dask.trace import Trace, muted
 
-Key = tuple[str, int | None]  # a way, and its number of lists where it has a choice of that
-BESTSELLERS: Key = ("bestsellers", None)
+FORMAT_VERSION = 1
+
+
+class Key(NamedTuple):
+    way: str
+    n_groups: int | None = None  # where the way has a choice of that
+    is_rival: bool = False  # the bestsellers for just the users whom this way mails
+
+
+BESTSELLERS = Key("bestsellers")
 
 
 @dataclass
@@ -25,26 +42,46 @@ class Scoreboard:
     size: int
     new_items: bool
     item_weights: np.ndarray | None  # for the log's items
+    user_weights: Sequence[Delayed] | None
     _hits: dict[Key, list[Delayed]] = field(default_factory=dict)
     _tallies: dict[Key, Tally] = field(default_factory=lambda: defaultdict(Tally))
     _coverage: dict[Key, list[float]] = field(default_factory=lambda: defaultdict(list))
 
-    def what_happened(self, since: int, until: int) -> list[Delayed]:
-        """The pairs that can be hits."""
-        return persist(self.log.pairs(since, until, self.new_items))
+    @classmethod
+    def of(cls, log: Events, size: int, rules: RuleOptions) -> "Scoreboard":
+        item_weights = user_weights = None
+        if rules.item_weights is not None:
+            with muted(rules.item_weights.is_reused):
+                item_weights = match_item_weights(rules.item_weights, log.item_axis, rules.missing_weight)
+        if rules.user_weights is not None:
+            with muted(rules.user_weights.is_reused):
+                user_weights = match_user_weights(rules.user_weights, log.user_axis)
+        return cls(log, size, rules.new_items, item_weights, user_weights)
 
-    def weights_of(self, item_ids: np.ndarray) -> np.ndarray | None:
-        return None if self.item_weights is None else self.item_weights[positions_of(item_ids, self.log.item_ids)]
+    def what_happened(self, since: int, until: int, rules: RuleOptions, past: Dataset | None) -> list[Delayed]:
+        """The pairs that can be hits. An excluded pair counts 0 here, as it did when the lists were chosen."""
+        happened = self.log.pairs(since, until, self.new_items)
+        rules = rules.without(
+            ["new_items", "exclude_self"] if past else ["new_items", "exclude_self", "exclude_recent"]
+        )
+        with muted():
+            excluded = Matcher(rules, self.log, past or Dataset(self.log)).excluded_pairs()
+        if excluded is not None:
+            happened = [task(without_pairs, *each) for each in zip(happened, excluded, strict=True)]
+        return persist(happened)
 
     def add(self, key: Key, offers: Offers, happened: list[Delayed], n_items: int) -> int:
-        """Score one way in one period, for which it chose among `n_items`. Returns its hits."""
-        table = offers.ranks()
+        """Score what one way sent in one period, for which it chose among `n_items`. Returns its hits."""
+        table = offers.sent().ranks()
         columns = positions_of([str(item) for item in offers.item_ids], self.log.item_ids)
         ranks, _ = self.log.user_axis.align(
             table, "the result", unknown="ignore", columns=columns, n_columns=self.log.shape[1]
         )
-        weights = node(self.item_weights)
-        scored = persist([task(score_lists, *each, self.size, weights) for each in zip(ranks, happened, strict=True)])
+        weights, blocks = (
+            node(self.item_weights),
+            zip(ranks, happened, for_each_block(self.user_weights, len(ranks)), strict=True),
+        )
+        scored = persist([task(score_lists, *each, self.size, weights) for each in blocks])
         listed = tree_reduce([task(_listed, block) for block in table.blocks], np.logical_or)
         tally, is_listed = compute([tree_reduce([task(getitem, each, 1) for each in scored]), listed])
         so_far = self._hits.get(key, [0] * len(scored))
@@ -55,15 +92,37 @@ class Scoreboard:
         self._coverage[key].append(float(is_listed.sum() / n_items))
         return tally.hits
 
+    def record(self, trace: Trace, options: Mapping[str, Any], periods: list[Json], rows: list[Json]) -> BacktestRecord:
+        log = self.log
+        return {
+            "format_version": FORMAT_VERSION,
+            "package_version": __version__,
+            "n_users": periods[-1]["n_users"],
+            "n_items": log.shape[1],
+            "items_per_group": self.size,
+            "new_items": self.new_items,
+            "confidence": CONFIDENCE,
+            "rows": rows,
+            "periods": periods,
+            "dates": log.dates,
+            "options": recorded(options),
+            "reading": log.reading,
+            "dropped_rows": log.dropped,
+            "input": log.source,
+            "side_inputs": trace.side_inputs,
+            "warnings": trace.warnings,
+        }
+
     def results(self) -> "Results":
         by_block = [task(moments, list(hits)) for hits in zip(*self._hits.values(), strict=True)]
         results = Results(list(self._hits), compute([tree_reduce(by_block)])[0], {})
+        has_weights = self.item_weights is not None or self.user_weights is not None
         for key, tally in self._tallies.items():
-            n_active = max(tally.active_users, 1)
+            rival, n_active = key._replace(is_rival=True), max(tally.active_users, 1)
             results.figures[key] = {
                 "hits": tally.hits,
-                **results.gain(key, BESTSELLERS),
-                **({} if self.item_weights is None else {"weighted_hits": tally.weighted_hits}),
+                **results.gain(key, rival if rival in self._hits else BESTSELLERS),
+                **({"weighted_hits": tally.weighted_hits} if has_weights else {}),
                 "precision": tally.hits / (n_active * self.size),
                 "recall": tally.recall / n_active,
                 "ndcg": tally.ndcg / n_active,

@@ -1,159 +1,143 @@
-"""The ways of choosing lists that a backtest compares. Each sees only the events before one cut."""
+"""The ways that a backtest compares, each as the plan that `summarize` or `recommend` would run."""
 
-import warnings
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field
+from typing import Any
+from uuid import uuid4
 
-import numpy as np
-from scipy import sparse
-from threadpoolctl import threadpool_limits
+from gum_dask.api.evaluation.replay import Way
+from gum_dask.api.evaluation.scoreboard import BESTSELLERS, Key
+from gum_dask.api.plan import Plan
+from gum_dask.api.recommendations.plan import PersonalPlan
+from gum_dask.api.summaries.plan import SummaryPlan, with_sizes
+from gum_dask.errors import InputError, MissingExtraError, import_extra
+from gum_dask.io.summary_folder import StoredSummary
+from gum_dask.matrix.dataset import Dataset
+from gum_dask.models.base import Model
+from gum_dask.models.registry import way_model
+from gum_dask.models.training import FactorModel
+from gum_dask.options import (
+    GROUP_SIZES,
+    ITEM_LISTS,
+    WAYS,
+    BacktestOptions,
+    FactorSearchOptions,
+    PersonalRules,
+    RecommendOptions,
+    SummarizeOptions,
+)
+from gum_dask.spelling import flag, for_caller
+from gum_dask.trace import note_side_input, warn
 
-from gum_dask.api.recommendations.planning import from_factors, from_forecast
-from gum_dask.api.recommendations.result import offers_of_lists
-from gum_dask.api.summaries.earlier import listed_ids
-from gum_dask.api.summaries.summarize import summarize_source
-from gum_dask.api.training import trained
-from gum_dask.io.summary_folder import StoredSummary, mailed_groups, member_ids
-from gum_dask.matrix.dated import events_of
-from gum_dask.matrix.events import EventBlock, Events
-from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.offers import Offers
-from gum_dask.matrix.running.passes import compute, node, persist, task, tree_reduce
-from gum_dask.matrix.selection import map_values
-from gum_dask.models.forecast import Forecaster, draw_users
-from gum_dask.models.history import History
-from gum_dask.options import BacktestOptions, ReadOptions, RecommendOptions, SummarizeOptions, TrainOptions
+_SEARCH_SETTINGS = ("method", "restarts", "init", "threshold", "epsilon", "time_limit", "previous")
 
-GROUPED = ("kmeans", "history", "forecast")  # the ways that make k lists
-KMEANS_STARTS = 3
-# For a matrix of ones. The libraries' defaults can lose to popularity; docs/performance.md has the measurements.
-MEASURED_SETTINGS: dict[str, dict[str, float]] = {
-    "als": {"regularization": 30, "alpha": 8},
-    "distributed-als": {"regularization": 30, "alpha": 8},
-    "bpr": {"regularization": 0.002, "learning_rate": 0.004},
-    "nmf": {},
-}
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    name: str
+    model: Model | None  # None for kmeans
+    is_shared: bool
+
+    def obstacle(self, options: BacktestOptions) -> str | None:
+        """Why it cannot obey the rules, if so."""
+        if self.is_shared:
+            cannot, reason = list(PersonalRules.declared), "its users share their lists"
+            if self.model is None and _in_force(options, GROUP_SIZES):
+                cannot, reason = list(GROUP_SIZES), "k-means does not choose its clusters' sizes"
+        else:
+            cannot, reason = ["pin_items", *GROUP_SIZES], "that is a rule of shared lists"
+        broken = _in_force(options, cannot)
+        return for_caller(f"It cannot obey {flag(broken[0])}: {reason}.") if broken else None
 
 
 @dataclass(eq=False)
-class Past:
-    """All that is known at a cut."""
+class Lineup:
+    """The ways besides the bestsellers. All that can be told without the data is checked as it is made."""
 
-    matrix: Matrix
-    options: BacktestOptions
-    period: int  # in microseconds
-    item_weights: np.ndarray | None
+    entries: list[Entry] = field(default_factory=list)
+    left_out: dict[str, str] = field(default_factory=dict)
 
-    @cached_property
-    def events(self) -> Events:
-        return events_of(self.matrix, "backtest").held()
+    @classmethod
+    def of(cls, options: BacktestOptions) -> "Lineup":
+        lineup = cls()
+        for entry in _entries(options):
+            if reason := entry.obstacle(options):
+                lineup.left_out[entry.name] = reason
+            else:
+                lineup.entries.append(entry)
+        if lineup.left_out and not lineup.entries:
+            name, reason = next(iter(lineup.left_out.items()))
+            raise InputError(f"No way is left to test. {name} is left out. {reason} Choose other --ways or rules.")
+        lineup._refuse_idle_settings(options)
+        return lineup
 
-    def offers(self, way: str, k: int | None) -> Offers:
-        model, _, rank = way.partition(":")
-        if model in MEASURED_SETTINGS:
-            return self._by_model(
-                TrainOptions.of(
-                    model=model, rank=int(rank or TrainOptions.rank), seed=self.options.seed, **MEASURED_SETTINGS[model]
-                )
-            )
-        if way == "personal":
-            options = self._top_options(forecast=f"{self.options.period}d", new_items=self.options.new_items)
-            return offers_of_lists(from_forecast(self._forecaster, options, self.item_weights))
-        if way == "bestsellers":
-            rows = self.matrix.block_rows
-            return Offers.by_group(
-                self.matrix.id_blocks, [task(np.zeros, n, int) for n in rows], rows, [self.bestsellers()]
-            )
-        return self._kmeans(int(k or 1)) if way == "kmeans" else self._summary(way, k)
+    def _refuse_idle_settings(self, options: BacktestOptions) -> None:
+        idle: list[str] = []
+        if not any(entry.is_shared and entry.model is not None for entry in self.entries):
+            idle += _SEARCH_SETTINGS
+        if not any(isinstance(entry.model, FactorModel) for entry in self.entries):
+            idle += FactorSearchOptions.declared
+        if unused := [name for name in idle if name in options.given]:
+            raise InputError(f"None of the ways takes {flag(unused[0])}. Leave it out, or choose other --ways.")
 
-    def bestsellers(self) -> list[int | str]:
-        """The items with the most users in the last period, or with the most first-time users."""
-        return self._best(self._recent_users[None])[0]
-
-    @cached_property
-    def _recent_users(self) -> np.ndarray:
-        return self.events.count_users(self.events.end - self.period, self.events.end, self.options.new_items)
-
-    def _best(self, counts: np.ndarray) -> list[list[int | str]]:
-        """Each row's best items. Everyone's recent bestsellers settle a tie, and so fill the list of a quiet group."""
-        scale, size = 1 if self.item_weights is None else self.item_weights, self.options.items_per_group
-        return [
-            self.events.item_ids[np.lexsort((-self._recent_users * scale, -row * scale))[:size]].tolist()
-            for row in counts
-        ]
-
-    @cached_property
-    def _forecaster(self) -> Forecaster:
-        return Forecaster.fit(self.events, self.options.period, self.options.seed)
-
-    @cached_property
-    def _history(self) -> Matrix:
-        """Ones, unless the caller has said how to value the rows."""
-        return (
-            self.matrix if self.matrix.reading.keys() & {"transform", "half_life"} else map_values(self.matrix, _ones)
-        )
-
-    def _summary(self, way: str, k: int | None) -> Offers:
-        weights = (
-            None
-            if self.item_weights is None
-            else dict(zip(self.matrix.item_ids.tolist(), self.item_weights, strict=True))
-        )
-        is_forecast = way == "forecast"
-        options = SummarizeOptions.of(
-            n_groups=k, items_per_group=self.options.items_per_group, seed=self.options.seed, item_weights=weights
-        )
-        options = replace(options.started(), new_items=is_forecast and self.options.new_items)
-        return offers_of_summary(summarize_source(self._forecaster if is_forecast else self._history, options))
-
-    def _top_options(self, **more: object) -> RecommendOptions:
-        return RecommendOptions.of(top=self.options.items_per_group, seed=self.options.seed, **more)
-
-    def _by_model(self, training: TrainOptions) -> Offers:
-        # On several threads, BPR's updates race, and one seed would give other lists each time.
-        factors = trained(self._history, training, threads=1 if training.model == "bpr" else None).factors()
-        if self.item_weights is not None:
-            scaled = factors.item_factors * self.item_weights[:, None].astype(np.float32)
-            factors = replace(factors, item_factors=scaled, items_node=node(scaled))
-        options = self._top_options(exclude_pairs=self.matrix if self.options.new_items else None)
-        return offers_of_lists(from_factors(factors, options, ReadOptions()))
-
-    def _kmeans(self, k: int) -> Offers:
-        """What analysts do today: cluster the users' recent tastes, and send each cluster its own bestsellers."""
-        events, days = self.events, self.options.period
-        centres = persist(
-            [task(_centres, draw_users(events, self.options.seed)[1], events.end, days, k, self.options.seed)]
-        )[0]
-        labels = persist([task(_nearest, block, centres, events.end, days) for block in events.blocks])
-        recent = events.pairs(events.end - self.period, events.end, self.options.new_items)
-        counts = tree_reduce([task(_users_by_cluster, *each, k) for each in zip(recent, labels, strict=True)])
-        return Offers.by_group(events.id_blocks, labels, events.block_rows, self._best(compute([counts])[0].toarray()))
+    def ways(self, plan: Plan, data: Dataset, all_items: Dataset, earlier: StoredSummary | None) -> list[Way]:
+        """Personal lists learn from `all_items`, and have `only_items` and `exclude_items` as rules."""
+        for name, reason in self.left_out.items():
+            warn(f"The way {name} is left out. {reason}")
+        options, ways = plan.options, []
+        for entry in self.entries:
+            if not entry.is_shared:
+                ways.append(Way(Key(entry.name), _personal_plan(entry, plan), all_items))
+                continue
+            for k in options.n_groups:
+                own = None if entry.model is None else _summary_plan(entry, options, k, earlier)
+                ways.append(Way(Key(entry.name, k), own, data))
+        return ways
 
 
-def offers_of_summary(summary: StoredSummary) -> Offers:
-    ids, labels = ([task(column, part) for part in summary.members] for column in (member_ids, mailed_groups))
-    return Offers.by_group(ids, labels, tuple(summary.record["members"]["rows"]), listed_ids(summary.record))
+def _in_force(options: BacktestOptions, names: Any) -> list[str]:
+    values = {name: getattr(options, name) for name in names}
+    return [name for name, value in values.items() if value is not None and not (isinstance(value, int) and not value)]
 
 
-def _ones(values: sparse.csr_array) -> sparse.csr_array:
-    return sparse.csr_array((np.ones(values.nnz, np.float32), values.indices, values.indptr), values.shape)
+def _entries(options: BacktestOptions) -> list[Entry]:
+    entries: dict[str, Entry] = {}
+    for way in options.ways or WAYS:
+        if way == BESTSELLERS.way or (way == "kmeans" and not _has_kmeans(is_asked_for=bool(options.ways))):
+            continue
+        name = _name_of(way, [*entries, *WAYS, "result"]) if callable(way) else way
+        model, is_shared = (None, True) if way == "kmeans" else way_model(way, name, options.period, options.new_items)
+        entries[name] = Entry(name, model, is_shared)
+    return list(entries.values())
 
 
-def _tastes(block: EventBlock, moment: int, days: int) -> sparse.csr_array:
-    return History.at(block, moment, days).decayed_rows(half_life=1, norm=2)
+def _has_kmeans(is_asked_for: bool) -> bool:
+    try:
+        import_extra("sklearn.cluster", "sklearn", "The way kmeans")
+    except MissingExtraError as error:
+        if is_asked_for:
+            raise
+        warn(f"{error}. Or leave it out of --ways.")
+        return False
+    return True
 
 
-def _centres(sample: EventBlock, moment: int, days: int, k: int, seed: int) -> np.ndarray:
-    from sklearn.cluster import KMeans
-
-    model = KMeans(min(k, sample.values.shape[0]), n_init=KMEANS_STARTS, random_state=seed)
-    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):  # it warns of clusters that stay empty
-        return model.fit(_tastes(sample, moment, days)).cluster_centers_
+def _name_of(function: Any, taken: list[str]) -> str:
+    note_side_input(uuid4().hex)  # nobody can tell that a function is unchanged
+    name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
+    return next(each for each in (name, *(f"{name} {n}" for n in range(2, len(taken) + 3))) if each not in taken)
 
 
-def _nearest(block: EventBlock, centres: np.ndarray, moment: int, days: int) -> np.ndarray:
-    return (_tastes(block, moment, days) @ centres.T - (centres**2).sum(axis=1) / 2).argmax(axis=1)
+def _summary_plan(entry: Entry, options: BacktestOptions, k: int, earlier: StoredSummary | None) -> SummaryPlan:
+    names = SummarizeOptions.declared.keys() - {"n_groups", "new_items"}
+    own = SummarizeOptions.of(**{name: value for name, value in options.given.items() if name in names}, n_groups=k)
+    return SummaryPlan(with_sizes(own, earlier), model=entry.model, earlier=earlier)
 
 
-def _users_by_cluster(pairs: sparse.csr_array, labels: np.ndarray, k: int) -> sparse.csr_array:
-    return sparse.csr_array((np.ones(len(labels)), (labels, np.arange(len(labels)))), (k, len(labels))) @ pairs
+def _personal_plan(entry: Entry, plan: Plan) -> PersonalPlan:
+    options, names = plan.options, RecommendOptions.declared.keys() - {"method", "previous", "new_items"}
+    if not isinstance(entry.model, FactorModel):
+        names -= FactorSearchOptions.declared.keys()
+    lists = {name: side for name, side in plan.side_files.items() if name in ITEM_LISTS}
+    given = {name: value for name, value in options.given.items() if name in names}
+    own = RecommendOptions.of(**given, **lists, top=options.items_per_group)
+    return PersonalPlan(own.changed(new_items=options.new_items), model=entry.model)

@@ -11,12 +11,11 @@ import pyarrow as pa
 from gum_dask.errors import InputError
 from gum_dask.io.files import is_location
 from gum_dask.io.publish import open_result
-from gum_dask.io.recommendation_folder import RECORD_FILE, read_sampled_pairs
+from gum_dask.io.recommendation_folder import RECORD_FILE, SOURCES, read_sampled_pairs
 from gum_dask.matrix.offers import sampled_pairs
 from gum_dask.records import Json
 from gum_dask.topk.lists import TopK
 
-SOURCES = ("model", "fold-in", "fallback")
 COMMONEST = 10
 # The overlap is measured on the lists of a sample of users, with about so many places.
 OVERLAP_PLACES = 500_000
@@ -43,13 +42,8 @@ class Examiner:
     n_users: int
     n_allowed: int  # items
     n_known: int  # the model's own users, who come first
-    has_new_users: bool
+    names_sources: bool
     has_fallback: bool
-    previous: EarlierLists | None
-
-    @property
-    def names_sources(self) -> bool:
-        return self.has_new_users or self.has_fallback
 
     @property
     def sampled_share(self) -> float:
@@ -70,9 +64,10 @@ class Examiner:
             sample=[] if user_ids is None else [sampled_pairs(user_ids, lists.items, item_ids, self.sampled_share)],
         )
 
-    def figures(self, tally: Tally, before: pa.Table | None) -> Json:
+    def figures(self, tally: Tally, before: pa.Table | None, n_withheld: int) -> Json:
+        """`n_withheld` users were meant to get nothing."""
         return {
-            "full_list_share": tally.full_lists / self.n_users,
+            "full_list_share": tally.full_lists / (self.n_users - n_withheld),
             "coverage": int(np.count_nonzero(tally.listings)) / max(self.n_allowed, 1),
             "top_ten_share": int(np.sort(tally.listings)[-COMMONEST:].sum()) / max(int(tally.listings.sum()), 1),
             "overlap": None if before is None else _overlap(pa.concat_tables(tally.sample), before),

@@ -4,7 +4,7 @@ import copy
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
@@ -13,17 +13,35 @@ import numpy as np
 import pyarrow as pa
 from dask.delayed import Delayed
 
-from gum_dask.api.recommendations.health import SOURCES, EarlierLists, Examiner, earlier_lists
+from gum_dask.api.evaluation.result import Backtest
+from gum_dask.api.recommendations.health import EarlierLists, Examiner, Tally, earlier_lists
 from gum_dask.declaring import documents
 from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder, Location
-from gum_dask.io.recommendation_folder import RECORD_FILE, holds_recommendations, laid_out
-from gum_dask.io.result_tables import writing
+from gum_dask.io.plan_folder import SideFiles, writing_side_files
+from gum_dask.io.recommendation_folder import (
+    ITEMS_FILE,
+    RECORD_FILE,
+    SOURCES,
+    holds_recommendations,
+    laid_out,
+    write_unlisted,
+)
+from gum_dask.io.result_tables import numbered_names, write_part, writing
 from gum_dask.io.results import Job, save
 from gum_dask.matrix.offers import Offers, sampled_pairs
-from gum_dask.matrix.running.passes import FEW_USERS, compute, current_client, node, persist, settle, task, tree_reduce
+from gum_dask.matrix.running.passes import (
+    FEW_USERS,
+    compute,
+    current_client,
+    for_each_block,
+    node,
+    persist,
+    settle,
+    task,
+    tree_reduce,
+)
 from gum_dask.matrix.running.per_user import PerUser
-from gum_dask.matrix.users_by_items import UsersByItems
 from gum_dask.options import OutputOptions
 from gum_dask.records import RecommendationsRecord
 from gum_dask.report.recommendations import describe_recommendations
@@ -35,7 +53,16 @@ from gum_dask.trace import tracing, warn
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT_VERSION = 1
+
+@dataclass(frozen=True, eq=False)
+class ListSource:
+    """What the lists are made from."""
+
+    queries: Queries
+    search: Delayed
+    control: list[Delayed] | None  # for each block, marks the users whose list is withheld
+    is_in_memory: bool
+    has_user_ids: bool
 
 
 class Recommendations:
@@ -55,29 +82,42 @@ class Recommendations:
     def __init__(
         self,
         record: RecommendationsRecord,
-        source: UsersByItems,
-        queries: Queries,
-        plan: Delayed,
+        source: ListSource,
         catalogue: pa.Table,
         examiner: Examiner,
+        side_files: SideFiles,
+        previous: EarlierLists | None = None,
     ) -> None:
-        # Tasks get the examiner, which therefore leaves the earlier lists behind.
-        self._previous, self._examiner = examiner.previous, replace(examiner, previous=None)
-        self._catalogue = catalogue
-        self._record, self._item_ids, self._queries, self._plan = record, source.item_ids, queries, plan
-        self._shape, self._width = (queries.size, record["top"]), min(record["top"], source.shape[1])
-        self._id_blocks, self._ids_can_change = queries.id_blocks, source.has_user_ids and not source.in_memory
+        self._record, self._catalogue, self._examiner = record, catalogue, examiner
+        self._queries, self._plan, self._side_files, self._previous = (
+            source.queries,
+            source.search,
+            side_files,
+            previous,
+        )
+        self._shape, self._width = (source.queries.size, record["top"]), min(record["top"], record["n_items"])
+        self._id_blocks, self._ids_can_change = (
+            source.queries.id_blocks,
+            source.has_user_ids and not source.is_in_memory,
+        )
+        self._control = source.control and settle(source.control, source.queries.size)
         self._here: TopK | None = None
         self._kept: list[Delayed] | None = None
-        if source.in_memory or queries.size <= FEW_USERS:
+        if source.is_in_memory or source.queries.size <= FEW_USERS:
             self._hold()
 
     @property
     def _held(self) -> bool:
         return self._here is not None or self._kept is not None
 
-    def _blocks(self) -> list[Delayed]:
-        """Each gives the Lists of one block of users."""
+    def _sent(self, intended: list[Delayed] | None = None) -> list[Delayed]:
+        """Each gives the TopK of one block of users, with nothing for the control."""
+        blocks = intended or self._intended()
+        if self._control is None:
+            return blocks
+        return [task(TopK.without, *each) for each in zip(blocks, self._control, strict=True)]
+
+    def _intended(self) -> list[Delayed]:
         if self._here is not None:
             edges = pairwise(accumulate(self._queries.block_rows, initial=0))
             return [node(self._here[start:stop], "lists") for start, stop in edges]
@@ -89,12 +129,14 @@ class Recommendations:
             return
         started = time.perf_counter()
         if current_client() is not None and self._shape[0] > FEW_USERS:
-            self._kept = persist(self._blocks())
-            self._note_counts(compute([_counted(self._kept)])[0])
+            self._kept = persist(self._intended())
         else:
             users = self._queries
             self._here = fetch_lists(self._plan, users.blocks, users.block_rows, self._width, users.score_type)
+        if self._here is not None and self._control is None:
             self._note_counts(_count(self._here))
+        else:
+            self._note_counts(compute([_counted(self._sent())])[0])
         if self._ids_can_change:
             self._id_blocks = settle(self._id_blocks, self._shape[0])
         self._queries = replace(self._queries, blocks=[])  # their factors and seen pairs can go
@@ -111,7 +153,7 @@ class Recommendations:
                 )
             self._record["warnings"] = [*self._record["warnings"], *trace.warnings]
 
-    def _examine(self, blocks: list[Delayed], previous: EarlierLists | None, also: Sequence[Delayed] = ()) -> None:
+    def _examine(self, blocks: list[Delayed], previous: EarlierLists | None, also: Sequence[Delayed] = ()) -> Tally:
         """Record the lists' health, in one pass with the tasks `also`."""
         before = None if previous is None else previous(self._examiner.sampled_share)
         examiner, catalogue = node(self._examiner), node(self._catalogue, "catalogue")
@@ -123,18 +165,37 @@ class Recommendations:
         ]
         tally, counts, *_ = compute([tree_reduce(tallies), _counted(blocks), *also])
         self._note_counts(counts)
-        self._record["health"] = self._examiner.figures(tally, before)
+        n_withheld = self._record.get("control", {}).get("n_users", 0)
+        self._record["health"] = self._examiner.figures(tally, before, n_withheld)
+        return tally
+
+    def _offers(self) -> Offers:
+        items = [task(getattr, lists, "items") for lists in self._intended()]
+        return Offers(self._id_blocks, items, tuple(self._queries.block_rows), self._item_ids, control=self._control)
+
+    @cached_property
+    def _item_ids(self) -> np.ndarray:
+        return self._catalogue["item"].to_numpy()
 
     def _sampled_pairs(self, share: float) -> pa.Table:
-        offers, ids = offers_of_lists(self), node(self._catalogue["item"].chunk(0))
+        offers, ids = self._offers().sent(), node(self._catalogue["item"].chunk(0))
         blocks = zip(offers.id_blocks, offers.item_blocks, strict=True)
         return pa.concat_tables(compute([task(sampled_pairs, *block, ids, share) for block in blocks]))
 
     def _per_user(self, name: str, shape: tuple[int, ...]) -> np.ndarray | PerUser:
         self._hold()
-        if self._here is not None:
+        if self._here is not None and self._control is None:
             return _field(self._here, name, shape[-1])
-        return PerUser([task(_field, lists, name, shape[-1]) for lists in self._blocks()], shape)
+        values = PerUser([task(_field, lists, name, shape[-1]) for lists in self._sent()], shape)
+        return values if self._here is None else np.asarray(values)
+
+    @cached_property
+    def _rows_in_catalogue(self) -> np.ndarray | PerUser:
+        return self._per_user("items", self._shape)
+
+    def _indices(self) -> np.ndarray | None:
+        """Where the catalogue's items stand among the model's, if that is known."""
+        return np.arange(len(self._catalogue))
 
     @cached_property
     def user_ids(self) -> PerUser:
@@ -144,12 +205,12 @@ class Recommendations:
     @cached_property
     def item_indices(self) -> np.ndarray | PerUser:
         """(n_users, top) positions in the item factors, best first; -1 past a user's count."""
-        return self._per_user("items", self._shape)
+        return self._rows_in_catalogue
 
     @cached_property
     def item_ids(self) -> np.ndarray:
         """The same as the items' own ids. If any list is short, they are objects, with None past its count."""
-        positions = np.asarray(self.item_indices)
+        positions = np.asarray(self._rows_in_catalogue)
         ids = self._item_ids if positions.min() >= 0 else np.append(self._item_ids.astype(object), np.array([None]))
         return ids[positions]
 
@@ -160,7 +221,7 @@ class Recommendations:
 
     @cached_property
     def counts(self) -> np.ndarray | PerUser:
-        """The length of each list: `top`, or fewer where exclusions leave too few items."""
+        """The length of each list: `top`, fewer where exclusions leave too few items, or 0 for the control."""
         return self._per_user("counts", self._shape[:1])
 
     @property
@@ -176,23 +237,29 @@ class Recommendations:
         """
         return self._record["precision"]
 
+    @property
+    def backtest(self) -> Backtest | None:
+        """The test of this very plan on the past, where `backtest` asked for one."""
+        return Backtest(self._record["backtest"]) if "backtest" in self._record else None
+
     def to_dict(self) -> RecommendationsRecord:
         """Return the content of recommend.json. Until the lists are made, their number, health and time are None."""
         if self._held and self._record["health"] is None:
-            self._examine(self._blocks(), self._previous)
+            self._examine(self._sent(), self._previous)
         return copy.deepcopy(self._record)
 
     def to_frame(self) -> "pd.DataFrame":
         """Return one row for each recommendation: `user`, `rank` from 1, `item` and `score`.
 
         `names` adds the column `name`. `new_users` and `fallback` add `source`: model, fold-in or fallback.
+        The control has no rows.
         """
         self._hold()
-        return pa.concat_tables(compute(self._tables(self._blocks()))).to_pandas()
+        return pa.concat_tables(compute(self._tables(self._sent()))).to_pandas()
 
     @documents(OutputOptions)
     def save(self, out: Location, out_format: str = "parquet", out_layout: str = "long") -> None:
-        """Write recommend.json and recommendations/.
+        """Write recommend.json, recommendations/ and the plan.
 
         Parameters
         ----------
@@ -201,37 +268,53 @@ class Recommendations:
         saving = OutputOptions.of(out_format=out_format, out_layout=out_layout)
 
         def write(folder: Folder) -> RecommendationsRecord:
-            started, blocks = time.perf_counter(), self._blocks()
-            tables = self._tables(blocks, saving.out_layout)
+            started, intended = time.perf_counter(), self._intended()
+            blocks = self._sent(intended)
+            tasks = writing(folder, "recommendations", self._tables(blocks, saving.out_layout), saving.out_format)
+            if saving.out_layout == "long" or self._control is not None:
+                tasks += self._writing_unlisted(folder, intended)
             user_type = compute([task(getattr, self._id_blocks[0], "type")])[0]
             previous = self._previous or _about_to_be_replaced(out)
-            self._examine(blocks, previous, writing(folder, "recommendations", tables, saving.out_format))
+            tally = self._examine(blocks, previous, [*tasks, *writing_side_files(folder, self._side_files)])
+            self._write_listed_items(folder, np.flatnonzero(tally.listings))
             if not self._held:
                 self._record["inference_seconds"] = round(time.perf_counter() - started, 4)
             types = {"user": str(user_type), "item": str(self._catalogue["item"].type)}
             self._record.update({"out_layout": saving.out_layout, "id_types": types})
             return self._record
 
-        identity = {"out_format": saving.out_format} | (
-            {"out_layout": out_layout} if saving.out_layout != "long" else {}
-        )
+        identity = {"out_format": saving.out_format}
+        if saving.out_layout != "long":
+            identity["out_layout"] = saving.out_layout
         save(Job.of("recommendations", self._record, **identity), out, write)
         if self._record["health"] is None:  # an object store held this job already
             stored = Folder.at(out).read_json(RECORD_FILE)
             self._record.update({"n_recommendations": stored["n_recommendations"], "health": stored.get("health")})
 
+    def _writing_unlisted(self, folder: Folder, intended: list[Delayed]) -> list[Delayed]:
+        names, shared = numbered_names("unlisted", len(intended), "parquet"), node(folder, "folder")
+        catalogue, control = node(self._catalogue, "catalogue"), for_each_block(self._control, len(intended))
+        return [
+            task(write_unlisted, shared, name, ids, task(getattr, lists, "items"), marks, catalogue)
+            for name, ids, lists, marks in zip(names, self._id_blocks, intended, control, strict=True)
+        ]
+
+    def _write_listed_items(self, folder: Folder, rows: np.ndarray) -> None:
+        """So that `item_indices` can be had again. Without ids, the lists hold those very positions."""
+        if (indices := self._indices()) is None:
+            return
+        ids = self._catalogue["item"].take(rows)
+        if self._record.get("has_item_ids", True) or not np.array_equal(ids, indices[rows]):
+            write_part(folder, ITEMS_FILE, pa.table({"item": ids, "index": indices[rows]}))
+
     def _tables(self, blocks: list[Delayed], layout: str = "long") -> list[Delayed]:
         shared = node(self._examiner), node(self._catalogue, "catalogue")
-        each = zip(blocks, self._id_blocks, accumulate(self._queries.block_rows, initial=0), strict=False)
+        control = for_each_block(None if layout == "long" else self._control, len(blocks))
+        each = zip(blocks, self._id_blocks, control, accumulate(self._queries.block_rows, initial=0), strict=False)
         return [task(_table, *block, *shared, layout) for block in each]
 
     def __repr__(self) -> str:
         return describe_recommendations(self.to_dict())
-
-
-def offers_of_lists(top: Recommendations) -> Offers:
-    items = [task(getattr, lists, "items") for lists in top._blocks()]
-    return Offers(top._id_blocks, items, tuple(top._queries.block_rows), top._item_ids)
 
 
 def _about_to_be_replaced(out: Location) -> EarlierLists | None:
@@ -265,9 +348,17 @@ def _field(lists: TopK, name: str, top: int) -> np.ndarray:
 
 
 def _table(
-    lists: TopK, user_ids: pa.Array, first_row: int, examiner: Examiner, catalogue: pa.Table, layout: str
+    lists: TopK,
+    user_ids: pa.Array,
+    control: np.ndarray | None,
+    first_row: int,
+    examiner: Examiner,
+    catalogue: pa.Table,
+    layout: str,
 ) -> pa.Table:
     users = {"user": user_ids}
     if examiner.names_sources:
         users["source"] = pa.array(SOURCES).take(examiner.sources(lists, first_row))
+    if control is not None:
+        users["control"] = control
     return laid_out(pa.table(users), lists.items, lists.scores, catalogue, layout)

@@ -1,117 +1,160 @@
-"""Apply a summary's lists to another matrix."""
+"""Apply a summary's lists and its plan to other data."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+import pyarrow as pa
 
-from gum_dask.api.forecasting import dates_record
-from gum_dask.api.summaries.campaign import Campaign
-from gum_dask.api.summaries.doubts import warn_of_lost_rules, warn_of_other_values
-from gum_dask.api.summaries.earlier import earlier_groups, listed_ids, locate_items
-from gum_dask.api.summaries.limits import Limits
-from gum_dask.api.summaries.prepare import with_weights
-from gum_dask.api.summaries.record import describe
+from gum_dask.api.plan import Plan, warn_of_lacks, with_saved_options
+from gum_dask.api.summaries.allocation import allocate
+from gum_dask.api.summaries.choosing import Chosen
+from gum_dask.api.summaries.doubts import warn_of_other_values
+from gum_dask.api.summaries.earlier import earlier_groups, locate_items, member_codes
+from gum_dask.api.summaries.inheriting import INHERITED, NEED_DATES, as_far_as_data_allow, reading_for
+from gum_dask.api.summaries.plan import as_campaign, read_attributes
+from gum_dask.api.summaries.prepare import Prepared, one_blas_thread, prepare
+from gum_dask.api.summaries.record import Catalogue, describe
+from gum_dask.api.summaries.sizes import SizedGroups
 from gum_dask.errors import InputError
-from gum_dask.io.sources import open_source
-from gum_dask.io.summary_folder import StoredSummary, every_item
-from gum_dask.matrix.block import csr_from_parts
+from gum_dask.io.summary_folder import StoredSummary, every_item, listed_ids, member_column
+from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.running.passes import node
 from gum_dask.matrix.running.runner import DaskBlocks
-from gum_dask.models.factors import Factors
-from gum_dask.options import AssignOptions, ReadOptions
-from gum_dask.records import Json, SummaryRecord
+from gum_dask.options import GROUP_SIZES, ITEM_LISTS, AssignOptions, ReadOptions, SummarizeOptions
+from gum_dask.records import Json
+from gum_dask.rules.control import Control
+from gum_dask.rules.rules import Rules
 from gum_dask.summary.account import LEFT_OUT
 from gum_dask.summary.allowed_lists import AllowedLists
 from gum_dask.summary.records import itemset_of
-from gum_dask.summary.rows import Rows, in_whole_tiles
 from gum_dask.trace import warn
+
+# The lists are fixed, so these have no say. The result still keeps them.
+_FOR_CHOOSING = ("pin_items", "categories", "max_per_category", "names")
+# With `keep_groups`, the input is what happened later, and the saved members say who took part.
+_FOR_PLACING = (*NEED_DATES, *GROUP_SIZES, "control", "only_users", "exclude_users")
 
 
 def assign(saved: StoredSummary, source: Any, options: AssignOptions, reading: ReadOptions) -> StoredSummary:
-    record = saved.record
-    matrix = _read_as_saved(source, record["reading"], reading)
-    warn_of_other_values(record, matrix)
-    if not options.keep_groups:
-        options = _with_saved_campaign(options, record)
-        warn_of_lost_rules(record, options.given, ["exclude_pairs"])
-    campaign = Campaign.of(matrix, options)
-    columns, n_items = locate_items(record, matrix.item_axis), matrix.shape[1]
-    absent = [item for item, column in columns.items() if column < 0]
-    columns |= {item: n_items + place for place, item in enumerate(absent)}
-    matrix = _with_empty_items(matrix, absent)
-    weights = saved.item_weights and np.array([saved.item_weights.get(str(item), 1.0) for item in matrix.item_ids])
-    item_weights = np.ones(matrix.shape[1]) if isinstance(weights, dict) else weights
-    excluded = campaign.excluded and DaskBlocks(campaign.excluded).each(_widened, n_items=matrix.shape[1])
-    prepared = with_weights(matrix, record["items_per_group"], options.user_weights, item_weights, excluded)
-    listed = {item for ids in listed_ids(record) for item in ids}
-    missing = [item for item in absent if item in listed]
-    found: Json = {"missing_items": missing, "unknown_items": n_items - len(listed) + len(missing)}
-    if missing:
-        warn(f"{len(missing)} of the summary's {len(listed)} items are not in the input. Check --item-column.")
-    labels, counted = None, prepared.weighted
+    own = {name: value for name, value in options.given.items() if name != "keep_groups"}
+    keywords, earlier_plan = with_saved_options(own, saved.plan, INHERITED), saved.plan
+    warn_of_lacks(earlier_plan, ["user_weights", "exclude_pairs", *ITEM_LISTS], [*own, *reading.given])
+    unused = set(_FOR_CHOOSING)
     if options.keep_groups:
-        codes, n_matched = earlier_groups(saved, prepared.source.user_axis)
-        labels, counted = DaskBlocks(codes).each(_saved_labels), DaskBlocks(counted.each(_members_only, codes))
-        found |= {"new_users": matrix.shape[0] - n_matched, "gone_users": record["n_users"] - n_matched}
-    problem = prepared.survey(AllowedLists(matrix.shape[1], record["items_per_group"]), counted)
-    if options.keep_groups and (recent := record.get("recent_bestsellers")):
-        at = positions_of([str(item) for item in recent["items"]], matrix.item_ids[:n_items].astype(str))
-        found["recent_bestsellers"] = recent | {"utility": float(problem.totals[at[at >= 0]].sum())}
-    problem.top_l = itemset_of(columns[item["id"]] for item in record["top_l"])
-    lists = tuple(itemset_of(columns[item] for item in ids) for ids in listed_ids(record))
-    titles = {columns[item["id"]]: item["name"] for item in every_item(record) if "name" in item}
-    used = {**options.given, "lists": listed_ids(record)}
-    if limits := Limits.of(prepared, options, len(lists)):
-        labels = (members := limits.assign(lists)).labels
-    result = describe(prepared, problem, lists, titles, record["method"], record["seed"], used, labels)
-    if limits:
-        result.record["limits"] = limits.record(members, members)
-    if isinstance(matrix, Matrix) and matrix.events is not None:
-        result.record["dates"] = dates_record(matrix.events)
-    result.record.update({"assigned": found | {"keep_groups": options.keep_groups}, "n_items": n_items})
-    for item in every_item(result.record):
-        item["index"] = item["index"] if item["index"] < n_items else -1
-    return campaign.added_to(replace(result, item_weights=saved.item_weights))
+        unused |= set(_FOR_PLACING) - own.keys()
+        earlier_plan = replace(earlier_plan, reading={**earlier_plan.reading})
+        earlier_plan.reading.pop("half_life", None)
+    reading = replace(reading, kept_items=tuple(str(item["id"]) for item in every_item(saved.record)))
+    applied = SummarizeOptions.of(**{name: value for name, value in keywords.items() if name not in unused})
+    plan = AssignPlan(applied, reading, earlier_plan, summary=saved, keeps_groups=options.keep_groups)
+    plan, data = reading_for(plan, own).open(source)
+    _require_same_transform(saved, data)
+    warn_of_other_values(saved.record, data.source)
+    result = as_far_as_data_allow(plan, own, data).run(data)
+    # Whatever had no say here, `evaluate` and `previous` must still find.
+    whole = result.plan.with_rest_of(saved.plan, unused)
+    whole = replace(whole, lacks=tuple(name for name in saved.plan.lacks if name not in {*own, *reading.given}))
+    result.record["plan"] = whole.record()
+    return replace(result, side_files=whole.side_files)
 
 
-def _with_saved_campaign(options: AssignOptions, saved: SummaryRecord) -> AssignOptions:
-    """The saved control and limits apply unless others are given. Either new limit replaces both old ones."""
-    limits = ["min_group_size", "max_group_size"]
-    names = ["control", *limits * (not options.given.keys() & set(limits))]
-    kept = {name: saved["options"][name] for name in names if name in saved["options"] and name not in options.given}
-    return replace(options, given={**options.given, **kept}, **kept)
-
-
-def _widened(pairs: sparse.csr_array, n_items: int) -> sparse.csr_array:
-    return csr_from_parts(pairs.data, pairs.indices, pairs.indptr, n_items)
-
-
-def _read_as_saved(source: Any, saved: Json, reading: ReadOptions) -> Matrix | Factors:
-    """Read with the summary's transform and duplicates rule."""
-    matrix = open_source(source, reading, {name: saved[name] for name in ("transform", "duplicates") if name in saved})
-    if isinstance(matrix, Matrix) and matrix.reading.get("transform") != saved.get("transform"):
+def _require_same_transform(saved: StoredSummary, data: Dataset) -> None:
+    before, now = saved.record["reading"].get("transform"), data.source.reading.get("transform")
+    if isinstance(data.source, Matrix) and now != before:
         raise InputError(
-            f"The summary's transform is {saved.get('transform')!r}, but the input's is "
-            f"{matrix.reading.get('transform')!r}. Read the input without one: assign applies the saved one."
+            f"The summary's transform is {before!r}, but the input's is {now!r}. "
+            "Read the input without one: assign applies the saved one."
         )
-    return matrix
 
 
-def _with_empty_items(source: Matrix | Factors, ids: list[Any]) -> Matrix | Factors:
-    """A listed item that the input lacks becomes a column after the last, and scores 0 for everyone."""
-    if ids and isinstance(source, Factors):
-        item_factors = np.pad(source.item_factors, ((0, len(ids)), (0, 0)))
-        source = replace(source, item_factors=item_factors, items_node=node(item_factors))
-    return replace(source, item_ids=np.concatenate([source.item_ids.astype(object), np.array(ids, object)]))
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AssignPlan(Plan[SummarizeOptions]):
+    summary: StoredSummary
+    keeps_groups: bool
+
+    def run(self, data: Dataset) -> StoredSummary:
+        saved, seed = self.summary.record, self.options.seed
+        scorer = self.fit(data)
+        columns, catalogue = self._locate(data)
+        rules = self.match(scorer, data)
+        attributes = read_attributes(self, rules)
+        found, labels, control = self._describe_items(catalogue), None, None
+        if self.keeps_groups:
+            rules, labels, control, counts = self._saved_members(rules)
+            found |= counts
+        with one_blas_thread(scorer):
+            allowed = AllowedLists(len(catalogue.ids), saved["items_per_group"])
+            prepared = prepare(scorer, rules, allowed, 0, list(columns.values()), seed)
+            chosen = self._saved_lists(prepared, columns, labels)
+            allocation = allocate(prepared, chosen, seed, control)
+        if self.keeps_groups and (recent := saved.get("recent_bestsellers")):
+            at = positions_of([str(item) for item in recent["items"]], data.source.item_ids)
+            found["recent_bestsellers"] = recent | {"utility": float(prepared.problem.totals[at[at >= 0]].sum())}
+        used = {**self.options.given, "keep_groups": self.keeps_groups, "lists": listed_ids(saved)}
+        result = describe(prepared, chosen, allocation, catalogue, used, saved["method"], seed)
+        result.record["assigned"] = found | {"keep_groups": self.keeps_groups}
+        if "forecast" in result.record and "forecast" in saved:  # these say how the lists were chosen
+            result.record["forecast"] |= {name: saved["forecast"][name] for name in ("candidates", "sampled_users")}
+        if control is not None:
+            result.record["control"] = saved["control"] | {"n_users": int(control.counts.sum())}
+        return as_campaign(result, self, data, rules, attributes)
+
+    def _locate(self, data: Dataset) -> tuple[dict[Any, int], Catalogue]:
+        """Each saved item's column. One that the input lacks comes after the last, and scores 0 for everyone."""
+        record, source = self.summary.record, data.source
+        columns = locate_items(record, source.item_axis)
+        absent = [item for item, column in columns.items() if column < 0]
+        columns |= {item: source.shape[1] + place for place, item in enumerate(absent)}
+        ids = np.concatenate([source.item_ids.astype(object), np.array(absent, object)])
+        titles = {columns[item["id"]]: item["name"] for item in every_item(record) if "name" in item}
+        return columns, Catalogue(ids, titles, source.shape[1])
+
+    def _describe_items(self, catalogue: Catalogue) -> Json:
+        listed = {item for ids in listed_ids(self.summary.record) for item in ids}
+        missing = [item for item in catalogue.ids[catalogue.n_known :] if item in listed]
+        if missing:
+            warn(f"{len(missing)} of the summary's {len(listed)} items are not in the input. Check --item-column.")
+        return {"missing_items": missing, "unknown_items": catalogue.n_known - len(listed) + len(missing)}
+
+    def _saved_members(self, rules: Rules) -> tuple[Rules, Any, Control | None, Json]:
+        """Rules under which only they count, their labels, their control, and how many came and went."""
+        summary, users, control = self.summary, rules.users, None
+        codes, n_matched = earlier_groups(summary, users.axis)
+        blocks = DaskBlocks(codes)
+        users = replace(users, weights=blocks.each(_members_only, users.each(users.weights)))
+        if "control" in summary.record:
+            withheld = member_codes(summary, users.axis, _in_control)
+            marks, counts = blocks.advance(_control_of, withheld, n_groups=summary.record["n_groups"])
+            control = Control(list(marks), counts)
+        found = {"new_users": users.size - n_matched, "gone_users": summary.record["n_users"] - n_matched}
+        return replace(rules, users=users), blocks.each(_saved_labels), control, found
+
+    def _saved_lists(self, prepared: Prepared, columns: dict[Any, int], labels: Any) -> Chosen:
+        def located(ids: list[Any]) -> tuple[int, ...]:
+            return itemset_of(prepared.columns_of([columns[item] for item in ids]))
+
+        record, facts = self.summary.record, {}
+        lists = tuple(map(located, listed_ids(record)))
+        if sized := SizedGroups.of(prepared, len(lists)):
+            members = sized.assign(lists)
+            labels, facts = members.labels, {"limits": sized.record(members, members)}
+        return Chosen(lists, labels, facts, located([item["id"] for item in record["top_l"]]))
 
 
 def _saved_labels(codes: np.ndarray) -> np.ndarray:
     return np.where(codes == 0, LEFT_OUT, np.abs(codes) - 1)
 
 
-def _members_only(rows: Rows, codes: np.ndarray) -> Rows:
-    return replace(rows, weights=in_whole_tiles(rows.weights[: rows.n_rows] * (codes != 0)))
+def _members_only(codes: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    return np.where(codes == 0, 0.0, 1.0 if weights is None else weights)
+
+
+def _in_control(members: pa.Table) -> np.ndarray:
+    return member_column(members, "control")
+
+
+def _control_of(codes: np.ndarray, withheld: np.ndarray, n_groups: int) -> tuple[np.ndarray, np.ndarray]:
+    marks = (withheld != 0) & (codes != 0)
+    return marks, np.bincount(np.abs(codes[marks]) - 1, minlength=n_groups)

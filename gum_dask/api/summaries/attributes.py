@@ -57,7 +57,8 @@ class Attributes:
         n_groups, found, at = summary.record["n_groups"], [], 0
         sums = DaskBlocks(self.parts).total(_group_sums, summary.members, n_groups=n_groups)
         for name, values in self.values.items():
-            own = np.vstack([sums, sums.sum(axis=0)])[:, at : (at := at + 1 + len(values or [None]))]
+            width = 1 + len(values or [None])
+            own, at = np.vstack([sums, sums.sum(axis=0)])[:, at : at + width], at + width
             *groups, overall = [(row[1:] / row[0]).tolist() if row[0] else None for row in own]
             if values is None:
                 *groups, overall = [means and means[0] for means in [*groups, overall]]
@@ -70,7 +71,8 @@ def _commonest(cells: pa.Array) -> pa.Array:
     counts = pa.Table.from_struct_array(cells.drop_null().value_counts())
     shared = counts.filter(pc.field("counts") > 1).sort_by([("counts", "descending"), ("values", "ascending")])
     covered = pc.sum(shared["counts"][:MOST_VALUES], min_count=0).as_py()
-    return shared["values"].combine_chunks()[: MOST_VALUES * (covered >= (len(cells) - cells.null_count) / 5)]
+    is_telling = covered >= (len(cells) - cells.null_count) / 5
+    return shared["values"].combine_chunks()[: MOST_VALUES if is_telling else 0]
 
 
 def _group_sums(attributes: sparse.csr_array, members: pa.Table, n_groups: int) -> np.ndarray:

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 from gum_dask import __version__
+from gum_dask.api.plan import Plan, for_forecast
+from gum_dask.api.summaries.allocation import allocate
+from gum_dask.api.summaries.choosing import Chosen
 from gum_dask.api.summaries.comparison import FORMAT_VERSION, Comparison
 from gum_dask.api.summaries.holdout import Split
-from gum_dask.api.summaries.list_rules import check_group_count
-from gum_dask.api.summaries.prepare import one_blas_thread, prepare
-from gum_dask.api.summaries.record import describe
+from gum_dask.api.summaries.list_rules import allowed_lists, check_group_count
+from gum_dask.api.summaries.prepare import Prepared, one_blas_thread, prepare
+from gum_dask.api.summaries.record import Catalogue, describe
 from gum_dask.declaring import documents
 from gum_dask.errors import InputError, fraction, one_of
 from gum_dask.io.results import recorded
-from gum_dask.io.sources import open_source
 from gum_dask.log import Progress
-from gum_dask.matrix.matrix import Matrix
-from gum_dask.models.factors import Factors
 from gum_dask.options import METHOD_OPTIONS, Column, CompareOptions, ReadOptions, SearchOptions, SummarizeOptions
 from gum_dask.records import ComparisonRecord, Json, SummaryRecord
 from gum_dask.spelling import flag
@@ -77,6 +77,8 @@ def compare(
     category_column: Column | None = None,
     weight_column: Column | None = None,
     missing_weight: float | None = None,
+    forecast: str | None = None,
+    new_items: bool = False,
     **input_options: Any,
 ) -> Comparison:
     """Run several methods for several k, on a matrix that is loaded once.
@@ -100,49 +102,36 @@ def compare(
     >>> gd.compare(np.eye(4), "1-3", 1, methods="search").to_frame()["utility"].tolist()
     [1.0, 2.0, 3.0]
     """
-    options = CompareOptions.of(
-        n_groups=n_groups,
-        items_per_group=items_per_group,
-        methods=methods,
-        seed=seed,
-        restarts=restarts,
-        threshold=threshold,
-        time_limit=time_limit,
-        user_weights=user_weights,
-        item_weights=item_weights,
-        pin_items=pin_items,
-        categories=categories,
-        max_per_category=max_per_category,
-        holdout=holdout,
-        names=names,
-        name_column=name_column,
-        category_column=category_column,
-        weight_column=weight_column,
-        missing_weight=missing_weight,
-    )
+    options = CompareOptions.among(locals())
     entries = [_entry(label, options) for label in options.methods]
-    for name in options.given.keys() & TUNING:
-        if not any(name in dict(entry.options) for entry in entries):
-            raise InputError(f"None of the methods ({', '.join(options.methods)}) takes {flag(name)}.")
+    taken = {name for entry in entries for name, _ in entry.options}
+    if unused := sorted(options.given.keys() & set(TUNING) - taken):
+        raise InputError(f"None of the methods ({', '.join(options.methods)}) takes {flag(unused[0])}.")
     with tracing() as trace:
-        source = open_source(matrix, replace(ReadOptions.of(**input_options), keeps_dates=False))
-        shared = [*options.given.keys() - TUNING, *["factors"] * isinstance(source, Factors)]
+        reading = ReadOptions.of(**input_options)
+        reading = replace(reading, keeps_dates=False) if forecast is None else for_forecast(reading)
+        plan, data = Plan(options, reading).open(matrix)
+        scorer, shared = plan.fit(data), list(options.given.keys() - TUNING)
+        if scorer.factors is not None:
+            shared.append("factors")
         for entry in entries:
             SummarizeOptions(method=entry.method).refuse_unhonoured(shared)
-        with one_blas_thread(source):
-            record, shown = _compare(source, entries, options)
+        rules = plan.match(scorer, data)
+        allowed = allowed_lists(rules.items, scorer.source.item_axis, options.items_per_group)
+        with one_blas_thread(scorer):
+            prepared = prepare(scorer, rules, allowed, options.n_groups[-1], seed=options.seed)
+            record, shown = _compare(prepared, entries, options)
     record.update({"side_inputs": trace.side_inputs, "warnings": trace.warnings})
     return Comparison(record, shown)
 
 
 def _compare(
-    source: Matrix | Factors, entries: list[Entry], options: CompareOptions
+    prepared: Prepared, entries: list[Entry], options: CompareOptions
 ) -> tuple[ComparisonRecord, SummaryRecord]:
     """The figures, and the summary at the elbow."""
-    ks, seed = options.n_groups, options.seed
-    prepared, problem, titles = prepare(source, options.items_per_group, options)
+    ks, seed, problem, source = options.n_groups, options.seed, prepared.problem, prepared.scorer.source
     check_group_count(problem.rules, ks[-1])
-    split = None if options.holdout is None else Split.of(prepared, problem, options.holdout, seed)
+    split = None if options.holdout is None else Split.of(prepared, options.holdout, seed)
     training = problem if split is None else split.training
     outcomes = _run_all(training, entries, ks, seed)
     rows = [_row(k, entry, outcome, training) for (k, entry), outcome in outcomes.items()]
@@ -151,8 +140,8 @@ def _compare(
     curve = {k: fit.lists for (k, entry), fit in fits.items() if entry == lead}
     record: ComparisonRecord = {
         "format_version": FORMAT_VERSION,
-        "n_users": problem.n_users,
-        "n_items": problem.rules.n_items,
+        "n_users": source.shape[0],
+        "n_items": source.shape[1],
         "items_per_group": options.items_per_group,
         "methods": options.methods,
         "lead_method": lead.label,
@@ -171,7 +160,13 @@ def _compare(
             row["holdout"] = asdict(found)
         record["holdout"] = split.heading | {"enough_groups": _enough_groups(split, curve)}
     lists = in_result_order(curve[record["elbow"] or max(curve)], problem.totals)
-    return record, describe(prepared, problem, lists, titles, lead.label, seed, {}).record
+    chosen = Chosen(lists)
+    shown = describe(
+        prepared, chosen, allocate(prepared, chosen, seed), Catalogue.of(prepared), {}, lead.label, seed
+    ).record
+    if "forecast" in shown:
+        record.update({"forecast": shown["forecast"], "dates": shown["dates"]})
+    return record, shown
 
 
 def elbow(utilities: dict[int, float]) -> int | None:

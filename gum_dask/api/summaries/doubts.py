@@ -1,7 +1,6 @@
 """Warnings about a summary that is right for its input, but may not be what its maker wants."""
 
 from collections import defaultdict
-from collections.abc import Collection
 
 import numpy as np
 import pyarrow as pa
@@ -11,24 +10,11 @@ from gum_dask.io.tables.words import plain_name
 from gum_dask.matrix.running.runner import DaskBlocks
 from gum_dask.matrix.users_by_items import UsersByItems
 from gum_dask.records import SummaryRecord
-from gum_dask.spelling import flag
 from gum_dask.trace import warn
 
-RULES = (
-    *("pin_items", "max_per_category", "min_group_size", "max_group_size"),
-    *("exclude_pairs", "control", "item_weights", "user_weights"),
-)
 FEW_USERS = 3
 # A user who decides a list is worth at least this many of the others, and there must be as many others to tell.
 HEAVY = 20
-
-
-def warn_of_lost_rules(earlier: SummaryRecord, given: Collection[str], rules: Collection[str] = RULES) -> None:
-    if lost := [flag(name) for name in rules if earlier["options"].get(name) and name not in given]:
-        warn(
-            f"The earlier summary was made with {' and '.join(lost)}, which this run lacks. "
-            f"Give {'it' if len(lost) == 1 else 'them'} again if that still holds."
-        )
 
 
 def warn_of_other_values(saved: SummaryRecord, source: UsersByItems) -> None:
@@ -56,13 +42,12 @@ def warn_of_heavy_users(summary: StoredSummary) -> None:
         count = int(np.searchsorted(sums, total / 2, side="right")) + 1
         if count <= len(own) and n_positive - count >= HEAVY:
             typical = (positive - sums[count - 1]) / (n_positive - count)
-            decided += [(min(sums[count - 1] / total, 1), count, group, own[0][1])] * bool(
-                own[count - 1][0] >= HEAVY * typical
-            )
+            if own[count - 1][0] >= HEAVY * typical:
+                decided.append((min(sums[count - 1] / total, 1), count, group, own[0][1]))
     if decided:
         share, count, group, user = max(decided)
         who = f"The user {user!r} supplies" if count == 1 else f"{count} users, led by {user!r}, supply"
-        more = f", and a few users decide {len(decided) - 1} more of the lists" * (len(decided) > 1)
+        more = f", and a few users decide {len(decided) - 1} more of the lists" if len(decided) > 1 else ""
         warn(
             f"{who} {share:.0%} of the value of list {group}{more}. "
             "To serve the many, limit the values with --transform 'cap:p99', or give --transform share."

@@ -9,7 +9,7 @@ from dask.delayed import Delayed
 from scipy import sparse
 
 from gum_dask.errors import InputError
-from gum_dask.io.summary_folder import StoredSummary, member_ids
+from gum_dask.io.summary_folder import StoredSummary, listed_ids, member_ids
 from gum_dask.matrix.block import Block, csr_from_parts
 from gum_dask.matrix.ids.arrays import as_ids
 from gum_dask.matrix.ids.axis import Axis
@@ -17,10 +17,6 @@ from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.running.passes import compute, persist, task, tree_reduce
 from gum_dask.records import Json, SummaryRecord
 from gum_dask.trace import warn
-
-
-def listed_ids(record: SummaryRecord) -> list[list[Any]]:
-    return [[item["id"] for item in group["items"]] for group in record["groups"]]
 
 
 def locate_items(record: SummaryRecord, items: Axis) -> dict[Any, int]:
@@ -41,7 +37,7 @@ def member_codes(
     """For each block of `users`, the whole number that `code_of` gives each as a member, or 0 if they are none."""
     rows = tuple(earlier.record["members"]["rows"])
     users.require_same_kind("the summary's members", earlier.record["has_user_ids"])
-    users.require_same_size("The summary", sum(rows))
+    users.require_same_size("The summary", _n_input_users(earlier.record))
     blocks = [task(_as_block, part, code_of) for part in earlier.members]
     saved = Matrix(blocks=blocks, block_rows=rows, nnz=0, item_ids=np.arange(1), has_user_ids=True, has_item_ids=False)
     parts, _ = users.align(saved, "the summary", unknown="ignore", may_all_be_unknown=not must_overlap)
@@ -61,7 +57,9 @@ def changes_since(earlier: StoredSummary, now: StoredSummary, users: Axis) -> Js
     pairs = zip(listed_ids(earlier.record), listed_ids(now.record), strict=True)
     n_changed = sum(len(set(map(str, new)) - set(map(str, old))) for old, new in pairs)
     changes = {"utility": earlier.record["utility"], "changed_items": n_changed}
-    if not (users.has_ids or earlier.record["has_user_ids"]) and users.size != sum(earlier.record["members"]["rows"]):
+    if not (users.has_ids or earlier.record["has_user_ids"]) and (users.n_in_input or users.size) != _n_input_users(
+        earlier.record
+    ):
         warn("The users have no ids and their number has changed, so who moved cannot be told. Give --user-ids.")
         return changes
     codes, n_matched = earlier_groups(earlier, users, must_overlap=False)
@@ -76,6 +74,10 @@ def changes_since(earlier: StoredSummary, now: StoredSummary, users: Axis) -> Js
         "moved_served": moved_served,
         "moved_share": moved_served / served if served else 0.0,
     }
+
+
+def _n_input_users(record: SummaryRecord) -> int:
+    return record.get("n_input_users") or sum(record["members"]["rows"])
 
 
 def _signed_groups(members: pa.Table) -> np.ndarray:

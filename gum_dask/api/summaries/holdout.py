@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass
 
-from gum_dask.api.summaries.prepare import PreparedInput
+from gum_dask.api.summaries.prepare import Prepared
 from gum_dask.clock import Clock
 from gum_dask.errors import InputError, MissingExtraError, import_extra
 from gum_dask.log import logger
@@ -21,9 +21,10 @@ class Split:
     heading: Json
 
     @classmethod
-    def of(cls, prepared: PreparedInput, problem: Problem, fraction: float, seed: int) -> "Split":
+    def of(cls, prepared: Prepared, fraction: float, seed: int) -> "Split":
+        rows = prepared.rows
         sides = [
-            held_if(prepared.in_memory, prepared.weighted.each(one_side, fraction=fraction, seed=seed, held_out=side))
+            held_if(rows.in_memory, rows.weighted.each(one_side, fraction=fraction, seed=seed, held_out=side))
             for side in (False, True)
         ]
         n_training, n_held_out = (side.total(count_weighted) for side in sides)
@@ -33,7 +34,7 @@ class Split:
                 "at least 1 and 2. Choose a share nearer to a half."
             )
         heading = {"fraction": fraction, "n_users": n_held_out, "confidence": CONFIDENCE}
-        return cls(prepared.survey(problem.rules, sides[0]), sides[1], heading)
+        return cls(prepared.survey(sides[0]), sides[1], heading)
 
     def report(self, lists: Itemsets, n_groups: int, seed: int, clock: Clock) -> Json:
         """Utility per held-out user, beside two simpler ways fitted on the same users, and the paired differences."""

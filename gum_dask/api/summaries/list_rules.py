@@ -6,26 +6,24 @@ from typing import Any
 import numpy as np
 
 from gum_dask.errors import InputError
-from gum_dask.io.matching import match_categories
 from gum_dask.io.side_files import read_id_list
 from gum_dask.matrix.ids.axis import Axis
-from gum_dask.options import ListRules
+from gum_dask.rules.items import ItemRules
 from gum_dask.summary.allowed_lists import AllowedLists
 from gum_dask.summary.records import Itemset, Itemsets, itemset_of
 
 
-def make_rules(items: Axis, size: int, options: ListRules) -> AllowedLists:
+def allowed_lists(rules: ItemRules, items: Axis, size: int) -> AllowedLists:
     if size > items.size:
         raise InputError(
             f"--items-per-group is {size}, but the input has {items.size:,} items. "
             "Ask for fewer, or check that the user and item columns are not swapped."
         )
-    pins = () if options.pin_items is None else _find(options.pin_items, items, "--pin-items")
+    pins, codes, most, names = rules.pins, rules.categories, rules.most_per_category, rules.category_names
     if len(pins) > size:
         raise InputError(f"--pin-items has {len(pins)} items, but a list holds only {size}. Pin fewer.")
-    if (most := options.max_per_category) is None:
+    if codes is None:
         return AllowedLists(items.size, size, pins)
-    codes, names = match_categories(options, items)
     for code, count in Counter(codes[list(pins)].tolist()).items():
         if code >= 0 and count > most:
             pinned = np.asarray(items.ids)[[pin for pin in pins if codes[pin] == code]].tolist()

@@ -1,34 +1,33 @@
 """Factors in place of a matrix: summaries of predicted scores, which are never built for all users and items."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 from dask.delayed import Delayed
 from scipy import sparse
 
-from gum_dask.api.summaries.prepare import PreparedInput
 from gum_dask.matrix.block import csr_from_parts
 from gum_dask.matrix.running.passes import fits_in_memory, node, task
 from gum_dask.matrix.running.runner import DaskBlocks, held_if
 from gum_dask.models.factors import FactorBlock, Factors
-from gum_dask.summary.rows import FactorRows, in_whole_tiles
+from gum_dask.rules.rules import Rules
+from gum_dask.summary.rows import FactorRows, PreparedRows, in_whole_tiles
 from gum_dask.summary.scores import FactorScores
 from gum_dask.topk.lists import TopK
-from gum_dask.topk.plans import exact_lists
+from gum_dask.topk.searches import exact_lists
 
 # A user costs about as much in a pass as a row with this many stored values.
 VALUES_PER_USER = 64
 
 
-def from_factors(
-    factors: Factors,
-    size: int,
-    weights: Sequence[Delayed | None],
-    item_weights: np.ndarray | None,
-    excluded: Sequence[Delayed] | None,
-) -> PreparedInput:
+def factor_rows(factors: Factors, rules: Rules, size: int) -> PreparedRows:
     """The exact top-K search gives each user's own top l, and so both Θ and the shortlist of items."""
+    users, item_weights, excluded = rules.users, rules.items.weights, rules.users.excluded
+    weights, blocks = users.each(users.weights), list(users.among(factors.user_blocks))
+    factors = replace(factors, user_blocks=blocks, id_pieces=users.id_blocks, block_rows=users.block_rows)
+    if n_absent := rules.items.n_items - factors.shape[1]:
+        padded = np.pad(factors.item_factors, ((0, n_absent), (0, 0)))
+        factors = replace(factors, item_factors=padded, items_node=node(padded), item_ids=np.arange(len(padded)))
     scaled = factors
     if item_weights is not None:
         item_factors = factors.item_factors * item_weights[:, None]
@@ -36,7 +35,7 @@ def from_factors(
         scaled = replace(factors, user_blocks=blocks, item_factors=item_factors, items_node=node(item_factors))
     n_users, n_blocks = factors.shape[0], len(factors.block_rows)
     sources, items = DaskBlocks(scaled.user_blocks), [scaled.items_node] * n_blocks
-    pairs: Sequence[Delayed | None] = excluded or [None] * n_blocks
+    pairs = users.each(excluded)
     best_sums, votes = sources.advance(_own_best, items, exact_lists(scaled, size, seen=excluded), weights, pairs)
     in_memory = factors.in_memory or fits_in_memory(8 * n_users * factors.rank)
 
@@ -48,7 +47,7 @@ def from_factors(
     weighted = rows_with(scaled.items_node)
     raw = weighted if item_weights is None else rows_with(factors.items_node)
     model = FactorScores(votes, scaled.item_factors.astype(np.float64), n_users, excluded is not None)
-    return PreparedInput(factors, raw, weighted, item_weights, VALUES_PER_USER * n_users, in_memory, model)
+    return PreparedRows(raw, weighted, n_users, VALUES_PER_USER * n_users, in_memory, model)
 
 
 def _as_float64(block: FactorBlock) -> FactorBlock:

@@ -1,34 +1,29 @@
-"""What a summary of a dated log records about time: its dates, and the list that a shop would send without it."""
+"""The list that a shop would send without a summary."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from gum_dask.api.forecasting import dates_record
-from gum_dask.io.selecting import remade
-from gum_dask.log import logger
 from gum_dask.matrix.block import Block
-from gum_dask.matrix.dated import events_of, log_of
+from gum_dask.matrix.dated import events_of, log_of, remade
 from gum_dask.matrix.events import DAY
 from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.running.passes import compute, task, tree_reduce
-from gum_dask.records import SummaryRecord
-from gum_dask.report.wording import history_hint
+from gum_dask.records import Json, SummaryRecord
 from gum_dask.summary.allowed_lists import AllowedLists
 
 RECENT_DAYS = 28
 
 
-def add_dates(record: SummaryRecord, matrix: Matrix, rules: AllowedLists, item_weights: np.ndarray | None) -> None:
-    """The recent bestsellers are the best single list for the last weeks alone, by the summary's values and rules."""
+def recent_bestsellers(
+    record: SummaryRecord, matrix: Matrix, rules: AllowedLists, item_weights: np.ndarray | None
+) -> Json | None:
+    """The best single list for the last weeks alone, by the summary's values and rules. None for too short a log."""
     events = events_of(matrix, "")
-    record["dates"] = dates_record(events)
-    if hint := history_hint(record):
-        logger.info(hint)
     days = record["forecast"]["days"] if "forecast" in record else RECENT_DAYS
     if (since := events.end - days * DAY) <= events.extent.first or since > events.extent.last:
-        return
+        return None
     transforms = tuple({"transform": step["transform"]} for step in events.steps if "transform" in step)
     if "forecast" in record:
         totals = events.count_users(since, events.end, record["forecast"]["new_items"])
@@ -39,7 +34,7 @@ def add_dates(record: SummaryRecord, matrix: Matrix, rules: AllowedLists, item_w
         totals[positions_of(recent.item_ids, matrix.item_ids)] = sums
         totals = totals[:-1]  # the last place took the items that the matrix lacks
     best = rules.best((totals * (1 if item_weights is None else item_weights))[None], np.arange(len(totals)))[0]
-    record["recent_bestsellers"] = {"days": days, "items": matrix.item_ids[best].tolist()}
+    return {"days": days, "items": matrix.item_ids[best].tolist()}
 
 
 def _column_sums(block: Block) -> np.ndarray:

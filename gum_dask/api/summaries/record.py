@@ -1,69 +1,93 @@
-"""From chosen itemsets to a stored summary: the content of summary.json, and the table of members."""
+"""The content of summary.json, in terms of all the input's items."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from gum_dask import __version__
-from gum_dask.api.summaries.prepare import PreparedInput
+from gum_dask.api.effects import control_record, usual_hits
+from gum_dask.api.summaries.allocation import Allocation
+from gum_dask.api.summaries.choosing import Chosen
+from gum_dask.api.summaries.prepare import Prepared
+from gum_dask.api.summaries.recent import RECENT_DAYS
 from gum_dask.io.results import recorded
-from gum_dask.io.summary_folder import FORMAT_VERSION, StoredSummary, members_schema, weights_by_id
-from gum_dask.matrix.running.passes import compute, settle, task
+from gum_dask.io.summary_folder import FORMAT_VERSION, StoredSummary, weights_by_id
+from gum_dask.matrix.block import Block
+from gum_dask.matrix.dataset import Dataset
+from gum_dask.matrix.dated import log_of
+from gum_dask.matrix.events import DAY
+from gum_dask.matrix.matrix import Matrix
+from gum_dask.matrix.running.passes import compute, task
 from gum_dask.records import GroupRecord, ItemRecord, Json, SummaryRecord
-from gum_dask.summary.account import Account, Placement, best_first, take_account
-from gum_dask.summary.problem import Problem
-from gum_dask.summary.records import Itemset, Itemsets
+from gum_dask.rules.users import Audience
+from gum_dask.summary.account import Account, best_first
+from gum_dask.summary.records import Itemset
 
 # Past this many groups × listed items, no one could read a heat map, so its figures are left out.
 MOST_PROFILE_CELLS = 20_000
 
 
+@dataclass(frozen=True, eq=False)
+class Catalogue:
+    """The input's items, and after them any listed ones that it lacks."""
+
+    ids: np.ndarray
+    titles: Mapping[int, str]
+    n_known: int
+
+    @classmethod
+    def of(cls, prepared: Prepared) -> "Catalogue":
+        ids = prepared.scorer.source.item_ids
+        return cls(ids, prepared.rules.titles or {}, len(ids))
+
+    def item(self, column: int) -> ItemRecord:
+        named: ItemRecord = {"name": self.titles[column]} if column in self.titles else {}
+        return {"id": self.ids[[column]].tolist()[0], **named, "index": column if column < self.n_known else -1}
+
+
 def describe(
-    prepared: PreparedInput,
-    problem: Problem,
-    lists: Itemsets,
-    titles: Mapping[int, str],
+    prepared: Prepared,
+    chosen: Chosen,
+    allocation: Allocation,
+    catalogue: Catalogue,
+    options: Mapping[str, Any],
     method: str,
     seed: int,
-    options: Mapping[str, Any],
-    labels: Sequence[Any] | None = None,
 ) -> StoredSummary:
-    """`labels`, per block, fix the users' groups."""
-    source, top_l = prepared.source, problem.top_l
-    account = take_account(prepared.raw, lists, prepared.item_weights, labels, top_l * prepared.is_sampled)
-    top_l_totals = problem.totals[list(top_l)]
-    if prepared.is_sampled:  # the problem's totals are only estimates
-        top_l_totals = account.totals[:, account.items.searchsorted(top_l)].sum(axis=0)
+    source, users, problem = prepared.scorer.source, prepared.rules.users, prepared.problem
+    account, lists, item_weights = allocation.account, allocation.lists, prepared.rules.items.weights
     utility, n_users = float(account.utilities.sum()), int(account.sizes.sum())
-    tables = [task(_members, *block) for block in zip(source.id_blocks, account.placements, strict=True)]
-    members = settle(tables, source.shape[0])
-    items = [_item(source.item_ids, item, titles) for item in account.items.tolist()]
+    items = [catalogue.item(item) for item in account.items.tolist()]
+    groups = [_group(account, number, itemset, items) for number, itemset in enumerate(lists)]
+    if allocation.control_counts is not None:
+        for group, count in zip(groups, allocation.control_counts.tolist(), strict=True):
+            group["control"] = count
+    user_type = compute([task(_user_type, allocation.members[0])])[0]
     record: SummaryRecord = {
         "format_version": FORMAT_VERSION,
         "method": method,
         "n_users": n_users,
-        "n_items": source.shape[1],
+        "n_items": catalogue.n_known,
         "n_groups": len(lists),
         "items_per_group": problem.rules.size,
         "unserved": n_users - int(account.served.sum()),
         "utility": utility,
         "average_item_utility": utility / (problem.total_weight * problem.rules.size),
-        "top_l_utility": utility if lists == (top_l,) else float(top_l_totals.sum()),
-        "upper_bound": max(problem.ceiling, utility),
-        "certified": False,
-        "groups": [_group(account, number, itemset, items) for number, itemset in enumerate(lists)],
-        "top_l": [
-            _item(source.item_ids, item, titles) for item in sorted(top_l, key=lambda item: -problem.totals[item])
-        ],
+        "top_l_utility": _top_l_utility(prepared, allocation, utility),
+        "upper_bound": max(_upper_bound(prepared, chosen), utility),
+        "certified": chosen.bound is not None and not prepared.is_sampled,
+        "groups": groups,
+        "top_l": [catalogue.item(item) for item in allocation.top_l],
         "profile": _profile(account, items),
         "total_weight": problem.total_weight,
-        "predicted": prepared.model is not None,
+        "predicted": prepared.scorer.stored is None,
         "has_user_ids": source.has_user_ids,
         "has_item_ids": source.has_item_ids,
-        "has_item_weights": prepared.item_weights is not None,
-        "members": {"user_type": compute([task(_user_type, members[0])])[0], "rows": list(source.block_rows)},
+        "has_item_weights": item_weights is not None,
+        "members": {"user_type": user_type, "rows": list(users.block_rows)},
         "runs": [],
         "options": recorded(options),
         "seed": seed,
@@ -73,20 +97,62 @@ def describe(
         "input": source.source,
         "package_version": __version__,
     }
-    return StoredSummary(record, members, weights_by_id(source.item_ids, prepared.item_weights))
+    record.update(_of_the_model(prepared, chosen) | chosen.facts)  # type: ignore[typeddict-item]
+    if users.axis.n_in_input is not None:
+        record["n_input_users"] = users.axis.n_in_input
+    return StoredSummary(record, allocation.members, weights_by_id(catalogue.ids, item_weights))
 
 
-def _members(user_ids: pa.Array, placement: Placement) -> pa.Table:
-    return pa.table([user_ids, *placement], schema=members_schema(user_ids.type))
+def _top_l_utility(prepared: Prepared, allocation: Allocation, utility: float) -> float:
+    account, top_l = allocation.account, sorted(allocation.top_l)
+    if allocation.lists == (tuple(top_l),):
+        return utility
+    if prepared.is_sampled:
+        return float(account.totals[:, account.items.searchsorted(top_l)].sum(axis=0).sum())
+    return float(prepared.problem.totals[top_l].sum())
+
+
+def _upper_bound(prepared: Prepared, chosen: Chosen) -> float:
+    """A bound from a sample and the candidates is none for the whole."""
+    problem, weights = prepared.problem, prepared.rules.items.weights
+    if prepared.is_sampled:
+        largest = prepared.scorer.largest_score * (1.0 if weights is None else float(weights.max()))
+        return largest * problem.rules.size * problem.total_weight
+    return problem.ceiling if chosen.bound is None else chosen.bound
+
+
+def _of_the_model(prepared: Prepared, chosen: Chosen) -> Json:
+    found = prepared.scorer.record(prepared.rows.candidates)
+    if "forecast" in found:
+        found["forecast"] |= {"sampled_users": prepared.rows.n_users, "proven_share": chosen.proven_share}
+    if isinstance(source := prepared.scorer.source, Matrix) and source.events is not None:
+        found["dates"] = source.events.dates
+    return found
+
+
+def describe_control(summary: StoredSummary, share: float, data: Dataset | None, users: Audience) -> Json:
+    """Hits are taken to vary as they did in the last period of the `data` or, without dates, in all of it."""
+    record = summary.record
+    figures = control_record(share, sum(group["control"] for group in record["groups"]), record["n_users"])
+    if data is None or not isinstance(data.source, Matrix):
+        return figures
+    if data.source.events is None:
+        happened, item_ids = [task(_positive, block) for block in data.source.blocks], data.source.item_ids
+    else:
+        log, planned = log_of(data.source, ""), record.get("forecast", {})
+        figures["days"], item_ids = planned.get("days", RECENT_DAYS), log.item_ids
+        happened = log.pairs(log.end - figures["days"] * DAY, log.end, planned.get("new_items", False))
+    offers = StoredSummary({**record, "control": figures}, summary.members).offers()
+    mean, deviation = usual_hits(offers, users.among(happened), item_ids)
+    return figures | {"usual_hits": mean, "detectable_effect": figures["detectable_deviations"] * deviation}
+
+
+def _positive(block: Block) -> Any:
+    return (block.values > 0).astype(np.float32)
 
 
 def _user_type(members: pa.Table) -> str:
     return str(members.schema.field("user").type)
-
-
-def _item(item_ids: np.ndarray, column: int, titles: Mapping[int, str]) -> ItemRecord:
-    named: ItemRecord = {"name": titles[column]} if column in titles else {}
-    return {"id": item_ids[[column]].tolist()[0], **named, "index": column}
 
 
 def _mean(total: float, count: int) -> float | None:

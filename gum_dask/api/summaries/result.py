@@ -9,12 +9,14 @@ import numpy as np
 import pyarrow as pa
 from dask.base import tokenize
 
+from gum_dask.api.evaluation.result import Backtest
 from gum_dask.api.summaries.assign import assign
-from gum_dask.api.summaries.earlier import listed_ids
 from gum_dask.declaring import documents
+from gum_dask.errors import one_of
 from gum_dask.io.folder import Location
-from gum_dask.io.summary_folder import StoredSummary, read_summary, write_summary
-from gum_dask.matrix.running.passes import FEW_USERS, settle, task
+from gum_dask.io.summary_folder import StoredSummary, laid_out, listed_ids, member_column, read_summary, write_summary
+from gum_dask.matrix.offers import Offers
+from gum_dask.matrix.running.passes import FEW_USERS, compute, settle, task
 from gum_dask.matrix.running.per_user import PerUser
 from gum_dask.options import AssignOptions, OutputOptions, ReadOptions
 from gum_dask.records import SummaryRecord
@@ -55,7 +57,10 @@ class Summary:
 
     @cached_property
     def labels(self) -> np.ndarray | PerUser:
-        """The group of each row. Under `keep_groups`, -1 for a user who is not a saved member."""
+        """The group of each of `user_ids`, also of the control: `members_frame` says who is to be mailed.
+
+        Under `keep_groups`, it is -1 for a user who is not a saved member.
+        """
         return self._column("group")
 
     @cached_property
@@ -88,6 +93,11 @@ class Summary:
         """The `utility`, `iterations` and `seconds` of each restart; for `search`, of its k-max restarts."""
         return [Run(**run) for run in self._record["runs"]]
 
+    @property
+    def backtest(self) -> Backtest | None:
+        """The test of this very plan on the past, where `backtest` asked for one."""
+        return Backtest(self._record["backtest"]) if "backtest" in self._record else None
+
     @documents(AssignOptions)
     def assign(
         self,
@@ -100,12 +110,15 @@ class Summary:
         exclude_pairs: Any = None,
         control: float | None = None,
         user_attributes: Any = None,
+        only_users: Any = None,
+        exclude_users: Any = None,
+        exclude_recent: str | None = None,
         **input_options: Any,
     ) -> "Summary":
         """Give each user of another matrix the best of these lists. Items match by id.
 
-        The saved transform, duplicates rule and item weights apply. So do the saved limits on group sizes and the
-        share of the control, unless others are given.
+        The summary's plan applies: its way of reading, its forecast, its weights and its rules. An option that is
+        given here overrides the plan's. `since` and `until` pick the data, and are no part of it.
 
         Parameters
         ----------
@@ -118,15 +131,8 @@ class Summary:
         Summary
             The same lists, with the figures of the other matrix.
         """
-        options = AssignOptions.of(
-            keep_groups=bool(keep_groups),
-            user_weights=user_weights,
-            min_group_size=min_group_size,
-            max_group_size=max_group_size,
-            exclude_pairs=exclude_pairs,
-            control=control,
-            user_attributes=user_attributes,
-        )
+        keep_groups = bool(keep_groups)
+        options = AssignOptions.among(locals())
         with tracing() as trace:
             stored = assign(stored_form(self), matrix, options, ReadOptions.of(**input_options))
         stored.record.update({"side_inputs": trace.side_inputs, "warnings": trace.warnings})
@@ -134,7 +140,7 @@ class Summary:
 
     @documents(OutputOptions)
     def save(self, out: Location, out_format: str = "parquet", out_layout: str = "long") -> None:
-        """Write summary.json, report.html and members/.
+        """Write summary.json, report.html, members/ and the plan.
 
         Parameters
         ----------
@@ -161,14 +167,28 @@ class Summary:
         frame = pd.DataFrame(rows).astype({"mean": float, "overall_mean": float})
         return frame if frame["name"].notna().any() else frame.drop(columns="name")
 
+    def members_frame(self, layout: str = "long") -> "pd.DataFrame":
+        """Return a row for each user, with the columns of members/. Mail only those whose `control` is not true.
+
+        Parameters
+        ----------
+        layout : {'long', 'wide', 'lists'}, default='long'
+            The last two add each user's items, which are empty for the control.
+        """
+        one_of("layout", layout, OutputOptions.declared["out_layout"].choices)
+        return pa.concat_tables(compute(laid_out(self._stored, layout))).to_pandas()
+
     def plot(self) -> "Figure":
         """Draw the groups' sizes and a groups × items heat map, as a Matplotlib figure."""
         return charts.summary_figure(self._record)
 
     def _column(self, name: str) -> np.ndarray | PerUser:
-        parts = [task(_values, members, name) for members in self._stored.members]
+        parts = [task(member_column, members, name) for members in self._stored.members]
         column = PerUser(parts, (sum(self._record["members"]["rows"]),))
         return np.asarray(column) if len(column) <= FEW_USERS else column
+
+    def _offers(self) -> Offers:
+        return self._stored.offers()
 
     def __repr__(self) -> str:
         return terminal.as_text(terminal.summary_view(self._record))
@@ -208,5 +228,4 @@ def stored_form(summary: Summary | Location) -> StoredSummary:
     return stored
 
 
-def _values(members: pa.Table, name: str) -> np.ndarray:
-    return members[name].to_numpy()
+_values = member_column  # the pickles of earlier releases name it

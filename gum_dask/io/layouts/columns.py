@@ -21,6 +21,8 @@ NUMERIC = ("whole", "fraction")
 class UnknownColumnError(InputError):
     """An option names a column that the table lacks."""
 
+    column: Column
+
 
 class Columns:
     """The columns of a table that are not dropped, with what their names and their sample say."""
@@ -50,10 +52,12 @@ class Columns:
                 return self._plain_names.index(words.plain_name(column))
         if str(column).isdecimal() and 1 <= int(column) <= len(self.table.positions):
             return self.table.positions[int(column) - 1]
-        raise UnknownColumnError(
+        error = UnknownColumnError(
             f"{flag} is {column!r}, but {self.table.shown} has {describe_columns(self.table)}."
             f"{did_you_mean(column, self._names)} Give a column's name, or its position from 1."
         )
+        error.column = column
+        raise error
 
     def given(self, role: str) -> int | None:
         column = getattr(self.options, f"{role}_column")

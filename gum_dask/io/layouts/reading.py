@@ -25,6 +25,8 @@ from gum_dask.options import DateOptions, ParseOptions, ReadOptions
 from gum_dask.trace import warn
 
 PREVIEW_ROWS, PREVIEW_COLUMNS, PREVIEW_WIDTH = 3, 8, 20
+MOST_RECORDED_COLUMNS = 200
+ROW_COUNTS = "the number of rows"  # the name of the values of a table that has none
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Reading:
     understood: str  # the source and the guess, for the log
     tally: Counter[str] = field(default_factory=Counter)
     preview: str = ""  # the first rows, under the role of each column
+    options: ReadOptions | None = None  # as they were used, where a saved plan added some
 
 
 def read_table(table: Table, options: ReadOptions) -> Reading:
@@ -57,7 +60,13 @@ def read_table(table: Table, options: ReadOptions) -> Reading:
         )
     for doubt in [*table.doubts, *columns.doubts]:
         warn(f"{table.shown}: {doubt}")
-    return replace(reading, understood=f"{table.shown}: {table.container}, {layout} layout, {reading.understood}")
+    understood = f"{table.shown}: {table.container}, {layout} layout, {reading.understood}"
+    return replace(reading, matrix=replace(reading.matrix, header=header_of(table)), understood=understood)
+
+
+def header_of(table: Table) -> list[str]:
+    """What tells that another table has the same form."""
+    return (table.names or [""] * table.width)[:MOST_RECORDED_COLUMNS]
 
 
 def _long(columns: Columns) -> Reading:
@@ -88,9 +97,11 @@ def _long(columns: Columns) -> Reading:
     parts = [
         f"{role}s in {layout.labels[role]}" for role in ("user", "item", "value", "price", "date") if role in roles
     ]
-    understood = ", ".join([*parts, *["each row counts 1"] * (not has_values)]) + _decimal_note(layout.numbers)
+    if not has_values:
+        parts.append("each row counts 1")
+    understood = ", ".join(parts) + _decimal_note(layout.numbers)
     factors = [columns.name(roles[role]) or layout.labels[role] for role in ("value", "price") if role in roles]
-    matrix = replace(matrix, value_name=" × ".join(factors) or "the number of rows")
+    matrix = replace(matrix, value_name=" × ".join(factors) or ROW_COUNTS)
     return Reading(matrix, understood, tally, _preview(columns, {at: role for role, at in roles.items()}))
 
 
@@ -110,7 +121,7 @@ def _long_layout(columns: Columns, roles: Roles) -> Long:
 def _wide(columns: Columns) -> Reading:
     table, options, is_ticks = columns.table, columns.options, columns.options.layout == "ticks"
     long_only = ["item_column", "value_column", "price_column", "date_column", "item_separator", *DateOptions.declared]
-    options.refuse([*long_only, *["decimal"] * is_ticks], f"{table.shown}, a wide table")
+    options.refuse([*long_only, "decimal"] if is_ticks else long_only, f"{table.shown}, a wide table")
     user, items = wide_roles(columns)
     numbers = NumberFormat.guess(
         [table.sample[at] for at in items if not is_ticks], options, table.separator, table.shown
@@ -128,7 +139,9 @@ def _wide(columns: Columns) -> Reading:
 
 def _lists(table: Table, options: ReadOptions) -> Reading:
     has_users = table.line_layout == "adjacency"
-    allowed = ["layout", "separator", "header", "encoding", "skip_bad_lines", *["skip_missing_ids"] * has_users]
+    allowed = ["layout", "separator", "header", "encoding", "skip_bad_lines"]
+    if has_users:
+        allowed.append("skip_missing_ids")
     options.allow_only(allowed, f"{table.shown}, in {table.line_layout} layout")
     table, layout = item_lists(table, options)
     matrix, tally = read_pairs(table, layout, options.duplicates or "sum")
@@ -142,7 +155,10 @@ def _lists(table: Table, options: ReadOptions) -> Reading:
         f"{table.line_layout} layout, {'a user and their' if has_users else 'one basket of'} items on each line"
     )
     rows = [line.split(layout.separator)[:PREVIEW_COLUMNS] for line in table.sample[0][:PREVIEW_ROWS].to_pylist()]
-    preview = _aligned([["(user)"] * has_users + ["(item)"] * (max(map(len, rows)) - has_users), *rows])
+    heads = ["(item)"] * max(map(len, rows))
+    if has_users:
+        heads[0] = "(user)"
+    preview = _aligned([heads, *rows])
     return Reading(transposed(matrix) if options.transpose else matrix, understood, tally, preview)
 
 
@@ -171,10 +187,9 @@ def _preview(columns: Columns, roles: dict[int, str]) -> str:
     cells = [
         ["" if cell is None else str(cell) for cell in table.sample[at][:PREVIEW_ROWS].to_pylist()] for at in shown
     ]
-    heads = [
-        [f"({roles.get(at, 'unused')})" for at in shown],
-        *[[columns.name(at) for at in shown]] * bool(table.names),
-    ]
+    heads = [[f"({roles.get(at, 'unused')})" for at in shown]]
+    if table.names:
+        heads.append([columns.name(at) for at in shown])
     return _aligned([*heads, *map(list, zip(*cells, strict=True))])
 
 

@@ -28,6 +28,7 @@ class Axis:
     owner: str  # as messages name it, such as "the input's"
     encoding: str | None = None  # of the side files that name them
     ids: np.ndarray | None = None  # for items, which the driver holds
+    n_in_input: int | None = None  # for users, where these are only some of the input's
 
     @property
     def size(self) -> int:
@@ -48,9 +49,9 @@ class Axis:
             )
 
     def require_same_size(self, name: str, size: int) -> None:
-        if not self.has_ids and size != self.size:
+        if not self.has_ids and size != (n_ours := self.n_in_input or self.size):
             raise InputError(
-                f"{name} has {size:,} {self.noun}s, but {self.owner} {self.noun}s number {self.size:,}. Without ids "
+                f"{name} has {size:,} {self.noun}s, but {self.owner} {self.noun}s number {n_ours:,}. Without ids "
                 f"they match by position, so the numbers must agree. Give both their ids with --{self.noun}-ids."
             )
 

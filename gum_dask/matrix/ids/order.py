@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from gum_dask.matrix.ids import codes
 from gum_dask.matrix.ids.arrays import as_text
-from gum_dask.matrix.running.passes import mixed_bits
+from gum_dask.matrix.running.passes import hashed_uniform, mixed_bits
 
 Id = int | str
 
@@ -87,3 +87,8 @@ def _as_numbers(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     sizes[is_number] = pc.ascii_ltrim(texts.filter(is_number), "-").cast(pa.uint64())
     is_number &= sizes <= np.uint64(_LARGEST) + is_negative
     return np.where(is_negative, -sizes, sizes).view(np.int64) * is_number, is_number
+
+
+def is_sampled(ids: pa.Array, share: float, seed: int = 0) -> np.ndarray:
+    """Marks about a `share` of the ids. The draw goes by id, so it ignores blocks, and two inputs give the same."""
+    return hashed_uniform(seed, hash_ids(ids)) < share

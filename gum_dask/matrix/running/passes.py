@@ -42,6 +42,11 @@ def _call_with_lists(function: Callable[..., Any], places: list[int | slice], *f
     return function(*map(list(flat).__getitem__, places))
 
 
+def for_each_block(nodes: Sequence[Delayed] | None, n_blocks: int) -> Sequence[Delayed | None]:
+    """An argument for each block's task, also where there is none to give."""
+    return [None] * n_blocks if nodes is None else nodes
+
+
 def tree_reduce(parts: Sequence[Delayed], combine: Callable[[Any, Any], Any] = operator.add) -> Delayed:
     """Combine `parts` in a tree that follows their order, so rounding never depends on which finished first."""
     while len(parts) > 1:

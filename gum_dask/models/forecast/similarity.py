@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gum_dask.matrix.block import renumber_columns
-from gum_dask.models.history import History
+from gum_dask.models.forecast.history import History
 
 HALF_LIVES = (1, 2)  # numbers in `history.HALF_LIVES`: one period, and four
 # Only this many of the commonest items say anything about a user's taste, which bounds the tables.

@@ -1,8 +1,8 @@
-"""The chance that a user has an event for an item in the next period.
+"""The forecast as a scorer.
 
-Two logistic regressions give it: one for the pairs that have had an event, and one for the rest. They learn from the
-log's own last two periods: what was known at the start of each, and what then happened. The chances are dense, so
-they exist only for a few hundred candidate items, and for some users at a time.
+Two logistic regressions give the chances: one for the pairs that have had an event, and one for the rest. They learn
+from the log's own last two periods: what was known at the start of each, and what then happened. The chances are
+dense, so they exist only for a few hundred candidate items, and for some users at a time.
 """
 
 from collections.abc import Iterator
@@ -14,19 +14,22 @@ from dask.delayed import Delayed
 from threadpoolctl import threadpool_limits
 
 from gum_dask.errors import InputError
+from gum_dask.matrix.block import csr_from_parts
+from gum_dask.matrix.dataset import Dataset, warn_of_returns
 from gum_dask.matrix.events import DAY, NEVER, EventBlock, Events, as_date, stack_events
-from gum_dask.matrix.ids.order import hash_ids
-from gum_dask.matrix.running.passes import compute, hashed_uniform, node, persist, task, tree_reduce
-from gum_dask.models.history import History
-from gum_dask.models.logistic import chance_of, fit_logistic
-from gum_dask.models.similarity import Similarity
+from gum_dask.matrix.ids.order import is_sampled
+from gum_dask.matrix.running.passes import compute, node, persist, task, tree_reduce
+from gum_dask.models.base import RunScores, Scorer
+from gum_dask.models.forecast.history import History, ItemTotals
+from gum_dask.models.forecast.logistic import chance_of, fit_logistic
+from gum_dask.models.forecast.similarity import Similarity
+from gum_dask.records import Json
 
 TRAINING_PERIODS = 2
-LEAST_CANDIDATES = 400
+TRAINING_ITEMS = 400
 SAMPLED_USERS, SAMPLED_EVENTS = 30_000, 3_000_000
 # Of the pairs with and those without an event in a training period, each regression sees at most so many.
 MOST_EXAMPLES = 50_000
-CELLS_AT_ONCE = 2**21
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +50,7 @@ class Forecast:
         narrowed = {"candidates": self.candidates[slots], "unseen_by_candidate": self.unseen_by_candidate[slots]}
         return replace(self, similarity=self.similarity.of_candidates(slots), **narrowed)
 
-    def chances(self, block: EventBlock, rows_at_once: int) -> Iterator[tuple[History, np.ndarray, np.ndarray]]:
-        """For each run of users: their history, their chances for the candidates, and the chance of each own pair."""
+    def score(self, block: EventBlock, rows_at_once: int) -> Iterator[RunScores]:
         slot_of = np.full(len(self.seen_by_item), -1, np.int32)
         slot_of[self.candidates] = np.arange(len(self.candidates))
         for start in range(0, block.values.shape[0], rows_at_once):
@@ -57,31 +59,28 @@ class Forecast:
             logits = _weighted(self.unseen[len(of_user) :], self.similarity.logarithms(users))
             logits += _weighted(self.unseen[: len(of_user)], of_user)[:, None] + self.unseen_by_candidate
             own = _weighted(self.seen[: len(of_user)], of_user)[users.rows] + self.seen_by_item[items]
-            own = chance_of(own + _weighted(self.seen[len(of_user) :], _pair_features(users))) * (not self.new_items)
+            own = chance_of(own + _weighted(self.seen[len(of_user) :], _pair_features(users)))
+            if self.new_items:
+                own[:] = np.nan
             chances, slots = chance_of(logits), slot_of[items]
             chances[users.rows[slots >= 0], slots[slots >= 0]] = own[slots >= 0]
-            yield users, chances, own
+            yield RunScores(chances, csr_from_parts(own, items, users.pairs.indptr, len(slot_of)))
 
     def __sizeof__(self) -> int:
         return self.similarity.tables.nbytes + 3 * self.seen_by_item.nbytes
 
 
-@dataclass(frozen=True, eq=False)
-class Forecaster:
-    """The regressions, fitted on a sample of the users. They serve any set of candidates."""
+@dataclass(frozen=True)
+class ForecastModel:
+    period: int  # in days
+    new_items: bool = False
 
-    events: Events
-    period: int
-    sample: Delayed  # gives an EventBlock
-    sampled_rows: list[Delayed]  # for each block, the rows that are in the sample
-    item_totals: np.ndarray
-    coefficients: tuple[np.ndarray, np.ndarray]  # for pairs with an earlier event, and for the rest
-
-    @classmethod
-    def fit(cls, events: Events, period: int, seed: int) -> "Forecaster":
+    def fit(self, data: Dataset, seed: int) -> "Forecaster":
+        events, period = data.events("--forecast"), self.period
+        warn_of_returns(events)
         _require_enough_log(events, period)
         moments = [events.end - back * period * DAY for back in range(TRAINING_PERIODS + 1)]
-        rows, sample = draw_users(events, seed)
+        sample = draw_users(events, seed)
         totals = tree_reduce([task(_item_totals, block, tuple(moments), period) for block in events.blocks])
         sample, totals = persist([sample, totals])
         examples = [
@@ -97,27 +96,54 @@ class Forecaster:
                 "has nothing to learn from. "
                 "Choose a longer period, check --user-column, or use --half-life in its place."
             )
-        return cls(events, period, sample, rows, item_totals, (seen, unseen))
+        return Forecaster(events, events.blocks, self, events, sample, ItemTotals.of(item_totals), seen, unseen)
 
-    def recent_shares(self, new_items: bool) -> np.ndarray:
-        """Each item's share of the recent events, or of the recent first events. Candidates are chosen by it."""
-        return _recent_shares(self.item_totals[4:6] if new_items else self.item_totals[:2])
 
-    def forecast(self, candidates: np.ndarray, new_items: bool) -> Delayed:
-        """Gives a Forecast."""
-        shared = node((self.events.end, self.period, new_items, candidates, self.item_totals, *self.coefficients))
+@dataclass(frozen=True, eq=False)
+class Forecaster(Scorer):
+    """The regressions, fitted on a sample of the users. They serve any set of candidates."""
+
+    model: ForecastModel
+    events: Events
+    sample: Delayed  # gives an EventBlock
+    item_totals: ItemTotals
+    seen: np.ndarray  # the coefficients for pairs with an earlier event
+    unseen: np.ndarray  # and for the rest
+
+    name = "forecast"
+    largest_score = 1.0
+    is_exact = False
+    leaves_out_old_pairs = True
+
+    def priority(self) -> np.ndarray:
+        return self.item_totals.recent_shares(self.model.new_items)
+
+    def for_candidates(self, candidates: np.ndarray) -> Delayed:
+        shared = node((self.model, self.events.end, candidates, self.item_totals, self.seen, self.unseen))
         return persist([task(_forecast, self.sample, shared)])[0]
 
+    def n_sampled_users(self) -> float:
+        return _sampled_share(self.events) * self.events.shape[0]
 
-def draw_users(events: Events, seed: int) -> tuple[list[Delayed], Delayed]:
-    """A sample of users: their rows in each block, and their events as one block.
+    def record(self, candidates: np.ndarray | None) -> Json:
+        start, period = self.events.end, self.model.period
+        forecast = {
+            "days": period,
+            "since": as_date(start),
+            "until": as_date(start + period * DAY),
+            "new_items": self.model.new_items,
+            "candidates": 0 if candidates is None else len(candidates),
+        }
+        return {"forecast": forecast, "dates": self.events.dates}
 
-    The draw goes by id, so it does not depend on the blocks.
-    """
-    share = min(1.0, SAMPLED_USERS / events.shape[0], SAMPLED_EVENTS / events.extent.n_events)
-    rows = persist([task(_drawn_rows, block, share, seed) for block in events.blocks])
-    parts = [task(EventBlock.users, *each) for each in zip(events.blocks, rows, strict=True)]
-    return rows, task(stack_events, parts)
+
+def _sampled_share(events: Events) -> float:
+    return min(1.0, SAMPLED_USERS / events.shape[0], SAMPLED_EVENTS / events.extent.n_events)
+
+
+def draw_users(events: Events, seed: int) -> Delayed:
+    """The events of a sample of users, as one block. The draw goes by id, so it does not depend on the blocks."""
+    return task(stack_events, [task(_drawn, block, _sampled_share(events), seed) for block in events.blocks])
 
 
 def _require_enough_log(events: Events, period: int) -> None:
@@ -133,21 +159,17 @@ def _require_enough_log(events: Events, period: int) -> None:
         )
 
 
-def _drawn_rows(block: EventBlock, share: float, seed: int) -> np.ndarray:
-    return np.flatnonzero(hashed_uniform(seed, hash_ids(block.user_ids)) < share)
+def _drawn(block: EventBlock, share: float, seed: int) -> EventBlock:
+    return block.users(np.flatnonzero(is_sampled(block.user_ids, share, seed)))
 
 
 def _item_totals(block: EventBlock, moments: tuple[int, ...], period: int) -> np.ndarray:
     return np.array([History.at(block, moment, period).item_totals() for moment in moments])
 
 
-def _recent_shares(counts: np.ndarray) -> np.ndarray:
-    return (counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-9)).sum(axis=0)
-
-
-def _item_features(totals: np.ndarray) -> np.ndarray:
+def _item_features(totals: ItemTotals) -> np.ndarray:
     """Each item's share of all events and of first events, and how often its users come back to it."""
-    counts, (n_users, n_days) = totals[:6], totals[6:]
+    counts, n_users, n_days = np.vstack([totals.counts, totals.first_counts]), totals.n_users, totals.n_days
     shares = (counts + 0.1) / (counts.sum(axis=1, keepdims=True) + 1)
     return np.log(np.vstack([shares, (n_days - n_users + 1) / (n_users + 10)])).astype(np.float32)
 
@@ -175,13 +197,14 @@ def _weighted(coefficients: np.ndarray, features: np.ndarray | list[np.ndarray])
 Examples = tuple[np.ndarray, np.ndarray, np.ndarray]  # features × examples, whether it happened, and weights
 
 
-def _examples(sample: EventBlock, totals: np.ndarray, moment: int, period: int, seed: int) -> list[Examples]:
+def _examples(sample: EventBlock, summed: np.ndarray, moment: int, period: int, seed: int) -> list[Examples]:
     """What was known at `moment`, and what followed: for the pairs with an earlier event, and for the rest."""
+    totals = ItemTotals.of(summed)
     sample = sample.users(np.flatnonzero(np.diff(sample.pairs(-NEVER, moment).indptr)))
     users, followed = History.at(sample, moment, period), sample.pairs(moment, moment + period * DAY)
     of_item, of_user, rng = _item_features(totals), _user_features(users), np.random.default_rng([seed, period])
-    candidates = np.sort(np.argsort(-_recent_shares(totals[:2]), kind="stable")[:LEAST_CANDIDATES])
-    candidates = candidates[totals[6, candidates] > 0]
+    candidates = np.sort(np.argsort(-totals.recent_shares(), kind="stable")[:TRAINING_ITEMS])
+    candidates = candidates[totals.n_users[candidates] > 0]
     happened = followed[:, candidates].toarray() > 0
 
     # Both learn from the candidates alone, since that is where a wrong chance changes a list.
@@ -231,7 +254,8 @@ def _regression(examples: list[Examples]) -> tuple[np.ndarray, int]:
 
 
 def _forecast(sample: EventBlock, shared: tuple) -> Forecast:
-    moment, period, new_items, candidates, totals, seen, unseen = shared
+    model, moment, candidates, totals, seen, unseen = shared
+    period, new_items = model.period, model.new_items
     users, of_item = History.at(sample, moment, period), _item_features(totals)
     similarity = Similarity.of(users, candidates)
     of_candidate = np.vstack([of_item[:, candidates], _usual(similarity.logarithms(users))])

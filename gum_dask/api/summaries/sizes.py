@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gum_dask.api.summaries.prepare import PreparedInput
+from gum_dask.api.summaries.prepare import Prepared
 from gum_dask.matrix.running.runner import DaskBlocks
-from gum_dask.options import CampaignOptions, SearchOptions
+from gum_dask.options import SearchOptions
 from gum_dask.records import Json
 from gum_dask.summary.account import in_result_order
 from gum_dask.summary.block_ops import group_values
@@ -18,22 +18,23 @@ POLISHING_ROUNDS = 2
 
 
 @dataclass(frozen=True, eq=False)
-class Limits:
-    prepared: PreparedInput
+class SizedGroups:
+    """Its lists are in the problem's columns."""
+
+    prepared: Prepared
     sizes: GroupSizes
-    given: Json
 
     @classmethod
-    def of(cls, prepared: PreparedInput, options: CampaignOptions, n_groups: int) -> "Limits | None":
-        least, most = options.min_group_size, options.max_group_size
-        if not (least or most):
+    def of(cls, prepared: Prepared, n_groups: int) -> "SizedGroups | None":
+        totals, n_users = prepared.rules.totals, prepared.rules.users.size
+        if not totals.limits_groups:
             return None
-        sizes = GroupSizes.of(least, most, prepared.source.shape[0], n_groups)
-        return cls(prepared, sizes, {"min_group_size": least, "max_group_size": most})
+        return cls(prepared, GroupSizes.of(totals.min_group_size, totals.max_group_size, n_users, n_groups))
 
     def assign(self, lists: Itemsets) -> Assignment:
-        values = self.prepared.raw.each(group_values, lists=lists, item_weights=self.prepared.item_weights)
-        return assign_within(self.sizes, DaskBlocks(self.prepared.raw.hold(values)), len(lists))
+        prepared, raw = self.prepared, self.prepared.rows.raw
+        values = raw.each(group_values, lists=prepared.among_all(lists), item_weights=prepared.rules.items.weights)
+        return assign_within(self.sizes, DaskBlocks(raw.hold(values)), len(lists))
 
     def utility_on_sample(self, problem: Problem, lists: Itemsets) -> float:
         values = DaskBlocks(problem.blocks.hold(problem.blocks.each(group_values, lists=lists)))
@@ -41,7 +42,13 @@ class Limits:
 
     def record(self, chosen: Assignment, unlimited: Assignment) -> Json:
         free = max(chosen.free_utility, unlimited.free_utility)
-        return self.given | {"unlimited_utility": free, "cost": max(free - chosen.utility, 0.0)}
+        totals = self.prepared.rules.totals
+        return {
+            "min_group_size": totals.min_group_size,
+            "max_group_size": totals.max_group_size,
+            "unlimited_utility": free,
+            "cost": max(free - chosen.utility, 0.0),
+        }
 
     def choose(
         self,
@@ -67,11 +74,11 @@ class Limits:
                 found[lists] = found.get(lists) or self.assign(lists)
             # The search saw a sample. A forecast's problem is one too, and has no labels for everyone.
             for _ in range(0 if self.prepared.is_sampled else POLISHING_ROUNDS):
-                items = problem.head(WIDTH, *(lists := best()))
+                lists = best()
+                items = problem.head(WIDTH, *lists)
                 sums = problem.blocks.total(member_sums, found[lists].labels, items=items, n_groups=len(lists))
-                if (
-                    lists := ordered(best_for_members(problem.rules, lists, sums, items))
-                ) in found or clock.must_stop():
+                lists = ordered(best_for_members(problem.rules, lists, sums, items))
+                if lists in found or clock.must_stop():
                     break
                 found[lists] = self.assign(lists)
         return best(), found[best()], self.record(found[best()], first)

@@ -6,17 +6,38 @@ and 16h, so the model can tell what sells now from what has always sold.
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from gum_dask.compiled.kernel import frozen, kernel
-from gum_dask.matrix.block import csr_from_parts
+from gum_dask.matrix.block import csr_from_parts, rows_of
 from gum_dask.matrix.events import DAY, EventBlock
 
 HALF_LIVES = np.array([0.25, 1, 4, 16])  # in periods
 # Rounded to multiples of this, counts add up exactly, and so to the same totals however the users are cut into blocks.
 _GRAIN = 2.0**-20
+
+
+class ItemTotals(NamedTuple):
+    """Sums over all users."""
+
+    counts: np.ndarray  # (4, items): the days with an event, decayed
+    first_counts: np.ndarray  # (2, items): the users' first such days, at the two shortest half-lives
+    n_users: np.ndarray
+    n_days: np.ndarray
+
+    @classmethod
+    def of(cls, rows: np.ndarray) -> "ItemTotals":
+        *decayed, n_users, n_days = rows
+        counts, first_counts = np.split(np.array(decayed), [len(HALF_LIVES)])
+        return cls(counts, first_counts, n_users, n_days)
+
+    def recent_shares(self, new_items: bool = False) -> np.ndarray:
+        """Each item's share of the recent events, or of the recent first events."""
+        recent = self.first_counts if new_items else self.counts[: len(self.first_counts)]
+        return (recent / np.maximum(recent.sum(axis=1, keepdims=True), 1e-9)).sum(axis=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +64,7 @@ class History:
     @cached_property
     def rows(self) -> np.ndarray:
         """Each pair's user."""
-        return np.repeat(np.arange(self.pairs.shape[0], dtype=np.int32), np.diff(self.pairs.indptr))
+        return rows_of(self.pairs)
 
     @cached_property
     def user_totals(self) -> np.ndarray:
@@ -51,7 +72,7 @@ class History:
         return np.array([np.bincount(self.rows, counts, self.pairs.shape[0]) for counts in self.counts], float)
 
     def item_totals(self) -> np.ndarray:
-        """(8, items): the four decayed counts, the two of first events, the users, and the days with an event."""
+        """The rows that `ItemTotals` names, as one array, so that blocks add up."""
         rounded = (np.rint(counts / _GRAIN) * _GRAIN for counts in (*self.counts, *self.first_counts))
         items, n_items = self.pairs.indices.astype(np.intp), self.pairs.shape[1]
         return np.array([np.bincount(items, each, n_items) for each in (*rounded, None, self.pairs.data)], float)

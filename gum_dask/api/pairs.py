@@ -1,0 +1,226 @@
+"""`exclude_pairs`, `only_pairs` and the like: read each input, and match its pairs to a scorer's users and items."""
+
+from collections import Counter
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from dask.base import tokenize
+from dask.delayed import Delayed
+from scipy import sparse
+
+from gum_dask.errors import InputError
+from gum_dask.io.files import is_location
+from gum_dask.io.folder import Folder
+from gum_dask.io.layouts.columns import UnknownColumnError
+from gum_dask.io.layouts.saved_form import TEXT_OPTIONS
+from gum_dask.io.publish import open_result
+from gum_dask.io.recommendation_folder import holds_recommendations, read_recommendations
+from gum_dask.io.side_content import SideFile, is_result
+from gum_dask.io.sources import open_matrix
+from gum_dask.io.store import is_store, read_store
+from gum_dask.io.summary_folder import read_summary
+from gum_dask.io.tables.table import EmptyTableError
+from gum_dask.log import logger
+from gum_dask.matrix.block import Block, union
+from gum_dask.matrix.ids.axis import Axis, Unknown
+from gum_dask.matrix.ids.join import rows_by_position
+from gum_dask.matrix.matrix import Matrix
+from gum_dask.matrix.reshape import transposed
+from gum_dask.matrix.running.passes import node, task
+from gum_dask.matrix.users_by_items import UsersByItems
+from gum_dask.options import DateOptions, ReadOptions
+from gum_dask.records import RECORD_FILES, Json
+from gum_dask.spelling import flag
+
+
+@dataclass(frozen=True, eq=False)
+class PairReader:
+    source: UsersByItems
+    reading: ReadOptions
+    option: str
+    shares_reading: bool = False  # whether the input options describe other inputs too
+
+    def read(self, given: Any) -> SideFile:
+        inputs = _inputs(given)
+        if len(inputs) > 1 and all(is_location(each) and _takes_options(each) for each in inputs):
+            with suppress(InputError):  # the parts of one table, of which only the first need have a header
+                return SideFile(given, matrices=(read_pairs(inputs, self.reading),))
+        is_shared = len(inputs) > 1 or self.shares_reading
+        found = [read_if_any(partial(self._read, one), one, self.reading, is_shared, self.option) for one in inputs]
+        return SideFile(given, matrices=tuple(each for each in found if each is not None))
+
+    def _read(self, one: Any, reading: ReadOptions) -> Matrix | None:
+        if not _is_saved_result(one):
+            return read_pairs(one, reading)
+        reading.refuse(ReadOptions.declared.keys() - {"side_encoding"}, "the lists of an earlier result")
+        record: Any
+        if not is_location(one):
+            record, offers = one.to_dict(), one._offers()
+        elif holds_recommendations(one):
+            lists = read_recommendations(open_result(one, "result"))
+            record, offers = lists.record, lists.offers()
+        else:
+            summary = read_summary(one)
+            record, offers = summary.record, summary.offers()
+        for axis in (self.source.user_axis, self.source.item_axis):
+            has_ids = record.get(f"has_{axis.noun}_ids", axis.has_ids)
+            axis.require_same_kind(f"the {axis.noun}s of {flag(self.option)}", has_ids)
+        job = tokenize([record.get(key) for key in ("options", "seed", "reading", "side_inputs")])
+        if not len(offers.item_ids):
+            return None
+        return replace(offers.sent().ranks(), source={"lists": job, "input": record["input"]})
+
+
+@dataclass(frozen=True, eq=False)
+class PairMatcher:
+    source: UsersByItems
+    option: str
+    named_here: Collection[str] = ()  # the sides, "user" or "item", that got their ids in this very call
+    n_known: int | None = None  # how many users came before any new ones
+
+    def match(self, pairs: SideFile, undirected: bool = False) -> tuple[list[list[Delayed]], dict[str, int]]:
+        """For each input, a CSR array for each block of users; and how many ids the users and the items lack."""
+        unknown, aligned = Counter[str](), []
+        may_all_be_unknown = len(pairs.matrices) > 1 or pairs.is_reused
+        for matrix in pairs.matrices:
+            parts, counts = self._aligned(matrix, "warn", may_all_be_unknown)
+            unknown.update(counts)
+            aligned.append(parts)
+            if undirected:
+                aligned.append(self._aligned(transposed(matrix), "ignore", may_all_be_unknown)[0])
+        return aligned, dict(unknown)
+
+    def columns_of(self, pairs: Matrix, unknown: Unknown, may_all_be_unknown: bool = False) -> np.ndarray | None:
+        """The source's position of each of the pairs' items, or -1. None where they go by position."""
+        items, theirs, name = self.source.item_axis, pairs.item_axis, flag(self.option)
+        by_id = theirs.has_ids or theirs.is_selection or (items.is_selection and theirs.size != items.size)
+        if not is_result(pairs):
+            ours = self._as_matched(items, theirs)
+            by_id = by_id and ours is items
+            if not by_id:
+                ours.require_same_size(name, theirs.size)
+        return items.locate(theirs.ids, name, unknown=unknown, may_all_be_unknown=may_all_be_unknown) if by_id else None
+
+    def with_ids(self, pairs: Matrix) -> Matrix:
+        """Pairs that go by position get the ids that this call gave, since other data will have another order."""
+        source = self.source
+        if source.has_item_ids and not pairs.has_item_ids:
+            pairs = replace(pairs, item_ids=source.item_ids, has_item_ids=True)
+        if source.has_user_ids and not pairs.has_user_ids:
+            parts = rows_by_position(self._for_all_users(pairs), source.block_rows, None, pairs.shape[1])
+            blocks = [task(Block, *each) for each in zip(parts, source.id_blocks, strict=True)]
+            pairs = replace(pairs, blocks=blocks, block_rows=source.block_rows, has_user_ids=True)
+        return pairs
+
+    def _as_matched(self, ours: Axis, theirs: Axis) -> Axis:
+        """Factors that this very call named still match a matrix without ids by position."""
+        if not theirs.has_ids and ours.noun in self.named_here:
+            ours = replace(ours, has_ids=False)
+        ours.require_same_kind(f"the {ours.noun}s of {flag(self.option)}", theirs.has_ids)
+        return ours
+
+    def _for_all_users(self, pairs: Matrix) -> Matrix:
+        """Pairs by position need not cover the new users."""
+        n_rows = self.source.shape[0] - pairs.shape[0]
+        if pairs.has_user_ids or pairs.shape[0] != self.n_known or not n_rows:
+            return pairs
+        empty = node(Block(sparse.csr_array((n_rows, pairs.shape[1]), dtype=np.float32)))
+        return replace(pairs, blocks=[*pairs.blocks, empty], block_rows=(*pairs.block_rows, n_rows))
+
+    def _aligned(
+        self, pairs: Matrix, unknown: Unknown, may_all_be_unknown: bool
+    ) -> tuple[list[Delayed], dict[str, int]]:
+        users, name, counts = self.source.user_axis, flag(self.option), {}
+        if not is_result(pairs):
+            pairs = self._for_all_users(pairs)
+            self._as_matched(users, pairs.user_axis).require_same_size(name, pairs.shape[0])
+        if (columns := self.columns_of(pairs, unknown, may_all_be_unknown)) is not None:
+            counts[f"{self.option}_items"] = int(np.count_nonzero(columns < 0))
+        n_items = self.source.shape[1]
+        parts, n_matched = users.align(
+            pairs, name, unknown=unknown, may_all_be_unknown=may_all_be_unknown, columns=columns, n_columns=n_items
+        )
+        if pairs.has_user_ids:
+            counts[f"{self.option}_users"] = pairs.shape[0] - n_matched
+        return parts, counts
+
+
+def joined(inputs: list[list[Delayed]]) -> list[Delayed] | None:
+    """For each block, the pairs of any of the inputs."""
+    if len(inputs) > 1:
+        return [task(union, list(parts)) for parts in zip(*inputs, strict=True)]
+    return inputs[0] if inputs else None
+
+
+def identity_of(pairs: SideFile) -> Json | list[Json]:
+    found = [each.source | ({"reading": each.reading} if each.reading else {}) for each in pairs.matrices]
+    return found[0] if len(found) == 1 else found
+
+
+def reading_beside(source: UsersByItems, also: Collection[str] = ()) -> ReadOptions:
+    """For side inputs of a main input, which the input options describe. They may well be rows of the same log."""
+    columns = {name: source.reading.get(name) for name in ("user_column", "item_column", "date_column")}
+    by_name = {name: column for name, column in columns.items() if isinstance(column, str) and not column.isdigit()}
+    others = {name: source.reading.get(name) for name in ("skip_missing_ids", "date_order", *also)}
+    return replace(ReadOptions.of(**by_name, **others, encoding=source.item_axis.encoding), is_borrowed=True)
+
+
+def _inputs(given: Any) -> list[Any]:
+    """A list of rows of numbers is one array."""
+    is_several = isinstance(given, list | tuple) and not any(
+        isinstance(each, list | tuple) or getattr(each, "ndim", 2) == 1 for each in given
+    )
+    return list(given) if is_several else [given]
+
+
+def _is_saved_result(one: Any) -> bool:
+    if is_location(one):
+        return holds_recommendations(one) or Folder.has(one, RECORD_FILES["summary"])
+    return hasattr(type(one), "_offers")
+
+
+def _takes_options(one: Any) -> bool:
+    if is_location(one):
+        return not (is_store(one) or _is_saved_result(one))
+    return hasattr(one, "columns") or hasattr(one, "collect")
+
+
+def _has_events(one: Any) -> bool:
+    """Of an input that is read already."""
+    if is_location(one) and is_store(one):
+        one = read_store(one)
+    return isinstance(one, Matrix) and one.events is not None
+
+
+def read_if_any(
+    read: Callable[[ReadOptions], Matrix | None], one: Any, reading: ReadOptions, is_shared: bool, option: str
+) -> Matrix | None:
+    """Options that several inputs share apply where they can: to tables, to dates, and to the columns that exist."""
+    is_shared = is_shared or reading.is_borrowed
+    if is_shared and not is_location(one):
+        reading = reading.without(TEXT_OPTIONS)
+    if is_shared and not _takes_options(one):
+        dates = DateOptions.declared.keys() & reading.given.keys()
+        fitting = {"transform", *dates} if dates and _has_events(one) else {"transform"}
+        reading = reading.without(ReadOptions.declared.keys() - fitting)
+    while True:
+        try:
+            return read(reading)
+        except EmptyTableError:
+            logger.info(f"An input of {flag(option)} is empty.")
+            return None
+        except UnknownColumnError as error:
+            fewer = reading.without_column(error.column, conditions_too=reading.is_borrowed)
+            if not is_shared or fewer.given == reading.given:
+                raise
+            reading = fewer
+
+
+def read_pairs(one: Any, reading: ReadOptions) -> Matrix:
+    """Only the presence of a pair matters: a row without a rating counts, and a repeated one needs no rule."""
+    guesses_values = bool({"missing_marker", "decimal"} & reading.given.keys())
+    return open_matrix(one, replace(reading, guesses_values=guesses_values), {"duplicates": "max"})

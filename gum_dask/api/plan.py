@@ -1,0 +1,233 @@
+"""A plan: how lists are made, apart from the data. It is tested on the past, sent and scored with one meaning."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, Self, TypeVar
+
+import pyarrow as pa
+
+from gum_dask.api.matching import Matcher
+from gum_dask.api.side_inputs import PAIR_OPTIONS, SideReader
+from gum_dask.declaring import Options
+from gum_dask.errors import InputError
+from gum_dask.io.layouts.saved_form import FORM_OPTIONS
+from gum_dask.io.matching import read_listed
+from gum_dask.io.plan_folder import SavedPlan
+from gum_dask.io.results import recorded
+from gum_dask.io.side_content import SideFile, is_result
+from gum_dask.io.sources import open_matrix, open_source
+from gum_dask.log import logger
+from gum_dask.matrix.dataset import Dataset
+from gum_dask.matrix.dated import STEP_OPTIONS
+from gum_dask.matrix.events import as_date
+from gum_dask.matrix.matrix import Matrix
+from gum_dask.matrix.offers import Offers
+from gum_dask.matrix.running.passes import FEW_USERS, current_client, settle
+from gum_dask.matrix.users_by_items import UsersByItems
+from gum_dask.models.base import Model, Scorer, fitted
+from gum_dask.models.registry import model_for
+from gum_dask.options import GROUP_SIZES, ITEM_LISTS, ReadOptions, RuleOptions
+from gum_dask.records import Json
+from gum_dask.rules.rules import Rules
+from gum_dask.spelling import flag
+from gum_dask.trace import warn
+
+JobOptions = TypeVar("JobOptions", bound=Options)
+
+# What is done to a log once it is parsed. `since` and `until` pick the data, and so are no part of a plan.
+SELECTION_OPTIONS = ("half_life", *ITEM_LISTS, *STEP_OPTIONS)
+_COLUMN_OF = {"item_weights": "weight_column", "categories": "category_column", "names": "name_column"}
+# They say how one call went, or are kept in another form.
+_NOT_SAVED = {"init", "certify", "holdout", "backtest", "keep_groups", "id_column", "features_column"}
+# Events that only feed the model. A result is judged without them.
+_MODEL_INPUTS = ("new_users", "fallback")
+
+
+@dataclass(frozen=True, eq=False)
+class Plan(Generic[JobOptions]):
+    """Each job has a subclass, whose `run` goes: fit a scorer, match the rules, choose lists, allocate, record."""
+
+    options: JobOptions  # once the plan is open, each side file in them is a SideFile
+    reading: ReadOptions = field(default_factory=ReadOptions)
+    saved: SavedPlan | None = None  # an earlier plan, whose way of reading it follows
+    model: Model | None = None  # else the one that the options ask for
+    is_replay: bool = False  # whether only its lists are wanted, at a cut
+
+    @property
+    def rules(self) -> RuleOptions:
+        return RuleOptions.within(self.options)
+
+    @property
+    def side_files(self) -> dict[str, SideFile]:
+        given = {**self._saved_item_lists, **self.reading.given, **self.options.given}
+        return {name: value for name, value in given.items() if isinstance(value, SideFile)}
+
+    def open(self, source: Any, may_cut: bool = False) -> tuple[Self, Dataset]:
+        """Read the data and the side files. With `may_cut`, the side files keep their dates for `before`."""
+        plan = self.with_item_lists()
+        data = Dataset(plan._read(source))
+        return plan.with_side_files(data, None, may_cut), data
+
+    def with_item_lists(self) -> Self:
+        encoding, given = self.reading.side_encoding or self.reading.encoding, self.reading.given
+        lists = {name: read_listed(given[name], "item", encoding, flag(name)) for name in ITEM_LISTS if name in given}
+        return replace(self, reading=self.reading.changed(**lists))
+
+    def with_side_files(self, data: Dataset, pair_reading: ReadOptions | None, may_cut: bool = False) -> Self:
+        """`pair_reading` is for the tables of pairs, where there is no main input whose reading they could follow."""
+        events = data.source.events if isinstance(data.source, Matrix) else None
+        until = None if events is None else events.until
+        unfit = [
+            name for name, side in self.side_files.items() if side.is_reused and not _fits(name, side, data.source)
+        ]
+        if unfit:
+            warn(
+                f"The saved {_flags(unfit)} cannot be matched to these users, who differ in their ids or their number."
+            )
+        options = self.options.without([*unfit, "item_markets"] if "user_markets" in unfit else unfit)
+        reader = SideReader(RuleOptions.within(options), data.source, pair_reading, may_cut or until is not None)
+        found = reader.read_all()
+        for name, side in found.items():
+            if until is not None and side.last_event is not None and side.last_event >= until:
+                found[name] = replace(side.before(until), is_reused=True)
+                message = (
+                    f"The rows of {flag(name)} that are dated from {as_date(until)} on are left out, as the log's are."
+                )
+                if name in _MODEL_INPUTS:
+                    logger.info(message)
+                else:
+                    warn(f"{message} To use them all, drop its date column.")
+        return replace(self, options=options.changed(**found))
+
+    def before(self, moment: int) -> Self:
+        """The plan as it would have been then: its dated side files end there."""
+        sides = {name: value for name, value in self.options.given.items() if isinstance(value, SideFile)}
+        cut = {name: replace(side.before(moment), is_reused=True) for name, side in sides.items()}
+        return replace(self, options=self.options.changed(**cut), is_replay=True)
+
+    def chosen_model(self) -> Model:
+        return self.model or model_for(getattr(self.options, "forecast", None), self.rules.new_items)
+
+    def fit(self, data: Dataset) -> Scorer:
+        return fitted(self.chosen_model(), data, getattr(self.options, "seed", 0))
+
+    def match(self, scorer: Scorer, data: Dataset) -> Rules:
+        rules = self.rules.without(["new_items"]) if scorer.leaves_out_old_pairs else self.rules
+        return Matcher(rules, scorer.source, data).rules()
+
+    def offers(self, data: Dataset) -> Offers:
+        """The lists that it gives on these data."""
+        raise NotImplementedError
+
+    def as_saved(self, data: Dataset, users: UsersByItems | None = None) -> SavedPlan:
+        """For the result to keep. `users` are the scorer's, where it has more than the data."""
+        declared, source = self.options.declared, data.source
+        left_out = {*_NOT_SAVED, *_COLUMN_OF.values(), *(name for name, each in declared.items() if each.file)}
+        options = recorded({name: value for name, value in self.options.given.items() if name not in left_out})
+        matcher = Matcher(self.rules, users or source, data)
+        sides = {
+            name: _kept(name, side, matcher) for name, side in self.side_files.items() if name not in _MODEL_INPUTS
+        }
+        if not sides.keys() & set(ITEM_LISTS):
+            sides |= _item_lists_of(source)
+        return SavedPlan(options, self.log_reading(data), source.header, sides)
+
+    def log_reading(self, data: Dataset) -> Json:
+        """How a later log is to be read, so that its events mean the same."""
+        return {name: value for name, value in data.source.reading.items() if name not in ITEM_LISTS}
+
+    def _read(self, source: Any) -> UsersByItems:
+        if self.saved is None:
+            return open_source(source, self.reading)
+        # Only once the log is parsed is it known whether it has the dates that some saved options need.
+        saved, reading = self.saved.reading, self.reading
+        form = {"options": {name: saved[name] for name in FORM_OPTIONS if name in saved}, "header": self.saved.header}
+        parsing = replace(reading.without(SELECTION_OPTIONS), saved_form=form)
+        parsed = open_source(source, parsing, {name: saved[name] for name in ["duplicates"] if name in saved})
+        if not isinstance(parsed, Matrix):
+            reading.refuse(SELECTION_OPTIONS, "a model's factors")
+            return parsed
+        if saved.get("where") and "where" not in parsed.reading:
+            warn(
+                f"The result was made from the rows that meet {saved['where']}, but all rows count here. Give --where."
+            )
+        defaults = {name: saved[name] for name in ("half_life", *STEP_OPTIONS) if name in saved}
+        if parsed.events is None and defaults.pop("half_life", None):
+            warn("The saved plan has --half-life, which cannot apply, since this input has no dates.")
+        selection = reading.without(ReadOptions.declared.keys() - set(SELECTION_OPTIONS))
+        return open_matrix(parsed, selection, defaults | self._saved_item_lists)
+
+    @property
+    def _saved_item_lists(self) -> dict[str, SideFile]:
+        """For shared lists, `only_items` and `exclude_items` select the data. For personal ones they are rules."""
+        sides = {} if self.saved is None else self.saved.side_files
+        return {name: side for name, side in sides.items() if name in ITEM_LISTS and name not in self.options.given}
+
+
+def for_forecast(reading: ReadOptions) -> ReadOptions:
+    for name in sorted(reading.given.keys() & {"transform", "half_life"}):
+        warn(f"{flag(name)} changes values, and --forecast counts events whatever their value. Leave it out.")
+    return reading.for_events("--forecast")
+
+
+def with_saved_options(given: Mapping[str, Any], saved: SavedPlan, names: Collection[str]) -> Json:
+    """The `given` keywords, and the saved plan's for those of `names` that they lack."""
+    given = {name: value for name, value in given.items() if value is not None}
+    if stray := [(column, table) for table, column in _COLUMN_OF.items() if column in given and table not in given]:
+        raise InputError(f"{flag(stray[0][0])} is about {flag(stray[0][1])}, which is not given.")
+    replaced = set(given)
+    if replaced & set(GROUP_SIZES):  # half of an old range would make no sense with half of a new one
+        replaced |= set(GROUP_SIZES)
+    if "item_weights" in given:
+        replaced.add("missing_weight")
+    held = {**saved.options, **saved.side_files}
+    return {name: value for name, value in held.items() if name in names and name not in replaced} | dict(given)
+
+
+def warn_of_lacks(saved: SavedPlan, needed: Collection[str], given: Collection[str]) -> None:
+    if lacks := [name for name in saved.lacks if name in needed and name not in given]:
+        warn(
+            f"The result is from an earlier release, which did not keep its {_flags(lacks)}. So this run goes without. "
+            f"Give {'it' if len(lacks) == 1 else 'them'} again where you can, or make the result anew."
+        )
+
+
+def _flags(names: list[str]) -> str:
+    return " and ".join(map(flag, names))
+
+
+def _fits(name: str, side: SideFile, source: UsersByItems) -> bool:
+    """Whether what a saved plan says of its users can be said of these. Without ids, users go by position."""
+    for matrix in side.matrices:
+        if not is_result(matrix) and matrix.has_user_ids != source.has_user_ids:
+            return False
+        if not matrix.has_user_ids and matrix.shape[0] != source.shape[0]:
+            return False
+    if side.table is not None and "user" in name:
+        return side.has_ids == source.has_user_ids or (source.has_user_ids and name != "user_markets")
+    return True
+
+
+def _kept(name: str, side: SideFile, matcher: Matcher) -> SideFile:
+    """It no longer refers to the caller's value and, for few users, outlives the caller's cluster."""
+    matrices = []
+    for matrix in side.matrices:
+        if name in PAIR_OPTIONS:
+            matrix = matcher.pair_matcher(name).with_ids(matrix)
+        if current_client() is not None and matrix.shape[0] <= FEW_USERS:
+            matrix = replace(matrix, blocks=settle(matrix.blocks, matrix.shape[0]))
+        matrices.append(replace(matrix, events=None))
+    return replace(side, given="as in the saved plan", matrices=tuple(matrices), is_reused=True)
+
+
+def _item_lists_of(source: UsersByItems) -> dict[str, SideFile]:
+    """A store keeps only a hash of the lists that it was made with, but it knows which items they left."""
+    events = source.events if isinstance(source, Matrix) else None
+    if "only_items" in source.reading:
+        name = "only_items"
+        ids = source.item_ids if events is None or events.allowed is None else events.item_ids[events.allowed]
+    elif events is not None and events.allowed is not None:
+        name, ids = "exclude_items", events.item_ids[~events.allowed]
+    else:
+        return {}
+    return {name: SideFile("as in the store", pa.table({"id": ids}), has_ids=source.has_item_ids, is_reused=True)}

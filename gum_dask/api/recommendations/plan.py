@@ -1,0 +1,188 @@
+"""The plan of personal lists: each user's own best items."""
+
+import time
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from gum_dask import __version__
+from gum_dask.api.effects import control_record
+from gum_dask.api.pairs import identity_of
+from gum_dask.api.plan import Plan, for_forecast
+from gum_dask.api.recommendations.health import Examiner, earlier_lists
+from gum_dask.api.recommendations.newcomers import fallback_popularity, with_newcomers
+from gum_dask.api.recommendations.result import ListSource, Recommendations
+from gum_dask.api.side_inputs import PAIR_OPTIONS
+from gum_dask.errors import InputError
+from gum_dask.io.factors import digest, open_factors
+from gum_dask.io.layouts.reading import ROW_COUNTS
+from gum_dask.io.plan_folder import SavedPlan
+from gum_dask.io.recommendation_folder import FORMAT_VERSION
+from gum_dask.io.results import recorded
+from gum_dask.matrix.dataset import Dataset
+from gum_dask.matrix.events import as_date
+from gum_dask.matrix.offers import Offers
+from gum_dask.matrix.running.passes import task
+from gum_dask.models.base import Scorer
+from gum_dask.models.factors import Factors
+from gum_dask.models.stored import FactorScorer
+from gum_dask.options import ITEM_LISTS, CantorOptions, ReadOptions, RecommendOptions
+from gum_dask.records import BacktestRecord, Json, RecommendationsRecord
+from gum_dask.rules.control import draw_control
+from gum_dask.rules.rules import Rules
+from gum_dask.spelling import flag
+from gum_dask.topk.searches import Prepared, prepare_search
+from gum_dask.trace import Trace
+
+# A block's lists hold at most about this many items.
+MOST_BLOCK_ITEMS = 2**22
+_ID_LISTS = ("only_users", "exclude_users", *ITEM_LISTS)
+# The record has these under `input`, or not at all.
+_NOT_AMONG_OPTIONS = {
+    *(*PAIR_OPTIONS, *_ID_LISTS, "item_factors", "user_ids", "item_ids", "id_column", "features_column"),
+    *("previous", "seed"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class PersonalPlan(Plan[RecommendOptions]):
+    def open(self, source: Any, may_cut: bool = False) -> tuple[Self, Dataset]:
+        """With factors, the input options describe the tables of pairs. Else they describe the main input."""
+        options, reading = self.options, self.reading
+        if options.takes_factors:
+            if options.new_users is None:
+                reading.refuse(["transform"], "--exclude-pairs, where any stored value excludes its pair")
+            unused = sorted(reading.given.keys() - {"side_encoding"})
+            if unused and not options.given.keys() & set(PAIR_OPTIONS):
+                raise InputError(f"{flag(unused[0])} says how to read --exclude-pairs, which is not given.")
+            data = Dataset(open_factors(source, options, reading.side_encoding))
+            return self.with_side_files(data, reading), data
+        reading = reading.changed(
+            **{name: options.given[name] for name in ("user_ids", "item_ids") if name in options.given}
+        )
+        plan = replace(self, reading=reading if options.scores else for_forecast(reading))
+        plan, data = Plan.open(plan, source, may_cut)
+        if options.scores and isinstance(data.source, Factors):
+            raise InputError("--scores is for a table or a matrix of scores, but the input is factors. Leave it out.")
+        if options.scores and data.source.value_name == ROW_COUNTS:
+            raise InputError("--scores needs a column of scores, and the input has none. Name it with --value-column.")
+        return plan, data
+
+    def run(self, data: Dataset, trace: Trace | None = None, test: BacktestRecord | None = None) -> Recommendations:
+        """`trace` has what was met since the call began, and `test` is this plan's own backtest."""
+        options, trace = self.options, trace or Trace()
+        scorer = _in_small_blocks(with_newcomers(self.fit(data), self.rules, data), options.top)
+        rules = self.match(scorer, data)
+        search = prepare_search(scorer, rules, options, fallback_popularity(scorer, self.rules, data))
+        users, control = rules.users, None
+        if options.control is not None:
+            one_group = [task(np.zeros, n_users, int) for n_users in users.block_rows]
+            control = draw_control(users.id_blocks, one_group, [users.size], options.control, options.seed)
+        saved = SavedPlan() if self.is_replay else self.as_saved(data, scorer.source)
+        record = self._record(scorer, rules, search, saved, trace)
+        record["preparation_seconds"] = round(time.perf_counter() - trace.started, 4)
+        if control is not None and options.control is not None:
+            record["control"] = control_record(options.control, int(control.counts.sum()), users.size)
+        if test is not None:
+            record["backtest"] = test
+        examiner = Examiner(
+            top=options.top,
+            n_users=users.size,
+            n_allowed=record["n_allowed_items"],
+            n_known=users.count_before(data.source.shape[0], scorer.source.first_rows),
+            names_sources=record["has_sources"],
+            has_fallback=options.fallback is not None,
+        )
+        lists = ListSource(
+            search.queries,
+            search.choice.plan,
+            control and control.marks,
+            is_in_memory=scorer.source.in_memory,
+            has_user_ids=scorer.source.has_user_ids,
+        )
+        previous = None if options.previous is None else earlier_lists(options.previous)
+        return Recommendations(record, lists, _catalogue(scorer, rules), examiner, saved.side_files, previous)
+
+    def offers(self, data: Dataset) -> Offers:
+        return self.run(data)._offers()
+
+    def log_reading(self, data: Dataset) -> Json:
+        """Factors know how their training data were read. A table of scores says nothing of any log."""
+        if isinstance(data.source, Factors):
+            settings = data.source.settings
+            return {
+                name: settings[name] for name in ReadOptions.declared if name in settings and name not in ITEM_LISTS
+            }
+        return {} if self.options.scores else super().log_reading(data)
+
+    def _record(
+        self, scorer: Scorer, rules: Rules, search: Prepared, saved: SavedPlan, trace: Trace
+    ) -> RecommendationsRecord:
+        options, source, choice, sides = self.options, scorer.source, search.choice, self.side_files
+        inputs = {name: identity_of(sides[name]) for name in PAIR_OPTIONS if name in sides}
+        inputs |= {name: digest(sides[name].ids) for name in _ID_LISTS if name in sides}
+        record: RecommendationsRecord = {
+            "format_version": FORMAT_VERSION,
+            "package_version": __version__,
+            "method": options.method,
+            "path": choice.path,
+            "path_settings": choice.chosen,
+            "n_users": rules.users.size,
+            "n_items": source.shape[1],
+            "n_allowed_items": int(np.count_nonzero(rules.items.sold_in())),
+            "has_user_ids": source.has_user_ids,
+            "has_item_ids": source.has_item_ids,
+            "has_sources": options.new_users is not None or options.fallback is not None,
+            "score_type": search.queries.score_type,
+            "top": options.top,
+            "n_recommendations": None,
+            "health": None,
+            "exact": choice.exact,
+            "precision": choice.precision if scorer.is_exact else None,
+            "precision_at": choice.precision_at,
+            "measured_users": choice.measured_users,
+            "inference_seconds": None,
+            "unknown_ids": rules.unknown_ids,
+            "options": self._used_options(),
+            "seed": options.seed,
+            "input": source.source | inputs,
+            "plan": saved.record(),
+            "side_inputs": trace.side_inputs,
+            "warnings": trace.warnings,
+        }
+        if scorer.factors is None:
+            record.update({"reading": source.reading, "dropped_rows": source.dropped})
+        record.update(scorer.record(search.candidates))  # type: ignore[typeddict-item]
+        fed = [side.last_event for side in (options.new_users, options.fallback) if side is not None]
+        if seen := [moment for moment in fed if moment is not None]:
+            record["plan"]["last_side_event"] = as_date(max(seen))
+        return record
+
+    def _used_options(self) -> Json:
+        options = self.options
+        always = ["top", "exclude_self"]
+        if options.takes_factors:
+            always += ["method", "precision", "metric", *(CantorOptions.declared if options.method == "cantor" else ())]
+        elif options.forecast is not None:
+            always.append("new_items")
+        given = {name: value for name, value in options.given.items() if name not in _NOT_AMONG_OPTIONS}
+        used = recorded({name: value for name, value in given.items() if value is not False})
+        return used | {name: getattr(options, name) for name in always}
+
+
+def _in_small_blocks(scorer: Scorer, top: int) -> Scorer:
+    if scorer.factors is None:
+        return scorer
+    most_rows = max(MOST_BLOCK_ITEMS // min(top, scorer.factors.shape[1]), 1)
+    return FactorScorer.of(scorer.factors.cut(most_rows))
+
+
+def _catalogue(scorer: Scorer, rules: Rules) -> pa.Table:
+    """Each item's id and, if they are given, its name."""
+    ids = scorer.source.item_ids
+    columns = {"item": pa.array(ids)}
+    if rules.titles is not None:
+        columns["name"] = pa.array(map(rules.titles.get, range(len(ids))), pa.string())
+    return pa.table(columns)

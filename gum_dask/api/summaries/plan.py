@@ -1,0 +1,133 @@
+"""The plan of a summary: k shared lists, and who gets which."""
+
+from dataclasses import dataclass, replace
+
+from dask.base import tokenize
+
+from gum_dask.api.pairs import identity_of
+from gum_dask.api.plan import Plan
+from gum_dask.api.summaries.allocation import allocate
+from gum_dask.api.summaries.attributes import Attributes
+from gum_dask.api.summaries.choosing import choose_lists
+from gum_dask.api.summaries.doubts import warn_of_heavy_users
+from gum_dask.api.summaries.earlier import changes_since, locate_items
+from gum_dask.api.summaries.list_rules import allowed_lists, given_start
+from gum_dask.api.summaries.prepare import one_blas_thread, prepare
+from gum_dask.api.summaries.recent import recent_bestsellers
+from gum_dask.api.summaries.record import Catalogue, describe, describe_control
+from gum_dask.errors import InputError
+from gum_dask.io.summary_folder import StoredSummary, listed_ids
+from gum_dask.log import logger
+from gum_dask.matrix.dataset import Dataset
+from gum_dask.matrix.matrix import Matrix
+from gum_dask.matrix.offers import Offers
+from gum_dask.options import SummarizeOptions
+from gum_dask.report.wording import history_hint
+from gum_dask.rules.rules import Rules
+from gum_dask.trace import note_side_input, warn
+
+
+@dataclass(frozen=True, eq=False)
+class SummaryPlan(Plan[SummarizeOptions]):
+    earlier: StoredSummary | None = None  # the summary to refine
+
+    def run(self, data: Dataset) -> StoredSummary:
+        options = with_sizes(self.options, self.earlier).started()  # reading does not count against the time limit
+        scorer = self.fit(data)
+        if scorer.factors is not None:
+            options.refuse_factors()
+        rules, items = self.match(scorer, data), scorer.source.item_axis
+        attributes = read_attributes(self, rules)
+        allowed = allowed_lists(rules.items, items, options.items_per_group)
+        start, remaining = given_start(options.init, items, allowed, options.n_groups), None
+        if self.earlier is not None:
+            columns = locate_items(self.earlier.record, items)
+            remaining = [
+                [columns[item] for item in ids if columns[item] >= 0] for ids in listed_ids(self.earlier.record)
+            ]
+        first_lists = remaining or (() if isinstance(start, str) else start)
+        with one_blas_thread(scorer):
+            wanted = [item for itemset in first_lists for item in itemset]
+            prepared = prepare(scorer, rules, allowed, options.n_groups, wanted, options.seed)
+            chosen = choose_lists(prepared, options, start, remaining)
+            allocation = allocate(prepared, chosen, options.seed)
+        used = {name: getattr(options, name) for name in ("n_groups", "items_per_group", "method", "seed", "certify")}
+        used["previous"] = self.earlier and listed_ids(self.earlier.record)
+        summary = describe(
+            prepared,
+            chosen,
+            allocation,
+            Catalogue.of(prepared),
+            {**options.given, **used},
+            options.method,
+            options.seed,
+        )
+        summary = as_campaign(summary, self, data, rules, attributes)
+        if self.is_replay:
+            return summary
+        record = summary.record
+        if self.earlier is not None:
+            record["previous"] = changes_since(self.earlier, summary, rules.users.axis)
+        record["seconds"] = options.clock.elapsed
+        if isinstance(data.source, Matrix) and data.is_dated:
+            if recent := recent_bestsellers(record, data.source, allowed, rules.items.weights):
+                record["recent_bestsellers"] = recent
+            if hint := history_hint(record):
+                logger.info(hint)
+        _warn_of_empty_groups(summary)
+        warn_of_heavy_users(summary)
+        return summary
+
+    def offers(self, data: Dataset) -> Offers:
+        return self.run(data).offers()
+
+
+def with_sizes(options: SummarizeOptions, earlier: StoredSummary | None) -> SummarizeOptions:
+    """k and l from the start that was given, if any."""
+    start = options.init if earlier is None else listed_ids(earlier.record)
+    if isinstance(start, str):
+        return options
+    k, size = options.given.get("n_groups", len(start)), options.given.get("items_per_group", len(start[0]))
+    if (k, size) != (len(start), len(start[0])) or not size:
+        raise InputError(
+            f"--n-groups and --items-per-group are {k} and {size}, but the start (--init or --previous) has "
+            f"{len(start)} lists of {len(start[0])}. Make them agree, or start afresh."
+        )
+    return options.changed(n_groups=int(k), items_per_group=int(size))
+
+
+def read_attributes(plan: Plan, rules: Rules) -> Attributes | None:
+    """Before the search, so that a fault in the table shows at once."""
+    table = plan.options.user_attributes
+    return None if table is None or plan.is_replay else Attributes.of(table, rules.users.axis)
+
+
+def as_campaign(
+    summary: StoredSummary, plan: Plan, data: Dataset, rules: Rules, attributes: Attributes | None
+) -> StoredSummary:
+    """With its plan, and what the record says of its control, its exclusions and its members."""
+    record = summary.record
+    if rules.totals.control is not None:
+        record["control"] = describe_control(
+            summary, rules.totals.control, None if plan.is_replay else data, rules.users
+        )
+    if plan.is_replay:
+        return summary
+    if (pairs := plan.options.exclude_pairs) is not None:
+        unknown = {name: count for name, count in rules.unknown_ids.items() if name.startswith("exclude_pairs")}
+        record["exclusions"] = {"input": identity_of(pairs), "unknown_ids": unknown}
+        note_side_input(tokenize(identity_of(pairs)))
+    if attributes is not None:
+        record["attributes"] = attributes.by_group(summary)
+    saved = plan.as_saved(data)
+    record["plan"] = saved.record()
+    return replace(summary, side_files=saved.side_files)
+
+
+def _warn_of_empty_groups(summary: StoredSummary) -> None:
+    record = summary.record
+    if (n_filled := sum(group["size"] > 0 for group in record["groups"])) < record["n_groups"]:
+        warn(
+            f"Only {n_filled:,} of the {record['n_groups']:,} groups have members, from {record['n_users']:,} users. "
+            "Lower --n-groups."
+        )

@@ -1,0 +1,70 @@
+"""The data that a plan runs on."""
+
+from dataclasses import replace
+from typing import Any
+
+from gum_dask.matrix.block import Block
+from gum_dask.matrix.dated import events_of, log_of, remade
+from gum_dask.matrix.events import DAY, NEVER, Events
+from gum_dask.matrix.matrix import Matrix
+from gum_dask.matrix.running.passes import task
+from gum_dask.matrix.users_by_items import UsersByItems
+from gum_dask.trace import warn
+
+
+class Dataset:
+    """A matrix with its events, or a model's factors. It keeps what is worked out from them, for the next plan."""
+
+    def __init__(self, source: UsersByItems) -> None:
+        self.source = source
+        self.fitted: dict[Any, Any] = {}  # scorers, by their model and seed
+        self._log: Events | None = None
+        self._events: Events | None = None
+
+    @property
+    def is_dated(self) -> bool:
+        return isinstance(self.source, Matrix) and self.source.events is not None
+
+    def log(self, needed_by: str) -> Events:
+        """All the events, whatever items the matrix kept. `needed_by` names the feature, should there be none."""
+        if self._log is None:
+            self._log = log_of(self.source, needed_by).held()
+        return self._log
+
+    def events(self, needed_by: str) -> Events:
+        """The events of the matrix's own items, which they number as it does."""
+        if self._events is None:
+            if self._log is not None and self._log.shape == self.source.shape:
+                self._events = self._log
+            else:
+                self._events = events_of(self.source, needed_by).held()
+                if log_of(self.source, needed_by).shape == self.source.shape:
+                    self._log = self._events
+        return self._events
+
+    def has_rows_of(self, source: UsersByItems) -> bool:
+        """Whether `source` has this data's users, blocks and items, so that nothing need be matched by id."""
+        return source is self.source or source is self._events
+
+    def before(self, moment: int) -> "Dataset":
+        """The data as they were then. No later event has a say in the users, the items or the values."""
+        return Dataset(remade(self.log("A cut").between(until=moment)))
+
+    def since(self, moment: int) -> "Dataset":
+        return Dataset(remade(self.log("A cut").between(since=moment)))
+
+    def recent_pairs(self, days: int | None, needed_by: str) -> Matrix:
+        """The pairs with an event in the last so many days, or ever."""
+        events = self.events(needed_by)
+        pairs = events.pairs(-NEVER if days is None else events.end - days * DAY, events.end)
+        blocks = [task(Block, *each) for each in zip(pairs, events.id_blocks, strict=True)]
+        assert isinstance(self.source, Matrix)
+        return replace(self.source, blocks=blocks, block_rows=events.block_rows, events=None, in_memory=False)
+
+
+def warn_of_returns(events: Events) -> None:
+    if n_negative := events.extent.n_negative:
+        warn(
+            f"Rows with a negative value count as events too: {n_negative:,}. "
+            "If they are returns, drop them with --where."
+        )

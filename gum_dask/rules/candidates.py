@@ -1,0 +1,38 @@
+"""The candidates: the few hundred items that a model without factors scores for every user."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from gum_dask.rules.items import ItemRules
+
+LEAST_CANDIDATES = 400
+CANDIDATES_PER_PLACE = 4
+
+
+def choose_candidates(
+    priority: np.ndarray, rules: ItemRules, size: int, n_lists: int = 1, forced: Collection[int] = ()
+) -> np.ndarray:
+    """The best of the allowed items, and enough of each market's best to fill its lists, ascending."""
+    if rules.weights is not None:
+        priority = np.multiply(priority, rules.weights, out=priority.astype(float), where=priority > -np.inf)
+    n_needed = CANDIDATES_PER_PLACE * size * n_lists
+    found = [_best(priority, rules.sold_in(), rules, size, max(LEAST_CANDIDATES, n_needed))]
+    for market in range(rules.n_markets):
+        count = max(LEAST_CANDIDATES // rules.n_markets, n_needed)
+        found.append(_best(priority, rules.sold_in(market), rules, size, count))
+    return np.unique(np.concatenate([*found, np.array([*forced, *rules.pins], np.int64)]))
+
+
+def _best(priority: np.ndarray, allowed: np.ndarray, rules: ItemRules, size: int, count: int) -> np.ndarray:
+    order = np.argsort(-priority, kind="stable")
+    order = order[allowed[order] & (priority[order] > -np.inf)]
+    if rules.categories is not None and len(order) > count:
+        # A category gets no larger share of the candidates than it may have of a list.
+        most = max(rules.most_per_category, count * rules.most_per_category // size)
+        codes = rules.categories[order]
+        by_category = np.argsort(codes, kind="stable")
+        rank = np.empty(len(order), np.int64)
+        rank[by_category] = np.arange(len(order)) - np.searchsorted(codes[by_category], codes[by_category])
+        order = order[(codes < 0) | (rank < most)]
+    return order[:count]

@@ -1,0 +1,67 @@
+"""The draw of a control: the users who get nothing, so that the effect of the lists can be measured."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from dask.delayed import Delayed
+
+from gum_dask.errors import InputError
+from gum_dask.matrix.ids.order import hash_ids
+from gum_dask.matrix.running.passes import hashed_uniform
+from gum_dask.matrix.running.runner import DaskBlocks
+
+MOST_BINS = 2**18
+
+
+class Control(NamedTuple):
+    marks: list[Delayed]  # for each block
+    counts: np.ndarray  # for each group
+
+
+def draw_control(
+    id_blocks: Sequence[Delayed], groups: Sequence[Delayed], sizes: Sequence[int], share: float, seed: int
+) -> Control:
+    """Each user draws a number from their id and the seed. In each group, that share with the lowest get nothing.
+
+    A user of the group -1 takes no part.
+    """
+    wanted, n_users = np.array([int(share * size + 0.5) for size in sizes]), sum(sizes)
+    if not 2 <= (n_control := int(wanted.sum())) <= n_users - 2:
+        raise InputError(
+            f"--control {share} draws {n_control:,} of {n_users:,} users, but both the control and the "
+            "rest need at least 2. Choose a share nearer to a half."
+        )
+    users = DaskBlocks(list(id_blocks))
+    # A histogram finds the bin in which each group's cut-off lies, and only that bin's numbers are fetched.
+    below = users.total(_histogram, groups, seed=seed, n_groups=len(wanted)).cumsum(axis=1)
+    bins = (below < wanted[:, None]).sum(axis=1)
+    owners, numbers = map(np.concatenate, zip(*users.total(_in_bins, groups, seed=seed, bins=bins), strict=True))
+    cut_offs = np.zeros(len(wanted))
+    for group in np.flatnonzero(wanted):
+        cut_offs[group] = np.sort(numbers[owners == group])[wanted[group] - below[group, bins[group]] - 1]
+    marks, counts = users.advance(_marked, groups, seed=seed, cut_offs=cut_offs)
+    return Control(list(marks), counts)
+
+
+def _numbers(ids: pa.Array, seed: int) -> np.ndarray:
+    # A stream of its own, apart from those of the samples and the holdout.
+    return hashed_uniform(seed + 2**65, hash_ids(ids))
+
+
+def _histogram(ids: pa.Array, groups: np.ndarray, seed: int, n_groups: int) -> np.ndarray:
+    n_bins = MOST_BINS // n_groups
+    cells = groups * n_bins + (_numbers(ids, seed) * n_bins).astype(int)
+    return np.bincount(cells[groups >= 0], minlength=n_groups * n_bins).reshape(n_groups, -1)
+
+
+def _in_bins(ids: pa.Array, groups: np.ndarray, seed: int, bins: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    numbers = _numbers(ids, seed)
+    is_inside = (groups >= 0) & ((numbers * (MOST_BINS // len(bins))).astype(int) == bins[groups])
+    return [(groups[is_inside], numbers[is_inside])]
+
+
+def _marked(ids: pa.Array, groups: np.ndarray, seed: int, cut_offs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    is_control = (groups >= 0) & (_numbers(ids, seed) <= cut_offs[groups])
+    return is_control, np.bincount(groups[is_control], minlength=len(cut_offs))

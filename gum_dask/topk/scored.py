@@ -1,0 +1,133 @@
+"""Each user's top K from any scorer, among its candidate items and the user's own."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from dask.delayed import Delayed
+from scipy import sparse
+
+from gum_dask.compiled.kernel import frozen, kernel
+from gum_dask.matrix.block import Block, common_entries, csr_from_parts, row_slice, rows_of
+from gum_dask.matrix.running.passes import compute, persist, task, tree_reduce
+from gum_dask.models.base import CELLS_AT_ONCE, BlockScorer, Scorer
+from gum_dask.rules.items import ItemRules
+from gum_dask.rules.users import Audience, UserRules
+from gum_dask.topk.lists import TopK
+
+# A model's tables grow with its candidates, so the items of given pairs are scored so many at a time.
+ITEMS_PER_PASS = 2000
+
+
+@dataclass(frozen=True, eq=False)
+class ScoredUsers(UserRules):
+    block: Block
+    is_unknown: np.ndarray  # marks the users without any event or value
+
+    @classmethod
+    def of(cls, block: Block, **rules: Any) -> "ScoredUsers":
+        return cls(block, np.diff(block.values.indptr) == 0, **rules)
+
+    @classmethod
+    def of_scored_pairs(cls, both: list[Block], **rules: Any) -> "ScoredUsers":
+        """`both` are a block, and what `score_pairs` made of it."""
+        return replace(cls.of(both[0], **rules), block=both[1])
+
+    def unknown_rows(self, lists: TopK) -> np.ndarray:
+        return np.flatnonzero(self.is_unknown)
+
+
+@dataclass(frozen=True, eq=False)
+class ScoredSearch:
+    scorer: BlockScorer
+    rules: ItemRules
+    score_type: str
+
+    def lists(self, users: ScoredUsers, top: int, out: TopK | None = None) -> TopK:
+        shape, rules, candidates, start = users.block.values.shape, self.rules, self.scorer.candidates, 0
+        lists = (TopK.unfilled(shape[0], top, self.score_type) if out is None else out).emptied()
+        seen = sparse.csr_array(shape) if users.seen is None else users.seen
+        weights = (np.ones(rules.n_items) if rules.weights is None else rules.weights).astype(self.score_type)
+        for dense, pairs in self.scorer.score(users.block, _rows_at_once(candidates)):
+            span = slice(start, start + len(dense))
+            start, own = span.stop, pairs.data.astype(self.score_type)
+            if rules.restrict(users):
+                dense[~rules.permit(users, np.arange(span.start, span.stop)[:, None], candidates)] = np.nan
+                own[~rules.permit(users, span.start + rows_of(pairs), pairs.indices)] = np.nan
+            excluded = row_slice(seen, span.start, span.stop)
+            inputs = (pairs.indptr, pairs.indices, own, excluded.indptr, excluded.indices, candidates, dense, weights)
+            _select(*map(frozen, inputs), lists.items[span], lists.scores[span], lists.counts[span])
+        return lists
+
+
+def _rows_at_once(candidates: np.ndarray) -> int:
+    return max(1, CELLS_AT_ONCE // max(len(candidates), 1))
+
+
+def score_pairs(scorer: Scorer, users: Audience) -> tuple[list[Delayed], np.ndarray]:
+    """For each block, the scores of the users' own candidates, with NaN where there is none; and all those items."""
+    assert users.candidates is not None
+    pairs, blocks = persist(users.candidates), users.among(scorer.blocks)
+    is_wanted = compute([tree_reduce([task(_items_of, each) for each in pairs], np.logical_or)])[0]
+    items = np.flatnonzero(is_wanted & (scorer.priority() > -np.inf))
+    scored = [task(_unscored, each, scorer.score_type) for each in pairs]
+    for start in range(0, max(len(items), 1), ITEMS_PER_PASS):
+        some = scorer.for_candidates(items[start : start + ITEMS_PER_PASS])
+        scored = persist([task(_filled_in, *each, some) for each in zip(scored, blocks, strict=True)])
+    return scored, items
+
+
+def _items_of(pairs: sparse.csr_array) -> np.ndarray:
+    return np.bincount(pairs.indices, minlength=pairs.shape[1]) > 0
+
+
+def _unscored(pairs: sparse.csr_array, score_type: str) -> Block:
+    return Block(csr_from_parts(np.full(pairs.nnz, np.nan, score_type), pairs.indices, pairs.indptr, pairs.shape[1]))
+
+
+def _filled_in(so_far: Block, block: Block, scorer: BlockScorer) -> Block:
+    pairs, slot_of, start = so_far.values.copy(), np.full(so_far.values.shape[1], -1), 0
+    slot_of[scorer.candidates] = np.arange(len(scorer.candidates))
+    for dense, own in scorer.score(block, _rows_at_once(scorer.candidates)):
+        run = row_slice(pairs, start, start + len(dense))  # it shares the memory of `pairs`
+        start, rows, slots = start + len(dense), rows_of(run), slot_of[run.indices]
+        run.data[slots >= 0] = dense[rows[slots >= 0], slots[slots >= 0]]
+        run.data[common_entries(run, own)] = own.data[common_entries(own, run)]
+    return Block(pairs)
+
+
+@kernel
+def _select(
+    own_indptr: np.ndarray,
+    own_items: np.ndarray,
+    own_scores: np.ndarray,
+    seen_indptr: np.ndarray,
+    seen_items: np.ndarray,
+    candidates: np.ndarray,
+    dense: np.ndarray,
+    weights: np.ndarray,
+    items: np.ndarray,
+    scores: np.ndarray,
+    counts: np.ndarray,
+) -> None:
+    """An insertion sort for each user. Equal scores go to the lower position, and a NaN is never listed."""
+    top, met_by = items.shape[1], np.full(len(weights), -1, np.int32)
+    for row in range(len(counts)):
+        for at in range(seen_indptr[row], seen_indptr[row + 1]):
+            met_by[seen_items[at]] = row
+        count, first, n_own = 0, own_indptr[row], own_indptr[row + 1] - own_indptr[row]
+        for at in range(n_own + len(candidates)):
+            item = own_items[first + at] if at < n_own else candidates[at - n_own]
+            score = weights[item] * (own_scores[first + at] if at < n_own else dense[row, at - n_own])
+            if met_by[item] == row:
+                continue
+            met_by[item], place = row, count
+            while place and (
+                scores[row, place - 1] < score or (scores[row, place - 1] == score and items[row, place - 1] > item)
+            ):
+                if place < top:
+                    items[row, place], scores[row, place] = items[row, place - 1], scores[row, place - 1]
+                place -= 1
+            if place < top and not np.isnan(score):
+                items[row, place], scores[row, place], count = item, score, min(count + 1, top)
+        counts[row] = count

@@ -1,0 +1,150 @@
+"""Put a call's search together: the one that suits its scorer and its size, under its rules."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from dask.delayed import Delayed
+
+from gum_dask.log import logger
+from gum_dask.matrix.running.passes import node, persist, task
+from gum_dask.models.base import Scorer
+from gum_dask.models.factors import Factors
+from gum_dask.models.stored import OwnPairs
+from gum_dask.options import CantorOptions, RecommendOptions
+from gum_dask.rules.candidates import choose_candidates
+from gum_dask.rules.items import ItemRules
+from gum_dask.rules.rules import Rules
+from gum_dask.rules.users import Audience
+from gum_dask.topk.basis import unit_rows
+from gum_dask.topk.caps import capped
+from gum_dask.topk.catalogue import bases_for
+from gum_dask.topk.choice import Choice, choose_cantor, choose_fastest
+from gum_dask.topk.direct import Direct
+from gum_dask.topk.exact import Search, list_items, scan_of
+from gum_dask.topk.lists import TopK
+from gum_dask.topk.markets import market_plan
+from gum_dask.topk.pairs import OwnCandidates
+from gum_dask.topk.queries import Queries, QueryBlock, factor_queries, gather, typical_users
+from gum_dask.topk.scored import ScoredSearch, ScoredUsers, score_pairs
+
+# One matrix product is done sooner than the scan's kernels are loaded for so few scores, or than its catalogue is
+# prepared for so few users.
+MOST_DIRECT_SCORES, MOST_DIRECT_USERS = 3_000_000, 128
+CANTOR_PRECISION = 0.99
+
+
+def suits_one_product(n_users: int, n_items: int) -> bool:
+    return n_users <= MOST_DIRECT_USERS or n_users * n_items <= MOST_DIRECT_SCORES
+
+
+def exact_plan(
+    items: Delayed, typical: Delayed | None, rules: ItemRules, *, direct: bool = False, has_candidates: bool = False
+) -> Delayed:
+    """Pruned for users like the `typical` ones, or brute force where there are none.
+
+    It is prepared now. Left to the graph, blocks of users would pile up in memory while they waited for it.
+    """
+    shared = node(rules, "rules")
+    if has_candidates or direct:
+        plan = task(OwnCandidates if has_candidates else Direct, items, shared)
+    else:
+        bases = None if typical is None else task(bases_for, items, typical, task(getattr, shared, "weights"))
+        plan = task(scan_of, items, bases, shared) if rules.markets is None else market_plan(items, bases, rules)
+    return persist([task(capped, plan, shared)])[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Everyone:
+    """Marks the users of whom the model knows nothing, and gives them popular items if there is a search for that."""
+
+    plan: Search
+    popular: Search | None  # for factors of rank 1
+
+    def lists(self, users: Any, top: int, out: TopK | None = None) -> TopK:
+        lists = self.plan.lists(users, top, out)
+        rows = users.unknown_rows(lists)
+        if self.popular is not None and len(rows):
+            ones = QueryBlock(np.ones((len(rows), 1), lists.scores.dtype), **users[rows].rules_alone())
+            lists.put(rows, self.popular.lists(ones, top))
+        lists.is_zero[rows] = True
+        return lists
+
+
+def exact_lists(factors: Factors, top: int, seen: Sequence[Delayed] | None = None) -> list[Delayed]:
+    """A lazy TopK for each block of `factors`."""
+    rules, direct = ItemRules(factors.shape[1]), suits_one_product(*factors.shape)
+    plan = exact_plan(factors.items_node, typical_users(factors), rules, direct=direct)
+    return [
+        task(list_items, plan, users, top)
+        for users in factor_queries(factors, Audience(factors.user_axis, excluded=seen)).blocks
+    ]
+
+
+class Prepared(NamedTuple):
+    """All that is needed to make the lists, block by block."""
+
+    queries: Queries
+    choice: Choice
+    candidates: np.ndarray | None = None
+
+
+def prepare_search(
+    scorer: Scorer, rules: Rules, options: RecommendOptions, popularity: np.ndarray | None = None
+) -> Prepared:
+    """With `popularity`, the users of whom the scorer knows nothing get the most popular items."""
+    if scorer.factors is None:
+        prepared = _among_candidates(scorer, rules, options.top)
+    else:
+        prepared = _among_factors(scorer.factors, rules, options)
+    popular = None
+    if popularity is not None:
+        counts = node(popularity.astype(prepared.queries.score_type)[:, None], "popularity")
+        popular = _exact(counts, node(np.ones((1, 1))), rules)
+    elif scorer.factors is None:
+        return prepared
+    return prepared._replace(choice=replace(prepared.choice, plan=task(Everyone, prepared.choice.plan, popular)))
+
+
+def _among_candidates(scorer: Scorer, rules: Rules, top: int) -> Prepared:
+    users, shared = rules.users, node(rules.items, "rules")
+    blocks = users.among(scorer.blocks)
+    if users.candidates is None:
+        candidates = choose_candidates(scorer.priority(), rules.items, top)
+        block_scorer = scorer.for_candidates(candidates)
+        queries = gather(blocks, ScoredUsers.of, scorer.score_type, users)
+    else:
+        scored, candidates = score_pairs(scorer, users)
+        block_scorer = node(OwnPairs(np.empty(0, np.int64)))
+        both = [task(list, [block, pairs]) for block, pairs in zip(blocks, scored, strict=True)]
+        queries = gather(both, ScoredUsers.of_scored_pairs, scorer.score_type, users)
+    search = task(capped, task(ScoredSearch, block_scorer, shared, scorer.score_type), shared)
+    return Prepared(queries, Choice(search, scorer.name), candidates)
+
+
+def _among_factors(factors: Factors, rules: Rules, options: RecommendOptions) -> Prepared:
+    is_cosine = options.metric == "cosine"
+    queries = factor_queries(factors, rules.users, unit_length=is_cosine)
+    items = task(unit_rows, factors.items_node) if is_cosine else factors.items_node
+    if options.method == "brute":
+        return Prepared(queries, Choice(_exact(items, None, rules), "brute"))
+    typical, top = typical_users(factors), min(options.top, factors.shape[1])
+    approximates = options.method == "cantor" or (options.precision or 1) < 1
+    if approximates and options.given.keys() & {"user_markets", "categories", "only_pairs"}:
+        logger.info(
+            "Under markets, categories or --only-pairs there is no approximate search, so the exact one is used."
+        )
+    elif options.method == "cantor":
+        target, cantor = options.precision or CANTOR_PRECISION, options.part(CantorOptions)
+        exact = exact_plan(items, typical, rules.items)
+        return Prepared(queries, choose_cantor(exact, queries, top, target, cantor, options.seed))
+    elif approximates:
+        exact = exact_plan(items, typical, rules.items)
+        return Prepared(queries, choose_fastest(exact, queries, top, options.precision or 1, options.seed))
+    return Prepared(queries, Choice(_exact(items, typical, rules)))
+
+
+def _exact(items: Delayed, typical: Delayed | None, rules: Rules) -> Delayed:
+    direct = suits_one_product(rules.users.size, rules.items.n_items)
+    return exact_plan(items, typical, rules.items, direct=direct, has_candidates=rules.users.candidates is not None)
