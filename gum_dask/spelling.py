@@ -41,3 +41,9 @@ def _as_keyword(found: re.Match[str]) -> str:
     if following in words:
         return f'{keyword}="{following}"'
     return f"{keyword}{' ' if following[:1].isalpha() else '='}{following}" if following else keyword
+
+
+def listed_flags(names: list[str]) -> str:
+    """As in "--a, --b and --c"."""
+    *others, last = map(flag, names)
+    return f"{', '.join(others)} and {last}" if others else last

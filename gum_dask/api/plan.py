@@ -29,7 +29,7 @@ from gum_dask.models.registry import model_for
 from gum_dask.options import GROUP_SIZES, ITEM_LISTS, ReadOptions, RuleOptions
 from gum_dask.records import Json
 from gum_dask.rules.rules import Rules
-from gum_dask.spelling import flag
+from gum_dask.spelling import flag, listed_flags
 from gum_dask.trace import warn
 
 JobOptions = TypeVar("JobOptions", bound=Options)
@@ -81,9 +81,7 @@ class Plan(Generic[JobOptions]):
             name for name, side in self.side_files.items() if side.is_reused and not _fits(name, side, data.source)
         ]
         if unfit:
-            warn(
-                f"The saved {_flags(unfit)} cannot be matched to these users, who differ in their ids or their number."
-            )
+            warn(f"The saved {listed_flags(unfit)} cannot be matched to these users, so this run goes without.")
         options = self.options.without([*unfit, "item_markets"] if "user_markets" in unfit else unfit)
         reader = SideReader(RuleOptions.within(options), data.source, pair_reading, may_cut or until is not None)
         found = reader.read_all()
@@ -187,13 +185,9 @@ def with_saved_options(given: Mapping[str, Any], saved: SavedPlan, names: Collec
 def warn_of_lacks(saved: SavedPlan, needed: Collection[str], given: Collection[str]) -> None:
     if lacks := [name for name in saved.lacks if name in needed and name not in given]:
         warn(
-            f"The result is from an earlier release, which did not keep its {_flags(lacks)}. So this run goes without. "
-            f"Give {'it' if len(lacks) == 1 else 'them'} again where you can, or make the result anew."
+            f"The result is from an earlier release, which did not keep its {listed_flags(lacks)}, so this run goes "
+            f"without. Give {'it' if len(lacks) == 1 else 'them'} again where you can, or make the result anew."
         )
-
-
-def _flags(names: list[str]) -> str:
-    return " and ".join(map(flag, names))
 
 
 def _fits(name: str, side: SideFile, source: UsersByItems) -> bool:

@@ -100,7 +100,8 @@ def effect_sentence(record: BacktestRecord) -> str:
     if (found := record["effect"][measure])["effect"] is None:
         return "The control is too small to measure an effect."
     unit = "hits" if measure == "hits" else "in value"
-    sizes = f"{_signed(found['effect'])} {unit} per user (95% interval: {_signed(found['low'])} to {_signed(found['high'])})"
+    low, high = _signed(found["low"]), _signed(found["high"])
+    sizes = f"{_signed(found['effect'])} {unit} per user (95% interval: {low} to {high})"
     if found["low"] <= 0 <= found["high"]:
         return f"The mailing shows no clear effect: against the control, {sizes}."
     return f"The mailing {'raised' if found['effect'] > 0 else 'lowered'} the {measure}: against the control, {sizes}."

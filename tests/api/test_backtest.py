@@ -133,7 +133,8 @@ def test_evaluate_warns_of_what_would_flatter_and_refuses_an_empty_period():
     assert warnings() == ""
     assert "no test of the future" in warnings(since=day(35))
     assert "not complete" in warnings(until=day(56))
-    assert "Give where" in warnings(where=None)
+    assert warnings(where=None) == ""
+    assert "Give where" in warnings(LOG.drop(columns="quantity"), where=None)
     assert "Give the earlier events" in warnings(LOG[LOG.date >= day(42)])
     with pytest.raises(gd.InputError, match="once the period has passed"):
         warnings(since=day(60))

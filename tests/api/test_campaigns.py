@@ -66,9 +66,8 @@ def test_previous_and_assign_keep_the_limits(past, log):
     assert again["utility"] >= first.utility
     assert again["previous"]["moved_share"] < 0.1
     assert not again["warnings"]
-    assert (
-        "min_group_size and max_group_size and control" in gd.summarize(past, previous=first).to_dict()["warnings"][0]
-    )
+    inherited = gd.summarize(past, previous=first).to_dict()
+    assert all(inherited[key] == again[key] for key in ("groups", "limits", "control", "warnings"))
     assert first.assign(past).utility == pytest.approx(first.utility)
     later = first.assign(log, duplicates="sum")
     assert 120 <= min(sizes_of(later)) <= max(sizes_of(later)) <= 130

@@ -10,7 +10,8 @@ from sklearn.metrics import ndcg_score
 import gum_dask as gd
 from gum_dask.matrix.events import DAY
 from gum_dask.matrix.running.passes import compute
-from gum_dask.models import logistic, metrics
+from gum_dask.models import metrics
+from gum_dask.models.forecast import logistic
 from gum_dask.models.forecast.history import HALF_LIVES, History
 from gum_dask.models.forecast.similarity import Similarity
 from tests.logs import day, shop
@@ -57,7 +58,9 @@ def test_the_regression_is_scikit_learns():
 def test_ranking_metrics():
     rng = np.random.default_rng(0)
     ranks, happened = rng.permuted(np.tile([1.0, 2, 3, 0, 0, 0, 0, 0], (50, 1)), axis=1), rng.random((50, 8)) < 0.2
-    hits, tally = metrics.score_lists(sparse.csr_array(ranks), sparse.csr_array(happened * 1.0), 3, np.arange(8.0))
+    hits, tally = metrics.score_lists(
+        sparse.csr_array(ranks), sparse.csr_array(happened * 1.0), None, 3, np.arange(8.0)
+    )
     found, active = happened & (ranks > 0), happened.any(axis=1)
     assert hits.tolist() == found.sum(axis=1).tolist()
     assert (tally.hits, tally.active_users, tally.weighted_hits) == (

@@ -113,7 +113,10 @@ def test_a_forecast_campaign_is_assigned_under_its_weights_limits_and_control():
     assert list(map(set, assigned.item_ids)) == list(map(set, CAMPAIGN_LISTS))
     assert all(18 <= size <= 22 for size in np.bincount(assigned.labels))
     assert assigned.to_dict()["control"]["n_users"] in (10, 11)
-    assert assigned.utility == pytest.approx(weighted_quantity(assigned, SHOP[SHOP.date < day(42)]))
+    assert "did not keep its only_items and exclude_pairs" in assigned.to_dict()["warnings"][0]
+    lacking = {name: CAMPAIGN_OPTIONS[name] for name in ("only_items", "exclude_pairs")}
+    again = gd.load_summary(CAMPAIGN).assign(SHOP, **PAST, **lacking)
+    assert (again.to_dict()["forecast"]["new_items"], again.to_dict()["warnings"]) == (True, [])
 
 
 def test_a_forecast_campaign_keeps_its_groups_on_later_events():
@@ -136,7 +139,10 @@ def test_a_forecast_campaign_has_the_stored_evaluation():
     stored = json.loads((SAMPLES / "evaluation-2/backtest.json").read_text())
     now = gd.evaluate(CAMPAIGN, SHOP, new_items=True).to_dict()
     assert now.keys() >= stored.keys()
-    assert_holds(now, {key: stored[key] for key in ("n_users", "items_per_group", "rows", "periods", "effect")})
+    assert_holds(now, {key: stored[key] for key in ("n_users", "items_per_group", "effect")})
+    # That release's bestsellers lacked the pinned item, so their hits and the gain over them were wrong.
+    assert_holds(now["rows"][1], {key: stored["rows"][1][key] for key in ("hits", "weighted_hits", "recall", "ndcg")})
+    assert "i05" in now["periods"][0]["rows"][0]["lists"][0]
     effect = now["effect"]["hits"]
     assert (effect["treated_users"], effect["control_users"]) == (29, 11)
     assert effect["effect"] == pytest.approx(22 / 40 * (1 / 16 - 0 / 6) + 18 / 40 * (4 / 13 - 1 / 5))
@@ -161,3 +167,16 @@ def test_saved_lists_give_the_overlap_of_the_next(name):
     n_shared = len(listed_pairs(top) & saved_pairs(name))
     assert n_shared > 0
     assert top.to_dict()["health"]["overlap"] == pytest.approx(n_shared / 120)
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in SAMPLES.glob("recommendations-*")))
+def test_saved_lists_load(name, tmp_path):
+    loaded, record = (
+        gd.load_recommendations(SAMPLES / name),
+        json.loads((SAMPLES / name / "recommend.json").read_text()),
+    )
+    assert loaded.to_dict().items() >= record.items()
+    assert len(loaded.to_frame()) == loaded.counts.sum() == record["n_recommendations"]
+    assert f"Top {record['top']}" in repr(loaded)
+    loaded.save(tmp_path / "again")
+    assert gd.load_recommendations(tmp_path / "again").to_frame().equals(loaded.to_frame())

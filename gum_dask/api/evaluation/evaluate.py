@@ -136,7 +136,7 @@ def _score(
     """The period's record and, where there is a control, the effect."""
     (start, end), log, offers = span, board.log, sent.offers
     past = data.before(start) if log.extent.first < start else None
-    happened, ways = board.what_happened(start, end, rules, past), {Key("result"): offers}
+    happened, ways = board.what_happened(start, end), {Key("result"): offers}
     log.item_axis.locate([str(item) for item in offers.item_ids], "the result", unknown="ignore")
     if past is not None:
         with muted():

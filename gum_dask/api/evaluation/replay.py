@@ -17,7 +17,7 @@ from gum_dask.matrix.offers import Offers
 from gum_dask.models.forecast.chances import TRAINING_PERIODS, ForecastModel
 from gum_dask.options import ITEM_LISTS, RuleOptions
 from gum_dask.records import BacktestRecord, Json
-from gum_dask.spelling import flag
+from gum_dask.spelling import listed_flags
 from gum_dask.trace import Trace, muted, tracing, warn
 
 # Side files that pick or weigh users and items. If one was made after a cut, it can tell that cut what came next.
@@ -96,12 +96,12 @@ class Replay:
 
     def _warn_of_side_files(self, cuts: list[int]) -> None:
         sides = self.plan.side_files
-        undated = [flag(name) for name in _MAY_KNOW_LATER if name in sides and not sides[name].is_dated]
+        undated = [name for name in _MAY_KNOW_LATER if name in sides and not sides[name].is_dated]
         if any(getattr(way.plan, "earlier", None) for way in self.ways):
-            undated.append("--previous")
+            undated.append("previous")
         if undated:
             warn(
-                f"Every cut gets the whole of {' and '.join(undated)}. Whatever in it was decided after "
+                f"Every cut gets the whole of {listed_flags(undated)}. Whatever in it was decided after "
                 f"{as_date(cuts[0])} carries later knowledge into the test, and can flatter it."
             )
         if (pairs := sides.get("exclude_pairs")) and pairs.matrices and not pairs.before(cuts[0]).matrices:
@@ -132,7 +132,7 @@ class Replay:
 
     def _score_ways(self, board: Scoreboard, cut: int, rules: RuleOptions, pasts: dict[Dataset, Dataset]) -> list[Json]:
         past, step = pasts[self.data], self.period * DAY
-        happened, rows = board.what_happened(cut, cut + step, rules, past), {}
+        happened, rows = board.what_happened(cut, cut + step), {}
         baselines = Baselines(past, rules, step, self.size, self.seed)
 
         def score(key: Key, offers: Offers, data: Dataset = past) -> None:

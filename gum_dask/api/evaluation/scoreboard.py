@@ -10,11 +10,9 @@ import numpy as np
 from dask.delayed import Delayed
 
 from gum_dask import __version__
-from gum_dask.api.matching import Matcher
 from gum_dask.io.matching import match_item_weights, match_user_weights
 from gum_dask.io.results import recorded
-from gum_dask.matrix.block import Block, without_pairs
-from gum_dask.matrix.dataset import Dataset
+from gum_dask.matrix.block import Block
 from gum_dask.matrix.events import Events
 from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.offers import Offers
@@ -58,17 +56,9 @@ class Scoreboard:
                 user_weights = match_user_weights(rules.user_weights, log.user_axis)
         return cls(log, size, rules.new_items, item_weights, user_weights)
 
-    def what_happened(self, since: int, until: int, rules: RuleOptions, past: Dataset | None) -> list[Delayed]:
-        """The pairs that can be hits. An excluded pair counts 0 here, as it did when the lists were chosen."""
-        happened = self.log.pairs(since, until, self.new_items)
-        rules = rules.without(
-            ["new_items", "exclude_self"] if past else ["new_items", "exclude_self", "exclude_recent"]
-        )
-        with muted():
-            excluded = Matcher(rules, self.log, past or Dataset(self.log)).excluded_pairs()
-        if excluded is not None:
-            happened = [task(without_pairs, *each) for each in zip(happened, excluded, strict=True)]
-        return persist(happened)
+    def what_happened(self, since: int, until: int) -> list[Delayed]:
+        """The pairs that can be hits."""
+        return persist(self.log.pairs(since, until, self.new_items))
 
     def add(self, key: Key, offers: Offers, happened: list[Delayed], n_items: int) -> int:
         """Score what one way sent in one period, for which it chose among `n_items`. Returns its hits."""
