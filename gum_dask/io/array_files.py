@@ -48,16 +48,15 @@ def from_array(array: Any, options: ReadOptions, shown: str) -> Matrix:
     if options.duplicates and may_repeat:
         array = _without_repeats(array.tocoo(), options.duplicates)
     matrix = matrix_from_array(array, keep_zeros=marker is not None)
-    if (
-        may_repeat
-        and array.nnz > matrix.nnz
-        and (n_repeats := array.nnz - matrix.nnz - int(np.isnan(array.data).sum()))
-    ):
-        warn(
-            f"{shown}: repeated cells ({n_repeats:,}) were added up, as SciPy does. "
-            "Confirm or change that with --duplicates."
-        )
-    matrix = matrix if marker is None else without_value(matrix, marker)
+    if may_repeat and array.nnz > matrix.nnz:
+        n_repeats = array.nnz - matrix.nnz - int(np.isnan(array.data).sum())
+        if n_repeats:
+            warn(
+                f"{shown}: repeated cells ({n_repeats:,}) were added up, as SciPy does. "
+                "Confirm or change that with --duplicates."
+            )
+    if marker is not None:
+        matrix = without_value(matrix, marker)
     return transposed(matrix) if options.transpose else matrix
 
 
@@ -91,11 +90,14 @@ def without_name_files(files: Sequence[File]) -> list[File]:
 def _name_files(file: File) -> list[File | None]:
     """The files that name the rows and the columns of `matrix.mtx`, where they lie beside it."""
     path = PurePosixPath(file.path)
-    prefix = re.fullmatch(r"(.*)matrix\.mtx(\.gz)?", path.name)
+    named = re.fullmatch(r"(?P<prefix>.*)matrix\.mtx(\.gz)?", path.name)
 
     def beside(*stems: str) -> File | None:
-        for name in (f"{prefix[1]}{stem}.tsv{ending}" for stem in stems for ending in (".gz", "") if prefix):
-            if file.fs is not None and file.fs.exists(found := file.path.removesuffix(path.name) + name):
+        if named is None or file.fs is None:
+            return None
+        for name in (f"{named['prefix']}{stem}.tsv{ending}" for stem in stems for ending in (".gz", "")):
+            found = file.path.removesuffix(path.name) + name
+            if file.fs.exists(found):
                 shown = file.shown.removesuffix(path.name) + name
                 return replace(file, shown=shown, path=found, size=file.fs.size(found) or 0, stamp="")
         return None
@@ -104,7 +106,8 @@ def _name_files(file: File) -> list[File | None]:
 
 
 def _without_repeats(cells: sparse.coo_array, rule: str | None) -> sparse.csr_array:
-    if (rows := cells.astype(np.float64, copy=False).tocsr() if cells.dtype.kind in "biuf" else cells).nnz == cells.nnz:
+    rows = cells.astype(np.float64, copy=False).tocsr() if cells.dtype.kind in "biuf" else cells
+    if rows.nnz == cells.nnz:
         return rows
     order = np.lexsort((cells.col, cells.row))
     indptr = np.searchsorted(cells.row[order], np.arange(cells.shape[0] + 1))
@@ -142,14 +145,11 @@ def read_npy(file: File, block_rows: Callable[[tuple[int, ...], int], int | None
     """`block_rows(shape, n_bytes)` says how many rows a task should read, or None to read the whole array here."""
     with file.open() as stream:
         shape, is_fortran, dtype = _npy_header(stream)
-        _check_claim(file, shape, n_bytes := math.prod(shape) * dtype.itemsize, file.compression() is not None)
-        if (
-            len(shape) != 2
-            or not n_bytes
-            or is_fortran
-            or not file.allows_ranges
-            or not (step := block_rows(shape, n_bytes))
-        ):
+        n_bytes = math.prod(shape) * dtype.itemsize
+        _check_claim(file, shape, n_bytes, file.compression() is not None)
+        can_be_cut = len(shape) == 2 and n_bytes and not is_fortran and file.allows_ranges
+        step = block_rows(shape, n_bytes) if can_be_cut else None
+        if not step:
             return np.frombuffer(stream.read(n_bytes), dtype).reshape(shape, order="F" if is_fortran else "C")
         layout, spans = node((file, stream.tell(), dtype, shape[1]), "file"), even_spans(shape[0], step)
     return RowBlocks([task(_read_rows, layout, *span) for span in spans], spans, shape[1], dtype)
@@ -164,9 +164,10 @@ class RowBlocks(NamedTuple):
 
 def _read_rows(layout: tuple[File, int, np.dtype, int], first: int, last: int) -> np.ndarray:
     file, start, dtype, width = layout
+    n_bytes = (last - first) * width * dtype.itemsize
     with file.open_raw() as raw:
         raw.seek(start + first * width * dtype.itemsize)
-        content = raw.read(n_bytes := (last - first) * width * dtype.itemsize)
+        content = raw.read(n_bytes)
     if len(content) < n_bytes:
         raise InputError(f"{file.shown} is too short for its shape. Copy or save it again.")
     return np.frombuffer(content, dtype).reshape(last - first, width)
@@ -211,7 +212,12 @@ def _load_matrix_market(file: File) -> Any:
 
     with file.open() as stream:
         n_rows, n_items, n_values, form, field, symmetry = mminfo(stream)
-    least_bytes = n_values * (4 if form == "coordinate" else 2 if symmetry == "general" else 0.5)
+    if form == "coordinate":
+        least_bytes = n_values * 4
+    elif symmetry == "general":
+        least_bytes = n_values * 2
+    else:
+        least_bytes = n_values * 0.5
     _check_claim(file, (n_rows, n_items), int(least_bytes) - 1, file.compression() is not None)
     with file.open() as stream:
         array = mmread(stream, spmatrix=False)

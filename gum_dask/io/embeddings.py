@@ -18,6 +18,7 @@ from gum_dask.options import Column, FactorOptions
 from gum_dask.spelling import flag
 
 _INDEX = "__index_level_0__"  # as pandas stores an index without a name
+_MOST_NAMED = 8  # columns in a message
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,10 @@ class Roles:
         if not _is_list(lists.type):
             return np.column_stack([table[column].to_numpy(zero_copy_only=False) for column in self.features])
         lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
-        rank = int(lengths[:1].sum()) if rank is None else rank
-        if len(odd := np.flatnonzero((lengths != rank) | (lengths == 0))):
+        if rank is None:
+            rank = int(lengths[0]) if len(lengths) else 0
+        odd = np.flatnonzero((lengths != rank) | (lengths == 0))
+        if len(odd):
             raise InputError(
                 f"{name} have {lengths[odd[0]]} features in row {first_row + odd[0]} (counting from 0). "
                 f"Every row needs the same number, {rank or 'at least one'}."
@@ -76,7 +79,7 @@ def find_roles(schema: pa.Schema, side: str, options: FactorOptions, name: str) 
         )
     key = key or _only_possible_id(schema, [each for each in others if each not in found], name)
     if (key, found) != ("id", ["features"]):
-        span = repr(found[0]) + f" to {found[-1]!r}" * (len(found) > 1)
+        span = f"{found[0]!r} to {found[-1]!r}" if len(found) > 1 else repr(found[0])
         logger.info(f"{name}: {f'ids in {key!r}' if key else 'no ids'}, features in {span}.")
     return Roles(key, tuple(found), frozenset([*ids, *features]))
 
@@ -88,8 +91,10 @@ def _given(schema: pa.Schema, option: str, options: FactorOptions, name: str) ->
         spellings |= {position: column, str(position): column}
     spellings |= {column: column for column in schema.names}
     wanted = getattr(options, option)
-    if not (found := {each: spellings[each] for each in wanted if each in spellings}) and len(wanted) > 1:
-        raise InputError(f"{name} have none of the columns in {flag(option)}, but {', '.join(schema.names[:8])}.")
+    found = {each: spellings[each] for each in wanted if each in spellings}
+    if not found and len(wanted) > 1:
+        present = ", ".join(schema.names[:_MOST_NAMED])
+        raise InputError(f"{name} have none of the columns in {flag(option)}, but {present}.")
     return found
 
 
@@ -98,9 +103,10 @@ def _choose_given_id(columns: list[str], side: str) -> str:
 
 
 def _id_by_name(columns: list[str], side: str, name: str) -> str | None:
-    own, other = (words.USER_NAMES, words.ITEM_NAMES)[:: 1 if side == "user" else -1]
+    own, other = (words.USER_NAMES, words.ITEM_NAMES) if side == "user" else (words.ITEM_NAMES, words.USER_NAMES)
     for names in ({"id"}, {each for each in own if each.endswith("id")}, own, other):
-        if len(found := [column for column in columns if words.plain_name(column) in names]) > 1:
+        found = [column for column in columns if words.plain_name(column) in names]
+        if len(found) > 1:
             raise InputError(f"{name} may have their ids in {' or '.join(found)}. Choose with --id-column.")
         if found:
             return found[0]
@@ -112,11 +118,14 @@ def _only_possible_id(schema: pa.Schema, columns: list[str], name: str) -> str |
     possible = [each for each in possible if not pa.types.is_floating(schema.field(each).type)] or possible
     possible = [each for each in possible if each != _INDEX] or possible
     if len(possible) > 1:
-        raise InputError(f"{name} may have their ids in {' or '.join(possible[:8])}. Choose with --id-column.")
-    for index in [] if possible else (schema.pandas_metadata or {}).get("index_columns", []):
+        choices = " or ".join(possible[:_MOST_NAMED])
+        raise InputError(f"{name} may have their ids in {choices}. Choose with --id-column.")
+    if possible:
+        return possible[0]
+    for index in (schema.pandas_metadata or {}).get("index_columns", []):
         if isinstance(index, dict) and (index["name"] or (index["start"], index["step"]) != (0, 1)):
             raise InputError(f"{name} have their ids in a pandas range, which is no column. Save after reset_index().")
-    return possible[0] if possible else None
+    return None
 
 
 def _find_features(schema: pa.Schema, columns: list[str], name: str) -> list[str]:
@@ -126,16 +135,20 @@ def _find_features(schema: pa.Schema, columns: list[str], name: str) -> list[str
     lists = [column for column, kind in kinds.items() if _is_list(kind) and _is_number(kind.value_type)]
     families: dict[str, dict[int, str]] = defaultdict(dict)  # such as f0, f1, f2
     for column in (column for column, kind in kinds.items() if _is_number(kind)):
-        if numbered := re.fullmatch(r"(.*?)(\d{1,6})", column):
-            families[numbered[1]][int(numbered[2])] = column
+        if numbered := re.fullmatch(r"(?P<stem>.*?)(?P<number>\d{1,6})", column):
+            families[numbered["stem"]][int(numbered["number"])] = column
     choices = [[each] for each in lists] + [[f[at] for at in sorted(f)] for f in families.values() if len(f) > 1]
     if len(choices) > 1:
-        starts = " or ".join(choice[0] + "…" * (len(choice) > 1) for choice in choices[:8])
+        starts = " or ".join(f"{first}…" if more else first for first, *more in choices[:_MOST_NAMED])
         raise InputError(f"{name} may have their features in {starts}. Choose with --features-column.")
-    if found := choices[0] if choices else [column for column, kind in kinds.items() if pa.types.is_floating(kind)]:
-        return found
+    if choices:
+        return choices[0]
+    floats = [column for column, kind in kinds.items() if pa.types.is_floating(kind)]
+    if floats:
+        return floats
+    present = ", ".join(schema.names[:_MOST_NAMED])
     raise InputError(
-        f"{name} have the columns {', '.join(schema.names[:8])}, but they need id and features: a list of numbers, or "
+        f"{name} have the columns {present}, but they need id and features: a list of numbers, or "
         "a column for each dimension. Name them with --id-column and --features-column."
     )
 

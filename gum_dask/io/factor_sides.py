@@ -64,7 +64,8 @@ def read_side(source: Any, side: str, options: FactorOptions | None = None) -> S
         return _dask_side(source, name, identity)
     if type(source).__name__ != "LazyFrame" and not hasattr(source, "columns"):
         return _local_side(_as_array(source, name), None, name, identity)
-    roles = find_roles((table := as_arrow(source)).schema, side, options, name)
+    table = as_arrow(source)
+    roles = find_roles(table.schema, side, options, name)
     ids = None if roles.id is None else as_ids(table[roles.id], f"The id column of {name}")
     return replace(_local_side(roles.factors(table, name), ids, name, identity), roles=roles)
 
@@ -110,7 +111,8 @@ def _local_side(values: np.ndarray, ids: pa.Array | None, name: str, identity: J
 
 
 def _dask_side(array: Any, name: str, identity: Json) -> Side:
-    array = array.compute_chunk_sizes() if np.isnan(array.shape).any() else array
+    if np.isnan(array.shape).any():
+        array = array.compute_chunk_sizes()
     _require_shape(array.shape, name)
     chunks = zip(array.to_delayed(), accumulate(array.chunks[0], initial=0), array.chunks[0], strict=False)
     pieces = [task(_joined_chunks, list(row), name, first) for row, first, count in chunks if count]
@@ -153,9 +155,9 @@ def _parquet_side(files: list[File], roles_in: Callable[[pa.Schema], Roles], nam
         with _refusing_damage(file, "Parquet"), file.open_seekable() as opened:
             reader, shared = parquet.ParquetFile(opened), node(file, "file")
             roles = roles or roles_in(reader.schema_arrow)
-            if lacking := [
-                each for each in (roles.id, *roles.features) if each not in [None, *reader.schema_arrow.names]
-            ]:
+            present = [None, *reader.schema_arrow.names]
+            lacking = [each for each in (roles.id, *roles.features) if each not in present]
+            if lacking:
                 raise InputError(f"{file.shown} lacks the column {lacking[0]!r} of the other files. Write all alike.")
             counts = [reader.metadata.row_group(group).num_rows for group in range(reader.num_row_groups)]
             if not rank and any(counts):
@@ -163,7 +165,8 @@ def _parquet_side(files: list[File], roles_in: Callable[[pa.Schema], Roles], nam
         dtypes.add(roles.number_type(reader.schema_arrow))
         id_kinds.add(roles.id and pa.types.is_integer(reader.schema_arrow.field(roles.id).type))
         for group in np.flatnonzero(counts).tolist():
-            id_pieces += [task(_read_group_ids, shared, group, roles.id)] if roles.id else []
+            if roles.id:
+                id_pieces.append(task(_read_group_ids, shared, group, roles.id))
             pieces.append(task(_read_group, shared, group, node(roles), name, rank, sum(rows)))
             rows.append(counts[group])
     _require_shape((sum(rows), rank), name)

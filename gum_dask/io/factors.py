@@ -56,7 +56,8 @@ def is_live_model(source: Any) -> bool:
 
 def open_factors(model: Any, options: FactorOptions, side_encoding: str | None = None) -> Factors:
     """A whole `model`, or its users' side with `options.item_factors`."""
-    if isinstance(top := options.item_factors, Integral):
+    if isinstance(options.item_factors, Integral):
+        top = options.item_factors
         raise InputError(f"item_factors is {top}. After one whole model, name the number: top={top}.")
     reading = {} if side_encoding is None else {"side_encoding": side_encoding}
     if isinstance(model, Factors):
@@ -71,16 +72,20 @@ def open_factors(model: Any, options: FactorOptions, side_encoding: str | None =
         users, items = read_side(model, "user", options), read_side(options.item_factors, "item", options)
         record, settings = None, {}
     _check_columns(options, [side.roles for side in (users, items) if side.roles])
-    given = {"user_ids": options.user_ids, "item_ids": options.item_ids}
+    given = {"user": options.user_ids, "item": options.item_ids}
     ids = {
-        name: read_id_list(each, side_encoding, of=f"{name[:4]}s") for name, each in given.items() if each is not None
+        f"{side}_ids": read_id_list(each, side_encoding, of=f"{side}s")
+        for side, each in given.items()
+        if each is not None
     }
     factors = join_sides(users, items, ids.get("user_ids"), ids.get("item_ids"))
     warnings = record.get("warnings", []) if record else []
     for message in warnings:
         warn(message)
     source = factors.source | {name: digest(each) for name, each in ids.items()}
-    source |= {"columns": list(map(str, named))} if (named := options.id_column + options.features_column) else {}
+    named = options.id_column + options.features_column
+    if named:
+        source["columns"] = list(map(str, named))
     return replace(factors, source=source, reading=reading, training=record, settings=settings, warnings=warnings)
 
 
@@ -159,8 +164,10 @@ def join_sides(users: Side, items: Side, user_ids: pa.Array | None, item_ids: pa
             f"The user factors have rank {users.rank}, but the item factors have rank {items.rank}. "
             f"Both must come from one model.{turned}"
         )
-    if users.id_pieces and (repeated := find_repeated_user(users.id_pieces, sum(users.rows))) is not None:
-        raise InputError(f"The user factors repeat the id {repeated!r}. Give each user one row.")
+    if users.id_pieces:
+        repeated = find_repeated_user(users.id_pieces, sum(users.rows))
+        if repeated is not None:
+            raise InputError(f"The user factors repeat the id {repeated!r}. Give each user one row.")
     users, items = _named(users, user_ids, "user"), _named(items, item_ids, "item")
     dtype = np.result_type(users.dtype, items.dtype).name
     read_items = task(_stacked, items.pieces, dtype)

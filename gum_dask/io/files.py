@@ -164,7 +164,8 @@ def find_files(inputs: Sequence[Location]) -> list[File]:
     files = [file for location in inputs for file in _find(os.fspath(location))]
     seen = set()
     for file in files:
-        if (key := file.path or file.shown) in seen:
+        key = file.path or file.shown
+        if key in seen:
             raise InputError(f"The inputs name {file.shown} twice. Give each file once.")
         seen.add(key)
     return files
@@ -189,9 +190,11 @@ def files_in(place: Folder) -> list[File]:
             return _files_at(place, place.path)
         matches = sorted(place.fs.glob(place.path)) if has_magic(place.path) else []
         files = [file for path in matches if _is_data(place, path) for file in _files_at(place, path)]
-        if files and (root := replace(place, path=_root(place))).path and any(map(root.exists, MARKERS)):
-            current = current_files(root, place.fs.find(root.path))
-            files = [file for file in files if current is None or file.path in current]
+        if files:
+            root = replace(place, path=_root(place))
+            if root.path and any(map(root.exists, MARKERS)):
+                current = current_files(root, place.fs.find(root.path))
+                files = [file for file in files if current is None or file.path in current]
     except PermissionError as error:
         raise InputError(redact(f"Cannot read {place.shown}: {error.strerror or error}.")) from None
     if not files:
@@ -206,7 +209,8 @@ def _files_at(place: Folder, path: str) -> list[File]:
         return [_file(place, path, info)]
     found = place.fs.find(path, detail=True)
     names = [name for name in sorted(found) if not name.endswith("/") and not _NOT_DATA.search(name[len(path) :])]
-    if (current := current_files(replace(place, path=path), found)) is not None:
+    current = current_files(replace(place, path=path), found)
+    if current is not None:
         if lost := current - found.keys():
             raise InputError(f"The Delta table {place.shown} lacks its file {redact(min(lost))}. Copy the whole table.")
         names = sorted(current)
@@ -244,9 +248,12 @@ def _stamp(info: Json) -> str:
 
 def _web_file(place: Folder) -> File:
     try:
-        file = _file(place, place.path, info := place.fs.info(place.path))
+        info = place.fs.info(place.path)
+        file = _file(place, place.path, info)
     except FileNotFoundError as error:  # fsspec's word for every failure
-        if (status := getattr(cause := error.__cause__, "status", None)) in (404, 410):
+        cause = error.__cause__
+        status = getattr(cause, "status", None)
+        if status in (404, 410):
             raise InputError(f"There is no file {place.shown}. Check the path.") from None
         if status is None:
             raise InputError(redact(f"Cannot reach {place.shown}: {cause}. Check the address.")) from None

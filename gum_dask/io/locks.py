@@ -126,15 +126,17 @@ class Lease:
 
     def _wait_until_free(self) -> int:
         seen, since = None, 0.0
-        while (state := self._newest())[1] != _RELEASED:
+        while True:
+            number, content = self._newest()
+            if content == _RELEASED:
+                return number
             if seen is None:
                 _say_waiting(self._folder.shown)
-            if state != seen:
-                seen, since = state, time.monotonic()
+            if (number, content) != seen:
+                seen, since = (number, content), time.monotonic()
             elif time.monotonic() - since > self._term:
-                break
+                return number
             time.sleep(self._term / 20)
-        return state[0]
 
     def _newest(self) -> tuple[int, bytes]:
         while numbers := self._numbers():

@@ -83,7 +83,9 @@ def clear_up(out: Location) -> None:
         if any(name.startswith(LEASE_PREFIX) for name in target.names()):
             with Lease(target) as lease:
                 _tidy_up(target, lease)
-    elif (place := Path(target.path)).parent.is_dir():
+        return
+    place = Path(target.path)
+    if place.parent.is_dir():
         with disk_lock(_lock_file(place), target.shown):
             _clear_leftovers(place)
 
@@ -91,15 +93,18 @@ def clear_up(out: Location) -> None:
 def locate(location: Location) -> Folder:
     """The folder to read the result at `location` from: that place, unless a swap was cut short."""
     folder = Folder.at(location)
-    if folder.on_disk and not Path(folder.path).exists() and (aside := _set_aside(Path(folder.path))).exists():
-        return replace(folder, path=aside.as_posix())
+    if folder.on_disk and not Path(folder.path).exists():
+        aside = _set_aside(Path(folder.path))
+        if aside.exists():
+            return replace(folder, path=aside.as_posix())
     return folder
 
 
 def open_result(location: Location, what: str) -> Folder:
     """A finished result, for reading. `what` names the kind in messages, such as "summary"."""
     folder = locate(location)
-    if SUCCESS in (names := folder.names()):
+    names = folder.names()
+    if SUCCESS in names:
         return folder
     if folder.fs.isfile(folder.path):
         raise InputError(f"{folder.shown} is a file, but a saved {what} is a folder. Give the folder.")
@@ -141,8 +146,10 @@ def _check_ours_unlocked(folder: Folder) -> None:
 
 
 def _inode(folder: Folder) -> tuple[int, int] | None:
-    with suppress(OSError):
-        return ((status := Path(folder.path).stat()).st_ino, status.st_ctime_ns) if folder.on_disk else None
+    if folder.on_disk:
+        with suppress(OSError):
+            status = Path(folder.path).stat()
+            return status.st_ino, status.st_ctime_ns
     return None
 
 
@@ -150,14 +157,16 @@ def _check_ours(folder: Folder) -> None:
     names = folder.names()
     if not names or (not folder.on_disk and any(name.startswith(LEASE_PREFIX) for name in names)):
         return
-    if (marker := read_success_marker(folder)) is None:
+    marker = read_success_marker(folder)
+    if marker is None:
         raise InputError(
             f"{folder.shown} holds files that gum-dask did not write, such as {names[0]}, so it will not be "
             "overwritten. Choose a new or empty folder."
         )
     ours = {Path(SUCCESS), *(part for name in marker["files"] for part in (Path(name), *Path(name).parents))}
     inside = (path.relative_to(folder.path) for path in Path(folder.path).rglob("*") if folder.on_disk)
-    if added := next((path for path in inside if path not in ours and not _LITTER.fullmatch(path.name)), None):
+    added = next((path for path in inside if path not in ours and not _LITTER.fullmatch(path.name)), None)
+    if added:
         raise InputError(
             f"A new result replaces all of {folder.shown}, but {added} in it is not part of the old result. "
             "Move that away, or choose another folder."
@@ -227,7 +236,10 @@ def _swap_in(staging: Path, place: Path) -> None:
 
 def _exchange(one: Path, other: Path) -> bool:
     """Swap two folders in one step, where the system can: Linux, on most file systems but NFS."""
-    if sys.platform != "linux" or not hasattr(libc := ctypes.CDLL(None), "renameat2"):
+    if sys.platform != "linux":
+        return False
+    libc = ctypes.CDLL(None)
+    if not hasattr(libc, "renameat2"):
         return False
     at_fdcwd, rename_exchange = -100, 2
     return libc.renameat2(at_fdcwd, os.fsencode(one), at_fdcwd, os.fsencode(other), rename_exchange) == 0
@@ -278,7 +290,8 @@ def _delete_files(target: Folder) -> None:
 
 
 def _is_published(target: Folder, job: Json) -> bool:
-    if (marker := read_success_marker(target)) is None:
+    marker = read_success_marker(target)
+    if marker is None:
         return False
     if marker["job"] != job:
         raise InputError(

@@ -190,7 +190,8 @@ def _write_block(folder: Folder, number: int, block: Block, first_row: int) -> t
 
 def _write_values(folder: Folder, number: int, block: Block, is_narrow: bool) -> None:
     data = block.values.data.astype(np.float32 if is_narrow else np.float64, copy=False)
-    _write(folder, _names(number)[1], {"item_index": pa.array(block.values.indices), "value": pa.array(data)})
+    _, values_name = _names(number)
+    _write(folder, values_name, {"item_index": pa.array(block.values.indices), "value": pa.array(data)})
 
 
 def _write(folder: Folder, name: str, columns: dict[str, pa.Array]) -> None:

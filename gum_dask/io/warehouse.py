@@ -19,13 +19,15 @@ def current_files(folder: Folder, found: Collection[str]) -> set[str] | None:
                 f"{folder.shown} holds {kind}, whose files include replaced and deleted rows. Export its current "
                 "version as plain Parquet."
             )
-    for above in {match[1] for name in names if (match := re.match(r"(|.*/)_temporary/", name))} | {""}:
+    matches = (re.match(r"(?P<above>|.*/)_temporary/", name) for name in names)
+    for above in {match["above"] for match in matches if match} | {""}:
         if folder.exists(f"{above}_temporary") and not folder.exists(f"{above}_SUCCESS"):
             raise InputError(
                 f"{folder.shown} is an unfinished Spark folder: it has {above}_temporary and no _SUCCESS. "
                 "Wait for the job that writes it, or run that job again."
             )
-    if inner := next((name.partition("/_delta_log/")[0] for name in names if "/_delta_log/" in name), None):
+    inner = next((name.partition("/_delta_log/")[0] for name in names if "/_delta_log/" in name), None)
+    if inner:
         raise InputError(f"{folder.shown} holds a Delta table in {inner}. Give that folder, and it alone.")
     return _delta_files(folder) if any(name.startswith("_delta_log/") for name in names) else None
 

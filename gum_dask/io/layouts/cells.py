@@ -83,7 +83,8 @@ def read_ids(batch: Batch, cells: pa.Array, label: str, skip_missing: bool = Fal
         with suppress(pa.ArrowException):  # many databases export a UUID as its 16 bytes
             return read_ids(batch, cells.cast(pa.binary(16)).view(pa.uuid()), label)
         raise InputError(f"{batch.place(0)}, {label}: ids must be text or integers, not {cells.type}.") from None
-    if (np.frombuffer(ids.buffers()[2] or b"", np.uint8) == ord("+")).any():
+    _, _, characters = ids.buffers()
+    if (np.frombuffer(characters or b"", np.uint8) == ord("+")).any():
         batch.reject(
             matching(ids, r"\d[.,]\d+[eE]\+[1-9]\d"),
             lambda row: f", {label}: the id {quoted(ids[row])} has lost digits. Export the column as text.",
@@ -105,11 +106,11 @@ def reject_long_totals(batch: Batch, users: pa.Array, items: pa.Array) -> None:
     if users.type != pa.string() or items.type != pa.string():
         return
     # Totals stand at the foot, and looking through every row would slow the reading of text ids.
-    foot, spellings = [column[-3:] for column in (users, items)], (*TOTAL_WORDS, *OTHER_TOTAL_WORDS)
+    last_users, last_items = users[-3:], items[-3:]
+    spellings = (*TOTAL_WORDS, *OTHER_TOTAL_WORDS)
+    is_blank = is_empty(last_users) & is_empty(last_items)
     is_total = np.zeros(len(users), bool)
-    is_total[-3:] = (
-        is_among(foot[0], spellings) & is_among(foot[1], spellings) & ~(is_empty(foot[0]) & is_empty(foot[1]))
-    )
+    is_total[-3:] = is_among(last_users, spellings) & is_among(last_items, spellings) & ~is_blank
     batch.reject(
         is_total,
         lambda row: (
@@ -121,9 +122,14 @@ def reject_long_totals(batch: Batch, users: pa.Array, items: pa.Array) -> None:
 def require_no_numbers(batch: Batch, labels: dict[int, str]) -> None:
     """Check columns that the guess passed over because the sample left them empty."""
     for at, label in labels.items():
-        if not is_empty(cells := batch.columns[at]).all() and (found := np.isfinite(NumberFormat().parse(cells))).any():
+        cells = batch.columns[at]
+        if is_empty(cells).all():
+            continue
+        is_number = np.isfinite(NumberFormat().parse(cells))
+        if is_number.any():
+            row = int(is_number.argmax())
             raise InputError(
-                f"{batch.place(row := int(found.argmax()))}, {label}: {quoted(cells[row])} is in a column that starts "
+                f"{batch.place(row)}, {label}: {quoted(cells[row])} is in a column that starts "
                 "out empty. Name the column in a header or with --value-column, or leave it out with --drop-column."
             )
 

@@ -83,7 +83,8 @@ class Condition:
             numbers = as_seconds(cells, self.date_order)
             is_bad = (np.isnan(numbers) & ~is_empty(cells)) | ((numbers > 0) & (numbers < LEAST_TIME))
         else:
-            is_bad = np.isinf(numbers := self.numbers.parse(cells))
+            numbers = self.numbers.parse(cells)
+            is_bad = np.isinf(numbers)
         wanted = np.float32(self.operand) if cells.type == pa.float32() else float(self.operand)
         meets = _SIGNS[self.sign.lstrip("!")](numbers, wanted)
         if self.sign[0] in "<>":

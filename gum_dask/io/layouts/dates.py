@@ -73,8 +73,11 @@ class Window:
                 f"Write it as 2024-01-31 or as a Unix time, name another --date-column{SKIP_ADVICE}"
             )
 
-        if not self.is_needed and len(rows := batch.kept(np.arange(len(batch)))[batch.kept(bad)]):
-            raise UnreadableDatesError(f"{batch.place(int(rows[0]))}{fault(int(rows[0]))}")
+        if not self.is_needed:
+            bad_rows = batch.kept(np.arange(len(batch)))[batch.kept(bad)]
+            if len(bad_rows):
+                row = int(bad_rows[0])
+                raise UnreadableDatesError(f"{batch.place(row)}{fault(row)}")
         batch.reject(bad, fault)
         times = _microseconds(np.where(bad, 0, seconds))
         if (self.since, self.until) != (-NEVER, NEVER):
@@ -164,8 +167,9 @@ def _year_first(cells: pa.Array, order: str) -> pa.Array:
 def parse_moment(name: str, value: Any) -> float:
     text = str(value).strip()
     if re.fullmatch(r"\d{4}(-\d\d)?", text):
-        text = f"{text}-01-01"[:10]  # a year or a month starts on its first day
+        text = f"{text}-01-01"[: len("YYYY-MM-DD")]  # a year or a month starts on its first day
     is_spelt = isinstance(value, datetime.date | np.datetime64 | str | Real) and not re.match(_YEAR_LAST, text)
-    if not is_spelt or np.isnan(seconds := as_seconds(pa.array([text]))[0]):
+    seconds = as_seconds(pa.array([text]))[0] if is_spelt else np.nan
+    if np.isnan(seconds):
         raise InputError(f"{name} is {value!r}. Write it as 2024-01-31, as 2024-01-31T18:00 or as a Unix time.")
     return float(seconds)

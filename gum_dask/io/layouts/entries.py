@@ -44,9 +44,17 @@ class Long:
     skip_missing_ids: bool = False
     listing: tuple[str, str] | None = None  # the mark between several ids in one cell, and the role of that cell
 
+    @property
+    def _listed_role(self) -> str | None:
+        if self.listing is None:
+            return None
+        _, role = self.listing
+        return role
+
     def batches(self, piece: Piece, tally: Counter[str]) -> Iterator[Batch]:
         kinds = {"user": "id", "item": "id", "value": "number", "price": "number", "date": "any"}
-        kinds |= {self.listing[1]: "any"} if self.listing else {}
+        if self._listed_role:
+            kinds[self._listed_role] = "any"
         wanted: Wanted = {at: kinds[role] for role, at in self.roles.items()}  # type: ignore[misc]
         wanted = with_conditions(wanted | dict.fromkeys(self.void, "any"), self.conditions, self.numbers.decimal)
         return piece.batches(Request(wanted, self.skip_bad_lines, self.numbers.decimal), tally)
@@ -73,7 +81,7 @@ class Long:
         return entries if self.listing is None else _split(entries, *self.listing)
 
     def _ids(self, batch: Batch, cells: pa.Array, role: str) -> pa.Array:
-        if self.listing and role == self.listing[1]:  # an empty list is an answer too
+        if role == self._listed_role:  # an empty list is an answer too
             return cells.cast(pa.string()).fill_null("")
         return read_ids(batch, cells, self.labels[role], self.skip_missing_ids)
 
@@ -83,9 +91,11 @@ class Long:
         ]
         if not factors:
             return np.ones(len(batch), np.float32)
-        with np.errstate(invalid="ignore"):  # in rows that are dropped
-            values = factors[0] * factors[1] if len(factors) > 1 else factors[0]
+        values = factors[0]
         if len(factors) > 1:
+            amounts, prices = factors
+            with np.errstate(invalid="ignore"):  # in rows that are dropped
+                values = amounts * prices
             batch.reject(
                 np.abs(values) > LARGEST_VALUE,
                 lambda _: f": value × price is above {LARGEST_VALUE:g}. Mend it{SKIP_ADVICE}",
@@ -101,12 +111,14 @@ def _split(entries: Entries, mark: str, role: str) -> Entries:
     cells, others = (entries.items, entries.users) if role == "item" else (entries.users, entries.items)
     lists = pc.split_pattern(cells, mark)
     ids = pc.utf8_trim(lists.flatten(), SPACES)
-    rows = pc.list_parent_indices(lists).to_numpy()[is_id := ~is_among(ids, MISSING_WORDS)]
-    pair = (others.take(rows), ids.filter(is_id))[:: 1 if role == "item" else -1]
+    is_id = ~is_among(ids, MISSING_WORDS)
+    rows = pc.list_parent_indices(lists).to_numpy()[is_id]
+    listed, repeated = ids.filter(is_id), others.take(rows)
+    users, items = (repeated, listed) if role == "item" else (listed, repeated)
     times = None if entries.times is None else entries.times[rows]
     # A dated table's users are those with an event, so that its cuts agree with it.
     idle = others if role == "item" and times is None else others[:0]
-    return Entries(pair[0], pair[1], entries.values[rows], idle, times)
+    return Entries(users, items, entries.values[rows], idle, times)
 
 
 @dataclass(frozen=True)

@@ -42,8 +42,10 @@ class ItemLists:
                 is_item[starts] = False
                 users = read_ids(batch, pc.utf8_rtrim(ids.take(starts), ":"), "column 1", self.skip_missing_ids)
             else:
-                users = pa.array(np.arange(n_lines, n_lines := n_lines + len(batch)))
-            is_item &= True if batch.good is None else batch.good[rows]
+                users = pa.array(np.arange(n_lines, n_lines + len(batch)))
+                n_lines += len(batch)
+            if batch.good is not None:
+                is_item &= batch.good[rows]
             values = np.ones(np.count_nonzero(is_item), np.float32)
             yield Entries(users.take(rows[is_item]), ids.filter(is_item), values, idle_users=batch.kept(users))
 

@@ -30,14 +30,11 @@ def read_pairs(table: Table, layout: Long | ItemLists, duplicates: str | None) -
             shuffle = Shuffle(parts, table.is_text)
     except UnreadableDatesError as error:
         assert isinstance(layout, Long)
-        if (
-            window
-            and isinstance(error, UnsettledOrderError)
-            and not window.order
-            and (orders := _scan(table, partial(_orders_in, layout)))
-        ):
-            # Where the file has both orders, the strict parse names a line that does not fit the first.
-            return read_pairs(table, replace(layout, window=replace(window, order=orders[0])), duplicates)
+        if window and isinstance(error, UnsettledOrderError) and not window.order:
+            orders = _scan(table, partial(_orders_in, layout))
+            if orders:
+                # Where the file has both orders, the strict parse names a line that does not fit the first.
+                return read_pairs(table, replace(layout, window=replace(window, order=orders[0])), duplicates)
         if window is None or window.is_needed:
             raise
         roles = {role: at for role, at in layout.roles.items() if role != "date"}
@@ -49,7 +46,8 @@ def read_pairs(table: Table, layout: Long | ItemLists, duplicates: str | None) -
         return shuffle.matrix(duplicates, is_dated=window is not None), shuffle.tally
     except RepeatedPairError as error:
         assert isinstance(layout, Long)
-        user, item = error.args[0], shuffle.item_ids[error.args[1]].as_py()
+        user, column, *_ = error.args
+        item = shuffle.item_ids[column].as_py()
         places = " and ".join(_scan(table, partial(_places_of, layout, str(user), str(item)))[:2])
         if "item" not in layout.roles:
             raise InputError(f"{places}: the id {str(user)!r} occurs more than once. Give each id once.") from None

@@ -18,29 +18,29 @@ Roles = dict[str, int]
 def id_roles(columns: Columns) -> Roles:
     """The roles that options give in a long table, and the user and the item."""
     table, options = columns.table, columns.options
-    roles = {role: at for role in ("user", "item", "value", "price", "date") if (at := columns.given(role)) is not None}
+    given = {role: columns.given(role) for role in ("user", "item", "value", "price", "date")}
+    roles = {role: at for role, at in given.items() if at is not None}
     if len(set(roles.values())) < len(roles) or not set(roles.values()) <= set(columns.kept):
         raise InputError(f"The column options give one column of {table.shown} two roles. Give each its own column.")
     if "item" not in roles and options.item_separator:
         holding = [
             at for at in _free(columns, roles) if any(options.item_separator in text for text in columns.texts(at))
         ]
-        roles |= {"item": holding[0]} if len(holding) == 1 else {}
+        if len(holding) == 1:
+            roles["item"] = holding[0]
     for role in ("user", "item"):
         usual, likely, _ = columns.by_name(role, _free(columns, roles))
         if role not in roles and (usual or len(likely) == 1):
             roles[role] = _one_id_column(columns, usual or likely, role)
     if open_roles := [role for role in ("user", "item") if role not in roles]:
         _guess_ids(columns, roles, open_roles)
-    if (
-        options.item_column is None
-        and not options.item_separator
-        and (mark := _list_mark(columns.texts(roles["item"])))
-    ):
-        columns.doubt(
-            f"Cells of {table.label(roles['item'])} seem to hold several items, and each was read as one. "
-            f"Give --item-separator {mark!r}, or confirm with --item-column."
-        )
+    if options.item_column is None and not options.item_separator:
+        mark = _list_mark(columns.texts(roles["item"]))
+        if mark:
+            columns.doubt(
+                f"Cells of {table.label(roles['item'])} seem to hold several items, and each was read as one. "
+                f"Give --item-separator {mark!r}, or confirm with --item-column."
+            )
     return roles
 
 
@@ -51,10 +51,12 @@ def _guess_ids(columns: Columns, roles: Roles, open_roles: list[str]) -> None:
     candidates = [at for at in free if at not in spoken_for and not columns.is_surely_date(at)]
     for role in open_roles:
         _, likely, weak = columns.by_name(role, _free(columns, roles))
-        roles |= {role: (likely or weak)[0]} if likely or weak else {}
+        if likely or weak:
+            roles[role] = (likely or weak)[0]
     is_by_name = all(role in roles for role in open_roles)
     for role in (role for role in open_roles if role not in roles):
-        if not (left := [at for at in candidates if at not in roles.values()]):
+        left = [at for at in candidates if at not in roles.values()]
+        if not left:
             raise InputError(
                 f"{table.shown} has no column for the {role}s: it has {describe_columns(table)}. "
                 f"Name one with --{role}-column, or check --separator and --layout."
@@ -73,15 +75,18 @@ def _guess_ids(columns: Columns, roles: Roles, open_roles: list[str]) -> None:
     if not is_sure:
         taken = " and ".join(f"the {role}s in {table.label(roles[role])}" for role in open_roles)
         flags = " and ".join(f"--{role}-column" for role in open_roles)
-        lists = " If each line is a basket of items, give --layout baskets." * (table.names is None and table.is_text)
-        columns.doubt(f"It was read with {taken}, which is a guess. Confirm or correct it with {flags}.{lists}")
+        doubt = f"It was read with {taken}, which is a guess. Confirm or correct it with {flags}."
+        if table.names is None and table.is_text:
+            doubt += " If each line is a basket of items, give --layout baskets."
+        columns.doubt(doubt)
 
 
 def _one_id_column(columns: Columns, found: list[int], role: str) -> int:
     """Of `product_id` and `product_name`, the id. Of `artist_id` and `track_id`, neither."""
     names = {at: words.plain_name(columns.name(at)) for at in found}
     ids = [at for at in found if names[at].endswith("id")] or [at for at in found if not names[at].endswith("name")]
-    if len(ids) > 1 and len(ids := [at for at in ids if names[at].startswith(role)] or ids) > 1:
+    ids = [at for at in ids if names[at].startswith(role)] or ids
+    if len(ids) > 1:
         choices = " or ".join(map(columns.table.label, ids))
         raise InputError(f"In {columns.table.shown}, {choices} could hold the {role}s. Choose with --{role}-column.")
     return (ids or found)[0]
@@ -119,7 +124,8 @@ def value_role(columns: Columns, roles: Roles) -> Roles:
         return {"value": (counts or candidates)[0]} if candidates else {}
     if len(candidates) > 1:
         raise _several_values(columns, roles, candidates, counts)
-    for at in candidates:
+    if candidates:
+        at = candidates[0]
         if table.names is not None and not words.is_value_name(columns.name(at)):
             columns.doubt(
                 f"The values were taken from {table.label(at)}. Confirm that with --value-column "
@@ -174,7 +180,8 @@ def wide_roles(columns: Columns) -> tuple[int | None, list[int]]:
             f"{table.shown} has no column of values: it has {describe_columns(table)}. Check --separator and --layout."
         )
     if options.layout == "ticks":
-        if len(odd := [at for at in items if len(columns.tick_marks(at)) > 1 and not options.missing_marker]):
+        odd = [at for at in items if len(columns.tick_marks(at)) > 1 and not options.missing_marker]
+        if odd:
             marks = " and ".join(map(repr, columns.tick_marks(odd[0])[:2]))
             columns.doubt(
                 f"In {table.label(odd[0])}, {marks} both count as a tick. "
@@ -193,14 +200,14 @@ def wide_roles(columns: Columns) -> tuple[int | None, list[int]]:
         )
     if options.layout is None:
         suspects = items if len(items) <= MOST_UNNAMED_LONG_COLUMNS else columns.named(words.TIMESTAMP_NAMES, items)
-        if 0 < len(times := [at for at in suspects if columns.holds_unix_times(at)]) < len(items):
+        times = [at for at in suspects if columns.holds_unix_times(at)]
+        if 0 < len(times) < len(items):
             raise InputError(
                 f"In {table.shown}, {table.label(times[0])} seems to hold times. Leave it out with --drop-column, or "
                 "give --layout wide if it is an item. If each row is a user and an item, give --layout long."
             )
-        if 0 < len(ids := [at for at in items if words.ends_like_an_id(columns.name(at))]) < len(items) or (
-            ids and user is None
-        ):
+        ids = [at for at in items if words.ends_like_an_id(columns.name(at))]
+        if ids and (len(ids) < len(items) or user is None):
             columns.doubt(
                 "Ids seem to be read as values. "
                 f"Leave {columns.dropping(ids)}, give --layout long, or confirm with --layout wide."
@@ -210,13 +217,17 @@ def wide_roles(columns: Columns) -> tuple[int | None, list[int]]:
 
 def _is_one_remark(columns: Columns, at: int, items: list[int]) -> bool:
     """Whether every row has the same word, which is neither the column's name nor another column's tick."""
-    if columns.is_ticks(at) or len(marks := columns.tick_marks(at)) != 1 or marks[0] == columns.name(at).lower():
+    if columns.is_ticks(at):
+        return False
+    marks = columns.tick_marks(at)
+    if len(marks) != 1 or marks[0] == columns.name(at).lower():
         return False
     return not any(marks[0] in columns.tick_marks(other) for other in items if other != at)
 
 
 def _wide_user(columns: Columns) -> int | None:
-    if (given := columns.given("user")) is not None or not (columns.labels or columns.data):
+    given = columns.given("user")
+    if given is not None or not (columns.labels or columns.data):
         return given
     if columns.labels:
         return columns.labels[0]

@@ -40,7 +40,10 @@ def _has_long_names(columns: Columns) -> bool:
     numeric = [at for at in data if columns.kind(at) in NUMERIC and at not in (*users, *weak)]
     # A survey has a row for each user and several scores, and may well ask for a location.
     is_survey = len(numeric) > 1 and not has_value and not columns.repeats([*users, *data][0])
-    if not (items := usual or likely or weak * (not is_survey)):
+    items = usual or likely
+    if not items and not is_survey:
+        items = weak
+    if not items:
         return False
     # A wide table's items may be called "book" and "game". Then no user comes twice.
     has_user = (users or given_user is not None) and (len(usual + weak) < 3 or columns.repeats(data[0]))

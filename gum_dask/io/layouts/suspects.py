@@ -1,5 +1,7 @@
 """After a long table is read: signs in the whole matrix that some rows are not what they were taken for."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,10 +19,22 @@ from gum_dask.trace import warn
 _ODD_IDS = {"missing": "(?i:" + "|".join(words.MISSING_WORDS[1:]).replace("\\", "\\\\") + ")", "float": r"\d+\.0+"}
 
 
+class _Survey(NamedTuple):
+    """One block's odd user ids, and the figures of its values."""
+
+    odd_users: dict[str, str]
+    n_negative: int = 0
+    total: float = 0.0
+    largest: float = 0.0
+    item_of_largest: int = 0
+    user_of_largest: Any = None
+    largest_is_alone: bool = False  # its user has no other value
+
+
 def warn_of_suspects(matrix: Matrix, layout: Long, options: ReadOptions, column_names: dict[str, str]) -> None:
     """`column_names` has each role's name in the header, if there is one."""
-    found = compute([task(_survey, block) for block in matrix.blocks])
-    users = {kind: example for examples, _ in found for kind, example in examples.items()}
+    surveys = compute([task(_survey, block) for block in matrix.blocks])
+    users = {kind: example for survey in surveys for kind, example in survey.odd_users.items()}
     for role, examples in (("user", users), ("item", _odd_ids(pa.array(matrix.item_ids)))):
         label = layout.labels[role]
         if "missing" in examples:
@@ -35,18 +49,16 @@ def warn_of_suspects(matrix: Matrix, layout: Long, options: ReadOptions, column_
             )
     if "value" not in layout.roles or options.counts_events or not options.guesses_values:
         return
-    name, n_negative = column_names.get("value", ""), sum(figures[0] for _, figures in found)
+    name = column_names.get("value", "")
     is_amount = name and words.plain_name(name) not in words.VALUE_NAMES
-    if (
-        is_amount
-        and not options.transform
-        and (n_negative := matrix.events.extent.n_negative if matrix.events else n_negative)
-    ):
-        warn(
-            f"Values below 0 in {layout.labels['value']} count against their items, and there are {n_negative:,}. "
-            f"If they are returns, drop them with --where {f'{name}>0'!r} or --transform positive."
-        )
-    _warn_of_a_total(matrix, [figures for _, figures in found])
+    if is_amount and not options.transform:
+        n_negative = matrix.events.extent.n_negative if matrix.events else sum(each.n_negative for each in surveys)
+        if n_negative:
+            warn(
+                f"Values below 0 in {layout.labels['value']} count against their items, and there are {n_negative:,}. "
+                f"If they are returns, drop them with --where {f'{name}>0'!r} or --transform positive."
+            )
+    _warn_of_a_total(matrix, surveys)
     starts_with_digit = matching(pa.array(matrix.item_ids).cast(pa.string()), r"\d.*")
     if options.price_column is not None and 0.9 < starts_with_digit.mean() < 1 and column_names:
         warn(
@@ -60,37 +72,41 @@ def warn_of_letter_case(item_ids: np.ndarray, shown: str) -> None:
     """For lists of items, which people type."""
     first_spelling: dict[str, str] = {}
     for item in map(str, item_ids):
-        if (other := first_spelling.setdefault(item.casefold(), item)) != item and not any(map(str.isdigit, item)):
+        other = first_spelling.setdefault(item.casefold(), item)
+        if other != item and not any(map(str.isdigit, item)):
             warn(f"{shown}: {other!r} and {item!r} were read as two items. If they are one, spell it one way.")
             return
 
 
-def _warn_of_a_total(matrix: Matrix, figures: list[tuple]) -> None:
+def _warn_of_a_total(matrix: Matrix, surveys: list[_Survey]) -> None:
     """In any language, a row of totals has the sum of all the others, and ids that occur nowhere else."""
-    largest, item, user, is_alone = max((each[2:] for each in figures), key=lambda each: each[0])
-    is_sum = largest > 0 and np.isclose(2 * largest, sum(each[1] for each in figures), rtol=1e-9)
+    top = max(surveys, key=lambda survey: survey.largest)
+    user, item = top.user_of_largest, top.item_of_largest
+    is_sum = top.largest > 0 and np.isclose(2 * top.largest, sum(survey.total for survey in surveys), rtol=1e-9)
     is_no_accident = matrix.nnz > 4 or (matrix.nnz > 2 and str(user) == str(matrix.item_ids[item]))
-    if is_sum and is_alone and is_no_accident and count_users(matrix)[item] == 1:
+    if is_sum and top.largest_is_alone and is_no_accident and count_users(matrix)[item] == 1:
         warn(
             f"The row of the user {user!r} holds the sum of all the others. "
             "If it is a row of totals, delete it or drop it with --where."
         )
 
 
-def _survey(block: Block) -> tuple[dict[str, str], tuple]:
-    """Odd ids; and the number of negative values, the sum, and the largest value with its item and its user."""
+def _survey(block: Block) -> _Survey:
     values, ids = block.values, block.user_ids
     assert ids is not None
     if not values.nnz:
-        return _odd_ids(ids), (0, 0.0, 0.0, 0, None, False)
-    row = int(np.searchsorted(values.indptr, at := int(values.data.argmax()), side="right")) - 1
-    largest = (
-        float(values.data[at]),
-        int(values.indices[at]),
-        ids[row].as_py(),
-        values.indptr[row + 1] - values.indptr[row] == 1,
+        return _Survey(_odd_ids(ids))
+    at = int(values.data.argmax())
+    row = int(np.searchsorted(values.indptr, at, side="right")) - 1
+    return _Survey(
+        odd_users=_odd_ids(ids),
+        n_negative=int(np.count_nonzero(values.data < 0)),
+        total=float(values.data.sum(dtype=float)),
+        largest=float(values.data[at]),
+        item_of_largest=int(values.indices[at]),
+        user_of_largest=ids[row].as_py(),
+        largest_is_alone=values.indptr[row + 1] - values.indptr[row] == 1,
     )
-    return _odd_ids(ids), (np.count_nonzero(values.data < 0), float(values.data.sum(dtype=float)), *largest)
 
 
 def _odd_ids(ids: pa.Array) -> dict[str, str]:

@@ -49,18 +49,17 @@ class Wide:
             cells = self.numbers.parse(pa.concat_arrays(columns)).reshape(len(columns), -1).T
         else:
             cells = np.column_stack([self.numbers.parse(column) for column in columns])
-        if self.is_text and (is_void := ~np.logical_or.reduce(~np.isnan(cells), axis=1)).any():
-            for column in batch.columns.values():
-                is_void &= is_empty(column)
-            batch.drop(is_void)
+        if self.is_text:
+            is_void = ~np.logical_or.reduce(~np.isnan(cells), axis=1)
+            if is_void.any():
+                for column in batch.columns.values():
+                    is_void &= is_empty(column)
+                batch.drop(is_void)
         for condition in self.conditions:
             condition.apply(batch)
-        users = (
-            None
-            if self.user is None
-            else read_ids(batch, batch.columns[self.user], self.labels[self.user], self.options.skip_missing_ids)
-        )
-        if users is not None:
+        users = None
+        if self.user is not None:
+            users = read_ids(batch, batch.columns[self.user], self.labels[self.user], self.options.skip_missing_ids)
             reject_totals(batch, users)
         self.numbers.reject_bad(batch, cells, lambda row, at: (self.labels[self.items[at]], columns[at][row]))
         return Block(canonical(batch.kept(cells), keep_zeros=True), None if users is None else batch.kept(users))
@@ -75,11 +74,13 @@ def read_wide(table: Table, layout: Wide) -> tuple[Matrix, Counter[str]]:
     matrix = Matrix(
         **rows.blocks(), item_ids=item_ids, has_user_ids=layout.user is not None, has_item_ids=table.names is not None
     )
-    if layout.user is not None and (repeated := find_repeated_user(matrix.id_blocks, rows.n_rows)) is not None:
-        raise InputError(
-            f"{table.shown}, {table.label(layout.user)}: the user {repeated!r} has more than one row. Give each user "
-            "one row or, if each row is a user and an item, give --layout long."
-        )
+    if layout.user is not None:
+        repeated = find_repeated_user(matrix.id_blocks, rows.n_rows)
+        if repeated is not None:
+            raise InputError(
+                f"{table.shown}, {table.label(layout.user)}: the user {repeated!r} has more than one row. Give each "
+                "user one row or, if each row is a user and an item, give --layout long."
+            )
     return matrix, rows.tally
 
 
@@ -90,7 +91,12 @@ def _item_ids(table: Table, items: list[int]) -> np.ndarray:
     for at in items:
         name = table.names[at]
         if not name or name in seen or name.casefold() in TOTAL_WORDS:
-            fault = "has no name" if not name else f"is a second {name!r}" if name in seen else "holds totals"
+            if not name:
+                fault = "has no name"
+            elif name in seen:
+                fault = f"is a second {name!r}"
+            else:
+                fault = "holds totals"
             raise InputError(f"{table.shown}: column {at + 1} {fault}. Rename it, or give --drop-column {at + 1}.")
         seen.add(name)
     return np.array([table.names[at] for at in items], object).astype(np.int64 if table.has_integer_names else object)

@@ -64,7 +64,8 @@ class TextFile:
         start = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0
         if not self.is_utf8 and data.startswith(codecs.BOM_UTF8.decode(self.encoding or "", "replace").encode()):
             raise InputError(f"{self.file.shown} is marked as UTF-8, not {self.encoding}. Check --encoding.")
-        if data[:200].count(0) > len(data[:200]) / 3:
+        opening = data[:200]
+        if opening.count(0) > len(opening) / 3:
             raise InputError(f"{self.file.shown} is not UTF-8 text. If it is UTF-16, give --encoding 'utf-16'.")
         return start, Chunk(self, start, data[start:]).text()
 

@@ -96,13 +96,18 @@ def find_header(rows: Sequence[Row], named: Collection[str], header: bool | None
             return at
     width = usual_width(rows)
     most = max(_filled(row) for row in rows[:_GUESS_ROWS] if len(row) == width or not any(row))
-    # pandas leaves the index's name empty, and R leaves its cell out.
-    full = [at for at, row in enumerate(top) if _filled(row) >= max(most - (not row[0] or width > 3), 1)]
-    for at, row in enumerate(top[:5] if width == 1 else []):
-        if is_sure_name(row[0]):
-            return at
-        if not re.match(r"[#%]|sep=|.* ", row[0]):  # an id, and no title above the name of a list
-            break
+    full = []
+    for at, row in enumerate(top):
+        # pandas leaves the index's name empty, and R leaves its cell out.
+        least = most - 1 if not row[0] or width > 3 else most
+        if _filled(row) >= max(least, 1):
+            full.append(at)
+    if width == 1:
+        for at, row in enumerate(top[:5]):
+            if is_sure_name(row[0]):
+                return at
+            if not re.match(r"[#%]|sep=|.* ", row[0]):  # an id, and no title above the name of a list
+                break
     for at in full[:3] if width > 2 else full:
         if _names_columns(rows[at], rows[at + 1 : at + _GUESS_ROWS]):
             return at
@@ -132,7 +137,8 @@ def _regularity(text: str, separator: str) -> float:
     rows = [cells for cells in records if cells]
     # Quotes that stay in the cells show that the separator is not the one that they go with.
     fitting = [row for row in rows if not any(cell.startswith('"') and cell.endswith('"') for cell in row)]
-    if (width := usual_width(rows)) < 2:
+    width = usual_width(rows)
+    if width < 2:
         return 0
     return sum(len(row) == width or (separator in " \t" and len(row) > 1) for row in fitting) / len(records)
 

@@ -23,7 +23,8 @@ class JsonPiece(TextRange):
 
     def batches(self, request: Request, tally: Counter[str]) -> Iterator[Batch]:
         for chunk in self.source.chunks(self.start, self.stop, None, self.is_whole):
-            if (columns := self._parse_typed(chunk, request)) is None:
+            columns = self._parse_typed(chunk, request)
+            if columns is None:
                 objects = [found for _, found in _objects(chunk, request.skip_bad_lines, tally)]
                 self._check_keys({key for found in objects for key in found}, request)
                 columns = {at: _column(objects, self.schema.names[at]) for at in request.columns}
@@ -52,7 +53,8 @@ class JsonPiece(TextRange):
 
     def _check_keys(self, keys: set[str], request: Request) -> None:
         """In a wide table, which asks for no ids by kind, a key that the sample lacks would be a lost item."""
-        if "id" not in request.columns.values() and (new := keys - set(self.schema.names)):
+        new = keys - set(self.schema.names)
+        if new and "id" not in request.columns.values():
             raise InputError(
                 f"{self.source.file.shown} has the key {min(new)!r} further down, but not in its first lines. "
                 "Give every line the same keys, or export it in long layout."
@@ -79,7 +81,8 @@ def _objects(chunk: Chunk, skip_bad_lines: bool, tally: Counter[str]) -> Iterato
     """Each line's offset and object."""
     offset = chunk.start
     for line in chunk.data.splitlines(keepends=True):
-        if isinstance(found := _parse(line), dict):
+        found = _parse(line)
+        if isinstance(found, dict):
             yield offset, found
         elif line.strip() and skip_bad_lines:
             tally[SKIPPED] += 1

@@ -83,7 +83,8 @@ def _open_file(file: File, options: ReadOptions, style: TextStyle) -> Table:
         raise InputError(f"{file.shown} holds a whole matrix, so it cannot be read as a table or with other files.")
     source = TextFile(file, options.encoding)
     head = source.head()
-    if file.suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*\{\s*"', head[1]):
+    _, first_lines = head
+    if file.suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*\{\s*"', first_lines):
         options.refuse(["separator", "header"], f"{file.shown}, which is JSON Lines")
         return open_json_lines(source, head)
     return open_text(source, head, options, style)

@@ -26,7 +26,8 @@ def read_plain_numbers(data: bytes, separator: str, width: int, request: Request
     text = np.zeros((len(data) + 3 * _MARGIN) // 64 * 64, np.uint8)
     text[_MARGIN : _MARGIN + len(data)] = np.frombuffer(data, np.uint8)
     edges, has_returns = np.empty(len(data) + 1, np.uint32), b"\r" in data
-    if not (n_rows := _find_edges(text, np.uint8(ord(separator)), width, edges)):
+    n_rows = _find_edges(text, np.uint8(ord(separator)), width, edges)
+    if not n_rows:
         return None
     if has_returns and not _all_end_in_returns(text, edges[width : n_rows * width + 1 : width]):
         return None
@@ -35,16 +36,20 @@ def read_plain_numbers(data: bytes, separator: str, width: int, request: Request
     for column, kind in request.columns.items():
         cells = edges[column:], width, int(has_returns and column == width - 1)
         if kind == "number":
-            if not _read_numbers(text, *cells, ord(request.decimal or "."), values := np.empty(n_rows)):
+            values = np.empty(n_rows)
+            if not _read_numbers(text, *cells, ord(request.decimal or "."), values):
                 return None
             columns[column] = pa.array(values)
-        elif kind == "id" and _read_ids(text, words, *cells, ids := np.empty(n_rows, np.int64)):
-            columns[column] = pa.array(ids)
-        else:
-            offsets, characters = np.empty(n_rows + 1, np.int32), np.empty(len(text), np.uint8)
-            _read_texts(text, *cells, offsets, characters)
-            buffers = pa.py_buffer(offsets), pa.py_buffer(characters[: offsets[-1]].copy())
-            columns[column] = pa.StringArray.from_buffers(n_rows, *buffers)
+            continue
+        if kind == "id":
+            ids = np.empty(n_rows, np.int64)
+            if _read_ids(text, words, *cells, ids):
+                columns[column] = pa.array(ids)
+                continue
+        offsets, characters = np.empty(n_rows + 1, np.int32), np.empty(len(text), np.uint8)
+        _read_texts(text, *cells, offsets, characters)
+        buffers = pa.py_buffer(offsets), pa.py_buffer(characters[: offsets[-1]].copy())
+        columns[column] = pa.StringArray.from_buffers(n_rows, *buffers)
     return columns
 
 

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 NO_SEPARATOR = "\x1f"
 SPACES = " \t\xa0\0"
 
-_LINE = re.compile(r"([^\r\n]*)(?:\r\n|\r|\n|\Z)")
+_LINE = re.compile(r"(?P<content>[^\r\n]*)(?:\r\n|\r|\n|\Z)")
 
 
 def split_records(text: str, separator: str) -> Iterator[tuple[int, list[str] | None]]:
@@ -23,12 +23,14 @@ def split_records(text: str, separator: str) -> Iterator[tuple[int, list[str] | 
     at = 0
     while at < len(text) and (line := _LINE.match(text, at)):
         start, at = at, line.end()
-        if '"' in line[1]:
+        content = line["content"]
+        if '"' in content:
             cells, end = _quoted_record(text, start, separator)
-            at = at if cells is None else end
+            if cells is not None:
+                at = end
             yield start, cells
-        elif line[1]:
-            cells = line[1].split() if separator == " " else line[1].split(separator)
+        elif content:
+            cells = content.split() if separator == " " else content.split(separator)
             yield start, [cell.strip(SPACES) for cell in cells]
 
 
@@ -39,8 +41,10 @@ def _quoted_record(text: str, at: int, separator: str) -> tuple[list[str] | None
             content = cell["doubled"].replace('""', '"')
         elif cell["escaped"] is not None:
             content = re.sub(r'\\(["\\])', r"\1", cell["escaped"])
-        elif (content := cell["bare"]).startswith('"') and content.count('"') % 2:
-            break
+        else:
+            content = cell["bare"]
+            if content.startswith('"') and content.count('"') % 2:
+                break
         cells.append(content.strip(SPACES))
         at = cell.end()
         if cell["end"] is not None:

@@ -56,7 +56,8 @@ class Batch:
 
     def reject(self, rows: np.ndarray, fault: Callable[[int], str], kind: type[InputError] = InputError) -> None:
         """Refuse the first of the marked rows, or skip and count them all. `fault(row)` ends the message."""
-        rows = rows if self.good is None else rows & self.good
+        if self.good is not None:
+            rows = rows & self.good
         if not rows.any():
             return
         if not self.skips_bad_rows:
@@ -139,15 +140,22 @@ class Table:
         return [task(_Part, shared, group) for group in nodes]
 
     def raise_first_fault(self, read: Callable[..., Iterator[Any]], n_batches: int | None = None) -> None:
-        """Read the parts in turn. Side by side, whichever met a fault first would name its line."""
-        for part in self.parts(read)[: n_batches and 1]:
+        """Read the parts in turn. Side by side, whichever met a fault first would name its line.
+
+        With `n_batches`, read only that many batches of the first part.
+        """
+        parts = self.parts(read)
+        if n_batches is not None:
+            parts = parts[:1]
+        for part in parts:
             compute([task(_read_through, part, n_batches)])
 
     @contextmanager
     def naming_first_fault(self, read: Callable[..., Iterator[Any]]) -> Iterator[list[Delayed]]:
         """The parts, for a body whose error should be about the table's first bad line."""
+        parts = self.parts(read)
         try:
-            yield (parts := self.parts(read))
+            yield parts
         except InputError:
             if len(parts) > 1:
                 self.raise_first_fault(read)
@@ -192,7 +200,10 @@ def one_table(tables: Sequence[Table]) -> Table:
         more = [table.sample[at] for at in order]
         if len(sample[0]) < SAMPLE_ROWS and [part.type for part in more] == [part.type for part in sample]:
             sample = [pa.concat_arrays(pair) for pair in zip(sample, more, strict=True)]
-    shown = f"{first.shown} and {len(others):,} more file{'s' * (len(others) > 1)}" if others else first.shown
+    shown = first.shown
+    if others:
+        files = "file" if len(others) == 1 else "files"
+        shown += f" and {len(others):,} more {files}"
     return replace(first, shown=shown, sample=sample, pieces=pieces, is_text=any(table.is_text for table in filled))
 
 
@@ -215,8 +226,13 @@ def describe_columns(table: Table) -> str:
     if table.line_layout:
         return f"the {table.line_layout} layout"
     if table.names is None:
-        return f"{table.width:,} column{'s' * (table.width != 1)} and no header"
-    return ", ".join(map(repr, table.names[:12])) + (f" and {table.width - 12:,} more" if table.width > 12 else "")
+        columns = "column" if table.width == 1 else "columns"
+        return f"{table.width:,} {columns} and no header"
+    most_named = 12
+    text = ", ".join(map(repr, table.names[:most_named]))
+    if table.width > most_named:
+        text += f" and {table.width - most_named:,} more"
+    return text
 
 
 @dataclass(frozen=True)

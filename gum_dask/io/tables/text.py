@@ -119,7 +119,8 @@ class TextPiece(TextRange):
         for offset, cells in split_records(chunk.text(), self.separator):
             if cells is not None and not any(cells):
                 continue
-            if cells is not None and (row := self.fitted(cells)):
+            row = None if cells is None else self.fitted(cells)
+            if row:
                 offsets.append(offset)
                 rows.append(row)
             elif request.skip_bad_lines:
@@ -131,16 +132,19 @@ class TextPiece(TextRange):
     def _fault(self, cells: list[str] | None) -> str:
         if cells is None:
             return f"a quote is never closed, so the file may be cut short. Mend the line{SKIP_ADVICE}"
+        cell_noun = "cells" if len(cells) > 1 else "cell"
+        column_noun = "columns" if self.width > 1 else "column"
+        fault = (
+            f"the line has {len(cells):,} {cell_noun}, but the table has {self.width:,} {column_noun}. "
+            "Mend it (a cell that holds the separator needs quotes)"
+        )
         may_be_lists = self.header is None and not self.is_side_file
-        lists = (
-            ", give --layout adjacency if each line is a user and their items, or --layout baskets if it has no user"
-            * may_be_lists
-        )
-        return (
-            f"the line has {len(cells):,} cell{'s' * (len(cells) > 1)}, but the table has {self.width:,} "
-            f"column{'s' * (self.width > 1)}. "
-            f"Mend it (a cell that holds the separator needs quotes){lists}{SKIP_ADVICE}"
-        )
+        if may_be_lists:
+            fault += (
+                ", give --layout adjacency if each line is a user and their items, "
+                "or --layout baskets if it has no user"
+            )
+        return f"{fault}{SKIP_ADVICE}"
 
     def _place_of_row(self, chunk: Chunk, row: int) -> str:
         records = split_records(chunk.text(), self.separator)
@@ -183,25 +187,30 @@ def _place_of_line(chunk: Chunk, lines: pa.Array, row: int) -> str:
 
 def open_text(source: TextFile, head: tuple[int, str], options: ReadOptions, style: TextStyle) -> Table:
     start, text = head
-    if len(text) > MOST_COLUMNS and options.layout not in (
-        "adjacency",
-        "baskets",
-    ):  # before the guess splits such a line into cells
+    # Before the guess splits such a line into cells.
+    if len(text) > MOST_COLUMNS and options.layout not in ("adjacency", "baskets"):
         first_line = text.partition("\n")[0].partition("\r")[0]
         check_width(1 + max(map(first_line.count, dialect.SEPARATORS)), source.file.shown)
     separator = options.separator or dialect.guess_separator(text, allow_spaces=not style.is_side_file)
     layout = options.layout or style.line_layout
-    if layout is None and not style.is_side_file and not options.column_names:
+    may_be_lists = layout is None and not style.is_side_file and not options.column_names
+    if may_be_lists:
         layout = dialect.guess_line_layout(text, separator)
     if layout in ("adjacency", "baskets", "netflix"):
         return _open_lines(source, head, layout, options)
     records = _sample_records(text, separator, style.sample_rows)
     rows = [cells for _, cells in records]
     header_at = dialect.find_header(rows, options.column_names, options.header)
-    first = dialect.count_title_rows(rows) if header_at is None else header_at + 1
-    rows, names = rows[first:], None if header_at is None else rows[header_at]
+    if header_at is None:
+        names = None
+        n_titles = first = dialect.count_title_rows(rows)
+    else:
+        names = rows[header_at]
+        n_titles, first = header_at, header_at + 1
+    rows = rows[first:]
     width, doubts = dialect.usual_width(rows), []
-    if layout is None and not style.is_side_file and not options.column_names and (lists := dialect.guess_lists(rows)):
+    lists = dialect.guess_lists(rows) if may_be_lists and layout is None else None
+    if lists:
         advice = (
             f"If each line is {_LISTS[lists]}, give --layout {lists}. "
             "If it is a table, give --layout long or --layout wide."
@@ -210,15 +219,20 @@ def open_text(source: TextFile, head: tuple[int, str], options: ReadOptions, sty
             names is None and len(set(map(len, rows))) > 1
         ):
             raise InputError(f"The lines of {source.file.shown} are lists of varying length. {advice}")
-        doubts += [f"Its lines look like lists of varying length. {advice}"] * (names is None)
+        if names is None:
+            doubts.append(f"Its lines look like lists of varying length. {advice}")
     if names is not None:
         names = _fit_header(names, width, rows)
         width = len(names)
     check_width(width, source.file.shown)
-    # The data start after the header's line, so that a damaged line in between is not passed over.
-    start += len(text[: _next_record(text, separator, records[first - 1][0])].encode()) if first else 0
+    if first:
+        # The data start after the header's line, so that a damaged line in between is not passed over.
+        offset_above, _ = records[first - 1]
+        start += len(text[: _next_record(text, separator, offset_above)].encode())
     piece = TextPiece(source, start, None, True, separator, width, names, style.is_side_file, style.is_large)
-    sample = [row for cells in rows if (row := piece.fitted(cells))] or [[""] * width] * bool(rows)
+    sample = [row for row in map(piece.fitted, rows) if row]
+    if rows and not sample:
+        sample = [[""] * width]
     in_ranges = style.in_ranges and not any("\n" in cell for row in sample for cell in row)
     ranges = source.ranges(start) if in_ranges else [(start, None)]
     is_guess = names is None and options.header is None and not style.is_side_file
@@ -229,7 +243,7 @@ def open_text(source: TextFile, head: tuple[int, str], options: ReadOptions, sty
         )
     return Table(
         shown=source.file.shown,
-        container=_describe(separator, names is not None, first - (names is not None)),
+        container=_describe(separator, names is not None, n_titles),
         doubts=tuple(doubts),
         names=names,
         sample=[pa.array(column, pa.string()) for column in zip(*sample, strict=True)],
@@ -283,7 +297,9 @@ def _open_lines(source: TextFile, head: tuple[int, str], layout: str, options: R
                 f"{rows[first][0][:60]!r} was read as data. If it is a title, give --header. "
                 "Otherwise confirm with --no-header."
             )
-        start, top = start + len("".join(top[: first + is_header]).encode()), top[first + is_header :]
+        n_skipped = first + 1 if is_header else first
+        start += len("".join(top[:n_skipped]).encode())
+        top = top[n_skipped:]
     lines = [line.strip() for line in top if line.strip()]
     ranges = [(start, None)] if layout == "netflix" else source.ranges(start)  # an item's line heads its rows
     return Table(
@@ -302,5 +318,8 @@ def _open_lines(source: TextFile, head: tuple[int, str], layout: str, options: R
 def _describe(separator: str, has_header: bool, n_titles: int) -> str:
     name = {mark: name for name, mark in SEPARATOR_NAMES.items()}.get(separator, repr(separator))
     kind = "text" if separator == NO_SEPARATOR else f"{name}-separated text"
-    titles = f" below {n_titles} title line{'s' * (n_titles > 1)}" if n_titles else ""
-    return f"{kind} {'with a header' if has_header else 'without a header'}{titles}"
+    text = f"{kind} {'with a header' if has_header else 'without a header'}"
+    if n_titles:
+        lines = "line" if n_titles == 1 else "lines"
+        text += f" below {n_titles} title {lines}"
+    return text

@@ -91,7 +91,8 @@ def words_of(name: str) -> list[str]:
 
 
 def ends_like_an_id(name: str) -> bool:
-    return len(parts := words_of(name)) > 1 and parts[-1] in _ID_WORDS and "id" in parts
+    parts = words_of(name)
+    return len(parts) > 1 and parts[-1] in _ID_WORDS and "id" in parts
 
 
 def is_likely_name(role: str, name: str) -> bool:

@@ -44,12 +44,12 @@ def sheet_as_text(file: File) -> tuple[str, File, str | None]:
     text = io.StringIO()
     text.write("\n" * (chosen.start[0] if chosen.start else 0))  # so that lines are numbered as the rows are
     csv.writer(text, lineterminator="\n").writerows([_spelt(cell) for cell in row] for row in chosen.to_python())
-    spans = [
-        span
-        for span in getattr(chosen, "merged_cell_ranges", None) or ()
-        if span[0][0] < span[1][0] and span[0][1] == span[1][1]
+    corners = [
+        (top, left)
+        for (top, left), (bottom, right) in getattr(chosen, "merged_cell_ranges", None) or ()
+        if top < bottom and left == right
     ]
-    merged = next((f"row {row + 1}, column {column + 1}" for (row, column), _ in sorted(spans)), None)
+    merged = next((f"row {row + 1}, column {column + 1}" for row, column in sorted(corners)), None)
     content = text.getvalue().encode()
     return chosen.name, File(file.shown, len(content), content=pa.py_buffer(content)), merged
 
@@ -59,11 +59,11 @@ def _inspect(file: File, content: bytes) -> None:
     if not zipfile.is_zipfile(io.BytesIO(content)):
         return
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        _check_bytes(file, n_bytes := sum(member.file_size for member in archive.infolist()), len(content))
+        n_bytes = sum(member.file_size for member in archive.infolist())
+        _check_bytes(file, n_bytes, len(content))
         shared = b"".join(archive.read(name) for name in archive.namelist() if name.lower() == "xl/sharedstrings.xml")
-        _check_bytes(
-            file, max(map(int, re.findall(rb'uniqueCount="(\d{1,30})"', shared[:4096])), default=0) * 24, len(content)
-        )
+        n_strings = max(map(int, re.findall(rb'uniqueCount="(\d{1,30})"', shared[:4096])), default=0)
+        _check_bytes(file, n_strings * 24, len(content))
         lengths = dict(enumerate(map(len, re.split(rb"</(?:\w+:)?si>", shared))))
         for sheet in (
             archive.read(name) for name in archive.namelist() if re.fullmatch(r"xl/worksheets/[^/]*xml", name)
@@ -73,7 +73,8 @@ def _inspect(file: File, content: bytes) -> None:
             last_column = max(columns, key=lambda letters: (len(letters), letters), default=b"")
             width = sum((letter - ord("A") + 1) * 26**at for at, letter in enumerate(reversed(last_column)))
             most_cells = int(min(MOST_CELLS, max(SMALL_CELLS, sheet.count(b"c r=") / LEAST_FILLED_SHARE)))
-            if width * (height := max(map(int, rows), default=0)) > most_cells:
+            height = max(map(int, rows), default=0)
+            if width * height > most_cells:
                 raise InputError(
                     f"{file.shown} has a sheet that reaches to {last_column.decode()}{height}, and the limit is "
                     f"{most_cells:,} cells for one as full as this. Delete the stray cells, or save it as CSV."
@@ -82,12 +83,14 @@ def _inspect(file: File, content: bytes) -> None:
             uses = Counter(re.findall(rb't="s"[^>]*>\s*<(?:\w+:)?v>(\d{1,18})', sheet))
             n_bytes += sum(count * lengths.get(int(number), 0) for number, count in uses.items())
             _check_bytes(file, n_bytes, len(content))
-            if b't="e"' in sheet and (errors := re.findall(rb'c r="(\w+)"[^>]* t="e"', sheet)):
+            errors = re.findall(rb'c r="(\w+)"[^>]* t="e"', sheet) if b't="e"' in sheet else []
+            if errors:
                 warn(f"{file.shown}: errors, as in cell {errors[0].decode()}, are read as empty: {len(errors):,}.")
 
 
 def _check_bytes(file: File, n_bytes: int, n_packed: int) -> None:
-    if n_bytes > (most := min(MOST_SHEET_BYTES, max(SMALL_BYTES, BEST_COMPRESSION * n_packed))):
+    most = min(MOST_SHEET_BYTES, max(SMALL_BYTES, BEST_COMPRESSION * n_packed))
+    if n_bytes > most:
         raise InputError(
             f"{file.shown} unpacks to {n_bytes:,} bytes, and the limit is {most:,} for a file of its size. "
             "Save it as CSV."
