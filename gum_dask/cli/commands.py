@@ -77,10 +77,15 @@ def _factors(given: dict[str, Any]) -> str:
 
 
 def _flag(name: str, declared: Option) -> Parameter:
-    kind: Any = list[str] if declared.several else str if declared.type is Any else declared.type
+    kind: Any = declared.type
+    if declared.several:
+        kind = list[str]
+    elif kind is Any:
+        kind = str
     choices = f" Choose from: {', '.join(map(repr, declared.choices))}." if declared.choices else ""
     default = f"  [default: {declared.default_text}]" if declared.default_text else ""
-    text = f"{declared.help}{choices}{' May be repeated.' * declared.several}{default}"
+    repeats = " May be repeated." if declared.several else ""
+    text = f"{declared.help}{choices}{repeats}{default}"
     has_opposite = kind is bool and (declared.default is None or declared.negatable)
     spelling = f"{flag(name)}/{flag(f'no_{name}')}" if has_opposite else flag(name)
     spellings = filter(None, [declared.short, spelling])

@@ -88,7 +88,9 @@ class _SafeFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         from gum_dask.io.folder import redact
 
-        text = "Warning: " * (record.levelno == logging.WARNING) + super().format(record)
+        text = super().format(record)
+        if record.levelno == logging.WARNING:
+            text = f"Warning: {text}"
         return redact("\n".join(map(printable, text.split("\n"))))
 
 

@@ -92,8 +92,9 @@ def _end_on_signals() -> None:
         raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
 
     def insist() -> None:
-        while (number := reader.recv(1)[0]) not in stops:
-            continue
+        number = reader.recv(1)[0]
+        while number not in stops:
+            number = reader.recv(1)[0]
         # Python runs no handler while the main thread is in compiled code, such as a library's training loop.
         if unwinding.wait(1):
             time.sleep(15)

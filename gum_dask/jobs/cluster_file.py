@@ -50,7 +50,8 @@ def _absolute(text: str) -> str:
 
 
 def _existing_file(text: str) -> str:
-    if not Path(path := _absolute(text)).is_file():
+    path = _absolute(text)
+    if not Path(path).is_file():
         raise ValueError(f"should name a file, and there is none at {path}")
     return path
 
@@ -138,7 +139,8 @@ def _check_dask_settings(value: Any, default: Any, place: str) -> None:
             raise InputError(f"{place} is {value!r}, but it is a section, with the keys: {', '.join(default)}.")
         for dotted, inner in value.items():
             key, _, rest = str(dotted).partition(".")
-            if (key := dask.config.canonical_name(key, default)) not in default:
+            key = dask.config.canonical_name(key, default)
+            if key not in default:
                 raise InputError(f"{place}.{key} is not one of Dask's settings.{did_you_mean(key, default)}")
             _check_dask_settings({rest: inner} if rest else inner, default[key], f"{place}.{key}")
     elif type(default) in (int, float) and not isinstance(value, int | float | None) and value != "inf":

@@ -61,15 +61,19 @@ def _plan(pipeline: Pipeline, fresh: bool) -> PipelineRecord:
     entries = {}
     changing: list[Step] = []
     for declared in pipeline.steps:
-        if (step := _with_result(pipeline, declared)) is None:
+        step = _with_result(pipeline, declared)
+        if step is None:
             entries[declared.name] = describe(declared) | {"status": "would skip"}
             continue
         waits = any(_comes_from(location, changing) for location in step.inputs)
-        if runs := fresh or waits or not _is_up_to_date(step, _fingerprint(step)):
+        runs = fresh or waits or not _is_up_to_date(step, _fingerprint(step))
+        if runs:
             changing.append(step)
         entries[step.name] = describe(step) | {"status": "would run" if runs else "would skip"}
-        if runs and not fresh and step.needs_last and (start := _start(step, last_result(pipeline, step))):
-            entries[step.name]["last_result"] = redact(start)
+        if runs and not fresh and step.needs_last:
+            start = _start(step, last_result(pipeline, step))
+            if start:
+                entries[step.name]["last_result"] = redact(start)
     return {"pipeline": pipeline.name, "date": pipeline.day.isoformat(), "status": "planned", "steps": entries}
 
 
@@ -87,7 +91,8 @@ def _run(pipeline: Pipeline, crew: AbstractContextManager[object], fresh: bool) 
                     entry = record.content["steps"][step.name]
                     entry["status"] = "running"
                     record.save()
-                    if (complete := _with_result(pipeline, step)) is None:
+                    complete = _with_result(pipeline, step)
+                    if complete is None:
                         logger.info(f"Step {step.name}: skipped, since {step.result_of} has no earlier result yet.")
                         entry["status"] = "skipped"
                     else:
@@ -116,14 +121,19 @@ def _with_result(pipeline: Pipeline, step: Step) -> Step | None:
 
 def _run_step(pipeline: Pipeline, step: Step, entry: Json, start_workers: Callable[[], object], fresh: bool) -> None:
     fingerprint = _fingerprint(step)  # taken first: an input that changes during the step is noticed next time
-    if skipped := not fresh and _is_up_to_date(step, fingerprint):
+    skipped = not fresh and _is_up_to_date(step, fingerprint)
+    if skipped:
         logger.info(f"Step {step.name}: skipped, since its inputs and options are unchanged.")
     else:
         last = last_result(pipeline, step) if step.needs_last and not fresh else None
         last_figures, start = (figures(step, locate(last)), _start(step, last)) if last else (None, None)
-        after = f", after {redact(start)}" if start else ", as a first night" if step.needs_last else ""
-        logger.info(f"Step {step.name}: {step.command}{after}.")
-        entry |= {"last_result": redact(start)} if start else {}
+        if start:
+            logger.info(f"Step {step.name}: {step.command}, after {redact(start)}.")
+            entry["last_result"] = redact(start)
+        elif step.needs_last:
+            logger.info(f"Step {step.name}: {step.command}, as a first night.")
+        else:
+            logger.info(f"Step {step.name}: {step.command}.")
 
         def review(written: Folder) -> Json:
             entry["figures"] = figures(step, written)

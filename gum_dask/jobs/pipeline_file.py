@@ -55,7 +55,8 @@ def read_pipeline(path: Path, shown: str, day: date, overrides: Mapping[str, str
         if "command" not in keys:
             raise InputError(f"{step_place}.command is missing. Choose from: {', '.join(COMMANDS)}.")
         command = one_of(f"command in {step_place}", keys.pop("command"), COMMANDS)
-        steps.append(step := make_step(name, command, keys, step_place))
+        step = make_step(name, command, keys, step_place)
+        steps.append(step)
         variables[f"{name}.out"] = step.out
     for step in (step for step in steps if step.result_of is not None):
         scorable = [each.name for each in steps if COMMANDS[each.command].kind in ("summary", "recommendations")]
@@ -67,7 +68,9 @@ def read_pipeline(path: Path, shown: str, day: date, overrides: Mapping[str, str
 
 def _variables(declared: Json, overrides: Mapping[str, str], day: date, place: str) -> Json:
     """Each may use those above it."""
-    for name in overrides.keys() - declared.keys():
+    unknown = [name for name in overrides if name not in declared]
+    if unknown:
+        name = unknown[0]
         raise InputError(
             f"--set names {name}, which is not under [variables] in {place[:-1]}.{did_you_mean(name, declared)}"
         )

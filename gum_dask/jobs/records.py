@@ -20,6 +20,7 @@ from gum_dask.records import RECORD_FILES, BacktestRecord, Json, PipelineRecord
 from gum_dask.report.backtests import lead_row
 
 FORMAT_VERSION = 1
+_DAY_LENGTH = len("YYYY-MM-DD")  # a record's name is the run's date, then the time at which it started
 
 
 class PipelineLog:
@@ -76,15 +77,16 @@ def replaced_result(step: Step) -> str | None:
 
 
 def _earlier_outs(pipeline: Pipeline, step: Step) -> Iterator[str]:
-    earlier = [name for name in _names(pipeline) if name[:10] < pipeline.day.isoformat()]
+    earlier = [name for name in _names(pipeline) if name[:_DAY_LENGTH] < pipeline.day.isoformat()]
     for record in _own_records(pipeline, reversed(earlier)):
-        if (entry := record["steps"].get(step.name, {})).get("command") == step.command:
+        entry = record["steps"].get(step.name, {})
+        if entry.get("command") == step.command:
             yield entry["out"]
 
 
 def abandoned_outs(pipeline: Pipeline) -> list[str]:
     """Where the latest run was writing, if it was killed. Only the holder of the pipeline's lock can tell."""
-    by_start = sorted(_names(pipeline), key=lambda name: name[10:], reverse=True)
+    by_start = sorted(_names(pipeline), key=lambda name: name[_DAY_LENGTH:], reverse=True)
     latest = next(_own_records(pipeline, by_start), None)
     entries = latest["steps"].values() if latest else []
     return [entry["out"] for entry in entries if entry["status"] == "running"]

@@ -15,7 +15,7 @@ from gum_dask.records import Json
 Model = TypeVar("Model", bound=BaseModel)
 
 LARGEST_FILE = 2**20
-_PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
+_PLACEHOLDER = re.compile(r"\{\{|\}\}|\{(?P<name>[^{}]*)\}")
 _DATE = re.compile(r"date(?P<days>[-+]\d{1,5})?(?::(?P<format>.+))?")
 
 
@@ -56,11 +56,16 @@ def expand(value: Any, variables: Mapping[str, Any], day: date | None, place: st
         return value.isoformat()
     if not isinstance(value, str):
         return value
-    if (whole := _PLACEHOLDER.fullmatch(value)) and whole[1] is not None:
-        return _look_up(whole[1], variables, day, place)
-    return _PLACEHOLDER.sub(
-        lambda found: found[0][0] if found[1] is None else str(_look_up(found[1], variables, day, place)), value
-    )
+    whole = _PLACEHOLDER.fullmatch(value)
+    if whole and whole["name"] is not None:
+        return _look_up(whole["name"], variables, day, place)
+
+    def filled(found: re.Match[str]) -> str:
+        if found["name"] is None:
+            return "{" if found.group() == "{{" else "}"
+        return str(_look_up(found["name"], variables, day, place))
+
+    return _PLACEHOLDER.sub(filled, value)
 
 
 def _look_up(name: str, variables: Mapping[str, Any], day: date | None, place: str) -> Any:
@@ -68,10 +73,12 @@ def _look_up(name: str, variables: Mapping[str, Any], day: date | None, place: s
         return variables[name]
     if name.startswith("env:"):
         # An empty value counts as unset: it would turn "{env:ROOT}/out" into "/out".
-        if not (value := os.environ.get(name.removeprefix("env:"))):
+        value = os.environ.get(name.removeprefix("env:"))
+        if not value:
             raise InputError(f"{place} uses {{{name}}}, but that environment variable is not set. Set it.")
         return value
-    if day is not None and (found := _DATE.fullmatch(name)):
+    found = _DATE.fullmatch(name)
+    if found and day is not None:
         return (day + timedelta(int(found["days"] or 0))).strftime(found["format"] or "%Y-%m-%d")
     nearest = did_you_mean(name, [*variables, *(["date"] if day else [])])
     fix = nearest or f" For an environment variable, write {{env:{name}}}."
@@ -93,7 +100,8 @@ def validated(model: type[Model], content: Any, place: str) -> Model:
 def _describe(model: type[BaseModel], fault: Any, place: str) -> tuple[str, str]:
     for key in fault["loc"]:
         place = _within(place, key)
-        if (field := model.model_fields.get(key)) is None:
+        field = model.model_fields.get(key)
+        if field is None:
             valid = sorted(model.model_fields)
             fix = did_you_mean(key, valid) or f" The keys are: {', '.join(valid)}."
             return place, f"{place} is not a known key.{fix}"

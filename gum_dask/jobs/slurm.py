@@ -79,7 +79,8 @@ async def _replace_ended_jobs(cluster: Any) -> None:
 
 
 def _refusal(error: RuntimeError) -> str:
-    return f"Slurm refused the job: {str(error).rpartition('stderr:')[2].strip()}"
+    _, _, reason = str(error).rpartition("stderr:")
+    return f"Slurm refused the job: {reason.strip()}"
 
 
 def _certificate_in(folder: Path) -> Security:

@@ -52,7 +52,8 @@ class _Watch:
         self._check_pythons()
         _check_version(f"The scheduler at {self.address}", self._client.run_on_scheduler(_version_probe()))
         started, progress, bait = time.monotonic(), Progress(10), list[Future]()
-        while len(threads := self.check_newcomers()) < least_workers:
+        threads = self.check_newcomers()
+        while len(threads) < least_workers:
             # An adaptive cluster starts workers only for tasks.
             bait = bait or self._client.map(abs, range(least_workers), pure=False)
             state = f"The cluster at {self.address} has {len(threads)} of the {least_workers} worker(s) needed"
@@ -62,6 +63,7 @@ class _Watch:
                 )
             progress.note(f"{state}. Waiting up to {self._wait_seconds:g} s in all.")
             time.sleep(0.1)
+            threads = self.check_newcomers()
         logger.info(f"Working on {len(threads)} worker(s) with {sum(threads.values())} thread(s) at {self.address}.")
 
     def check_newcomers(self) -> dict[str, int]:

@@ -22,7 +22,8 @@ def workers(
     The choice is checked at once, but nothing starts until the result is entered.
     """
     flags = {"--threads": threads, "--scheduler": scheduler, "--cluster": cluster}
-    if len(given := [flag for flag, value in flags.items() if value is not None]) > 1:
+    given = [flag for flag, value in flags.items() if value is not None]
+    if len(given) > 1:
         raise InputError(f"{given[0]} and {given[1]} both say where the work runs. Give only one of them.")
     if "" in (scheduler, cluster):
         raise InputError(f"{given[0]} is empty. Give it a value, or leave it out.")

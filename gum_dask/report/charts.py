@@ -47,7 +47,8 @@ def as_bytes(figure: "Figure", kind: str) -> bytes:
 
 
 def summary_figure(record: SummaryRecord) -> "Figure":
-    if (heat := wording.heat_map(record)) is None:
+    heat = wording.heat_map(record)
+    if heat is None:
         raise InputError(f"{wording.headline(record)} are too many for a heat map. Use to_frame().")
     groups = record["groups"]
     figure = _figure(5 + 0.55 * len(groups), 2.8 + 0.28 * len(heat.items))
@@ -61,7 +62,7 @@ def summary_figure(record: SummaryRecord) -> "Figure":
     signed = any(value < 0 for row in heat.values for value in row)
     scale: dict[str, Any] = {
         "cmap": "RdBu" if signed else "Blues",
-        "vmin": -heat.largest * signed,
+        "vmin": -heat.largest if signed else 0,
         "vmax": heat.largest,
     }
     figure.colorbar(cells.imshow(heat.values, aspect="auto", **scale), ax=cells, label="Mean per served member")
@@ -121,9 +122,10 @@ def backtest_figure(record: BacktestRecord) -> "Figure":
         colours = [COLOURS[0] if way == record["lead_way"] else "#9aa5af" for way in ways]
         axes.barh(ways, [row["hits"] for row in rows], 0.65, color=colours)
         for at, row in enumerate(rows):
-            axes.plot(ends(row), [at, at], color="black", linewidth=1.2)
+            low, high = ends(row)
+            axes.plot([low, high], [at, at], color="black", linewidth=1.2)
             gain = "" if not at or row["gain"] is None else f" ({row['gain']:+z.0%})"
-            axes.annotate(f"{row['hits']:,}{gain}", (ends(row)[1], at), (5, 0), textcoords="offset points", va="center")
+            axes.annotate(f"{row['hits']:,}{gain}", (high, at), (5, 0), textcoords="offset points", va="center")
         axes.set(
             xlabel="Hits, with the 95% interval of the gain over bestsellers",
             xmargin=0.28,
@@ -139,15 +141,10 @@ def backtest_figure(record: BacktestRecord) -> "Figure":
                 ks, [row["hits"] for row in own], linestyle=dash, color=colour, marker=marker, markersize=4, label=way
             )
             if way == record["lead_way"]:
-                axes.fill_between(
-                    ks,
-                    [ends(row)[0] for row in own],
-                    [ends(row)[1] for row in own],
-                    color=colour,
-                    alpha=0.15,
-                    linewidth=0,
-                )
-        if (enough := record["enough_groups"]) not in (None, rows[-1]["n_groups"]):
+                lows, highs = zip(*map(ends, own), strict=True)
+                axes.fill_between(ks, lows, highs, color=colour, alpha=0.15, linewidth=0)
+        enough = record["enough_groups"]
+        if enough not in (None, rows[-1]["n_groups"]):
             _mark(axes, "enough", enough)
         axes.set(xlabel="Groups (k)", ylabel="Hits", ylim=(0, None))
         axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]

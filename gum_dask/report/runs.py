@@ -44,6 +44,7 @@ def _figures(figures: Json) -> list[str]:
         parts.append(f"recall {figures['recall']:.4f}{gain}")
     if "precision" in figures:
         parts.append("exact lists" if figures["exact"] else f"precision {figures['precision']:.4f}")
-    if "moved" in (previous := figures.get("previous", {})):  # it cannot be told where users have no ids
+    previous = figures.get("previous", {})
+    if "moved" in previous:  # it cannot be told where users have no ids
         parts.append(f"{previous['moved_served']:,} served users moved ({previous['moved_share']:.1%})")
     return [", ".join(parts), *([describe_health(figures)] if "full_list_share" in figures else [])]
