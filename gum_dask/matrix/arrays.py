@@ -26,7 +26,8 @@ def matrix_from_array(array: Any, user_ids: Any = None, item_ids: Any = None, ke
     cells with NaN or `keep_zeros` is set.
     """
     if dask.is_dask_collection(array):
-        array = array.compute_chunk_sizes() if np.isnan(array.shape).any() else array
+        if np.isnan(array.shape).any():
+            array = array.compute_chunk_sizes()
     elif not sparse.issparse(array):
         array = _as_dense(array)
     if array.ndim != 2 or 0 in array.shape:
@@ -63,7 +64,8 @@ def _local_blocks(array: Any, users: pa.Array | None, keep_zeros: bool) -> tuple
     n_rows = array.shape[0]
     if sparse.issparse(array):
         # Repeated entries add up on conversion, and a narrow integer type would overflow there.
-        array = array if array.format == "csr" or array.dtype.kind not in "biu" else array.astype(np.float64)
+        if array.format != "csr" and array.dtype.kind in "biu":
+            array = array.astype(np.float64)
         array = array.tocsr()
         work = array.indptr + ROW_WORK * np.arange(n_rows + 1, dtype=np.int64)
         edges = np.searchsorted(work, np.linspace(0, work[-1], count_blocks(n_rows, array.nnz) + 1))
@@ -89,14 +91,16 @@ def _dask_blocks(array: Any, users: pa.Array | None, keep_zeros: bool) -> tuple[
     first_rows = np.cumsum([0, *rows]).tolist()
     # Estimate the size from the first chunk: a sparse array's nbytes is that of its dense form.
     in_memory = fits_in_memory(int(compute([task(_bytes_per_row, chunks[0])])[0] * array.shape[0]))
-    chunks = persist(chunks) if in_memory else chunks
+    if in_memory:
+        chunks = persist(chunks)
     keep_zeros = keep_zeros or any(compute([task(_has_nan, chunk) for chunk in chunks]))
     blocks = [
         task(_block, chunk, first, None if users is None else node(users[first : first + count]), keep_zeros)
         for chunk, first, count in zip(chunks, first_rows, rows, strict=False)
         if count
     ]
-    blocks = persist(blocks) if in_memory else blocks
+    if in_memory:
+        blocks = persist(blocks)
     nnz = sum(n_values for _, n_values in compute([task(block_size, block) for block in blocks]))
     return blocks, tuple(count for count in rows if count), nnz, in_memory
 

@@ -16,7 +16,7 @@ class RepeatedPairError(InputError):
         return self.explain(f"Row {user}, column {column} (counting from 0)")
 
     def explain(self, pair: str) -> str:
-        first, second = self.args[2:]
+        _, _, first, second = self.args
         return (
             f"{pair} occurs more than once, with the values {first:g} and {second:g}. "
             "Say how to combine repeats: --duplicates sum, or mean, max or last."
@@ -53,6 +53,7 @@ def _combine(data: np.ndarray, edges: np.ndarray, rule: str) -> np.ndarray:
     sums = np.add.reduceat(data, edges[:-1])
     if rule == "mean":
         return sums / counts
-    if (largest := np.abs(sums).max()) > LARGEST_VALUE:
+    largest = np.abs(sums).max()
+    if largest > LARGEST_VALUE:
         raise InputError(f"The repeats of one pair add up to {largest:g}, and the limit is {LARGEST_VALUE:g}.")
     return sums

@@ -128,7 +128,11 @@ def _stack(cuts: list[tuple[Stash, Span]], ids_as_text: bool) -> Block:
     blocks = [(stash.get(), span) for stash, span in cuts]
     values = _narrowed(sparse.vstack([row_slice(block.values, *span) for block, span in blocks], format="csr"))
     ids = [block.user_ids[slice(*span)] for block, span in blocks if block.user_ids is not None]
-    return Block(values, pa.concat_arrays([as_text(part) for part in ids] if ids_as_text else ids) if ids else None)
+    if not ids:
+        return Block(values, None)
+    if ids_as_text:
+        ids = [as_text(part) for part in ids]
+    return Block(values, pa.concat_arrays(ids))
 
 
 def _transpose(block: Block, scratch: Scratch) -> Stash:

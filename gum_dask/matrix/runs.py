@@ -64,10 +64,13 @@ def sort_run(batches: Sequence[Entries]) -> tuple[SortedRun, pa.Array]:
     values = np.concatenate([narrowest_floats(batch.values) for batch in batches])
     users = users[: len(values)]
     columns = [items, values]
-    if times := [batch.times for batch in batches if batch.times is not None]:
+    times = [batch.times for batch in batches if batch.times is not None]
+    if times:
         columns.append(np.concatenate(times))
-    elif (is_missing := np.isnan(values)).any():
-        users, columns = users[~is_missing], [column[~is_missing] for column in columns]
+    else:
+        is_missing = np.isnan(values)
+        if is_missing.any():
+            users, columns = users[~is_missing], [column[~is_missing] for column in columns]
     if not is_many(len(users)):
         order = np.argsort(users, kind="stable")
         indptr = np.r_[0, np.bincount(users, minlength=len(user_ids)).cumsum()].astype(np.int32)
@@ -113,13 +116,13 @@ def _sort_rows(indptr: np.ndarray, items: np.ndarray, values: np.ndarray, n_item
     n_digits = -(-n_items.bit_length() // _MOST_DIGIT_BITS)
     digit_bits = -(-n_items.bit_length() // n_digits)
     groups = np.unique(np.r_[np.searchsorted(indptr, np.arange(0, len(items), GROUP_VALUES)), len(indptr) - 1])
-    room = np.empty((3, np.diff(indptr[groups]).max(initial=0)), np.uint32)
+    order_room, spare_room, row_room = np.empty((3, np.diff(indptr[groups]).max(initial=0)), np.uint32)
     counts = np.empty(2**digit_bits + 1, np.uint32)
     for first, after in pairwise(groups.tolist()):
         span, offsets = slice(indptr[first], indptr[after]), (indptr[first : after + 1] - indptr[first])
-        order = _order_by_item(items[span].view(np.uint32), n_digits, digit_bits, counts, room[0], room[1])
+        order = _order_by_item(items[span].view(np.uint32), n_digits, digit_bits, counts, order_room, spare_room)
         unsorted = items[span].copy(), values[span].copy()
-        _scatter_to_rows(offsets.view(np.uint32), order, *unsorted, room[2], items[span], values[span])
+        _scatter_to_rows(offsets.view(np.uint32), order, *unsorted, row_room, items[span], values[span])
 
 
 @kernel

@@ -42,7 +42,8 @@ def map_values(matrix: Matrix, change: Callable[..., sparse.csr_array], *argumen
     """Apply `change(values, *arguments)` to every block. It runs once now, so that its errors come now."""
     shared = [node(argument) for argument in arguments]
     blocks = [task(_change_block, block, change, *shared) for block in matrix.blocks]
-    blocks = persist(blocks) if matrix.in_memory else blocks
+    if matrix.in_memory:
+        blocks = persist(blocks)
     sizes = compute([task(block_size, block) for block in blocks])
     return replace(matrix, blocks=blocks, nnz=sum(n_values for _, n_values in sizes))
 

@@ -109,7 +109,10 @@ class Shuffle:
         plans = [_BlockPlan(*span, len(self.item_ids), self._user_type, duplicates) for span in spans]
         blocks = exchange(_cut, _merge_events if is_dated else _merge, self._parts, plans)
         self._parts = []
-        shape = finish_blocks(blocks, self.census.estimate_users(), (1 + is_dated) * self.census.n_values)
+        n_stored = self.census.n_values
+        if is_dated:
+            n_stored *= 2  # each value has a time
+        shape = finish_blocks(blocks, self.census.estimate_users(), n_stored)
         shape |= {"item_ids": self.item_ids.to_numpy(zero_copy_only=False), "has_user_ids": True, "has_item_ids": True}
         if not is_dated:
             return Matrix(**shape)

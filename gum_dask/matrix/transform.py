@@ -19,11 +19,13 @@ _SIGN = np.uint64(1 << 63)
 
 def transformed(matrix: Matrix, chain: str) -> Matrix:
     for name, _, argument in (step.partition(":") for step in chain.split(",")):
-        if name == "binary" and (n_negative := sum(compute([task(_count_negative, block) for block in matrix.blocks]))):
-            warn(
-                f"binary turns {n_negative:,} negative values into 1. "
-                "If they are returns, give --transform 'positive,binary'."
-            )
+        if name == "binary":
+            n_negative = sum(compute([task(_count_negative, block) for block in matrix.blocks]))
+            if n_negative:
+                warn(
+                    f"binary turns {n_negative:,} negative values into 1. "
+                    "If they are returns, give --transform 'positive,binary'."
+                )
         number = percentile(matrix, float(argument[1:])) if argument.startswith("p") else float(argument or 0)
         changed = map_values(matrix, _step, name, number)
         dropped = {"Values of 0 or less": matrix.nnz - changed.nnz} if name == "positive" else {}
@@ -45,7 +47,8 @@ def _step(values: sparse.csr_array, name: str, number: float) -> sparse.csr_arra
         data = np.divide(data, np.bincount(rows, data)[rows], out=data, where=data > 0)
     else:
         data = _STEPS[name](data, number)
-    if (largest := np.abs(data).max(initial=0)) > LARGEST_VALUE:
+    largest = np.abs(data).max(initial=0)
+    if largest > LARGEST_VALUE:
         raise InputError(f"The transform {name} gives {largest:g}, and the limit is {LARGEST_VALUE:g}.")
     # Adding 0 turns -0.0, which would print with its sign, into 0.0.
     return csr_from_parts(narrowest_floats(data + 0.0), values.indices, values.indptr, values.shape[1])

@@ -31,7 +31,8 @@ def widened(factors: np.ndarray, dtype: type = np.float32) -> np.ndarray:
 
 def confidences(values: sparse.csr_array, alpha: float, dtype: type = np.float32) -> sparse.csr_array:
     """A stored 0 says nothing, and is dropped."""
-    values = values if values.data.all() else keep_values(values, values.data != 0)
+    if not values.data.all():
+        values = keep_values(values, values.data != 0)
     data = (values.data if alpha == 1 else values.data * alpha).astype(dtype, copy=False)
     return csr_from_parts(data, values.indices, values.indptr, values.shape[1])
 

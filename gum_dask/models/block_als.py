@@ -96,8 +96,9 @@ def _solve_users(
 def _first_descent(
     gram: partial[np.ndarray], items: np.ndarray, sums: tuple[np.ndarray, np.ndarray]
 ) -> tuple[Descent, np.ndarray]:
-    users_gram = gram(sums[0])
-    residual = -(items @ users_gram + sums[1])
+    moment, user_terms = sums
+    users_gram = gram(moment)
+    residual = -(items @ users_gram + user_terms)
     return Descent(items, residual, residual), users_gram
 
 

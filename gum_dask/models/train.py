@@ -39,9 +39,9 @@ def train(
     matrix.eliminate_zeros()
     if not matrix.nnz:
         raise InputError(NOTHING_TO_LEARN)
-    if model != "als" and (least := matrix.data.min()) < 0:
+    if model != "als" and matrix.data.min() < 0:
         raise InputError(
-            f"The matrix has negative values, down to {least:g}, and {model} cannot learn from dislikes. "
+            f"The matrix has negative values, down to {matrix.data.min():g}, and {model} cannot learn from dislikes. "
             "Use --model als, or --transform binary to count every stored value alike."
         )
     if model == "nmf":

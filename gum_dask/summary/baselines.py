@@ -83,7 +83,8 @@ def kcpgc(problem: Problem, options: SearchOptions) -> Fit:
             columns = rng.random(problem.rules.n_items) < 0.5
             for _ in range(MOST_ALTERNATIONS):
                 sums, iterations = blocks.total(_sums_of_positive_rows, columns=columns), iterations + 1
-                if np.array_equal(columns, columns := sums > 0):
+                earlier, columns = columns, sums > 0
+                if np.array_equal(earlier, columns):
                     break
             lists += (problem.rules.best_unheld(sums, lists),)
             zeroed = blocks.each(_zeroed, columns=columns)

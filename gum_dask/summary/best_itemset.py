@@ -171,11 +171,13 @@ class BranchAndBound:
         for item, delta in zip(branch.candidates, branch.deltas, strict=True):
             if branch.base + delta <= self._to_beat:
                 break
-            if (itemset := itemset_of((*branch.items, item))) not in self.banned:
+            itemset = itemset_of((*branch.items, item))
+            if itemset not in self.banned:
                 self.best = ItemsetGain(float(branch.base + delta), itemset)
 
     def _push(self, branch: Branch) -> None:
-        if (bound := branch.bound) > self._to_beat:
+        bound = branch.bound
+        if bound > self._to_beat:
             heapq.heappush(self._frontier.setdefault(branch.to_go, []), (-bound, next(self._arrivals), branch))
             self._cells += len(branch.deltas) + CELLS_PER_BRANCH
 

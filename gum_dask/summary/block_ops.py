@@ -41,7 +41,7 @@ def plan_slacks(slacks: Sequence[Slack]) -> tuple[np.ndarray, SlackPlan]:
     rivals = padded([[itemsets.setdefault(rival, len(itemsets)) for rival in lists] for lists in rival_sets])
     rivals[rivals[:, 0] < 0, 0] = len(itemsets)
     rivals = np.where(rivals < 0, rivals[:, :1], rivals)
-    scales = frozen([slack[2:] for slack in slacks], np.float64)
+    scales = frozen([(slack.own_scale, slack.rival_scale) for slack in slacks], np.float64)
     return padded(list(itemsets)), SlackPlan(frozen(own), frozen(against), scales, frozen(rivals))
 
 

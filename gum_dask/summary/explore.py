@@ -23,6 +23,7 @@ from gum_dask.summary.rows import StoredRows
 
 FAILED_ROUNDS = 8
 GROWN_EXCHANGES, POOLED_EXCHANGES, MOST_POOLED = 3, 8, 64
+GROWN_ITEMSETS = 2
 OPTIMA_ESCAPED = 3
 
 
@@ -87,7 +88,8 @@ class _Explorer:
         return sorted(self.found.values(), key=lambda end: -end.utility)
 
     def descend(self, lists: Itemsets) -> Scored:
-        if (key := frozenset(lists)) not in self.ends:
+        key = frozenset(lists)
+        if key not in self.ends:
             start = Scored(self.problem.utility(lists), lists)
             end = self.ends[key] = swap(self.problem, start, self.items, self.chain.clock, self.found)[0]
             self.found[frozenset(end.lists)] = end
@@ -110,7 +112,7 @@ class _Explorer:
 
     def moves(self, lists: Itemsets) -> Iterator[Itemsets]:
         """The likeliest moves first. Failed kicks leave new optima behind, so exchanges get another turn after them."""
-        grown = [itemset for _, itemset in grow(self.problem, lists, self.items, lists)[:2]]
+        grown = [itemset for _, itemset in grow(self.problem, lists, self.items, lists)[:GROWN_ITEMSETS]]
         yield from self.best_exchanges(lists, grown, GROWN_EXCHANGES)
         for round_number in range(FAILED_ROUNDS):
             yield from self.best_exchanges(lists, self.unlike_itemsets(lists), POOLED_EXCHANGES)

@@ -5,6 +5,7 @@ An itemset is known by its rank among all C = (M choose l), so a candidate costs
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,7 +35,7 @@ def stochastic_greedy(problem: Problem, options: SearchOptions) -> Fit:
     per_round = math.ceil(n_itemsets / options.n_groups * math.log(1 / options.epsilon))
     _refuse_if_too_many("stochastic-greedy", problem, min(n_itemsets, per_round * options.n_groups))
     rng = np.random.default_rng(options.seed)
-    found = [_Queue(problem).pick(options, (rng, per_round)) for _ in range(options.restarts)]
+    found = [_Queue(problem).pick(options, _Sampling(rng, per_round)) for _ in range(options.restarts)]
     return best_fit([(lists, run) for lists, run, _ in found], evaluated_itemsets=sum(count for *_, count in found))
 
 
@@ -68,6 +69,11 @@ class Ranks:
         return sum(math.comb(item, place + 1) for place, item in enumerate(itemset))
 
 
+class _Sampling(NamedTuple):
+    rng: np.random.Generator
+    per_round: int
+
+
 class _Queue:
     """One run. An itemset's last gain bounds its next, so a round evaluates from the top until none can win."""
 
@@ -76,15 +82,13 @@ class _Queue:
         self.known, self.last_gains = np.empty(0, np.int64), np.empty(0)  # by ascending rank
         self.n_evaluated, self.progress = 0, Progress()
 
-    def pick(
-        self, options: SearchOptions, sampling: tuple[np.random.Generator, int] | None
-    ) -> tuple[Itemsets, Run, int]:
+    def pick(self, options: SearchOptions, sampling: _Sampling | None) -> tuple[Itemsets, Run, int]:
         lists: Itemsets = () if sampling else (self.problem.top_l,)
         while len(lists) < options.n_groups:
             chosen = np.sort(np.array([self.ranks.rank(itemset) for itemset in lists], np.int64))
             n_unchosen = self.ranks.count - len(chosen)
-            if sampling and sampling[1] < n_unchosen:
-                drawn = np.sort(sampling[0].choice(n_unchosen, sampling[1], replace=False))
+            if sampling and sampling.per_round < n_unchosen:
+                drawn = np.sort(sampling.rng.choice(n_unchosen, sampling.per_round, replace=False))
             else:
                 drawn = np.arange(n_unchosen)
             candidates = drawn + (chosen - np.arange(len(chosen))).searchsorted(drawn, side="right")

@@ -76,7 +76,8 @@ def _best_extensions(
         parent, column = divmod(position, len(candidates))
         if len(found) == BEAM or scores[parent, column] == -np.inf:
             break
-        if (itemset := itemset_of((*slacks[parent].own, candidates[column]))) not in banned:
+        itemset = itemset_of((*slacks[parent].own, candidates[column]))
+        if itemset not in banned:
             found.setdefault(itemset, float(scores[parent, column]))
     return [ItemsetGain(gain, itemset) for itemset, gain in found.items()]
 
@@ -110,9 +111,10 @@ def best_swaps(
         for place, item in enumerate(itemset)
         if item not in problem.rules.pins
     ]
-    slacks = [Slack(without(pairs[at][0], place), pairs[at][1]) for at, place in slots]
-    deltas = problem.gains(slacks, candidates, baseline_scores)[1]
-    present = deltas[np.arange(len(slots)), candidates.searchsorted([pairs[at][0][place] for at, place in slots])]
+    itemsets, rivals = [itemset for itemset, _ in pairs], [others for _, others in pairs]
+    slacks = [Slack(without(itemsets[at], place), rivals[at]) for at, place in slots]
+    _, deltas = problem.gains(slacks, candidates, baseline_scores)
+    present = deltas[np.arange(len(slots)), candidates.searchsorted([itemsets[at][place] for at, place in slots])]
     _mask_disallowed(problem, slacks, deltas, candidates)
     rises, newcomers = (deltas.max(axis=1) - present).tolist(), candidates[deltas.argmax(axis=1)].tolist()
     best = [ItemsetGain(0.0, itemset) for itemset, _ in pairs]

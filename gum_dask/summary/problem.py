@@ -126,7 +126,8 @@ class Problem:
         width = max(64, 4 * ANSWER_CELLS // table.size)
         parts = []
         for at in range(0, len(candidates), width):
-            self.count_work(SWAP_STEPS_PER_PLACE * table.size, 4, len(some := candidates[at : at + width]))
+            some = candidates[at : at + width]
+            self.count_work(SWAP_STEPS_PER_PLACE * table.size, 4, len(some))
             parts.append(self.blocks.total(swap_deltas, lists=table, candidates=some))
         return parts[0] if len(parts) == 1 else np.hstack(parts)
 

@@ -49,10 +49,11 @@ class Fit:
 
 def best_fit(found: Sequence[tuple[Itemsets, Run]], **facts: Any) -> Fit:
     """Keep the first of the best restarts."""
-    best = 0
-    for at, (_, run) in enumerate(found):
-        best = at if beats(run.utility, found[best][1].utility) else best
-    return Fit(found[best][0], [run for _, run in found], facts)
+    best_lists, best_run = found[0]
+    for lists, run in found:
+        if beats(run.utility, best_run.utility):
+            best_lists, best_run = lists, run
+    return Fit(best_lists, [run for _, run in found], facts)
 
 
 def distinct(items: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from gum_dask.summary.sample import draw_sample, needs_sampling
 # A constant, not the number of cores: the answer must not depend on the machine.
 CHAINS = 2
 STARTS_PER_CHAIN = 6
+FINALISTS_PER_CHAIN = 8
 FIRST_WIDTH = 256
 MOST_SHORTLISTED = 2048
 # The last swaps, on all users, may cost this many chains. Only hundreds of listed items use that up.
@@ -43,7 +44,8 @@ def search(problem: Problem, options: SearchOptions) -> Fit:
     for at in np.argsort(-utilities, kind="stable")[: CHAINS if problem.nnz <= MOST_TWICE_POLISHED else 1]:
         finalist = Scored(utilities[at], finalists[at])
         polished = problem.allowed(polishing_work).solve(swap_widely, finalist, width, clock)
-        best = polished if beats(polished.utility, best.utility) else best
+        if beats(polished.utility, best.utility):
+            best = polished
     if not problem.scores.bounds_gains and not clock.must_stop():  # only k-max looks beyond the shortlist
         lists, run = problem.solve(all_restarts, replace(options, init=best.lists, restarts=1))[0]
         best = Scored(run.utility, lists)
@@ -76,7 +78,7 @@ def _explore(
         for at in range(CHAINS)
     ]
     results = sample.run(chains)
-    found = {frozenset(lists): lists for optima, _ in results for _, lists in optima[:8]}
+    found = {frozenset(lists): lists for optima, _ in results for _, lists in optima[:FINALISTS_PER_CHAIN]}
     finalists = [tuple(itemset_of(items[list(itemset)]) for itemset in lists) for lists in found.values()]
     return finalists, {"explored_users": n_sampled, "moves_tried": sum(n_moves for _, n_moves in results)}
 

@@ -52,7 +52,10 @@ def filled_up(problem: Problem, lists: Itemsets, n_groups: int) -> Itemsets:
     rules, chosen = problem.rules, dict.fromkeys(lists)
     popular = np.argsort(-problem.totals, kind="stable")
     unlisted = iter(popular[~np.isin(popular, lists)])
-    while len(chosen) < n_groups and len(items := rules.fill(rules.pins, unlisted)) == rules.size:
+    while len(chosen) < n_groups:
+        items = rules.fill(rules.pins, unlisted)
+        if len(items) != rules.size:
+            break
         chosen[itemset_of(items)] = None
     return random_start(rules, n_groups, np.random.default_rng(0), tuple(chosen))
 

@@ -120,7 +120,9 @@ def _augment(
                 if is_done[node]:
                     continue
                 if max(end, node) == k:
-                    loss = 0.0 if (sizes[node] > least if end == k else sizes[end] < most) else np.inf
+                    is_allowed = sizes[node] > least if end == k else sizes[end] < most
+                    if is_allowed:
+                        loss = 0.0
                 else:
                     move = roots[end, node] = _first_possible(roots[end, node], flows[:, end], losses, links)
                     if move >= 0:

@@ -47,7 +47,8 @@ Bases = tuple[np.ndarray, np.ndarray]  # the users' and the items', padded
 
 def bases_for(items: np.ndarray, users: np.ndarray, weights: np.ndarray | None = None) -> Bases:
     """Tuned to a sample of `users`."""
-    if (rank := items.shape[1]) > MOST_ROTATED_RANK:
+    rank = items.shape[1]
+    if rank > MOST_ROTATED_RANK:
         return padded(same_basis(rank)), padded(same_basis(rank))
     step = -(-len(items) // BASIS_ITEMS)
     sample = np.ascontiguousarray(items[::step])

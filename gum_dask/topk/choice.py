@@ -67,7 +67,8 @@ def choose_cantor(
     """CANTOR, or the exact search where no depth is enough to show the target."""
     if queries.size >= 3 and (target < 1 or options.cantor_depth):
         probes = _draw(exact, queries, top, options.cantor_sample, seed)
-        if (cantor := _cantor(exact, probes, probes.depths(), target, options, seed)) is not None:
+        cantor = _cantor(exact, probes, probes.depths(), target, options, seed)
+        if cantor is not None:
             return _measured(cantor, exact, probes.checking, top)
     logger.info(f"CANTOR cannot show a precision of {target:g} on these users, so the exact search is used.")
     return Choice(exact)
@@ -87,7 +88,8 @@ def choose_fastest(exact: Delayed, queries: Queries, top: int, target: float, se
     costs[early] = probes.cost(_lists(early.plan, probes.tuning, top))
     # A representative's longer list costs about as much as two users' lists, and CANTOR saves half the rest at most.
     budget = queries.size * (costs[early] - 2 * least_cost) / 2
-    if (tries := int(budget / (2 * len(probes.sample) * exact_cost))) > 0 and _share_items(probes.truth):
+    tries = int(budget / (2 * len(probes.sample) * exact_cost))
+    if tries > 0 and _share_items(probes.truth):
         cantor = _cantor(exact, probes, probes.depths()[:tries], target, options, seed)
         if cantor is not None:
             costs[cantor] = probes.cost(_lists(cantor.plan, probes.tuning, top)) + least_cost
@@ -105,7 +107,10 @@ def _cantor(
     exact: Delayed, probes: _Probes, depths: list[int], target: float, options: CantorOptions, seed: int
 ) -> Choice | None:
     made = cantor_plan(exact, probes.sample, options, Tuning(probes.tuning, probes.truth, target, depths), seed)
-    return None if made is None else Choice(made[0], "cantor", made[1])
+    if made is None:
+        return None
+    plan, chosen = made
+    return Choice(plan, "cantor", chosen)
 
 
 def _early_stop(exact: Delayed, probes: _Probes, target: float) -> Choice:
@@ -132,7 +137,8 @@ def _trust_needed(exact: Scan, users: QueryBlock, truth: TopK) -> np.ndarray:
     """A user's floor never passes their last true score, so they reach each item whose trusted bound is above that."""
     catalogue = exact.catalogue
     item_lengths = catalogue.lengths[np.searchsorted(catalogue.positions, truth.items)]
-    bounds = rotated(users.factors, catalogue.user_basis)[1][:, None] * item_lengths
+    _, user_lengths = rotated(users.factors, catalogue.user_basis)
+    bounds = user_lengths[:, None] * item_lengths
     last = np.nan_to_num(np.fmin.reduce(truth.scores, axis=1, keepdims=True)).clip(0)
     return np.divide(last, bounds, out=np.zeros_like(bounds), where=bounds > 0)
 

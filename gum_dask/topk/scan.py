@@ -85,7 +85,8 @@ def search(
     """
     lists = TopK.unfilled(len(users), top, catalogue.factors.dtype) if out is None else out
     _fill(lists, top < LANES, catalogue, users, seen, scan_rules, trust)
-    if len(rows := np.flatnonzero(lists.counts == CROWDED)):
+    rows = np.flatnonzero(lists.counts == CROWDED)
+    if len(rows):
         again = TopK.unfilled(len(rows), top, catalogue.factors.dtype)
         _fill(
             again, False, catalogue, users[rows], None if seen is None else seen[rows], scan_rules.of_rows(rows), trust
@@ -242,7 +243,11 @@ def _scan(
 @inlined
 def _next_stage(stage: int, n_stages: int, wasted: float) -> int:
     """A stage takes two steps, and saves about half of the work that a user wastes on false positives."""
-    return min(stage + 1, n_stages - 1) if wasted > 6 else max(stage - 1, 0) if wasted < 3 else stage
+    if wasted > 6:
+        return min(stage + 1, n_stages - 1)
+    if wasted < 3:
+        return max(stage - 1, 0)
+    return stage
 
 
 @inlined
@@ -285,7 +290,8 @@ def _score_panel(
     for start in range(0, len(users), GROUP):
         group, count = users[start : start + GROUP], 0
         for column in range(0, rank, DEPTH):
-            stop, n_threes = min(column + DEPTH, rank), len(group) // 3 * HAS_WIDE_REGISTERS
+            stop = min(column + DEPTH, rank)
+            n_threes = len(group) // 3 if HAS_WIDE_REGISTERS else 0
             for at in range(0, 3 * n_threes, 3):
                 _add_scores_of_three(batch.tile[at:], batch.directions, group[at:], panel, column, stop)
             for at in range(3 * n_threes, len(group)):

@@ -66,7 +66,7 @@ def text_order(texts: pa.Array) -> np.ndarray:
     if len(texts) < LEAST_COMPILED // 4:
         return pc.sort_indices(texts).to_numpy().view(np.int64)
     least, most = (end.as_buffer().to_pybytes() for end in pc.min_max(texts).values())
-    shared = next((at for at, pair in enumerate(zip(least, most, strict=False)) if pair[0] != pair[1]), len(least))
+    shared = next((at for at, (low, high) in enumerate(zip(least, most, strict=False)) if low != high), len(least))
     keys = _leading_bytes(*_text_arrays(texts), shared, np.empty(len(texts), np.uint64))
     order = np.argsort(keys)
     is_tied = np.diff(keys[order]) == 0

@@ -49,7 +49,8 @@ def align_rows(
     Each of `target_ids` gives an Arrow array. A source without user ids goes by its row numbers. Column c becomes
     `item_positions[c]` of `n_items`, and is dropped where that is -1. The ids are matched now, the rows when needed.
     """
-    n_items = source.shape[1] if n_items is None else n_items
+    if n_items is None:
+        n_items = source.shape[1]
     origins = persist(_find_origins(target_ids, source.id_blocks, source.shape[0]))
     counts = compute([task(_count_by_block, origin, len(source.blocks)) for origin in origins])
     positions = node(item_positions, "item-positions")

@@ -31,7 +31,8 @@ def encode(parts: Sequence[pa.Array]) -> tuple[pa.Array, np.ndarray]:
     if any(part.type != pa.int64() for part in parts):
         parts = [as_text(part) for part in parts]
     elif coded := codes.code_close_integers([part.to_numpy() for part in parts]):
-        return pa.array(coded[0]), coded[1]
+        close_ids, close_codes = coded
+        return pa.array(close_ids), close_codes
     distinct, first_codes = codes.code_by_arrival(parts)
     distinct, order = _sorted(distinct)
     ranks = np.empty(len(order), np.int32)
@@ -49,7 +50,8 @@ def hash_ids(ids: pa.Array) -> np.ndarray:
     if ids.type == pa.int64():
         seeds = ids.to_numpy().view(np.uint64)
     else:
-        numbers, is_number = _as_numbers(texts := as_text(ids))
+        texts = as_text(ids)
+        numbers, is_number = _as_numbers(texts)
         seeds = numbers.view(np.uint64)
         if not is_number.all():
             seeds = np.where(is_number, seeds, codes.hash_texts(texts))

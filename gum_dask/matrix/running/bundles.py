@@ -73,7 +73,8 @@ def cut_at(edges: tuple[int, ...], per_block: Sequence[Any]) -> list[Any]:
     """For each bundle, a task's argument that arrives as the list of its blocks' entries."""
     if isinstance(per_block, Bundled) and per_block.edges == edges:
         return per_block.bundles
-    if len(entries := list(per_block)) != edges[-1]:
+    entries = list(per_block)
+    if len(entries) != edges[-1]:
         raise ValueError(f"Got {len(entries)} entries for {edges[-1]} blocks.")
     return [entries[start:stop] for start, stop in pairwise(edges)]
 
@@ -82,10 +83,13 @@ def hold(nodes: Sequence[Delayed]) -> Sequence[Delayed]:
     """`persist`, in bundles where a cluster has several blocks for each of its threads."""
     if isinstance(nodes, Bundled):
         bundled = nodes
-    elif current_client() is not None and len(homes := _homes()) < len(nodes):
-        bundled = _bundled(nodes, homes, _readers(nodes))
-    else:
+    elif current_client() is None:
         return persist(nodes)
+    else:
+        homes = _homes()
+        if len(nodes) <= len(homes):
+            return persist(nodes)
+        bundled = _bundled(nodes, homes, _readers(nodes))
     if bundled.is_streamed:
         bundled = replace(
             bundled, bundles=at_homes(bundled.homes, (partial(task, list, each) for each in bundled.bundles))
@@ -95,7 +99,10 @@ def hold(nodes: Sequence[Delayed]) -> Sequence[Delayed]:
 
 def stream(nodes: Sequence[Delayed]) -> Sequence[Delayed]:
     """For blocks that do not fit in memory: each task of a pass reads its blocks one at a time, where it can."""
-    if isinstance(nodes, Bundled) or len(nodes) < 2 or (readers := _readers(nodes)) is None:
+    if isinstance(nodes, Bundled) or len(nodes) < 2:
+        return nodes
+    readers = _readers(nodes)
+    if readers is None:
         return nodes
     bundled = _bundled(nodes, _homes()[: len(nodes)], readers)
     return replace(bundled, bundles=persist(bundled.bundles))
@@ -103,7 +110,8 @@ def stream(nodes: Sequence[Delayed]) -> Sequence[Delayed]:
 
 def _homes() -> tuple[str | None, ...]:
     """A worker for each bundle. Bundles for threads that are yet to come start on the present ones."""
-    threads = {} if (client := current_client()) is None else client.nthreads()
+    client = current_client()
+    threads = {} if client is None else client.nthreads()
     places = [worker for worker in sorted(threads) for _ in range(threads[worker])] or [None] * count_threads()
     count = BUNDLES_PER_THREAD * max(len(places), int(dask.config.get("gum-dask.expected-threads", None) or 2))
     return tuple(places[len(places) * at // count] for at in range(count))

@@ -69,9 +69,11 @@ def persist(nodes: Sequence[Delayed]) -> list[Delayed]:
 
 def fetch(kept: Delayed) -> Any:
     """A result of `persist`, without another graph for the scheduler."""
-    if current_client() is None or len(futures := sys.modules["distributed"].futures_of(kept)) != 1:
-        return compute([kept])[0]
-    return futures[0].result()
+    if current_client() is not None:
+        futures = sys.modules["distributed"].futures_of(kept)
+        if len(futures) == 1:
+            return futures[0].result()
+    return compute([kept])[0]
 
 
 def settle(nodes: Sequence[Delayed], n_users: int) -> list[Delayed]:
@@ -108,9 +110,11 @@ def memory_budget() -> int:
 
     It decides only whether blocks are kept or loaded again, never an answer.
     """
-    if (configured := dask.config.get("gum-dask.memory-budget", None)) is not None:
+    configured = dask.config.get("gum-dask.memory-budget", None)
+    if configured is not None:
         return parse_bytes(configured)
-    if (client := current_client()) is not None:
+    client = current_client()
+    if client is not None:
         limits = [worker["memory_limit"] for worker in client.scheduler_info(n_workers=-1)["workers"].values()]
         if limits and all(limits):
             return sum(limits) // 3
