@@ -15,22 +15,42 @@ RATINGS_FILE = str(DATA / "movietweetings/ratings.dat")
 TURNS = 3
 # These run in each checkout's own folder, and so import that checkout's package.
 MAIN_JOB = """
-import hashlib, json, sys, numpy as np, gum_dask as gd
+import hashlib, json, resource, sys, tempfile, numpy as np, gum_dask as gd
 from contextlib import nullcontext
 from benchmarks import timing, workloads
+from benchmarks.real_sets import read_dated_set
 from distributed import Client
+from scipy import sparse
 
 job, workers, ratings = json.loads(sys.argv[1])
-if job == "summarize":
-    call, repeats = lambda: gd.summarize(ratings, 5, 3).labels, 3
-else:
-    users, items = workloads.factors("gowalla-als64")
-    call, repeats = lambda: gd.recommend(users, items, 10).item_indices, 10
+
+def saved(top):
+    with tempfile.TemporaryDirectory() as folder:
+        top.save(folder + "/lists")
+    return top.item_indices
+
 local = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 with Client(n_workers=workers, **local) if workers else nullcontext():
+    if "forecast" in job:
+        log, period = read_dated_set("online-retail")
+    elif job.startswith("recommend"):
+        users, items = workloads.factors("gowalla-als64")
+        seen = sparse.random_array((len(users), len(items)), density=30 / len(items), format="csr", rng=0)
+    call, repeats = {
+        "summarize": (lambda: gd.summarize(ratings, 5, 3).labels, 3),
+        "summarize a forecast": (lambda: gd.summarize(log, 6, 8, forecast=period).labels, 3),
+        "recommend": (lambda: gd.recommend(users, items, 10).item_indices, 10),
+        "recommend, exclude and save": (lambda: saved(gd.recommend(users, items, 10, exclude_pairs=seen)), 10),
+        "recommend a forecast": (lambda: gd.recommend(log, top=8, forecast=period).item_indices, 3),
+    }[job]
     seconds, result = timing.timed(call, repeats)
-    print(json.dumps([seconds, hashlib.sha256(np.asarray(result).tobytes()).hexdigest()]))
+    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    print(json.dumps([seconds, memory, hashlib.sha256(np.asarray(result).tobytes()).hexdigest()]))
 """
+MAIN_JOBS = [
+    *((job, workers) for job in ("summarize", "recommend") for workers in (0, 2)),
+    *((job, 0) for job in ("recommend, exclude and save", "summarize a forecast", "recommend a forecast")),
+]
 SUMMARY = """
 import json, sys, gum_dask as gd
 from benchmarks import timing, workloads
@@ -61,15 +81,15 @@ def run_in_both(program: str, *arguments: Any) -> list[Any]:
 
 def main_jobs() -> None:
     factors("gowalla-als64")  # trains them once, for both checkouts
-    print_header("Job", "On", "The other checkout, s", "This one, s", "Ratio", "Same result")
-    for job in ("summarize", "recommend"):
-        for workers in (0, 2):
-            turns = [run_in_both(MAIN_JOB, job, workers, RATINGS_FILE) for _ in range(TURNS)]
-            other, own = (statistics.median(turn[side][0] for turn in turns) for side in (0, 1))
-            same = len({digest for turn in turns for _, digest in turn}) == 1
-            print_row(
-                [job, "2 workers" if workers else "threads", f"{other:.3f}", f"{own:.3f}", f"{own / other:.2f}", same]
-            )
+    print_header("Job", "On", "The other checkout, s", "This one, s", "Ratio", "Ratio of peak memory", "Same result")
+    for job, workers in MAIN_JOBS:
+        turns = [run_in_both(MAIN_JOB, job, workers, RATINGS_FILE) for _ in range(TURNS)]
+        (other, other_memory), (own, own_memory) = (
+            [statistics.median(turn[side][figure] for turn in turns) for figure in (0, 1)] for side in (0, 1)
+        )
+        same = len({digest for turn in turns for *_, digest in turn}) == 1
+        ratios = [f"{own / other:.2f}", f"{own_memory / other_memory:.2f}"]
+        print_row([job, "2 workers" if workers else "threads", f"{other:.3f}", f"{own:.3f}", *ratios, same])
 
 
 def compare_summaries(jobs: list[tuple[str, int, int, dict[str, Any]]]) -> None:

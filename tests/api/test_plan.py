@@ -48,7 +48,8 @@ def test_a_plan_outlives_its_side_files_and_reads_the_log_as_it_did(tmp_path, mo
     (side / "funded.txt").write_text("\n".join(ITEMS[2:]))
     PAST[["user", "item"]][:40].to_csv(side / "pairs.csv", index=False)
     words = (
-        f"summarize log.csv --user-column 2 --item-column 1 --where 3>1 --forecast 7d --until {CUT} -k 2 -l 3 --new-items "
+        f"summarize log.csv --user-column 2 --item-column 1 --where 3>1 --forecast 7d --until {CUT} "
+        "-k 2 -l 3 --new-items "
         "--item-weights side/p.csv --categories side/p.csv --max-per-category 1 --only-items side/funded.txt "
         "--exclude-pairs side/pairs.csv --control 0.25 --seed 4 --backtest 1 --out june"
     )

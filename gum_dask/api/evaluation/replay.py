@@ -149,7 +149,7 @@ class Replay:
                 offers = way.plan.before(cut).offers(pasts[way.data])
             score(way.key, offers, pasts[way.data])
             if way is self._lead:
-                score(BESTSELLERS, baselines.for_users_of(offers, self._is_personal))
+                score(BESTSELLERS, baselines.for_users_of(offers, self._is_personal), pasts[way.data])
             elif offers.control is not None:  # each way holds out other users
                 score(way.key._replace(is_rival=True), baselines.for_users_of(offers, self._is_personal))
         if not self.ways:

@@ -135,7 +135,6 @@ class PersonalPlan(Plan[RecommendOptions]):
             "has_user_ids": source.has_user_ids,
             "has_item_ids": source.has_item_ids,
             "has_sources": options.new_users is not None or options.fallback is not None,
-            "score_type": search.queries.score_type,
             "top": options.top,
             "n_recommendations": None,
             "health": None,

@@ -137,7 +137,7 @@ class Recommendations:
             self._note_counts(_count(self._here))
         else:
             self._note_counts(compute([_counted(self._sent())])[0])
-        if self._ids_can_change:
+        if self._ids_can_change or current_client() is not None:
             self._id_blocks = settle(self._id_blocks, self._shape[0])
         self._queries = replace(self._queries, blocks=[])  # their factors and seen pairs can go
         self._record["inference_seconds"] = round(time.perf_counter() - started, 4)
@@ -281,6 +281,7 @@ class Recommendations:
                 self._record["inference_seconds"] = round(time.perf_counter() - started, 4)
             types = {"user": str(user_type), "item": str(self._catalogue["item"].type)}
             self._record.update({"out_layout": saving.out_layout, "id_types": types})
+            self._record["score_type"] = self._queries.score_type
             return self._record
 
         identity = {"out_format": saving.out_format}
