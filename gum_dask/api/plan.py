@@ -220,7 +220,7 @@ def _item_lists_of(source: UsersByItems) -> dict[str, SideFile]:
     if "only_items" in source.reading:
         name = "only_items"
         ids = source.item_ids if events is None or events.allowed is None else events.item_ids[events.allowed]
-    elif events is not None and events.allowed is not None:
+    elif events is not None and events.allowed is not None and not events.allowed.all():
         name, ids = "exclude_items", events.item_ids[~events.allowed]
     else:
         return {}
