@@ -22,7 +22,7 @@ from gum_dask.matrix.dated import STEP_OPTIONS
 from gum_dask.matrix.events import as_date
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.offers import Offers
-from gum_dask.matrix.running.passes import FEW_USERS, current_client, settle
+from gum_dask.matrix.running.passes import FEW_USERS, rests_on_workers, settle
 from gum_dask.matrix.users_by_items import UsersByItems
 from gum_dask.models.base import Model, Scorer, fitted
 from gum_dask.models.registry import model_for
@@ -208,7 +208,7 @@ def _kept(name: str, side: SideFile, matcher: Matcher) -> SideFile:
     for matrix in side.matrices:
         if name in PAIR_OPTIONS:
             matrix = matcher.pair_matcher(name).with_ids(matrix)
-        if current_client() is not None and matrix.shape[0] <= FEW_USERS:
+        if matrix.shape[0] <= FEW_USERS and rests_on_workers(matrix.blocks):
             matrix = replace(matrix, blocks=settle(matrix.blocks, matrix.shape[0]))
         matrices.append(replace(matrix, events=None))
     return replace(side, given="as in the saved plan", matrices=tuple(matrices), is_reused=True)

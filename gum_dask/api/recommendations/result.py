@@ -37,6 +37,7 @@ from gum_dask.matrix.running.passes import (
     for_each_block,
     node,
     persist,
+    rests_on_workers,
     settle,
     task,
     tree_reduce,
@@ -137,7 +138,7 @@ class Recommendations:
             self._note_counts(_count(self._here))
         else:
             self._note_counts(compute([_counted(self._sent())])[0])
-        if self._ids_can_change or current_client() is not None:
+        if self._ids_can_change or rests_on_workers(self._id_blocks):
             self._id_blocks = settle(self._id_blocks, self._shape[0])
         self._queries = replace(self._queries, blocks=[])  # their factors and seen pairs can go
         self._record["inference_seconds"] = round(time.perf_counter() - started, 4)

@@ -1,7 +1,6 @@
 """Bundles: runs of blocks that stay together on one worker, so that a pass needs one task for each run."""
 
 import operator
-import sys
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
@@ -13,7 +12,7 @@ from typing import Any
 import dask
 from dask.delayed import Delayed
 
-from gum_dask.matrix.running.passes import count_threads, current_client, persist, task
+from gum_dask.matrix.running.passes import count_threads, current_client, persist, rests_on_workers, task
 
 # More than one, so that a slow or a late worker can be made up for.
 BUNDLES_PER_THREAD = 2
@@ -122,7 +121,7 @@ def _readers(nodes: Sequence[Delayed]) -> list[Callable[[], Any]] | None:
     graphs = [dict(each.dask) for each in nodes]
     if any(len(graph) > MOST_INLINED_TASKS for graph in graphs):
         return None
-    if current_client() is not None and sys.modules["distributed"].futures_of(list(nodes)):
+    if rests_on_workers(nodes):
         return None
     return [partial(dask.get, graph, each.key) for graph, each in zip(graphs, nodes, strict=True)]
 

@@ -81,6 +81,11 @@ def settle(nodes: Sequence[Delayed], n_users: int) -> list[Delayed]:
     return [node(part) for part in compute(nodes)] if n_users <= FEW_USERS else persist(nodes)
 
 
+def rests_on_workers(nodes: Sequence[Delayed]) -> bool:
+    """Whether they need results that a cluster holds, and so end with it."""
+    return current_client() is not None and bool(sys.modules["distributed"].futures_of(list(nodes)))
+
+
 def current_client() -> Any:
     """The caller's Dask client, or None. Without an import of distributed there is none, which saves that import."""
     if "distributed" not in sys.modules:
