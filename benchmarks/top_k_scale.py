@@ -34,6 +34,7 @@ RUNS = {
     "cluster-cantor": CLUSTER + CANTOR,
     "threads-seen": SEEN,
     "cluster-seen": CLUSTER + SEEN,
+    "threads-offers": ["--max-offers", "0.002"],
     "threads-seen-markets-lists": [*SEEN, *MARKETS, "--out-layout", "lists"],
 }
 
@@ -95,9 +96,8 @@ if __name__ == "__main__":
     parser.add_argument("--users", type=int, default=5_000_000)
     arguments = parser.parse_args()
     inputs = write_inputs(arguments.users)
-    print_header("Run", "Users", "Time", "Peak memory", "Precision")
+    print_header("Run", "Users", "Time", "Peak memory", "Precision, or share of the bound")
     for name in arguments.runs or RUNS:
         seconds, peak, record = run(inputs, RUNS[name])
-        print_row(
-            [name, f"{record['n_users']:,}", f"{seconds:.0f} s", f"{peak / 1e9:.1f} GB", f"{record['precision']:.4f}"]
-        )
+        quality = record["precision"] or record["utility"] / record["upper_bound"]
+        print_row([name, f"{record['n_users']:,}", f"{seconds:.0f} s", f"{peak / 1e9:.1f} GB", f"{quality:.4f}"])

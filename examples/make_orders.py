@@ -35,6 +35,9 @@ def main() -> None:
     }
     pd.DataFrame(orders).to_csv(folder / "orders.csv", index=False)
     products.to_csv(folder / "products.csv", index=False)
+    coupons = products[["product"]].assign(max_offers=np.tile([30, 40, 60, 30], 10), min_offers=0)
+    coupons.loc[[4, 20], "min_offers"] = 25  # their suppliers have paid for so many
+    coupons.to_csv(folder / "coupons.csv", index=False)
     has_garden, has_baby = own_aisle[:, 16], own_aisle[:, 32]
     people = {
         "customer": [f"c{customer + 1:03}" for customer in range(N_CUSTOMERS)],

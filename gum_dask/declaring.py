@@ -24,6 +24,7 @@ class Option:
     choices: Collection[str] = ()
     accepts: str | None = None  # the Python types in words, where more than the annotated one will do
     file: bool = False  # whether text names a file, which a pipeline then watches for changes
+    or_number: bool = False  # whether a number may stand in place of the file
     several: bool = False  # whether the flag may be repeated
     short: str | None = None  # a one-letter flag
     negatable: bool = False  # whether a switch has a --no- form, to override a saved plan

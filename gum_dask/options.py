@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import field, replace
 from functools import partial
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Self
 
 from gum_dask.clock import Clock
@@ -20,7 +20,21 @@ SEPARATOR_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "sp
 TRANSFORMS = ("negate", "abs", "binary", "log1p", "positive", "share", "center:C", "cap:C", "cap:p99")
 _RULES = ("pin_items", "categories")
 GROUP_SIZES = ("min_group_size", "max_group_size")
-_LOCAL_SEARCH = ("restarts", "init", "threshold", "time_limit", "previous", "factors", *_RULES, *GROUP_SIZES)
+OFFER_LIMITS = ("max_offers", "min_offers")
+_JOINT_RULES = (*OFFER_LIMITS, "require_items", "forbid_pairs")
+# Under these, not every user can have the list that is best for them.
+TYING_RULES = (*GROUP_SIZES, "max_users", *_JOINT_RULES)
+_LOCAL_SEARCH = (
+    "restarts",
+    "init",
+    "threshold",
+    "time_limit",
+    "previous",
+    "factors",
+    *_RULES,
+    *GROUP_SIZES,
+    *_JOINT_RULES,
+)
 # The options that only some methods take. "factors" stands for that kind of input.
 METHOD_OPTIONS: dict[str, tuple[str, ...]] = {
     "search": _LOCAL_SEARCH,
@@ -145,6 +159,25 @@ def _control_share(name: str, value: Any) -> float | None:
     return None if number(name, value) == 0 else fraction(name, value)
 
 
+def _count_or_share(name: str, value: Any) -> int | float:
+    if (amount := number(name, value, above=0)) >= 1 and not amount.is_integer():
+        raise InputError(f"{name} is {value!r}, but it must be a share below 1, or a whole number.")
+    return amount if amount < 1 else int(amount)
+
+
+def _offer_limit(name: str, value: Any) -> Any:
+    """A table is read later. A least of 0 lifts that of a saved plan."""
+    if not isinstance(value, Real):
+        return value
+    return None if value == 0 and name == "--min-offers" else _count_or_share(name, value)
+
+
+def _typed_number_or_file(text: str) -> str | int | float:
+    if not _is_finite(text):
+        return text
+    return int(text) if text.strip().isdecimal() else float(text)
+
+
 def _group_counts(name: str, value: Any) -> list[int]:
     counts = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
     if isinstance(value, str):
@@ -201,6 +234,14 @@ _table = partial(_optional, metavar="FILE", file=True, accepts="dict, Series, ta
 _events = partial(_table, metavar="INPUT", accepts="matrix, table or path")
 _pairs = partial(
     _table, metavar="INPUT", several=True, accepts="matrix, table, Summary, Recommendations, path, or a list of these"
+)
+_offers = partial(
+    _table,
+    metavar="N|SHARE|FILE",
+    check=_offer_limit,
+    from_text=_typed_number_or_file,
+    or_number=True,
+    accepts="number, dict, Series, table or path",
 )
 
 
@@ -409,6 +450,12 @@ class ListRules(CatalogueOptions):
     pin_items: Any = _id_list("Item ids that every list must hold.", metavar="A,B|FILE", from_text=_typed_ids_or_file)
 
 
+class CostOptions(Options):
+    cost_per_user: float | None = _optional(
+        "The cost of one piece, in the unit of the item weights. It changes no list.", "X", check=_not_negative
+    )
+
+
 class AudienceOptions(Options):
     """The rules that both jobs and `assign` have."""
 
@@ -423,6 +470,23 @@ class AudienceOptions(Options):
         "Draw this share of the users to get nothing, so that evaluate can measure the effect.",
         "SHARE",
         check=_control_share,
+    )
+    max_users: float | None = _optional(
+        "The budget: mail so many users, or this share of them. Those whose lists are worth most get one.",
+        "N|SHARE",
+        check=_count_or_share,
+    )
+    max_offers: Any = _offers("The stock: the most users who are sent an item, as a count, a share or a table by item.")
+    min_offers: Any = _offers("The fewest users who are sent an item, as a count, a share or a table by item.")
+
+
+class ForbiddenPairs(Options):
+    forbid_pairs: Any = _pairs("User and item pairs that must not be sent: nobody gets a list that holds such an item.")
+
+
+class RequiredItems(Options):
+    require_items: Any = _id_list(
+        "Item ids that must each be on at least one list.", metavar="A,B|FILE", from_text=_typed_ids_or_file
     )
 
 
@@ -447,6 +511,7 @@ class PersonalRules(Options):
     only_pairs: Any = _pairs("Rank each user on their own candidates only.")
     user_markets: Any = _table("Each user's market, by id. A user gets only the items of their market.")
     item_markets: Any = _table("Each item's markets, by id.")
+    min_new_items: int | None = _count("At least so many items of each list are new to its user.")
     fallback: Any = _events("Events. Their most popular items go to the users of whom the model knows nothing.")
 
     def check_together(self) -> None:
@@ -461,7 +526,7 @@ class NewUsers(Options):
     new_users: Any = _events("Events. Their users whom the model lacks are folded in, and listed last.")
 
 
-class SharedRules(GroupSizeOptions, AudienceOptions, UserWeights, ListRules):
+class SharedRules(RequiredItems, ForbiddenPairs, GroupSizeOptions, AudienceOptions, UserWeights, ListRules):
     """All the rules of lists that groups share."""
 
 
@@ -521,7 +586,7 @@ class ProblemOptions(UserWeights, ListRules, TitleOptions, ForecastOptions):
             raise InputError("--holdout cannot test a forecast, since it holds out users and not days. Use backtest.")
 
 
-class CampaignOptions(GroupSizeOptions, AudienceOptions):
+class CampaignOptions(ForbiddenPairs, GroupSizeOptions, AudienceOptions):
     user_attributes: Any = _table("A table by user id, such as country and age. The report says who is in each group.")
 
 
@@ -543,13 +608,15 @@ class PreviousSummary(Options):
         super().check_together()
 
 
-class SummarizeOptions(PreviousSummary, CampaignOptions, ProblemOptions, OwnBacktest, SearchOptions):
+class SummarizeOptions(
+    PreviousSummary, CostOptions, RequiredItems, CampaignOptions, ProblemOptions, OwnBacktest, SearchOptions
+):
     certify: bool = _switch("Prove how close to the optimum the result is.")
 
     def check_together(self) -> None:
         self.refuse_unhonoured(self.given)
         super().check_together()
-        if self.holdout is not None and (limits := sorted(self.given.keys() & set(GROUP_SIZES))):
+        if self.holdout is not None and (limits := sorted(self.given.keys() & set(TYING_RULES))):
             raise InputError(f"--holdout lets each user pick a list, which {flag(limits[0])} forbids. Leave one out.")
 
     def refuse_factors(self) -> None:
@@ -615,7 +682,7 @@ class BacktestOptions(PreviousSummary, FactorSearchOptions, PersonalRules, Share
     seed: int = _seed(check=partial(whole_number, least=0, most=2**32 - 1))
 
 
-class EvaluateOptions(ItemWeights, NewItems):
+class EvaluateOptions(CostOptions, ItemWeights, NewItems):
     since: Any = _date("The start of the period to score.", shown_default="where the result's data ended")
     until: Any = _date("Its end.", shown_default="the end of the result's forecast, or of the log")
 
@@ -625,7 +692,7 @@ class AssignOptions(CampaignOptions, UserWeights):
 
     def check_together(self) -> None:
         super().check_together()
-        if self.keep_groups and (clash := sorted(self.given.keys() & {*GROUP_SIZES, "control", "exclude_recent"})):
+        if self.keep_groups and (clash := sorted(self.given.keys() & {*TYING_RULES, "control", "exclude_recent"})):
             raise InputError(f"--keep-groups keeps the saved members, so {flag(clash[0])} cannot apply. Leave one out.")
 
 
@@ -675,6 +742,7 @@ class FactorOptions(ItemOptions):
 
 class RecommendOptions(
     CantorOptions,
+    CostOptions,
     NewUsers,
     PersonalRules,
     AudienceOptions,
@@ -711,6 +779,8 @@ class RecommendOptions(
         if not self.takes_factors and (unused := [name for name in _FOR_FACTORS if self._is_set(name)]):
             kind = "--scores" if self.scores else "--forecast"
             raise InputError(f"{flag(unused[0])} is for a search among factors, and {kind} has none. Leave it out.")
+        if (self.min_new_items or 0) > self.top:
+            raise InputError(f"--min-new-items is {self.min_new_items}, but a list holds only {self.top}. Lower it.")
         if self.method != "cantor" and (stray := sorted(self.given.keys() & CantorOptions.declared.keys())):
             raise InputError(f"{flag(stray[0])} needs --method cantor, but the method is {self.method!r}.")
         if self.method == "brute" and (self.precision or 1) < 1:

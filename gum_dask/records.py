@@ -11,6 +11,7 @@ RECORD_FILES = {
     "factors": "factors.json",
     "recommendations": "recommend.json",
 }
+ITEM_TABLE = "items.csv"
 
 
 class ResultRecord(TypedDict):
@@ -32,6 +33,9 @@ class ResultRecord(TypedDict):
     forecast: NotRequired[Json]
     plan: NotRequired[Json]
     control: NotRequired[Json]
+    budget: NotRequired[Json]
+    offers: NotRequired[Json]
+    cost: NotRequired[Json]
     backtest: NotRequired["BacktestRecord"]
 
 
@@ -115,6 +119,7 @@ class BacktestRecord(ResultRecord, total=False):
     effect: Json
     left_out: dict[str, str]
     personal_bestsellers: bool
+    curves: Json
 
 
 class StoreRecord(ResultRecord, total=False):
@@ -153,6 +158,8 @@ class RecommendationsRecord(ResultRecord, total=False):
     id_types: dict[str, str]
     health: Json | None
     n_allowed_items: int
+    utility: float
+    upper_bound: float
     score_type: str
     has_sources: bool
 
@@ -167,3 +174,15 @@ class PipelineRecord(TypedDict, total=False):
     started: str
     seconds: float
     steps: dict[str, Json]
+
+
+def n_mailed(record: ResultRecord) -> int:
+    """Of a summary or of recommendations: the users who are sent their list."""
+    if "budget" in record:
+        return record["budget"]["mailed"]
+    return record["n_users"] - record.get("control", {}).get("n_users", 0)
+
+
+def n_members(record: SummaryRecord) -> int:
+    """The users who are in a group, the control included."""
+    return sum(group["size"] for group in record["groups"])

@@ -73,6 +73,7 @@ def _summaries() -> None:
             block_ops.assign(rows, labels, lists, np.array([[0, 1]]), score_type)
             for cells in (np.eye(9), np.ones((9, 9)), np.ones((9, 9)) / 3):
                 moved_sums(sparse.csr_array(cells.astype(dtype)), rows.weights, np.arange(9), labels, labels, 2)
+    gd.summarize(np.eye(4), 2, 1, max_offers=2)
     transport(np.array([[1.0, 0], [2, 0]]), np.ones(2, np.int64), np.zeros(2), 1, 1)
 
 
@@ -81,6 +82,7 @@ def _models() -> None:
     days = np.datetime64("2020-01-01") + rng.integers(40, size=2000).astype("timedelta64[D]")
     log = pd.DataFrame({"user": rng.integers(50, size=2000), "item": rng.integers(9, size=2000), "date": days})
     gd.recommend(log, top=2, forecast="7d").to_dict()
+    gd.recommend(log, top=2, forecast="7d", min_new_items=1).to_dict()
     gd.recommend(np.eye(2), top=1, scores=True).to_dict()
     factors = gd.factorize(log, "distributed-als", 2, iterations=1, duplicates="sum")
     gd.recommend(factors, top=2, new_users=log.assign(user=log.user + 50)).to_dict()
@@ -90,5 +92,6 @@ def _top_lists() -> None:
     for dtype in FLOATS:
         factors = np.ones((int(searches.MOST_DIRECT_SCORES**0.5) + 1, 16), dtype)
         gd.recommend(factors, factors, top=1).to_dict()
+        gd.recommend(factors, factors, top=1, max_offers=9).to_dict()
         candidates = sparse.csr_array(np.ones((pairs.LEAST_PAIRS_TO_COMPILE // len(factors) + 1, len(factors))))
         gd.recommend(factors[: candidates.shape[0]], factors, top=1, only_pairs=candidates).to_dict()

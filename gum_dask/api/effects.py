@@ -67,6 +67,16 @@ def measured_effect(
     return found
 
 
+def cost_record(offers: Offers, per_user: float, effects: Json | None) -> Json:
+    """Only an effect can be set against the cost: most hits would have happened anyway."""
+    n_mailed = int(DaskBlocks([task(_has_list, items) for items in offers.sent().item_blocks]).total(np.sum))
+    found: Json = {"per_user": per_user, "mailed": n_mailed, "total": per_user * n_mailed}
+    measured = effects and effects.get("weighted_hits", effects["hits"])
+    if measured and measured["effect"] is not None:
+        found["net_effect"] = {name: measured[name] - per_user for name in ("effect", "low", "high")}
+    return found
+
+
 def _by_group(sizes: np.ndarray, moments: np.ndarray | None) -> Json:
     groups = [
         {"group": at, **effect(sizes[[at]], None if moments is None else moments[[at]])} for at in range(len(sizes))

@@ -16,6 +16,7 @@ from gum_dask.io.matching import (
     listed_ids,
     match_categories,
     match_item_weights,
+    match_offer_limits,
     match_titles,
     match_user_weights,
 )
@@ -31,7 +32,7 @@ from gum_dask.models.factors import Factors
 from gum_dask.options import ITEM_LISTS, RuleOptions
 from gum_dask.rules.items import ItemRules
 from gum_dask.rules.rules import Rules
-from gum_dask.rules.totals import Totals
+from gum_dask.rules.totals import NO_LIMIT, OfferLimits, Totals, as_count
 from gum_dask.rules.users import Audience
 from gum_dask.spelling import flag
 from gum_dask.trace import muted
@@ -50,13 +51,37 @@ class Matcher:
         options = self.options
         titles = None if options.names is None else match_titles(options.names, self.source.item_axis)
         items, market_names = self.item_rules()
+        users = self.audience(market_names)
+        return Rules(items, users, self._totals(items, users.size), titles, self.unknown)
+
+    def _totals(self, items: ItemRules, n_users: int) -> Totals:
+        options = self.options
         totals = Totals(options.min_group_size, options.max_group_size, options.control)
-        return Rules(items, self.audience(market_names), totals, titles, self.unknown)
+        if options.max_users is not None:
+            if not (budget := as_count(options.max_users, n_users)):
+                raise InputError(f"--max-users {options.max_users} of {n_users:,} users is nobody. Raise it.")
+            totals = replace(totals, max_users=budget)
+        if options.max_offers is None and options.min_offers is None:
+            return totals
+        least, most = (self._offer_limit(name, items, n_users) for name in ("min_offers", "max_offers"))
+        limits = OfferLimits(np.nan_to_num(least).astype(np.int64), np.fmin(most, NO_LIMIT).astype(np.int64))
+        if not limits.most.any():
+            raise InputError(f"--max-offers allows no offer of any item, among {n_users:,} users. Raise it.")
+        return replace(totals, offers=limits)
+
+    def _offer_limit(self, option: str, items: ItemRules, n_users: int) -> np.ndarray:
+        """NaN for an item without one. A number holds for the items that may be listed."""
+        if isinstance(limit := getattr(self.options, option), SideFile):
+            return match_offer_limits(limit, self.source.item_axis, flag(option))
+        if limit is None:
+            return np.full(items.n_items, np.nan)
+        return np.where(items.sold_in(), as_count(limit, n_users, rounds_up=option == "min_offers"), np.nan)
 
     def item_rules(self) -> tuple[ItemRules, pa.Array | None]:
         """And the names of any markets."""
         options, items, market_names = self.options, self.source.item_axis, None
-        rules = ItemRules(items.size, self._allowed_items(), pins=self._pins())
+        rules = ItemRules(items.size, self._allowed_items(), least_new=options.min_new_items or 0)
+        rules = replace(rules, pins=self._named_items("pin_items"), required=self._named_items("require_items"))
         if options.categories is not None and options.max_per_category is not None:
             codes, names = match_categories(options.categories, items)
             rules = replace(rules, categories=codes, most_per_category=options.max_per_category)
@@ -77,6 +102,10 @@ class Matcher:
             if (candidates := joined(self._pairs("only_pairs"))) is None:
                 raise InputError("--only-pairs has no row before this date, so nobody would get a list.")
             everyone = replace(everyone, candidates=candidates)
+        if options.forbid_pairs is not None:
+            everyone = replace(everyone, forbidden=joined(self._pairs("forbid_pairs")))
+        if options.min_new_items is not None:
+            everyone = replace(everyone, old=joined(self._recent_pairs(None, "min_new_items")))
         if market_names is not None:
             everyone = replace(everyone, markets=match_user_markets(options.user_markets, users, market_names, chosen))
         if chosen is None:
@@ -111,9 +140,8 @@ class Matcher:
 
     def _recent_pairs(self, days: int | None, option: str) -> list[list[Delayed]]:
         if isinstance(self.data.source, Factors):
-            raise InputError(
-                f"{flag(option)} needs events, and factors hold none. Give the log as --exclude-pairs, with --since."
-            )
+            advice = "Use --forecast, or give the log as --exclude-pairs, perhaps with --since."
+            raise InputError(f"{flag(option)} needs events, and factors hold none. {advice}")
         pairs = self.data.recent_pairs(days, flag(option))
         if self.data.has_rows_of(self.source):
             return [[task(getattr, block, "values") for block in pairs.blocks]]
@@ -130,11 +158,11 @@ class Matcher:
             self.unknown.update(n_unknown)
         return allowed
 
-    def _pins(self) -> tuple[int, ...]:
-        if (pins := self.options.pin_items) is None:
+    def _named_items(self, option: str) -> tuple[int, ...]:
+        if (named := getattr(self.options, option)) is None:
             return ()
-        unknown: Unknown = "warn" if pins.is_reused else "raise"
-        at = self.source.item_axis.locate(pins.ids, "--pin-items", unknown=unknown, may_all_be_unknown=True)
+        unknown: Unknown = "warn" if named.is_reused else "raise"
+        at = self.source.item_axis.locate(named.ids, flag(option), unknown=unknown, may_all_be_unknown=True)
         return tuple(sorted(at[at >= 0].tolist()))
 
     def _chosen_users(self) -> list[Delayed] | None:

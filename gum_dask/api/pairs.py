@@ -1,7 +1,7 @@
 """`exclude_pairs`, `only_pairs` and the like: read each input, and match its pairs to a scorer's users and items."""
 
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -149,11 +149,11 @@ class PairMatcher:
         return parts, counts
 
 
-def joined(inputs: list[list[Delayed]]) -> list[Delayed] | None:
+def joined(inputs: Sequence[Sequence[Delayed]]) -> list[Delayed] | None:
     """For each block, the pairs of any of the inputs."""
     if len(inputs) > 1:
         return [task(union, list(parts)) for parts in zip(*inputs, strict=True)]
-    return inputs[0] if inputs else None
+    return list(inputs[0]) if inputs else None
 
 
 def identity_of(pairs: SideFile) -> Json | list[Json]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import Any, Generic, Self, TypeVar
 
 import pyarrow as pa
@@ -119,9 +120,10 @@ class Plan(Generic[JobOptions]):
 
     def as_saved(self, data: Dataset, users: UsersByItems | None = None) -> SavedPlan:
         """For the result to keep. `users` are the scorer's, where it has more than the data."""
-        declared, source = self.options.declared, data.source
-        left_out = {*_NOT_SAVED, *_COLUMN_OF.values(), *(name for name, each in declared.items() if each.file)}
-        options = recorded({name: value for name, value in self.options.given.items() if name not in left_out})
+        source, given = data.source, self.options.given
+        files = [name for name in given if self.options.declared[name].file and not isinstance(given[name], Real)]
+        left_out = {*_NOT_SAVED, *_COLUMN_OF.values(), *files}
+        options = recorded({name: value for name, value in given.items() if name not in left_out})
         matcher = Matcher(self.rules, users or source, data)
         sides = {
             name: _kept(name, side, matcher) for name, side in self.side_files.items() if name not in _MODEL_INPUTS

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import pyarrow as pa
@@ -11,7 +12,7 @@ from gum_dask.api.pairs import PairReader, read_if_any, read_pairs, reading_besi
 from gum_dask.errors import InputError
 from gum_dask.io.layouts.dates import as_time
 from gum_dask.io.markets import read_market_table
-from gum_dask.io.matching import read_categories, read_listed, read_titles, read_weights
+from gum_dask.io.matching import read_categories, read_listed, read_numbers, read_titles
 from gum_dask.io.side_content import SideFile
 from gum_dask.io.side_files import read_id_list
 from gum_dask.io.sources import open_matrix
@@ -23,7 +24,7 @@ from gum_dask.options import ReadOptions, RuleOptions
 from gum_dask.spelling import flag
 
 # The options whose inputs are tables of users and items.
-PAIR_OPTIONS = ("exclude_pairs", "only_pairs", "new_users", "fallback")
+PAIR_OPTIONS = ("exclude_pairs", "only_pairs", "forbid_pairs", "new_users", "fallback")
 _TRAINING_COLUMNS = ("user_column", "item_column", "value_column", "price_column")
 
 
@@ -35,7 +36,7 @@ class SideReader:
     needs_dates: bool  # whether excluded pairs may have to be cut
 
     def read_all(self) -> dict[str, SideFile]:
-        unread = [name for name in READERS if not isinstance(getattr(self.options, name), SideFile | None)]
+        unread = [name for name in READERS if not isinstance(getattr(self.options, name), SideFile | Real | None)]
         return {name: READERS[name](self, name, getattr(self.options, name)) for name in unread}
 
     def _listed(self, name: str, given: Any) -> SideFile:
@@ -99,11 +100,17 @@ READERS: dict[str, Reader] = {
     "exclude_pairs": SideReader._pairs,
     "only_pairs": SideReader._pairs,
     "fallback": SideReader._fallback,
+    "forbid_pairs": SideReader._pairs,
     "pin_items": SideReader._pins,
+    "require_items": SideReader._pins,
     "names": lambda at, _, given: read_titles(given, at.source.item_axis, at.options.name_column),
     "categories": lambda at, _, given: read_categories(given, at.source.item_axis, at.options.category_column),
-    "item_weights": lambda at, _, given: read_weights(given, at.source.item_axis, at.options.weight_column),
-    "user_weights": lambda at, _, given: read_weights(given, at.source.user_axis),
+    "item_weights": lambda at, name, given: read_numbers(
+        given, at.source.item_axis, flag(name), at.options.weight_column
+    ),
+    "user_weights": lambda at, name, given: read_numbers(given, at.source.user_axis, flag(name)),
+    "max_offers": lambda at, name, given: read_numbers(given, at.source.item_axis, flag(name)),
+    "min_offers": lambda at, name, given: read_numbers(given, at.source.item_axis, flag(name)),
     "item_markets": lambda at, _, given: read_market_table(given, at.source.item_axis),
     "user_markets": lambda at, _, given: read_market_table(
         given, at.source.user_axis, at.options.new_users is not None

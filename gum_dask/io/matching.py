@@ -62,9 +62,8 @@ def allowed_items(
     return allowed, n_unknown
 
 
-def read_weights(weights: Any, axis: Axis, column: Column | None = None) -> SideFile:
-    """A matrix of one column for users, of whom there may be many; a table for items."""
-    name = flag(f"{axis.noun}_weights")
+def read_numbers(weights: Any, axis: Axis, name: str, column: Column | None = None) -> SideFile:
+    """Weights or limits: a matrix of one column for users, of whom there may be many; a table for items."""
     if goes_by_id(weights, axis, name):
         matrix = read_id_values(weights, name, axis.encoding, column, axis.ids)
         if axis.ids is None:
@@ -78,7 +77,8 @@ def read_weights(weights: Any, axis: Axis, column: Column | None = None) -> Side
         numbers = in_order.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be numbers: {error}.") from None
-    _check_weights(numbers, None, name)
+    if name.endswith("weights"):
+        _check_weights(numbers, None, name)
     if axis.ids is None:
         return SideFile(weights, matrices=(matrix_from_array(numbers[:, None], keep_zeros=True),))
     return SideFile(weights, pa.table({"id": axis.ids, "value": numbers}))
@@ -110,6 +110,23 @@ def match_item_weights(weights: SideFile, items: Axis, missing: float | None) ->
     _check_weights(matched, pa.array(items.ids), name)
     if not matched.any():
         raise InputError("All --item-weights are zero, so every list is worth nothing. Give some a weight above 0.")
+    return matched
+
+
+def match_offer_limits(limits: SideFile, items: Axis, name: str) -> np.ndarray:
+    """Each item's count, or NaN where it has none. An item that must be offered has to exist."""
+    counts = limits.values.to_numpy(zero_copy_only=False)
+    if len(bad := np.flatnonzero((counts < 0) | (counts % 1 > 0))):
+        raise InputError(
+            f"{name} has {counts[bad[0]]:g} for {limits.ids[int(bad[0])].as_py()!r}, but a table holds counts: whole "
+            "numbers from 0."
+        )
+    if name == "--min-offers" and (counts > 0).any():
+        needed = limits.ids.filter(counts > 0)
+        items.locate(needed, name, unknown="warn" if limits.is_reused else "raise", may_all_be_unknown=True)
+    at = items.locate(limits.ids, name, unknown="ignore", may_all_be_unknown=limits.is_reused)
+    matched = np.full(items.size, np.nan)
+    matched[at[at >= 0]] = counts[at >= 0]
     return matched
 
 

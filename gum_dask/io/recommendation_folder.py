@@ -13,7 +13,7 @@ from gum_dask.io.list_layouts import with_lists
 from gum_dask.io.result_tables import numbered_names, part_names, read_part, write_part
 from gum_dask.matrix.ids.arrays import as_text, positions_of
 from gum_dask.matrix.ids.order import is_sampled
-from gum_dask.matrix.offers import Offers
+from gum_dask.matrix.offers import Offers, without_lists_of
 from gum_dask.matrix.running.passes import compute, node, settle, task
 from gum_dask.records import RECORD_FILES, Json
 
@@ -40,13 +40,23 @@ def laid_out(users: pa.Table, items: np.ndarray, scores: np.ndarray, catalogue: 
 
 
 def write_unlisted(
-    folder: Folder, name: str, user_ids: pa.Array, items: np.ndarray, control: np.ndarray | None, catalogue: pa.Table
+    folder: Folder,
+    name: str,
+    user_ids: pa.Array,
+    items: np.ndarray,
+    selected: np.ndarray | None,
+    control: np.ndarray | None,
+    catalogue: pa.Table,
 ) -> None:
     """The users of one part who are sent nothing, if any. The control's lists are needed to measure the effect."""
     is_control = np.zeros(len(items), bool) if control is None else control
-    if len(rows := np.flatnonzero(is_control | (items[:, 0] < 0))):
-        users = pa.table({"user": user_ids.take(rows), "row": rows, "control": is_control[rows]})
-        write_part(folder, name, with_lists(users, items[rows], catalogue.select(["item"]), "lists"))
+    is_selected = np.ones(len(items), bool) if selected is None else selected
+    if len(rows := np.flatnonzero(is_control | ~is_selected | (items[:, 0] < 0))):
+        users = pa.table(
+            {"user": user_ids.take(rows), "row": rows, "selected": is_selected[rows], "control": is_control[rows]}
+        )
+        withheld = without_lists_of(items[rows], ~is_selected[rows])
+        write_part(folder, name, with_lists(users, withheld, catalogue.select(["item"]), "lists"))
 
 
 class SavedBlock(NamedTuple):
@@ -54,6 +64,7 @@ class SavedBlock(NamedTuple):
 
     users: pa.Array
     sources: np.ndarray  # positions in SOURCES
+    selected: np.ndarray
     control: np.ndarray
     rows: np.ndarray
     places: np.ndarray
@@ -74,7 +85,8 @@ class SavedLists:
         item_ids = self.catalogue["item"].combine_chunks()
         items = [task(listed_items, block, node(item_ids)) for block in self.blocks]
         control = self.field("control") if "control" in self.record else None
-        return Offers(self.field("users"), items, self.block_rows, item_ids.to_numpy(False), control=control)
+        offers = Offers(self.field("users"), items, self.block_rows, item_ids.to_numpy(False), control=control)
+        return offers.within_budget(self.field("selected")) if "budget" in self.record else offers
 
 
 def listed_items(block: SavedBlock, item_ids: pa.Array, width: int = 1) -> np.ndarray:
@@ -166,7 +178,7 @@ def _flattened(table: pa.Table, layout: str) -> SavedBlock:
         is_listed = entries["item"].is_valid().to_numpy()
         places, rows = np.divmod(np.flatnonzero(is_listed), max(len(users), 1))
         entries = entries.filter(is_listed)
-    return SavedBlock(users, sources, np.zeros(len(users), bool), rows, places, entries)
+    return SavedBlock(users, sources, np.ones(len(users), bool), np.zeros(len(users), bool), rows, places, entries)
 
 
 def _with_unlisted(block: SavedBlock, unlisted: pa.Table, lacks_them: bool) -> SavedBlock:
@@ -178,10 +190,11 @@ def _with_unlisted(block: SavedBlock, unlisted: pa.Table, lacks_them: bool) -> S
         users = pa.concat_arrays([users, unlisted["user"].combine_chunks()]).take(order)
         sources, rows = np.r_[sources, np.zeros(len(at), np.int8)][order], listed[rows]
     control, withheld = np.zeros(len(users), bool), _flattened(unlisted, "lists")
-    control[at] = unlisted["control"].to_numpy()
+    selected = ~control
+    selected[at], control[at] = unlisted["selected"].to_numpy(), unlisted["control"].to_numpy()
     entries = pa.concat_tables([block.entries, withheld.entries], promote_options="default")
     rows, places = np.r_[rows, at[withheld.rows]], np.r_[block.places, withheld.places]
-    return SavedBlock(users, sources, control, rows, places, entries)
+    return SavedBlock(users, sources, selected, control, rows, places, entries)
 
 
 def _described(block: SavedBlock) -> tuple[int, pa.Table]:

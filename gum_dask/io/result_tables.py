@@ -13,6 +13,7 @@ from gum_dask.io.folder import Folder
 from gum_dask.io.json_text import as_json, as_json_lines
 from gum_dask.io.publish import read_success_marker
 from gum_dask.matrix.running.passes import compute, node, task
+from gum_dask.records import ITEM_TABLE
 
 # A spreadsheet runs such a cell as a formula, unless an apostrophe comes first. Text that already has apostrophes
 # there gets one more, so that reading can always take one off.
@@ -54,6 +55,16 @@ def read_table(folder: Folder, name: str, schema: pa.Schema | None = None) -> li
     """The parts that `write_table` wrote, in order, each a pa.Table. Only Parquet can do without a `schema`."""
     shared, columns = node(folder, "folder"), node(schema, "schema")
     return [task(read_part, shared, part, columns) for part in part_names(folder, name)]
+
+
+def read_item_table(folder: Folder) -> pa.Table | None:
+    """items.csv, as far as it is needed to write it again."""
+    if not folder.exists(ITEM_TABLE):
+        return None
+    with folder.open(ITEM_TABLE, "r") as file:
+        names = [name.strip('"') for name in file.readline().strip().split(",")]
+    kinds = {"item": pa.string(), "name": pa.string(), "expected_hits": pa.float64(), "price": pa.float64()}
+    return read_part(folder, ITEM_TABLE, pa.schema({name: kinds.get(name, pa.int64()) for name in names}))
 
 
 def part_names(folder: Folder, name: str, may_be_absent: bool = False) -> list[str]:

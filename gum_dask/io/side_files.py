@@ -198,12 +198,15 @@ def read_id_values(
         columns, "--weight-column", column, known, _ITEM_NAMES if is_items else words.USER_NAMES
     )
     numeric = [at for at in others if columns.kind(at) in NUMERIC and not columns.is_date(at)]
-    if len(found := chosen or columns.named({"weight", "weights"}, others) or numeric or others) != 1:
+    usual = {"weight", "weights"}
+    if not what.endswith("weights"):  # there is no option for its column, which has the option's own name
+        usual, choosing = {words.plain_name(what)}, f"Call the right one {what.removeprefix('--').replace('-', '_')}."
+    if len(found := chosen or columns.named(usual, others) or numeric or others) != 1:
         raise InputError(
             f"{what} needs a column of ids and one of numbers, but {table.shown} has "
             f"{describe_columns(table)}. {choosing}"
         )
-    if is_items and not chosen and len(numeric) > 1:  # in a product table, that is the shipping weight
+    if what == "--item-weights" and not chosen and len(numeric) > 1:  # in a product table, that is the shipping weight
         warn(
             f"The weights were taken from {table.label(found[0])} of {table.shown}. "
             "Confirm or correct that with --weight-column."

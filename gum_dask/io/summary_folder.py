@@ -1,5 +1,6 @@
 """A summary's folder: summary.json, members/, report.html, plan/ and, where items have weights, item_weights.json."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -13,13 +14,13 @@ from gum_dask.io.folder import Folder, Location
 from gum_dask.io.list_layouts import with_lists
 from gum_dask.io.plan_folder import SavedPlan, SideFiles, read_side_files, writing_side_files
 from gum_dask.io.publish import open_result
-from gum_dask.io.result_tables import read_table, write_table
+from gum_dask.io.result_tables import read_item_table, read_table, write_part, write_table
 from gum_dask.io.results import Job, save
 from gum_dask.matrix.ids.arrays import as_ids
 from gum_dask.matrix.offers import Offers
 from gum_dask.matrix.running.passes import compute, node, task
 from gum_dask.options import OutputOptions
-from gum_dask.records import ItemRecord, SummaryRecord
+from gum_dask.records import ITEM_TABLE, ItemRecord, SummaryRecord
 
 FORMAT_VERSION = 1
 _REQUIRED = ("groups", "utility", "upper_bound", "n_items", "input", "top_l", "runs", "members")
@@ -28,9 +29,11 @@ _REQUIRED = ("groups", "utility", "upper_bound", "n_items", "input", "top_l", "r
 @dataclass(frozen=True, eq=False)
 class StoredSummary:
     record: SummaryRecord  # the content of summary.json
-    members: list[Delayed]  # each a table of user, group, utility, served and perhaps control
+    members: list[Delayed]  # each a table of user, group, utility, served, and perhaps selected and control
     item_weights: dict[str, float] | None = None  # by the text of the id, for items that do not weigh 1
     side_files: SideFiles | None = None
+    item_table: pa.Table | None = None  # the content of items.csv
+    ranked: tuple[Offers, list[Delayed]] | None = None  # as `Offers.ranked`
 
     @property
     def plan(self) -> SavedPlan:
@@ -68,9 +71,9 @@ def weights_by_id(item_ids: np.ndarray, item_weights: np.ndarray | None) -> dict
     return dict(zip(map(str, item_ids[differing]), item_weights[differing].tolist(), strict=True))
 
 
-def members_schema(user_type: pa.DataType, has_control: bool = False) -> pa.Schema:
+def members_schema(user_type: pa.DataType, marks: Sequence[str] = ()) -> pa.Schema:
     columns = {"user": user_type, "group": pa.int32(), "utility": pa.float64(), "served": pa.bool_()}
-    return pa.schema(columns | ({"control": pa.bool_()} if has_control else {}))
+    return pa.schema(columns | dict.fromkeys(marks, pa.bool_()))
 
 
 def member_ids(members: pa.Table) -> pa.Array:
@@ -105,6 +108,8 @@ def write_summary(summary: StoredSummary, report: str, out: Location, saving: Ou
         compute(writing_side_files(folder, summary.side_files))
         if summary.item_weights is not None:
             folder.write_json("item_weights.json", {"format_version": FORMAT_VERSION, "weights": summary.item_weights})
+        if summary.item_table is not None:
+            write_part(folder, ITEM_TABLE, summary.item_table)
         folder.write_text("report.html", report)
         return summary.record
 
@@ -116,9 +121,12 @@ def read_summary(location: Location) -> StoredSummary:
     record = folder.read_json("summary.json", FORMAT_VERSION)
     if missing := [key for key in _REQUIRED if key not in record]:
         raise InputError(f"summary.json in {folder.shown} has no {missing[0]!r}. Restore it, or summarize again.")
-    schema = members_schema(pa.type_for_alias(record["members"]["user_type"]), "control" in record)
+    marks = [name for name, key in (("selected", "budget"), ("control", "control")) if key in record]
+    schema = members_schema(pa.type_for_alias(record["members"]["user_type"]), marks)
     members = read_table(folder, "members", schema)
     weights = folder.read_json("item_weights.json", FORMAT_VERSION)["weights"] if record["has_item_weights"] else None
     # Release 0.1.0 took no fingerprints, so what was found stands in for them.
     record.setdefault("side_inputs", [tokenize(record["groups"])])
-    return StoredSummary(cast(SummaryRecord, record), members, weights, read_side_files(folder, record))
+    return StoredSummary(
+        cast(SummaryRecord, record), members, weights, read_side_files(folder, record), read_item_table(folder)
+    )

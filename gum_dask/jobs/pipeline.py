@@ -112,10 +112,13 @@ def _run(pipeline: Pipeline, crew: AbstractContextManager[object], fresh: bool) 
 
 
 def _with_result(pipeline: Pipeline, step: Step) -> Step | None:
-    """The step with the result that its `result_of` stands for, or None where there is none yet."""
+    """The step with the results that `result_of` stands for, or None where there is nothing to evaluate yet."""
+    by_name = {each.name: each for each in pipeline.steps}
+    pairs = {key: earlier_result(pipeline, by_name[name]) for key, name in step.pairs_of.items()}
+    step = replace(step, options=step.options | {key: result for key, result in pairs.items() if result is not None})
     if step.result_of is None:
         return step
-    result = earlier_result(pipeline, next(each for each in pipeline.steps if each.name == step.result_of))
+    result = earlier_result(pipeline, by_name[step.result_of])
     return None if result is None else replace(step, options=step.options | {"result": result})
 
 

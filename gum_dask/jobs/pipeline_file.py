@@ -58,9 +58,11 @@ def read_pipeline(path: Path, shown: str, day: date, overrides: Mapping[str, str
         step = make_step(name, command, keys, step_place)
         steps.append(step)
         variables[f"{name}.out"] = step.out
-    for step in (step for step in steps if step.result_of is not None):
-        scorable = [each.name for each in steps if COMMANDS[each.command].kind in ("summary", "recommendations")]
-        one_of(f"result_of in {place} steps.{step.name}", step.result_of, scorable)
+    scorable = [each.name for each in steps if COMMANDS[each.command].kind in ("summary", "recommendations")]
+    for step in steps:
+        for name in [step.result_of, *step.pairs_of.values()]:
+            if name is not None:
+                one_of(f"result_of in {place} steps.{step.name}", name, scorable)
     pipeline = Pipeline(path.stem, day, Folder.at(records), cluster and str(cluster), steps)
     _check_folders_apart(pipeline, place)
     return pipeline

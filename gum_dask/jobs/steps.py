@@ -1,12 +1,13 @@
 """A pipeline's step: a command with its options, which are the keywords of the Python function."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
 from pydantic import create_model
 
 from gum_dask.api.commands import COMMANDS
+from gum_dask.declaring import Option
 from gum_dask.errors import InputError
 from gum_dask.io.files import find_files
 from gum_dask.io.layouts.dates import Window
@@ -27,6 +28,7 @@ class Step:
     options: Json
     gates: Gates
     result_of: str | None = None  # the step whose last result it evaluates
+    pairs_of: dict[str, str] = field(default_factory=dict)  # by option: the step whose last result gives its pairs
 
     @property
     def inputs(self) -> list[str]:
@@ -74,8 +76,13 @@ def make_step(name: str, command: str, keys: Json, place: str) -> Step:
     """All that can be told without the data is checked now, so that a typing error does not wait for earlier steps."""
     checked: Any = validated(_model(command), keys, place)
     options = {key: value for key, value in keys.items() if key not in ("out", "gates", "result_of")}
-    declared = COMMANDS[command].declared
+    declared, pairs_of = COMMANDS[command].declared, {}
     try:
+        for key in ("exclude_pairs", "forbid_pairs"):
+            if isinstance(options.get(key), dict):
+                if list(options[key]) != ["result_of"]:
+                    raise InputError(f'{key} must name files, or be {{ result_of = "STEP" }}.')
+                pairs_of[key] = options.pop(key)["result_of"]
         if command == "evaluate" and ("result" in keys) == ("result_of" in keys):
             raise InputError("Give either result, a folder, or result_of, a step whose last result is evaluated.")
         for key, value in options.items():
@@ -86,18 +93,24 @@ def make_step(name: str, command: str, keys: Json, place: str) -> Step:
         Window.of(ReadOptions.among(options))
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
-    return Step(name, command, checked.out, options, checked.gates, keys.get("result_of"))
+    return Step(name, command, checked.out, options, checked.gates, keys.get("result_of"), pairs_of)
 
 
 @cache
 def _model(name: str) -> type[Section]:
     command = COMMANDS[name]
-    gates, file = GATES.get(command.kind, Gates), str | list[Any] | dict[str, Any]
-    fields: dict[str, Any] = {key: (file if each.file else each.type, None) for key, each in command.declared.items()}
+    gates = GATES.get(command.kind, Gates)
+    fields: dict[str, Any] = {key: (_key_type(each), None) for key, each in command.declared.items()}
     fields |= {"input": (str | list[str], ...), "out": (str, ...), "gates": (gates, gates())}
     fields |= {command.saved_input: (str, ...)} if command.saved_input else {}
     fields |= {"result": (str, None), "result_of": (str, None)} if name == "evaluate" else {}
     return create_model(name, __base__=Section, **fields)
+
+
+def _key_type(option: Option) -> Any:
+    if option.or_number:
+        return int | float | str | dict[str, Any]
+    return str | list[Any] | dict[str, Any] if option.file else option.type
 
 
 def stamps(location: str) -> list[Json] | None:

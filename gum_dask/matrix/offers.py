@@ -27,6 +27,8 @@ class Offers:
     # Where there is a control, each gives (users,) Booleans. Those users are sent nothing, whatever their list holds.
     control: list[Delayed] | None = None
     groups: list[Delayed] | None = None  # each user's group, or -1 for one who takes no part. None for one group
+    # In a backtest under a budget: everyone's lists, were the budget to allow them, and what each is worth.
+    ranked: "tuple[Offers, list[Delayed]] | None" = None
 
     @classmethod
     def by_group(
@@ -37,6 +39,15 @@ class Offers:
         table = node(np.array([*([slots[item] for item in ids] for ids in lists), [-1] * len(lists[0])], np.int32))
         item_blocks = [task(np.take, table, part, 0) for part in labels]
         return cls(id_blocks, item_blocks, rows, np.array(list(slots), object), lists, groups=labels)
+
+    def within_budget(self, selected: list[Delayed], worth: list[Delayed] | None = None) -> "Offers":
+        """Only the marked users take part."""
+        others = [task(np.logical_not, marks) for marks in selected]
+        items = [task(without_lists_of, *each) for each in zip(self.item_blocks, others, strict=True)]
+        everyone = self.groups or [node(0)] * len(others)
+        groups = [task(np.where, marks, -1, own) for marks, own in zip(others, everyone, strict=True)]
+        ranked = None if worth is None else (replace(self, control=None), worth)
+        return replace(self, item_blocks=items, groups=groups, ranked=ranked)
 
     def sent(self) -> "Offers":
         """Without the lists of the control."""

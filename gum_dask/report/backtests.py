@@ -3,6 +3,7 @@
 from gum_dask.log import printable
 from gum_dask.options import MODELS
 from gum_dask.records import BacktestRecord, Json
+from gum_dask.report.limits import limit_notes
 from gum_dask.report.wording import counted, figure
 
 WAYS = {
@@ -98,7 +99,15 @@ def notes(record: BacktestRecord) -> list[str]:
     lines += [f"The way {printable(way)} is left out. {reason}" for way, reason in record.get("left_out", {}).items()]
     if record.get("personal_bestsellers"):
         lines.append("The bestsellers obey the same rules: each user gets the most popular items that they may have.")
-    if "control" in record["options"] and len(record["periods"][0]["rows"]) > 2:
+    if "require_items" in record["options"]:
+        lines.append("The bestsellers need not hold the required items.")
+    lines += limit_notes(record)
+    if curves := record.get("curves"):
+        lines.append(
+            f"Each way mails {curves['budget']:.0%} of the users, and chooses them itself. The bestsellers and k-means "
+            "go to those who came most recently and most often."
+        )
+    elif "control" in record["options"] and len(record["periods"][0]["rows"]) > 2:
         lines.append("Each way draws its own control. Its gain is over the bestsellers for the same mailed users.")
     kind = "for which its user has their first event" if record["new_items"] else "for which its user has an event"
     chosen = "" if record["lead_way"] == "result" else " Lists and groups were chosen from earlier events alone."

@@ -1,7 +1,8 @@
 """The sentences and tables for the person who signs off a campaign, shared by the terminal and the page."""
 
 from gum_dask.log import printable
-from gum_dask.records import BacktestRecord, Json, SummaryRecord
+from gum_dask.records import BacktestRecord, Json, SummaryRecord, n_mailed
+from gum_dask.report.limits import limit_notes
 from gum_dask.report.wording import counted, figure, share, utility
 
 _FILTERS = {
@@ -25,6 +26,8 @@ def data_facts(record: SummaryRecord) -> list[tuple[str, str]]:
     filters += [text.format(reading[name]) for name, text in _FILTERS.items() if reading.get(name)]
     if "exclusions" in record:
         filters.append("excluded pairs count 0")
+    if "forbid_pairs" in record["options"]:
+        filters.append("nobody gets a list with an item that is forbidden to them")
     if recent := record["options"].get("exclude_recent"):
         filters.append(f"pairs with an event in the last {recent} count 0")
     if "n_input_users" in record:
@@ -65,6 +68,7 @@ def notes(record: SummaryRecord) -> list[str]:
         )
         price = f"cost {cost} reached without them" if limits["cost"] > 1e-9 * abs(free) else "cost nothing"
         lines.append(f"Each group has {sizes} members. These limits {price}.")
+    lines += limit_notes(record)
     if control := record.get("control"):
         size = f"{control['detectable_deviations']:.2f} standard deviations"
         if control.get("detectable_effect"):
@@ -76,7 +80,7 @@ def notes(record: SummaryRecord) -> list[str]:
             )
         lines.append(
             f"The control is {counted(control['n_users'], 'user')}, who must get nothing; the other "
-            f"{record['n_users'] - control['n_users']:,} get their list. Four times in five, it would detect an effect "
+            f"{n_mailed(record):,} get their list. Four times in five, it would detect an effect "
             f"of {size}. A smaller effect will likely go unseen."
         )
     return lines

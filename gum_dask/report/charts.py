@@ -153,6 +153,22 @@ def backtest_figure(record: BacktestRecord) -> "Figure":
     return figure
 
 
+def budget_figure(record: BacktestRecord) -> "Figure":
+    """Hits against the share of users mailed, for each way at the k that the report leads with."""
+    curves, figure = record["curves"], _figure(6.4, 3.6)
+    axes = figure.subplots()
+    shown = [way for way in curves["ways"] if way["n_groups"] in (None, record["enough_groups"])]
+    for way, colour, marker, dash in zip(shown, cycle(COLOURS), cycle(MARKERS), cycle(DASHES)):
+        points = [0, *curves["shares"]], [0, *way["hits"]]
+        axes.plot(*points, linestyle=dash, color=colour, marker=marker, markersize=4, label=way["way"])
+    _mark(axes, "budget", curves["budget"])
+    axes.set(xlabel="Share of the users who are mailed", ylabel="Hits", xlim=(0, None), ylim=(0, None))
+    axes.xaxis.set_major_formatter("{x:.0%}")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside right center", frameon=False)
+    return figure
+
+
 def _mark(axes: "Axes", label: str, k: Any) -> None:
     axes.axvline(k, color="grey", linewidth=0.8, zorder=0)
     axes.annotate(label, (k, 1.01), xycoords=("data", "axes fraction"), color="dimgrey", ha="center")

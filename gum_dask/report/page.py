@@ -23,7 +23,8 @@ def as_page(title: str, fragment: str) -> str:
 
 def render_backtest(record: BacktestRecord) -> str:
     chart = _svg(charts.backtest_figure(record))
-    return str(_templates().get_template("backtest.html").render(record=record, chart=chart))
+    curves = _svg(charts.budget_figure(record)) if "curves" in record else None
+    return str(_templates().get_template("backtest.html").render(record=record, chart=chart, curves=curves))
 
 
 def render_fragment(record: SummaryRecord, comparison: ComparisonRecord | None = None) -> str:

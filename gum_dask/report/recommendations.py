@@ -1,7 +1,8 @@
 """What the terminal says of a set of lists, and of trained factors."""
 
-from gum_dask.records import FactorsRecord, Json, RecommendationsRecord
+from gum_dask.records import FactorsRecord, Json, RecommendationsRecord, n_mailed
 from gum_dask.report.backtests import evidence
+from gum_dask.report.limits import limit_notes
 from gum_dask.report.wording import counted
 
 _PATHS = {
@@ -34,8 +35,9 @@ def describe_recommendations(record: RecommendationsRecord) -> str:
         lines.append(f"{shown}, measured on {record['measured_users']:,} users who took no part in tuning.")
     if n_control := record.get("control", {}).get("n_users", 0):
         lines.append(f"The control is {counted(n_control, 'user')}, who get no items.")
+    lines += limit_notes(record)
     if (listed := record["n_recommendations"]) is not None:
-        empty = (record["n_users"] - n_control) * record["top"] - listed
+        empty = n_mailed(record) * record["top"] - listed
         short = f" Too few items were left to fill {empty:,} more places." if empty else ""
         lines.append(f"{counted(listed, 'recommendation')}.{short}")
     if health := record.get("health"):

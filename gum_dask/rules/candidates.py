@@ -5,9 +5,11 @@ from collections.abc import Collection
 import numpy as np
 
 from gum_dask.rules.items import ItemRules
+from gum_dask.rules.totals import OfferLimits
 
 LEAST_CANDIDATES = 400
 CANDIDATES_PER_PLACE = 4
+MOST_CANDIDATES, MOST_SCORES_OF_ALL_ITEMS = 5000, 30_000_000
 
 
 def choose_candidates(
@@ -21,7 +23,21 @@ def choose_candidates(
     for market in range(rules.n_markets):
         count = max(LEAST_CANDIDATES // rules.n_markets, n_needed)
         found.append(_best(priority, rules.sold_in(market), rules, size, count))
-    return np.unique(np.concatenate([*found, np.array([*forced, *rules.pins], np.int64)]))
+    return np.unique(np.concatenate([*found, np.array([*forced, *rules.pins, *rules.required], np.int64)]))
+
+
+def candidates_under_limits(
+    priority: np.ndarray, rules: ItemRules, limits: OfferLimits, n_users: int, size: int
+) -> np.ndarray:
+    """For personal lists: all items where that is cheap, and else enough that their stock is a few times the places."""
+    priority = np.where(limits.most > 0, priority, -np.inf)
+    order = np.argsort(-priority, kind="stable")
+    order = order[rules.sold_in()[order] & (priority[order] > -np.inf)]
+    if len(order) > MOST_CANDIDATES or n_users * len(order) > MOST_SCORES_OF_ALL_ITEMS:
+        stock = np.minimum(limits.most[order], n_users).cumsum()
+        order = order[: min(MOST_CANDIDATES, stock.searchsorted(CANDIDATES_PER_PLACE * n_users * size) + 1)]
+    needed = np.flatnonzero((limits.least > 0) & (priority > -np.inf))
+    return choose_candidates(priority, rules, size, forced=[*order, *needed])
 
 
 def _best(priority: np.ndarray, allowed: np.ndarray, rules: ItemRules, size: int, count: int) -> np.ndarray:

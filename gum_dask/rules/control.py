@@ -11,6 +11,7 @@ from gum_dask.errors import InputError
 from gum_dask.matrix.ids.order import hash_ids
 from gum_dask.matrix.running.passes import hashed_uniform
 from gum_dask.matrix.running.runner import DaskBlocks
+from gum_dask.rules.totals import Totals
 
 MOST_BINS = 2**18
 
@@ -20,17 +21,27 @@ class Control(NamedTuple):
     counts: np.ndarray  # for each group
 
 
-def draw_control(
-    id_blocks: Sequence[Delayed], groups: Sequence[Delayed], sizes: Sequence[int], share: float, seed: int
-) -> Control:
-    """Each user draws a number from their id and the seed. In each group, that share with the lowest get nothing.
+def control_sizes(sizes: Sequence[int], totals: Totals) -> np.ndarray:
+    """Each group's share, rounded. Under a budget, the roundings add up so that just that many are mailed."""
+    exact = (totals.control or 0) * np.array(sizes)
+    if totals.max_users is None:
+        return (exact + 0.5).astype(np.int64)
+    wanted = exact.astype(np.int64)
+    for _ in range(totals.n_control(sum(sizes)) - int(wanted.sum())):
+        wanted[np.argmax(exact - wanted)] += 1
+    return wanted
 
-    A user of the group -1 takes no part.
+
+def draw_control(
+    id_blocks: Sequence[Delayed], groups: Sequence[Delayed], wanted: np.ndarray, n_users: int, seed: int
+) -> Control:
+    """Each user draws a number from their id and the seed. In each group, the `wanted` lowest get nothing.
+
+    A user of the group -1 takes no part, and is not among the `n_users`.
     """
-    wanted, n_users = np.array([int(share * size + 0.5) for size in sizes]), sum(sizes)
     if not 2 <= (n_control := int(wanted.sum())) <= n_users - 2:
         raise InputError(
-            f"--control {share} draws {n_control:,} of {n_users:,} users, but both the control and the "
+            f"--control draws {n_control:,} of {n_users:,} users, but both the control and the "
             "rest need at least 2. Choose a share nearer to a half."
         )
     users = DaskBlocks(list(id_blocks))

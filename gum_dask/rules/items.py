@@ -19,6 +19,8 @@ class ItemRules:
     # Packed bits, with a row for each market. The last row is empty, and is the market -1 of a user who has none.
     markets: np.ndarray | None = None
     pins: tuple[int, ...] = ()  # ascending
+    required: tuple[int, ...] = ()  # each is on some list
+    least_new: int = 0  # how many items of a list must be new to its user
     category_names: tuple[str, ...] = ()
 
     @property

@@ -20,6 +20,7 @@ class UserRules:
 
     seen: sparse.csr_array | None = None  # users × all items, sorted rows: a stored entry excludes
     candidates: sparse.csr_array | None = None  # the same: only a stored entry may be listed
+    old: sparse.csr_array | None = None  # the same: a stored entry is not new to the user
     markets: np.ndarray | None = None  # int32; -1 for none
     full: np.ndarray | None = None  # int32: the categories of which the user may get no more, and then -1s
 
@@ -32,6 +33,7 @@ class UserRules:
 
 
 PerBlock = Sequence[Delayed] | None
+_RULES = ("weights", "excluded", "candidates", "markets", "old", "forbidden")
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +45,8 @@ class Audience:
     excluded: PerBlock = None  # as `UserRules.seen`
     candidates: PerBlock = None
     markets: PerBlock = None
+    old: PerBlock = None
+    forbidden: PerBlock = None
     # Where some users get no list: for each of these blocks, the input's block and its rows.
     origins: Sequence[tuple[int, Delayed]] | None = None
 
@@ -83,7 +87,7 @@ class Audience:
             block_sizes=[size for size in sizes if size],
             n_in_input=self.size,
         )
-        rules: dict[str, Any] = {name: getattr(self, name) for name in ("weights", "excluded", "candidates", "markets")}
+        rules: dict[str, Any] = {name: getattr(self, name) for name in _RULES}
         rules = {name: some.among(rule) for name, rule in rules.items() if rule is not None}
         return replace(some, axis=axis, **rules)
 

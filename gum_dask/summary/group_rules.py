@@ -25,8 +25,8 @@ FIRST_TORN_SHARE = 0.02
 
 @dataclass(frozen=True)
 class GroupSizes:
-    least: int
-    most: int
+    least: int | np.ndarray  # for all groups, or for each
+    most: int | np.ndarray
     n_users: int
 
     @classmethod

@@ -13,12 +13,15 @@ from gum_dask.compiled.kernel import kernel
 ROW, CHILD, SIBLING = range(3)
 
 
-def transport(values: np.ndarray, counts: np.ndarray, prices: np.ndarray, least: int, most: int) -> np.ndarray:
+def transport(
+    values: np.ndarray, counts: np.ndarray, prices: np.ndarray, least: int | np.ndarray, most: int | np.ndarray
+) -> np.ndarray:
     """How many of the `counts` users of each row of `values` (rows, k) join each group.
 
     Any `prices` will do as a start, and they are changed to the optimal ones. The limits must be possible to meet.
     """
     n_rows, k = values.shape
+    least, most = np.full(k, least, np.int64), np.full(k, most, np.int64)
     flows, groups = np.zeros((n_rows, k), np.int64), (values - prices).argmax(axis=1)
     flows[np.arange(n_rows), groups] = counts
     members = np.bincount(groups, counts, k).astype(np.int64)
@@ -88,8 +91,8 @@ def _augment(
     sizes: np.ndarray,
     excess: np.ndarray,
     potentials: np.ndarray,
-    least: int,
-    most: int,
+    least: np.ndarray,
+    most: np.ndarray,
     roots: np.ndarray,
     losses: np.ndarray,
     links: np.ndarray,
@@ -120,7 +123,7 @@ def _augment(
                 if is_done[node]:
                     continue
                 if max(end, node) == k:
-                    is_allowed = sizes[node] > least if end == k else sizes[end] < most
+                    is_allowed = sizes[node] > least[node] if end == k else sizes[end] < most[end]
                     if is_allowed:
                         loss = 0.0
                 else:
@@ -136,7 +139,7 @@ def _augment(
         while parents[node] >= 0:
             parent = parents[node]
             if max(parent, node) == k:
-                amount = min(amount, sizes[node] - least if parent == k else most - sizes[parent])
+                amount = min(amount, sizes[node] - least[node] if parent == k else most[parent] - sizes[parent])
             else:
                 amount = min(amount, flows[carried[node], parent])
             node = parent

@@ -36,6 +36,16 @@ class Scan:
         return sum(getattr(part, "nbytes", 0) for part in self.catalogue)
 
 
+class AsMade:
+    """For lists that are made already: its users are a TopK."""
+
+    def lists(self, users: TopK, top: int, out: TopK | None = None) -> TopK:
+        if out is None:
+            return users
+        out.put(slice(None), users)
+        return out
+
+
 def scan_of(items: np.ndarray, bases: Bases | None, rules: ItemRules) -> Scan:
     """Of the items that the rules allow."""
     if rules.allowed is None:

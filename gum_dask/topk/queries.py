@@ -27,6 +27,10 @@ class QueryBlock(UserRules):
     def __len__(self) -> int:
         return len(self.factors)
 
+    @property
+    def is_unknown(self) -> np.ndarray:
+        return np.asarray(~self.factors.any(axis=1))
+
     def unknown_rows(self, lists: TopK) -> np.ndarray:
         """The users whose factors are all zero."""
         rows = np.flatnonzero(~(np.abs(lists.scores[:, 0]) > 0))  # far cheaper than reading every factor again
@@ -61,13 +65,15 @@ class Queries:
 
 def gather(blocks: Sequence[Delayed], make: Callable[..., UserRules], score_type: str, users: Audience) -> Queries:
     """`blocks` are those of `users`. `make` takes one, and the fields of `UserRules`."""
-    rules = map(users.each, (users.excluded, users.candidates, users.markets))
+    rules = map(users.each, (users.excluded, users.candidates, users.markets, users.old))
     queries = [task(_with_rules, make, *each) for each in zip(blocks, *rules, strict=True)]
     return Queries(queries, users.id_blocks, list(users.block_rows), score_type)
 
 
-def _with_rules(make: Callable[..., UserRules], block: Any, seen: Any, candidates: Any, markets: Any) -> UserRules:
-    return make(block, seen=seen, candidates=candidates, markets=markets)
+def _with_rules(
+    make: Callable[..., UserRules], block: Any, seen: Any, candidates: Any, markets: Any, old: Any
+) -> UserRules:
+    return make(block, seen=seen, candidates=candidates, markets=markets, old=old)
 
 
 def factor_queries(factors: Factors, users: Audience, unit_length: bool = False) -> Queries:

@@ -33,6 +33,9 @@ class ScoredUsers(UserRules):
         """`both` are a block, and what `score_pairs` made of it."""
         return replace(cls.of(both[0], **rules), block=both[1])
 
+    def __len__(self) -> int:
+        return len(self.is_unknown)
+
     def unknown_rows(self, lists: TopK) -> np.ndarray:
         return np.flatnonzero(self.is_unknown)
 
@@ -42,12 +45,14 @@ class ScoredSearch:
     scorer: BlockScorer
     rules: ItemRules
     score_type: str
+    prices: np.ndarray | None = None  # with them, lists are in the order of score less price
 
     def lists(self, users: ScoredUsers, top: int, out: TopK | None = None) -> TopK:
         shape, rules, candidates, start = users.block.values.shape, self.rules, self.scorer.candidates, 0
         lists = (TopK.unfilled(shape[0], top, self.score_type) if out is None else out).emptied()
         seen = sparse.csr_array(shape) if users.seen is None else users.seen
         weights = (np.ones(rules.n_items) if rules.weights is None else rules.weights).astype(self.score_type)
+        prices = np.zeros(rules.n_items) if self.prices is None else self.prices
         for dense, pairs in self.scorer.score(users.block, _rows_at_once(candidates)):
             span = slice(start, start + len(dense))
             start, own = span.stop, pairs.data.astype(self.score_type)
@@ -55,7 +60,17 @@ class ScoredSearch:
                 dense[~rules.permit(users, np.arange(span.start, span.stop)[:, None], candidates)] = np.nan
                 own[~rules.permit(users, span.start + rows_of(pairs), pairs.indices)] = np.nan
             excluded = row_slice(seen, span.start, span.stop)
-            inputs = (pairs.indptr, pairs.indices, own, excluded.indptr, excluded.indices, candidates, dense, weights)
+            inputs = (
+                pairs.indptr,
+                pairs.indices,
+                own,
+                excluded.indptr,
+                excluded.indices,
+                candidates,
+                dense,
+                weights,
+                prices,
+            )
             _select(*map(frozen, inputs), lists.items[span], lists.scores[span], lists.counts[span])
         return lists
 
@@ -106,12 +121,14 @@ def _select(
     candidates: np.ndarray,
     dense: np.ndarray,
     weights: np.ndarray,
+    prices: np.ndarray,
     items: np.ndarray,
     scores: np.ndarray,
     counts: np.ndarray,
 ) -> None:
     """An insertion sort for each user. Equal scores go to the lower position, and a NaN is never listed."""
     top, met_by = items.shape[1], np.full(len(weights), -1, np.int32)
+    nets = np.empty(top)
     for row in range(len(counts)):
         for at in range(seen_indptr[row], seen_indptr[row + 1]):
             met_by[seen_items[at]] = row
@@ -121,13 +138,12 @@ def _select(
             score = weights[item] * (own_scores[first + at] if at < n_own else dense[row, at - n_own])
             if met_by[item] == row:
                 continue
-            met_by[item], place = row, count
-            while place and (
-                scores[row, place - 1] < score or (scores[row, place - 1] == score and items[row, place - 1] > item)
-            ):
+            met_by[item], place, net = row, count, score - prices[item]
+            while place and (nets[place - 1] < net or (nets[place - 1] == net and items[row, place - 1] > item)):
                 if place < top:
                     items[row, place], scores[row, place] = items[row, place - 1], scores[row, place - 1]
+                    nets[place] = nets[place - 1]
                 place -= 1
             if place < top and not np.isnan(score):
-                items[row, place], scores[row, place], count = item, score, min(count + 1, top)
+                items[row, place], scores[row, place], nets[place], count = item, score, net, min(count + 1, top)
         counts[row] = count

@@ -1,7 +1,8 @@
 """Put a call's search together: the one that suits its scorer and its size, under its rules."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +13,12 @@ from gum_dask.matrix.running.passes import node, persist, task
 from gum_dask.models.base import Scorer
 from gum_dask.models.factors import Factors
 from gum_dask.models.stored import OwnPairs
-from gum_dask.options import CantorOptions, RecommendOptions
-from gum_dask.rules.candidates import choose_candidates
+from gum_dask.options import OFFER_LIMITS, CantorOptions, RecommendOptions
+from gum_dask.rules.candidates import candidates_under_limits, choose_candidates
 from gum_dask.rules.items import ItemRules
 from gum_dask.rules.rules import Rules
 from gum_dask.rules.users import Audience
+from gum_dask.spelling import flag
 from gum_dask.topk.basis import unit_rows
 from gum_dask.topk.caps import capped
 from gum_dask.topk.catalogue import bases_for
@@ -25,7 +27,9 @@ from gum_dask.topk.direct import Direct
 from gum_dask.topk.exact import Search, list_items, scan_of
 from gum_dask.topk.lists import TopK
 from gum_dask.topk.markets import market_plan
+from gum_dask.topk.new_items import WithNewItems
 from gum_dask.topk.pairs import OwnCandidates
+from gum_dask.topk.priced import Priced, paying_users, priced_items
 from gum_dask.topk.queries import Queries, QueryBlock, factor_queries, gather, typical_users
 from gum_dask.topk.scored import ScoredSearch, ScoredUsers, score_pairs
 
@@ -33,6 +37,7 @@ from gum_dask.topk.scored import ScoredSearch, ScoredUsers, score_pairs
 # prepared for so few users.
 MOST_DIRECT_SCORES, MOST_DIRECT_USERS = 3_000_000, 128
 CANTOR_PRECISION = 0.99
+_ONLY_EXACT = {"user_markets", "categories", "only_pairs", "min_new_items", *OFFER_LIMITS}
 
 
 def suits_one_product(n_users: int, n_items: int) -> bool:
@@ -60,14 +65,13 @@ class Everyone:
     """Marks the users of whom the model knows nothing, and gives them popular items if there is a search for that."""
 
     plan: Search
-    popular: Search | None  # for factors of rank 1
+    popular: Search | None
 
     def lists(self, users: Any, top: int, out: TopK | None = None) -> TopK:
         lists = self.plan.lists(users, top, out)
         rows = users.unknown_rows(lists)
         if self.popular is not None and len(rows):
-            ones = QueryBlock(np.ones((len(rows), 1), lists.scores.dtype), **users[rows].rules_alone())
-            lists.put(rows, self.popular.lists(ones, top))
+            lists.put(rows, self.popular.lists(users[rows], top))
         lists.is_zero[rows] = True
         return lists
 
@@ -82,11 +86,17 @@ def exact_lists(factors: Factors, top: int, seen: Sequence[Delayed] | None = Non
     ]
 
 
+# Gives a Search, from rules and, if any, each item's price.
+SearchMaker = Callable[[ItemRules, np.ndarray | None], Delayed]
+
+
 class Prepared(NamedTuple):
     """All that is needed to make the lists, block by block."""
 
     queries: Queries
     choice: Choice
+    make: SearchMaker  # the exact search under other rules, without `least_new` and the fallback
+    make_fallback: SearchMaker | None = None  # the same for the users of whom the scorer knows nothing
     candidates: np.ndarray | None = None
 
 
@@ -98,20 +108,29 @@ def prepare_search(
         prepared = _among_candidates(scorer, rules, options.top)
     else:
         prepared = _among_factors(scorer.factors, rules, options)
-    popular = None
+    search, score_type, popular = prepared.choice.plan, prepared.queries.score_type, None
+    if rules.items.least_new:
+        search = task(WithNewItems, search, node(rules.items, "rules"))
     if popularity is not None:
-        counts = node(popularity.astype(prepared.queries.score_type)[:, None], "popularity")
-        popular = _exact(counts, node(np.ones((1, 1))), rules)
-    elif scorer.factors is None:
-        return prepared
-    return prepared._replace(choice=replace(prepared.choice, plan=task(Everyone, prepared.choice.plan, popular)))
+        counts = node(popularity.astype(score_type)[:, None], "popularity")
+        make = partial(_exact, counts, node(np.ones((1, 1))), rules.users)
+
+        def make_fallback(own: ItemRules, prices: np.ndarray | None = None) -> Delayed:
+            return task(_AsOnes, make(own, prices), score_type)
+
+        prepared, popular = prepared._replace(make_fallback=make_fallback), make_fallback(rules.items)
+    if popular is not None or scorer.factors is not None:
+        search = task(Everyone, search, popular)
+    return prepared._replace(choice=replace(prepared.choice, plan=search))
 
 
 def _among_candidates(scorer: Scorer, rules: Rules, top: int) -> Prepared:
-    users, shared = rules.users, node(rules.items, "rules")
-    blocks = users.among(scorer.blocks)
+    users, limits, blocks = rules.users, rules.totals.offers, rules.users.among(scorer.blocks)
     if users.candidates is None:
-        candidates = choose_candidates(scorer.priority(), rules.items, top)
+        if limits is None:
+            candidates = choose_candidates(scorer.priority(), rules.items, top)
+        else:
+            candidates = candidates_under_limits(scorer.priority(), rules.items, limits, users.size, top)
         block_scorer = scorer.for_candidates(candidates)
         queries = gather(blocks, ScoredUsers.of, scorer.score_type, users)
     else:
@@ -119,32 +138,54 @@ def _among_candidates(scorer: Scorer, rules: Rules, top: int) -> Prepared:
         block_scorer = node(OwnPairs(np.empty(0, np.int64)))
         both = [task(list, [block, pairs]) for block, pairs in zip(blocks, scored, strict=True)]
         queries = gather(both, ScoredUsers.of_scored_pairs, scorer.score_type, users)
-    search = task(capped, task(ScoredSearch, block_scorer, shared, scorer.score_type), shared)
-    return Prepared(queries, Choice(search, scorer.name), candidates)
+
+    def make(own: ItemRules, prices: np.ndarray | None = None) -> Delayed:
+        shared = node(own, "rules")
+        return task(capped, task(ScoredSearch, block_scorer, shared, scorer.score_type, node(prices)), shared)
+
+    return Prepared(queries, Choice(make(rules.items), scorer.name), make, candidates=candidates)
 
 
 def _among_factors(factors: Factors, rules: Rules, options: RecommendOptions) -> Prepared:
-    is_cosine = options.metric == "cosine"
+    is_cosine, is_brute = options.metric == "cosine", options.method == "brute"
     queries = factor_queries(factors, rules.users, unit_length=is_cosine)
     items = task(unit_rows, factors.items_node) if is_cosine else factors.items_node
-    if options.method == "brute":
-        return Prepared(queries, Choice(_exact(items, None, rules), "brute"))
-    typical, top = typical_users(factors), min(options.top, factors.shape[1])
+    typical, top = None if is_brute else typical_users(factors), min(options.top, factors.shape[1])
+    make = partial(_exact, items, typical, rules.users)
     approximates = options.method == "cantor" or (options.precision or 1) < 1
-    if approximates and options.given.keys() & {"user_markets", "categories", "only_pairs"}:
-        logger.info(
-            "Under markets, categories or --only-pairs there is no approximate search, so the exact one is used."
-        )
+    if approximates and (rule := sorted(options.given.keys() & _ONLY_EXACT)):
+        logger.info(f"Under {flag(rule[0])} there is no approximate search, so the exact one is used.")
+        approximates = False
+    if not approximates:
+        choice = Choice(make(rules.items), "brute" if is_brute else "exact")
     elif options.method == "cantor":
         target, cantor = options.precision or CANTOR_PRECISION, options.part(CantorOptions)
-        exact = exact_plan(items, typical, rules.items)
-        return Prepared(queries, choose_cantor(exact, queries, top, target, cantor, options.seed))
-    elif approximates:
-        exact = exact_plan(items, typical, rules.items)
-        return Prepared(queries, choose_fastest(exact, queries, top, options.precision or 1, options.seed))
-    return Prepared(queries, Choice(_exact(items, typical, rules)))
+        choice = choose_cantor(exact_plan(items, typical, rules.items), queries, top, target, cantor, options.seed)
+    else:
+        choice = choose_fastest(
+            exact_plan(items, typical, rules.items), queries, top, options.precision or 1, options.seed
+        )
+    return Prepared(queries, choice, make)
 
 
-def _exact(items: Delayed, typical: Delayed | None, rules: Rules) -> Delayed:
-    direct = suits_one_product(rules.users.size, rules.items.n_items)
-    return exact_plan(items, typical, rules.items, direct=direct, has_candidates=rules.users.candidates is not None)
+def _exact(
+    items: Delayed, typical: Delayed | None, users: Audience, rules: ItemRules, prices: np.ndarray | None = None
+) -> Delayed:
+    kind = {"direct": suits_one_product(users.size, rules.n_items), "has_candidates": users.candidates is not None}
+    if prices is None or not prices.any():
+        return exact_plan(items, typical, rules, **kind)
+    weights = node(rules.weights)
+    paying = None if typical is None else task(paying_users, typical)
+    search = exact_plan(task(priced_items, items, weights, node(prices)), paying, replace(rules, weights=None), **kind)
+    return task(Priced, search, items, weights)
+
+
+@dataclass(frozen=True, eq=False)
+class _AsOnes:
+    """A search among factors of rank 1, for users of any kind."""
+
+    search: Search
+    score_type: str
+
+    def lists(self, users: Any, top: int, out: TopK | None = None) -> TopK:
+        return self.search.lists(QueryBlock(np.ones((len(users), 1), self.score_type), **users.rules_alone()), top, out)

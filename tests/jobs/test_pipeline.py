@@ -331,6 +331,20 @@ def test_the_campaign_measures_its_last_mailing_and_sends_none_that_fails_the_ba
     assert not (tmp_path / "2026-06-29/mailing").exists()
 
 
+def test_the_coupons_keep_to_budget_and_stock_and_never_repeat(tmp_path):
+    flags, sent = [ROOT / "pipelines/coupons.toml", "--set", f"out={tmp_path}", "--set", "least_gain=-1"], []
+    stock = pd.read_csv(ROOT / "examples/coupons.csv").set_index("product")
+    for date in ("2026-06-01", "2026-06-29"):
+        run(*flags, "--date", date)
+        lists = gd.load_recommendations(tmp_path / date / "mailing").to_frame()
+        offers = lists.item.value_counts().reindex(stock.index, fill_value=0)
+        assert lists.user.nunique() == 200
+        assert offers.between(stock.min_offers, stock.max_offers).all()
+        sent.append(set(zip(lists.user, lists.item, strict=True)))
+    assert not sent[0] & sent[1]
+    assert json.loads((tmp_path / "2026-06-29/effect/backtest.json").read_text())["cost"]["total"] == 120
+
+
 @pytest.mark.parametrize("root", ["abfss://shop@account.dfs.core.windows.net", "abfss://ann:secret@account"])
 def test_the_last_result_is_found_again_under_a_name_with_an_at_sign(tmp_path, root, monkeypatch):
     class Blobs(MemoryFileSystem):

@@ -60,6 +60,12 @@ def backtest(
     previous: Any = None,
     precision: float | None = None,
     metric: str = "dot",
+    max_users: float | None = None,
+    max_offers: Any = None,
+    min_offers: Any = None,
+    require_items: Any = None,
+    forbid_pairs: Any = None,
+    min_new_items: int | None = None,
     **input_options: Any,
 ) -> Backtest:
     """Replay the end of a log: at each cut, every way chooses lists from earlier events and is scored on what followed.

@@ -10,7 +10,10 @@ from dask.delayed import Delayed
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
+from gum_dask.api.evaluation.regulars import recency_and_frequency
 from gum_dask.api.matching import Matcher
+from gum_dask.api.pairs import joined
+from gum_dask.api.recommendations.allocation import allocate
 from gum_dask.io.matching import match_user_weights
 from gum_dask.matrix.block import as_marks
 from gum_dask.matrix.dataset import Dataset
@@ -21,8 +24,9 @@ from gum_dask.matrix.users_by_items import Roster
 from gum_dask.models.forecast.chances import draw_users
 from gum_dask.models.forecast.history import History
 from gum_dask.models.popular import popularity_scorer
-from gum_dask.options import RecommendOptions, RuleOptions
-from gum_dask.rules.control import draw_control
+from gum_dask.options import OFFER_LIMITS, RecommendOptions, RuleOptions
+from gum_dask.rules.control import control_sizes, draw_control
+from gum_dask.rules.ranking import best_users
 from gum_dask.rules.rules import Rules
 from gum_dask.summary.allowed_lists import AllowedLists
 from gum_dask.topk.exact import list_items
@@ -30,7 +34,14 @@ from gum_dask.topk.searches import prepare_search
 
 KMEANS_STARTS = 3
 # Under these, a list for each user can skip what that user may not get.
-PER_USER_RULES = ("exclude_pairs", "exclude_recent", "exclude_self", "only_pairs", "user_markets")
+_PER_USER_RULES = ("exclude_pairs", "exclude_recent", "exclude_self", "only_pairs", "user_markets")
+# Under these, one list for everyone is not allowed, so even shared lists are compared with a list for each user.
+_AGAINST_ONE_LIST = (*OFFER_LIMITS, "forbid_pairs", "min_new_items")
+
+
+def needs_personal_lists(rules: RuleOptions, is_shared: bool) -> bool:
+    names = _AGAINST_ONE_LIST if is_shared else (*_AGAINST_ONE_LIST, *_PER_USER_RULES)
+    return any(getattr(rules, name) for name in names)
 
 
 @dataclass(eq=False)
@@ -67,6 +78,11 @@ class Baselines:
 
     def for_users_of(self, other: Offers, is_personal: bool, only_the_listed: bool = False) -> Offers:
         """The bestsellers for the users whom another way mails. With `only_the_listed`, that is those with an item."""
+        if is_personal and self._rules.totals.offers is not None:
+            sent = other.sent()
+            if only_the_listed:
+                return self._personal(other, [task(_has_list, items) for items in sent.item_blocks])
+            return self._personal(other, other.control and [task(np.logical_not, marks) for marks in other.control])
         if is_personal:
             offers = self._personal(other)
         else:
@@ -75,6 +91,31 @@ class Baselines:
             return replace(offers, control=other.control)
         blocks = zip(offers.item_blocks, other.sent().item_blocks, strict=True)
         return replace(offers, item_blocks=[task(_where_listed, *each) for each in blocks])
+
+    @property
+    def n_users(self) -> int:
+        return self._rules.users.size
+
+    @property
+    def budget(self) -> int | None:
+        """How many users are mailed, under `max_users`."""
+        return self._rules.totals.max_users and min(self._rules.totals.max_users, self.n_users)
+
+    def for_regulars(self, is_personal: bool) -> Offers:
+        """Under a budget: the bestsellers for the users whom a shop would choose."""
+        users = self._rules.users
+        offers = Offers.by_group(users.id_blocks, _one_group(users.block_rows), users.block_rows, self._one_list)
+        if self._rules.totals.offers is None:
+            return (self._personal(offers) if is_personal else offers).within_budget(*self._regulars)
+        marks, ranks = self._regulars
+        offers = self._personal(offers, marks)
+        return replace(offers, ranked=(offers, list(users.narrowed(marks).among(ranks))))
+
+    @cached_property
+    def _regulars(self) -> tuple[list[Delayed], list[Delayed]]:
+        """Marks on them, and everyone's rank."""
+        ranks = recency_and_frequency(self._events, self._rules.users)
+        return best_users(ranks, self._rules.users.first_rows, self.budget or 0)[0], ranks
 
     def kmeans(self, k: int, days: int) -> Offers:
         """Cluster the users' recent tastes, and send each cluster its own bestsellers."""
@@ -88,13 +129,15 @@ class Baselines:
         return self._best_lists(_one_group(self._rules.users.block_rows), self._popularity[None])
 
     def _grouped(self, labels: Sequence[Delayed], counts: np.ndarray) -> Offers:
-        users, share = self._rules.users, self.options.control
+        users, totals = self._rules.users, self._rules.totals
         labels = list(users.among(labels))
         offers = Offers.by_group(users.id_blocks, labels, users.block_rows, self._best_lists(labels, counts))
-        if share is None:
+        if self.budget:
+            return offers.within_budget(*self._regulars)
+        if totals.control is None:
             return offers
-        sizes = _group_sizes(labels, len(counts)).tolist()
-        return replace(offers, control=draw_control(users.id_blocks, labels, sizes, share, self.seed).marks)
+        wanted = control_sizes(_group_sizes(labels, len(counts)).tolist(), totals)
+        return replace(offers, control=draw_control(users.id_blocks, labels, wanted, users.size, self.seed).marks)
 
     def _best_lists(self, labels: Sequence[Delayed], counts: np.ndarray) -> list[list[int | str]]:
         """Each group's best items. Everyone's bestsellers settle a tie, and so fill the list of a quiet group."""
@@ -115,18 +158,28 @@ class Baselines:
             lists.append(self._events.item_ids[chosen].tolist())
         return lists
 
-    def _personal(self, other: Offers) -> Offers:
-        """Each user's most popular items among those that they may get."""
-        scorer = popularity_scorer(Roster.of(self._events, other.id_blocks, other.block_rows), self._popularity)
-        options = self.options.without(["only_users", "exclude_users", "user_weights"])
+    def _personal(self, other: Offers, mailed: list[Delayed] | None = None) -> Offers:
+        """Each user's most popular items among those that they may get. Only the `mailed` ones share any stock."""
+        popularity, pins = self._popularity.copy(), list(self._rules.items.pins)
+        weights = np.ones(len(popularity)) if self._rules.items.weights is None else self._rules.items.weights
+        popularity[pins] = ((popularity * weights).max() + 1) / np.maximum(weights[pins], 1e-9)
+        scorer = popularity_scorer(Roster.of(self._events, other.id_blocks, other.block_rows), popularity)
+        options = self.options.without(["only_users", "exclude_users", "user_weights", "max_users", "control"])
         rules = Matcher(options, scorer.source, self.past).rules()
-        search, width = (
-            prepare_search(scorer, rules, RecommendOptions(top=self.size)),
-            min(self.size, rules.items.n_items),
-        )
-        lists = [task(list_items, search.choice.plan, users, width) for users in search.queries.blocks]
+        users = rules.users
+        if users.forbidden is not None:
+            users = replace(users, excluded=joined([each for each in (users.forbidden, users.excluded) if each]))
+        users = users if mailed is None else users.narrowed(mailed)
+        rules, width = replace(rules, users=users), min(self.size, rules.items.n_items)
+        search = prepare_search(scorer, rules, RecommendOptions(top=self.size))
+        allocation = allocate(search, rules, self._events.item_ids, width, self.seed)
+        lists = [task(list_items, allocation.search, block, width) for block in allocation.queries.blocks]
         items = [task(getattr, each, "items") for each in lists]
-        return Offers(other.id_blocks, items, other.block_rows, self._events.item_ids)
+        return Offers(users.id_blocks, items, users.block_rows, self._events.item_ids)
+
+
+def _has_list(items: np.ndarray) -> np.ndarray:
+    return items[:, 0] >= 0
 
 
 def _one_group(block_rows: Sequence[int]) -> list[Delayed]:

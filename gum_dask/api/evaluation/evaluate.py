@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-from gum_dask.api.effects import measured_effect
-from gum_dask.api.evaluation.baselines import PER_USER_RULES, Baselines
+from gum_dask.api.effects import cost_record, measured_effect
+from gum_dask.api.evaluation.baselines import Baselines, needs_personal_lists
 from gum_dask.api.evaluation.result import Backtest
 from gum_dask.api.evaluation.scoreboard import BESTSELLERS, Key, Scoreboard
 from gum_dask.api.evaluation.sent import Sent, open_sent
@@ -19,7 +19,7 @@ from gum_dask.records import Json
 from gum_dask.trace import muted, tracing, warn
 
 # The result itself says who got a list, and the baseline goes to the same users.
-_SETTLED = (*GROUP_SIZES, "control", "names", "user_ids", "item_ids")
+_SETTLED = (*GROUP_SIZES, "max_users", "require_items", "control", "names", "user_ids", "item_ids")
 
 
 @none_unless_passed
@@ -34,6 +34,7 @@ def evaluate(
     item_weights: Any = None,
     weight_column: Column | None = None,
     missing_weight: float | None = None,
+    cost_per_user: float | None = None,
     **input_options: Any,
 ) -> Backtest:
     """Score lists on what happened later, beside recent bestsellers for the same users under the same rules.
@@ -80,6 +81,8 @@ def evaluate(
     record.update({"lead_way": "result", "enough_groups": None, "personal_bestsellers": _is_personal(sent, plan.rules)})
     if effect is not None:
         record.update({"effect": effect, "value_name": log.value_name})
+    if (cost := sent.plan.options.get("cost_per_user") if options.cost_per_user is None else cost_per_user) is not None:
+        record["cost"] = cost_record(sent.offers, float(cost), effect)
     return Backtest(record)
 
 
@@ -127,7 +130,7 @@ def _period(saved: Json, log: Events, options: EvaluateOptions) -> tuple[int, in
 
 
 def _is_personal(sent: Sent, rules: RuleOptions) -> bool:
-    return not sent.is_shared and any(getattr(rules, name) for name in PER_USER_RULES)
+    return needs_personal_lists(rules, sent.is_shared)
 
 
 def _score(

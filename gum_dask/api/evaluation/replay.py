@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any
 
-from gum_dask.api.evaluation.baselines import PER_USER_RULES, Baselines
+from gum_dask.api.evaluation.baselines import Baselines, needs_personal_lists
+from gum_dask.api.evaluation.curves import Curves
 from gum_dask.api.evaluation.scoreboard import BESTSELLERS, Key, Results, Scoreboard
 from gum_dask.api.plan import Plan
 from gum_dask.errors import InputError
@@ -15,15 +16,15 @@ from gum_dask.matrix.events import DAY, Events, as_date
 from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.offers import Offers
 from gum_dask.models.forecast.chances import TRAINING_PERIODS, ForecastModel
-from gum_dask.options import ITEM_LISTS, RuleOptions
+from gum_dask.options import ITEM_LISTS, OFFER_LIMITS, RuleOptions
 from gum_dask.records import BacktestRecord, Json
-from gum_dask.spelling import listed_flags
+from gum_dask.spelling import flag, listed_flags
 from gum_dask.trace import Trace, muted, tracing, warn
 
 # Side files that pick or weigh users and items. If one was made after a cut, it can tell that cut what came next.
 _MAY_KNOW_LATER = (
     *("exclude_pairs", "only_pairs", "fallback", "new_users", "only_users", "exclude_users"),
-    *("user_weights", "item_weights", *ITEM_LISTS),
+    *("user_weights", "item_weights", *ITEM_LISTS, "forbid_pairs", *OFFER_LIMITS),
 )
 
 
@@ -51,7 +52,8 @@ class Replay:
         warn_of_returns(log)
         cuts, board = self._cuts(log), Scoreboard.of(log, self.size, self.plan.rules)
         self._warn_of_side_files(cuts)
-        periods = [self._at(cut, board) for cut in cuts]
+        curves = Curves(board, any(getattr(self.plan.rules, name) for name in OFFER_LIMITS))
+        periods = [self._at(cut, curves) for cut in cuts]
         results, names = board.results(), self.names
         shared = {way.key.way for way in self.ways if way.key.n_groups}
         rows = [
@@ -62,6 +64,8 @@ class Replay:
         record = board.record(trace, {**options, "ways": names, "period": f"{self.period}d"}, periods, rows)
         record.update({"seed": self.seed, **self._verdict(results)})  # type: ignore[typeddict-item]
         record.update({"left_out": self.left_out, "personal_bestsellers": self._is_personal})
+        if self.plan.rules.max_users is not None:
+            record["curves"] = curves.record()
         return record
 
     @property
@@ -79,7 +83,7 @@ class Replay:
     def _is_personal(self) -> bool:
         rules = self.plan.rules
         is_shared = rules.pin_items is not None or any(way.key.n_groups for way in self.ways)
-        return not is_shared and any(getattr(rules, name) for name in PER_USER_RULES)
+        return needs_personal_lists(rules, is_shared)
 
     def _cuts(self, log: Events) -> list[int]:
         end, step = min(log.end, (log.extent.last // DAY + 1) * DAY), self.period * DAY
@@ -104,14 +108,15 @@ class Replay:
                 f"Every cut gets the whole of {listed_flags(undated)}. Whatever in it was decided after "
                 f"{as_date(cuts[0])} carries later knowledge into the test, and can flatter it."
             )
-        if (pairs := sides.get("exclude_pairs")) and pairs.matrices and not pairs.before(cuts[0]).matrices:
-            warn(
-                f"--exclude-pairs has no row before {as_date(cuts[0])}, so it excludes nothing at that cut. "
-                "To exclude the last days before each cut, give --exclude-recent."
-            )
+        for name in ("exclude_pairs", "forbid_pairs"):
+            if (pairs := sides.get(name)) and pairs.matrices and not pairs.before(cuts[0]).matrices:
+                warn(
+                    f"{flag(name)} has no row before {as_date(cuts[0])}, so it excludes nothing at that cut. "
+                    "To exclude the last days before each cut, give --exclude-recent."
+                )
 
-    def _at(self, cut: int, board: Scoreboard) -> Json:
-        step = self.period * DAY
+    def _at(self, cut: int, curves: Curves) -> Json:
+        board, step = curves.board, self.period * DAY
         for since in (cut - step, cut):
             if not board.log.count_users(since, since + step).any():
                 raise InputError(
@@ -125,18 +130,20 @@ class Replay:
         _warn_of_unsold_pins(rules, past, cut)
         try:
             with muted():
-                rows = self._score_ways(board, cut, rules, pasts)
+                rows = self._score_ways(curves, cut, rules, pasts)
         except InputError as error:
             raise InputError(f"At the cut of {as_date(cut)}: {error.args[0]}") from error.__cause__
         return {"since": as_date(cut), "until": as_date(cut + step), "n_users": past.source.shape[0], "rows": rows}
 
-    def _score_ways(self, board: Scoreboard, cut: int, rules: RuleOptions, pasts: dict[Dataset, Dataset]) -> list[Json]:
-        past, step = pasts[self.data], self.period * DAY
+    def _score_ways(self, curves: Curves, cut: int, rules: RuleOptions, pasts: dict[Dataset, Dataset]) -> list[Json]:
+        board, past, step = curves.board, pasts[self.data], self.period * DAY
         happened, rows = board.what_happened(cut, cut + step), {}
         baselines = Baselines(past, rules, step, self.size, self.seed)
 
         def score(key: Key, offers: Offers, data: Dataset = past) -> None:
             hits = board.add(key, offers, happened, data.source.shape[1])
+            if baselines.budget:
+                curves.add(key, offers, happened, baselines.budget, baselines.n_users)
             if not key.is_rival:
                 rows[key] = {"way": key.way, "n_groups": key.n_groups, "hits": hits, "lists": offers.lists}
                 size = f" with k = {key.n_groups}" if key.n_groups else ""
@@ -148,11 +155,15 @@ class Replay:
             else:
                 offers = way.plan.before(cut).offers(pasts[way.data])
             score(way.key, offers, pasts[way.data])
+            if baselines.budget:
+                continue
             if way is self._lead:
                 score(BESTSELLERS, baselines.for_users_of(offers, self._is_personal), pasts[way.data])
             elif offers.control is not None:  # each way holds out other users
                 score(way.key._replace(is_rival=True), baselines.for_users_of(offers, self._is_personal))
-        if not self.ways:
+        if baselines.budget:  # choosing the users is part of the way, so the bestsellers choose their own
+            score(BESTSELLERS, baselines.for_regulars(self._is_personal))
+        elif not self.ways:
             score(BESTSELLERS, baselines.for_users_of(baselines.everyone(), self._is_personal))
         return [rows[key] for key in (BESTSELLERS, *(way.key for way in self.ways))]
 

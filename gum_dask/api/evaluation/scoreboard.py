@@ -15,6 +15,7 @@ from gum_dask.io.results import recorded
 from gum_dask.matrix.block import Block
 from gum_dask.matrix.events import Events
 from gum_dask.matrix.ids.arrays import positions_of
+from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.offers import Offers
 from gum_dask.matrix.running.passes import compute, for_each_block, node, persist, task, tree_reduce
 from gum_dask.models.metrics import CONFIDENCE, Tally, gain_over, moments, score_lists
@@ -60,17 +61,16 @@ class Scoreboard:
         """The pairs that can be hits."""
         return persist(self.log.pairs(since, until, self.new_items))
 
+    def aligned(self, table: Matrix) -> list[Delayed]:
+        """With the log's users and items."""
+        columns, log = positions_of([str(item) for item in table.item_ids], self.log.item_ids), self.log
+        return log.user_axis.align(table, "the result", unknown="ignore", columns=columns, n_columns=log.shape[1])[0]
+
     def add(self, key: Key, offers: Offers, happened: list[Delayed], n_items: int) -> int:
         """Score what one way sent in one period, for which it chose among `n_items`. Returns its hits."""
         table = offers.sent().ranks()
-        columns = positions_of([str(item) for item in offers.item_ids], self.log.item_ids)
-        ranks, _ = self.log.user_axis.align(
-            table, "the result", unknown="ignore", columns=columns, n_columns=self.log.shape[1]
-        )
-        weights, blocks = (
-            node(self.item_weights),
-            zip(ranks, happened, for_each_block(self.user_weights, len(ranks)), strict=True),
-        )
+        ranks, weights = self.aligned(table), node(self.item_weights)
+        blocks = zip(ranks, happened, for_each_block(self.user_weights, len(ranks)), strict=True)
         scored = persist([task(score_lists, *each, self.size, weights) for each in blocks])
         listed = tree_reduce([task(_listed, block) for block in table.blocks], np.logical_or)
         tally, is_listed = compute([tree_reduce([task(getitem, each, 1) for each in scored]), listed])

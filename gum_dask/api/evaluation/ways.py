@@ -18,6 +18,7 @@ from gum_dask.models.training import FactorModel
 from gum_dask.options import (
     GROUP_SIZES,
     ITEM_LISTS,
+    OFFER_LIMITS,
     WAYS,
     BacktestOptions,
     FactorSearchOptions,
@@ -39,14 +40,16 @@ class Entry:
 
     def obstacle(self, options: BacktestOptions) -> str | None:
         """Why it cannot obey the rules, if so."""
-        if self.is_shared:
-            cannot, reason = list(PersonalRules.declared), "its users share their lists"
-            if self.model is None and _in_force(options, GROUP_SIZES):
-                cannot, reason = list(GROUP_SIZES), "k-means does not choose its clusters' sizes"
+        if not self.is_shared:
+            cannot = dict.fromkeys(["pin_items", "require_items", *GROUP_SIZES], "that is a rule of shared lists")
+            cannot["forbid_pairs"] = "that is a rule of shared lists. For personal ones, --exclude-pairs is strict"
         else:
-            cannot, reason = ["pin_items", *GROUP_SIZES], "that is a rule of shared lists"
+            cannot = dict.fromkeys(PersonalRules.declared, "its users share their lists")
+        if self.model is None:
+            cannot |= dict.fromkeys(GROUP_SIZES, "k-means does not choose its clusters' sizes")
+            cannot |= dict.fromkeys([*OFFER_LIMITS, "forbid_pairs", "require_items"], "k-means knows no such limit")
         broken = _in_force(options, cannot)
-        return for_caller(f"It cannot obey {flag(broken[0])}: {reason}.") if broken else None
+        return for_caller(f"It cannot obey {flag(broken[0])}: {cannot[broken[0]]}.") if broken else None
 
 
 @dataclass(eq=False)

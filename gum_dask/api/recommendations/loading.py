@@ -1,5 +1,6 @@
 """Saved recommendations, opened again."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import cast
 
@@ -20,8 +21,10 @@ from gum_dask.io.recommendation_folder import (
     read_item_indices,
     read_recommendations,
 )
+from gum_dask.io.result_tables import read_item_table
 from gum_dask.matrix.running.passes import compute, node, task
 from gum_dask.records import RecommendationsRecord
+from gum_dask.topk.exact import AsMade
 from gum_dask.topk.lists import TopK
 from gum_dask.topk.queries import Queries
 
@@ -54,7 +57,10 @@ def load_recommendations(location: Location) -> Recommendations:
     score_type = record.get("score_type") or compute([task(_score_type, saved.blocks[0])])[0]
     blocks = [task(_as_lists, block, item_ids, width, score_type) for block in saved.blocks]
     queries = Queries(blocks, saved.field("users"), list(saved.block_rows), score_type)
-    source = ListSource(queries, node(_AsSaved()), saved.offers().control, is_in_memory=False, has_user_ids=False)
+    source = ListSource(queries, node(AsMade()), saved.offers().control, is_in_memory=False, has_user_ids=False)
+    source = replace(
+        source, selected=saved.field("selected") if "budget" in record else None, item_table=read_item_table(folder)
+    )
     examiner = Examiner(
         top=record["top"],
         n_users=record["n_users"],
@@ -82,15 +88,6 @@ class _Loaded(Recommendations):
         if self._saved_indices is None:
             raise InputError("These lists are from an earlier release, which saved only the items' ids. Use item_ids.")
         return np.append(self._saved_indices, -1).astype(np.int32)[np.asarray(self._rows_in_catalogue)]
-
-
-class _AsSaved:
-    """A search that finds the lists ready."""
-
-    def lists(self, users: TopK, top: int, out: TopK | None = None) -> TopK:
-        if out is not None:
-            out.put(slice(None), users)
-        return users if out is None else out
 
 
 def _score_type(block: SavedBlock) -> str:

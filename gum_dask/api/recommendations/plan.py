@@ -8,12 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from gum_dask import __version__
-from gum_dask.api.effects import control_record
 from gum_dask.api.pairs import identity_of
 from gum_dask.api.plan import Plan, for_forecast
+from gum_dask.api.recommendations.allocation import allocate
 from gum_dask.api.recommendations.health import Examiner, earlier_lists
 from gum_dask.api.recommendations.newcomers import fallback_popularity, with_newcomers
 from gum_dask.api.recommendations.result import ListSource, Recommendations
+from gum_dask.api.recommendations.totals import describe_totals
 from gum_dask.api.side_inputs import PAIR_OPTIONS
 from gum_dask.errors import InputError
 from gum_dask.io.factors import digest, open_factors
@@ -24,13 +25,11 @@ from gum_dask.io.results import recorded
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.events import as_date
 from gum_dask.matrix.offers import Offers
-from gum_dask.matrix.running.passes import task
 from gum_dask.models.base import Scorer
 from gum_dask.models.factors import Factors
 from gum_dask.models.stored import FactorScorer
 from gum_dask.options import ITEM_LISTS, CantorOptions, ReadOptions, RecommendOptions
 from gum_dask.records import BacktestRecord, Json, RecommendationsRecord
-from gum_dask.rules.control import draw_control
 from gum_dask.rules.rules import Rules
 from gum_dask.spelling import flag
 from gum_dask.topk.searches import Prepared, prepare_search
@@ -76,15 +75,14 @@ class PersonalPlan(Plan[RecommendOptions]):
         scorer = _in_small_blocks(with_newcomers(self.fit(data), self.rules, data), options.top)
         rules = self.match(scorer, data)
         search = prepare_search(scorer, rules, options, fallback_popularity(scorer, self.rules, data))
-        users, control = rules.users, None
-        if options.control is not None:
-            one_group = [task(np.zeros, n_users, int) for n_users in users.block_rows]
-            control = draw_control(users.id_blocks, one_group, [users.size], options.control, options.seed)
+        users, item_ids = rules.users, scorer.source.item_ids
+        allocation = allocate(search, rules, item_ids, min(options.top, len(item_ids)), options.seed)
         saved = SavedPlan() if self.is_replay else self.as_saved(data, scorer.source)
         record = self._record(scorer, rules, search, saved, trace)
-        record["preparation_seconds"] = round(time.perf_counter() - trace.started, 4)
-        if control is not None and options.control is not None:
-            record["control"] = control_record(options.control, int(control.counts.sum()), users.size)
+        item_table = describe_totals(record, allocation, rules, scorer, search.candidates, options)
+        record.update(
+            {"warnings": trace.warnings, "preparation_seconds": round(time.perf_counter() - trace.started, 4)}
+        )
         if test is not None:
             record["backtest"] = test
         examiner = Examiner(
@@ -96,11 +94,14 @@ class PersonalPlan(Plan[RecommendOptions]):
             has_fallback=options.fallback is not None,
         )
         lists = ListSource(
-            search.queries,
-            search.choice.plan,
-            control and control.marks,
+            allocation.queries,
+            allocation.search,
+            allocation.control and allocation.control.marks,
             is_in_memory=scorer.source.in_memory,
             has_user_ids=scorer.source.has_user_ids,
+            selected=allocation.selected,
+            worth=allocation.worth if self.is_replay else None,
+            item_table=item_table,
         )
         previous = None if options.previous is None else earlier_lists(options.previous)
         return Recommendations(record, lists, _catalogue(scorer, rules), examiner, saved.side_files, previous)

@@ -57,6 +57,11 @@ def recommend(
     exclude_recent: str | None = None,
     control: float | None = None,
     backtest: int | None = None,
+    max_users: float | None = None,
+    max_offers: Any = None,
+    min_offers: Any = None,
+    min_new_items: int | None = None,
+    cost_per_user: float | None = None,
     **input_options: Any,
 ) -> Recommendations:
     """List each user's `top` items of highest score, best first. Equal scores go to the lower item position.

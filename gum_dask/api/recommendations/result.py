@@ -44,7 +44,7 @@ from gum_dask.matrix.running.passes import (
 )
 from gum_dask.matrix.running.per_user import PerUser
 from gum_dask.options import OutputOptions
-from gum_dask.records import RecommendationsRecord
+from gum_dask.records import ITEM_TABLE, RecommendationsRecord, n_mailed
 from gum_dask.report.recommendations import describe_recommendations
 from gum_dask.topk.exact import fetch_lists, list_items
 from gum_dask.topk.lists import TopK
@@ -64,6 +64,9 @@ class ListSource:
     control: list[Delayed] | None  # for each block, marks the users whose list is withheld
     is_in_memory: bool
     has_user_ids: bool
+    selected: list[Delayed] | None = None  # under a budget, marks the users who get a list or are its control
+    worth: list[Delayed] | None = None  # by which they were selected, for a backtest
+    item_table: pa.Table | None = None
 
 
 class Recommendations:
@@ -102,6 +105,8 @@ class Recommendations:
             source.has_user_ids and not source.is_in_memory,
         )
         self._control = source.control and settle(source.control, source.queries.size)
+        self._selected = source.selected and settle(source.selected, source.queries.size)
+        self._worth, self._item_table = source.worth, source.item_table
         self._here: TopK | None = None
         self._kept: list[Delayed] | None = None
         if source.is_in_memory or source.queries.size <= FEW_USERS:
@@ -112,11 +117,19 @@ class Recommendations:
         return self._here is not None or self._kept is not None
 
     def _sent(self, intended: list[Delayed] | None = None) -> list[Delayed]:
-        """Each gives the TopK of one block of users, with nothing for the control."""
+        """Each gives the TopK of one block of users, with nothing for those who are not mailed."""
         blocks = intended or self._intended()
-        if self._control is None:
+        if self._mails_everyone:
             return blocks
-        return [task(TopK.without, *each) for each in zip(blocks, self._control, strict=True)]
+        return [task(_mailed_only, *each) for each in zip(blocks, *self._marks(), strict=True)]
+
+    @property
+    def _mails_everyone(self) -> bool:
+        return self._control is None and self._selected is None
+
+    def _marks(self) -> list[Sequence[Delayed | None]]:
+        """For each block, the selected users and the control."""
+        return [for_each_block(marks, len(self._id_blocks)) for marks in (self._selected, self._control)]
 
     def _intended(self) -> list[Delayed]:
         if self._here is not None:
@@ -134,7 +147,7 @@ class Recommendations:
         else:
             users = self._queries
             self._here = fetch_lists(self._plan, users.blocks, users.block_rows, self._width, users.score_type)
-        if self._here is not None and self._control is None:
+        if self._here is not None and self._mails_everyone:
             self._note_counts(_count(self._here))
         else:
             self._note_counts(compute([_counted(self._sent())])[0])
@@ -166,13 +179,14 @@ class Recommendations:
         ]
         tally, counts, *_ = compute([tree_reduce(tallies), _counted(blocks), *also])
         self._note_counts(counts)
-        n_withheld = self._record.get("control", {}).get("n_users", 0)
+        n_withheld = self._shape[0] - n_mailed(self._record)
         self._record["health"] = self._examiner.figures(tally, before, n_withheld)
         return tally
 
     def _offers(self) -> Offers:
         items = [task(getattr, lists, "items") for lists in self._intended()]
-        return Offers(self._id_blocks, items, tuple(self._queries.block_rows), self._item_ids, control=self._control)
+        offers = Offers(self._id_blocks, items, tuple(self._queries.block_rows), self._item_ids, control=self._control)
+        return offers if self._selected is None else offers.within_budget(self._selected, self._worth)
 
     @cached_property
     def _item_ids(self) -> np.ndarray:
@@ -185,7 +199,7 @@ class Recommendations:
 
     def _per_user(self, name: str, shape: tuple[int, ...]) -> np.ndarray | PerUser:
         self._hold()
-        if self._here is not None and self._control is None:
+        if self._here is not None and self._mails_everyone:
             return _field(self._here, name, shape[-1])
         values = PerUser([task(_field, lists, name, shape[-1]) for lists in self._sent()], shape)
         return values if self._here is None else np.asarray(values)
@@ -222,7 +236,7 @@ class Recommendations:
 
     @cached_property
     def counts(self) -> np.ndarray | PerUser:
-        """The length of each list: `top`, fewer where exclusions leave too few items, or 0 for the control."""
+        """The length of each list: `top`, fewer where the rules leave too few items, or 0 if it is not sent."""
         return self._per_user("counts", self._shape[:1])
 
     @property
@@ -272,11 +286,13 @@ class Recommendations:
             started, intended = time.perf_counter(), self._intended()
             blocks = self._sent(intended)
             tasks = writing(folder, "recommendations", self._tables(blocks, saving.out_layout), saving.out_format)
-            if saving.out_layout == "long" or self._control is not None:
+            if saving.out_layout == "long" or not self._mails_everyone:
                 tasks += self._writing_unlisted(folder, intended)
             user_type = compute([task(getattr, self._id_blocks[0], "type")])[0]
             previous = self._previous or _about_to_be_replaced(out)
             tally = self._examine(blocks, previous, [*tasks, *writing_side_files(folder, self._side_files)])
+            if self._item_table is not None:
+                write_part(folder, ITEM_TABLE, self._item_table)
             self._write_listed_items(folder, np.flatnonzero(tally.listings))
             if not self._held:
                 self._record["inference_seconds"] = round(time.perf_counter() - started, 4)
@@ -295,11 +311,9 @@ class Recommendations:
 
     def _writing_unlisted(self, folder: Folder, intended: list[Delayed]) -> list[Delayed]:
         names, shared = numbered_names("unlisted", len(intended), "parquet"), node(folder, "folder")
-        catalogue, control = node(self._catalogue, "catalogue"), for_each_block(self._control, len(intended))
-        return [
-            task(write_unlisted, shared, name, ids, task(getattr, lists, "items"), marks, catalogue)
-            for name, ids, lists, marks in zip(names, self._id_blocks, intended, control, strict=True)
-        ]
+        catalogue, items = node(self._catalogue, "catalogue"), [task(getattr, lists, "items") for lists in intended]
+        blocks = zip(names, self._id_blocks, items, *self._marks(), strict=True)
+        return [task(write_unlisted, shared, *block, catalogue) for block in blocks]
 
     def _write_listed_items(self, folder: Folder, rows: np.ndarray) -> None:
         """So that `item_indices` can be had again. Without ids, the lists hold those very positions."""
@@ -311,8 +325,9 @@ class Recommendations:
 
     def _tables(self, blocks: list[Delayed], layout: str = "long") -> list[Delayed]:
         shared = node(self._examiner), node(self._catalogue, "catalogue")
-        control = for_each_block(None if layout == "long" else self._control, len(blocks))
-        each = zip(blocks, self._id_blocks, control, accumulate(self._queries.block_rows, initial=0), strict=False)
+        each = zip(
+            blocks, self._id_blocks, *self._marks(), accumulate(self._queries.block_rows, initial=0), strict=False
+        )
         return [task(_table, *block, *shared, layout) for block in each]
 
     def __repr__(self) -> str:
@@ -330,6 +345,11 @@ def _about_to_be_replaced(out: Location) -> EarlierLists | None:
         return None
 
     return sample
+
+
+def _mailed_only(lists: TopK, selected: np.ndarray | None, control: np.ndarray | None) -> TopK:
+    is_withheld = np.zeros(len(lists.counts), bool) if control is None else control
+    return lists.without(is_withheld if selected is None else is_withheld | ~selected)
 
 
 def _count(lists: TopK) -> np.ndarray:
@@ -352,6 +372,7 @@ def _field(lists: TopK, name: str, top: int) -> np.ndarray:
 def _table(
     lists: TopK,
     user_ids: pa.Array,
+    selected: np.ndarray | None,
     control: np.ndarray | None,
     first_row: int,
     examiner: Examiner,
@@ -361,6 +382,6 @@ def _table(
     users = {"user": user_ids}
     if examiner.names_sources:
         users["source"] = pa.array(SOURCES).take(examiner.sources(lists, first_row))
-    if control is not None:
-        users["control"] = control
+    if layout != "long":  # where only the mailed users have rows
+        users |= {name: marks for name, marks in (("selected", selected), ("control", control)) if marks is not None}
     return laid_out(pa.table(users), lists.items, lists.scores, catalogue, layout)

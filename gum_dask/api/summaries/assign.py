@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gum_dask.api.matching import Matcher
 from gum_dask.api.plan import Plan, warn_of_lacks, with_saved_options
 from gum_dask.api.summaries.allocation import allocate
 from gum_dask.api.summaries.choosing import Chosen
 from gum_dask.api.summaries.doubts import warn_of_other_values
 from gum_dask.api.summaries.earlier import earlier_groups, locate_items, member_codes
 from gum_dask.api.summaries.inheriting import INHERITED, NEED_DATES, as_far_as_data_allow, reading_for
+from gum_dask.api.summaries.limited import LimitedGroups
 from gum_dask.api.summaries.plan import as_campaign, read_attributes
 from gum_dask.api.summaries.prepare import Prepared, one_blas_thread, prepare
 from gum_dask.api.summaries.record import Catalogue, describe
@@ -22,19 +24,21 @@ from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.running.runner import DaskBlocks
-from gum_dask.options import GROUP_SIZES, ITEM_LISTS, AssignOptions, ReadOptions, SummarizeOptions
-from gum_dask.records import Json
+from gum_dask.matrix.users_by_items import Roster
+from gum_dask.models.base import Scorer
+from gum_dask.options import ITEM_LISTS, OFFER_LIMITS, TYING_RULES, AssignOptions, ReadOptions, SummarizeOptions
+from gum_dask.records import Json, n_members
 from gum_dask.rules.control import Control
 from gum_dask.rules.rules import Rules
 from gum_dask.summary.account import LEFT_OUT
 from gum_dask.summary.allowed_lists import AllowedLists
 from gum_dask.summary.records import itemset_of
-from gum_dask.trace import warn
+from gum_dask.trace import muted, warn
 
 # The lists are fixed, so these have no say. The result still keeps them.
-_FOR_CHOOSING = ("pin_items", "categories", "max_per_category", "names")
+_FOR_CHOOSING = ("pin_items", "categories", "max_per_category", "names", "require_items")
 # With `keep_groups`, the input is what happened later, and the saved members say who took part.
-_FOR_PLACING = (*NEED_DATES, *GROUP_SIZES, "control", "only_users", "exclude_users")
+_FOR_PLACING = (*NEED_DATES, *TYING_RULES, "control", "cost_per_user", "only_users", "exclude_users")
 
 
 def assign(saved: StoredSummary, source: Any, options: AssignOptions, reading: ReadOptions) -> StoredSummary:
@@ -78,7 +82,7 @@ class AssignPlan(Plan[SummarizeOptions]):
         saved, seed = self.summary.record, self.options.seed
         scorer = self.fit(data)
         columns, catalogue = self._locate(data)
-        rules = self.match(scorer, data)
+        rules = self._rules_for(scorer, data, catalogue)
         attributes = read_attributes(self, rules)
         found, labels, control = self._describe_items(catalogue), None, None
         if self.keeps_groups:
@@ -87,7 +91,7 @@ class AssignPlan(Plan[SummarizeOptions]):
         with one_blas_thread(scorer):
             allowed = AllowedLists(len(catalogue.ids), saved["items_per_group"])
             prepared = prepare(scorer, rules, allowed, 0, list(columns.values()), seed)
-            chosen = self._saved_lists(prepared, columns, labels)
+            chosen = self._saved_lists(prepared, columns, labels, catalogue)
             allocation = allocate(prepared, chosen, seed, control)
         if self.keeps_groups and (recent := saved.get("recent_bestsellers")):
             at = positions_of([str(item) for item in recent["items"]], data.source.item_ids)
@@ -111,6 +115,23 @@ class AssignPlan(Plan[SummarizeOptions]):
         titles = {columns[item["id"]]: item["name"] for item in every_item(record) if "name" in item}
         return columns, Catalogue(ids, titles, source.shape[1])
 
+    def _rules_for(self, scorer: Scorer, data: Dataset, catalogue: Catalogue) -> Rules:
+        """A listed item is sent even if the input lacks it, so its stock and its forbidden pairs still hold."""
+        options, source, by_item = self.rules, data.source, {*OFFER_LIMITS, "forbid_pairs"}
+        if len(catalogue.ids) == catalogue.n_known or not options.given.keys() & by_item:
+            return self.match(scorer, data)
+        rules = replace(self, options=self.options.without(by_item)).match(scorer, data)
+        ids = (
+            np.array([str(item) for item in catalogue.ids], object)
+            if source.has_item_ids
+            else catalogue.ids.astype(int)
+        )
+        roster = replace(Roster.of(source, source.id_blocks, source.block_rows), item_ids=ids)
+        others = options.given.keys() - {*TYING_RULES, "control", "only_users", "exclude_users"}
+        with muted():
+            whole = Matcher(options.without(others), roster, data).rules()
+        return replace(rules, totals=whole.totals, users=replace(rules.users, forbidden=whole.users.forbidden))
+
     def _describe_items(self, catalogue: Catalogue) -> Json:
         listed = {item for ids in listed_ids(self.summary.record) for item in ids}
         missing = [item for item in catalogue.ids[catalogue.n_known :] if item in listed]
@@ -128,19 +149,22 @@ class AssignPlan(Plan[SummarizeOptions]):
             withheld = member_codes(summary, users.axis, _in_control)
             marks, counts = blocks.advance(_control_of, withheld, n_groups=summary.record["n_groups"])
             control = Control(list(marks), counts)
-        found = {"new_users": users.size - n_matched, "gone_users": summary.record["n_users"] - n_matched}
+        found = {"new_users": users.size - n_matched, "gone_users": n_members(summary.record) - n_matched}
         return replace(rules, users=users), blocks.each(_saved_labels), control, found
 
-    def _saved_lists(self, prepared: Prepared, columns: dict[Any, int], labels: Any) -> Chosen:
+    def _saved_lists(self, prepared: Prepared, columns: dict[Any, int], labels: Any, catalogue: Catalogue) -> Chosen:
         def located(ids: list[Any]) -> tuple[int, ...]:
             return itemset_of(prepared.columns_of([columns[item] for item in ids]))
 
         record, facts = self.summary.record, {}
         lists = tuple(map(located, listed_ids(record)))
+        top_l = located([item["id"] for item in record["top_l"]])
+        if limited := LimitedGroups.of(prepared, len(lists), catalogue.ids):
+            return Chosen(lists, top_l=top_l).with_members(limited, limited.assign(lists), top_l)
         if sized := SizedGroups.of(prepared, len(lists)):
             members = sized.assign(lists)
             labels, facts = members.labels, {"limits": sized.record(members, members)}
-        return Chosen(lists, labels, facts, located([item["id"] for item in record["top_l"]]))
+        return Chosen(lists, labels, facts, top_l)
 
 
 def _saved_labels(codes: np.ndarray) -> np.ndarray:

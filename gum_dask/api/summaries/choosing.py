@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from gum_dask.api.summaries.holdout import Split
+from gum_dask.api.summaries.limited import LimitedGroups
 from gum_dask.api.summaries.list_rules import check_group_count
 from gum_dask.api.summaries.prepare import Prepared
 from gum_dask.api.summaries.sizes import SizedGroups
@@ -12,6 +13,7 @@ from gum_dask.options import SearchOptions, SummarizeOptions
 from gum_dask.records import Json
 from gum_dask.summary.account import in_result_order
 from gum_dask.summary.certificate import certify
+from gum_dask.summary.joint.members import Members
 from gum_dask.summary.methods import run_method
 from gum_dask.summary.records import Itemsets, itemset_of
 from gum_dask.summary.refine import completed, refine
@@ -28,6 +30,12 @@ class Chosen:
     top_l: tuple[int, ...] | None = None  # the one list to compare with, if not the best
     bound: float | None = None  # proven, on the problem's optimum
     proven_share: float | None = None  # of the optimum on a sample
+    members: Members | None = None  # under a budget, stock or forbidden pairs
+
+    def with_members(self, limited: LimitedGroups, members: Members, top_l: tuple[int, ...]) -> "Chosen":
+        limited.check(self.lists, members)
+        facts = self.facts | limited.rivals(top_l, members, self.bound)
+        return replace(self, labels=members.labels, members=members, facts=facts)
 
 
 def choose_lists(
@@ -38,9 +46,13 @@ def choose_lists(
     check_group_count(problem.rules, k)
     if not isinstance(start, str):
         start = tuple(itemset_of(prepared.columns_of(itemset)) for itemset in start)
-    sized = SizedGroups.of(prepared, k)
+    if limited := LimitedGroups.of(prepared, k, prepared.scorer.source.item_ids):
+        limited.refuse_impossible_lists(k)
+    sized, members = None if limited else SizedGroups.of(prepared, k), None
     choosing = clock.share(0.5) if options.certify or options.holdout else clock
-    search = replace(options.part(SearchOptions), init=start, clock=choosing.share(0.5) if sized else choosing)
+    search = replace(
+        options.part(SearchOptions), init=start, clock=choosing.share(0.5) if sized or limited else choosing
+    )
     split = None if options.holdout is None else Split.of(prepared, options.holdout, options.seed)
     training, still_valid = problem if split is None else split.training, []
     if remaining is None:
@@ -50,22 +62,29 @@ def choose_lists(
         remaining = [prepared.columns_of(items) for items in remaining]
         fit = training.solve(refine, search, remaining, options.method == "search")
         unlimited = fit.lists
-        if sized and k > 1:
+        if (sized and k > 1) or limited:
             still_valid.append(completed(problem, remaining))
     chosen = Chosen(unlimited, facts=fit.facts | {"runs": [asdict(run) for run in fit.runs]})
     if sized:
         keeps_groups = remaining is not None
-        lists, members, cost = sized.choose(
+        lists, sized_members, cost = sized.choose(
             problem, unlimited, still_valid, replace(search, clock=choosing), keeps_groups
         )
-        chosen = Chosen(lists, members.labels, chosen.facts | {"limits": cost})
+        chosen = Chosen(lists, sized_members.labels, chosen.facts | {"limits": cost})
+    elif limited:
+        lists, members = limited.choose(unlimited, still_valid, replace(search, clock=choosing), remaining is not None)
+        chosen = replace(chosen, lists=lists)
     if "picks" in fit.facts:  # the group that each greedy round added
         chosen.facts["picks"] = [chosen.lists.index(itemset) for itemset in fit.facts["picks"]]
-    if options.method == "optimal" and split is None:
+    if options.method == "optimal" and limited:
+        chosen = replace(chosen, bound=problem.utility(unlimited))
+    elif options.method == "optimal" and split is None:
         chosen = replace(chosen, bound=-float("inf"), proven_share=1.0)  # the record raises it to the utility
     elif options.certify:
         bound = problem.solve(certify, unlimited, k, clock.share(0.7 if split else 1))  # limits only lower the optimum
-        chosen = _with_proof(chosen, bound, prepared, sized)
+        chosen = replace(chosen, bound=bound) if limited else _with_proof(chosen, bound, prepared, sized)
+    if limited and members:
+        chosen = chosen.with_members(limited, members, problem.top_l)
     if split is not None:
         chosen.facts["holdout"] = split.report(chosen.lists, k, options.seed, clock)
     if "greedy" in options.method and problem.has_negative and not options.certify:

@@ -29,7 +29,7 @@ def warn_of_other_values(saved: SummaryRecord, source: UsersByItems) -> None:
 def warn_of_heavy_users(summary: StoredSummary) -> None:
     """Where up to three users supply over half of a list's value, and are far above the other served users."""
     record = summary.record
-    if record["predicted"] or "assigned" in record or record["n_users"] - record["unserved"] <= HEAVY:
+    if record["predicted"] or "assigned" in record or sum(group["served"] for group in record["groups"]) <= HEAVY:
         return
     totals = np.array([group["utility"] for group in record["groups"]])
     large, positive, n_positive = DaskBlocks(summary.members).total(_large_users, totals=totals)
@@ -56,6 +56,6 @@ def warn_of_heavy_users(summary: StoredSummary) -> None:
 
 def _large_users(members: pa.Table, totals: np.ndarray) -> tuple[list[tuple[int, float, object]], float, int]:
     groups, utilities = members["group"].to_numpy(), members["utility"].to_numpy()
-    rows = np.flatnonzero((totals[groups] > 0) & (utilities > totals[groups] / HEAVY))
+    rows = np.flatnonzero((groups >= 0) & (totals[groups] > 0) & (utilities > totals[groups] / HEAVY))
     large = zip(groups[rows].tolist(), utilities[rows].tolist(), members["user"].take(rows).to_pylist(), strict=True)
     return list(large), float(utilities[utilities > 0].sum()), int(np.count_nonzero(utilities > 0))

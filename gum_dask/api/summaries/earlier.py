@@ -15,7 +15,7 @@ from gum_dask.matrix.ids.arrays import as_ids
 from gum_dask.matrix.ids.axis import Axis
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.running.passes import compute, persist, task, tree_reduce
-from gum_dask.records import Json, SummaryRecord
+from gum_dask.records import Json, SummaryRecord, n_members
 from gum_dask.trace import warn
 
 
@@ -68,7 +68,7 @@ def changes_since(earlier: StoredSummary, now: StoredSummary, users: Axis) -> Js
     return changes | {
         "matched_users": n_matched,
         "new_users": users.size - n_matched,
-        "gone_users": earlier.record["n_users"] - n_matched,
+        "gone_users": n_members(earlier.record) - n_matched,
         "moved": moved,
         "served_users": served,
         "moved_served": moved_served,

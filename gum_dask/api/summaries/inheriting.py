@@ -9,21 +9,21 @@ from gum_dask.errors import InputError
 from gum_dask.io.plan_folder import SavedPlan
 from gum_dask.log import logger
 from gum_dask.matrix.dataset import Dataset
-from gum_dask.options import GROUP_SIZES, ITEM_LISTS, ReadOptions, SharedRules, TitleOptions
+from gum_dask.options import ITEM_LISTS, TYING_RULES, ReadOptions, SharedRules, TitleOptions
 from gum_dask.records import Json
 from gum_dask.spelling import flag, for_caller
 from gum_dask.trace import warn
 
 AnyPlan = TypeVar("AnyPlan", bound=Plan)
-INHERITED = (*SharedRules.declared, *TitleOptions.declared, "forecast", "new_items", "seed")
+INHERITED = (*SharedRules.declared, *TitleOptions.declared, "forecast", "new_items", "seed", "cost_per_user")
 NEED_DATES = ("forecast", "new_items", "exclude_recent")
 
 
 def with_previous_plan(given: Mapping[str, Any], saved: SavedPlan, reading: ReadOptions) -> Json:
     names = set(INHERITED)
-    if given.get("holdout") is not None and (clash := sorted(saved.options.keys() & {*GROUP_SIZES, "forecast"})):
+    if given.get("holdout") is not None and (clash := sorted(saved.options.keys() & {*TYING_RULES, "forecast"})):
         warn(f"--holdout cannot test the saved plan's {flag(clash[0])}, so this run goes without.")
-        names -= {*GROUP_SIZES, "forecast", "new_items"}
+        names -= {*TYING_RULES, "forecast", "new_items"}
     keywords = with_saved_options(given, saved, names)
     warn_of_lacks(saved, [*names, *ITEM_LISTS], [*keywords, *reading.given])
     if taken := [flag(name) for name in keywords if given.get(name) is None and name != "seed"]:

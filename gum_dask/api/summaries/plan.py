@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
 from dask.base import tokenize
 
+from gum_dask.api.item_table import note_cost
 from gum_dask.api.pairs import identity_of
 from gum_dask.api.plan import Plan
-from gum_dask.api.summaries.allocation import allocate
+from gum_dask.api.summaries.allocation import allocate, ranked
 from gum_dask.api.summaries.attributes import Attributes
 from gum_dask.api.summaries.choosing import choose_lists
 from gum_dask.api.summaries.doubts import warn_of_heavy_users
@@ -48,6 +50,7 @@ class SummaryPlan(Plan[SummarizeOptions]):
         first_lists = remaining or (() if isinstance(start, str) else start)
         with one_blas_thread(scorer):
             wanted = [item for itemset in first_lists for item in itemset]
+            wanted += [] if rules.totals.offers is None else np.flatnonzero(rules.totals.offers.least).tolist()
             prepared = prepare(scorer, rules, allowed, options.n_groups, wanted, options.seed)
             chosen = choose_lists(prepared, options, start, remaining)
             allocation = allocate(prepared, chosen, options.seed)
@@ -64,7 +67,11 @@ class SummaryPlan(Plan[SummarizeOptions]):
         )
         summary = as_campaign(summary, self, data, rules, attributes)
         if self.is_replay:
-            return summary
+            return (
+                summary
+                if rules.totals.max_users is None
+                else replace(summary, ranked=ranked(prepared, allocation, summary))
+            )
         record = summary.record
         if self.earlier is not None:
             record["previous"] = changes_since(self.earlier, summary, rules.users.axis)
@@ -79,7 +86,8 @@ class SummaryPlan(Plan[SummarizeOptions]):
         return summary
 
     def offers(self, data: Dataset) -> Offers:
-        return self.run(data).offers()
+        summary = self.run(data)
+        return replace(summary.offers(), ranked=summary.ranked)
 
 
 def with_sizes(options: SummarizeOptions, earlier: StoredSummary | None) -> SummarizeOptions:
@@ -113,6 +121,9 @@ def as_campaign(
         )
     if plan.is_replay:
         return summary
+    note_cost(record, plan.options.cost_per_user)
+    if (pairs := plan.options.forbid_pairs) is not None:
+        note_side_input(tokenize("forbidden", identity_of(pairs)))
     if (pairs := plan.options.exclude_pairs) is not None:
         unknown = {name: count for name, count in rules.unknown_ids.items() if name.startswith("exclude_pairs")}
         record["exclusions"] = {"input": identity_of(pairs), "unknown_ids": unknown}

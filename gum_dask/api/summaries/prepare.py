@@ -10,11 +10,12 @@ from dask.delayed import Delayed
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
+from gum_dask.api.pairs import joined
 from gum_dask.api.summaries.sampled import scored_rows
 from gum_dask.errors import InputError
 from gum_dask.matrix.block import Block, csr_from_parts
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.running.passes import compute, fits_in_memory, task
+from gum_dask.matrix.running.passes import compute, fits_in_memory, persist, task
 from gum_dask.matrix.running.runner import DaskBlocks, held_if
 from gum_dask.matrix.running.scratch import block_size
 from gum_dask.models.base import Scorer
@@ -72,6 +73,9 @@ def prepare(
     n_items = allowed.n_items
     if n_items > rules.items.n_items:
         rules = _with_more_items(rules, n_items)
+    if (users := rules.users).forbidden is not None:  # so that even the first search gains nothing from such a pair
+        both = [users.forbidden] if users.excluded is None else [users.forbidden, users.excluded]
+        rules = replace(rules, users=replace(users, forbidden=persist(users.forbidden), excluded=joined(both)))
     if scorer.factors is not None:
         from gum_dask.api.summaries.predicted import factor_rows  # the top-K layer is slow to load
 

@@ -1,7 +1,7 @@
 """The content of summary.json, in terms of all the input's items."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from gum_dask import __version__
 from gum_dask.api.effects import control_record, usual_hits
+from gum_dask.api.item_table import budget_record, item_table, offers_record
 from gum_dask.api.summaries.allocation import Allocation
 from gum_dask.api.summaries.choosing import Chosen
 from gum_dask.api.summaries.prepare import Prepared
@@ -21,9 +22,11 @@ from gum_dask.matrix.dated import log_of
 from gum_dask.matrix.events import DAY
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.running.passes import compute, task
-from gum_dask.records import GroupRecord, ItemRecord, Json, SummaryRecord
+from gum_dask.records import GroupRecord, ItemRecord, Json, SummaryRecord, n_members
+from gum_dask.rules.rules import Rules
 from gum_dask.rules.users import Audience
 from gum_dask.summary.account import Account, best_first
+from gum_dask.summary.joint.members import Members
 from gum_dask.summary.records import Itemset
 
 # Past this many groups × listed items, no one could read a heat map, so its figures are left out.
@@ -100,7 +103,31 @@ def describe(
     record.update(_of_the_model(prepared, chosen) | chosen.facts)  # type: ignore[typeddict-item]
     if users.axis.n_in_input is not None:
         record["n_input_users"] = users.axis.n_in_input
-    return StoredSummary(record, allocation.members, weights_by_id(catalogue.ids, item_weights))
+    summary = StoredSummary(record, allocation.members, weights_by_id(catalogue.ids, item_weights))
+    if chosen.members is None:
+        return summary
+    record.update({"n_users": users.size, "unserved": users.size - int(account.served.sum())})
+    record.update(budget_record(prepared.rules, n_users, int(chosen.members.control.sum())))  # type: ignore[typeddict-item]
+    table = _item_table(prepared.rules, allocation, chosen.members, catalogue)
+    if prepared.rules.totals.offers is not None:
+        record["offers"] = offers_record(table)
+    return replace(summary, item_table=table)
+
+
+def _item_table(rules: Rules, allocation: Allocation, members: Members, catalogue: Catalogue) -> pa.Table:
+    """The control is drawn by lot, so it is expected to take its share of each group's hits."""
+    account, (offers, hits, prices) = allocation.account, np.zeros((3, len(catalogue.ids)))
+    for group, itemset in enumerate(map(list, allocation.lists)):
+        n_mailed = members.sizes[group] - members.control[group]
+        offers[itemset] += n_mailed
+        hits[itemset] += (
+            account.sums[group, account.items.searchsorted(itemset)] * n_mailed / max(members.sizes[group], 1)
+        )
+    if (limits := rules.totals.offers) is not None:
+        prices[list(members.item_prices)] = list(members.item_prices.values())
+        # Only an item at its limit has a price, and rounding may leave it short of that by a user in each group.
+        prices[np.abs(offers - np.where(prices > 0, limits.most, limits.least)) > len(allocation.lists)] = 0
+    return item_table(catalogue.ids, replace(rules, titles=dict(catalogue.titles) or None), offers, hits, prices)
 
 
 def _top_l_utility(prepared: Prepared, allocation: Allocation, utility: float) -> float:
@@ -133,7 +160,7 @@ def _of_the_model(prepared: Prepared, chosen: Chosen) -> Json:
 def describe_control(summary: StoredSummary, share: float, data: Dataset | None, users: Audience) -> Json:
     """Hits are taken to vary as they did in the last period of the `data` or, without dates, in all of it."""
     record = summary.record
-    figures = control_record(share, sum(group["control"] for group in record["groups"]), record["n_users"])
+    figures = control_record(share, sum(group["control"] for group in record["groups"]), n_members(record))
     if data is None or not isinstance(data.source, Matrix):
         return figures
     if data.source.events is None:

@@ -59,7 +59,7 @@ class Summary:
     def labels(self) -> np.ndarray | PerUser:
         """The group of each of `user_ids`, also of the control: `members_frame` says who is to be mailed.
 
-        Under `keep_groups`, it is -1 for a user who is not a saved member.
+        It is -1 for a user who is not selected or, under `keep_groups`, not a saved member.
         """
         return self._column("group")
 
@@ -113,6 +113,10 @@ class Summary:
         only_users: Any = None,
         exclude_users: Any = None,
         exclude_recent: str | None = None,
+        max_users: float | None = None,
+        max_offers: Any = None,
+        min_offers: Any = None,
+        forbid_pairs: Any = None,
         **input_options: Any,
     ) -> "Summary":
         """Give each user of another matrix the best of these lists. Items match by id.
@@ -168,12 +172,12 @@ class Summary:
         return frame if frame["name"].notna().any() else frame.drop(columns="name")
 
     def members_frame(self, layout: str = "long") -> "pd.DataFrame":
-        """Return a row for each user, with the columns of members/. Mail only those whose `control` is not true.
+        """Return a row for each user, with the columns of members/. Mail nobody who is `control`, or not `selected`.
 
         Parameters
         ----------
         layout : {'long', 'wide', 'lists'}, default='long'
-            The last two add each user's items, which are empty for the control.
+            The last two add each user's items, which are empty for those who are not mailed.
         """
         one_of("layout", layout, OutputOptions.declared["out_layout"].choices)
         return pa.concat_tables(compute(laid_out(self._stored, layout))).to_pandas()

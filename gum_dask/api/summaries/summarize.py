@@ -50,6 +50,12 @@ def summarize(
     exclude_users: Any = None,
     exclude_recent: str | None = None,
     backtest: int | None = None,
+    max_users: float | None = None,
+    max_offers: Any = None,
+    min_offers: Any = None,
+    require_items: Any = None,
+    forbid_pairs: Any = None,
+    cost_per_user: float | None = None,
     **input_options: Any,
 ) -> Summary:
     """Choose k lists of l items, so that the sum over users of their best list's score is largest.

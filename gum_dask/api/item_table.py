@@ -1,0 +1,54 @@
+"""items.csv: what each listed or limited item is sent to, and what one more offer of it would add."""
+
+import numpy as np
+import pyarrow as pa
+
+from gum_dask.matrix.ids.arrays import as_ids
+from gum_dask.records import Json, ResultRecord, n_mailed
+from gum_dask.rules.rules import Rules
+from gum_dask.rules.totals import NO_LIMIT
+
+
+def item_table(
+    item_ids: np.ndarray, rules: Rules, offers: np.ndarray, expected_hits: np.ndarray, prices: np.ndarray | None
+) -> pa.Table:
+    """The arrays go by all items. The most offered come first."""
+    limits = rules.totals.offers
+    rows = np.flatnonzero(offers > 0 if limits is None else (offers > 0) | limits.is_limited)
+    rows = rows[np.argsort(-offers[rows], kind="stable")]
+    columns = {"item": as_ids(item_ids[rows].tolist() if item_ids.dtype == object else item_ids[rows], "The items")}
+    if rules.titles is not None:
+        columns["name"] = pa.array(map(rules.titles.get, rows.tolist()), pa.string())
+    columns |= {"offers": offers[rows].astype(np.int64), "expected_hits": expected_hits[rows]}
+    columns["price"] = np.zeros(len(rows)) if prices is None else prices[rows] + 0.0
+    if limits is not None:
+        columns["min_offers"] = pa.array(limits.least[rows], mask=limits.least[rows] == 0)
+        columns["max_offers"] = pa.array(limits.most[rows], mask=limits.most[rows] == NO_LIMIT)
+    return pa.table(columns)
+
+
+def budget_record(rules: Rules, n_selected: int, n_control: int) -> Json:
+    """The key that a result has where not everyone need be selected."""
+    if rules.totals.max_users is None and n_selected == rules.users.size:
+        return {}
+    return {"budget": {"max_users": rules.totals.max_users, "selected": n_selected, "mailed": n_selected - n_control}}
+
+
+def note_cost(record: ResultRecord, cost_per_user: float | None) -> None:
+    if cost_per_user is not None:
+        mailed = n_mailed(record)
+        record["cost"] = {"per_user": cost_per_user, "mailed": mailed, "total": cost_per_user * mailed}
+
+
+def offers_record(table: pa.Table) -> Json:
+    """For the report: how many items have run out, or just meet their minimum, and the dearest."""
+    offers = table["offers"].to_numpy()
+    dearest = table.sort_by([("price", "descending")]).slice(0, 3).to_pylist()
+    return {
+        "total": int(offers.sum()),
+        "items_at_most": int(np.count_nonzero(offers == table["max_offers"].fill_null(-1).to_numpy())),
+        "items_at_least": int(np.count_nonzero(offers == table["min_offers"].fill_null(-1).to_numpy())),
+        "dearest": [
+            {"id": row["item"], "name": row.get("name"), "price": row["price"]} for row in dearest if row["price"] > 0
+        ],
+    }

@@ -1,0 +1,56 @@
+"""What the terminal and the page say of a budget, of stock and of a cost."""
+
+import math
+from typing import Any
+
+from gum_dask.records import ITEM_TABLE, Json
+from gum_dask.report.wording import counted, figure, share, title, utility
+
+
+def limit_notes(record: Any) -> list[str]:
+    """For a summary, recommendations or an evaluation."""
+    lines = []
+    if budget := record.get("budget"):
+        mailed = (
+            f"{budget['mailed']:,} of the {record['n_users']:,} users ({share(budget['mailed'], record['n_users'])})"
+        )
+        reason = (
+            "the limits leave no list for the rest"
+            if budget["max_users"] is None
+            else "those whose lists are worth most"
+        )
+        lines.append(f"{mailed} are mailed: {reason}.")
+    if offers := record.get("offers"):
+        lines.append(_stock(offers))
+        if "bound_covers_all_items" in offers:
+            lines.append(_proof(record, offers["bound_covers_all_items"]))
+    if cost := record.get("cost"):
+        lines.append(f"{counted(cost['mailed'], 'piece')} at {cost['per_user']:g} cost {utility(cost['total'])}.")
+        if net := cost.get("net_effect"):
+            lines.append(
+                f"Less that cost, the effect is {figure(net['effect'], 2)} per user "
+                f"(95% interval: {figure(net['low'], 2)} to {figure(net['high'], 2)})."
+            )
+    return lines
+
+
+def _stock(offers: Json) -> str:
+    text = f"{counted(offers['total'], 'offer')}. Items out of stock: {offers['items_at_most']:,}"
+    if offers["items_at_least"]:
+        text += f"; at their minimum: {offers['items_at_least']:,}"
+    if dearest := offers["dearest"]:
+        text += ". One more offer would add most for " + ", ".join(
+            f"{title(item)} ({figure(item['price'], 2)})" for item in dearest
+        )
+    return f"{text}. {ITEM_TABLE} has each item's offers and price."
+
+
+def _proof(record: Any, covers_all_items: bool) -> str:
+    total, bound = record["utility"], record["upper_bound"]
+    lists = "lists" if covers_all_items else "lists of the forecast's candidate items"
+    text = f"The total score is {utility(total)}. No {lists} within the limits pass {utility(bound)}"
+    return (
+        f"{text}, so it is at least {math.floor(1e4 * total / bound) / 100:.2f}% of the best."
+        if total > 0
+        else f"{text}."
+    )

@@ -1,0 +1,105 @@
+"""Who is selected, and for which list: first the groups' sizes, and then the best members for those."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from gum_dask.matrix.running.runner import LocalBlocks
+from gum_dask.rules.control import control_sizes
+from gum_dask.summary.account import LEFT_OUT
+from gum_dask.summary.block_ops import group_values
+from gum_dask.summary.group_rules import GroupSizes, assign_within
+from gum_dask.summary.joint.limits import BELOW_A_MINIMUM, FEWER_USERS, JointLimits
+from gum_dask.summary.joint.size_program import Optimum, best_sizes, penalty
+from gum_dask.summary.records import Itemsets
+from gum_dask.summary.rows import Rows
+
+# The sizes are chosen on a sample of at most so many users × groups.
+MOST_CELLS = 1_000_000
+
+
+class Members(NamedTuple):
+    labels: Sequence[Any]  # for each block
+    sizes: np.ndarray
+    control: np.ndarray  # by group
+    utility: float
+    n_barred: int  # users for whom every list holds a forbidden item
+    item_prices: dict[int, float]
+
+
+def allowed_values(
+    rows: Rows, forbidden: sparse.csr_array | None, lists: Itemsets, item_weights: np.ndarray | None
+) -> np.ndarray:
+    """(users, groups), with -inf where the list holds an item that is forbidden to the user."""
+    values = group_values(rows, lists, item_weights)
+    if forbidden is not None:
+        for group, itemset in enumerate(lists):
+            values[np.diff(forbidden[:, list(itemset)].indptr) > 0, group] = -np.inf
+    return values
+
+
+def best_members(limits: JointLimits, lists: Itemsets, values: LocalBlocks) -> Members:
+    """`values` are from `allowed_values`. A minimum that cannot be met is missed, but a maximum is never passed."""
+    k, n_users, totals = len(lists), limits.n_users, limits.totals
+    available, n_eligible, largest = values.total(_survey)
+    limits, largest = replace(limits, n_selected=min(limits.n_selected, n_eligible)), max(largest) or 1.0
+    least = np.full(k, totals.min_group_size or 0).clip(max=n_users // k)
+    most, control, prices = np.full(k, totals.max_group_size or n_users), None, dict[int, float]()
+    if limits.offers is not None and n_eligible:
+        sample = np.concatenate(values.total(_every_nth, step=-(-n_eligible * k // MOST_CELLS))).T.copy()
+        among_eligible = replace(limits, n_users=n_eligible)
+        optimum, prices = _sizes_and_prices(among_eligible, lists, sample, largest)
+        least, control = most, _ = limits.whole_sizes(lists, optimum.sizes, available)
+    # The users who get nothing are one more group, which anyone leaves who can.
+    boxes = GroupSizes(np.r_[least, n_users - max(limits.n_selected, least.sum())], np.r_[most, n_users], n_users)
+    if least.sum() == most.sum():
+        boxes = replace(boxes, least=np.r_[least, n_users - least.sum()], most=np.r_[most, n_users - least.sum()])
+    costs = {"of_none": penalty(largest, k, FEWER_USERS), "of_forbidden": penalty(largest, k, BELOW_A_MINIMUM)}
+    if (available == n_users).all():  # then the number of those users is known, and needs no penalty
+        n_others = n_users - min(limits.n_selected, most.sum())
+        boxes, costs["of_none"] = GroupSizes(np.r_[least, n_others], np.r_[most, n_others], n_users), 0.0
+    placed = assign_within(boxes, type(values)(values.hold(values.each(_with_none, **costs))), k + 1)
+    labels, (sizes, utility) = values.advance(_settled, placed.labels)
+    if control is None:
+        control = control_sizes(sizes.tolist(), totals)
+    return Members(labels, sizes, np.minimum(control, sizes), utility, n_users - n_eligible, prices)
+
+
+def _sizes_and_prices(
+    limits: JointLimits, lists: Itemsets, sample: np.ndarray, largest: float
+) -> tuple[Optimum, dict[int, float]]:
+    """Items that run out together share their price."""
+    tolerance = 1e-7 * float(np.abs(sample[sample > -np.inf]).mean() or largest)
+    optimum = priced = best_sizes(limits, lists, sample, largest, tolerance=tolerance)
+    if np.abs(optimum.group_prices).max() > largest:  # then they hold a penalty, which is no utility
+        priced = best_sizes(limits, lists, sample, largest, tolerance=tolerance, must_fill=False)
+    prices: dict[int, float] = {}
+    for row, price in priced.row_prices.items():
+        for item in row.items:
+            prices[item] = prices.get(item, 0) + row.sign * price / len(row.items)
+    return optimum, prices
+
+
+def _survey(values: np.ndarray) -> tuple[np.ndarray, int, list[float]]:
+    is_allowed = values > -np.inf
+    largest = float(np.abs(values).max(where=is_allowed, initial=0))
+    return is_allowed.sum(axis=0), int(is_allowed.any(axis=1).sum()), [largest]
+
+
+def _every_nth(values: np.ndarray, step: int) -> list[np.ndarray]:
+    return [values[values.max(axis=1) > -np.inf][::step]]
+
+
+def _with_none(values: np.ndarray, of_none: float, of_forbidden: float) -> np.ndarray:
+    return np.c_[np.maximum(values, -of_forbidden), np.full(len(values), -of_none)]
+
+
+def _settled(values: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, tuple[np.ndarray, float]]:
+    k = values.shape[1]
+    own = values[np.arange(len(labels)), np.minimum(labels, k - 1)]
+    is_member = (labels < k) & (own > -np.inf)
+    sizes = np.bincount(labels[is_member], minlength=k)
+    return np.where(is_member, labels, LEFT_OUT), (sizes, float(own[is_member].sum()))

@@ -1,0 +1,101 @@
+"""The users' shortlists at given prices, and what those prove."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from dask.delayed import Delayed
+
+from gum_dask.matrix.running.passes import persist, task
+from gum_dask.matrix.running.runner import DaskBlocks
+from gum_dask.matrix.running.scratch import Scratch, Stash, waiting_room
+from gum_dask.rules.items import ItemRules
+from gum_dask.rules.ranking import best_users
+from gum_dask.rules.totals import NO_LIMIT, OfferLimits
+from gum_dask.topk.exact import Search
+from gum_dask.topk.new_items import shortlist_of
+from gum_dask.topk.picking import Terms, pick
+from gum_dask.topk.queries import Queries
+from gum_dask.topk.searches import SearchMaker
+
+# A user's part. The control is a *shadow*: it gets what a mailed user in its place would get, and uses up no stock.
+ABSENT, MAILED, SHADOW = range(3)
+# Prices and weights are rounded to the factors' type in a search, which can hide an item that is better by so much.
+ROUNDING = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Market:
+    queries: Queries
+    make: SearchMaker
+    rules: ItemRules
+    limits: OfferLimits
+    size: int  # of a list
+
+    @cached_property
+    def first_rows(self) -> list[int]:
+        return list(accumulate(self.queries.block_rows[:-1], initial=0))
+
+    @cached_property
+    def in_stock(self) -> np.ndarray:
+        return self.rules.sold_in() & (self.limits.most > 0)
+
+    def terms(self, prices: np.ndarray, floor: float) -> Terms:
+        return Terms.of(self.rules, self.size, floor)._replace(prices=prices)
+
+    def search(self, prices: np.ndarray, depth: int, among: np.ndarray | None = None) -> tuple[Delayed, int]:
+        """For shortlists that hold each user's best list at these prices; and their depth."""
+        allowed = self.in_stock if among is None else self.in_stock & among
+        depth = min(depth, int(np.count_nonzero(allowed)))
+        # A cap that is looser by the same factor as the depth leaves some choice in each category.
+        cap = self.rules.most_per_category * max(depth // self.size, 1)
+        rules = replace(self.rules, allowed=None if allowed.all() else allowed, most_per_category=cap)
+        if depth == np.count_nonzero(allowed):
+            rules = replace(rules, categories=None)
+        return self.make(rules, prices), depth
+
+    def shortlists(self, prices: np.ndarray, depth: int, among: np.ndarray | None = None) -> DaskBlocks:
+        """Each block gives a Stash of a Shortlist, since those of many users outgrow the memory."""
+        (search, depth), scratch = self.search(prices, depth, among), waiting_room()
+        return DaskBlocks(persist([task(_stashed, search, users, depth, scratch) for users in self.queries.blocks]))
+
+    def bound(self, shortlists: DaskBlocks, prices: np.ndarray, roles: Sequence[Any], n_mailed: int | None) -> float:
+        """No lists within the limits have a larger total. The shortlists are those of these very prices.
+
+        Whatever the prices, a total is the sum of the scores less the prices, plus price × offers over the items. The
+        first is at most what each user would pick, and the second at most price × limit.
+        """
+        worth = shortlists.hold(shortlists.each(_worth_if_mailed, roles, terms=self.terms(prices, 0.0)))
+        least = 0.0 if n_mailed is None else best_users(worth, self.first_rows, n_mailed)[1]
+        above = DaskBlocks(worth).total(_sum_above, least=least) + least * (n_mailed or 0)
+        most = np.where(self.limits.most < NO_LIMIT, self.limits.most, 0)
+        charges = prices * np.where(prices > 0, most, self.limits.least)
+        return float(above + charges.sum() + ROUNDING * (above + np.abs(charges).sum()))
+
+
+def _stashed(search: Search, users: Any, depth: int, scratch: Scratch) -> Stash:
+    return scratch.put(shortlist_of(search, users, depth))
+
+
+def _worth_if_mailed(stash: Stash, roles: np.ndarray, terms: Terms) -> np.ndarray:
+    return np.where(roles == MAILED, pick(stash.get(), terms).worth, 0)
+
+
+def _sum_above(worth: np.ndarray, least: float) -> float:
+    return float(np.maximum(worth - least, 0).sum())
+
+
+def count_offers(items: np.ndarray, wanted: np.ndarray, n_items: int) -> np.ndarray:
+    return np.bincount(items[wanted], minlength=n_items).astype(np.int32)
+
+
+def joined(first: DaskBlocks, second: DaskBlocks) -> DaskBlocks:
+    scratch = waiting_room()
+    return DaskBlocks(persist([task(_both, *each, scratch) for each in zip(first.blocks, second.blocks, strict=True)]))
+
+
+def _both(first: Stash, second: Stash, scratch: Scratch) -> Stash:
+    return scratch.put(first.get().beside(second.get()))

@@ -1,0 +1,93 @@
+"""For a small job: the exact optimum, from a linear program over every pair."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from gum_dask.rules.totals import NO_LIMIT, OfferLimits
+from gum_dask.topk.picking import Shortlist, Terms
+
+# The solver's tolerance is 1e-7. This much more makes a place with a score of 0 better than an empty one.
+FILLING_BONUS = 1e-6
+MOST_NODES = 200
+
+
+class Solution(NamedTuple):
+    is_picked: np.ndarray  # as the shortlist
+    is_selected: np.ndarray  # by user
+    prices: np.ndarray
+
+
+def solve(shortlist: Shortlist, terms: Terms, limits: OfferLimits, n_selected: int | None = None) -> Solution:
+    """Where the minimums cannot be met, it comes as near to them as it can.
+
+    The variables are the pairs, whether each user is selected, and what each item with a minimum falls short.
+    """
+    from scipy import optimize  # slow to load
+
+    users, places = np.nonzero(shortlist.items >= 0)
+    items, n_users, n_pairs = shortlist.items[users, places], len(shortlist.items), len(users)
+    gains = shortlist.scores[users, places].astype(float) - terms.floor
+    scale = max(np.abs(gains).max(initial=0), np.finfo(float).tiny)
+    capped, needed = np.flatnonzero(limits.most < NO_LIMIT), np.flatnonzero(limits.least > 0)
+    offers = sparse.csr_array((np.ones(n_pairs), (items, np.arange(n_pairs))), (len(limits.most), n_pairs))
+    of_pairs, of_users = _each_users_rules(shortlist, terms, users, places, n_selected is not None)
+    matrix = sparse.block_array(
+        [
+            [offers[capped], sparse.csr_array((len(capped), n_users)), sparse.csr_array((len(capped), len(needed)))],
+            [-offers[needed], None, -sparse.eye_array(len(needed))],
+            [sparse.csr_array((1, n_pairs)), np.ones((1, n_users)), None],
+            [of_pairs, -of_users, None],
+        ],
+        format="csr",
+    )
+    upper = np.r_[limits.most[capped], -limits.least[needed], n_selected or n_users, np.zeros(of_pairs.shape[0])]
+    shortfall = 2.0 * (terms.size + np.count_nonzero(limits.is_limited))  # more than any chain of swaps can lose
+    costs = np.r_[-gains / scale - FILLING_BONUS, np.full(n_users, -FILLING_BONUS), np.full(len(needed), shortfall)]
+    lows = np.r_[np.zeros(n_pairs), np.full(n_users, n_selected is None), np.zeros(len(needed))]
+    highs = np.r_[np.ones(n_pairs + n_users), limits.least[needed]]
+    relaxed = optimize.linprog(costs, matrix, upper, bounds=np.c_[lows, highs], method="highs-ds")
+    duals, prices = np.maximum(-relaxed.ineqlin.marginals * scale, 0), np.zeros(len(limits.most))
+    prices[capped] += duals[: len(capped)]
+    prices[needed] -= duals[len(capped) : len(capped) + len(needed)]
+    values = relaxed.x
+    if not np.allclose(values, values.round(), atol=1e-6):  # only a budget, or a cap beside new items, can cause that
+        whole = optimize.milp(
+            costs,
+            integrality=np.ones(len(costs)),
+            bounds=optimize.Bounds(lows, highs),
+            constraints=optimize.LinearConstraint(matrix, ub=upper),
+            options={"node_limit": MOST_NODES},
+        )
+        values = np.floor(values + 1e-6) if whole.x is None else whole.x
+    is_picked = np.zeros(shortlist.items.shape, bool)
+    is_picked[users, places] = values[:n_pairs] > 0.5
+    return Solution(is_picked, values[n_pairs : n_pairs + n_users] > 0.5, prices)
+
+
+def _each_users_rules(
+    shortlist: Shortlist, terms: Terms, users: np.ndarray, places: np.ndarray, has_budget: bool
+) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """Rows that count some of one user's pairs, and how many that user may have if selected."""
+    pairs = np.arange(len(users))
+    rules = [
+        (pairs, np.zeros(len(users), int), terms.size)
+    ]  # the pairs, their sets within a user, and the most of a set
+    if len(terms.categories):
+        kinds = terms.categories[shortlist.items[users, places]]
+        rules.append((pairs[kinds >= 0], kinds[kinds >= 0], terms.most_per_category))
+    if shortlist.is_old.shape[1]:
+        old = pairs[shortlist.is_old[users, places]]
+        rules.append((old, np.zeros(len(old), int), terms.most_old))
+    if has_budget:
+        rules.append((pairs, places, 1))
+    of_pairs, of_users = [], []
+    for members, sets, most in rules:
+        owners, rows = np.unique(np.c_[users[members], sets], axis=0, return_inverse=True)
+        of_pairs.append(sparse.csr_array((np.ones(len(members)), (rows.ravel(), members)), (len(owners), len(users))))
+        cells = (np.arange(len(owners)), owners[:, 0])
+        of_users.append(
+            sparse.csr_array((np.full(len(owners), float(most)), cells), (len(owners), len(shortlist.items)))
+        )
+    return sparse.vstack(of_pairs, format="csr"), sparse.vstack(of_users, format="csr")
