@@ -90,7 +90,8 @@ def take(held: Shortlist, shortlist: Shortlist, priorities: np.ndarray, terms: T
 
 
 def _as_arguments(terms: Terms) -> tuple:
-    return frozen(terms.prices), frozen(terms.categories), *map(int, terms[2:5]), float(terms.floor)
+    counts = terms.most_per_category, terms.size, terms.most_old
+    return frozen(terms.prices), frozen(terms.categories), *map(int, counts), float(terms.floor)
 
 
 @kernel

@@ -9,6 +9,7 @@ import pytest
 import gum_dask as gd
 from tests.conftest import ROOT
 from tests.logs import day, offered, pairs_in, shop
+from tests.plans import sent_by
 
 SAMPLES = ROOT / "tests/samples"
 STEPS = np.arange(400)
@@ -180,3 +181,22 @@ def test_saved_lists_load(name, tmp_path):
     assert f"Top {record['top']}" in repr(loaded)
     loaded.save(tmp_path / "again")
     assert gd.load_recommendations(tmp_path / "again").to_frame().equals(loaded.to_frame())
+
+
+@pytest.mark.parametrize("name", ["summary-3-plan", "recommendations-3-plan"])
+def test_a_sample_with_a_plan_and_a_budget_is_scored_by_that_plan(name):
+    test = gd.evaluate(SAMPLES / name, SHOP).to_dict()
+    result = (gd.load_summary if name.startswith("summary") else gd.load_recommendations)(SAMPLES / name)
+    sent = {(user, item) for user, items in sent_by(result).items() for item in items}
+    assert len({user for user, _ in sent}) == 16
+    assert test["rows"][-1]["hits"] == len(sent & pairs_in(SHOP, *LAST_WEEK.values()))
+    assert (test["cost"]["total"], test["effect"]["hits"]["control_users"]) == (8, 4)
+    assert "weighted_hits" in test["rows"][-1]
+    assert not test["warnings"]
+
+
+def test_the_sample_of_a_plan_gives_its_own_members_again():
+    summary = gd.load_summary(SAMPLES / "summary-3-plan")
+    members = summary.assign(SHOP, until=day(42)).members_frame()
+    assert members.selected.sum() == 20
+    assert not (members.user.isin(USERS[:5]) & (members.group >= 0)).any()

@@ -169,7 +169,8 @@ class Baselines:
         users = rules.users
         if users.forbidden is not None:
             users = replace(users, excluded=joined([each for each in (users.forbidden, users.excluded) if each]))
-        users = users if mailed is None else users.narrowed(mailed)
+        if mailed is not None:
+            users = users.narrowed(mailed)
         rules, width = replace(rules, users=users), min(self.size, rules.items.n_items)
         search = prepare_search(scorer, rules, RecommendOptions(top=self.size))
         allocation = allocate(search, rules, self._events.item_ids, width, self.seed)

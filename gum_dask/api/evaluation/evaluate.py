@@ -81,7 +81,8 @@ def evaluate(
     record.update({"lead_way": "result", "enough_groups": None, "personal_bestsellers": _is_personal(sent, plan.rules)})
     if effect is not None:
         record.update({"effect": effect, "value_name": log.value_name})
-    if (cost := sent.plan.options.get("cost_per_user") if options.cost_per_user is None else cost_per_user) is not None:
+    cost = options.given.get("cost_per_user", sent.plan.options.get("cost_per_user"))
+    if cost is not None:
         record["cost"] = cost_record(sent.offers, float(cost), effect)
     return Backtest(record)
 

@@ -38,6 +38,10 @@ class _Grade(NamedTuple):
     n_selected: int
     utility: float
 
+    def is_as_good_as(self, best: "_Grade") -> bool:
+        is_level = (self.surplus, self.n_selected) == (best.surplus, best.n_selected)
+        return is_level and not beats(best.utility, self.utility)
+
 
 @dataclass(frozen=True, eq=False)
 class LimitedGroups:
@@ -94,13 +98,10 @@ class LimitedGroups:
             totals = self.prepared.problem.totals
             for lists in self._search(tried, options, keeps_groups):
                 tried.append(lists if keeps_groups else in_result_order(lists, totals))
-        best: tuple[_Grade, Itemsets, Members] | None = None
-        for lists in dict.fromkeys(tried):
-            grade = self._grade(lists, members := self.assign(lists))
-            if best is None or (grade > best[0] and (grade[:2] > best[0][:2] or beats(grade.utility, best[0].utility))):
-                best = grade, lists, members
-        assert best is not None
-        return best[1:]
+        members = {lists: self.assign(lists) for lists in dict.fromkeys(tried)}
+        grades = {lists: self._grade(lists, each) for lists, each in members.items()}
+        best = next(lists for lists, grade in grades.items() if grade.is_as_good_as(max(grades.values())))
+        return best, members[best]
 
     def _costs_something(self, unlimited: Itemsets) -> bool:
         limits, listed = self.limits, {item for itemset in self.prepared.among_all(unlimited) for item in itemset}
@@ -175,11 +176,11 @@ class LimitedGroups:
             raise InputError("--max-offers and --forbid-pairs leave no list for any user. Loosen them.")
         if (n_short := limits.n_selected - n_selected) > 0:
             n_barred = max(0, members.n_barred - (limits.n_users - limits.n_selected))
-            causes = [f"every list holds an item that is forbidden to {n_barred:,}"] if n_barred else []
+            causes = [f"For {n_barred:,}, every list holds a forbidden item."] if n_barred else []
             if n_short > n_barred:
-                causes.append(f"the lists that {n_short - n_barred:,} could get have run out of stock or are full")
+                causes.append(f"For {n_short - n_barred:,}, the lists are out of stock or their groups are full.")
             warn(
-                f"{n_short:,} of {limits.n_selected:,} users get no list: {', and '.join(causes)} of them. "
+                f"{n_short:,} of {limits.n_selected:,} users get no list. {' '.join(causes)} "
                 "Ask for more or shorter lists, or loosen the limits."
             )
 

@@ -50,7 +50,8 @@ class SummaryPlan(Plan[SummarizeOptions]):
         first_lists = remaining or (() if isinstance(start, str) else start)
         with one_blas_thread(scorer):
             wanted = [item for itemset in first_lists for item in itemset]
-            wanted += [] if rules.totals.offers is None else np.flatnonzero(rules.totals.offers.least).tolist()
+            if rules.totals.offers is not None:
+                wanted += np.flatnonzero(rules.totals.offers.least).tolist()
             prepared = prepare(scorer, rules, allowed, options.n_groups, wanted, options.seed)
             chosen = choose_lists(prepared, options, start, remaining)
             allocation = allocate(prepared, chosen, options.seed)

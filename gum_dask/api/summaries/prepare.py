@@ -73,7 +73,8 @@ def prepare(
     n_items = allowed.n_items
     if n_items > rules.items.n_items:
         rules = _with_more_items(rules, n_items)
-    if (users := rules.users).forbidden is not None:  # so that even the first search gains nothing from such a pair
+    users = rules.users
+    if users.forbidden is not None:  # so that even the first search gains nothing from such a pair
         both = [users.forbidden] if users.excluded is None else [users.forbidden, users.excluded]
         rules = replace(rules, users=replace(users, forbidden=persist(users.forbidden), excluded=joined(both)))
     if scorer.factors is not None:

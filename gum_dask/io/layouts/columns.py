@@ -93,7 +93,7 @@ class Columns:
         flags = " ".join(f"--drop-column {self.choice(at)}" for at in columns[:12])
         return (
             f"{'it' if len(columns) == 1 else 'them'} out with "
-            f"{flags}{f', and {len(columns) - 12:,} more' * (len(columns) > 12)}"
+            f"{flags}{f', and {len(columns) - 12:,} more' if len(columns) > 12 else ''}"
         )
 
     def texts(self, at: int) -> list[str]:

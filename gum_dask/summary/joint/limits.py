@@ -23,6 +23,11 @@ class Row(NamedTuple):
     rank: int
     items: tuple[int, ...] = ()  # whose limit it is. Their offers leave out the control
 
+    @property
+    def identity(self) -> tuple[tuple[int, ...], int, int, bool]:
+        """What stays the same when a list swaps an item."""
+        return self.groups, self.sign, self.rank, bool(self.items)
+
 
 class Sizes(NamedTuple):
     members: np.ndarray

@@ -46,21 +46,19 @@ def best_members(limits: JointLimits, lists: Itemsets, values: LocalBlocks) -> M
     k, n_users, totals = len(lists), limits.n_users, limits.totals
     available, n_eligible, largest = values.total(_survey)
     limits, largest = replace(limits, n_selected=min(limits.n_selected, n_eligible)), max(largest) or 1.0
-    least = np.full(k, totals.min_group_size or 0).clip(max=n_users // k)
-    most, control, prices = np.full(k, totals.max_group_size or n_users), None, dict[int, float]()
+    least, most = np.full(k, totals.min_group_size or 0), np.full(k, totals.max_group_size or n_users)
+    control, prices = None, dict[int, float]()
     if limits.offers is not None and n_eligible:
         sample = np.concatenate(values.total(_every_nth, step=-(-n_eligible * k // MOST_CELLS))).T.copy()
-        among_eligible = replace(limits, n_users=n_eligible)
-        optimum, prices = _sizes_and_prices(among_eligible, lists, sample, largest)
-        least, control = most, _ = limits.whole_sizes(lists, optimum.sizes, available)
-    # The users who get nothing are one more group, which anyone leaves who can.
-    boxes = GroupSizes(np.r_[least, n_users - max(limits.n_selected, least.sum())], np.r_[most, n_users], n_users)
-    if least.sum() == most.sum():
-        boxes = replace(boxes, least=np.r_[least, n_users - least.sum()], most=np.r_[most, n_users - least.sum()])
-    costs = {"of_none": penalty(largest, k, FEWER_USERS), "of_forbidden": penalty(largest, k, BELOW_A_MINIMUM)}
-    if (available == n_users).all():  # then the number of those users is known, and needs no penalty
-        n_others = n_users - min(limits.n_selected, most.sum())
-        boxes, costs["of_none"] = GroupSizes(np.r_[least, n_others], np.r_[most, n_others], n_users), 0.0
+        optimum, prices = _sizes_and_prices(replace(limits, n_users=n_eligible), lists, sample, largest)
+        least, control = limits.whole_sizes(lists, optimum.sizes, available)
+        most = least
+    # The users who get nothing are one more group. With forbidden pairs its size is open, and anyone leaves it who can.
+    n_others = n_users - np.clip(limits.n_selected, least.sum(), most.sum())
+    boxes = GroupSizes(np.r_[least, n_others], np.r_[most, n_others], n_users)
+    costs = {"of_none": 0.0, "of_forbidden": penalty(largest, k, BELOW_A_MINIMUM)}
+    if (available < n_users).any():
+        boxes, costs["of_none"] = replace(boxes, most=np.r_[most, n_users]), penalty(largest, k, FEWER_USERS)
     placed = assign_within(boxes, type(values)(values.hold(values.each(_with_none, **costs))), k + 1)
     labels, (sizes, utility) = values.advance(_settled, placed.labels)
     if control is None:

@@ -70,6 +70,7 @@ class _Searcher:
         own = np.maximum(rows.own_best(self.rules.size), rows.own_best(self.rules.size, -1.0)) * self.weights
         self.largest, self.tolerance = float(own.max()) or 1.0, TOLERANCE * (float(own.mean()) or 1.0)
         self.least_gain, self.needed = 2 * self.tolerance * rows.n_rows, self.limits.needed
+        self.cost_of_a_lack = rows.n_rows * penalty(self.largest, self.n_groups, BELOW_A_MINIMUM)
         self.rng, self.tried = np.random.default_rng(chain.seed), dict[frozenset[Itemset], float]()
         self.optima: set[frozenset[Itemset]] = set()
 
@@ -105,8 +106,7 @@ class _Searcher:
         return _State(optimum.value - lack, lists, values, optimum)
 
     def penalty_for_unlisted(self, lists: Itemsets) -> float:
-        n_unlisted = len(set(self.needed).difference(*lists))
-        return n_unlisted * self.rows.n_rows * penalty(self.largest, self.n_groups, BELOW_A_MINIMUM)
+        return len(set(self.needed).difference(*lists)) * self.cost_of_a_lack
 
     def values_of(self, itemset: Itemset) -> np.ndarray:
         scores, columns, forbidden = np.zeros(self.rows.n_rows), self.columns, self.forbidden
@@ -122,7 +122,8 @@ class _Searcher:
         to_beat = present.value + self.least_gain
         if len(set(lists)) < len(lists) or self.tried.get(frozenset(lists), np.inf) <= to_beat:
             return None
-        return trial if (trial := self.state_of(lists, present, to_beat)).value > to_beat else None
+        trial = self.state_of(lists, present, to_beat)
+        return trial if trial.value > to_beat else None
 
     def descend(self, present: _State) -> _State:
         """Lists that lack a needed item are no result, so they are mended even when the work is spent."""
@@ -192,9 +193,9 @@ class _Searcher:
         for item in self.needed:
             n_lists = sum(item in itemset for itemset in state.lists)
             if n_lists == 0:
-                rises[:, item] += self.penalty_for_unlisted(())
+                rises[:, item] += self.cost_of_a_lack
             elif n_lists == 1 and item in leaving:
-                rises[leaving.index(item)] -= self.penalty_for_unlisted(())
+                rises[leaving.index(item)] -= self.cost_of_a_lack
         for row, slack in zip(rises, slacks, strict=True):
             row[self.rules.barred(slack.own, self.items)] = -np.inf
         rises[:, list(own)] = -np.inf
@@ -239,6 +240,8 @@ class _Searcher:
                 is_short = used * self.limits.totals.mailed_share > offers.most
             order = np.lexsort((-self.problem.scores.item_priority * self.rng.random(len(own)), -own, is_short))
             itemset = itemset_of(rules.fill(rules.pins, order))
-            itemset = rules.random(self.rng) if itemset in lists else itemset
-            lists = lists if itemset in lists else replaced(lists, group, itemset)
+            if itemset in lists:
+                itemset = rules.random(self.rng)
+            if itemset not in lists:
+                lists = replaced(lists, group, itemset)
         return lists

@@ -45,8 +45,8 @@ def best_sizes(
     bounds = np.array([row.sign * row.limit / (share if row.items else 1) for row in rows]) / limits.n_users
     bounds += 1e-11 * np.arange(1, len(rows) + 1)  # or the simplex method could circle
     penalties = np.array([penalty(largest, k, row.rank) for row in rows])
-    earlier = {} if near is None else {row[:2] + row[3:4]: price for row, price in near.row_prices.items()}
-    prices, sizes = np.array([earlier.get(row[:2] + row[3:4], 0.0) for row in rows]), np.zeros(k)
+    earlier = {} if near is None else {row.identity: price for row, price in near.row_prices.items()}
+    prices, sizes = np.array([earlier.get(row.identity, 0.0) for row in rows]), np.zeros(k)
     value, n_passes = _solve(frozen(values), signed, bounds, penalties, prices, sizes, tolerance, to_beat / n_sampled)
     by_row = dict(zip(rows, prices.tolist(), strict=True))
     return Optimum(value * n_sampled, sizes * limits.n_users, prices @ signed, by_row, n_passes)

@@ -64,14 +64,12 @@ class Allocator:
             market, market.limits.scaled(count / n_mailed), self.eligible, self._floor, count, self.prices
         )
         if self._is_small:
-            is_selected, solution = np.zeros(market.queries.size, bool), None
             rows, shortlist = self._fetched(self.eligible, [MAILED])
             solution = program.solve(shortlist, self._terms, pricing.limits, count)
-            is_selected[rows[solution.is_selected]] = True
             self._proofs.append((self._shortlists, solution.prices))
-            return best_users(
-                self._in_blocks(is_selected + 0.5 * self._whole(self.eligible)), market.first_rows, count
-            )[0]
+            claims = np.zeros(market.queries.size)  # the users of the fallback come last
+            claims[rows] = np.where(solution.is_selected, 2, 1)
+            return best_users(self._in_blocks(claims), market.first_rows, count)[0]
         self._set_prices(pricing, n_mailed)
         self._proofs = [(self._shortlists, self._searched_at)]
         return best_users(pricing.worth(self._shortlists), market.first_rows, count)[0]
