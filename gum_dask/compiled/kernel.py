@@ -55,9 +55,9 @@ class _Cache(caching.FunctionCache):
 
     def _load_overload(self, signature: Any, context: Any) -> Any:
         key, locator = self._index_key(signature, context.codegen()), self._impl.locator
-        kinds = [caching.UserProvidedCacheLocator] * bool(vars(numba.config)["CACHE_DIR"]) + [
-            caching.InTreeCacheLocator
-        ]
+        kinds: list[Any] = [caching.InTreeCacheLocator]
+        if vars(numba.config)["CACHE_DIR"]:
+            kinds.insert(0, caching.UserProvidedCacheLocator)
         folders = [kind(self._py_func, locator._py_file).get_cache_path() for kind in kinds]
         for folder in takewhile(self.cache_path.__ne__, folders):
             files = caching.IndexDataCacheFile(folder, self._impl.filename_base, locator.get_source_stamp())

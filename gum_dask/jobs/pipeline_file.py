@@ -60,9 +60,8 @@ def read_pipeline(path: Path, shown: str, day: date, overrides: Mapping[str, str
         variables[f"{name}.out"] = step.out
     scorable = [each.name for each in steps if COMMANDS[each.command].kind in ("summary", "recommendations")]
     for step in steps:
-        for name in [step.result_of, *step.pairs_of.values()]:
-            if name is not None:
-                one_of(f"result_of in {place} steps.{step.name}", name, scorable)
+        for named in filter(None, [step.result_of, *step.pairs_of.values()]):
+            one_of(f"result_of in {place} steps.{step.name}", named, scorable)
     pipeline = Pipeline(path.stem, day, Folder.at(records), cluster and str(cluster), steps)
     _check_folders_apart(pipeline, place)
     return pipeline

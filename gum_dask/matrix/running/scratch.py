@@ -101,9 +101,11 @@ class Scratch:
         return start, start + len(content)
 
 
-def waiting_room() -> Delayed:
-    """A node with the scratch space of one shuffle."""
+def waiting_room(n_bytes: int = 0) -> Delayed:
+    """A node with the scratch space of one shuffle. Where `n_bytes` would far outgrow it, all go to disk."""
     budget = parse_bytes(dask.config.get("gum-dask.memory-budget", None) or WAITING_BYTES)
+    if n_bytes > 2 * WAITING_BYTES:
+        budget = 0
     return node(Scratch(float("inf") if current_client() else min(budget, WAITING_BYTES)), "scratch")
 
 

@@ -59,7 +59,8 @@ class Market:
 
     def shortlists(self, prices: np.ndarray, depth: int, among: np.ndarray | None = None) -> DaskBlocks:
         """Each block gives a Stash of a Shortlist, since those of many users outgrow the memory."""
-        (search, depth), scratch = self.search(prices, depth, among), waiting_room()
+        search, depth = self.search(prices, depth, among)
+        scratch = waiting_room(8 * depth * self.queries.size)
         return DaskBlocks(persist([task(_stashed, search, users, depth, scratch) for users in self.queries.blocks]))
 
     def bound(self, shortlists: DaskBlocks, prices: np.ndarray, roles: Sequence[Any], n_mailed: int | None) -> float:
