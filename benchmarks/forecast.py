@@ -37,6 +37,36 @@ def backtests() -> None:
         )
 
 
+def lead_time() -> None:
+    print_header("Log", "Lead time", "`bestsellers`", "`forecast`", "Its estimate", "`personal`", "Its estimate")
+    log, period = read_dated_set("online-retail")
+    rows = gd.backtest(log, period, 6, 8, ways="forecast,personal", lead_time="14d").to_dict()["rows"]
+    figures = [f"{row[name]:,.0f}" for row in rows for name in ("hits", "estimated_hits") if name in row]
+    print_row(["online-retail", "14d", *figures])
+
+
+def new_products() -> None:
+    """Of the products that first sell in a period: their buyers among the tenth of the users with the best chances."""
+    print_header("Cut", "Products", "First buyers", "In the best tenth", "Among the most active tenth")
+    log, period = read_dated_set("ta-feng")
+    rows = pd.read_csv(DATA / DATED_SETS["ta-feng"][0], dtype=str)
+    rows = rows.assign(user=rows.CUSTOMER_ID, item=rows.PRODUCT_ID, date=pd.to_datetime(rows.TRANSACTION_DT))
+    categories, firsts = rows.groupby("item").PRODUCT_SUBCLASS.first(), rows.groupby("item").date.min()
+    for cut in pd.date_range("2001-01-18", periods=3, freq="14D"):
+        end, activity = cut + pd.Timedelta(days=14), rows[rows.date < cut].user.value_counts()
+        new = firsts.index[(firsts >= cut) & (firsts < end)]
+        bought = rows[(rows.date < end) & rows.item.isin(new) & rows.user.isin(activity.index)]
+        bought = bought.drop_duplicates(["user", "item"])
+        top = gd.recommend(log, top=len(new), forecast=period, until=cut, categories=categories, only_items=new)
+        order = np.argsort(top.item_indices, axis=1)
+        chances = pd.DataFrame(np.take_along_axis(top.scores, order, 1), top.user_ids, top.item_ids[0][order[0]])
+        ranks = chances.rank(ascending=False, method="first").to_numpy()
+        own = ranks[chances.index.get_indexer(bought.user), chances.columns.get_indexer(bought.item)]
+        tenth = len(activity) // 10
+        counts = len(new), len(bought), np.sum(own <= tenth), bought.user.isin(activity.index[:tenth]).sum()
+        print_row([cut.date(), *(f"{count:,}" for count in counts)])
+
+
 def models() -> None:
     print_header("Log", "Way", "Defaults, on the values", "Defaults, on ones", "Measured settings, on ones")
     measured, names = dict(registry.MEASURED_SETTINGS), ["bestsellers", "personal", "als", "bpr", "nmf"]
@@ -98,4 +128,4 @@ def measure(call: object) -> None:
 
 
 if __name__ == "__main__":
-    run_tables(backtests, models, speed, scale)
+    run_tables(backtests, lead_time, new_products, models, speed, scale)

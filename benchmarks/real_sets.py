@@ -20,10 +20,18 @@ REAL_SETS: dict[str, tuple[str, dict[str, Any]]] = {
     "book-crossing": ("book-crossing/*.csv", {"encoding": "latin-1", "skip_bad_lines": True}),
 }
 ORDERS = {"where": ["CustomerID!=", "Quantity>0", "StockCode~^[0-9]"], "value_column": "Quantity", "duplicates": "sum"}
+TA_FENG = {
+    "user_column": "CUSTOMER_ID",
+    "item_column": "PRODUCT_ID",
+    "date_column": "TRANSACTION_DT",
+    "value_column": "AMOUNT",
+    "duplicates": "sum",
+}
 # With the period that each is tested on. Few of ml-latest-small's users come back within less than a year.
 DATED_SETS: dict[str, tuple[str, dict[str, Any], str]] = {
     "online-retail": ("online-retail/online_retail.csv.gz", ORDERS, "28d"),
     "movietweetings": (*REAL_SETS["movietweetings"], "14d"),
+    "ta-feng": ("ta-feng/ta_feng.csv.zip", TA_FENG, "14d"),
     "ml-latest-small": (*REAL_SETS["ml-latest-small"], "365d"),
 }
 

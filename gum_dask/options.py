@@ -123,6 +123,10 @@ def _period(name: str, value: Any) -> int:
     return int(found[1]) * (7 if found[2][0] == "w" else 1)
 
 
+def _lead_time(name: str, value: Any) -> int:
+    return 0 if re.fullmatch(r"0\s*[dw]?", str(value)) else _period(name, value)
+
+
 def split_condition(text: str) -> tuple[str, str, str]:
     """The column, the sign and what follows it. Quotes around the first or the last are taken off."""
     found = re.fullmatch(
@@ -317,6 +321,8 @@ class ReadOptions(ItemOptions, DateOptions, ParseOptions):
     side_encoding: str | None = _optional(
         "The encoding of names, weights and lists, where it differs from the input's.", "NAME", check=_encoding
     )
+    merge_items: Any = _table("For each item, the id to use in its place, such as its style or its brand.")
+    merge_column: Column | None = _a_column("The column of those ids, in a table that has several.")
     min_item_users: int | None = _count("Keep the items that at least this many users have.")
     top_items: int | None = _count("Keep this many items: those with the most stored values.")
     transform: str | None = _optional(
@@ -407,13 +413,21 @@ class NewItems(Options):
     new_items: bool = _switch("Count only the items for which the user has no earlier event.", negatable=True)
 
 
-class ForecastOptions(NewItems):
+class LeadTime(Options):
+    lead_time: int | None = _days(
+        "The period starts this long after the last event that may be used, such as 14d for printing.", check=_lead_time
+    )
+
+
+class ForecastOptions(LeadTime, NewItems):
     forecast: int | None = _days("Plan for the next period, such as 28d: a value is the chance of an event in it.")
 
     def check_together(self) -> None:
         super().check_together()
         if self.new_items and self.forecast is None:
             raise InputError("--new-items needs a period to plan for. Add --forecast '28d', or leave it out.")
+        if self.lead_time and self.forecast is None:
+            raise InputError("--lead-time needs a period to plan for. Add --forecast '28d', or leave it out.")
 
 
 class OwnBacktest(ForecastOptions):
@@ -435,14 +449,18 @@ class TitleOptions(Options):
 
 
 class CatalogueOptions(ItemWeights):
-    categories: Any = _table("Each item's category, by id.")
+    categories: Any = _table("Each item's category, by id: for a cap, and for a forecast of new products.")
     max_per_category: int | None = _count("The most items of one category in a list.")
     category_column: Column | None = _a_column("The column of the categories, in a table that has several.")
 
     def check_together(self) -> None:
         super().check_together()
         _require_beside(self, "categories", ["category_column"])
-        if (self.categories is None) != (self.max_per_category is None):
+        # With a forecast, categories have a use of their own: they give new products their chances.
+        stand_alone = getattr(self, "forecast", None) or getattr(self, "period", None) or isinstance(self, RuleOptions)
+        if (self.categories is None) != (self.max_per_category is None) and not (
+            stand_alone and self.max_per_category is None
+        ):
             raise InputError("--categories and --max-per-category go together: give both, or neither.")
 
 
@@ -660,7 +678,9 @@ class FactorSearchOptions(Options):
     )
 
 
-class BacktestOptions(PreviousSummary, FactorSearchOptions, PersonalRules, SharedRules, NewItems, SearchOptions):
+class BacktestOptions(
+    PreviousSummary, FactorSearchOptions, PersonalRules, SharedRules, LeadTime, NewItems, SearchOptions
+):
     period: int = _days("The length of a period, such as 28d or 4w.", default=28, shown_default="28d")
     n_groups: Any = option(
         "The number of lists, or several such as 2-8.",

@@ -120,6 +120,7 @@ class BacktestRecord(ResultRecord, total=False):
     left_out: dict[str, str]
     personal_bestsellers: bool
     curves: Json
+    lead_time: int
 
 
 class StoreRecord(ResultRecord, total=False):

@@ -47,6 +47,8 @@ def read_matrix(
     skip_missing_ids: bool = False,
     min_item_users: int | None = None,
     side_encoding: str | None = None,
+    merge_items: Any = None,
+    merge_column: Column | None = None,
 ) -> Matrix:
     """Read a users × items matrix from files, a store, a table or an array.
 

@@ -166,6 +166,8 @@ def reading_beside(source: UsersByItems, also: Collection[str] = ()) -> ReadOpti
     columns = {name: source.reading.get(name) for name in ("user_column", "item_column", "date_column")}
     by_name = {name: column for name, column in columns.items() if isinstance(column, str) and not column.isdigit()}
     others = {name: source.reading.get(name) for name in ("skip_missing_ids", "date_order", *also)}
+    if source.merges is not None:
+        others["merge_items"] = SideFile(None, source.merges, is_reused=True)
     return replace(ReadOptions.of(**by_name, **others, encoding=source.item_axis.encoding), is_borrowed=True)
 
 

@@ -8,7 +8,8 @@ from typing import Any, Generic, Self, TypeVar
 import pyarrow as pa
 
 from gum_dask.api.matching import Matcher
-from gum_dask.api.side_inputs import PAIR_OPTIONS, SideReader
+from gum_dask.api.new_products import NAMING_RULES, with_new_products
+from gum_dask.api.side_inputs import PAIR_OPTIONS, READERS, SideReader
 from gum_dask.declaring import Options
 from gum_dask.errors import InputError
 from gum_dask.io.layouts.saved_form import FORM_OPTIONS
@@ -24,6 +25,7 @@ from gum_dask.matrix.events import as_date
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.offers import Offers
 from gum_dask.matrix.running.passes import FEW_USERS, rests_on_workers, settle
+from gum_dask.matrix.strays import without_strays
 from gum_dask.matrix.users_by_items import UsersByItems
 from gum_dask.models.base import Model, Scorer, fitted
 from gum_dask.models.registry import model_for
@@ -59,15 +61,48 @@ class Plan(Generic[JobOptions]):
         return RuleOptions.within(self.options)
 
     @property
+    def lead_time(self) -> int:
+        """In days."""
+        return getattr(self.options, "lead_time", None) or 0
+
+    @property
     def side_files(self) -> dict[str, SideFile]:
         given = {**self._saved_item_lists, **self.reading.given, **self.options.given}
         return {name: value for name, value in given.items() if isinstance(value, SideFile)}
 
     def open(self, source: Any, may_cut: bool = False) -> tuple[Self, Dataset]:
         """Read the data and the side files. With `may_cut`, the side files keep their dates for `before`."""
-        plan = self.with_item_lists()
-        data = Dataset(plan._read(source))
+        plan, whole = self.with_item_lists().read_whole(source)
+        data = Dataset(plan.select(whole))
         return plan.with_side_files(data, None, may_cut), data
+
+    def read_whole(self, source: Any) -> tuple[Self, UsersByItems]:
+        """The input before `select`: with its items merged, its new products, and no stray dates."""
+        parsed = self._parsed(source)
+        if not isinstance(parsed, Matrix):
+            self.reading.refuse(SELECTION_OPTIONS, "a model's factors")
+            return self, parsed
+        if self.reading.counts_events or self.rules.exclude_recent:
+            parsed = without_strays(parsed)
+        if not self.reading.counts_events:
+            return self, parsed
+        found = SideReader(self.rules, parsed, None, False).read(["categories", *NAMING_RULES])
+        plan = replace(self, options=self.options.changed(**found))
+        saved = {} if self.saved is None else self.saved.side_files  # `assign` lifts these rules, but keeps their items
+        return plan, with_new_products(parsed, {**saved, **plan.side_files})
+
+    def select(self, whole: UsersByItems, keeps_all_items: bool = False) -> UsersByItems:
+        """Only once the log is parsed is it known whether it has the dates that some saved options need."""
+        if not isinstance(whole, Matrix):
+            return whole
+        saved = {} if self.saved is None else self.saved.reading
+        defaults = {name: saved[name] for name in SELECTION_OPTIONS if name in saved and name not in ITEM_LISTS}
+        if whole.events is None and defaults.pop("half_life", None):
+            warn("The saved plan has --half-life, which cannot apply, since this input has no dates.")
+        selection = self.reading.without(ReadOptions.declared.keys() - {*SELECTION_OPTIONS, "side_encoding"})
+        if keeps_all_items:
+            return open_matrix(whole, selection.without(ITEM_LISTS), defaults)
+        return open_matrix(whole, selection, defaults | self._saved_item_lists)
 
     def with_item_lists(self) -> Self:
         encoding, given = self.reading.side_encoding or self.reading.encoding, self.reading.given
@@ -85,7 +120,7 @@ class Plan(Generic[JobOptions]):
             warn(f"The saved {listed_flags(unfit)} cannot be matched to these users, so this run goes without.")
         options = self.options.without([*unfit, "item_markets"] if "user_markets" in unfit else unfit)
         reader = SideReader(RuleOptions.within(options), data.source, pair_reading, may_cut or until is not None)
-        found = reader.read_all()
+        found = reader.read(READERS)
         for name, side in found.items():
             if until is not None and side.last_event is not None and side.last_event >= until:
                 found[name] = replace(side.before(until), is_reused=True)
@@ -105,7 +140,7 @@ class Plan(Generic[JobOptions]):
         return replace(self, options=self.options.changed(**cut), is_replay=True)
 
     def chosen_model(self) -> Model:
-        return self.model or model_for(getattr(self.options, "forecast", None), self.rules.new_items)
+        return self.model or model_for(getattr(self.options, "forecast", None), self.rules.new_items, self.lead_time)
 
     def fit(self, data: Dataset) -> Scorer:
         return fitted(self.chosen_model(), data, getattr(self.options, "seed", 0))
@@ -130,32 +165,33 @@ class Plan(Generic[JobOptions]):
         }
         if not sides.keys() & set(ITEM_LISTS):
             sides |= _item_lists_of(source)
+        if source.merges is not None:
+            sides["merge_items"] = SideFile("as in the saved plan", source.merges, is_reused=True)
         return SavedPlan(options, self.log_reading(data), source.header, sides)
 
     def log_reading(self, data: Dataset) -> Json:
         """How a later log is to be read, so that its events mean the same."""
         return {name: value for name, value in data.source.reading.items() if name not in ITEM_LISTS}
 
-    def _read(self, source: Any) -> UsersByItems:
+    def _parsed(self, source: Any) -> UsersByItems:
+        parsing = self.reading.without(SELECTION_OPTIONS)
+        if self.reading.half_life:
+            parsing = replace(parsing, dates_for=parsing.dates_for or "--half-life")
         if self.saved is None:
-            return open_source(source, self.reading)
-        # Only once the log is parsed is it known whether it has the dates that some saved options need.
-        saved, reading = self.saved.reading, self.reading
+            return open_source(source, parsing)
+        saved = self.saved.reading
         form = {"options": {name: saved[name] for name in FORM_OPTIONS if name in saved}, "header": self.saved.header}
-        parsing = replace(reading.without(SELECTION_OPTIONS), saved_form=form)
-        parsed = open_source(source, parsing, {name: saved[name] for name in ["duplicates"] if name in saved})
-        if not isinstance(parsed, Matrix):
-            reading.refuse(SELECTION_OPTIONS, "a model's factors")
-            return parsed
-        if saved.get("where") and "where" not in parsed.reading:
+        defaults = {name: saved[name] for name in ["duplicates"] if name in saved}
+        if "merge_items" in self.saved.side_files:
+            defaults["merge_items"] = self.saved.side_files["merge_items"]
+        parsed = open_source(source, replace(parsing, saved_form=form), defaults)
+        if isinstance(parsed, Matrix) and saved.get("where") and "where" not in parsed.reading:
             warn(
                 f"The result was made from the rows that meet {saved['where']}, but all rows count here. Give --where."
             )
-        defaults = {name: saved[name] for name in ("half_life", *STEP_OPTIONS) if name in saved}
-        if parsed.events is None and defaults.pop("half_life", None):
-            warn("The saved plan has --half-life, which cannot apply, since this input has no dates.")
-        selection = reading.without(ReadOptions.declared.keys() - set(SELECTION_OPTIONS))
-        return open_matrix(parsed, selection, defaults | self._saved_item_lists)
+        if isinstance(parsed, Matrix) and "merge_items" in saved and "merge_items" not in parsed.reading:
+            warn("The result was made from merged items, and does not have their table. Give --merge-items.")
+        return parsed
 
     @property
     def _saved_item_lists(self) -> dict[str, SideFile]:

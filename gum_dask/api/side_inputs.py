@@ -1,6 +1,6 @@
 """Read each side file of a plan, once. `matching.py` then matches what they held to any data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
@@ -35,8 +35,8 @@ class SideReader:
     reading: ReadOptions | None  # the input options, where no main input takes them
     needs_dates: bool  # whether excluded pairs may have to be cut
 
-    def read_all(self) -> dict[str, SideFile]:
-        unread = [name for name in READERS if not isinstance(getattr(self.options, name), SideFile | Real | None)]
+    def read(self, names: Iterable[str]) -> dict[str, SideFile]:
+        unread = [name for name in names if not isinstance(getattr(self.options, name), SideFile | Real | None)]
         return {name: READERS[name](self, name, getattr(self.options, name)) for name in unread}
 
     def _listed(self, name: str, given: Any) -> SideFile:

@@ -9,12 +9,14 @@ import pyarrow as pa
 
 from gum_dask.errors import InputError
 from gum_dask.io.matching import allowed_items, listed_ids
-from gum_dask.io.side_files import read_id_list
+from gum_dask.io.side_content import SideFile
+from gum_dask.io.side_files import read_id_list, read_parents
 from gum_dask.log import logger
 from gum_dask.matrix.dated import STEP_OPTIONS, after_step, marks_listed
 from gum_dask.matrix.events import Events
 from gum_dask.matrix.ids.arrays import as_text
 from gum_dask.matrix.matrix import Matrix
+from gum_dask.matrix.merging import merged
 from gum_dask.matrix.reshape import with_ids
 from gum_dask.options import ITEM_LISTS, ReadOptions
 from gum_dask.records import Json
@@ -30,6 +32,12 @@ def selected(matrix: Matrix, options: ReadOptions) -> Matrix:
                 raise InputError(f"--{noun}-ids is for a matrix without them, but the input has its own. Leave it out.")
             lists[f"{noun}_ids"] = read_id_list(ids, options.side_encoding or options.encoding, f"{noun}s")
     matrix = with_ids(matrix, lists.get("user_ids"), lists.get("item_ids"))
+    if options.merge_column is not None and options.merge_items is None:
+        raise InputError("--merge-column is about --merge-items, which is not given.")
+    if options.merge_items is not None:
+        parents = _parents(matrix, options)
+        matrix = merged(matrix, parents, options.duplicates or matrix.reading.get("duplicates"))
+        lists["merge_items"] = pa.concat_arrays([column.combine_chunks() for column in parents.columns])
     items = replace(matrix.item_axis, encoding=options.side_encoding or options.encoding)
     for name in options.given.keys() & set(ITEM_LISTS):
         lists[name] = listed_ids(getattr(options, name), items, flag(name))
@@ -45,6 +53,16 @@ def selected(matrix: Matrix, options: ReadOptions) -> Matrix:
     if matrix.events is not None:
         kept = replace(kept, events=_remembering(matrix.events, step, lists))
     return replace(kept, reading=_record(matrix.reading, options, lists))
+
+
+def _parents(matrix: Matrix, options: ReadOptions) -> pa.Table:
+    given, items = options.merge_items, matrix.item_axis
+    items.require_same_kind("--merge-items", True)
+    if isinstance(given, SideFile):  # it was read for another input
+        return given.table
+    parents = read_parents(given, options.side_encoding or options.encoding, options.merge_column, items.ids)
+    items.locate(parents["id"].combine_chunks(), "--merge-items", unknown="ignore")
+    return parents
 
 
 def _remembering(log: Events, step: Json, lists: dict[str, pa.Array]) -> Events:

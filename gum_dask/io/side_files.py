@@ -114,6 +114,31 @@ def read_item_labels(
 
 
 @_without_input_flags()
+def read_parents(source: Any, encoding: str | None, column: Column | None, known: Any) -> pa.Table:
+    """As text, each item's `id` and the `value` to use in its place. An item whose cell is empty keeps its own."""
+    columns = _open(source, encoding, column)
+    key, chosen, others = _key_and_others(columns, "--merge-column", column, known)
+    table = columns.table
+    if len(found := chosen or others) != 1:
+        raise InputError(
+            f"{table.shown} has {len(others)} columns besides the items. Name the one with the ids to use in their "
+            "place with --merge-column."
+        )
+    _say(table, f"ids in {table.label(key)}, their parents in {table.label(found[0])}")
+    parents: dict[str, str] = {}
+    for ids, cells in _rows(table, key, found[0]):
+        is_given = ~is_empty(cells)
+        given = as_text(as_ids(cells.filter(is_given), "--merge-items"))
+        for item, parent in zip(as_text(ids.filter(is_given)).to_pylist(), given.to_pylist(), strict=True):
+            if parents.setdefault(item, parent.strip()) != parent.strip():
+                raise InputError(
+                    f"{table.shown} gives the item {item!r} two parents, {parents[item]!r} and {parent!r}. Keep one, "
+                    "or check --merge-column."
+                )
+    return pa.table([list(parents), list(parents.values())], pa.schema({"id": "utf8", "value": "utf8"}))
+
+
+@_without_input_flags()
 def read_id_list(source: Any, encoding: str | None = None, of: str = "items", if_pairs: str = "") -> pa.Array:
     """Ids in their given order, from a path, a table or any sequence. `of` picks the users' or the items' column.
 

@@ -25,6 +25,7 @@ from gum_dask.matrix.arrays import matrix_from_array
 from gum_dask.matrix.dated import log_of, remade
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.reshape import transposed, with_ids
+from gum_dask.matrix.strays import without_strays
 from gum_dask.models.factors import Factors
 from gum_dask.options import DateOptions, FactorOptions, ReadOptions
 from gum_dask.records import Json
@@ -57,9 +58,8 @@ def open_matrix(source: Any, options: ReadOptions, defaults: Json | None = None)
             matrix = transposed(source) if options.transpose else source
             if options.given.keys() & DateOptions.declared.keys():
                 window, log = Window.of(options), log_of(matrix, str(options.needs_dates))
-                matrix = remade(
-                    replace(log.between(window.since, window.until), half_life=options.half_life or log.half_life)
-                )
+                log = replace(log.between(window.since, window.until), half_life=options.half_life or log.half_life)
+                matrix = remade(log)
         else:
             reading = _read(source, options)
             matrix, options = _reported(reading), reading.options or options
@@ -67,6 +67,8 @@ def open_matrix(source: Any, options: ReadOptions, defaults: Json | None = None)
                 until = None if options.until is None else Window.of(options).until
                 matrix = replace(matrix, events=replace(matrix.events, until=until, half_life=options.half_life))
                 matrix = remade(log_of(matrix, "--half-life")) if options.half_life else matrix
+        if options.half_life:
+            matrix = without_strays(matrix)
         matrix = selected(matrix, options)
     return replace(matrix, warnings=trace.warnings)
 

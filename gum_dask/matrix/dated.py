@@ -84,6 +84,8 @@ def after_step(step: Json, matrix: Matrix, wanted: np.ndarray) -> Matrix:
             chosen = wanted & (counts >= least)
         if "top_items" in step:
             chosen = most_stored(counts, chosen, step["top_items"])
+        if matrix.events is not None and matrix.events.announced:
+            chosen = chosen | (wanted & (counts == 0) & (positions_of(matrix.item_ids, matrix.events.announced) >= 0))
         if "kept_items" in step:
             chosen = chosen | (wanted & (positions_of(matrix.item_ids, step["kept_items"]) >= 0))
         if not chosen.any():

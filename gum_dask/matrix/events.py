@@ -4,7 +4,7 @@ A matrix for any span of dates can be made from it again, as if the input had be
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,8 @@ from scipy import sparse
 
 from gum_dask.errors import InputError
 from gum_dask.matrix.block import Block, count_by_item, csr_from_parts, keep_values, row_slice
+from gum_dask.matrix.ids.arrays import positions_of
+from gum_dask.matrix.ids.order import encode
 from gum_dask.matrix.running.passes import compute, fits_in_memory, node, persist, task, tree_reduce
 from gum_dask.matrix.users_by_items import UsersByItems
 from gum_dask.records import Json
@@ -121,6 +123,9 @@ class Events(UsersByItems):
     duplicates: str | None = None
     allowed: np.ndarray | None = None  # marks the items that lists of ids left
     steps: tuple[Json, ...] = ()  # each holds options that select items or change values
+    # Items that the log keeps even where they have no event, with each item's category to give them chances.
+    announced: tuple[str, ...] = ()
+    categories: pa.Table | None = None  # `id` and `value`
 
     @property
     def id_blocks(self) -> list[Delayed]:
@@ -159,13 +164,30 @@ class Events(UsersByItems):
         if not counts.any():
             raise InputError(f"No event lies within --since and --until. The log runs from {self.describe_span()}.")
         filled = [at for at, (n_users, _) in enumerate(sizes) if n_users]
-        return replace(
+        kept = replace(
             self,
             blocks=[blocks[at] for at in filled],
             block_rows=tuple(sizes[at][0] for at in filled),
             extent=_joined([sizes[at][1] for at in filled]),
             until=self.until if until == NEVER else min(until, self.until or NEVER),
-        ).of_items(counts > 0)
+        )
+        return kept.of_items(counts > 0).with_announced(
+            self.item_ids[~self.allowed] if self.allowed is not None else ()
+        )
+
+    def with_announced(self, left_out: Any = ()) -> "Events":
+        """With a column, after the others, for each announced item that has none. Lists of ids have `left_out` some."""
+        if not self.announced:
+            return self
+        announced = pa.array(self.announced, pa.string())
+        if not len(new := announced.filter(positions_of(announced, self.item_ids) < 0)):
+            return self
+        ids, codes = encode([pa.array(self.item_ids), new])
+        blocks = [task(_widened, block, len(ids)) for block in self.blocks]
+        allowed = self.allowed
+        if allowed is not None:
+            allowed = np.r_[allowed, positions_of(new, [str(item) for item in left_out]) < 0]
+        return replace(self, blocks=blocks, item_ids=ids.take(codes).to_numpy(False), allowed=allowed)
 
     def of_items(self, wanted: np.ndarray) -> "Events":
         """The events of the marked items. All users stay, and so does the log's extent."""
@@ -193,6 +215,10 @@ def extent_of(blocks: list[Delayed]) -> Extent:
 def _within(block: EventBlock, since: int, until: int) -> EventBlock:
     inside = block.where((block.times >= since) & (block.times < until))
     return inside.users(np.flatnonzero(np.diff(inside.values.indptr)))
+
+
+def _widened(block: EventBlock, n_items: int) -> EventBlock:
+    return replace(block, values=csr_from_parts(block.values.data, block.values.indices, block.values.indptr, n_items))
 
 
 def _size_of(block: EventBlock) -> tuple[int, Extent]:

@@ -29,6 +29,7 @@ class Offers:
     groups: list[Delayed] | None = None  # each user's group, or -1 for one who takes no part. None for one group
     # In a backtest under a budget: everyone's lists, were the budget to allow them, and what each is worth.
     ranked: "tuple[Offers, list[Delayed]] | None" = None
+    estimated_hits: float | None = None  # of a forecast, for the mailed users and before any weights
 
     @classmethod
     def by_group(

@@ -30,6 +30,7 @@ class UsersByItems:
     dropped: dict[str, int] = field(default_factory=dict)  # how many rows each filter left out
     value_name: str | None = None  # what a long table's values are, such as "Quantity × UnitPrice"
     header: list[str] | None = None  # of the table that was read, with "" for a column without a name
+    merges: pa.Table | None = None  # from `merge_items`: each `id`, and the `value` that stands in its place
     _owner = "the input's"
 
     @property
@@ -40,9 +41,8 @@ class UsersByItems:
     @property
     def origin(self) -> dict[str, Any]:
         """The fields that say where the data came from, for what is made of them."""
-        return {
-            name: getattr(self, name) for name in ("source", "reading", "warnings", "dropped", "value_name", "header")
-        }
+        names = ("source", "reading", "warnings", "dropped", "value_name", "header", "merges")
+        return {name: getattr(self, name) for name in names}
 
     @property
     def shape(self) -> tuple[int, int]:

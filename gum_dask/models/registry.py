@@ -30,6 +30,7 @@ class Request:
     name: str
     period: int = 0  # in days
     new_items: bool = False
+    lead_time: int = 0  # in days
     settings: tuple[str, ...] = ()  # what follows the name in `als:64:alpha=2`
     function: Callable[[Any], Any] | None = None
 
@@ -42,7 +43,7 @@ class Kind:
 
 
 def _forecast(request: Request) -> Model:
-    return ForecastModel(request.period, request.new_items)
+    return ForecastModel(request.period, request.new_items, request.lead_time)
 
 
 def _own(request: Request) -> Model:
@@ -77,18 +78,18 @@ KINDS: dict[str, Kind] = {
 }
 
 
-def model_for(forecast: int | None, new_items: bool) -> Model:
+def model_for(forecast: int | None, new_items: bool, lead_time: int) -> Model:
     """The model that a command's options ask for."""
     if forecast is None:
         return AsGiven()
-    return KINDS["forecast"].make(Request("forecast", forecast, new_items))
+    return KINDS["forecast"].make(Request("forecast", forecast, new_items, lead_time))
 
 
-def way_model(way: Any, name: str, period: int, new_items: bool) -> tuple[Model, bool]:
+def way_model(way: Any, name: str, period: int, new_items: bool, lead_time: int) -> tuple[Model, bool]:
     """The model of a way, which is a function or a name with settings; and whether its lists are shared."""
     if callable(way):
         return KINDS["function"].make(Request(name, function=way)), False
     kind, *settings = way.split(":")
     named = [each for each in dict.fromkeys([*WAYS, *KINDS]) if each != "function"]
     one_of("--ways", kind, [each for each in KINDS if KINDS[each].has_settings] if settings else named)
-    return KINDS[kind].make(Request(name, period, new_items, tuple(settings))), KINDS[kind].is_shared
+    return KINDS[kind].make(Request(name, period, new_items, lead_time, tuple(settings))), KINDS[kind].is_shared

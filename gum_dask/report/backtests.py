@@ -96,6 +96,10 @@ def notes(record: BacktestRecord) -> list[str]:
         lines.append(f"More groups {'stop paying' if k < ks[-1] else 'still pay'} at {k}: {more}.")
     if (rival := record.get("best_rival")) and rival["gain"] is not None:
         lines.append(f"Against the best other way with as many lists: {_against(rival, rival['way'])}.")
+    if estimate := accuracy(record):
+        lines.append(estimate)
+    if "lead_time" in record:
+        lines.append(f"Every way was blind to the last {counted(record['lead_time'], 'day')} before each period.")
     lines += [f"The way {printable(way)} is left out. {reason}" for way, reason in record.get("left_out", {}).items()]
     if record.get("personal_bestsellers"):
         lines.append("The bestsellers obey the same rules: each user gets the most popular items that they may have.")
@@ -137,7 +141,26 @@ def evidence(record: BacktestRecord) -> str:
     """What a plan's own backtest says, for the report of its result."""
     periods = record["periods"]
     span = f"{counted(len(periods), 'period')} from {periods[0]['since']} to {periods[-1]['until']}"
-    return f"This plan was tested on {span}. {headline(record)}"
+    return f"This plan was tested on {span}. {headline(record)} {accuracy(record) or ''}".rstrip()
+
+
+def accuracy(record: BacktestRecord) -> str | None:
+    """How far the forecast's estimates were from the real hits."""
+    lead = lead_row(record)
+    if "estimated_hits" not in lead or not lead["hits"]:
+        return None
+    same = [row for each in record["periods"] for row in each["rows"] if row["way"] == lead["way"]]
+    errors = [
+        row["estimated_hits"] / row["hits"] - 1
+        for row in same
+        if row["hits"] and row["n_groups"] in (None, lead["n_groups"])
+    ]
+    error = lead["estimated_hits"] / lead["hits"] - 1
+    spread = f" In single periods it was off by {min(errors):+z.0%} to {max(errors):+z.0%}." if len(errors) > 1 else ""
+    return (
+        f"The forecast had estimated {lead['estimated_hits']:,.0f} hits, which was {abs(error):.0%} too "
+        f"{'high' if error > 0 else 'low'}.{spread}"
+    )
 
 
 def period_table(record: BacktestRecord) -> tuple[list[str], list[list[str]]]:
@@ -146,5 +169,10 @@ def period_table(record: BacktestRecord) -> tuple[list[str], list[list[str]]]:
     header = ["Way", "k", *(f"From {period['since']}" for period in periods)]
     by_way = zip(*(period["rows"] for period in periods), strict=True)
     return header, [
-        [rows[0]["way"], str(rows[0].get("n_groups") or ""), *(f"{row['hits']:,}" for row in rows)] for rows in by_way
+        [rows[0]["way"], str(rows[0].get("n_groups") or ""), *map(_hits_and_estimate, rows)] for rows in by_way
     ]
+
+
+def _hits_and_estimate(row: Json) -> str:
+    estimate = f" (estimated {row['estimated_hits']:,.0f})" if "estimated_hits" in row else ""
+    return f"{row['hits']:,}{estimate}"

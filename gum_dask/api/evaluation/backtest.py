@@ -1,17 +1,15 @@
 """Which way of choosing lists would have done best in the last few periods?"""
 
-from dataclasses import replace
 from typing import Any
 
 from gum_dask.api.evaluation.replay import Replay
 from gum_dask.api.evaluation.result import Backtest
 from gum_dask.api.evaluation.ways import Lineup
 from gum_dask.api.matching import Matcher
-from gum_dask.api.plan import SELECTION_OPTIONS, Plan
+from gum_dask.api.plan import Plan
 from gum_dask.api.summaries.inheriting import with_previous_plan
 from gum_dask.api.summaries.result import stored_form
 from gum_dask.declaring import documents, none_unless_passed
-from gum_dask.io.sources import open_matrix
 from gum_dask.io.summary_folder import ListsAlone, StoredSummary, listed_ids
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.options import ITEM_LISTS, BacktestOptions, Column, ReadOptions
@@ -66,6 +64,7 @@ def backtest(
     require_items: Any = None,
     forbid_pairs: Any = None,
     min_new_items: int | None = None,
+    lead_time: str | None = None,
     **input_options: Any,
 ) -> Backtest:
     """Replay the end of a log: at each cut, every way chooses lists from earlier events and is scored on what followed.
@@ -122,13 +121,9 @@ def _plan_of(options: BacktestOptions, reading: ReadOptions, earlier: StoredSumm
 
 def _opened(plan: Plan[BacktestOptions], events: Any, lineup: Lineup) -> tuple[Plan[BacktestOptions], Dataset, Dataset]:
     """The data; and the same before `only_items` and `exclude_items`, which is what `recommend` learns from."""
-    plan = plan.with_item_lists()
-    if all(entry.is_shared for entry in lineup.entries) or not plan.side_files.keys() & set(ITEM_LISTS):
-        plan, data = plan.open(events, may_cut=True)
-        return plan, data, data
-    reading = plan.reading
-    parsed = open_matrix(events, reading.without(SELECTION_OPTIONS))
-    selection = reading.without(ReadOptions.declared.keys() - set(SELECTION_OPTIONS))
-    plan, data = replace(plan, reading=selection).open(parsed, may_cut=True)
-    with muted():
-        return plan, data, Dataset(open_matrix(parsed, selection.without(ITEM_LISTS)))
+    plan, whole = plan.with_item_lists().read_whole(events)
+    data = all_items = Dataset(plan.select(whole))
+    if not all(entry.is_shared for entry in lineup.entries) and plan.side_files.keys() & set(ITEM_LISTS):
+        with muted():
+            all_items = Dataset(plan.select(whole, keeps_all_items=True))
+    return plan.with_side_files(data, None, may_cut=True), data, all_items

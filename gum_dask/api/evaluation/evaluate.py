@@ -110,7 +110,7 @@ def _from_the_same_start(data: Dataset, plan: Plan[RuleOptions], span: tuple[int
 
 def _period(saved: Json, log: Events, options: EvaluateOptions) -> tuple[int, int]:
     dates, planned = saved.get("dates", {}), saved.get("forecast", {})
-    if (since := dates.get("until") if options.since is None else options.since) is None:
+    if (since := planned.get("since", dates.get("until")) if options.since is None else options.since) is None:
         raise InputError(
             "The result does not say where its data ended. Give --since, the first day of the period to score."
         )
@@ -139,7 +139,8 @@ def _score(
 ) -> tuple[Json, Json | None]:
     """The period's record and, where there is a control, the effect."""
     (start, end), log, offers = span, board.log, sent.offers
-    past = data.before(start) if log.extent.first < start else None
+    known_until = start - sent.record.get("forecast", {}).get("lead_time", 0) * DAY
+    past = data.before(known_until) if log.extent.first < known_until else None
     happened, ways = board.what_happened(start, end), {Key("result"): offers}
     log.item_axis.locate([str(item) for item in offers.item_ids], "the result", unknown="ignore")
     if past is not None:
@@ -149,7 +150,7 @@ def _score(
                 BESTSELLERS: baselines.for_users_of(offers, _is_personal(sent, rules), only_the_listed=True),
                 **ways,
             }
-    if log.start > start - (end - start):
+    if log.start > known_until - (end - start):
         warn(
             f"The log starts on {as_date(log.start)}, so it lacks some or all of the period before --since, from which "
             "the bestsellers come. Give the earlier events too."

@@ -51,11 +51,15 @@ class Replay:
         log = self.data.log("backtest")
         warn_of_returns(log)
         cuts, board = self._cuts(log), Scoreboard.of(log, self.size, self.plan.rules)
-        self._warn_of_side_files(cuts)
+        self._warn_of_side_files([cut - self.plan.lead_time * DAY for cut in cuts])
         curves = Curves(board, any(getattr(self.plan.rules, name) for name in OFFER_LIMITS))
         periods = [self._at(cut, curves) for cut in cuts]
         results, names = board.results(), self.names
         shared = {way.key.way for way in self.ways if way.key.n_groups}
+        for key, figures in results.figures.items():
+            own = [row for each in periods for row in each["rows"] if Key(row["way"], row["n_groups"]) == key]
+            if own and "estimated_hits" in own[0]:
+                figures["estimated_hits"] = sum(row["estimated_hits"] for row in own)
         rows = [
             {"way": name, "n_groups": k, **results.figures[Key(name, k if name in shared else None)]}
             for k in self.ks
@@ -64,6 +68,8 @@ class Replay:
         record = board.record(trace, {**options, "ways": names, "period": f"{self.period}d"}, periods, rows)
         record.update({"seed": self.seed, **self._verdict(results)})  # type: ignore[typeddict-item]
         record.update({"left_out": self.left_out, "personal_bestsellers": self._is_personal})
+        if self.plan.lead_time:
+            record["lead_time"] = self.plan.lead_time
         if self.plan.rules.max_users is not None:
             record["curves"] = curves.record()
         return record
@@ -89,11 +95,16 @@ class Replay:
         end, step = min(log.end, (log.extent.last // DAY + 1) * DAY), self.period * DAY
         forecasts = any(way.plan and isinstance(way.plan.chosen_model(), ForecastModel) for way in self.ways)
         learning = TRAINING_PERIODS + 1 if forecasts else 1
-        if (end - log.start) < (self.n_cuts + learning) * step:
+        n_waited = self.plan.lead_time * (2 if forecasts else 1)  # the forecast learns across such a gap too
+        if (end - log.start) < (self.n_cuts + learning) * step + n_waited * DAY:
+            waiting, less = (
+                (f", with {n_waited} days for --lead-time,", ", a shorter --lead-time") if n_waited else ("", "")
+            )
             raise InputError(
-                f"{self.n_cuts} periods of {self.period} days to test and {learning} before them to learn from take "
-                f"{(self.n_cuts + learning) * self.period} days, and the log has {(end - log.start) // DAY} "
-                f"({log.describe_span()}). Choose a shorter --period or fewer --cuts, "
+                f"{self.n_cuts} periods of {self.period} days to test and {learning} before them to learn from"
+                f"{waiting} take "
+                f"{(self.n_cuts + learning) * self.period + n_waited} days, and the log has {(end - log.start) // DAY} "
+                f"({log.describe_span()}). Choose a shorter --period{less} or fewer --cuts, "
                 "or weigh a summary by --half-life."
             )
         return [end - back * step for back in range(self.n_cuts, 0, -1)]
@@ -117,14 +128,15 @@ class Replay:
 
     def _at(self, cut: int, curves: Curves) -> Json:
         board, step = curves.board, self.period * DAY
-        for since in (cut - step, cut):
+        known_until = cut - self.plan.lead_time * DAY
+        for since in (known_until - step, cut):
             if not board.log.count_users(since, since + step).any():
                 raise InputError(
                     f"The period from {as_date(since)} to {as_date(since + step)} has no event. "
                     "Choose a longer --period or fewer --cuts, or end the log earlier with --until."
                 )
-        pasts = {data: data.before(cut) for data in {self.data, *(way.data for way in self.ways)}}
-        past, rules = pasts[self.data], self.plan.before(cut).rules
+        pasts = {data: data.before(known_until) for data in {self.data, *(way.data for way in self.ways)}}
+        past, rules = pasts[self.data], self.plan.before(known_until).rules
         if (n_items := past.source.shape[1]) < self.size:
             raise InputError(f"--items-per-group is {self.size}, but only {n_items} items are known at {as_date(cut)}.")
         _warn_of_unsold_pins(rules, past, cut)
@@ -137,7 +149,7 @@ class Replay:
 
     def _score_ways(self, curves: Curves, cut: int, rules: RuleOptions, pasts: dict[Dataset, Dataset]) -> list[Json]:
         board, past, step = curves.board, pasts[self.data], self.period * DAY
-        happened, rows = board.what_happened(cut, cut + step), {}
+        happened, rows = board.what_happened(cut, cut + step), dict[Key, Json]()
         baselines = Baselines(past, rules, step, self.size, self.seed)
 
         def score(key: Key, offers: Offers, data: Dataset = past) -> None:
@@ -146,6 +158,8 @@ class Replay:
                 curves.add(key, offers, happened, baselines.budget, baselines.n_users)
             if not key.is_rival:
                 rows[key] = {"way": key.way, "n_groups": key.n_groups, "hits": hits, "lists": offers.lists}
+                if offers.estimated_hits is not None:
+                    rows[key]["estimated_hits"] = offers.estimated_hits
                 size = f" with k = {key.n_groups}" if key.n_groups else ""
                 logger.info(f"Cut at {as_date(cut)}: {key.way}{size} has {hits:,} hits.")
 
@@ -153,7 +167,7 @@ class Replay:
             if way.plan is None:
                 offers = baselines.kmeans(way.key.n_groups or 1, self.period)
             else:
-                offers = way.plan.before(cut).offers(pasts[way.data])
+                offers = way.plan.before(cut - self.plan.lead_time * DAY).offers(pasts[way.data])
             score(way.key, offers, pasts[way.data])
             if baselines.budget:
                 continue

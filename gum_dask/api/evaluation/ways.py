@@ -1,5 +1,6 @@
 """The ways that a backtest compares, each as the plan that `summarize` or `recommend` would run."""
 
+from collections.abc import Set
 from dataclasses import dataclass, field
 from typing import Any
 from uuid import uuid4
@@ -108,8 +109,11 @@ def _entries(options: BacktestOptions) -> list[Entry]:
         if way == BESTSELLERS.way or (way == "kmeans" and not _has_kmeans(is_asked_for=bool(options.ways))):
             continue
         name = _name_of(way, [*entries, *WAYS, "result"]) if callable(way) else way
-        model, is_shared = (None, True) if way == "kmeans" else way_model(way, name, options.period, options.new_items)
-        entries[name] = Entry(name, model, is_shared)
+        if way == "kmeans":
+            entries[name] = Entry(name, None, is_shared=True)
+        else:
+            model, is_shared = way_model(way, name, options.period, options.new_items, options.lead_time or 0)
+            entries[name] = Entry(name, model, is_shared)
     return list(entries.values())
 
 
@@ -130,17 +134,23 @@ def _name_of(function: Any, taken: list[str]) -> str:
     return next(each for each in (name, *(f"{name} {n}" for n in range(2, len(taken) + 3))) if each not in taken)
 
 
+def _passed_on(options: BacktestOptions, names: Set[str]) -> dict[str, Any]:
+    """Without a cap, categories serve only new products, and the data have them for that."""
+    if options.max_per_category is None:
+        names = names - {"categories", "category_column"}
+    return {name: value for name, value in options.given.items() if name in names}
+
+
 def _summary_plan(entry: Entry, options: BacktestOptions, k: int, earlier: StoredSummary | None) -> SummaryPlan:
-    names = SummarizeOptions.declared.keys() - {"n_groups", "new_items"}
-    own = SummarizeOptions.of(**{name: value for name, value in options.given.items() if name in names}, n_groups=k)
+    names = SummarizeOptions.declared.keys() - {"n_groups", "new_items", "lead_time"}
+    own = SummarizeOptions.of(**_passed_on(options, names), n_groups=k)
     return SummaryPlan(with_sizes(own, earlier), model=entry.model, earlier=earlier)
 
 
 def _personal_plan(entry: Entry, plan: Plan) -> PersonalPlan:
-    options, names = plan.options, RecommendOptions.declared.keys() - {"method", "previous", "new_items"}
+    options, names = plan.options, RecommendOptions.declared.keys() - {"method", "previous", "new_items", "lead_time"}
     if not isinstance(entry.model, FactorModel):
         names -= FactorSearchOptions.declared.keys()
     lists = {name: side for name, side in plan.side_files.items() if name in ITEM_LISTS}
-    given = {name: value for name, value in options.given.items() if name in names}
-    own = RecommendOptions.of(**given, **lists, top=options.items_per_group)
+    own = RecommendOptions.of(**_passed_on(options, names), **lists, top=options.items_per_group)
     return PersonalPlan(own.changed(new_items=options.new_items), model=entry.model)

@@ -8,13 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from gum_dask import __version__
+from gum_dask.api.matching import Matcher
 from gum_dask.api.pairs import identity_of
 from gum_dask.api.plan import Plan, for_forecast
 from gum_dask.api.recommendations.allocation import allocate
 from gum_dask.api.recommendations.health import Examiner, earlier_lists
 from gum_dask.api.recommendations.newcomers import fallback_popularity, with_newcomers
 from gum_dask.api.recommendations.result import ListSource, Recommendations
-from gum_dask.api.recommendations.totals import describe_totals
+from gum_dask.api.recommendations.totals import describe_totals, expected_hits
 from gum_dask.api.side_inputs import PAIR_OPTIONS
 from gum_dask.errors import InputError
 from gum_dask.io.factors import digest, open_factors
@@ -107,7 +108,12 @@ class PersonalPlan(Plan[RecommendOptions]):
         return Recommendations(record, lists, _catalogue(scorer, rules), examiner, saved.side_files, previous)
 
     def offers(self, data: Dataset) -> Offers:
-        return self.run(data)._offers()
+        lists = self.run(data)
+        if "forecast" not in lists._record:
+            return lists._offers()
+        scorer = self.fit(data)
+        weights = Matcher(self.rules, scorer.source, data).item_rules()[0].weights
+        return replace(lists._offers(), estimated_hits=expected_hits(lists._sent(), weights, self.options))
 
     def log_reading(self, data: Dataset) -> Json:
         """Factors know how their training data were read. A table of scores says nothing of any log."""

@@ -62,6 +62,7 @@ def recommend(
     min_offers: Any = None,
     min_new_items: int | None = None,
     cost_per_user: float | None = None,
+    lead_time: str | None = None,
     **input_options: Any,
 ) -> Recommendations:
     """List each user's `top` items of highest score, best first. Equal scores go to the lower item position.

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from dask.delayed import Delayed
 
 from gum_dask.api.effects import control_record
 from gum_dask.api.item_table import budget_record, item_table, note_cost, offers_record
@@ -64,6 +65,15 @@ def describe_totals(
             f"{sums.n_empty:,} of them are empty. Raise --max-offers, or mail fewer with --max-users."
         )
     return table
+
+
+def expected_hits(sent: list[Delayed], weights: np.ndarray | None, options: RecommendOptions) -> float:
+    return float(DaskBlocks(sent).total(_chances, weights=weights, has_fallback=options.fallback is not None))
+
+
+def _chances(lists: TopK, weights: np.ndarray | None, has_fallback: bool) -> float:
+    scores = lists.scores if weights is None else lists.scores / np.maximum(weights[lists.items], 1e-30)
+    return float(np.nansum(scores[~lists.is_zero] if has_fallback else scores, dtype=float))
 
 
 def _sums(

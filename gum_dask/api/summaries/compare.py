@@ -79,6 +79,7 @@ def compare(
     missing_weight: float | None = None,
     forecast: str | None = None,
     new_items: bool = False,
+    lead_time: str | None = None,
     **input_options: Any,
 ) -> Comparison:
     """Run several methods for several k, on a matrix that is loaded once.

@@ -9,21 +9,21 @@ from gum_dask.errors import InputError
 from gum_dask.io.plan_folder import SavedPlan
 from gum_dask.log import logger
 from gum_dask.matrix.dataset import Dataset
-from gum_dask.options import ITEM_LISTS, TYING_RULES, ReadOptions, SharedRules, TitleOptions
+from gum_dask.options import ITEM_LISTS, TYING_RULES, ForecastOptions, ReadOptions, SharedRules, TitleOptions
 from gum_dask.records import Json
 from gum_dask.spelling import flag, for_caller
 from gum_dask.trace import warn
 
 AnyPlan = TypeVar("AnyPlan", bound=Plan)
-INHERITED = (*SharedRules.declared, *TitleOptions.declared, "forecast", "new_items", "seed", "cost_per_user")
-NEED_DATES = ("forecast", "new_items", "exclude_recent")
+INHERITED = (*SharedRules.declared, *TitleOptions.declared, *ForecastOptions.declared, "seed", "cost_per_user")
+NEED_DATES = ("forecast", "new_items", "lead_time", "exclude_recent")
 
 
 def with_previous_plan(given: Mapping[str, Any], saved: SavedPlan, reading: ReadOptions) -> Json:
     names = set(INHERITED)
     if given.get("holdout") is not None and (clash := sorted(saved.options.keys() & {*TYING_RULES, "forecast"})):
         warn(f"--holdout cannot test the saved plan's {flag(clash[0])}, so this run goes without.")
-        names -= {*TYING_RULES, "forecast", "new_items"}
+        names -= {*TYING_RULES, *ForecastOptions.declared}
     keywords = with_saved_options(given, saved, names)
     warn_of_lacks(saved, [*names, *ITEM_LISTS], [*keywords, *reading.given])
     if taken := [flag(name) for name in keywords if given.get(name) is None and name != "seed"]:
@@ -51,5 +51,5 @@ def as_far_as_data_allow(plan: AnyPlan, own: Mapping[str, Any], data: Dataset) -
             plan.fit(data)
         except InputError as error:
             warn(f"The saved plan's forecast cannot be made, so the input's values are used. {error.args[0]}")
-            return replace(plan, options=plan.options.without(["forecast", "new_items"]))
+            return replace(plan, options=plan.options.without(ForecastOptions.declared))
     return plan

@@ -24,6 +24,7 @@ from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.offers import Offers
 from gum_dask.options import SummarizeOptions
+from gum_dask.records import SummaryRecord
 from gum_dask.report.wording import history_hint
 from gum_dask.rules.rules import Rules
 from gum_dask.trace import note_side_input, warn
@@ -88,7 +89,15 @@ class SummaryPlan(Plan[SummarizeOptions]):
 
     def offers(self, data: Dataset) -> Offers:
         summary = self.run(data)
-        return replace(summary.offers(), ranked=summary.ranked)
+        return replace(summary.offers(), ranked=summary.ranked, estimated_hits=_estimated_hits(summary.record))
+
+
+def _estimated_hits(record: SummaryRecord) -> float | None:
+    if "forecast" not in record:
+        return None
+    groups = [group for group in record["groups"] if group["size"]]
+    sums = [sum((item["mean"] or 0) * item["count"] for item in group["items"]) for group in groups]
+    return sum(own * (1 - group.get("control", 0) / group["size"]) for own, group in zip(sums, groups, strict=True))
 
 
 def with_sizes(options: SummarizeOptions, earlier: StoredSummary | None) -> SummarizeOptions:

@@ -56,6 +56,7 @@ def summarize(
     require_items: Any = None,
     forbid_pairs: Any = None,
     cost_per_user: float | None = None,
+    lead_time: str | None = None,
     **input_options: Any,
 ) -> Summary:
     """Choose k lists of l items, so that the sum over users of their best list's score is largest.

@@ -17,54 +17,90 @@ from gum_dask.errors import InputError
 from gum_dask.matrix.block import csr_from_parts
 from gum_dask.matrix.dataset import Dataset, warn_of_returns
 from gum_dask.matrix.events import DAY, NEVER, EventBlock, Events, as_date, stack_events
+from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.ids.order import is_sampled
 from gum_dask.matrix.running.passes import compute, node, persist, task, tree_reduce
 from gum_dask.models.base import RunScores, Scorer
+from gum_dask.models.forecast.anniversaries import InSeason, had_then
 from gum_dask.models.forecast.history import History, ItemTotals
+from gum_dask.models.forecast.launches import Launches
 from gum_dask.models.forecast.logistic import chance_of, fit_logistic
+from gum_dask.models.forecast.seasons import LONGEST_PERIOD, YEAR, Seasons, find_seasons
 from gum_dask.models.forecast.similarity import Similarity
+from gum_dask.models.narrowed import Narrowed
 from gum_dask.records import Json
+from gum_dask.trace import warn
 
 TRAINING_PERIODS = 2
 TRAINING_ITEMS = 400
 SAMPLED_USERS, SAMPLED_EVENTS = 30_000, 3_000_000
+LEAST_SAMPLED_USERS = 100  # however many events they have
 # Of the pairs with and those without an event in a training period, each regression sees at most so many.
 MOST_EXAMPLES = 50_000
+LEAST_IDLE_DAYS = 5  # fewer may be a long weekend
 
 
 @dataclass(frozen=True, eq=False)
 class Forecast:
     """The fitted model, for one set of candidates. It is small enough to go to every block."""
 
-    moment: int
-    period: int  # in days
-    new_items: bool
+    model: "ForecastModel"
+    moment: int  # where the log ends
     candidates: np.ndarray  # ascending
     similarity: Similarity
     seen: np.ndarray  # coefficients of the user's and the pair's features, for a pair that has had an event
     seen_by_item: np.ndarray  # the rest of its logit, for every item
     unseen: np.ndarray  # coefficients of the user's features and the similarities
     unseen_by_candidate: np.ndarray
+    knows_last_year: bool  # whether a pair has the feature of its earlier years
+    season_factors: np.ndarray | None = None  # as `Seasons.factors`
+    in_season: InSeason | None = None
+    launches: Launches | None = None
 
     def of_candidates(self, slots: np.ndarray) -> "Forecast":
-        narrowed = {"candidates": self.candidates[slots], "unseen_by_candidate": self.unseen_by_candidate[slots]}
-        return replace(self, similarity=self.similarity.of_candidates(slots), **narrowed)
+        candidates = self.candidates[slots]
+        return replace(
+            self,
+            candidates=candidates,
+            similarity=self.similarity.of_candidates(slots),
+            unseen_by_candidate=self.unseen_by_candidate[slots],
+            in_season=self.in_season and self.in_season.among(candidates),
+            launches=self.launches and self.launches.among(candidates),
+        )
+
+    def unseen_logits(self, users: History) -> np.ndarray:
+        """(users, candidates), as if nobody had had any of them."""
+        of_user = _user_features(users)
+        logits = _weighted(self.unseen[len(of_user) :], self.similarity.logarithms(users))
+        logits += _weighted(self.unseen[: len(of_user)], of_user)[:, None] + self.unseen_by_candidate
+        return logits
 
     def score(self, block: EventBlock, rows_at_once: int) -> Iterator[RunScores]:
         slot_of = np.full(len(self.seen_by_item), -1, np.int32)
         slot_of[self.candidates] = np.arange(len(self.candidates))
         for start in range(0, block.values.shape[0], rows_at_once):
-            users = History.at(block.rows(start, start + rows_at_once), self.moment, self.period)
-            of_user, items = _user_features(users), users.pairs.indices
-            logits = _weighted(self.unseen[len(of_user) :], self.similarity.logarithms(users))
-            logits += _weighted(self.unseen[: len(of_user)], of_user)[:, None] + self.unseen_by_candidate
-            own = _weighted(self.seen[: len(of_user)], of_user)[users.rows] + self.seen_by_item[items]
-            own = chance_of(own + _weighted(self.seen[len(of_user) :], _pair_features(users)))
-            if self.new_items:
-                own[:] = np.nan
-            chances, slots = chance_of(logits), slot_of[items]
-            chances[users.rows[slots >= 0], slots[slots >= 0]] = own[slots >= 0]
-            yield RunScores(chances, csr_from_parts(own, items, users.pairs.indptr, len(slot_of)))
+            yield self._score_run(block.rows(start, start + rows_at_once), slot_of)
+
+    def _score_run(self, run: EventBlock, slot_of: np.ndarray) -> RunScores:
+        users = History.at(run, self.moment, self.model.period)
+        of_user, items, logits = _user_features(users), users.pairs.indices, self.unseen_logits(users)
+        of_pair = _pair_features(users, run, self.model, self.moment, self.knows_last_year)
+        own = _weighted(self.seen[: len(of_user)], of_user)[users.rows] + self.seen_by_item[items]
+        own = chance_of(own + _weighted(self.seen[len(of_user) :], of_pair))
+        if self.model.new_items:
+            own[:] = np.nan
+        chances, is_candidate = chance_of(logits), slot_of[items] >= 0
+        if self.season_factors is not None:
+            own *= self.season_factors[items]
+            chances *= self.season_factors[self.candidates]
+        own_cells = users.rows[is_candidate], slot_of[items[is_candidate]]
+        chances[own_cells] = own[is_candidate]
+        if self.in_season is not None and len(slots := slot_of[self.in_season.items]):
+            chances[:, slots] = self.in_season.chances(run, logits[:, slots], chances[:, slots])
+            own[is_candidate] = chances[own_cells]
+        if self.launches is not None and len(slots := slot_of[self.launches.items]):
+            chances[:, slots] = self.launches.chances(users)
+        return RunScores(chances, csr_from_parts(own, items, users.pairs.indptr, len(slot_of)))
 
     def __sizeof__(self) -> int:
         return self.similarity.tables.nbytes + 3 * self.seen_by_item.nbytes
@@ -74,29 +110,48 @@ class Forecast:
 class ForecastModel:
     period: int  # in days
     new_items: bool = False
+    lead_time: int = 0  # the days between the end of what is known and the period
 
-    def fit(self, data: Dataset, seed: int) -> "Forecaster":
-        events, period = data.events("--forecast"), self.period
+    def fit(self, data: Dataset, seed: int) -> Scorer:
+        """A new product needs all the events of its category, so with one the model learns from the whole log."""
+        events = data.events("--forecast")
+        if not events.announced or events.count_users(-NEVER, NEVER).all():
+            return self._fit(events, seed)
+        log = data.log("--forecast")
+        if log.shape == events.shape:
+            return self._fit(events, seed)
+        return Narrowed(events, log.blocks, self._fit(log, seed), positions_of(events.item_ids, log.item_ids))
+
+    def start_after(self, moment: int) -> int:
+        return moment + self.lead_time * DAY
+
+    def _fit(self, events: Events, seed: int) -> "Forecaster":
+        period = self.period
         warn_of_returns(events)
-        _require_enough_log(events, period)
-        moments = [events.end - back * period * DAY for back in range(TRAINING_PERIODS + 1)]
-        sample = draw_users(events, seed)
+        _require_enough_log(events, period, self.lead_time)
+        past = [events.end - (back * period + self.lead_time) * DAY for back in range(1, TRAINING_PERIODS + 1)]
+        moments, sample = [events.end, *past], draw_users(events, seed)
         totals = tree_reduce([task(_item_totals, block, tuple(moments), period) for block in events.blocks])
         sample, totals = persist([sample, totals])
         examples = [
-            task(_examples, sample, task(getitem, totals, at), moments[at], period, seed)
+            task(
+                _examples, sample, task(getitem, totals, at), moments[at], self, _knows_last_year(events, period), seed
+            )
             for at in range(1, len(moments))
         ]
         fits = [task(_regression, [task(getitem, each, side) for each in examples]) for side in (0, 1)]
         with threadpool_limits(1, "blas"):  # its rounding would depend on the number of threads
-            item_totals, (seen, n_repeats), (unseen, n_firsts) = compute([task(getitem, totals, 0), *fits])
+            summed, (seen, n_repeats), (unseen, n_firsts) = compute([task(getitem, totals, 0), *fits])
         if not n_repeats + n_firsts:
             raise InputError(
                 f"No known user came back between {as_date(moments[-1])} and {as_date(events.end)}, so the forecast "
                 "has nothing to learn from. "
                 "Choose a longer period, check --user-column, or use --half-life in its place."
             )
-        return Forecaster(events, events.blocks, self, events, sample, ItemTotals.of(item_totals), seen, unseen)
+        item_totals = ItemTotals.of(summed)
+        seasons = find_seasons(events, item_totals.n_days, period, self.lead_time)
+        launches = Launches.of(events, item_totals, period)
+        return Forecaster(events, events.blocks, self, events, sample, item_totals, seen, unseen, seasons, launches)
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +164,8 @@ class Forecaster(Scorer):
     item_totals: ItemTotals
     seen: np.ndarray  # the coefficients for pairs with an earlier event
     unseen: np.ndarray  # and for the rest
+    seasons: Seasons | None
+    launches: Launches | None
 
     name = "forecast"
     largest_score = 1.0
@@ -116,17 +173,29 @@ class Forecaster(Scorer):
     leaves_out_old_pairs = True
 
     def priority(self) -> np.ndarray:
-        return self.item_totals.recent_shares(self.model.new_items)
+        """Each item's share of the events to expect, twice over, as `recent_shares` has it."""
+        shares = self.item_totals.recent_shares(self.model.new_items)
+        n_events = max(self.item_totals.counts[1].sum() * np.log(2), 1)  # in a period, at the present rate
+        if self.seasons is not None:
+            shares = np.maximum(shares * self.seasons.factors, 2 * self.seasons.trust * self.seasons.rising / n_events)
+        if self.launches is not None:
+            shares[self.launches.items] = 2 * self.launches.buyers / n_events
+        return shares
 
     def for_candidates(self, candidates: np.ndarray) -> Delayed:
-        shared = node((self.model, self.events.end, candidates, self.item_totals, self.seen, self.unseen))
-        return persist([task(_forecast, self.sample, shared)])[0]
+        events = self.events
+        fitted = _Fitted(
+            *(self.model, events.end, self.item_totals, self.seen, self.unseen, self.seasons, self.launches),
+            knows_last_year=_knows_last_year(events, self.model.period),
+            n_users=events.shape[0],
+        )
+        return persist([task(_forecast, self.sample, node((fitted, candidates)))])[0]
 
     def n_sampled_users(self) -> float:
         return _sampled_share(self.events) * self.events.shape[0]
 
     def record(self, candidates: np.ndarray | None) -> Json:
-        start, period = self.events.end, self.model.period
+        start, period = self.model.start_after(self.events.end), self.model.period
         forecast = {
             "days": period,
             "since": as_date(start),
@@ -134,11 +203,24 @@ class Forecaster(Scorer):
             "new_items": self.model.new_items,
             "candidates": 0 if candidates is None else len(candidates),
         }
+        if self.model.lead_time:
+            forecast["lead_time"] = self.model.lead_time
+        if self.launches is not None:
+            forecast["new_products"] = len(self.launches.items)
+        if (seasons := self.seasons) is not None:
+            counts = {"rising": int(np.count_nonzero(seasons.rising)), "ending": int(np.sum(seasons.factors < 1))}
+            forecast["seasons"] = counts | {"trust": seasons.trust}
         return {"forecast": forecast, "dates": self.events.dates}
 
 
 def _sampled_share(events: Events) -> float:
-    return min(1.0, SAMPLED_USERS / events.shape[0], SAMPLED_EVENTS / events.extent.n_events)
+    share = min(SAMPLED_USERS / events.shape[0], SAMPLED_EVENTS / events.extent.n_events)
+    return min(1.0, max(share, LEAST_SAMPLED_USERS / events.shape[0]))
+
+
+def _knows_last_year(events: Events, period: int) -> bool:
+    """Whether the log reaches a year back from the last period, so that the weight of that can be learnt."""
+    return period <= LONGEST_PERIOD and events.end - events.start >= (YEAR + period) * DAY
 
 
 def draw_users(events: Events, seed: int) -> Delayed:
@@ -146,16 +228,26 @@ def draw_users(events: Events, seed: int) -> Delayed:
     return task(stack_events, [task(_drawn, block, _sampled_share(events), seed) for block in events.blocks])
 
 
-def _require_enough_log(events: Events, period: int) -> None:
+def _require_enough_log(events: Events, period: int, lead_time: int) -> None:
+    n_idle = (events.end - events.extent.last) // DAY
+    ahead = f"To plan ahead, leave out --until, and give --lead-time '{n_idle + lead_time}d'."
     if events.extent.last < events.end - period * DAY:
         raise InputError(
             f"The {period} days before {as_date(events.end)} have no event: the log runs from "
-            f"{events.describe_span()}. Choose an earlier --until, or a longer period."
+            f"{events.describe_span()}. Choose an earlier --until, or a longer period. {ahead}"
         )
-    if (n_days := (events.end - events.start) // DAY) < (needed := (TRAINING_PERIODS + 1) * period):
+    n_days, needed = (events.end - events.start) // DAY, (TRAINING_PERIODS + 1) * period + lead_time
+    if n_days < needed:
+        waiting, less = (f" with a --lead-time of {lead_time} days", " or lead time") if lead_time else ("", "")
         raise InputError(
-            f"A forecast for {period} days needs {needed} days of log to learn from, and there are {n_days} "
-            f"({events.describe_span()}). Choose a shorter period, or favour recent rows with --half-life in its place."
+            f"A forecast for {period} days{waiting} needs {needed} days of log to learn from, and there are {n_days} "
+            f"({events.describe_span()}). Choose a shorter period{less}, or favour recent rows with --half-life in its "
+            "place."
+        )
+    if n_idle >= max(LEAST_IDLE_DAYS, period // 4):
+        warn(
+            f"The last event is on {as_date(events.extent.last // DAY * DAY)}, so the {n_idle} days up to --until "
+            f"count as days without sales, and lower the forecast. {ahead}"
         )
 
 
@@ -178,12 +270,17 @@ def _user_features(users: History) -> np.ndarray:
     return np.log(users.user_totals + 0.1).astype(np.float32)
 
 
-def _pair_features(users: History) -> np.ndarray:
-    """How often the user has had the item, and on what share of their visits."""
+def _pair_features(
+    users: History, block: EventBlock, model: ForecastModel, moment: int, knows_last_year: bool
+) -> np.ndarray:
+    """How often the user has had the item, on what share of their visits, and whether at this time of year."""
     counts, visits = users.counts, users.visits[:, users.rows]
-    return np.vstack(
-        [np.log1p(counts), np.log(counts[1:] + 0.05), np.log(visits + 0.1), counts[1:] / (visits[1:] + 0.5)]
-    )
+    features = [np.log1p(counts), np.log(counts[1:] + 0.05), np.log(visits + 0.1), counts[1:] / (visits[1:] + 0.5)]
+    if knows_last_year:
+        features.append(
+            had_then(block.where(block.times < moment), users.pairs, model.start_after(moment), model.period)
+        )
+    return np.vstack(features)
 
 
 def _weighted(coefficients: np.ndarray, features: np.ndarray | list[np.ndarray]) -> np.ndarray:
@@ -197,11 +294,13 @@ def _weighted(coefficients: np.ndarray, features: np.ndarray | list[np.ndarray])
 Examples = tuple[np.ndarray, np.ndarray, np.ndarray]  # features × examples, whether it happened, and weights
 
 
-def _examples(sample: EventBlock, summed: np.ndarray, moment: int, period: int, seed: int) -> list[Examples]:
+def _examples(
+    sample: EventBlock, summed: np.ndarray, moment: int, model: ForecastModel, knows_last_year: bool, seed: int
+) -> list[Examples]:
     """What was known at `moment`, and what followed: for the pairs with an earlier event, and for the rest."""
-    totals = ItemTotals.of(summed)
+    totals, period, start = ItemTotals.of(summed), model.period, model.start_after(moment)
     sample = sample.users(np.flatnonzero(np.diff(sample.pairs(-NEVER, moment).indptr)))
-    users, followed = History.at(sample, moment, period), sample.pairs(moment, moment + period * DAY)
+    users, followed = History.at(sample, moment, period), sample.pairs(start, start + period * DAY)
     of_item, of_user, rng = _item_features(totals), _user_features(users), np.random.default_rng([seed, period])
     candidates = np.sort(np.argsort(-totals.recent_shares(), kind="stable")[:TRAINING_ITEMS])
     candidates = candidates[totals.n_users[candidates] > 0]
@@ -214,10 +313,12 @@ def _examples(sample: EventBlock, summed: np.ndarray, moment: int, period: int, 
     seen = [
         of_item[:, users.pairs.indices[own[at]]],
         of_user[:, users.rows[own[at]]],
-        _pair_features(users)[:, own[at]],
+        _pair_features(users, sample, model, moment, knows_last_year)[:, own[at]],
     ]
     examples = [(np.vstack(seen), happened[cells][at], weights)]
 
+    if model.new_items and model.lead_time:  # an item that the user first had in the gap is no longer new
+        happened = sample.pairs(start, start + period * DAY, first_only=True)[:, candidates].toarray() > 0
     is_new = np.ones_like(happened)
     is_new[cells] = False
     at, weights = _thinned(np.flatnonzero(is_new & happened), np.flatnonzero(is_new & ~happened), rng)
@@ -253,15 +354,39 @@ def _regression(examples: list[Examples]) -> tuple[np.ndarray, int]:
     return fit_logistic(features, happened, weights), int(happened.sum())
 
 
-def _forecast(sample: EventBlock, shared: tuple) -> Forecast:
-    model, moment, candidates, totals, seen, unseen = shared
-    period, new_items = model.period, model.new_items
-    users, of_item = History.at(sample, moment, period), _item_features(totals)
+@dataclass(frozen=True, eq=False)
+class _Fitted:
+    """What a Forecaster sends to the sample, to make a Forecast."""
+
+    model: ForecastModel
+    moment: int
+    totals: ItemTotals
+    seen: np.ndarray
+    unseen: np.ndarray
+    seasons: Seasons | None
+    launches: Launches | None
+    knows_last_year: bool
+    n_users: int
+
+
+def _forecast(sample: EventBlock, shared: tuple[_Fitted, np.ndarray]) -> Forecast:
+    fitted, candidates = shared
+    model, seen, unseen, seasons = fitted.model, fitted.seen, fitted.unseen, fitted.seasons
+    users, of_item = History.at(sample, fitted.moment, model.period), _item_features(fitted.totals)
     similarity = Similarity.of(users, candidates)
     of_candidate = np.vstack([of_item[:, candidates], _usual(similarity.logarithms(users))])
-    seen_by_item = np.float32(seen[0]) + _weighted(seen[1 : 1 + len(of_item)], of_item)
-    unseen_by_candidate = np.float32(unseen[0]) + _weighted(unseen[1 : 1 + len(of_candidate)], of_candidate)
-    of_users = seen[1 + len(of_item) :], unseen[1 + len(of_candidate) :]
-    return Forecast(
-        moment, period, new_items, candidates, similarity, of_users[0], seen_by_item, of_users[1], unseen_by_candidate
+    forecast = Forecast(
+        *(model, fitted.moment, candidates, similarity),
+        seen=seen[1 + len(of_item) :],
+        seen_by_item=np.float32(seen[0]) + _weighted(seen[1 : 1 + len(of_item)], of_item),
+        unseen=unseen[1 + len(of_candidate) :],
+        unseen_by_candidate=np.float32(unseen[0]) + _weighted(unseen[1 : 1 + len(of_candidate)], of_candidate),
+        knows_last_year=fitted.knows_last_year,
+        season_factors=None if seasons is None else seasons.factors.astype(np.float32),
+        launches=fitted.launches and fitted.launches.among(candidates),
     )
+    if seasons is None or not len(slots := np.flatnonzero(seasons.rising[candidates])):
+        return forecast
+    logits, start = forecast.of_candidates(slots).unseen_logits(users), model.start_after(fitted.moment)
+    in_season = InSeason.of(seasons, candidates[slots], sample, logits, start, model.period, fitted.n_users)
+    return replace(forecast, in_season=in_season)

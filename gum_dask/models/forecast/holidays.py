@@ -1,0 +1,29 @@
+"""The holidays that move by weeks from year to year. Days count from 1970."""
+
+from datetime import date
+
+from dateutil.easter import easter
+
+_EPOCH = date(1970, 1, 1)
+# A new moon on 6 January 2000 in China, and the mean days from one to the next.
+_NEW_MOON, _MONTH = 10962.93, 29.530588853
+
+
+def movable_holidays(day: int) -> list[tuple[int, int]]:
+    """For Easter and the lunar new year: the one nearest to this day, and the one before it."""
+    year = date.fromordinal(_EPOCH.toordinal() + day).year
+    found = []
+    for holiday in (_easter, _lunar_new_year):
+        nearest = min((year - 1, year, year + 1), key=lambda each: abs(holiday(each) - day))
+        found.append((holiday(nearest), holiday(nearest - 1)))
+    return found
+
+
+def _easter(year: int) -> int:
+    return (easter(year) - _EPOCH).days
+
+
+def _lunar_new_year(year: int) -> int:
+    """The first new moon from 21 January on. That is right to a day in nearly all years."""
+    earliest = (date(year, 1, 21) - _EPOCH).days
+    return int(earliest + (_NEW_MOON - earliest) % _MONTH)

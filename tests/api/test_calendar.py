@@ -1,0 +1,172 @@
+"""Stray dates, lead times and seasons. No public order log has two full years, so the seasons are planted."""
+
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import gum_dask as gd
+from gum_dask.models.forecast.holidays import movable_holidays
+from tests import plans
+from tests.logs import day, pairs_in, shop
+
+LOG = shop()
+QUICK = {"method": "kmax", "restarts": 3}
+N_USERS = 300
+
+
+def with_row_on(log, date):
+    return pd.concat([log, log.iloc[[0]].assign(date=pd.Timestamp(date))])
+
+
+@pytest.mark.parametrize("date", ["1970-01-01", day(-40), LOG.date.max() + pd.Timedelta(days=20), "2099-01-01"])
+def test_a_stray_row_changes_nothing_and_is_named(date):
+    dirty, sent = with_row_on(LOG, date), gd.recommend(LOG, top=3, forecast="7d", until=day(42))
+    for call in (
+        lambda log: gd.summarize(log, 2, 3, forecast="7d", **QUICK),
+        lambda log: gd.summarize(log, 2, 3, half_life="7d", duplicates="sum", **QUICK),
+        lambda log: gd.backtest(log, "7d", 2, 3, cuts=1, ways="personal"),
+        lambda log: gd.evaluate(sent, log),
+    ):
+        found = call(dirty)
+        assert found.to_frame().equals(call(LOG).to_frame())
+        assert any(str(pd.Timestamp(date).date()) in warning for warning in found.to_dict()["warnings"])
+
+
+def test_a_shop_that_closed_for_a_month_keeps_its_first_day_back():
+    reopened = LOG[LOG.date < day(1)].assign(
+        date=lambda log: log.date + (LOG.date.max() - pd.Timestamp(day(-31))).floor("D")
+    )
+    record = gd.summarize(pd.concat([LOG, reopened]), 2, 3, half_life="7d", duplicates="sum", **QUICK).to_dict()
+    assert not record["warnings"]
+    assert record["dates"]["last"][:10] == str(reopened.date.max().date())
+
+
+@pytest.mark.parametrize("new_items", [False, True])
+def test_a_backtest_leaves_the_lead_time_as_a_plan_does(new_items):
+    options = {"lead_time": "5d", "new_items": new_items}
+    test = gd.backtest(LOG, "7d", 2, 3, cuts=1, until=day(49), ways="forecast", **options, **QUICK).to_dict()
+    mailing = gd.summarize(LOG, 2, 3, forecast="7d", until=day(37), **options, **QUICK)
+    assert mailing.to_dict()["forecast"]["since"] == day(42)
+    assert [row["hits"] for row in test["rows"]] == gd.evaluate(mailing, LOG).to_frame().hits.tolist()
+    assert test["rows"][-1]["estimated_hits"] == pytest.approx(mailing.utility)
+    assert mailing.assign(LOG, until=day(37)).labels.tolist() == mailing.labels.tolist()
+    blind = LOG[(LOG.date < day(37)) | (LOG.date >= day(42))]
+    lists = gd.backtest(blind, "7d", 2, 3, cuts=1, until=day(49), ways="forecast", **options, **QUICK).to_dict()
+    assert [row["lists"] for row in lists["periods"][0]["rows"]] == [row["lists"] for row in test["periods"][0]["rows"]]
+
+
+def test_planning_ahead_keeps_the_estimate_and_until_warns():
+    log = year_round(120)
+    now, ahead = (gd.recommend(log, top=3, forecast="28d", lead_time=lead).scores.sum() for lead in (None, "21d"))
+    assert ahead == pytest.approx(now, rel=0.15)
+    (warning,) = gd.recommend(log, top=3, forecast="28d", until=log.date.max() + pd.Timedelta(days=22)).to_dict()[
+        "warnings"
+    ]
+    assert "lead_time='22d'" in warning.replace('"', "'")
+
+
+def test_a_lead_time_that_the_log_is_too_short_for_is_refused():
+    with pytest.raises(gd.InputError, match=r"lead_time of 300 days needs 321 days"):
+        gd.summarize(LOG, 2, 3, forecast="7d", lead_time="300d")
+    with pytest.raises(gd.InputError, match=r"600 days for lead_time"):
+        gd.backtest(LOG, "7d", lead_time="300d")
+    with pytest.raises(gd.InputError, match="needs a period"):
+        gd.summarize(LOG, 2, 3, lead_time="3d", duplicates="sum")
+
+
+def test_a_report_says_how_far_off_the_estimates_were():
+    top = gd.recommend(
+        LOG, top=3, forecast="7d", until=day(49), backtest=1, item_weights=dict.fromkeys(set(LOG.item), 3)
+    )
+    then = gd.recommend(LOG, top=3, forecast="7d", until=day(42))
+    row = top.to_dict()["backtest"]["periods"][0]["rows"][-1]
+    assert row["estimated_hits"] == pytest.approx(then.scores.sum(), rel=1e-4)
+    happened = pairs_in(LOG, day(42), day(49))
+    assert row["hits"] == sum((user, item) in happened for user, items in plans.sent_by(then).items() for item in items)
+    assert f"had estimated {row['estimated_hits']:,.0f} hits" in repr(top)
+
+
+@cache
+def year_round(n_days, end="2026-01-31"):
+    rng = np.random.default_rng(0)
+    rates = 0.004 * rng.gamma(2, 0.5, (N_USERS, 1)) * rng.gamma(2, 0.5, 30)
+    days, users, items = np.nonzero(rng.random((n_days, *rates.shape)) < rates)
+    dates = pd.Timestamp(end) - pd.to_timedelta(n_days - days, unit="D")
+    return pd.DataFrame({"user": users, "item": [f"i{item}" for item in items], "date": dates})
+
+
+def with_season(log, item, starts, n_days=28, buyers=None):
+    rng, parts = np.random.default_rng(1), [log]
+    for start in starts:
+        users = np.flatnonzero(rng.random(N_USERS) < 0.8) if buyers is None else buyers
+        dates = pd.Timestamp(start) + pd.to_timedelta(rng.integers(n_days, size=len(users)), unit="D")
+        parts.append(pd.DataFrame({"user": users, "item": item, "date": dates}))
+    return pd.concat(parts).query("date >= @log.date.min()")
+
+
+def share_offered(log, item, until):
+    return (gd.recommend(log, top=3, forecast="28d", until=until).item_ids == item).any(axis=1).mean()
+
+
+@pytest.mark.parametrize("n_days", [457, 1130])
+def test_turkey_is_listed_in_december_only(n_days):
+    log = with_season(year_round(n_days), "turkey", [f"{year}-12-01" for year in (2023, 2024, 2025)])
+    mailers = gd.summarize(log, 2, 3, forecast="28d", until="2025-12-01", **QUICK)
+    assert all("turkey" in ids for ids in mailers.item_ids)
+    chances = gd.recommend(log, top=1, forecast="28d", until="2025-12-01", only_items=["turkey"]).scores
+    assert 0.5 < chances.mean() < 0.9
+    assert share_offered(log, "turkey", "2025-12-10") > 0.8
+    assert share_offered(log, "turkey", "2025-12-29") < 0.05
+    assert share_offered(log, "turkey", "2026-01-10") < 0.05
+
+
+def test_last_years_buyers_are_the_likeliest():
+    log = with_season(year_round(1130), "turkey", [f"{year}-12-01" for year in (2023, 2024)], buyers=np.arange(100))
+    top = gd.recommend(log, top=1, forecast="28d", until="2025-12-01", only_items=["turkey"])
+    is_buyer = top.user_ids < 100
+    assert top.scores[is_buyer].mean() > 0.5 > 0.1 > top.scores[~is_buyer].mean()
+
+
+def test_a_season_follows_easter():
+    """It was on 9 April 2023, on 31 March 2024 and on 20 April 2025."""
+    log = with_season(year_round(1130), "eggs", ["2023-03-26", "2024-03-17", "2025-04-06"], n_days=14)
+    assert share_offered(log, "eggs", "2025-03-31") > 0.8
+    assert share_offered(log, "eggs", "2025-04-21") < 0.05
+
+
+def test_peaks_that_never_come_back_are_not_trusted():
+    log = year_round(457)
+    for number, start in enumerate(pd.date_range("2024-11-01", "2025-12-30", freq="10D")):
+        log = with_season(log, f"film {number}", [start], n_days=10)
+    top = gd.recommend(log, top=3, forecast="28d")
+    assert top.to_dict()["forecast"]["seasons"]["trust"] < 0.3
+
+
+def test_the_holidays_fall_on_their_known_days():
+    def dates(day):
+        found = movable_holidays(int(np.datetime64(day).astype(int)))
+        return np.array(found).astype("datetime64[D]")
+
+    known = np.array([["2025-04-20", "2024-03-31"], ["2025-01-29", "2024-02-10"]], "datetime64[D]")
+    assert np.abs(dates("2025-03-01") - known).max() <= np.timedelta64(1, "D")
+    assert abs(dates("2001-02-01")[1, 0] - np.datetime64("2001-01-24")) <= np.timedelta64(1, "D")
+
+
+def test_a_long_log_leaks_nothing_from_after_the_cut():
+    log = with_season(year_round(1130), "turkey", [f"{year}-12-01" for year in (2023, 2024, 2025)])
+    is_later = log.date >= "2025-11-24"
+    rewritten = log.assign(item=log.item.where(~is_later, "i1"))
+    options = {"cuts": 1, "until": "2025-12-29", "lead_time": "7d", "ways": "forecast", **QUICK}
+    first, second = (
+        gd.backtest(each, "28d", 2, 3, **options).to_dict()["periods"][0]["rows"] for each in (log, rewritten)
+    )
+    assert [(row["lists"], row.get("estimated_hits")) for row in first] == [
+        (row["lists"], row.get("estimated_hits")) for row in second
+    ]
+
+
+def test_a_few_busy_users_are_all_sampled(monkeypatch):
+    monkeypatch.setattr("gum_dask.models.forecast.chances.SAMPLED_EVENTS", 1)
+    assert gd.summarize(plans.LOG, 2, 3, forecast="7d", **QUICK).to_dict()["forecast"]["sampled_users"] == 48
