@@ -1,5 +1,6 @@
 """Programs written against a release keep working, and get its results."""
 
+from copy import copy
 import json
 from importlib import import_module
 
@@ -48,7 +49,7 @@ def test_every_released_flag_takes_what_it_took(release, command):
 
 @pytest.mark.parametrize(("release", "job"), promises("results"))
 def test_a_seed_gives_the_released_result(release, job):
-    now, promised = snapshot.JOBS[job](), dict(RELEASES[release]["results"][job])
+    now, promised = snapshot.JOBS[job](), copy(RELEASES[release]["results"][job])
     if job in BASELINE_IGNORED_THE_RULES:
         assert now.pop("rows")[1]["hits"] == promised.pop("rows")[1]["hits"]
     assert now == promised
