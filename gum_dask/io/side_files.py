@@ -27,6 +27,7 @@ from gum_dask.io.layouts.cells import (
 from gum_dask.io.layouts.columns import NUMERIC, Columns
 from gum_dask.io.layouts.entries import Long
 from gum_dask.io.layouts.pairs import read_pairs
+from gum_dask.io.layouts.suspects import warn_of_letter_case
 from gum_dask.io.tables import words
 from gum_dask.io.tables.opening import open_files
 from gum_dask.io.tables.table import (
@@ -135,6 +136,7 @@ def read_parents(source: Any, encoding: str | None, column: Column | None, known
                     f"{table.shown} gives the item {item!r} two parents, {parents[item]!r} and {parent!r}. Keep one, "
                     "or check --merge-column."
                 )
+    warn_of_letter_case(np.array(list(dict.fromkeys(parents.values())), object), table.shown)
     return pa.table([list(parents), list(parents.values())], pa.schema({"id": "utf8", "value": "utf8"}))
 
 
@@ -241,7 +243,8 @@ def read_id_values(
     roles = {"user": key, "value": found[0]}
     layout = Long(roles, {role: table.label(at) for role, at in roles.items()}, numbers, None, skip_bad_lines=False)
     _say(table, f"ids in {table.label(key)}, {what} in {table.label(found[0])}")
-    matrix, _ = read_pairs(table, layout, duplicates=None)
+    # In a table with both limits, most items have only one.
+    matrix, _ = read_pairs(table, replace(layout, may_lack_values=what.endswith("offers")), duplicates=None)
     return replace(matrix, item_ids=np.arange(1), has_item_ids=False)
 
 

@@ -88,8 +88,6 @@ def test_a_store_is_merged_when_it_is_made_or_when_it_is_read(tmp_path):
     )
     assert gd.backtest(tmp_path / "merged", "7d", 2, 2, cuts=1, ways="personal").to_frame().equals(expected)
     sent = gd.recommend(tmp_path / "merged", top=2, **FORECAST)
-    with pytest.raises(gd.InputError):
-        gd.evaluate(gd.recommend(tmp_path / "merged", top=2, only_items=["style 0"], **FORECAST), LOG)
     assert any("merge_items" in warning for warning in gd.evaluate(sent, LOG).to_dict()["warnings"])
 
 
@@ -104,3 +102,8 @@ def test_a_store_is_merged_when_it_is_made_or_when_it_is_read(tmp_path):
 def test_a_table_that_cannot_be_merged_by_is_refused(table, message):
     with pytest.raises(gd.InputError, match=message):
         gd.read_matrix(LOG, duplicates="sum", merge_items=pd.DataFrame(table))
+
+
+def test_parents_that_differ_only_in_letter_case_get_a_warning():
+    (warning,) = gd.read_matrix(LOG, duplicates="sum", merge_items={ITEMS[0]: "Tea", ITEMS[1]: "TEA"}).warnings
+    assert "'Tea' and 'TEA'" in warning

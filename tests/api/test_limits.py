@@ -261,3 +261,11 @@ def test_a_cost_changes_no_list_and_is_set_against_the_effect():
     test = gd.evaluate(paid, LOG).to_dict()
     assert test["cost"]["total"] == paid.to_dict()["cost"]["total"] == sum(map(bool, plans.sent_by(paid).values())) / 2
     assert test["cost"]["net_effect"]["effect"] == pytest.approx(test["effect"]["hits"]["effect"] - 0.5)
+
+
+def test_an_empty_cell_is_no_limit(tmp_path):
+    (tmp_path / "stock.csv").write_text("item;min_offers;max_offers\na;;1\nb;;\nc;1;\n")
+    scores = pd.DataFrame([(user, *pair) for user in "uvwx" for pair in zip("abc", (3, 2, 1), strict=True)])
+    scores.columns, stock = ["user", "item", "score"], tmp_path / "stock.csv"
+    top = gd.recommend(scores, top=1, scores=True, max_offers=stock, min_offers=stock)
+    assert sorted(top.item_ids[:, 0]) == list("abbc")

@@ -1,7 +1,7 @@
 """Programs written against a release keep working, and get its results."""
 
-from copy import copy
 import json
+from copy import copy
 from importlib import import_module
 
 import pytest

@@ -43,6 +43,7 @@ class Long:
     conditions: tuple[Condition, ...] = ()
     skip_missing_ids: bool = False
     listing: tuple[str, str] | None = None  # the mark between several ids in one cell, and the role of that cell
+    may_lack_values: bool = False  # for a table without items, such as one of limits
 
     @property
     def _listed_role(self) -> str | None:
@@ -100,7 +101,7 @@ class Long:
                 np.abs(values) > LARGEST_VALUE,
                 lambda _: f": value × price is above {LARGEST_VALUE:g}. Mend it{SKIP_ADVICE}",
             )
-        if "item" not in cells:
+        if "item" not in cells and not self.may_lack_values:
             batch.reject(np.isnan(values), lambda _: f", {self.labels['value']}: the number is missing. Fill it in.")
         batch.tally[MISSING] += int(np.count_nonzero(batch.kept(np.isnan(values))))
         return values
