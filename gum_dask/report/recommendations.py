@@ -3,7 +3,7 @@
 from gum_dask.records import FactorsRecord, Json, RecommendationsRecord, n_mailed
 from gum_dask.report.backtests import evidence
 from gum_dask.report.limits import limit_notes
-from gum_dask.report.wording import counted
+from gum_dask.report.wording import counted, forecast_notes
 
 _PATHS = {
     "exact": "the exact search",
@@ -28,6 +28,7 @@ def describe_recommendations(record: RecommendationsRecord) -> str:
         )
     if forecast := record.get("forecast"):
         lines.append("Scores are estimated chances of an event from {since} to {until}.".format(**forecast))
+        lines += forecast_notes(forecast)
         lines.append(evidence(record["backtest"]) if "backtest" in record else "Test them with backtest.")
     elif not record["exact"] and record["precision"] is not None:
         precisions = record["precision_at"] | {str(record["top"]): record["precision"]}

@@ -161,6 +161,19 @@ def proof(record: SummaryRecord) -> str:
     )
 
 
+def forecast_notes(forecast: Json) -> list[str]:
+    """What the chances rest on, besides the last periods."""
+    lines = []
+    if seasons := forecast.get("seasons"):
+        lines.append(
+            f"By last year, items in season: {seasons['rising']:,}; going out of season: {seasons['ending']:,}. "
+            f"That counts for {seasons['trust']:.0%}, by how often such peaks have come back."
+        )
+    if count := forecast.get("new_products"):
+        lines.append(f"The chances of {counted(count, 'new product')} come from the category alone.")
+    return lines
+
+
 def notes(record: SummaryRecord) -> list[str]:
     """What else the reader must know about this run."""
     lines = []
@@ -168,6 +181,7 @@ def notes(record: SummaryRecord) -> list[str]:
         lines.append("These figures are a model's estimates, and may be far off.")
         if "backtest" not in record:
             lines[-1] += " For evidence, use backtest."
+        lines += forecast_notes(record.get("forecast", {}))
     elif record["n_groups"] > 1 and not record.get("assigned", {}).get("keep_groups"):
         lines.append(HINDSIGHT)
     if recent := record.get("assigned", {}).get("recent_bestsellers"):

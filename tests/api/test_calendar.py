@@ -115,6 +115,7 @@ def test_turkey_is_listed_in_december_only(n_days):
     log = with_season(year_round(n_days), "turkey", [f"{year}-12-01" for year in (2023, 2024, 2025)])
     mailers = gd.summarize(log, 2, 3, forecast="28d", until="2025-12-01", **QUICK)
     assert all("turkey" in ids for ids in mailers.item_ids)
+    assert "in season: 1" in repr(mailers)
     chances = gd.recommend(log, top=1, forecast="28d", until="2025-12-01", only_items=["turkey"]).scores
     assert 0.5 < chances.mean() < 0.9
     assert share_offered(log, "turkey", "2025-12-10") > 0.8
@@ -159,12 +160,25 @@ def test_a_long_log_leaks_nothing_from_after_the_cut():
     is_later = log.date >= "2025-11-24"
     rewritten = log.assign(item=log.item.where(~is_later, "i1"))
     options = {"cuts": 1, "until": "2025-12-29", "lead_time": "7d", "ways": "forecast", **QUICK}
+    options |= {"merge_items": {"i2": "i3"}, "categories": {"new": "a", "i1": "a"}, "require_items": ["new"]}
     first, second = (
         gd.backtest(each, "28d", 2, 3, **options).to_dict()["periods"][0]["rows"] for each in (log, rewritten)
     )
     assert [(row["lists"], row.get("estimated_hits")) for row in first] == [
         (row["lists"], row.get("estimated_hits")) for row in second
     ]
+
+
+@pytest.mark.trust
+def test_coin_flips_give_no_lead_and_no_seasons_in_three_years():
+    options = {"lead_time": "7d", "merge_items": {"i00": "i01"}, "categories": {"new": "a", "i02": "a"}, **QUICK}
+    n_leads = 0
+    for seed in range(20):
+        log = shop(seed, 150, 20, 1095, rate=0.004, has_tastes=False)
+        test = gd.backtest(log, "28d", 4, 3, cuts=2, ways="forecast", pin_items=["new"], **options)
+        n_leads += test.to_dict()["rows"][-1]["low"] > 0
+        assert "seasons" not in gd.recommend(log, top=1, forecast="28d").to_dict()["forecast"]
+    assert n_leads <= 2
 
 
 def test_a_few_busy_users_are_all_sampled(monkeypatch):
