@@ -34,12 +34,12 @@ def load_span(_: Any, array: Any, at: Any) -> Any:
     return _SPAN(array, types.intp), generate
 
 
-def _repeated(builder: Any, value: Any, count: int) -> Any:
+def repeated(builder: Any, value: Any, count: int) -> Any:
     one = builder.insert_element(ir.Constant(ir.VectorType(value.type, 1), ir.Undefined), value, _INT32(0))
     return pick_lanes(builder, one, one, [0] * count)
 
 
-def _pieces(builder: Any, vector: Any, count: int) -> list[Any]:
+def pieces(builder: Any, vector: Any, count: int) -> list[Any]:
     return [pick_lanes(builder, vector, vector, range(at, at + count)) for at in range(0, vector.type.count, count)]
 
 
@@ -56,16 +56,16 @@ def add_byte_products(_: Any, total: Any, unsigned: Any, signed: Any) -> Any:
         if has_feature(context, "avx2"):
             count, name = (32, "avx512.pmaddubs.w.512") if HAS_WIDE_REGISTERS else (16, "avx2.pmadd.ub.sw")
             shorts, raw = ir.VectorType(_INT16, count), ir.VectorType(_INT8, 2 * count)
-            unsigned = builder.bitcast(_repeated(builder, unsigned, count // 2), raw)
+            unsigned = builder.bitcast(repeated(builder, unsigned, count // 2), raw)
             parts = [
                 call_llvm(builder, f"llvm.x86.{name}", shorts, unsigned, builder.bitcast(piece, raw))
-                for piece in _pieces(builder, signed, count)
+                for piece in pieces(builder, signed, count)
             ]
             while len(parts) > 1:
                 pairs = zip(parts[::2], parts[1::2], strict=True)
                 parts = [pick_lanes(builder, a, b, range(2 * a.type.count)) for a, b in pairs]
             return builder.add(total, parts[0])
-        unsigned, byte = _repeated(builder, builder.trunc(unsigned, _INT16), SPAN), total.type([8] * SPAN)
+        unsigned, byte = repeated(builder, builder.trunc(unsigned, _INT16), SPAN), total.type([8] * SPAN)
         high = builder.mul(builder.lshr(unsigned, byte), builder.ashr(signed, byte))
         unsigned, signed = builder.shl(unsigned, byte), builder.shl(signed, byte)
         low = builder.mul(builder.lshr(unsigned, byte), builder.ashr(signed, byte))
@@ -79,7 +79,7 @@ def shifted_down(_: Any, span: Any, bits: Any) -> Any:
     """Each lane divided by 2 to the power of `bits`, rounded down."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.ashr(arguments[0], _repeated(builder, builder.trunc(arguments[1], _INT16), SPAN))
+        return builder.ashr(arguments[0], repeated(builder, builder.trunc(arguments[1], _INT16), SPAN))
 
     return _SPAN(_SPAN, types.intp), generate
 
@@ -96,9 +96,9 @@ def mark_reaching(_: Any, span: Any, least: Any, masks: Any, at: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         first, bound = (
             context.make_array(masks)(context, builder, arguments[2]).data,
-            _repeated(builder, arguments[1], 64),
+            repeated(builder, arguments[1], 64),
         )
-        for word, piece in enumerate(_pieces(builder, arguments[0], 64)):
+        for word, piece in enumerate(pieces(builder, arguments[0], 64)):
             bits = builder.bitcast(builder.icmp_signed(">=", piece, bound), _INT64)
             builder.store(bits, builder.gep(first, [builder.add(arguments[3], _INT64(word))]))
 

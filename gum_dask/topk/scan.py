@@ -17,7 +17,6 @@ from gum_dask.compiled.lanes import (
     LANES,
     aligned_zeros,
     copy_where,
-    count_true,
     lane_sum,
     load,
     maximum,
@@ -26,7 +25,8 @@ from gum_dask.compiled.lanes import (
     splat,
     store,
 )
-from gum_dask.topk.basis import SHORTEST, prefetch_row, rotate, transpose, without_negligible
+from gum_dask.topk.basis import prefetch_row, rotate, transpose, without_negligible
+from gum_dask.topk.batches import CROWDED, admit, finish, seen_arrays
 from gum_dask.topk.catalogue import PANEL, Catalogue
 from gum_dask.topk.lists import TopK
 from gum_dask.topk.scan_rules import NO_SCAN_RULES, ScanRules, banned_bits
@@ -37,7 +37,6 @@ from gum_dask.topk.shortlist import (
     empty_shortlists,
     inserted,
     kth_of_lanes,
-    rank_exactly,
     rough_error,
     trim,
 )
@@ -48,8 +47,6 @@ VISIT_WORK = 3  # for a user to take up a panel or a sheet at all
 GROUP, DEPTH = 36, 64
 # A scan is late once it has covered this many panel columns for each item of a list.
 LATE_COLUMNS = 40
-# In place of a count: more items nearly tie than a sorted shortlist holds.
-CROWDED = -1
 
 
 class _Batch(NamedTuple):
@@ -105,8 +102,7 @@ def _fill(
     trust: float,
 ) -> None:
     users = frozen(users, catalogue.factors.dtype)
-    indptr = frozen(np.zeros(len(users) + 1, np.int64) if seen is None else seen.indptr, np.int64)
-    indices = frozen(() if seen is None else seen.indices, np.int32)
+    indptr, indices = seen_arrays(seen, len(users))
     top = min(lists.items.shape[1], len(catalogue.factors))
     shortlists = empty_shortlists(top, users.shape[1], is_sorted, len(users))
     size, width = len(shortlists.sizes), catalogue.user_basis.shape[1]
@@ -156,7 +152,7 @@ def _search(
         )
         work += _scan(catalogue, vectors, theirs, trust, batch, shortlists)
         out = items[start:stop], scores[start:stop], counts[start:stop]
-        _finish(catalogue, vectors, offsets, indices, theirs, shortlists, *out)
+        finish(catalogue, vectors, offsets, indices, theirs, shortlists, *out)
     return work
 
 
@@ -177,20 +173,6 @@ def _link_seen(
                 pair += 1
 
 
-@inlined
-def _admit(vectors: np.ndarray, active: np.ndarray, shortlists: Shortlists) -> int:
-    """Start the batch's users, and count them. Zero vectors stay out, since every item ties for them."""
-    n_active = 0
-    for user in range(len(vectors)):
-        shortlists.sizes[user], shortlists.floors[user] = 0, BELOW_ALL
-        store(shortlists.rough[user], 0, splat(BELOW_ALL))
-        if shortlists.lengths[user] <= SHORTEST:
-            shortlists.lengths[user] = 1.0 if vectors[user].any() else 0.0
-        active[n_active] = user
-        n_active += shortlists.lengths[user] > 0
-    return n_active
-
-
 @kernel(_nrt=False)
 def _scan(
     catalogue: Catalogue,
@@ -204,7 +186,7 @@ def _scan(
     rescoring_work = 5 + rank // 10
     # The screen pays while no more of a sheet's items than this pass it.
     most_passing = (2 * rank + VISIT_WORK - 2 * n_stages) / rescoring_work
-    n_active, stage, first, work = _admit(vectors, batch.active, shortlists), n_stages - 1, 0, 0
+    n_active, stage, first, work = admit(vectors, batch.active, shortlists), n_stages - 1, 0, 0
     passing, encoded = float(SHEET), False
     while first < n_items:
         reach = catalogue.reach[first] if catalogue.prunes else np.float32(1)
@@ -458,53 +440,3 @@ def _shortlist(
             end = np.uint64(shortlists.sizes[user])
             shortlists.rough[user, end], shortlists.rows[user, end] = scores[at], row
             shortlists.sizes[user] += 1
-
-
-@kernel(_nrt=False)
-def _finish(
-    catalogue: Catalogue,
-    vectors: np.ndarray,
-    offsets: np.ndarray,
-    indices: np.ndarray,
-    scan_rules: ScanRules,
-    shortlists: Shortlists,
-    items: np.ndarray,
-    scores: np.ndarray,
-    counts: np.ndarray,
-) -> None:
-    error = rough_error(shortlists, catalogue, 1.0)
-    for user in range(len(vectors)):
-        if shortlists.lengths[user] == 0:
-            count = _first_allowed(catalogue, indices[offsets[user] : offsets[user + 1]], scan_rules, user, items[user])
-            scores[user].fill(0)
-        else:
-            if shortlists.is_sorted:
-                least = max(shortlists.floors[user] - error, BELOW_ALL / np.float32(2))
-                shortlists.sizes[user] = count_true(load(shortlists.rough, user * LANES) >= splat(least))
-                if shortlists.sizes[user] == LANES:
-                    counts[user] = CROWDED
-                    continue
-            rank_exactly(shortlists, catalogue, vectors, user)
-            count = min(shortlists.sizes[user], shortlists.top)
-            for at in range(count):
-                items[user, at] = catalogue.positions[np.uint32(shortlists.ranked[at])]
-                scores[user, at] = shortlists.exact[at]
-        counts[user] = count
-        for at in range(count, items.shape[1]):
-            items[user, at], scores[user, at] = -1, np.nan
-
-
-@inlined
-def _first_allowed(catalogue: Catalogue, seen: np.ndarray, scan_rules: ScanRules, user: int, out: np.ndarray) -> int:
-    count = at = 0
-    for position in catalogue.positions:
-        while at < len(seen) and seen[at] < position:
-            at += 1
-        lane = catalogue.slots[position] % PANEL
-        is_banned = banned_bits(scan_rules, user, catalogue.slots[position] - lane) >> lane & 1
-        if not is_banned and (at == len(seen) or seen[at] != position):
-            out[count] = position
-            count += 1
-            if count == len(out):
-                break
-    return count

@@ -1,5 +1,6 @@
 """The scan's form of two rules: items outside a user's market, and items of a category that their list has filled."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,14 @@ class ScanRules(NamedTuple):
     def of_rows(self, rows: np.ndarray) -> "ScanRules":
         return ScanRules(*self[:2], *(part[rows] if len(part) else part for part in self[2:]))
 
+    def reordered(self, slots: np.ndarray) -> "ScanRules":
+        """For a catalogue whose items come from these `slots`, padded to whole panels."""
+        rules = self._replace(categories=self.categories[slots]) if len(self.categories) else self
+        if not self.outside.size:
+            return rules
+        by_market = np.ascontiguousarray(self.outside.T, "<i8").view(np.uint8)
+        return rules._replace(outside=_packed(np.unpackbits(bits, bitorder="little")[slots] for bits in by_market))
+
     def frozen(self) -> "ScanRules":
         return ScanRules(*map(frozen, self))
 
@@ -43,9 +52,14 @@ def scan_rules_in(catalogue: Catalogue, rules: ItemRules) -> ScanRules:
     if rules.categories is not None:
         scan_rules = scan_rules._replace(categories=rules.categories[by_slot].astype(np.int32))
     if rules.markets is not None:
-        bits = [np.packbits(~rules.sold_in(market)[by_slot], bitorder="little") for market in range(rules.n_markets)]
-        scan_rules = scan_rules._replace(outside=np.ascontiguousarray(np.array(bits).view("<i8").T))
+        outside = _packed(~rules.sold_in(market)[by_slot] for market in range(rules.n_markets))
+        scan_rules = scan_rules._replace(outside=outside)
     return scan_rules
+
+
+def _packed(by_market: Iterable[np.ndarray]) -> np.ndarray:
+    bits = np.array([np.packbits(marks, bitorder="little") for marks in by_market])
+    return np.ascontiguousarray(bits.view("<i8").T)
 
 
 @inlined

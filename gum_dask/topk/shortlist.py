@@ -60,15 +60,27 @@ class Shortlists(NamedTuple):
 
 def empty_shortlists(top: int, rank: int, is_sorted: bool, n_users: int) -> Shortlists:
     """Shortlists for one batch of `n_users`: enough to share the cost of fetching an item, few enough for the cache."""
-    limit = 2 * top + 8
-    room = LANES if is_sorted else (limit + SHEET) // LANES * LANES + 2 * LANES
+    room = LANES if is_sorted else buffer_room(top, SHEET)
     n_users = max(min(2**15 // room, max(2**12 // rank, 16), 64, -(-n_users // LANES)), 1) * LANES
+    return shortlists_of(n_users, room, top, rank, is_sorted, (rank + 8) * 2.0**-23)
+
+
+def _limit(top: int) -> int:
+    return 2 * top + 8
+
+
+def buffer_room(top: int, n_added: int) -> int:
+    """For a buffer that takes up to `n_added` items between two looks at its size."""
+    return (_limit(top) + n_added) // LANES * LANES + 2 * LANES
+
+
+def shortlists_of(n_users: int, room: int, top: int, rank: int, is_sorted: bool, rounding: float) -> Shortlists:
     return Shortlists(
         top=top,
         is_sorted=is_sorted,
         trim_to=top + top // 16,
-        limit=limit,
-        rounding=(rank + 8) * 2.0**-23,
+        limit=_limit(top),
+        rounding=float(rounding),
         rough=aligned_zeros((n_users, room), np.float32),
         rows=aligned_zeros((n_users, room), np.int32),
         sizes=np.empty(n_users, np.int64),
