@@ -164,14 +164,14 @@ def rules_table(names: list[str]) -> None:
 
 def flat_table(_: list[str]) -> None:
     print_header("Items", "Rank", "implicit", "faiss", "auto", "brute", "auto, times faster")
-    for kind, users, items in _unprunable():
+    for kind, users, items in unprunable():
         theirs, auto, brute = peers(users, items, 10), ours(users, items)[0], ours(users, items, method="brute")[0]
         print_row(
             [kind, items.shape[1], *(f"{time:.2f} s" for time in (*theirs, auto, brute)), f"{min(theirs) / auto:.1f}"]
         )
 
 
-def _unprunable(n_users: int = 20_000, n_items: int = 50_000) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+def unprunable(n_users: int = 20_000, n_items: int = 50_000) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     rng = np.random.default_rng(0)
     for rank in (10, 64, 256):
         users, items = (rng.standard_normal((count, rank), np.float32) for count in (n_users, n_items))

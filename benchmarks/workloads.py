@@ -2,7 +2,7 @@
 
 The rating matrices have the shapes and densities of the GUM paper's data sets. The factors are
 trained on interactions, because clustered random vectors flatter every pruning method.
-Needs numpy and scipy; the factors also need implicit and scikit-learn.
+Needs numpy and scipy; the factors also need implicit and scikit-learn, and `tokens384` huggingface_hub and safetensors.
 """
 
 import os
@@ -23,6 +23,7 @@ RATINGS = {
 }
 FACTORS = [f"{source}-{model}" for source in ("shop", "gowalla") for model in ("nmf10", "als32", "als64", "bpr64")]
 FACTORS += ["amazon-als64", "amazon-bpr64", "amazon-unit128"]
+TOKEN_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 ADJACENCY = {"gowalla": "gowalla", "amazon": "amazon-book"}  # name: folder
 
 
@@ -40,11 +41,11 @@ def ratings(name: str) -> sparse.csr_array:
 
 
 def factors(name: str) -> tuple[np.ndarray, np.ndarray]:
-    """Float32 user and item factors for one of FACTORS, trained on `ratings(name.split("-")[0])`."""
+    """Float32 user and item factors for "tokens384", or for SOURCE-MODEL, trained on `ratings(SOURCE)`."""
     path = CACHE / f"{name}.npz"
     if not path.exists():
-        source, model = name.split("-")
-        users, items = train(sparse.csr_matrix(ratings(source)), model)
+        source, _, model = name.partition("-")
+        users, items = train(sparse.csr_matrix(ratings(source)), model) if model else _tokens()
         np.savez(_scratch(path), user_factors=np.ascontiguousarray(users), item_factors=np.ascontiguousarray(items))
         _scratch(path).replace(path)
     with np.load(path) as saved:
@@ -117,6 +118,36 @@ def _shop(n_users: int = 200_000, n_items: int = 100_000, n_aisles: int = 25, pe
     matrix = _counts(users, order[np.clip(spot, 0, len(order) - 1)] // 3, (n_users, n_items))
     matrix.data[:] = 1
     return matrix
+
+
+def _tokens() -> tuple[np.ndarray, np.ndarray]:
+    """A public language model's token vectors, centred and of length 1. 100,000 stand for users, the rest for items."""
+    from huggingface_hub import hf_hub_download
+    from safetensors import safe_open
+
+    with safe_open(hf_hub_download(TOKEN_MODEL, "model.safetensors"), "np") as weights:
+        names = weights.keys()
+        vectors = weights.get_tensor(next(name for name in names if "word_embeddings" in name))
+    vectors = _of_length_one(vectors - vectors.mean(axis=0))
+    order = np.random.default_rng(0).permutation(len(vectors))
+    return vectors[order[:100_000]], vectors[order[100_000:]]
+
+
+def clustered(n_users: int, n_items: int, rank: int = 64) -> tuple[np.ndarray, np.ndarray]:
+    """Vectors of length 1 around 2,000 topics of unequal size, which in turn lie around 40 themes."""
+    rng = np.random.default_rng(0)
+    topics = rng.standard_normal((40, rank))[rng.integers(40, size=2000)] + rng.standard_normal((2000, rank))
+    topics, sizes = topics.astype(np.float32), rng.dirichlet(np.ones(2000))
+
+    def around_topics(count: int) -> np.ndarray:
+        vectors = rng.standard_normal((count, rank), np.float32)
+        return _of_length_one(1.5 * vectors + topics[rng.choice(2000, count, p=sizes)])
+
+    return around_topics(n_users), around_topics(n_items)
+
+
+def _of_length_one(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
 def adjacency(text: str) -> sparse.csr_array:

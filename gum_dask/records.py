@@ -149,6 +149,7 @@ class RecommendationsRecord(ResultRecord, total=False):
     exact: bool
     precision: float | None
     precision_at: dict[str, float]
+    precision_of_worst_tenth: float
     measured_users: int
     preparation_seconds: float
     inference_seconds: float | None

@@ -9,6 +9,7 @@ _PATHS = {
     "exact": "the exact search",
     "brute": "brute force",
     "early-stop": "the exact search, stopped early",
+    "cells": "a search among the nearest cells of items",
     "cantor": "CANTOR",
     "forecast": "a forecast",
     "scores": "the given scores",
@@ -31,9 +32,7 @@ def describe_recommendations(record: RecommendationsRecord) -> str:
         lines += forecast_notes(forecast)
         lines.append(evidence(record["backtest"]) if "backtest" in record else "Test them with backtest.")
     elif not record["exact"] and record["precision"] is not None:
-        precisions = record["precision_at"] | {str(record["top"]): record["precision"]}
-        shown = ", ".join(f"P@{k} {value:.4f}" for k, value in precisions.items())
-        lines.append(f"{shown}, measured on {record['measured_users']:,} users who took no part in tuning.")
+        lines.append(describe_precision(record))
     if n_control := record.get("control", {}).get("n_users", 0):
         lines.append(f"The control is {counted(n_control, 'user')}, who get no items.")
     lines += limit_notes(record)
@@ -51,6 +50,16 @@ def describe_recommendations(record: RecommendationsRecord) -> str:
             )
     inference = "" if record["inference_seconds"] is None else f", inference {record['inference_seconds']:.2f} s"
     return "\n".join([*lines, f"Preparation {record['preparation_seconds']:.2f} s{inference}."])
+
+
+def describe_precision(record: RecommendationsRecord) -> str:
+    measured = f"measured on {record['measured_users']:,} users who took no part in tuning"
+    if "upper_bound" in record:
+        return f"The shortlists behind the offers have a precision of at least {record['precision']:.4f}, {measured}."
+    precisions = record["precision_at"] | {str(record["top"]): record["precision"]}
+    shown = ", ".join(f"P@{k} {value:.4f}" for k, value in precisions.items())
+    worst = record.get("precision_of_worst_tenth")
+    return f"{shown}, {measured}." + ("" if worst is None else f" The tenth who fare worst get {worst:.2f}.")
 
 
 def describe_health(health: Json) -> str:

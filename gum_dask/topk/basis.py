@@ -41,11 +41,20 @@ def balanced_bases(users: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np
     """
     # Woken BLAS threads would spin on the cores that the search is about to use.
     with _blas_limit_lock, _blas().limit(limits=1, user_api="blas"):
-        directions, items = unit_rows(users), np.require(items, requirements="A")  # unaligned, it rounds otherwise
+        directions = unit_rows(users)
         spread, axes = _principal_axes(directions.T @ directions, least=1e-4)
         coloring = axes * spread**0.5
-        weight, rotation = _principal_axes(coloring.T @ (items.T @ items) @ coloring, least=1e-6)
+        weight, rotation = _principal_axes(coloring.T @ _second_moment(items) @ coloring, least=1e-6)
         return (axes * spread**-0.5) @ rotation * weight**0.25, coloring @ rotation * weight**-0.25
+
+
+def _second_moment(items: np.ndarray) -> np.ndarray:
+    """In float64. BLAS rounds differently on each processor, and in float32 that would show in approximate lists."""
+    moment = np.zeros((items.shape[1], items.shape[1]))
+    for start in range(0, len(items), 1024):
+        part = items[start : start + 1024].astype(np.float64)
+        moment += part.T @ part
+    return moment
 
 
 @cache

@@ -10,10 +10,24 @@ from gum_dask.topk.lists import TopK
 CONFIDENCE = 3.0
 
 
-def precision_of(lists: TopK, truth: TopK) -> float:
-    """The mean share of a user's true list that `lists` holds. An item that ties with the last true one is right."""
+def shares_found(lists: TopK, truth: TopK) -> np.ndarray:
+    """For each user, the share of their true list that `lists` holds. A tie with the last true item is right too.
+
+    Under a cap, a wrong item may well score more than that last one.
+    """
     last = np.take_along_axis(truth.scores, np.maximum(truth.counts - 1, 0)[:, None], axis=1)
-    return float(_shares(lists.scores >= last, truth.counts).mean())
+    users = np.arange(len(truth.counts), dtype=np.int64)[:, None] << 32
+    is_true = np.isin(users + lists.items, users + truth.items) & (lists.items >= 0)
+    return _shares(is_true | (lists.scores == last), truth.counts).clip(max=1)
+
+
+def precision_of(lists: TopK, truth: TopK) -> float:
+    return float(shares_found(lists, truth).mean())
+
+
+def worst_tenth(lists: TopK, truth: TopK) -> float:
+    shares = np.sort(shares_found(lists, truth))
+    return float(shares[: max(len(shares) // 10, 1)].mean())
 
 
 def least_setting(needs: np.ndarray, truth: TopK, target: float) -> float:
@@ -24,7 +38,7 @@ def least_setting(needs: np.ndarray, truth: TopK, target: float) -> float:
     needs = np.where(truth.items >= 0, needs, np.inf)
     settings = np.unique(needs[np.isfinite(needs)])
     at = bisect_left(
-        settings, True, key=lambda setting: _lower_bound(_shares(needs <= setting, truth.counts)) >= target
+        settings, True, key=lambda setting: surely_reached(_shares(needs <= setting, truth.counts)) >= target
     )
     return float(settings[at]) if at < len(settings) else np.inf
 
@@ -33,6 +47,7 @@ def _shares(found: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return np.where(counts > 0, found.sum(axis=1) / np.maximum(counts, 1), 1.0)
 
 
-def _lower_bound(shares: np.ndarray) -> float:
+def surely_reached(shares: np.ndarray) -> float:
+    """The precision over all users that a sample's `shares` can be trusted to show."""
     # The last term is one more user who got nothing right: a small sample without a miss proves little.
     return float(shares.mean() - CONFIDENCE * shares.std() / np.sqrt(len(shares)) - 1 / len(shares))

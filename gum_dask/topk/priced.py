@@ -1,4 +1,4 @@
-"""The exact search by score less price. The price is one more column of the factors."""
+"""The search by score less price. The price is one more column of the factors."""
 
 from dataclasses import dataclass, replace
 
@@ -22,6 +22,10 @@ def paying_users(factors: np.ndarray) -> np.ndarray:
     return np.hstack([factors, np.ones((len(factors), 1), factors.dtype)])
 
 
+def paying_block(users: QueryBlock) -> QueryBlock:
+    return replace(users, factors=paying_users(users.factors))
+
+
 @dataclass(frozen=True, eq=False)
 class Priced:
     """Its lists are in the order of score less price, and hold the scores themselves."""
@@ -31,7 +35,7 @@ class Priced:
     weights: np.ndarray | None
 
     def lists(self, users: QueryBlock, top: int, out: TopK | None = None) -> TopK:
-        lists = self.search.lists(replace(users, factors=paying_users(users.factors)), top, out)
+        lists = self.search.lists(paying_block(users), top, out)
         weights = np.empty(0) if self.weights is None else self.weights
         _score_again(*map(frozen, (users.factors, self.items, weights, lists.items)), lists.scores)
         return lists

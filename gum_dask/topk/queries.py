@@ -59,8 +59,29 @@ class Queries:
         shares = np.split(drawn[order], np.searchsorted(drawn[order], firsts[1:-1]))
         wanted = zip(self.blocks, shares, firsts, strict=False)
         parts = compute([task(getitem, block, rows - first) for block, rows, first in wanted if len(rows)])
-        seen = None if parts[0].seen is None else sparse.vstack([part.seen for part in parts], format="csr")
-        return QueryBlock(np.concatenate([part.factors for part in parts]), seen=seen)[np.argsort(order)]
+        return _joined(parts)[np.argsort(order)]
+
+    def spaced(self, count: int) -> Delayed:
+        """Gives about `count` users of the first, the middle and the last block. The others are not read."""
+        picked = _first_middle_last(self.blocks)
+        return task(_joined, [task(_evenly_spaced, block, count // len(picked)) for block in picked])
+
+
+def _joined(parts: list[QueryBlock]) -> QueryBlock:
+    fields: dict[str, Any] = {}
+    for name, first in vars(parts[0]).items():
+        each = [getattr(part, name) for part in parts]
+        if first is not None:
+            fields[name] = sparse.vstack(each, format="csr") if sparse.issparse(first) else np.concatenate(each)
+    return QueryBlock(**fields)
+
+
+def _first_middle_last(blocks: Sequence[Delayed]) -> list[Delayed]:
+    return [blocks[at] for at in sorted({0, len(blocks) // 2, len(blocks) - 1})]
+
+
+def _evenly_spaced(users: QueryBlock, count: int) -> QueryBlock:
+    return users[np.arange(0, len(users), max(-(-len(users) // count), 1))]
 
 
 def gather(blocks: Sequence[Delayed], make: Callable[..., UserRules], score_type: str, users: Audience) -> Queries:
@@ -89,8 +110,8 @@ def _users(block: FactorBlock, unit_length: bool, score_type: str, **rules: Any)
 
 def typical_users(factors: Factors) -> Delayed:
     """Factors of a few users, from the first, the middle and the last block. They only guide the choice of basis."""
-    picked = sorted({0, len(factors.user_blocks) // 2, len(factors.user_blocks) - 1})
-    return task(_spaced, [factors.user_blocks[at] for at in picked], BASIS_SAMPLE // len(picked))
+    picked = _first_middle_last(factors.user_blocks)
+    return task(_spaced, picked, BASIS_SAMPLE // len(picked))
 
 
 def _spaced(blocks: list[FactorBlock], count: int) -> np.ndarray:

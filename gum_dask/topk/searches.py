@@ -22,22 +22,23 @@ from gum_dask.spelling import flag
 from gum_dask.topk.basis import unit_rows
 from gum_dask.topk.caps import capped
 from gum_dask.topk.catalogue import bases_for
-from gum_dask.topk.choice import Choice, choose_cantor, choose_fastest
+from gum_dask.topk.choice import Choice, choose_cantor
 from gum_dask.topk.direct import Direct
 from gum_dask.topk.exact import Search, list_items, scan_of
 from gum_dask.topk.lists import TopK
 from gum_dask.topk.markets import market_plan
 from gum_dask.topk.new_items import WithNewItems
 from gum_dask.topk.pairs import OwnCandidates
-from gum_dask.topk.priced import Priced, paying_users, priced_items
+from gum_dask.topk.priced import Priced, paying_block, paying_users, priced_items
 from gum_dask.topk.queries import Queries, QueryBlock, factor_queries, gather, typical_users
 from gum_dask.topk.scored import ScoredSearch, ScoredUsers, score_pairs
+from gum_dask.topk.shortcuts import choose_fastest
 
 # One matrix product is done sooner than the scan's kernels are loaded for so few scores, or than its catalogue is
 # prepared for so few users.
 MOST_DIRECT_SCORES, MOST_DIRECT_USERS = 3_000_000, 128
 CANTOR_PRECISION = 0.99
-_ONLY_EXACT = {"user_markets", "categories", "only_pairs", "min_new_items", *OFFER_LIMITS}
+_NOT_FOR_CANTOR = {"user_markets", "categories", "only_pairs", "min_new_items", *OFFER_LIMITS}
 
 
 def suits_one_product(n_users: int, n_items: int) -> bool:
@@ -88,6 +89,8 @@ def exact_lists(factors: Factors, top: int, seen: Sequence[Delayed] | None = Non
 
 # Gives a Search, from rules and, if any, each item's price.
 SearchMaker = Callable[[ItemRules, np.ndarray | None], Delayed]
+# The same for lists of a given length, by the fastest way to the precision that was asked for.
+Shortcut = Callable[[ItemRules, np.ndarray, int], Choice]
 
 
 class Prepared(NamedTuple):
@@ -98,6 +101,7 @@ class Prepared(NamedTuple):
     make: SearchMaker  # the exact search under other rules, without `least_new` and the fallback
     make_fallback: SearchMaker | None = None  # the same for the users of whom the scorer knows nothing
     candidates: np.ndarray | None = None
+    shortcut: Shortcut | None = None  # for the searches at prices, under offers
 
 
 def prepare_search(
@@ -109,8 +113,6 @@ def prepare_search(
     else:
         prepared = _among_factors(scorer.factors, rules, options)
     search, score_type, popular = prepared.choice.plan, prepared.queries.score_type, None
-    if rules.items.least_new:
-        search = task(WithNewItems, search, node(rules.items, "rules"))
     if popularity is not None:
         counts = node(popularity.astype(score_type)[:, None], "popularity")
         make = partial(_exact, counts, node(np.ones((1, 1))), rules.users)
@@ -143,7 +145,12 @@ def _among_candidates(scorer: Scorer, rules: Rules, top: int) -> Prepared:
         shared = node(own, "rules")
         return task(capped, task(ScoredSearch, block_scorer, shared, scorer.score_type, node(prices)), shared)
 
-    return Prepared(queries, Choice(make(rules.items), scorer.name), make, candidates=candidates)
+    return Prepared(queries, Choice(_whole(make, rules.items), scorer.name), make, candidates=candidates)
+
+
+def _whole(make: SearchMaker, rules: ItemRules) -> Delayed:
+    search = make(rules, None)
+    return task(WithNewItems, search, node(rules, "rules")) if rules.least_new else search
 
 
 def _among_factors(factors: Factors, rules: Rules, options: RecommendOptions) -> Prepared:
@@ -152,32 +159,49 @@ def _among_factors(factors: Factors, rules: Rules, options: RecommendOptions) ->
     items = task(unit_rows, factors.items_node) if is_cosine else factors.items_node
     typical, top = None if is_brute else typical_users(factors), min(options.top, factors.shape[1])
     make = partial(_exact, items, typical, rules.users)
-    approximates = options.method == "cantor" or (options.precision or 1) < 1
-    if approximates and (rule := sorted(options.given.keys() & _ONLY_EXACT)):
-        logger.info(f"Under {flag(rule[0])} there is no approximate search, so the exact one is used.")
-        approximates = False
-    if not approximates:
-        choice = Choice(make(rules.items), "brute" if is_brute else "exact")
-    elif options.method == "cantor":
+    exact, target = partial(_whole, make, rules.items), options.precision or 1
+    if options.method == "cantor":
+        if ruled := sorted(options.given.keys() & _NOT_FOR_CANTOR):
+            logger.info(f"CANTOR does not work under {flag(ruled[0])}, so the exact search is used.")
+            return Prepared(queries, Choice(exact()), make)
         target, cantor = options.precision or CANTOR_PRECISION, options.part(CantorOptions)
         choice = choose_cantor(exact_plan(items, typical, rules.items), queries, top, target, cantor, options.seed)
-    else:
-        choice = choose_fastest(
-            exact_plan(items, typical, rules.items), queries, top, options.precision or 1, options.seed
-        )
-    return Prepared(queries, choice, make)
+        return Prepared(queries, choice, make)
+    if target == 1 or is_brute or rules.users.candidates is not None:
+        return Prepared(queries, Choice(exact(), "brute" if is_brute else "exact"), make)
+    if rules.totals.offers is None:
+        return Prepared(queries, choose_fastest(exact, queries, top, target, options.seed), make)
+
+    def shortcut(own: ItemRules, prices: np.ndarray, depth: int) -> Choice:
+        if not prices.any():
+            return choose_fastest(partial(make, own), queries, depth, target, options.seed)
+        paying = replace(queries, blocks=[task(paying_block, block) for block in queries.blocks])
+        search = partial(_among_priced_items, items, typical, rules.users, own, prices)
+        choice = choose_fastest(search, paying, depth, target, options.seed)
+        return replace(choice, plan=task(Priced, choice.plan, items, node(own.weights)))
+
+    return Prepared(queries, Choice(exact()), make, shortcut=shortcut)
 
 
 def _exact(
     items: Delayed, typical: Delayed | None, users: Audience, rules: ItemRules, prices: np.ndarray | None = None
 ) -> Delayed:
-    kind = {"direct": suits_one_product(users.size, rules.n_items), "has_candidates": users.candidates is not None}
     if prices is None or not prices.any():
-        return exact_plan(items, typical, rules, **kind)
-    weights = node(rules.weights)
+        return _suited_plan(items, typical, users, rules)
+    return task(Priced, _among_priced_items(items, typical, users, rules, prices), items, node(rules.weights))
+
+
+def _among_priced_items(
+    items: Delayed, typical: Delayed | None, users: Audience, rules: ItemRules, prices: np.ndarray
+) -> Delayed:
+    priced = task(priced_items, items, node(rules.weights), node(prices))
     paying = None if typical is None else task(paying_users, typical)
-    search = exact_plan(task(priced_items, items, weights, node(prices)), paying, replace(rules, weights=None), **kind)
-    return task(Priced, search, items, weights)
+    return _suited_plan(priced, paying, users, replace(rules, weights=None))
+
+
+def _suited_plan(items: Delayed, typical: Delayed | None, users: Audience, rules: ItemRules) -> Delayed:
+    direct = suits_one_product(users.size, rules.n_items)
+    return exact_plan(items, typical, rules, direct=direct, has_candidates=users.candidates is not None)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ from gum_dask.matrix.running.passes import for_each_block, node, persist, task
 from gum_dask.rules.control import Control, control_sizes, draw_control
 from gum_dask.rules.ranking import MOST_LIMITED_ITEMS, best_users
 from gum_dask.rules.rules import Rules
+from gum_dask.topk.choice import Choice
 from gum_dask.topk.exact import AsMade, list_items
 from gum_dask.topk.lists import TopK
 from gum_dask.topk.offers.allocator import Allocator
@@ -30,6 +31,7 @@ class Allocation:
     worth: list[Delayed] | None = None  # under a budget: what each user's list is worth
     prices: np.ndarray | None = None
     upper_bound: float | None = None
+    approximation: Choice | None = None  # under offers: the least precise of the searches, unless all were exact
 
 
 def allocate(
@@ -79,7 +81,7 @@ def _under_offers(
     n_selected, selected = totals.n_selected(users.size), None
     n_mailed = n_selected - (totals.n_control(n_selected) if control is None else int(control.counts.sum()))
     limits.check(item_ids, rules.items.sold_in(), n_mailed, size)
-    market = Market(search.queries, search.make, rules.items, limits, size)
+    market = Market(search.queries, search.make, rules.items, limits, size, search.shortcut)
     if not market.in_stock.any():
         raise InputError("--max-offers leaves no stock of any item that may be listed. Raise it.")
     # The fallback's scores are counts of users, which must not outbid a model's. So its users get what is left.
@@ -91,7 +93,7 @@ def _under_offers(
     marks = None if control is None else control.marks
     handout = allocator.allocate(_roles(is_late, False, selected, marks))
     if search.make_fallback is not None:
-        late = replace(market, make=search.make_fallback)
+        late = replace(market, make=search.make_fallback, shortcut=None)
         handout.fill(late, _roles(is_late, True, selected, marks), -np.inf, None)
     if (handout.offers < limits.least).any():
         raise limits.unmet(handout.offers, item_ids)
@@ -99,7 +101,8 @@ def _under_offers(
     lists = persist([task(_as_lists, *each) for each in zip(handout.held, is_late, strict=True)])
     worth = None if selected is None else [task(_worth, each, True) for each in lists]
     queries = replace(search.queries, blocks=lists)
-    return Allocation(queries, node(AsMade()), selected, control, worth, allocator.prices, bound)
+    approximation = min(market.approximations, key=lambda choice: choice.precision, default=None)
+    return Allocation(queries, node(AsMade()), selected, control, worth, allocator.prices, bound, approximation)
 
 
 def _is_late(users: Any, has_fallback: bool) -> np.ndarray:

@@ -33,6 +33,7 @@ from gum_dask.options import ITEM_LISTS, CantorOptions, ReadOptions, RecommendOp
 from gum_dask.records import BacktestRecord, Json, RecommendationsRecord
 from gum_dask.rules.rules import Rules
 from gum_dask.spelling import flag
+from gum_dask.topk.choice import Choice
 from gum_dask.topk.searches import Prepared, prepare_search
 from gum_dask.trace import Trace
 
@@ -79,7 +80,7 @@ class PersonalPlan(Plan[RecommendOptions]):
         users, item_ids = rules.users, scorer.source.item_ids
         allocation = allocate(search, rules, item_ids, min(options.top, len(item_ids)), options.seed)
         saved = SavedPlan() if self.is_replay else self.as_saved(data, scorer.source)
-        record = self._record(scorer, rules, search, saved, trace)
+        record = self._record(scorer, rules, search, allocation.approximation or search.choice, saved, trace)
         item_table = describe_totals(record, allocation, rules, scorer, search.candidates, options)
         record.update(
             {"warnings": trace.warnings, "preparation_seconds": round(time.perf_counter() - trace.started, 4)}
@@ -125,9 +126,9 @@ class PersonalPlan(Plan[RecommendOptions]):
         return {} if self.options.scores else super().log_reading(data)
 
     def _record(
-        self, scorer: Scorer, rules: Rules, search: Prepared, saved: SavedPlan, trace: Trace
+        self, scorer: Scorer, rules: Rules, search: Prepared, choice: Choice, saved: SavedPlan, trace: Trace
     ) -> RecommendationsRecord:
-        options, source, choice, sides = self.options, scorer.source, search.choice, self.side_files
+        options, source, sides = self.options, scorer.source, self.side_files
         inputs = {name: identity_of(sides[name]) for name in PAIR_OPTIONS if name in sides}
         inputs |= {name: digest(sides[name].ids) for name in _ID_LISTS if name in sides}
         record: RecommendationsRecord = {
@@ -158,6 +159,8 @@ class PersonalPlan(Plan[RecommendOptions]):
             "side_inputs": trace.side_inputs,
             "warnings": trace.warnings,
         }
+        if choice.measured_users:
+            record["precision_of_worst_tenth"] = choice.worst_tenth
         if scorer.factors is None:
             record.update({"reading": source.reading, "dropped_rows": source.dropped})
         record.update(scorer.record(search.candidates))  # type: ignore[typeddict-item]

@@ -1,7 +1,7 @@
 """The whole allocation: search at some prices, set better ones, and repeat; then hand out the offers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
@@ -91,7 +91,13 @@ class Allocator:
 
     def bound(self, roles: Sequence[Any], n_mailed: int | None) -> float:
         """For any `n_mailed` of the users whose role is MAILED."""
-        return min(self.market.bound(shortlists, prices, roles, n_mailed) for shortlists, prices in self._proofs)
+        market = self.market
+        bounds = [market.bound(shortlists, prices, roles, n_mailed) for shortlists, prices in self._proofs]
+        if not market.approximations:
+            return min(bounds)
+        # Approximate shortlists prove nothing, so the most promising prices get one exact search.
+        prices = self._proofs[int(np.argmin(bounds))][1]
+        return market.bound(replace(market, shortcut=None).shortlists(prices, market.size), prices, roles, n_mailed)
 
     @property
     def _terms(self) -> Terms:

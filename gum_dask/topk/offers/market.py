@@ -1,7 +1,7 @@
 """The users' shortlists at given prices, and what those prove."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 from dask.delayed import Delayed
 
-from gum_dask.matrix.running.passes import persist, task
+from gum_dask.matrix.running.passes import node, persist, task
 from gum_dask.matrix.running.runner import DaskBlocks
 from gum_dask.matrix.running.scratch import Scratch, Stash, waiting_room
 from gum_dask.rules.items import ItemRules
 from gum_dask.rules.ranking import best_users
 from gum_dask.rules.totals import NO_LIMIT, OfferLimits
+from gum_dask.topk.choice import Choice
 from gum_dask.topk.exact import Search
 from gum_dask.topk.new_items import shortlist_of
 from gum_dask.topk.picking import Terms, pick
 from gum_dask.topk.queries import Queries
-from gum_dask.topk.searches import SearchMaker
+from gum_dask.topk.searches import SearchMaker, Shortcut
 
 # A user's part. The control is a *shadow*: it gets what a mailed user in its place would get, and uses up no stock.
 ABSENT, MAILED, SHADOW = range(3)
@@ -34,6 +35,8 @@ class Market:
     rules: ItemRules
     limits: OfferLimits
     size: int  # of a list
+    shortcut: Shortcut | None = None
+    approximations: list[Choice] = field(default_factory=list)  # what the shortcut has given so far, without the plans
 
     @cached_property
     def first_rows(self) -> list[int]:
@@ -48,6 +51,10 @@ class Market:
 
     def search(self, prices: np.ndarray, depth: int, among: np.ndarray | None = None) -> tuple[Delayed, int]:
         """For shortlists that hold each user's best list at these prices; and their depth."""
+        rules, depth = self._rules_of_search(depth, among)
+        return self.make(rules, prices), depth
+
+    def _rules_of_search(self, depth: int, among: np.ndarray | None) -> tuple[ItemRules, int]:
         allowed = self.in_stock if among is None else self.in_stock & among
         depth = min(depth, int(np.count_nonzero(allowed)))
         # A cap that is looser by the same factor as the depth leaves some choice in each category.
@@ -55,11 +62,18 @@ class Market:
         rules = replace(self.rules, allowed=None if allowed.all() else allowed, most_per_category=cap)
         if depth == np.count_nonzero(allowed):
             rules = replace(rules, categories=None)
-        return self.make(rules, prices), depth
+        return rules, depth
 
     def shortlists(self, prices: np.ndarray, depth: int, among: np.ndarray | None = None) -> DaskBlocks:
         """Each block gives a Stash of a Shortlist, since those of many users outgrow the memory."""
-        search, depth = self.search(prices, depth, among)
+        rules, depth = self._rules_of_search(depth, among)
+        if self.shortcut is None:
+            search = self.make(rules, prices)
+        else:
+            choice = self.shortcut(rules, prices, depth)
+            search = choice.plan
+            if not choice.exact:
+                self.approximations.append(replace(choice, plan=node(None)))
         scratch = waiting_room(8 * depth * self.queries.size)
         return DaskBlocks(persist([task(_stashed, search, users, depth, scratch) for users in self.queries.blocks]))
 
