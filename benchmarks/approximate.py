@@ -116,7 +116,7 @@ def peers() -> None:
     print_header("Input", "Precision", *columns)
     for name, contest in _contests():
         items, n_cells = contest.items, 2 ** round(np.log2(len(contest.items)) / 2)
-        builds = [(n_cells, 12), (2 * n_cells, 12), (2 * n_cells, 4), (4 * n_cells, 6)]
+        builds = [(n_cells, 12), (2 * n_cells, 12), (2 * n_cells, 4), (2 * n_cells, 40)]
         ivf = np.min([contest.seconds(partial(_fast_scan, items, *build), build[0]) for build in builds], axis=0)
         others = [ivf, contest.seconds(partial(_hnsw, items, ivf.max()), 256), np.full(len(ivf), np.inf)]
         if importlib.util.find_spec("scann"):

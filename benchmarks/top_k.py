@@ -95,17 +95,16 @@ def cantor_table(names: list[str]) -> None:
             exact = ours(users, items, exclude_pairs=pairs)
             runs = {"cantor": ours(users, items, exclude_pairs=pairs, method="cantor")}
             if pairs is None:
-                runs = {"auto": exact, **runs, "auto, 0.95": ours(users, items, precision=0.95)}
+                runs = {"auto": exact, **runs}
             for method, (seconds, lists) in runs.items():
                 record = lists.to_dict()
-                label = f"{method}: {record['path']}" if "," in method else method
                 stages = [f"{record[f'{stage}_seconds']:.2f} s" for stage in ("preparation", "inference")]
                 shares = [
                     f"{share:.4f}"
                     for share in (*(precision_at(k, lists, exact[1]) for k in (1, 5, 10)), lists.precision)
                 ]
                 print_row(
-                    [name, "kept" if pairs is None else "excluded", label, f"{peer / seconds:.0f}", *stages, *shares]
+                    [name, "kept" if pairs is None else "excluded", method, f"{peer / seconds:.0f}", *stages, *shares]
                 )
 
 

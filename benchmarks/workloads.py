@@ -185,5 +185,5 @@ def train(matrix: sparse.csr_matrix, model: str) -> tuple[np.ndarray, np.ndarray
 
 if __name__ == "__main__":
     for wanted in sys.argv[1:] or [*RATINGS, *FACTORS]:
-        (factors if wanted in FACTORS else ratings)(wanted)
+        (factors if wanted in [*FACTORS, "tokens384"] else ratings)(wanted)
         print(CACHE / f"{wanted}.npz")

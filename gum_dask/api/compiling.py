@@ -17,13 +17,19 @@ from gum_dask.io.tables.table import Request
 from gum_dask.matrix import runs
 from gum_dask.matrix.block import canonical
 from gum_dask.matrix.ids import codes
+from gum_dask.rules.items import ItemRules
 from gum_dask.summary import block_ops, row_kernels
 from gum_dask.summary.groups import member_sums
 from gum_dask.summary.moved_sums import moved_sums
 from gum_dask.summary.rows import StoredRows
 from gum_dask.summary.swap_kernel import swap_deltas
 from gum_dask.summary.transport import transport
-from gum_dask.topk import pairs, searches
+from gum_dask.topk import cells, pairs, searches
+from gum_dask.topk.basis import rotated
+from gum_dask.topk.catalogue import bases_for
+from gum_dask.topk.cell_scan import CellScan, Promise
+from gum_dask.topk.exact import scan_of
+from gum_dask.topk.queries import QueryBlock
 
 FLOATS = (np.float32, np.float64)
 
@@ -71,8 +77,8 @@ def _summaries() -> None:
         for n_groups, score_type in product((2, 200), FLOATS):
             labels = block_ops.first_labels(rows, 1, n_groups)
             block_ops.assign(rows, labels, lists, np.array([[0, 1]]), score_type)
-            for cells in (np.eye(9), np.ones((9, 9)), np.ones((9, 9)) / 3):
-                moved_sums(sparse.csr_array(cells.astype(dtype)), rows.weights, np.arange(9), labels, labels, 2)
+            for dense in (np.eye(9), np.ones((9, 9)), np.ones((9, 9)) / 3):
+                moved_sums(sparse.csr_array(dense.astype(dtype)), rows.weights, np.arange(9), labels, labels, 2)
     gd.summarize(np.eye(4), 2, 1, max_offers=2)
     transport(np.array([[1.0, 0], [2, 0]]), np.ones(2, np.int64), np.zeros(2), 1, 1)
 
@@ -95,3 +101,12 @@ def _top_lists() -> None:
         gd.recommend(factors, factors, top=1, max_offers=9).to_dict()
         candidates = sparse.csr_array(np.ones((pairs.LEAST_PAIRS_TO_COMPILE // len(factors) + 1, len(factors))))
         gd.recommend(factors[: candidates.shape[0]], factors, top=1, only_pairs=candidates).to_dict()
+        _search_among_cells(factors)
+
+
+def _search_among_cells(factors: np.ndarray) -> None:
+    """Called directly, since `recommend` takes this path only for a large job."""
+    catalogue = scan_of(factors, bases_for(factors, factors), ItemRules(len(factors))).catalogue
+    centres = cells.fit_centres(catalogue, len(factors), 2, seed=0)
+    cells.cosines_of(centres.rows, rotated(factors, catalogue.user_basis)[0])
+    CellScan(*cells.build_cells(catalogue, centres)[:2], Promise(), 1.0).lists(QueryBlock(factors), 1)

@@ -35,7 +35,7 @@ def _best_instruction() -> str:
         machine = binding.Target.from_triple(triple).create_target_machine(processor, features)
         return "sdot" if "sdot" in machine.emit_assembly(binding.parse_assembly(_DOT_PRODUCT)) else "portable"
     present = features.split(",")
-    if ("+avx512vnni" if HAS_WIDE_REGISTERS else "+avxvnni") in present:
+    if "+avx512vnni" in present or ("+avxvnni" in present and not HAS_WIDE_REGISTERS):
         return "vpdpbusd"
     return "pmaddubsw" if "+avx2" in present else "portable"
 

@@ -4,7 +4,7 @@ from scipy import sparse
 
 import gum_dask as gd
 from gum_dask.options import CantorOptions
-from gum_dask.topk import choice
+from gum_dask.topk import prospects
 from gum_dask.topk.basis import unit_rows
 from gum_dask.topk.cantor import affinity_groups, preferred_items, representatives
 from gum_dask.topk.catalogue import bases_for, prepare
@@ -98,23 +98,15 @@ def test_cantor_gives_way_where_it_cannot_show_the_target(model, n_users, precis
 
 
 @pytest.mark.parametrize("precision", [0.8, 0.97])
-def test_auto_takes_a_shortcut_that_meets_the_target(model, precision, monkeypatch):
-    monkeypatch.setattr(choice, "LEAST_WORK_TO_TUNE", 0)
+def test_auto_takes_a_shortcut_that_meets_the_target(precision, monkeypatch):
+    rng = np.random.default_rng(0)
+    model = rng.standard_normal((24_000, 32)), rng.standard_normal((20_000, 32)) * rng.lognormal(0, 0.3, (20_000, 1))
+    monkeypatch.setattr(prospects, "LEAST_WORK_TO_TUNE", 0)
     lists = gd.recommend(*model, precision=precision)
     found = share_found(lists, gd.recommend(*model), 10)
     assert not lists.exact
     assert precision - 0.005 <= found < 1
     assert lists.precision == pytest.approx(found, abs=0.015)
-
-
-def test_auto_takes_cantor_where_users_are_alike_and_lengths_say_nothing(monkeypatch):
-    monkeypatch.setattr(choice, "LEAST_WORK_TO_TUNE", 0)
-    rng = np.random.default_rng(0)
-    tastes, items = rng.standard_normal((40, 32)), unit_rows(rng.standard_normal((30_000, 32))).astype(np.float32)
-    users = (tastes[rng.integers(40, size=24_000)] + rng.normal(0, 0.1, (24_000, 32))).astype(np.float32)
-    lists = gd.recommend(users, items, precision=0.95)
-    assert lists.to_dict()["path"] == "cantor"
-    assert share_found(lists, gd.recommend(users, items), 10) >= 0.945
 
 
 def test_auto_stays_exact_where_tuning_would_cost_more_than_it_saves(model):
