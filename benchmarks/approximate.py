@@ -142,8 +142,19 @@ def never_slower() -> None:
     inputs = [(name, *workloads.factors(name)) for name in names]
     inputs += [(f"{kind}, rank {users.shape[1]}", users, catalogue) for kind, users, catalogue in unprunable()]
     for name, users, catalogue in inputs:
-        exact, (seconds, lists) = ours(users, catalogue)[0], ours(users, catalogue, precision=0.95)
-        print_row([name, f"{exact:.3f} s", f"{seconds:.3f} s", lists.to_dict()["path"], f"{seconds / exact:.2f}"])
+        # They take turns, since a machine's speed drifts by more than they differ.
+        calls = [partial(_record, users, catalogue, precision) for precision in (1, 0.95)]
+        times, deadline = [], time.perf_counter() + 5
+        while time.perf_counter() < deadline:
+            times.append([timed(call)[0] for call in calls])
+        exact, rough = np.median(times, axis=0)
+        print_row([name, f"{exact:.3f} s", f"{rough:.3f} s", calls[1]()["path"], f"{rough / exact:.2f}"])
+
+
+def _record(users: np.ndarray, catalogue: np.ndarray, precision: float) -> dict:
+    lists = gd.recommend(users, catalogue, precision=precision)
+    np.asarray(lists.scores)
+    return lists.to_dict()
 
 
 def seeds() -> None:
