@@ -2,7 +2,7 @@
 
 Our time is the whole `recommend` call, tuning included. A peer's is its build, plus its search on a sample of users
 scaled to all of them, at the least setting that reaches the precision on that sample. Finding the setting is free.
-ScaNN takes part if it is installed.
+ScaNN takes part if it is installed. If faiss's OpenBLAS does not know the processor, set OPENBLAS_CORETYPE.
 """
 
 import importlib.util
