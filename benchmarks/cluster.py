@@ -1,43 +1,46 @@
-"""Workers against threads: `python -m benchmarks.cluster [speed] [sizing] [als]`.
+"""Workers against threads: `python -m benchmarks.cluster [speed] [tasks] [sizing] [als]`.
 
-`speed` times whole jobs from a store to a written result. `sizing` counts what they send and schedule on two
-workers, and projects that to more users and workers. `als` compares training on two workers with implicit.
+`speed` times whole jobs from a store to a written result. `tasks` counts the tasks of each job for few and for many
+blocks. `sizing` measures the scheduler with 32 workers, and projects a summary to 100 million users. `als` compares
+training on two workers with implicit.
 """
 
+import os
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
+import psutil
 from dask.utils import key_split
 from distributed import Client, get_task_stream
 from scipy import sparse
 
 import gum_dask as gd
+from benchmarks.hosts import write_log
 from benchmarks.timing import print_header, print_row, run_tables, timed
 from benchmarks.workloads import ratings
 from gum_dask.api.commands import COMMANDS
-from gum_dask.jobs.cluster_file import Local
+from gum_dask.jobs.cluster_file import Existing, Local
 from gum_dask.jobs.clusters import connected
+from gum_dask.jobs.worker_settings import worker_environment
 from gum_dask.jobs.workers import workers
 from gum_dask.matrix.block import count_blocks
-from gum_dask.matrix.running.bundles import BUNDLES_PER_THREAD
-from gum_dask.matrix.running.passes import persist, task
-from gum_dask.matrix.running.runner import DaskBlocks
+from gum_dask.matrix.running.crew import BUNDLES_PER_THREAD
+from tests.jobs.processes import DaskProcesses
 
 ROUNDS = 3  # the places take turns, since a machine's speed drifts by more than they differ
 WARM_UP_USERS = 20_000  # enough for several blocks, so that every worker loads every kernel
-THREADS_PER_WORKER = 4
-MEASURED_BUNDLES = 2 * BUNDLES_PER_THREAD
+THREADS_PER_WORKER, MANY_WORKERS = 4, 32
 NETWORK_BYTES_PER_SECOND = 1.25e9
-PROJECTED = [(10**6, 1), (10**6, 4), (10**7, 4), (10**7, 10), (10**8, 25), (10**8, 100)]  # users, workers
+PROJECTED_USERS = 10**8
 
 # Each takes a folder with the store. The first writes the summary that the others start from.
 JOBS: dict[str, Callable[[Path], "gd.Summary"]] = {
@@ -48,11 +51,10 @@ JOBS: dict[str, Callable[[Path], "gd.Summary"]] = {
 
 
 @contextmanager
-def stores(times_the_blocks: int = 1) -> Iterator[Path]:
+def stores(matrix: Any, n_blocks: int | None = None) -> Iterator[Path]:
     with TemporaryDirectory() as scratch:
-        matrix = ratings("netflix")
         gd.ingest(matrix[:WARM_UP_USERS], Path(scratch, "small/store"))
-        with patch("gum_dask.matrix.arrays.count_blocks", lambda *size: times_the_blocks * count_blocks(*size)):
+        with patch("gum_dask.matrix.arrays.count_blocks", lambda *size: n_blocks or count_blocks(*size)):
             gd.ingest(matrix, Path(scratch, "store"))
         del matrix
         yield Path(scratch)
@@ -75,7 +77,7 @@ def speed() -> None:
         "2 workers": partial(local_cluster, 2),
     }
     results: dict[str, list[tuple[float, float]]] = {name: [] for name in JOBS}
-    with stores() as folder:
+    with stores(ratings("netflix")) as folder:
         for place in [*places.values()] * ROUNDS:
             with place():
                 for name in JOBS:
@@ -89,91 +91,91 @@ def speed() -> None:
         print_row([f"`{name}`", *(f"{figure:.2f}" for figure in (threads, one, two, one / two, two / threads))])
 
 
-@dataclass(frozen=True)
-class Traffic:
-    blocks: int
-    rounds: int
-    tasks: int
-    tasks_per_pass: float  # the median over the rounds
-    sent_bytes: int
-    block_seconds: float  # in tasks that share out over the blocks
-    serial_seconds: float  # of the longest task that does not
+def tasks() -> None:
+    jobs = {
+        "summarize": lambda store, out: gd.summarize(store, 5, 3).save(out / "summary"),
+        "previous": lambda store, out: gd.summarize(store, previous=out / "summary").save(out / "next"),
+        "assign": lambda store, out: gd.load_summary(out / "summary").assign(store).save(out / "assigned"),
+        "a forecast": lambda store, out: gd.summarize(store, 5, 3, forecast="28d", control=0.1).save(out / "mailers"),
+        "recommend": lambda store, out: gd.recommend(store, top=4, forecast="28d", control=0.1).save(out / "lists"),
+    }
+    counts = defaultdict(list)
+    with TemporaryDirectory() as scratch:
+        out = Path(scratch)
+        write_log(out / "log", 400_000, n_items=2000)
+        for n_blocks in (16, 160):
+            with patch("gum_dask.matrix.shuffle.count_blocks", return_value=n_blocks):
+                gd.ingest(out / "log", out / f"store{n_blocks}")
+        with local_cluster(2):
+            for n_blocks, (name, job) in product((16, 160), jobs.items()):
+                with get_task_stream() as stream:
+                    job(out / f"store{n_blocks}", out)
+                counts[name].append(len(stream.data))
+    print_header("Job", "Tasks, 16 blocks", "160 blocks", "Ratio")
+    for name, (few, many) in counts.items():
+        print_row([name, few, many, f"{many / few:.2f}"])
 
 
-def measure_traffic(client: Client, job: Callable[[], Any], n_blocks: int) -> Traffic:
-    def counters() -> tuple[list[float], int]:
-        rounds = [moment for moment, event in client.get_events(client.id) if event.get("action") == "update-graph"]
-        return rounds, sum(client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values())
+def sent_bytes(client: Client) -> int:
+    return sum(client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values())
 
-    earlier_rounds, sent_before = counters()
-    with get_task_stream() as stream:
-        job()
-    rounds, sent = counters()
-    kinds = Counter(key_split(record["key"]) for record in stream.data)
+
+def computing() -> tuple[float, float, float, tuple[int, int]]:
+    """For `summarize` on two workers: seconds that share out, those that do not, bytes sent a bundle, and the size."""
+    with stores(ratings("netflix")) as folder, local_cluster(2) as client:
+        run_job("summarize", folder / "small")
+        before = sent_bytes(client)
+        with get_task_stream() as stream:
+            run_job("summarize", folder)
+        sent, matrix = sent_bytes(client) - before, gd.read_matrix(folder / "store")
+    n_bundles, kinds = 2 * BUNDLES_PER_THREAD, Counter(key_split(record["key"]) for record in stream.data)
     seconds: dict[bool, list[float]] = {True: [], False: [0]}
     for record in stream.data:
         spans = [span["stop"] - span["start"] for span in record["startstops"] if span["action"] == "compute"]
-        seconds[kinds[key_split(record["key"])] >= MEASURED_BUNDLES].append(sum(spans))
-    rounds = rounds[len(earlier_rounds) :]
-    by_round = np.bincount(np.searchsorted(rounds, [record["startstops"][-1]["stop"] for record in stream.data]))
-    counts = len(rounds), len(stream.data), float(np.median(by_round[by_round > 0])), sent - sent_before
-    return Traffic(n_blocks, *counts, sum(seconds[True]), max(seconds[False]))
+        seconds[kinds[key_split(record["key"])] >= n_bundles].append(sum(spans))
+    # Between two workers, half of the answers are already where they are added up. Among many, hardly any is.
+    return sum(seconds[True]), max(seconds[False]), 2 * sent / n_bundles, (matrix.shape[0], matrix.nnz)
 
 
-def scheduling_seconds(client: Client, n_blocks: int = 1024) -> float:
-    """What one task costs the process that holds the driver and the scheduler, in a pass over many empty blocks."""
-    blocks = DaskBlocks(persist([task(int, number) for number in range(n_blocks)]))
-    with get_task_stream() as stream:
-        started = time.process_time()
-        blocks.total(abs)
-        seconds = time.process_time() - started
-    return seconds / len(stream.data)
+def scheduling(n_blocks: int) -> tuple[int, float, float]:
+    """Tasks of `summarize` on many workers with small blocks, and the CPU seconds of the scheduler and the driver."""
+    with stores(ratings("netflix-200"), n_blocks) as folder, DaskProcesses(folder, 0) as cluster:
+        environment = os.environ | {name: str(value) for name, value in worker_environment().items()}
+        for _ in range(MANY_WORKERS):
+            cluster.add_worker("--nthreads", THREADS_PER_WORKER, "--memory-limit", "8GB", env=environment)
+        scheduler = psutil.Process(cluster.scheduler.pid)
+
+        def clocks() -> np.ndarray:
+            return np.array([sum(scheduler.cpu_times()[:2]), time.process_time(), time.monotonic()])
+
+        with connected(Existing(address=cluster.address, least_workers=MANY_WORKERS, wait_seconds=300)) as client:
+            gd.summarize(folder / "small/store", 5, 3).save(folder / "small/summary")
+            before = clocks()
+            time.sleep(10)
+            idle, n_before = clocks() - before, client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
+            before = clocks()
+            run_job("summarize", folder)
+            used = clocks() - before
+            n_tasks = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) - n_before
+    # Sharing two cores, the workers take far longer than they would, and their heartbeats go on all that time.
+    return n_tasks, *(used - idle * used[2] / idle[2])[:2]
 
 
 def sizing() -> None:
-    measured: dict[str, list[Traffic]] = {name: [] for name in JOBS}
-    for times_the_blocks in (1, 10):
-        with stores(times_the_blocks) as folder, local_cluster(2) as client:
-            matrix = gd.read_matrix(folder / "store")
-            for name in JOBS:
-                run_job(name, folder / "small")
-                measured[name].append(measure_traffic(client, partial(run_job, name, folder), len(matrix.blocks)))
-            task_seconds = scheduling_seconds(client)
-
-    print(f"\nScheduling takes {1000 * task_seconds:.2f} ms a task.")
-    print_header("Job", "Blocks", "Rounds", "Tasks", "Tasks per pass", "Sent, MB", "Block tasks, s", "Serial task, s")
-    for name, job in ((name, job) for name, jobs in measured.items() for job in jobs):
-        figures = (f"{job.sent_bytes / 1e6:,.0f}", f"{job.block_seconds:.1f}", f"{job.serial_seconds:.1f}")
-        print_row([f"`{name}`", job.blocks, job.rounds, job.tasks, f"{job.tasks_per_pass:g}", *figures])
-
-    parts = [f"{part}, s" for part in ("Computing", "Network", "Scheduling", "`previous`, in all")]
-    print_header("Users", "Workers", "Blocks", "Memory a worker, GB", *parts)
-    for n_users, n_workers in PROJECTED:
-        scale = n_users / matrix.shape[0]
-        blocks = count_blocks(n_users, int(scale * matrix.nnz))
-        memory = 3 * (12 * scale * matrix.nnz + 20 * n_users) / n_workers  # blocks are held within a third of it
-        first, later = (
-            project(*measured[name], scale, blocks, n_workers, task_seconds) for name in ("summarize", "previous")
-        )
-        cells = (memory / 1e9, *first, sum(later))
-        print_row([f"{n_users:,}", n_workers, f"{blocks:,}", *(f"{cell:,.0f}" for cell in cells)])
-
-
-def project(
-    job: Traffic, finer: Traffic, scale: float, n_blocks: int, n_workers: int, task_seconds: float
-) -> tuple[float, ...]:
-    """Seconds of computing, of each worker's link, and of scheduling. `finer` is the same job with more blocks."""
-    n_threads = n_workers * THREADS_PER_WORKER
-    bundle_scale = min(n_blocks, BUNDLES_PER_THREAD * n_threads) / MEASURED_BUNDLES
-    tasks_per_block = (finer.tasks - job.tasks) / (finer.blocks - job.blocks)
-    tasks = tasks_per_block * n_blocks + (job.tasks - tasks_per_block * job.blocks) * bundle_scale
-    # Between two workers, half of the answers are already where they are added up. Among many, hardly any is.
-    sent = 2 * max(job.sent_bytes, finer.sent_bytes) * bundle_scale * (1 - 1 / n_workers)
-    return (
-        job.block_seconds * scale / n_threads + job.serial_seconds,  # its sample does not grow
-        sent / n_workers / NETWORK_BYTES_PER_SECOND,
-        tasks * task_seconds,
-    )
+    shared, serial, sent_per_bundle, (n_users, n_values) = computing()
+    scale = PROJECTED_USERS / n_users
+    n_blocks = count_blocks(PROJECTED_USERS, int(scale * n_values))
+    n_tasks, on_scheduler, on_driver = scheduling(n_blocks)
+    print_header("Workers", "Blocks", "Tasks", "Scheduler, s", "Driver, s")
+    print_row([MANY_WORKERS, f"{n_blocks:,}", f"{n_tasks:,}", f"{on_scheduler:.1f}", f"{on_driver:.1f}"])
+    print_header("Workers", "Memory a worker, GB", "Computing, s", "Network, s", "Scheduler, s", "Driver, s")
+    for n_workers in (25, 100):
+        memory = 3 * (12 * scale * n_values + 20 * PROJECTED_USERS) / n_workers  # blocks are held within a third of it
+        seconds = shared * scale / (n_workers * THREADS_PER_WORKER) + serial  # its sample does not grow
+        network = sent_per_bundle * BUNDLES_PER_THREAD * THREADS_PER_WORKER / NETWORK_BYTES_PER_SECOND
+        growth = n_workers / MANY_WORKERS
+        cells = memory / 1e9, seconds, network, on_scheduler * growth, on_driver * max(growth, 1)
+        print_row([n_workers, *(f"{cell:.0f}" for cell in cells)])
 
 
 def als() -> None:
@@ -204,4 +206,4 @@ def als() -> None:
 
 
 if __name__ == "__main__":
-    run_tables(speed, sizing, als)
+    run_tables(speed, tasks, sizing, als)

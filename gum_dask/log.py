@@ -37,6 +37,27 @@ class Progress:
             logger.info(message)
 
 
+class _Step:
+    """The graph that is being computed. Whoever runs it says how many tasks are left."""
+
+    def __init__(self) -> None:
+        self._total = self._left = 0
+
+    def note(self, left: int, total: int | None = None) -> None:
+        """Without a `total`, more tasks than before are a new step."""
+        if total is not None or left > self._left:
+            self._total = total or left
+        self._left = left
+
+    def describe(self) -> str:
+        if not self._left or self._total < 2:
+            return ""
+        return f" {100 * (self._total - self._left) // self._total}% of this step is done."
+
+
+running_step = _Step()
+
+
 @contextmanager
 def breaking_silence() -> Iterator[None]:
     """Show signs of life during steps that cannot report progress, such as a library's call or a task on a worker."""
@@ -54,7 +75,7 @@ def breaking_silence() -> Iterator[None]:
     def listen() -> None:
         while not ended.wait(LONGEST_SILENCE / 8):
             if time.monotonic() - last_line >= LONGEST_SILENCE:
-                logger.info(f"Still working, after {time.monotonic() - started:,.0f} s.")
+                logger.info(f"Still working, after {time.monotonic() - started:,.0f} s.{running_step.describe()}")
 
     logger.addFilter(heard)
     threading.Thread(target=listen, daemon=True).start()

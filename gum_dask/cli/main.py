@@ -59,7 +59,7 @@ def main() -> None:
     _print_in_any_encoding()
     _end_on_signals()
     try:
-        app()
+        app(windows_expand_args=False)  # a glob is ours to expand, since it may name the files of a Delta table
     except SystemExit as ending:
         if ending.code:
             _exit_now(int(ending.code))

@@ -106,7 +106,10 @@ def _local_side(values: np.ndarray, ids: pa.Array | None, name: str, identity: J
     whole = FactorBlock(checked_factors(values, name, 0, ids), ids)
     blocks = [whole[start:stop] for start, stop in even_spans(len(values), rows_per_block(len(values)))]
     id_pieces = None if ids is None else [node(block.user_ids, "ids") for block in blocks]
-    pieces, rows = [node(block, "factors") for block in blocks], [len(block.factors) for block in blocks]
+    pieces, rows = (
+        [node(block, "factors", block.factors.nbytes) for block in blocks],
+        [len(block.factors) for block in blocks],
+    )
     return Side(pieces, id_pieces, rows, values.shape[1], whole.factors.dtype, identity, whole.factors)
 
 

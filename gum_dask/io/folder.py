@@ -131,7 +131,7 @@ class Folder:
         if not Path(self.path).is_dir():
             raise InputError(
                 f"A worker cannot see the folder of {self.shown}. "
-                "Workers write their own parts, so choose a shared file system or an object store."
+                "It joined while the result was written. Run again, or choose a folder that all workers see."
             )
         Path(self / name).parent.mkdir(parents=True, exist_ok=True)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import repeat
 
 import numpy as np
 import pyarrow as pa
@@ -12,9 +13,10 @@ from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder
 from gum_dask.io.result_tables import numbered_names, read_part, read_table, write_part
 from gum_dask.io.side_content import SideFile, is_result
+from gum_dask.io.writing import writing_tasks
 from gum_dask.matrix.block import Block, csr_from_parts
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.running.passes import FEW_USERS, node, settle, task
+from gum_dask.matrix.running.passes import FEW_USERS, settle, task
 from gum_dask.options import RuleOptions
 from gum_dask.records import Json
 
@@ -96,7 +98,7 @@ def _described(side: SideFile) -> Json:
 
 def writing_side_files(folder: Folder, side_files: SideFiles | None) -> list[Delayed]:
     """Write the small tables now. Returns the tasks that write the others."""
-    shared, tasks = node(folder, "folder"), []
+    tasks = []
     for name, side in (side_files or {}).items():
         if side.table is not None:
             write_part(folder, f"plan/{name}.parquet", side.table)
@@ -105,7 +107,7 @@ def writing_side_files(folder: Folder, side_files: SideFiles | None) -> list[Del
             write_part(folder, f"{place}/items.parquet", pa.table({"item": matrix.item_ids}))
             names = numbered_names(place, len(matrix.blocks), "parquet")
             has_values = name == "user_weights"
-            tasks += [task(_write_block, shared, *each, has_values) for each in zip(names, matrix.blocks, strict=True)]
+            tasks += writing_tasks(folder, _write_block, zip(names, matrix.blocks, repeat(has_values)))
     return tasks
 
 

@@ -12,6 +12,7 @@ from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder
 from gum_dask.io.json_text import as_json, as_json_lines
 from gum_dask.io.publish import read_success_marker
+from gum_dask.io.writing import writing_tasks
 from gum_dask.matrix.running.passes import compute, node, task
 from gum_dask.records import ITEM_TABLE
 
@@ -28,8 +29,7 @@ def write_table(folder: Folder, name: str, parts: Sequence[Delayed], out_format:
 
 def writing(folder: Folder, name: str, parts: Sequence[Delayed], out_format: str) -> list[Delayed]:
     """The tasks of `write_table`, for a caller who computes more in the same pass."""
-    shared, names = node(folder, "folder"), numbered_names(name, len(parts), out_format)
-    return [task(write_part, shared, name, part) for name, part in zip(names, parts, strict=True)]
+    return writing_tasks(folder, write_part, zip(numbered_names(name, len(parts), out_format), parts, strict=True))
 
 
 def numbered_names(name: str, n_parts: int, out_format: str) -> list[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder, Location
 from gum_dask.io.publish import open_result, read_success_marker
 from gum_dask.io.results import Job, save
+from gum_dask.io.writing import writing_tasks
 from gum_dask.matrix.block import Block, canonical, csr_from_parts, narrowest_floats
 from gum_dask.matrix.events import EventBlock, Events, Extent
 from gum_dask.matrix.matrix import Matrix
@@ -33,12 +35,11 @@ _ENCODINGS = {
 
 def write_store(matrix: Matrix, out: Location) -> None:
     def write(folder: Folder) -> StoreRecord:
-        shared = node(folder, "folder")
-        blocks = list(enumerate(zip(matrix.blocks, matrix.first_rows, strict=True)))
-        written = compute([task(_write_block, shared, at, block, first) for at, (block, first) in blocks])
-        sizes, are_narrow = zip(*written, strict=True)
+        blocks = list(zip(count(), matrix.blocks, matrix.first_rows))
+        sizes, are_narrow = zip(*compute(writing_tasks(folder, _write_block, blocks)), strict=True)
         if not all(are_narrow):  # other programs read all the parts with the types of the first
-            compute([task(_write_values, shared, at, block, False) for at, (block, _) in blocks if are_narrow[at]])
+            narrow = [(at, block, False) for at, block, _ in blocks if are_narrow[at]]
+            compute(writing_tasks(folder, _write_values, narrow))
         _write(folder, "items.parquet", {"item": pa.array(matrix.item_ids)})
         record: StoreRecord = {**store_record(matrix), "blocks": list(sizes)}
         if matrix.events is not None:
@@ -106,7 +107,10 @@ def read_store(location: Location) -> Matrix:
         item_ids = _read(folder, "items.parquet")["item"].to_numpy()
     shared = node(folder, "folder")
     matrix = Matrix(
-        blocks=[task(_read_block, shared, at, *size, len(item_ids), has_user_ids) for at, size in enumerate(sizes)],
+        blocks=[
+            task(_read_block, shared, at, rows, values, len(item_ids), has_user_ids, n_bytes=12 * values + 20 * rows)
+            for at, (rows, values) in enumerate(sizes)
+        ],
         block_rows=tuple(n_users for n_users, _ in sizes),
         nnz=sum(n_values for _, n_values in sizes),
         item_ids=item_ids,
@@ -127,8 +131,8 @@ def read_store(location: Location) -> Matrix:
 
 
 def _write_events(folder: Folder, log: Events) -> Json:
-    shared, allowed = node(folder, "folder"), np.ones(log.shape[1], bool) if log.allowed is None else log.allowed
-    compute([task(_write_event_block, shared, at, block) for at, block in enumerate(log.blocks)])
+    allowed = np.ones(log.shape[1], bool) if log.allowed is None else log.allowed
+    compute(writing_tasks(folder, _write_event_block, enumerate(log.blocks)))
     _write(folder, "event_items.parquet", {"item": pa.array(log.item_ids), "allowed": pa.array(allowed)})
     return log.extent._asdict() | {name: getattr(log, name) for name in ("until", "half_life", "duplicates", "steps")}
 
@@ -146,7 +150,11 @@ def _write_event_block(folder: Folder, number: int, block: EventBlock) -> None:
 
 def _read_events(folder: Folder, record: Json, matrix: Matrix) -> Events:
     items, shared = _read(folder, "event_items.parquet"), node(folder, "folder")
-    blocks = [task(_read_event_block, shared, at, rows, len(items)) for at, rows in enumerate(matrix.block_rows)]
+    n_bytes = (24 * record["n_events"] + 20 * matrix.shape[0]) // len(matrix.block_rows)
+    blocks = [
+        task(_read_event_block, shared, at, rows, len(items), n_bytes=n_bytes)
+        for at, rows in enumerate(matrix.block_rows)
+    ]
     return Events(
         blocks=blocks,
         block_rows=matrix.block_rows,

@@ -31,8 +31,6 @@ def connected(settings: ClusterFile, is_patient: bool = True) -> Iterator[Client
     with ExitStack() as stack:
         stack.enter_context(_dask_log_hidden())
         defaults = _local_defaults(settings) if isinstance(settings, Local) else {}
-        if isinstance(settings, Slurm):  # work starts before all jobs have
-            defaults = {"gum-dask.expected-threads": settings.jobs * settings.cores_per_job}
         stack.enter_context(dask.config.set(defaults | flattened(settings.dask)))
         if isinstance(settings, Existing):
             client = stack.enter_context(_join(settings, settings.wait_seconds if is_patient else 0))

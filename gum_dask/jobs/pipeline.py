@@ -23,6 +23,7 @@ from gum_dask.jobs.records import (
     describe,
     earlier_result,
     figures,
+    has_run_since,
     last_result,
     replaced_result,
 )
@@ -62,7 +63,7 @@ def _plan(pipeline: Pipeline, fresh: bool) -> PipelineRecord:
     changing: list[Step] = []
     for declared in pipeline.steps:
         step = _with_result(pipeline, declared)
-        if step is None:
+        if isinstance(step, str):
             entries[declared.name] = describe(declared) | {"status": "would skip"}
             continue
         waits = any(_comes_from(location, changing) for location in step.inputs)
@@ -92,8 +93,8 @@ def _run(pipeline: Pipeline, crew: AbstractContextManager[object], fresh: bool) 
                     entry["status"] = "running"
                     record.save()
                     complete = _with_result(pipeline, step)
-                    if complete is None:
-                        logger.info(f"Step {step.name}: skipped, since {step.result_of} has no earlier result yet.")
+                    if isinstance(complete, str):
+                        logger.info(f"Step {step.name}: skipped, since {complete}.")
                         entry["status"] = "skipped"
                     else:
                         entry |= describe(complete)
@@ -111,15 +112,25 @@ def _run(pipeline: Pipeline, crew: AbstractContextManager[object], fresh: bool) 
         return record.content
 
 
-def _with_result(pipeline: Pipeline, step: Step) -> Step | None:
-    """The step with the results that `result_of` stands for, or None where there is nothing to evaluate yet."""
+def _with_result(pipeline: Pipeline, step: Step) -> Step | str:
+    """The step with the results that `result_of` stands for, or else why it is skipped."""
     by_name = {each.name: each for each in pipeline.steps}
-    pairs = {key: earlier_result(pipeline, by_name[name]) for key, name in step.pairs_of.items()}
-    step = replace(step, options=step.options | {key: result for key, result in pairs.items() if result is not None})
-    if step.result_of is None:
-        return step
-    result = earlier_result(pipeline, by_name[step.result_of])
-    return None if result is None else replace(step, options=step.options | {"result": result})
+    wanted = step.pairs_of | ({"result": step.result_of} if step.result_of else {})
+    for key, name in wanted.items():
+        result = earlier_result(pipeline, by_name[name])
+        if result is None:
+            if key == "result":
+                return f"{name} has no earlier result yet"
+        elif not has_run_since(pipeline, name, result):
+            step = replace(step, options=step.options | {key: result})
+        elif key == "result" or has_run_since(pipeline, step.name, step.out):
+            return f"the earlier result of {name}, which it needs, has been replaced by this date's"
+        else:
+            raise InputError(
+                f"Step {step.name} needs the earlier result of {name}, which has been replaced. "
+                f"Put {{date}} in the out of {name}, so that each date keeps its own."
+            )
+    return step
 
 
 def _run_step(pipeline: Pipeline, step: Step, entry: Json, start_workers: Callable[[], object], fresh: bool) -> None:

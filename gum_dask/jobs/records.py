@@ -72,6 +72,13 @@ def earlier_result(pipeline: Pipeline, step: Step) -> str | None:
     return next(filter(is_finished, outs), None)
 
 
+def has_run_since(pipeline: Pipeline, name: str, out: str) -> bool:
+    """Whether a run for this date, or a later one, wrote the step's result to `out`."""
+    later = [each for each in _names(pipeline) if each[:_DAY_LENGTH] >= pipeline.day.isoformat()]
+    entries = (record["steps"].get(name, {}) for record in _own_records(pipeline, later))
+    return any(entry.get("status") == "done" and entry["out"] == redact(out) for entry in entries)
+
+
 def replaced_result(step: Step) -> str | None:
     return step.out if Folder.at(step.out).on_disk and is_finished(step.out) else None
 

@@ -10,7 +10,9 @@ from distributed import Client, Future, KilledWorker
 
 from gum_dask import __version__
 from gum_dask.errors import InputError
-from gum_dask.log import Progress, logger
+from gum_dask.log import Progress, logger, running_step
+
+SILENT_SECONDS = 10  # a worker reports to its scheduler at least every five
 
 
 @contextmanager
@@ -32,6 +34,8 @@ def watching(client: Client, least_workers: int, wait_seconds: float) -> Iterato
             ) from None
         if client.status != "running" or getattr(error, "reason", None) == "scheduler-connection-lost":
             raise ConnectionError(f"Lost the cluster at {watch.address}. See its scheduler's log.") from None
+        if "P2P" in str(error) or type(error).__name__.startswith("P2P"):
+            raise ConnectionError(f"A shuffle between the workers failed ({error}). See their logs.") from None
         watch.check_newcomers()  # the likeliest cause of an odd error
         raise
     finally:
@@ -103,10 +107,27 @@ class _Watch:
             )
         return None
 
+    def _check_pulse(self, progress: Progress) -> None:
+        """A frozen or cut-off worker keeps its tasks, and Dask would wait five minutes for it."""
+        n_left, silences = self._client.run_on_scheduler(_pulse)
+        running_step.note(n_left)
+        for worker, seconds in silences.items():
+            if seconds > max(self._wait_seconds, SILENT_SECONDS):
+                logger.warning(
+                    f"The worker at {worker} has been silent for {seconds:.0f} s. Others take over its work."
+                )
+                self._client.run_on_scheduler(_drop, worker)
+            elif seconds > SILENT_SECONDS:
+                progress.note(
+                    f"The worker at {worker} has been silent for {seconds:.0f} s. "
+                    f"Waiting up to {self._wait_seconds:g} s in all."
+                )
+
     def run(self) -> None:
         last_fine, progress = time.monotonic(), Progress(10)
         while self.failure is None and not self.ended.wait(1):
             try:
+                self._check_pulse(progress)
                 stall = self._stall()
             except InputError as error:
                 self.failure = error
@@ -128,6 +149,16 @@ class _Watch:
         if self.failure is not None:
             with suppress(Exception):
                 self._client.close()  # this wakes the thread that waits for a result
+
+
+def _pulse(dask_scheduler: Any) -> tuple[int, dict[str, float]]:
+    """The tasks that are left, and for how long each worker has been silent, by the scheduler's own clock."""
+    n_left = sum(task.state not in ("memory", "released", "erred") for task in dask_scheduler.tasks.values())
+    return n_left, {address: time.time() - worker.last_seen for address, worker in dask_scheduler.workers.items()}
+
+
+async def _drop(worker: str, dask_scheduler: Any) -> None:
+    await dask_scheduler.remove_worker(worker, stimulus_id=f"gum-dask-silent-{time.time()}")
 
 
 def _check_version(who: str, version: str | None) -> None:

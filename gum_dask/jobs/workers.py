@@ -11,7 +11,8 @@ import dask
 import dask.threaded
 
 from gum_dask.errors import InputError, whole_number
-from gum_dask.matrix.running.passes import count_threads
+from gum_dask.log import running_step
+from gum_dask.matrix.running.crew import count_threads
 
 
 def workers(
@@ -48,7 +49,10 @@ def _threads(count: int | None) -> Iterator[None]:
     # At exit Dask waits for the tasks of its own pool, which would hold up Ctrl-C. And given a function,
     # it does not import distributed to look for a client.
     def schedule(graph: Any, keys: Any, **options: Any) -> Any:
-        return dask.threaded.get(graph, keys, pool=pool if threading.current_thread() is owner else None, **options)
+        if threading.current_thread() is not owner:
+            return dask.threaded.get(graph, keys, **options)
+        after_each_task = (None, None, None, _note_tasks_left, None)
+        return dask.threaded.get(graph, keys, pool=pool, **{"callbacks": [after_each_task], **options})
 
     with ExitStack() as stack:
         stack.callback(pool.shutdown, wait=False, cancel_futures=True)
@@ -62,3 +66,8 @@ def _threads(count: int | None) -> Iterator[None]:
             stack.enter_context(threadpool_limits(count))
             stack.enter_context(dask.config.set(num_workers=count))
         yield
+
+
+def _note_tasks_left(_key: Any, _result: Any, _graph: Any, state: dict[str, Any], _thread: Any) -> None:
+    left = sum(len(state[kind]) for kind in ("waiting", "ready", "running"))
+    running_step.note(left, left + len(state["finished"]))

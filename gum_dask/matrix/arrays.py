@@ -1,5 +1,6 @@
 """A matrix from a NumPy, SciPy or Dask array."""
 
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any
@@ -13,7 +14,8 @@ from gum_dask.errors import InputError
 from gum_dask.matrix.block import ROW_WORK, Block, canonical, count_blocks, row_slice
 from gum_dask.matrix.ids.arrays import distinct_ids
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.running.passes import compute, count_threads, fits_in_memory, node, persist, task
+from gum_dask.matrix.running.crew import count_threads
+from gum_dask.matrix.running.passes import compute, fits_in_memory, node, persist, task
 from gum_dask.matrix.running.scratch import block_size
 
 MOST_ITEMS = 2**31 - 1
@@ -82,7 +84,8 @@ def _local_blocks(array: Any, users: pa.Array | None, keep_zeros: bool) -> tuple
     with ThreadPoolExecutor(count_threads()) as pool:
         blocks = list(pool.map(cut, spans))
     nnz = sum(block.values.nnz for block in blocks)
-    return [node(block, "block") for block in blocks], tuple(stop - start for start, stop in spans), nnz, True
+    nodes = [node(block, "block", sys.getsizeof(block)) for block in blocks]
+    return nodes, tuple(stop - start for start, stop in spans), nnz, True
 
 
 def _dask_blocks(array: Any, users: pa.Array | None, keep_zeros: bool) -> tuple[list, tuple[int, ...], int, bool]:

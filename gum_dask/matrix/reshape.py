@@ -17,8 +17,9 @@ from gum_dask.matrix.arrays import MOST_ITEMS
 from gum_dask.matrix.block import Block, count_blocks, csr_from_parts, narrowest_floats, row_slice
 from gum_dask.matrix.ids.arrays import as_text, distinct_ids
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.running.passes import compute, node, persist, task
-from gum_dask.matrix.running.scratch import Scratch, Stash, block_size, exchange, finish_blocks, waiting_room
+from gum_dask.matrix.running.exchange import exchange
+from gum_dask.matrix.running.passes import node, persist, persist_and_compute, task
+from gum_dask.matrix.running.scratch import Scratch, Stash, block_size, finish_blocks, waiting_room
 
 _TRANSPOSED = "Transposing a matrix drops them, so give --transpose when the table is first read."
 Span = tuple[int, int]
@@ -41,8 +42,8 @@ class RowStack:
     def __init__(self, parts: list[Delayed]) -> None:
         """Each of `parts` gives a function that yields Blocks of any size, and counts what it skips in a tally."""
         scratch = waiting_room()
-        self._parts = persist([task(_read_part, part, scratch) for part in parts])
-        notes = compute([task(_notes_of, part) for part in self._parts])
+        read = [task(_read_part, part, scratch) for part in parts]
+        self._parts, notes = persist_and_compute(read, [task(_notes_of, part) for part in read])
         self._rows = [[rows for rows, _ in part.sizes] for part in notes]
         self._n_values = sum(values for part in notes for _, values in part.sizes)
         self._ids_differ = len({kind for part in notes for kind in part.id_types}) > 1
@@ -70,7 +71,7 @@ def transposed(matrix: Matrix) -> Matrix:
         raise InputError(f"Transposed, the matrix would have {n_users:,} items, and the limit is {MOST_ITEMS:,}.")
     scratch = waiting_room()
     parts = persist([task(_transpose, block, scratch) for block in matrix.blocks])
-    blocks = exchange(_cut_rows, _side_by_side, parts, _even_spans(n_items, matrix.nnz))
+    blocks = exchange(_cut_rows, _side_by_side, parts, _even_spans(n_items, matrix.nnz), 12 * matrix.nnz)
     bare = replace(
         matrix,
         **finish_blocks(blocks, n_items, matrix.nnz),

@@ -26,12 +26,14 @@ from gum_dask.matrix.ids.arrays import as_text
 from gum_dask.matrix.ids.order import Id, encode, hash_ids
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.repeats import combine_repeats
-from gum_dask.matrix.running.passes import compute, node, persist, task, tree_reduce
-from gum_dask.matrix.running.scratch import Scratch, Stash, exchange, finish_blocks, waiting_room
+from gum_dask.matrix.running.exchange import exchange
+from gum_dask.matrix.running.passes import node, persist_and_compute, task, tree_reduce
+from gum_dask.matrix.running.scratch import Scratch, Stash, finish_blocks, waiting_room
 from gum_dask.matrix.runs import Entries, SortedRun, merge_dated_runs, merge_runs, sort_run
 
 RUN_ENTRIES = 3_000_000
 SAMPLED_USERS = 2**14
+ENTRY_BYTES = 28  # in a run, where nearly every entry has a user of its own
 
 # A part yields its entries, and counts what it skips in the tally that it is given.
 Part = Callable[[Counter[str]], Iterable[Entries]]
@@ -93,9 +95,11 @@ class Shuffle:
     def __init__(self, parts: list[Delayed], ids_are_text: bool) -> None:
         """Each of `parts` gives a `Part`. With `ids_are_text`, integers stand for the text that they print as."""
         self._scratch = waiting_room()
-        self._parts = persist([task(_sort_part, part, self._scratch) for part in parts])
-        census = tree_reduce([task(_census_of, part) for part in self._parts])
-        self.census, *notes = compute([census, *(task(_notes_of, part) for part in self._parts)])
+        # A run is copied twice when it is sent.
+        sorted_parts = [task(_sort_part, part, self._scratch, n_bytes=3 * ENTRY_BYTES * RUN_ENTRIES) for part in parts]
+        census = tree_reduce([task(_census_of, part) for part in sorted_parts])
+        figures = [census, *(task(_notes_of, part) for part in sorted_parts)]
+        self._parts, (self.census, *notes) = persist_and_compute(sorted_parts, figures)
         self.tally: Counter[str] = sum((tally for tally, _ in notes), Counter())
         types = [pair for _, pairs in notes for pair in pairs]
         self._user_type, item_type = (_common_type({pair[side] for pair in types}, ids_are_text) for side in (0, 1))
@@ -104,10 +108,12 @@ class Shuffle:
     def matrix(self, duplicates: str | None, is_dated: bool = False) -> Matrix:
         """The matrix of at least one user, with its events where the entries have times. This uses the runs up."""
         items = node(self.census.item_ids, "item-ids")
-        self._parts = persist([task(_place_items, part, items, self._scratch) for part in self._parts])
+        placed = [task(_place_items, part, items, self._scratch) for part in self._parts]
         spans = pairwise([None, *self.census.boundaries(), None])
         plans = [_BlockPlan(*span, len(self.item_ids), self._user_type, duplicates) for span in spans]
-        blocks = exchange(_cut, _merge_events if is_dated else _merge, self._parts, plans)
+        merge = _merge_events if is_dated else _merge
+        blocks = exchange(_cut, merge, placed, plans, ENTRY_BYTES * self.census.n_values)
+        del placed
         self._parts = []
         n_stored = self.census.n_values
         if is_dated:

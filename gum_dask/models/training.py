@@ -12,7 +12,8 @@ from threadpoolctl import threadpool_limits
 from gum_dask import __version__
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.running.passes import compute, count_threads, node, settle, task
+from gum_dask.matrix.running.crew import count_threads
+from gum_dask.matrix.running.passes import compute, node, settle, task
 from gum_dask.models.base import fitted
 from gum_dask.models.block_als import train_blocks
 from gum_dask.models.factors import FORMAT_VERSION, FactorBlock, Factors, checked_factors, even_spans, rows_per_block

@@ -91,7 +91,7 @@ def _tune(
     return float(enough), work
 
 
-def _with_scans(search: Any, change: Callable[[Any, bool], Search]) -> Any:
+def _with_scans(search: Any, change: Callable[[Any, bool], Any]) -> Any:
     """The search with `change` applied to each scan in it, which is told whether that is the largest."""
     if isinstance(search, WithNewItems):
         return replace(search, search=_with_scans(search.search, change))
@@ -131,7 +131,7 @@ def _in_cells(exact: Search, prospect: Prospect) -> Search:
         listed_reach = min(prospect.listed_length / catalogue.longest, 1.0)
         return CellScan(catalogue, cells, Promise(), listed_reach, scan.scan_rules.reordered(earlier_slots))
 
-    return _with_scans(exact, change)  # type: ignore[no-any-return]
+    return _with_scans(exact, change)
 
 
 def _set(path: str, slope: float, setting: float, scan: Scan | CellScan, _is_largest: bool) -> Search:

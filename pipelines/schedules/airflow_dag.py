@@ -13,10 +13,16 @@ except ImportError:  # Airflow 2
 # just ended. A run that is started by hand in Airflow 3 may have no interval.
 DAY = "{{ (data_interval_end | default(None) or dag_run.run_after) | ds }}"
 
-with DAG("gum_dask_segments", schedule="30 2 * * *", start_date=datetime(2026, 1, 1, tzinfo=UTC), catchup=False):
+# One run at a time keeps a backfill in date order. With depends_on_past, one failed night would hold up all later ones.
+with DAG(
+    "gum_dask_segments",
+    schedule="30 2 * * *",
+    start_date=datetime(2026, 1, 1, tzinfo=UTC),
+    catchup=False,
+    max_active_runs=1,
+):
     BashOperator(
         task_id="segments",
         bash_command=f"/opt/gum-dask/.venv/bin/gum-dask run /opt/gum-dask/pipelines/nightly-segments.toml --date {DAY}",
-        depends_on_past=True,  # so that a backfill goes in date order, and keeps the groups
         retries=2,  # a new attempt resumes at the step that failed
     )

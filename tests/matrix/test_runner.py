@@ -16,7 +16,7 @@ def test_sums_are_the_same_to_the_last_bit_however_the_blocks_are_bundled(on_clu
     assert expected == pytest.approx(np.arange(n_blocks) @ numbers)
     assert np.array_equal(DaskBlocks(list(map(node, numbers))).total(np.multiply, range(n_blocks)), expected)
     with on_cluster(), dask.config.set({"gum-dask.expected-threads": threads}):
-        blocks = DaskBlocks(hold(list(map(node, numbers))))
+        blocks = DaskBlocks(hold([node(row, n_bytes=400) for row in numbers]))
         assert isinstance(blocks.blocks, Bundled)
         assert len(blocks.blocks.bundles) == 2 * (threads or 2)
         state, total = blocks.advance(lambda block, at: (at, block * at), range(n_blocks))
@@ -27,7 +27,7 @@ def test_sums_are_the_same_to_the_last_bit_however_the_blocks_are_bundled(on_clu
 
 def test_the_tasks_of_a_pass_do_not_grow_with_the_blocks(on_cluster):
     with on_cluster():
-        few, many = (DaskBlocks(hold([node(at) for at in range(count)])).summed(abs) for count in (16, 160))
+        few, many = (DaskBlocks(hold([node(at, n_bytes=8) for at in range(count)])).summed(abs) for count in (16, 160))
         assert len(few.dask) == len(many.dask)
         assert compute([many]) == [sum(range(160))]
 

@@ -29,11 +29,12 @@ from gum_dask.io.recommendation_folder import (
 )
 from gum_dask.io.result_tables import numbered_names, write_part, writing
 from gum_dask.io.results import Job, save
+from gum_dask.io.writing import writing_tasks
 from gum_dask.matrix.offers import Offers, sampled_pairs
+from gum_dask.matrix.running.crew import current_client
 from gum_dask.matrix.running.passes import (
     FEW_USERS,
     compute,
-    current_client,
     for_each_block,
     node,
     persist,
@@ -135,7 +136,10 @@ class Recommendations:
         if self._here is not None:
             edges = pairwise(accumulate(self._queries.block_rows, initial=0))
             return [node(self._here[start:stop], "lists") for start, stop in edges]
-        return self._kept or [task(list_items, self._plan, users, self._width) for users in self._queries.blocks]
+        n_bytes = 12 * self._width * max(self._queries.block_rows)
+        return self._kept or [
+            task(list_items, self._plan, users, self._width, n_bytes=n_bytes) for users in self._queries.blocks
+        ]
 
     def _hold(self) -> None:
         """Make the lists and keep them. Many stay on a cluster; a few come here, where they outlive it."""
@@ -310,10 +314,10 @@ class Recommendations:
             self._record.update({"n_recommendations": stored["n_recommendations"], "health": stored.get("health")})
 
     def _writing_unlisted(self, folder: Folder, intended: list[Delayed]) -> list[Delayed]:
-        names, shared = numbered_names("unlisted", len(intended), "parquet"), node(folder, "folder")
+        names = numbered_names("unlisted", len(intended), "parquet")
         catalogue, items = node(self._catalogue, "catalogue"), [task(getattr, lists, "items") for lists in intended]
         blocks = zip(names, self._id_blocks, items, *self._marks(), strict=True)
-        return [task(write_unlisted, shared, *block, catalogue) for block in blocks]
+        return writing_tasks(folder, write_unlisted, [(*block, catalogue) for block in blocks])
 
     def _write_listed_items(self, folder: Folder, rows: np.ndarray) -> None:
         """So that `item_indices` can be had again. Without ids, the lists hold those very positions."""

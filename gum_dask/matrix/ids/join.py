@@ -6,6 +6,7 @@ stream through with a block or two in memory.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate, pairwise
 from operator import getitem
 from typing import Protocol
@@ -19,9 +20,12 @@ from scipy import sparse
 from gum_dask.matrix.block import Block, csr_from_parts, renumber_columns, row_slice
 from gum_dask.matrix.ids.arrays import as_text
 from gum_dask.matrix.ids.order import hash_ids
-from gum_dask.matrix.running.passes import compute, node, persist, task
+from gum_dask.matrix.running.crew import current_client
+from gum_dask.matrix.running.exchange import exchange
+from gum_dask.matrix.running.passes import compute, node, persist, persist_and_compute, task
 
 USERS_PER_PARTITION = 1_000_000
+ID_BYTES, MATCH_BYTES = 20, 12  # for one user
 
 
 class RowsById(Protocol):
@@ -51,15 +55,14 @@ def align_rows(
     """
     if n_items is None:
         n_items = source.shape[1]
-    origins = persist(_find_origins(target_ids, source.id_blocks, source.shape[0]))
-    counts = compute([task(_count_by_block, origin, len(source.blocks)) for origin in origins])
+    origins, blocks = _find_origins(target_ids, source.id_blocks, source.shape[0]), list(source.blocks)
+    origins, found = persist_and_compute(origins, [task(_blocks_needed, origin) for origin in origins])
     positions = node(item_positions, "item-positions")
     parts = []
-    for origin, count in zip(origins, counts, strict=True):
-        needed = np.flatnonzero(count).tolist()
-        pieces = [task(_pick_rows, source.blocks[at], at, origin, positions, n_items) for at in needed]
+    for origin, (needed, _) in zip(origins, found, strict=True):
+        pieces = [task(_pick_rows, blocks[at], at, origin, positions, n_items) for at in needed]
         parts.append(task(_in_target_order, pieces, origin, n_items))
-    return parts, int(np.sum(counts))
+    return parts, sum(n_found for _, n_found in found)
 
 
 def absent_rows(target_ids: list[Delayed], known_ids: list[Delayed], n_known: int) -> list[np.ndarray]:
@@ -97,7 +100,9 @@ def _stack(pieces: list[sparse.csr_array], item_positions: np.ndarray | None, n_
 
 def find_repeated_user(id_blocks: list[Delayed], n_users: int) -> str | None:
     """An id that two rows share, if there is one."""
-    repeats = compute([task(_first_repeat, ids) for ids in _by_hash(id_blocks, _count_partitions(n_users))])
+    partitions = range(_count_partitions(n_users))
+    splits = [task(_split, ids, len(partitions)) for ids in id_blocks]
+    repeats = compute(exchange(getitem, _first_repeat, splits, partitions, ID_BYTES * n_users))
     return min((repeat for repeat in repeats if repeat is not None), default=None)
 
 
@@ -107,19 +112,16 @@ def _count_partitions(n_users: int) -> int:
 
 def _find_origins(target_ids: list[Delayed], source_ids: list[Delayed], n_source_ids: int) -> list[Delayed]:
     """For each target block, a (2, rows) array: the source block and the row in it, or -1 twice."""
-    n_partitions = _count_partitions(n_source_ids)
-    sides = zip(_by_hash(target_ids, n_partitions), _by_hash(source_ids, n_partitions), strict=True)
-    matches = [task(_match, targets, sources) for targets, sources in sides]
-    return [task(_collect, [task(getitem, match, at) for match in matches]) for at in range(len(target_ids))]
-
-
-def _by_hash(ids: list[Delayed], n_partitions: int) -> list[list[Delayed]]:
-    """For each partition, its share of every block: a table of `id` and `row`."""
-    splits = [task(_split, part, n_partitions) for part in ids]
-    return [[task(getitem, split, partition) for split in splits] for partition in range(n_partitions)]
+    partitions = range(_count_partitions(n_source_ids))
+    splits = [task(_split, ids, len(partitions)) for ids in [*target_ids, *source_ids]]
+    matches = exchange(getitem, partial(_match, len(target_ids)), splits, partitions, 2 * ID_BYTES * n_source_ids)
+    if current_client() is not None:  # one shuffle at a time, since a lost worker starts each of them again
+        matches = persist(matches)
+    return exchange(getitem, _collect, matches, range(len(target_ids)), MATCH_BYTES * n_source_ids)
 
 
 def _split(ids: pa.Array, n_partitions: int) -> list[pa.Table]:
+    """For each partition, its share: a table of `id` and `row`."""
     table = pa.table({"id": as_text(ids), "row": np.arange(len(ids), dtype=np.int32)})
     if n_partitions == 1:
         return [table]
@@ -129,8 +131,9 @@ def _split(ids: pa.Array, n_partitions: int) -> list[pa.Table]:
     return [table.take(order[start:stop]) for start, stop in pairwise(edges)]
 
 
-def _match(targets: list[pa.Table], sources: list[pa.Table]) -> list[np.ndarray]:
+def _match(n_targets: int, shares: list[pa.Table], _partition: int) -> list[np.ndarray]:
     """For each target block, a (3, ids) array: the target row, the source block and the source row."""
+    targets, sources = shares[:n_targets], shares[n_targets:]
     wanted, known = pa.concat_tables(targets), pa.concat_tables(sources)
     found = pc.index_in(wanted["id"], known["id"].combine_chunks()).fill_null(-1).to_numpy()
     blocks = np.repeat(np.arange(len(sources)), [len(source) for source in sources])
@@ -139,15 +142,17 @@ def _match(targets: list[pa.Table], sources: list[pa.Table]) -> list[np.ndarray]
     return np.split(np.array(columns, np.int32), np.cumsum([len(target) for target in targets])[:-1], axis=1)
 
 
-def _collect(matches: list[np.ndarray]) -> np.ndarray:
+def _collect(matches: list[np.ndarray], _target: int) -> np.ndarray:
     match = np.concatenate(matches, axis=1)
     origin = np.empty((2, match.shape[1]), np.int32)
     origin[:, match[0]] = match[1:]
     return origin
 
 
-def _count_by_block(origin: np.ndarray, n_blocks: int) -> np.ndarray:
-    return np.bincount(origin[0] + 1, minlength=n_blocks + 1)[1:]
+def _blocks_needed(origin: np.ndarray) -> tuple[list[int], int]:
+    """The source blocks that hold any of these users, and how many of the users they hold."""
+    counts = np.bincount(origin[0] + 1)[1:]
+    return np.flatnonzero(counts).tolist(), int(counts.sum())
 
 
 def _pick_rows(
@@ -166,6 +171,6 @@ def _in_target_order(pieces: list[sparse.csr_array], origin: np.ndarray, n_items
     return csr_from_parts(rows.data, rows.indices, rows.indptr, n_items)
 
 
-def _first_repeat(shares: list[pa.Table]) -> str | None:
+def _first_repeat(shares: list[pa.Table], _partition: int) -> str | None:
     counts = pa.concat_tables(shares)["id"].value_counts()
     return pc.min(counts.field("values").filter(pc.greater(counts.field("counts"), 1))).as_py()

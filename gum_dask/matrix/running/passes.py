@@ -10,22 +10,37 @@ from uuid import uuid4
 
 import dask
 import numpy as np
-from dask.delayed import Delayed, delayed
-from dask.system import CPU_COUNT
+from dask.delayed import Delayed
 from dask.utils import funcname, parse_bytes
+
+from gum_dask.matrix.running.calls import Call, Part, as_delayed, in_order
+from gum_dask.matrix.running.crew import Lane, count_threads, current_client
+from gum_dask.matrix.running.packing import packed
 
 FAN_IN = 8
 # A result for so few users comes to the driver, where it outlives the caller's client.
 FEW_USERS = 200_000
 
 
-def node(value: Any, label: str = "data") -> Delayed:
+def node(value: Any, label: str = "data", n_bytes: int | None = None) -> Delayed:
     """One graph node that holds `value`. It is neither hashed nor searched, and it survives a lost worker."""
-    return delayed(value, name=f"{label}-{uuid4().hex}", traverse=False)
+    if current_client() is None:
+        return as_delayed(f"{label}-{uuid4().hex}", None, [value])
+    return Call(label, None, [value], n_bytes=n_bytes)
 
 
-def task(function: Callable[..., Any], *arguments: Any, named: Callable[..., Any] | None = None) -> Delayed:
-    """A call of `function`. Arguments may be nodes or lists of nodes; wrap anything large or nested in `node`."""
+def task(
+    function: Callable[..., Any],
+    *arguments: Any,
+    named: Callable[..., Any] | None = None,
+    lane: Lane | None = None,
+    n_bytes: int | None = None,
+) -> Delayed:
+    """A call of `function`. Arguments may be nodes or lists of nodes; wrap anything large or nested in `node`.
+
+    On a cluster, the calls for neighbouring blocks become one task, as many as fit a worker if each block has
+    `n_bytes`. A call with a `lane` is for a whole bundle already.
+    """
     # Dask rebuilds the graph behind a list of nodes, which is slow and lets go of any kept result in it.
     # So a list's nodes travel as arguments of their own.
     flat: list[Any] = []
@@ -34,8 +49,16 @@ def task(function: Callable[..., Any], *arguments: Any, named: Callable[..., Any
         is_list = type(argument) is list
         places.append(slice(len(flat), len(flat) + len(argument)) if is_list else len(flat))
         flat += argument if is_list else [argument]
-    call = delayed(partial(_call_with_lists, function, places), pure=False, traverse=False)
-    return call(*flat, dask_key_name=f"{funcname(named or function)}-{uuid4().hex}")
+    name, call = funcname(named or function), partial(_call_with_lists, function, places)
+    if current_client() is None:
+        return as_delayed(f"{name}-{uuid4().hex}", call, flat)
+    gathered = frozenset(key for each in arguments if type(each) is list for key in _keys_of_several_blocks(each))
+    return Call(name, call, flat, gathered=gathered, lane=lane, n_bytes=n_bytes)
+
+
+def _keys_of_several_blocks(entries: list[Any]) -> list[str]:
+    calls = [each for each in entries if isinstance(each, Call)]
+    return [call.key for call in calls] if len({call.name for call in calls}) < len(calls) else []
 
 
 def _call_with_lists(function: Callable[..., Any], places: list[int | slice], *flat: Any) -> Any:
@@ -55,21 +78,57 @@ def tree_reduce(parts: Sequence[Delayed], combine: Callable[[Any, Any], Any] = o
 
 
 def compute(nodes: Sequence[Delayed]) -> list[Any]:
-    return list(dask.compute(*nodes, optimize_graph=False))
+    if current_client() is None:
+        return list(dask.compute(*nodes, optimize_graph=False))
+    (nodes,) = packed([list(nodes)])
+    tasks = _tasks_of(nodes)
+    return _values_of(nodes, dict(zip(tasks, dask.compute(*tasks.values(), optimize_graph=False), strict=True)))
 
 
 def persist(nodes: Sequence[Delayed]) -> list[Delayed]:
     """Compute `nodes` and hold the results where they were made."""
-    kept = list(dask.persist(*nodes, optimize_graph=False))
-    if current_client() is not None:
-        # A scheduler takes a graph in slowly but a release at once, so it would forget inputs that the caller drops.
-        sys.modules["distributed"].wait(kept)
-    return kept
+    return persist_and_compute(nodes, [])[0]
+
+
+def persist_and_compute(nodes: Sequence[Delayed], figures: Sequence[Delayed]) -> tuple[list[Delayed], list[Any]]:
+    """Both in one graph, so that what the figures need is at hand. A kept block may since have gone to disk."""
+    nodes = list(nodes)
+    if current_client() is None:
+        done = list(dask.persist(*nodes, *figures, optimize_graph=False))
+        return done[: len(nodes)], compute(done[len(nodes) :]) if figures else []
+    new = [each for each in nodes if not (isinstance(each, Part) and each.is_kept)]
+    in_packs, figures = packed([new, list(figures)])
+    tasks = _tasks_of([*in_packs, *figures])
+    held = dict(zip(tasks, dask.persist(*tasks.values(), optimize_graph=False), strict=True))
+    # A scheduler takes a graph in slowly but a release at once, so it would forget inputs that the caller drops.
+    sys.modules["distributed"].wait(list(held.values()))
+    kept = {old.key: _kept(each, held) for old, each in zip(new, in_packs, strict=True)}
+    keys = list(_tasks_of(figures))
+    futures = [sys.modules["distributed"].futures_of(held[key])[0] for key in keys]
+    values = dict(zip(keys, current_client().gather(futures), strict=True))
+    return [kept.get(each.key, each) for each in nodes], _values_of(figures, values)
+
+
+def _tasks_of(nodes: Sequence[Delayed]) -> dict[str, Delayed]:
+    return {task.key: task for task in (each.bundle if isinstance(each, Part) else each for each in nodes)}
+
+
+def _values_of(nodes: Sequence[Delayed], by_task: dict[str, Any]) -> list[Any]:
+    return [
+        by_task[each.bundle.key][each.arguments[1]] if isinstance(each, Part) else by_task[each.key] for each in nodes
+    ]
+
+
+def _kept(result: Delayed, held: dict[str, Delayed]) -> Delayed:
+    if not isinstance(result, Part):
+        return held[result.key]
+    assert result.lane is not None
+    return Part(held[result.bundle.key], result.arguments[1], result.lane, result.n_bytes, is_kept=True)
 
 
 def fetch(kept: Delayed) -> Any:
     """A result of `persist`, without another graph for the scheduler."""
-    if current_client() is not None:
+    if current_client() is not None and not isinstance(kept, Part):
         futures = sys.modules["distributed"].futures_of(kept)
         if len(futures) == 1:
             return futures[0].result()
@@ -83,21 +142,12 @@ def settle(nodes: Sequence[Delayed], n_users: int) -> list[Delayed]:
 
 def rests_on_workers(nodes: Sequence[Delayed]) -> bool:
     """Whether they need results that a cluster holds, and so end with it."""
-    return current_client() is not None and bool(sys.modules["distributed"].futures_of(list(nodes)))
-
-
-def current_client() -> Any:
-    """The caller's Dask client, or None. Without an import of distributed there is none, which saves that import."""
-    if "distributed" not in sys.modules:
-        return None
-    try:
-        return sys.modules["distributed"].default_client()
-    except ValueError:
-        return None
-
-
-def count_threads() -> int:
-    return int(dask.config.get("num_workers", None) or CPU_COUNT)
+    if current_client() is None:
+        return False
+    nodes = list(nodes)
+    reached = [*nodes, *(need for call in in_order(nodes) for need in call.needs)]
+    others = {each.key: each for each in reached if not isinstance(each, Call)}
+    return bool(sys.modules["distributed"].futures_of(list(others.values())))
 
 
 def share_among_threads(work: Callable[[slice], object], size: int, least: int) -> None:

@@ -4,15 +4,16 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
-from itertools import chain, groupby, repeat
+from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 import dask
 from dask.delayed import Delayed
 from dask.sizeof import sizeof
 
-from gum_dask.matrix.running.bundles import Bundled, Stream, at_homes, cut_at, edges_of, hold
-from gum_dask.matrix.running.passes import FAN_IN, compute, current_client, fetch, node, persist, task
+from gum_dask.matrix.running.bundles import Bundled, Stream, cut_at, edges_of, hold
+from gum_dask.matrix.running.crew import Lane, current_client
+from gum_dask.matrix.running.passes import FAN_IN, compute, fetch, node, persist, task
 from gum_dask.trace import note_cut_short, tracing
 
 INLINE_BYTES = 2**17
@@ -46,12 +47,12 @@ def _sum_of(results: Iterable[Any], start: int = 0) -> list[_Sum]:
     return _paired(_Sum(at, 1, result) for at, result in enumerate(results, start))
 
 
-def _gathered(*stacks: list[_Sum]) -> list[_Sum]:
+def _gathered(stacks: list[list[_Sum]]) -> list[_Sum]:
     return _paired(chain(*stacks))
 
 
-def _total(then: Function | None, *stacks: list[_Sum]) -> Any:
-    total = reduce(add_parts, [each.value for each in _gathered(*stacks)])
+def _total(then: Function | None, stacks: list[list[_Sum]]) -> Any:
+    total = reduce(add_parts, [each.value for each in _gathered(stacks)])
     return total if then is None else then(total)
 
 
@@ -73,12 +74,12 @@ class LocalBlocks:
 
     def total(self, function: Function, *state: Sequence[Any], then: Function | None = None, **shared: Any) -> Any:
         """The sum of the results, or `then` of it, which is worked out where the sum is."""
-        return _total(then, _sum_of(self.each(function, *state, **shared)))
+        return _total(then, [_sum_of(self.each(function, *state, **shared))])
 
     def advance(self, function: Function, *state: Sequence[Any], **shared: Any) -> tuple[Sequence[Any], Any]:
         """For a function that returns (new state, partial result): the new state, persisted, and the sum."""
         results = self.each(function, *state, **shared)
-        return [new for new, _ in results], _total(None, _sum_of(answer for _, answer in results))
+        return [new for new, _ in results], _total(None, [_sum_of(answer for _, answer in results)])
 
     def run(self, jobs: Sequence[Callable[[list[Any]], Any]]) -> list[Any]:
         """Give all the blocks to each job."""
@@ -111,7 +112,8 @@ class DaskBlocks(LocalBlocks):
         """`advance` as nodes."""
         both = self._tasks(_advanced, function, state, shared)
         new_state, sums = (
-            self._at_home(partial(task, operator.getitem, pair, side) for pair in both) for side in (0, 1)
+            [task(operator.getitem, pair, side, lane=lane) for pair, lane in zip(both, self._lanes(), strict=True)]
+            for side in (0, 1)
         )
         return self._per_block(new_state), self._reduced(sums, None)
 
@@ -126,16 +128,18 @@ class DaskBlocks(LocalBlocks):
 
     def _reduced(self, stacks: list[Delayed], then: Function | None) -> Delayed:
         if isinstance(self.blocks, Bundled):  # each worker first adds up its own, and sends only that
-            by_home = groupby(zip(self.blocks.homes, stacks, strict=True), operator.itemgetter(0))
-            stacks = [task(_gathered, *(stack for _, stack in own)) for _, own in by_home]
+            homes = map(self.blocks.crew.home, self.blocks.lanes)
+            by_home = groupby(zip(homes, stacks, self.blocks.lanes, strict=True), operator.itemgetter(0))
+            owned = [list(own) for _, own in by_home]
+            stacks = [task(_gathered, [stack for _, stack, _ in own], lane=own[0][2]) for own in owned]
         while len(stacks) > FAN_IN:
-            stacks = [task(_gathered, *stacks[at : at + FAN_IN]) for at in range(0, len(stacks), FAN_IN)]
-        return task(partial(_total, then), *stacks)
+            stacks = [task(_gathered, stacks[at : at + FAN_IN]) for at in range(0, len(stacks), FAN_IN)]
+        return task(partial(_total, then), stacks)
 
     def _per_block(self, nodes: list[Delayed], is_streamed: bool = False) -> Sequence[Delayed]:
-        return (
-            replace(self.blocks, bundles=nodes, is_streamed=is_streamed) if isinstance(self.blocks, Bundled) else nodes
-        )
+        if not isinstance(self.blocks, Bundled):
+            return nodes
+        return replace(self.blocks, bundles=nodes, is_streamed=is_streamed, is_kept=False)
 
     def _tasks(
         self, way: Function, function: Function, state: tuple[Any, ...], shared: dict[str, Any]
@@ -149,13 +153,14 @@ class DaskBlocks(LocalBlocks):
             nodes, plain = {name: node(value, name) for name, value in plain.items()} | nodes, {}
         edges = edges_of(self.blocks)
         call = partial(_call, way, partial(function, **plain), tuple(nodes), isinstance(self.blocks, Bundled))
-        per_bundle = zip(edges[:-1], *(cut_at(edges, each) for each in (self.blocks, *state)), strict=True)
-        return self._at_home(
-            partial(task, call, start, *nodes.values(), *lists, named=function) for start, *lists in per_bundle
-        )
+        cut = [cut_at(edges, each) for each in (self.blocks, *state)]
+        return [
+            task(call, start, *nodes.values(), *lists, named=function, lane=lane)
+            for start, lane, *lists in zip(edges[:-1], self._lanes(), *cut, strict=True)
+        ]
 
-    def _at_home(self, makers: Iterable[Callable[[], Delayed]]) -> list[Delayed]:
-        return at_homes(self.blocks.homes if isinstance(self.blocks, Bundled) else repeat(None), makers)
+    def _lanes(self) -> Sequence[Lane | None]:
+        return self.blocks.lanes if isinstance(self.blocks, Bundled) else [None] * len(self.blocks)
 
 
 def _call(way: Function, function: Function, names: tuple[str, ...], is_bundle: bool, start: int, *given: Any) -> Any:
@@ -199,7 +204,7 @@ def persist_with(per_block: Sequence[Delayed], other: Delayed) -> tuple[Sequence
         other, *kept = persist([other, *per_block])
         return kept, other
     other, *kept = persist([other, *per_block.bundles])
-    return replace(per_block, bundles=kept), other
+    return replace(per_block, bundles=kept, is_kept=True), other
 
 
 def held_if(in_memory: bool, nodes: Sequence[Any]) -> DaskBlocks:

@@ -9,7 +9,6 @@ import sys
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -18,7 +17,8 @@ from dask.delayed import Delayed
 from dask.utils import parse_bytes
 
 from gum_dask.matrix.block import Block
-from gum_dask.matrix.running.passes import compute, current_client, fits_in_memory, node, persist, task
+from gum_dask.matrix.running.crew import current_client
+from gum_dask.matrix.running.passes import compute, fits_in_memory, node, persist_and_compute, task
 
 # Results that only wait for the next step get this much memory, so that the finished matrix has the rest.
 WAITING_BYTES = 2**28
@@ -109,30 +109,11 @@ def waiting_room(n_bytes: int = 0) -> Delayed:
     return node(Scratch(float("inf") if current_client() else min(budget, WAITING_BYTES)), "scratch")
 
 
-def exchange(
-    cut: Callable[..., Any], join: Callable[..., Any], parts: list[Delayed], spans: Sequence[Any]
-) -> list[Delayed]:
-    """For each span, `join([cut(part, span) for part in parts], span)`.
-
-    On a cluster each cut is a task, so that only the cuts travel. Threads would gain nothing by that, and
-    might hold every cut at once.
-    """
-    shared = [node(span, "span") for span in spans]
-    if current_client():
-        return [task(join, [task(cut, part, span) for part in parts], span) for span in shared]
-    return [task(_cut_and_join, cut, join, parts, span) for span in shared]
-
-
-def _cut_and_join(cut: Callable[..., Any], join: Callable[..., Any], parts: list[Any], span: Any) -> Any:
-    return join([cut(part, span) for part in parts], span)
-
-
 def finish_blocks(blocks: list[Delayed], n_rows: int, n_values: int) -> dict[str, Any]:
     """Compute blocks of about this total size once, into memory or else scratch space. Gives a Matrix's fields."""
     in_memory = current_client() is not None or fits_in_memory(12 * n_values + 20 * n_rows)
     if in_memory:
-        blocks = persist(blocks)
-        sizes = compute([task(block_size, block) for block in blocks])
+        blocks, sizes = persist_and_compute(blocks, [task(block_size, block) for block in blocks])
     else:
         scratch = node(Scratch(0), "scratch")
         spilled = compute([task(_spill, block, scratch) for block in blocks])

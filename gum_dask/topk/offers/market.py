@@ -75,7 +75,9 @@ class Market:
             if not choice.exact:
                 self.approximations.append(replace(choice, plan=node(None)))
         scratch = waiting_room(8 * depth * self.queries.size)
-        return DaskBlocks(persist([task(_stashed, search, users, depth, scratch) for users in self.queries.blocks]))
+        n_bytes = 8 * depth * max(self.queries.block_rows)
+        lists = [task(_stashed, search, users, depth, scratch, n_bytes=n_bytes) for users in self.queries.blocks]
+        return DaskBlocks(persist(lists))
 
     def bound(self, shortlists: DaskBlocks, prices: np.ndarray, roles: Sequence[Any], n_mailed: int | None) -> float:
         """No lists within the limits have a larger total. The shortlists are those of these very prices.

@@ -1,0 +1,28 @@
+"""Who writes a result's parts: the workers that hold them or, where they cannot see the folder, the driver."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from dask.delayed import Delayed
+
+from gum_dask.io.folder import Folder
+from gum_dask.matrix.running.crew import current_client
+from gum_dask.matrix.running.passes import compute, node, persist, task
+
+
+def writing_tasks(folder: Folder, write: Callable[..., Any], parts: Iterable[Sequence[Any]]) -> list[Delayed]:
+    """A node for each `write(folder, *part)`. A part may hold nodes."""
+    if _workers_see(folder):
+        shared = node(folder, "folder")
+        return [task(write, shared, *part) for part in parts]
+    kept = persist([task(tuple, list(part)) for part in parts])
+    return [node(write(folder, *compute([part])[0])) for part in kept]
+
+
+def _workers_see(folder: Folder) -> bool:
+    """A folder that is being written has a new, random name, so a worker that finds it has the same disk."""
+    client = current_client()
+    if client is None or not folder.on_disk:
+        return True
+    return all(client.run(os.path.isdir, folder.path, on_error="ignore").values())

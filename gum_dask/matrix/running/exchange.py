@@ -1,0 +1,83 @@
+"""The one shuffle: every part gives a cut to every span. On a cluster, Dask's peer-to-peer shuffle carries the cuts."""
+
+import pickle
+from collections.abc import Callable, Sequence
+from itertools import groupby, pairwise
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any
+
+import dask
+from dask.delayed import Delayed
+
+from gum_dask.matrix.running.calls import Part
+from gum_dask.matrix.running.crew import FULL_BLOCK_BYTES, Lane, current_client, present_crew
+from gum_dask.matrix.running.packing import packed
+from gum_dask.matrix.running.passes import node, task
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# Up to so many bytes, it is quicker for each worker to fetch all parts than to set a shuffle up.
+MOST_COPIED_BYTES = 2**26
+Function = Callable[..., Any]
+
+
+def exchange(cut: Function, join: Function, parts: list[Delayed], spans: Sequence[Any], n_bytes: int) -> list[Delayed]:
+    """For each span, `join([cut(part, span) for part in parts], span)`. The parts hold about `n_bytes` in all.
+
+    Compute the results once, and all together.
+    """
+    if current_client() is not None and n_bytes > MOST_COPIED_BYTES and len(parts) > 1 and len(spans) > 1:
+        return _peer_to_peer(cut, join, parts, spans, n_bytes)
+    span_bytes = n_bytes // len(spans) + 1
+    return [task(_cut_and_join, cut, join, parts, node(span, "span"), n_bytes=span_bytes) for span in spans]
+
+
+def _cut_and_join(cut: Function, join: Function, parts: list[Any], span: Any) -> Any:
+    return join([cut(part, span) for part in parts], span)
+
+
+def _peer_to_peer(
+    cut: Function, join: Function, parts: list[Delayed], spans: Sequence[Any], n_bytes: int
+) -> list[Delayed]:
+    """Dask shuffles the rows of a table. Here a row is a parcel: the cuts of some parts for one run of spans."""
+    import dask.dataframe as dd
+
+    span_bytes = n_bytes // len(spans) + 1
+    n_runs = min(max(present_crew().count_bundles(len(spans), span_bytes), n_bytes // FULL_BLOCK_BYTES), len(spans))
+    runs = [list(spans[start:stop]) for start, stop in pairwise(len(spans) * at // n_runs for at in range(n_runs + 1))]
+    shared = node(runs, "spans")
+    parcels = [
+        task(_parcels, cut, some, sender, shared, n_bytes=3 * n_bytes // len(parts) + 1)  # it is copied twice
+        for sender, some in enumerate(_by_bundle(parts))
+    ]
+    with dask.config.set({"dataframe.convert-string": False}):
+        sent = dd.from_delayed(packed([parcels])[0], meta=_parcels(cut, [], 0, []), verify_meta=False)
+        # The last division is both the start and the end of the last partition.
+        divisions = [*range(n_runs), n_runs - 1]
+        received = sent.set_index("run", divisions=divisions, shuffle_method="p2p").to_delayed()
+    bundles = [task(_joined, join, table, shared, number) for number, table in enumerate(received)]
+    return [
+        Part(bundle, at, Lane(number, n_runs), span_bytes)
+        for number, bundle in enumerate(bundles)
+        for at in range(len(runs[number]))
+    ]
+
+
+def _by_bundle(parts: list[Delayed]) -> list[list[Delayed]]:
+    """The runs of parts that one task would make."""
+    tasks = [each.bundle.key if isinstance(each, Part) else each.key for each in packed([parts])[0]]
+    return [[part for _, part in run] for _, run in groupby(zip(tasks, parts, strict=True), itemgetter(0))]
+
+
+def _parcels(cut: Function, parts: list[Any], sender: int, runs: list[list[Any]]) -> "pd.DataFrame":
+    import pandas as pd
+
+    contents = [pickle.dumps([[cut(part, span) for part in parts] for span in run], protocol=5) for run in runs]
+    table = pd.DataFrame({"run": range(len(runs)), "sender": sender, "content": pd.Series(contents, dtype=object)})
+    return table.astype({"run": "int64", "sender": "int64"})
+
+
+def _joined(join: Function, parcels: "pd.DataFrame", runs: list[list[Any]], number: int) -> list[Any]:
+    contents = [pickle.loads(content) for content in parcels.sort_values("sender")["content"]]
+    return [join([each for content in contents for each in content[at]], span) for at, span in enumerate(runs[number])]
