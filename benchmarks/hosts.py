@@ -25,7 +25,7 @@ STAGES = {
     "ingest": ["ingest", "log", "--out", "store"],
     "summarize": ["summarize", "store", "-k", "6", "-l", "4", *PLAN, "--out", "mailers"],
     "recommend": ["recommend", "store", "--top", "4", *PLAN, "--out", "lists"],
-    "evaluate": ["evaluate", "mailers", "store", "--out", "effect"],
+    "evaluate": ["evaluate", "lists", "store", "--out", "effect"],
 }
 STAGES["summarize"] += ["--max-users", "0.5", "--max-offers", "0.2"]
 

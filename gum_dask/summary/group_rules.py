@@ -7,7 +7,7 @@ makes no assignment worse, so an optimum of these few rows that uses no raised v
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate, count, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ MOST_GROUPS = 200
 # Up to so many users × groups are solved at once. Beyond, a sample of this size gives the first prices.
 CELLS_AT_ONCE = 500_000
 FIRST_TORN_SHARE = 0.02
+LEAST_TORN = 20  # of the sample, for each pair of groups
 
 
 @dataclass(frozen=True)
@@ -60,20 +61,18 @@ def assign_within(
     limits: GroupSizes, values: LocalBlocks, n_groups: int, prices: np.ndarray | None = None
 ) -> Assignment:
     """Each block of `values` is (users, groups). `prices` from similar values save time."""
-    prices, margin = np.zeros(n_groups) if prices is None else prices.copy(), np.inf
+    prices, margins = np.zeros(n_groups) if prices is None else prices.copy(), None
     if (step := -(-limits.n_users * n_groups // CELLS_AT_ONCE)) > 1:
         sample = np.concatenate(values.total(_every_nth, step=step))
         prices = assign_within(limits.for_sample(len(sample)), LocalBlocks([sample]), 1, prices).prices
-        regrets = (sample - prices).max(axis=1, keepdims=True) - (sample - prices)
-        regrets = regrets[regrets > 1e-9 * regrets.max()]
-        margin = 2 * np.quantile(regrets, FIRST_TORN_SHARE / n_groups) if len(regrets) else np.inf
-    while True:
-        codes, parts = values.advance(_distinct_rows, prices=prices.copy(), margin=margin)
+    for attempt in count():
+        if step > 1:
+            margins = _margins(sample - prices, attempt)
+        codes, parts = values.advance(_distinct_rows, prices=prices.copy(), margins=margins)
         rows, counts = (np.concatenate(part) for part in zip(*parts, strict=True))
         flows = transport(rows + prices, counts, prices, limits.least, limits.most)
-        if not flows[rows <= -margin].any():
+        if margins is None or not flows[rows <= -margins[rows.argmax(axis=1)]].any():
             break
-        margin *= 4
     edges = pairwise(accumulate((len(counts) for _, counts in parts), initial=0))
     labels, (utility, free_utility) = values.advance(_share_out, codes, [flows[start:stop] for start, stop in edges])
     return Assignment(labels, utility, free_utility, prices)
@@ -83,9 +82,33 @@ def _every_nth(values: np.ndarray, step: int) -> list[np.ndarray]:
     return [values[::step].copy()]
 
 
-def _distinct_rows(values: np.ndarray, prices: np.ndarray, margin: float) -> tuple[np.ndarray, list[Any]]:
+def _margins(net: np.ndarray, attempt: int) -> np.ndarray:
+    """By a user's best group and by another, from a sample's values less the prices. They widen with each attempt.
+
+    A small group's price may have far to go. The margin between two large groups must stay narrow meanwhile, or the
+    driver would get nearly every user.
+    """
+    n_groups, best, regrets = net.shape[1], net.argmax(axis=1), net.max(axis=1, keepdims=True) - net
+    is_loss = regrets > 1e-9 * regrets.max()
+    if not is_loss.any():
+        return np.full((n_groups, n_groups), np.inf)
+    widest = 2 * np.quantile(regrets[is_loss], FIRST_TORN_SHARE / n_groups) * 4.0**attempt
+    margins = np.full((n_groups, n_groups), widest)
+    n_torn = int(max(FIRST_TORN_SHARE * len(net) / n_groups**2, LEAST_TORN) * 1.5**attempt)
+    losses = np.where(is_loss, regrets, np.inf)
+    for group in range(n_groups):
+        own = losses[best == group]
+        if n_torn < len(own):
+            margins[group] = np.minimum(np.partition(own, n_torn, axis=0)[n_torn], widest)
+    return margins
+
+
+def _distinct_rows(values: np.ndarray, prices: np.ndarray, margins: np.ndarray | None) -> tuple[np.ndarray, list[Any]]:
     net = np.subtract(values, prices, order="C")
-    net = np.maximum(net - net.max(axis=1, keepdims=True), -margin, out=net)
+    best = net.argmax(axis=1)
+    net -= np.take_along_axis(net, best[:, None], axis=1)
+    if margins is not None:
+        np.maximum(net, -margins[best], out=net)
     as_bytes = pa.FixedSizeBinaryArray.from_buffers(pa.binary(net[0].nbytes), len(net), [None, pa.py_buffer(net)])
     coded = as_bytes.dictionary_encode()
     codes = coded.indices.to_numpy()

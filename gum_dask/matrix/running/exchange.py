@@ -7,6 +7,7 @@ from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import dask
+import pyarrow as pa
 from dask.delayed import Delayed
 
 from gum_dask.matrix.running.calls import Part
@@ -73,11 +74,17 @@ def _by_bundle(parts: list[Delayed]) -> list[list[Delayed]]:
 def _parcels(cut: Function, parts: list[Any], sender: int, runs: list[list[Any]]) -> "pd.DataFrame":
     import pandas as pd
 
-    contents = [pickle.dumps([[cut(part, span) for part in parts] for span in run], protocol=5) for run in runs]
-    table = pd.DataFrame({"run": range(len(runs)), "sender": sender, "content": pd.Series(contents, dtype=object)})
-    return table.astype({"run": "int64", "sender": "int64"})
+    contents, sizes = [], []
+    for run in runs:
+        pickled = pickle.dumps([[cut(part, span) for part in parts] for span in run], protocol=5)
+        contents.append(pa.compress(pickled, "lz4", asbytes=True))  # Dask copies a parcel about five times
+        sizes.append(len(pickled))
+    numbers = pd.DataFrame({"run": range(len(runs)), "sender": sender, "n_bytes": sizes}, dtype="int64")
+    return numbers.assign(content=pd.Series(contents, dtype=object))
 
 
 def _joined(join: Function, parcels: "pd.DataFrame", runs: list[list[Any]], number: int) -> list[Any]:
-    contents = [pickle.loads(content) for content in parcels.sort_values("sender")["content"]]
+    parcels = parcels.sort_values("sender")
+    packed_cuts = zip(parcels["content"], parcels["n_bytes"], strict=True)
+    contents = [pickle.loads(pa.decompress(content, n_bytes, "lz4")) for content, n_bytes in packed_cuts]
     return [join([each for content in contents for each in content[at]], span) for at, span in enumerate(runs[number])]
