@@ -121,7 +121,7 @@ def test_a_place_that_cannot_take_a_result_is_refused_early(tmp_path, monkeypatc
 def test_a_worker_that_cannot_see_the_folder_says_so(tmp_path):
     with publish(tmp_path / "out", job={}) as folder:
         elsewhere = pickle.loads(pickle.dumps(folder))
-    with pytest.raises(InputError, match="shared file system"):
+    with pytest.raises(InputError, match="all workers see"):
         elsewhere.write_text("rows/0", "late")
     assert entries(tmp_path) == ["out"]
 

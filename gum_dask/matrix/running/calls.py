@@ -70,6 +70,12 @@ class Part(Call):
         return self.arguments[0]
 
 
+class Kept(Delayed):
+    """A result that a worker holds by itself, outside any bundle."""
+
+    __slots__ = ()
+
+
 def as_delayed(key: str, function: Callable[..., Any] | None, arguments: Sequence[Any]) -> Delayed:
     if function is None:
         return delayed(arguments[0], name=key, traverse=False)

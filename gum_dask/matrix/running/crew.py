@@ -22,6 +22,7 @@ class Lane(NamedTuple):
 
     number: int
     among: int
+    has_home: bool = True  # else it stays wherever a shuffle has left it
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Crew:
         return tuple(n_blocks * at // count for at in range(count + 1))
 
     def home(self, lane: Lane) -> str | None:
-        return self.places[len(self.places) * lane.number // lane.among]
+        return self.places[len(self.places) * lane.number // lane.among] if lane.has_home else None
 
 
 def present_crew() -> Crew:

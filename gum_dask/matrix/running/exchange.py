@@ -59,7 +59,7 @@ def _peer_to_peer(
         received = sent.set_index("run", divisions=divisions, shuffle_method="p2p").to_delayed()
     bundles = [task(_joined, join, table, shared, number) for number, table in enumerate(received)]
     return [
-        Part(bundle, at, Lane(number, n_runs), span_bytes)
+        Part(bundle, at, Lane(number, n_runs, has_home=False), span_bytes)
         for number, bundle in enumerate(bundles)
         for at in range(len(runs[number]))
     ]

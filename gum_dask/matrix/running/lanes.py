@@ -15,7 +15,7 @@ from typing import NamedTuple
 from dask.delayed import Delayed
 from scipy.cluster.hierarchy import DisjointSet
 
-from gum_dask.matrix.running.calls import Call, Part
+from gum_dask.matrix.running.calls import Call, Kept, Part
 from gum_dask.matrix.running.crew import Crew, Lane
 
 # A block may go to a few calls of one function, such as `getattr`.
@@ -83,11 +83,17 @@ def _lanes(strands: list[list[Call]], crew: Crew, block_bytes: int | None) -> di
             lists[strand[0].name].append(strand)
     for alike in lists.values():
         edges = crew.edges(len(alike), block_bytes)
-        if len(edges) - 1 < len(alike):
+        if len(edges) - 1 < len(alike) and not _follow_kept_blocks(alike):
             for number, (start, stop) in enumerate(pairwise(edges)):
                 keys = (call.key for strand in alike[start:stop] for call in strand)
                 lanes |= dict.fromkeys(keys, Lane(number, len(edges) - 1))
     return lanes
+
+
+def _follow_kept_blocks(strands: list[list[Call]]) -> bool:
+    """Whether each needs a kept result of its own that was too large to bundle. In a lane, half would have to move."""
+    kept = {each.key for strand in strands for call in strand for each in call.needs if isinstance(each, Kept)}
+    return len(kept) >= len(strands)
 
 
 def _slots(

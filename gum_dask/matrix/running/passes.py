@@ -13,7 +13,7 @@ import numpy as np
 from dask.delayed import Delayed
 from dask.utils import funcname, parse_bytes
 
-from gum_dask.matrix.running.calls import Call, Part, as_delayed, in_order
+from gum_dask.matrix.running.calls import Call, Kept, Part, as_delayed, in_order
 from gum_dask.matrix.running.crew import Lane, count_threads, current_client
 from gum_dask.matrix.running.packing import packed
 
@@ -121,7 +121,7 @@ def _values_of(nodes: Sequence[Delayed], by_task: dict[str, Any]) -> list[Any]:
 
 def _kept(result: Delayed, held: dict[str, Delayed]) -> Delayed:
     if not isinstance(result, Part):
-        return held[result.key]
+        return Kept(result.key, held[result.key].dask, layer=held[result.key].__dask_layers__()[0])
     assert result.lane is not None
     return Part(held[result.bundle.key], result.arguments[1], result.lane, result.n_bytes, is_kept=True)
 
