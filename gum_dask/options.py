@@ -74,6 +74,12 @@ def _columns(name: str, value: Any) -> tuple[Column, ...]:
     return tuple(_column(name, one) for one in (value if isinstance(value, list | tuple | set) else [value]))
 
 
+def _text(name: str, value: Any) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise InputError(f"{name} is {value!r}, but it must be text that is not empty.")
+    return value
+
+
 def _separator(name: str, value: Any) -> str:
     separator = (SEPARATOR_NAMES | {"\\t": "\t"}).get(str(value).lower(), value)
     if not isinstance(separator, str) or not separator or set(separator) & set('"\r\n\0'):
@@ -218,7 +224,8 @@ def _typed_ids(text: str) -> list[str]:
 
 def _typed_ids_or_file(text: str) -> str | list[str]:
     # Path.is_file would raise on a list that is too long for a file's name.
-    return text if os.path.isfile(text) or "://" in text else _typed_ids(text)  # noqa: PTH113
+    is_file = os.path.isfile(text) or os.path.isfile(text.partition("#")[0])  # noqa: PTH113
+    return text if is_file or "://" in text else _typed_ids(text)
 
 
 def _typed_start(text: str) -> str | list[list[str]]:
@@ -265,6 +272,29 @@ class OutputOptions(Options):
         default="long",
         choices=("long", "wide", "lists"),
     )
+    out_table: str | None = _optional(
+        "Also replace this table of a database with the per-user rows.", "NAME", check=_text
+    )
+    out_database: Any = _optional(
+        "Where that table is: a postgresql:// URL, or a SQLite or DuckDB file.",
+        "DATABASE",
+        shown_default="the input's",
+        accepts="URL, path or ADBC connection",
+    )
+
+    def check_together(self) -> None:
+        super().check_together()
+        _require_beside(self, "out_table", ["out_database"])
+
+    @property
+    def of_files(self) -> dict[str, Any]:
+        """Those given that decide what the folder holds."""
+        return {name: value for name, value in self.given.items() if name in ("out_format", "out_layout")}
+
+
+class DatabaseOptions(Options):
+    table: str | None = _optional("The table to read, in a database that has several.", "NAME", check=_text)
+    query: str | None = _optional("A SELECT statement to read, in place of a table.", "SQL", check=_text)
 
 
 class ItemOptions(Options):
@@ -313,7 +343,7 @@ class DateOptions(Options):
     half_life: int | None = _days("Halve a row's value with each such period of age, such as 28d.")
 
 
-class ReadOptions(ItemOptions, DateOptions, ParseOptions):
+class ReadOptions(ItemOptions, DateOptions, ParseOptions, DatabaseOptions):
     transpose: bool = _switch("Swap users and items.")
     duplicates: str | None = _optional(
         "How to combine a repeated pair.", "RULE", choices=("sum", "mean", "max", "last")
@@ -332,6 +362,7 @@ class ReadOptions(ItemOptions, DateOptions, ParseOptions):
     guesses_values: bool = True  # false where only the presence of a pair matters
     counts_events: bool = False  # true where values matter only for their sign, so that a doubt about them is no error
     keeps_dates: bool = True  # whether to keep the events, if the dates can be read
+    is_for_store: bool = False  # where dates that are not kept now cannot be had later
     dates_for: str | None = None  # the feature that cannot do without dates
     saved_form: Mapping[str, Any] | None = None  # how a saved plan read its table, for `io/layouts/saved_form.py`
     kept_items: tuple[str, ...] = ()  # ids that top_items and min_item_users must not drop

@@ -65,6 +65,7 @@ class SummaryRecord(ResultRecord, total=False):
     items_per_group: int
     unserved: int
     total_weight: float
+    served_weight: float
     utility: float
     average_item_utility: float
     top_l_utility: float

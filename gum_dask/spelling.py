@@ -5,18 +5,24 @@ get keywords instead: 'Give layout="long"'.
 """
 
 import re
+import shlex
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 # By keyword: the words that it takes as a value, or None for a switch. Declaring an option adds it here.
 KEYWORDS: dict[str, Collection[str] | None] = {}
-_FLAG = re.compile(r"""(?<![^\s(])--(no-)?([a-z][a-z-]*)(?: ('[^']*'|"[^"]*"|\d+\b|[a-z][\w-]*))?""")
+_FLAG = re.compile(r"""(?<![^\s(])--(no-)?([a-z][a-z-]*)(?: ('[^']*'(?:"'"'[^']*')*|"[^"]*"|\d+\b|[a-z][\w-]*))?""")
 _wants_flags = ContextVar("wants_flags", default=False)
 
 
 def flag(keyword: str) -> str:
     return f"--{keyword.replace('_', '-')}"
+
+
+def for_shell(value: str) -> str:
+    """A flag's value in a message, quoted so that it can be pasted."""
+    return "'" + value.replace("'", """'"'"'""") + "'"
 
 
 @contextmanager
@@ -38,6 +44,8 @@ def _as_keyword(found: re.Match[str]) -> str:
         return found[0]
     if (words := KEYWORDS[keyword]) is None:
         return f"{keyword}={not found[1]} {following}".rstrip()
+    if following.startswith("'"):
+        following = repr(shlex.split(following)[0])
     if following in words:
         return f'{keyword}="{following}"'
     return f"{keyword}{' ' if following[:1].isalpha() else '='}{following}" if following else keyword

@@ -1,13 +1,16 @@
 """What a call meets on its way and its result must record: warnings, the side files it read, and a time limit."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from gum_dask.log import breaking_silence, logger
 from gum_dask.spelling import for_caller
+
+Fetched = TypeVar("Fetched")
 
 
 @dataclass
@@ -16,6 +19,7 @@ class Trace:
     side_inputs: list[str] = field(default_factory=list)  # a fingerprint of each, in the order of reading
     started: float = field(default_factory=time.perf_counter)
     cut_short: bool = False  # whether a time limit stopped any stage
+    fetched: dict[str, Any] = field(default_factory=dict)
 
 
 _open_traces: ContextVar[tuple[Trace, ...]] = ContextVar("open_traces", default=())
@@ -65,3 +69,11 @@ def note_side_input(fingerprint: str) -> None:
 def note_cut_short() -> None:
     for trace in _open_traces.get():
         trace.cut_short = True
+
+
+def once_in_this_run(key: str, fetch: Callable[[], Fetched]) -> Fetched:
+    """The outermost trace keeps it."""
+    fetched = next((trace.fetched for trace in _open_traces.get()), {})
+    if key not in fetched:
+        fetched[key] = fetch()
+    return fetched[key]

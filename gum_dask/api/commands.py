@@ -38,6 +38,7 @@ class Command:
     def run(self, source: Any, out: str | None, keywords: Mapping[str, Any]) -> Any:
         """Call the function, save its result if there is an `out`, and return the result's record."""
         from gum_dask.io.publish import check_destination
+        from gum_dask.io.sql.writing import OutTable
         from gum_dask.io.store import store_record
 
         self.check(keywords)
@@ -45,8 +46,9 @@ class Command:
         saving = {name: keywords[name] for name in keywords.keys() - given.keys()}
         if out is not None:
             check_destination(out, self.kind)
+            OutTable.for_input(declared.OutputOptions.of(**saving), source)
         elif saving:
-            raise InputError(f"{flag(min(saving))} says how to write --out, which is not given.")
+            raise InputError(f"{flag(min(saving))} goes with --out, which is not given.")
         if self.function == "ingest":
             return store_record(gd.ingest(source, str(out), **given))
         if self.function == "factorize":

@@ -1,5 +1,6 @@
 """`read_matrix`, `ingest` and `read_factors`."""
 
+from dataclasses import replace
 from typing import Any
 
 from gum_dask.declaring import documents
@@ -49,8 +50,10 @@ def read_matrix(
     side_encoding: str | None = None,
     merge_items: Any = None,
     merge_column: Column | None = None,
+    table: str | None = None,
+    query: str | None = None,
 ) -> Matrix:
-    """Read a users × items matrix from files, a store, a table or an array.
+    """Read a users × items matrix from files, a database, a store, a table or an array.
 
     What is not given is guessed from a sample, logged, and checked against the whole input. Rows are filtered first,
     then repeats combined, items selected and values transformed. docs/inputs.md has every rule.
@@ -59,6 +62,7 @@ def read_matrix(
     ----------
     source : path, table, array or Matrix
         A file, glob, folder or URL, or a list of them; a pandas, Dask or Arrow table; a NumPy, SciPy or Dask array.
+        A PostgreSQL URL, a SQLite or DuckDB file, or an ADBC connection.
     {options}
 
     Returns
@@ -97,7 +101,7 @@ def ingest(source: Any, out: Location, **input_options: Any) -> Matrix:
     (600, 10)
     """
     check_destination(out, "store")
-    write_store(open_matrix(source, ReadOptions.of(**input_options)), out)
+    write_store(open_matrix(source, replace(ReadOptions.of(**input_options), is_for_store=True)), out)
     return read_store(out)
 
 

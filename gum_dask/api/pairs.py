@@ -21,6 +21,7 @@ from gum_dask.io.publish import open_result
 from gum_dask.io.recommendation_folder import holds_recommendations, read_recommendations
 from gum_dask.io.side_content import SideFile, is_result
 from gum_dask.io.sources import open_matrix
+from gum_dask.io.sql.locations import database_at
 from gum_dask.io.store import is_store, read_store
 from gum_dask.io.summary_folder import read_summary
 from gum_dask.io.tables.table import EmptyTableError
@@ -32,7 +33,7 @@ from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.reshape import transposed
 from gum_dask.matrix.running.passes import node, task
 from gum_dask.matrix.users_by_items import UsersByItems
-from gum_dask.options import DateOptions, ReadOptions
+from gum_dask.options import DatabaseOptions, DateOptions, ReadOptions
 from gum_dask.records import RECORD_FILES, Json
 from gum_dask.spelling import flag
 
@@ -188,7 +189,7 @@ def _is_saved_result(one: Any) -> bool:
 def _takes_options(one: Any) -> bool:
     if is_location(one):
         return not (is_store(one) or _is_saved_result(one))
-    return hasattr(one, "columns") or hasattr(one, "collect")
+    return hasattr(one, "columns") or hasattr(one, "collect") or database_at(one) is not None
 
 
 def _has_events(one: Any) -> bool:
@@ -203,8 +204,11 @@ def read_if_any(
 ) -> Matrix | None:
     """Options that several inputs share apply where they can: to tables, to dates, and to the columns that exist."""
     is_shared = is_shared or reading.is_borrowed
-    if is_shared and not is_location(one):
+    database = database_at(one)
+    if is_shared and (database is not None or not is_location(one)):
         reading = reading.without(TEXT_OPTIONS)
+    if is_shared and (database is None or database.table is not None):
+        reading = reading.without(DatabaseOptions.declared)
     if is_shared and not _takes_options(one):
         dates = DateOptions.declared.keys() & reading.given.keys()
         fitting = {"transform", *dates} if dates and _has_events(one) else {"transform"}

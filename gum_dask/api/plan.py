@@ -180,7 +180,11 @@ class Plan(Generic[JobOptions]):
         if self.saved is None:
             return open_source(source, parsing)
         saved = self.saved.reading
-        form = {"options": {name: saved[name] for name in FORM_OPTIONS if name in saved}, "header": self.saved.header}
+        form: Json = {
+            "options": {name: saved[name] for name in FORM_OPTIONS if name in saved},
+            "header": self.saved.header,
+        }
+        form["table"] = saved.get("table")
         defaults = {name: saved[name] for name in ["duplicates"] if name in saved}
         if "merge_items" in self.saved.side_files:
             defaults["merge_items"] = self.saved.side_files["merge_items"]
@@ -189,6 +193,8 @@ class Plan(Generic[JobOptions]):
             warn(
                 f"The result was made from the rows that meet {saved['where']}, but all rows count here. Give --where."
             )
+        if isinstance(parsed, Matrix) and "query" in saved and "table" in parsed.source:
+            warn("The result was made from a query, but the whole table counts here. Check that, or give --query.")
         if isinstance(parsed, Matrix) and "merge_items" in saved and "merge_items" not in parsed.reading:
             warn("The result was made from merged items, and does not have their table. Give --merge-items.")
         return parsed

@@ -34,7 +34,9 @@ def _arguments(command: Command) -> list[Parameter]:
         side = typer.Option(metavar="FILE", help="In place of FACTORS: .npy, or Parquet of embeddings.")
         return [_parameter("factors", str | None, whole), _parameter("user_factors", str | None, side)]
     inputs = _parameter(
-        "inputs", list[str], typer.Argument(metavar="INPUT...", help="Files, globs, folders or URLs; - for stdin.")
+        "inputs",
+        list[str],
+        typer.Argument(metavar="INPUT...", help="Files, globs, folders, URLs or a database; - for stdin."),
     )
     if name := command.saved_input:
         return [

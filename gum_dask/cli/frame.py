@@ -12,8 +12,9 @@ from typing import Annotated, Any
 import typer
 
 from gum_dask.errors import GateError, InputError
-from gum_dask.log import breaking_silence, logger, printable
+from gum_dask.log import logger, printable
 from gum_dask.spelling import spelling_flags
+from gum_dask.trace import tracing
 
 Subcommand = Callable[..., None]
 
@@ -48,7 +49,7 @@ def with_common_flags(function: Subcommand, parameters: list[inspect.Parameter] 
         from gum_dask.jobs.workers import workers
 
         where: dict[str, Any] = {"threads": threads, "scheduler": scheduler, "cluster": cluster}
-        with log_on_stderr(quiet), announcing_compilation(), breaking_silence():
+        with log_on_stderr(quiet), announcing_compilation(), tracing():
             if "workers" in own:  # a pipeline, whose keys are keywords
                 with errors_as_exit_codes():
                     return function(**arguments, workers=where)
@@ -73,11 +74,14 @@ def _check_paths(inputs: list[str], out: str | None) -> None:
     """A mistyped name should not wait for its error in a cluster's queue."""
     from gum_dask.io.files import find_files
     from gum_dask.io.publish import check_destination
+    from gum_dask.io.sql.locations import database_at
     from gum_dask.io.store import is_store
 
     if out is not None:
         check_destination(out)
     for location in inputs:
+        if database_at(location) is not None:
+            continue
         if location != "-" and not Path(location).exists() and not is_store(location):  # a pipe must stay unread
             find_files([location])
 

@@ -13,6 +13,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from glob import has_magic
 from http.client import responses
 from pathlib import PurePosixPath
@@ -24,8 +25,9 @@ from fsspec.implementations.local import LocalFileSystem
 
 from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder, Location, redact
-from gum_dask.io.warehouse import MARKERS, current_files
+from gum_dask.io.warehouse import MARKERS, delta_files, delta_table_above, refuse_other_tables
 from gum_dask.records import Json
+from gum_dask.trace import once_in_this_run
 
 # A file's first bytes tell its kind, as standard input and many URLs have no telling name.
 _SIGNATURES = {
@@ -43,7 +45,7 @@ _STAMPS = ("ETag", "etag", "md5Hash", "mtime", "LastModified", "Last-Modified", 
 
 @dataclass(frozen=True)
 class File:
-    """A small handle that travels to workers. Standard input and pipes carry their `content` along."""
+    """A small handle that travels to workers. A stream, such as standard input, carries its `content` along."""
 
     shown: str  # the name that messages use, without credentials
     size: int
@@ -52,6 +54,7 @@ class File:
     stamp: str = ""
     content: pa.Buffer | None = None
     partition: tuple[tuple[str, str], ...] = ()  # the key=value folders between the input and this file
+    schema: pa.Schema | None = None  # of the Delta table that it is a part of
 
     @property
     def suffix(self) -> str:
@@ -66,7 +69,11 @@ class File:
 
     def identity(self) -> Json:
         if self.content is not None:
-            return {"path": self.shown, "size": self.size, "stamp": f"crc32:{zlib.crc32(self.content):08x}"}
+            return {
+                "path": self.shown,
+                "size": self.size,
+                "stamp": self.stamp or f"crc32:{zlib.crc32(self.content):08x}",
+            }
         on_disk = self.fs is None or isinstance(self.fs, LocalFileSystem)
         return {"path": self.path if on_disk else self.shown, "size": self.size, "stamp": self.stamp}
 
@@ -184,17 +191,17 @@ def _find(location: str) -> list[File]:
 
 def files_in(place: Folder) -> list[File]:
     if "http" in place.fs.protocol:
-        return [_web_file(place)]
+        return [once_in_this_run(place.path, partial(_web_file, place))]
     try:
         if place.fs.exists(place.path):
             return _files_at(place, place.path)
         matches = sorted(place.fs.glob(place.path)) if has_magic(place.path) else []
+        root = replace(place, path=_root(place))
+        if matches and (table := delta_table_above(root)):
+            return _delta_files_among(place, table, matches)
         files = [file for path in matches if _is_data(place, path) for file in _files_at(place, path)]
-        if files:
-            root = replace(place, path=_root(place))
-            if root.path and any(map(root.exists, MARKERS)):
-                current = current_files(root, place.fs.find(root.path))
-                files = [file for file in files if current is None or file.path in current]
+        if files and root.path and any(map(root.exists, MARKERS)):
+            refuse_other_tables(root, place.fs.find(root.path))
     except PermissionError as error:
         raise InputError(redact(f"Cannot read {place.shown}: {error.strerror or error}.")) from None
     if not files:
@@ -207,16 +214,31 @@ def _files_at(place: Folder, path: str) -> list[File]:
     info = place.fs.info(path)
     if info["type"] != "directory":
         return [_file(place, path, info)]
+    folder = replace(place, path=path)
+    if table := delta_table_above(folder):
+        return _delta_files_among(place, table, [path])
     found = place.fs.find(path, detail=True)
+    refuse_other_tables(folder, found)
     names = [name for name in sorted(found) if not name.endswith("/") and not _NOT_DATA.search(name[len(path) :])]
-    current = current_files(replace(place, path=path), found)
-    if current is not None:
-        if lost := current - found.keys():
-            raise InputError(f"The Delta table {place.shown} lacks its file {redact(min(lost))}. Copy the whole table.")
-        names = sorted(current)
     if not names:
         raise InputError(f"The folder {place.shown} holds no data files. Check the path.")
     return [_file(place, name, found[name]) for name in names]
+
+
+def _delta_files_among(place: Folder, table: Folder, wanted: list[str]) -> list[File]:
+    """The table's current files that are one of the `wanted` paths, or lie below one."""
+    current, found, chosen = delta_files(table), place.fs.find(table.path, detail=True), set(wanted)
+    names = [name for name in sorted(current.partitions) if chosen & {name, *map(str, PurePosixPath(name).parents)}]
+    if table.path in chosen:
+        names = sorted(current.partitions)
+    if lost := [name for name in names if name not in found]:
+        raise InputError(f"The Delta table {place.shown} lacks its file {redact(lost[0])}. Copy the whole table.")
+    if not names:
+        raise InputError(f"{place.shown} holds no current file of its Delta table. Check the path.")
+    return [
+        replace(_file(place, name, found[name]), partition=current.partitions[name], schema=current.schema)
+        for name in names
+    ]
 
 
 def _root(place: Folder) -> str:
@@ -261,11 +283,11 @@ def _web_file(place: Folder) -> File:
         raise InputError(
             f"The server answers {status} ({responses.get(status)}) for {place.shown}. {advice}."
         ) from None
-    if "ETag" in info or (file.stamp and file.size > _MOST_HASHED_BYTES):
+    if "ETag" in info:
         return file
     with file.open_raw() as raw:  # Last-Modified is only good to a second, and some servers send none
-        digest = hashlib.file_digest(raw, "sha256")  # type: ignore[call-overload]
-    return replace(file, stamp=f"sha256:{digest.hexdigest()}")
+        copy = _spooled(raw, file.shown)
+    return replace(copy, stamp=f"sha256:{hashlib.sha256(copy.content or b'').hexdigest()}")
 
 
 def _spooled(stream: IO[bytes], shown: str) -> File:

@@ -33,6 +33,10 @@ def redact(text: object) -> str:
     return _QUERY.sub(r"\1", _USER_AND_PASSWORD.sub("", str(text)))
 
 
+def is_database_url(location: object) -> bool:
+    return bool(re.match(r"(postgres(ql)?|sqlite|duckdb)(\+\w+)?://", str(location), re.I))
+
+
 def with_credentials_of(url: str, redacted: str) -> str:
     """A URL from a record, with what `redact` takes out of `url`, if the two name the same server.
 
@@ -57,6 +61,10 @@ class Folder:
         if not isinstance(location, str | os.PathLike) or not os.fspath(location):
             raise InputError(f"{location!r} is not a folder. Give a path or a URL.")
         text = os.fspath(location)
+        if is_database_url(text):
+            raise InputError(
+                "A database cannot stand where a folder or a file is needed. To write a table, give --out-table."
+            )
         protocol = split_protocol(text)[0]
         if protocol in (None, "file", "local"):
             return cls(LocalFileSystem(), Path(LocalFileSystem._strip_protocol(text)).resolve().as_posix(), text)
@@ -69,7 +77,8 @@ class Folder:
         try:
             fs, path = url_to_fs(text, use_listings_cache=False)  # other processes write here too
         except (ImportError, ValueError) as error:
-            raise InputError(redact(f"Cannot use {text}: {error}")) from None
+            advice = " Of databases, PostgreSQL, SQLite and DuckDB have URLs." if isinstance(error, ValueError) else ""
+            raise InputError(redact(f"Cannot use {text}: {error}.{advice}")) from None
         return cls(fs, path.rstrip("/"), redact(text))
 
     @classmethod
@@ -98,7 +107,7 @@ class Folder:
     @classmethod
     def has(cls, location: object, name: str) -> bool:
         """Whether `location` names a folder with this file in it."""
-        if not isinstance(location, str | os.PathLike) or os.fspath(location) in ("", "-"):
+        if not isinstance(location, str | os.PathLike) or os.fspath(location) in ("", "-") or is_database_url(location):
             return False
         folder = cls.at(location)
         return "http" not in folder.fs.protocol and not folder.fs.isfile(folder.path) and folder.exists(name)

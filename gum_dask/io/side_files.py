@@ -6,11 +6,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import reduce
 from typing import Any
+from uuid import uuid4
 
 import dask
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from dask.base import tokenize
 from dask.delayed import Delayed
 
 from gum_dask.errors import InputError
@@ -28,6 +30,8 @@ from gum_dask.io.layouts.columns import NUMERIC, Columns
 from gum_dask.io.layouts.entries import Long
 from gum_dask.io.layouts.pairs import read_pairs
 from gum_dask.io.layouts.suspects import warn_of_letter_case
+from gum_dask.io.sql.locations import database_at
+from gum_dask.io.sql.reading import open_database
 from gum_dask.io.tables import words
 from gum_dask.io.tables.opening import open_files
 from gum_dask.io.tables.table import (
@@ -49,7 +53,7 @@ from gum_dask.matrix.running.passes import compute
 from gum_dask.options import Column, ReadOptions
 from gum_dask.trace import note_side_input, warn
 
-MOST_ATTRIBUTES = 50
+MOST_ATTRIBUTES, MOST_CLASSES = 50, 20
 _ITEM_NAMES = words.ITEM_NAMES - words.TITLE_NAMES
 _ID_NAMES = words.ID_NAMES - words.TITLE_NAMES
 
@@ -262,6 +266,8 @@ def read_attributes(source: Any, encoding: str | None = None) -> tuple[pa.Array,
         for at in used
         if columns.is_quantity(at)
     }
+    # Among a few values, such as a household's size, "5+" is a class and no typing error.
+    doubtful = {at: formats.pop(at) for at in list(formats) if 0 < len(set(columns.texts(at))) <= MOST_CLASSES}
     parts: dict[int, list[pa.Array]] = {at: [] for at in [key, *used]}
     for batch, ids in _batches(table, key, used):
         for at, numbers in formats.items():
@@ -275,11 +281,15 @@ def read_attributes(source: Any, encoding: str | None = None) -> tuple[pa.Array,
     last = whole.group_by(str(key), use_threads=False).aggregate([(str(at), "last") for at in used])
     if len(last) < len(whole) and len(last) < len(whole.group_by(whole.column_names).aggregate([])):
         warn(f"Some users have several rows in {table.shown} that differ. The last counts. Keep one row for each user.")
-    found = {at: last[f"{at}_last"].combine_chunks() for at in used}
-    return last[str(key)].combine_chunks(), {
-        columns.name(at) or table.label(at): cells.to_numpy(False) if at in formats else cells
-        for at, cells in found.items()
-    }
+    found = {}
+    for at in used:
+        cells = last[f"{at}_last"].combine_chunks()
+        if at in formats:
+            cells = cells.to_numpy(zero_copy_only=False)
+        elif at in doubtful and not np.isinf(figures := doubtful[at].parse(cells)).any():
+            cells = figures
+        found[columns.name(at) or table.label(at)] = cells
+    return last[str(key)].combine_chunks(), found
 
 
 @_without_input_flags()
@@ -306,6 +316,10 @@ def read_named_columns(
 
 def _open(source: Any, encoding: str | None, column: Column | None = None) -> Columns:
     options = ReadOptions.of(encoding=encoding, value_column=column)  # a header must hold that name
+    if (database := database_at(source)) is not None:
+        table, identity = open_database(database)
+        note_side_input(tokenize(identity) if "files" in identity else uuid4().hex)
+        return Columns(table, options)
     if is_location(source) or isinstance(source, File):
         files = [source] if isinstance(source, File) else find_files([source])
         for file in files:
@@ -347,7 +361,7 @@ def _key_column(columns: Columns, names: Collection[str], has_partner: bool = Fa
 
 
 def _say(table: Table, understood: str) -> None:
-    if table.is_text:
+    if table.is_text or table.is_in_database:
         logger.info(f"Read {table.shown}: {table.container}, {understood}.")
 
 

@@ -14,10 +14,12 @@ from gum_dask.io.layouts.dates import Window
 from gum_dask.io.layouts.reading import Reading, read_table
 from gum_dask.io.layouts.saved_form import TEXT_OPTIONS, with_saved_form
 from gum_dask.io.selecting import selected
+from gum_dask.io.sql.locations import Database, database_at
+from gum_dask.io.sql.reading import open_database
 from gum_dask.io.store import MANIFEST, is_store, read_store
 from gum_dask.io.tables.chunks import SplitInsideQuotesError
 from gum_dask.io.tables.opening import container_of, open_files
-from gum_dask.io.tables.table import SKIPPED, one_table
+from gum_dask.io.tables.table import SKIPPED, Table, one_table
 from gum_dask.io.tables.text import TextStyle
 from gum_dask.io.tables.typed import as_sparse_array, is_table, open_in_memory
 from gum_dask.log import logger
@@ -27,7 +29,7 @@ from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.reshape import transposed, with_ids
 from gum_dask.matrix.strays import without_strays
 from gum_dask.models.factors import Factors
-from gum_dask.options import DateOptions, FactorOptions, ReadOptions
+from gum_dask.options import DatabaseOptions, DateOptions, FactorOptions, ReadOptions
 from gum_dask.records import Json
 from gum_dask.trace import note_warnings, tracing, warn
 
@@ -47,7 +49,10 @@ def open_source(source: Any, options: ReadOptions, defaults: Json | None = None)
 def open_matrix(source: Any, options: ReadOptions, defaults: Json | None = None) -> Matrix:
     """`defaults` are options, such as `transform`, for a source that has not had them applied already."""
     with tracing() as trace:
-        source, shown = _stored(source)
+        database = _database_among(source)
+        if database is None:
+            options.refuse(DatabaseOptions.declared, "an input that is not a database")
+        source, shown = _stored(database or source)
         is_array = hasattr(source, "shape") and not hasattr(source, "columns")
         done = {"duplicates", *getattr(source, "reading", ())} if is_array else set()
         options = options.with_defaults({name: value for name, value in (defaults or {}).items() if name not in done})
@@ -71,6 +76,14 @@ def open_matrix(source: Any, options: ReadOptions, defaults: Json | None = None)
             matrix = without_strays(matrix)
         matrix = selected(matrix, options)
     return replace(matrix, warnings=trace.warnings)
+
+
+def _database_among(source: Any) -> Database | None:
+    sources = source if isinstance(source, list | tuple) else [source]
+    database = next(filter(None, map(database_at, sources)), None)
+    if database is not None and len(sources) > 1:
+        raise InputError(f"{database.shown} is a database, which must be the only input. Join tables with --query.")
+    return database
 
 
 def _stored(source: Any) -> tuple[Any, str]:
@@ -109,6 +122,10 @@ def _reported(reading: Reading) -> Matrix:
 
 def _read(source: Any, options: ReadOptions) -> Reading:
     """`understood` is empty where nothing had to be guessed."""
+    if isinstance(source, Database):
+        options.refuse(TEXT_OPTIONS, "a database")
+        table, identity = open_database(source, options.table, options.query, (options.saved_form or {}).get("table"))
+        return _from(_read_typed(table, options), identity)
     if is_location(source):
         return _read_locations([source], options)
     if isinstance(source, list | tuple) and source and all(map(is_location, source)):
@@ -119,12 +136,15 @@ def _read(source: Any, options: ReadOptions) -> Reading:
         return Reading(with_ids(matrix, *(ids[::-1] if options.transpose else ids)), "")
     if is_table(source):
         options.refuse(TEXT_OPTIONS, "a table in memory")
-        table = one_table([open_in_memory(source)])
-        options = with_saved_form(options, lambda _: table, is_text=False)
-        return _from(replace(read_table(table, options), options=options), {"type": type(source).__name__})
+        return _from(_read_typed(one_table([open_in_memory(source)]), options), {"type": type(source).__name__})
     if not isinstance(source, list | tuple) and not hasattr(source, "shape") and not hasattr(source, "__array__"):
         raise InputError(f"A {type(source).__name__} is not a matrix. Give a path, a table or an array of numbers.")
     return Reading(from_array(source, options, "an array"), "")
+
+
+def _read_typed(table: Table, options: ReadOptions) -> Reading:
+    options = with_saved_form(options, lambda _: table, is_text=False)
+    return replace(read_table(table, options), options=options)
 
 
 def _read_locations(locations: list[Location], options: ReadOptions) -> Reading:

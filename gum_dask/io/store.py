@@ -11,7 +11,7 @@ from pyarrow import parquet
 
 from gum_dask import __version__
 from gum_dask.errors import InputError
-from gum_dask.io.folder import Folder, Location
+from gum_dask.io.folder import Folder, Location, is_database_url
 from gum_dask.io.publish import open_result, read_success_marker
 from gum_dask.io.results import Job, save
 from gum_dask.io.writing import writing_tasks
@@ -71,7 +71,7 @@ def store_record(matrix: Matrix) -> StoreRecord:
 
 def is_store(location: Location) -> bool:
     """Also where it is half-written, or lies aside in the moment of being replaced, so that it is never misread."""
-    if str(location) in ("", "-"):
+    if str(location) in ("", "-") or is_database_url(location):
         return False
     folder = Folder.at(location)
     if "http" in folder.fs.protocol or folder.fs.isfile(folder.path):

@@ -113,7 +113,7 @@ def write_summary(summary: StoredSummary, report: str, out: Location, saving: Ou
         folder.write_text("report.html", report)
         return summary.record
 
-    save(Job.of("summary", summary.record, **saving.given), out, write)
+    save(Job.of("summary", summary.record, **saving.of_files), out, write)
 
 
 def read_summary(location: Location) -> StoredSummary:

@@ -1,7 +1,7 @@
 """Who writes a result's parts: the workers that hold them or, where they cannot see the folder, the driver."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from dask.delayed import Delayed
@@ -26,3 +26,8 @@ def _workers_see(folder: Folder) -> bool:
     if client is None or not folder.on_disk:
         return True
     return all(client.run(os.path.isdir, folder.path, on_error="ignore").values())
+
+
+def one_at_a_time(parts: Sequence[Delayed]) -> Iterator[Any]:
+    """The values in order, for a driver that cannot hold them all."""
+    return (compute([part])[0] for part in parts)

@@ -13,9 +13,10 @@ from typing import Any
 
 from gum_dask import __version__
 from gum_dask.errors import InputError
-from gum_dask.io.folder import Folder, redact
+from gum_dask.io.folder import Folder, is_database_url, redact
 from gum_dask.io.locks import exclusive
 from gum_dask.io.publish import check_destination, clear_up, locate, read_success_marker, reviewing
+from gum_dask.io.sql.writing import OutTable
 from gum_dask.jobs.pipeline_file import Pipeline, read_pipeline
 from gum_dask.jobs.records import (
     PipelineLog,
@@ -30,6 +31,7 @@ from gum_dask.jobs.records import (
 from gum_dask.jobs.steps import LAST, Step, stamps
 from gum_dask.jobs.workers import workers
 from gum_dask.log import logger
+from gum_dask.options import OutputOptions
 from gum_dask.records import Json, PipelineRecord
 
 
@@ -178,6 +180,8 @@ def _check_files(pipeline: Pipeline) -> None:
         location = step.out
         try:
             check_destination(location)
+            if "out_table" in step.options:
+                OutTable.for_input(OutputOptions.among(step.options), step.options["input"])
             for location in step.inputs:
                 if _comes_from(location, [step]):
                     raise InputError(f"{redact(location)} lies in the step's own out, which is replaced whole.")
@@ -190,13 +194,13 @@ def _check_files(pipeline: Pipeline) -> None:
 
 
 def _comes_from(location: str, steps: list[Step]) -> bool:
-    return any(Folder.at(step.out).holds(Folder.at(location)) for step in steps)
+    return not is_database_url(location) and any(Folder.at(step.out).holds(Folder.at(location)) for step in steps)
 
 
 def _fingerprint(step: Step) -> str | None:
     """A digest of all that decides a step's result but its last result. None if an input cannot be told unchanged."""
     inputs = [stamps(location) for location in step.inputs]
-    if None in inputs:
+    if None in inputs or step.options.keys() & {"query", "out_table"}:  # a query may ask the time; a table may be lost
         return None
     content = [__version__, describe(step)["options"], step.command, step.gates.model_dump(), inputs]
     return hashlib.sha256(json.dumps(content, sort_keys=True, default=str).encode()).hexdigest()

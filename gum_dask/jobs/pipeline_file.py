@@ -15,7 +15,7 @@ from pydantic import Field
 from gum_dask.api.commands import COMMANDS
 from gum_dask.errors import InputError, did_you_mean, one_of
 from gum_dask.io.folder import Folder
-from gum_dask.jobs.settings import Section, expand, read_settings, validated
+from gum_dask.jobs.settings import Section, bound_query, expand, read_settings, validated
 from gum_dask.jobs.steps import Step, make_step
 from gum_dask.records import Json
 
@@ -51,7 +51,10 @@ def read_pipeline(path: Path, shown: str, day: date, overrides: Mapping[str, str
     steps = []
     for name, content in file.steps.items():
         step_place = f"{place} steps.{_checked_name(name, place)}"
+        query = content.pop("query") if isinstance(content.get("query"), str) else None
         keys = expand(content, variables, day, step_place)
+        if query is not None:
+            keys["query"] = bound_query(query, variables, day, f"{step_place}.query")
         if "command" not in keys:
             raise InputError(f"{step_place}.command is missing. Choose from: {', '.join(COMMANDS)}.")
         command = one_of(f"command in {step_place}", keys.pop("command"), COMMANDS)

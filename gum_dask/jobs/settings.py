@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import date, timedelta
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -10,12 +11,14 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from gum_dask.errors import InputError, did_you_mean
+from gum_dask.io.sql.queries import BoundQuery, Value
 from gum_dask.records import Json
 
 Model = TypeVar("Model", bound=BaseModel)
 
 LARGEST_FILE = 2**20
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{(?P<name>[^{}]*)\}")
+_SQL_TOKEN = re.compile(r"""(?P<comment>--[^\n]*|/\*.*?\*/)|'(?:[^']|'')*'|"[^"]*"|\{\{|\}\}|\{[^{}]*\}|.""", re.S)
 _DATE = re.compile(r"date(?P<days>[-+]\d{1,5})?(?::(?P<format>.+))?")
 
 
@@ -66,6 +69,33 @@ def expand(value: Any, variables: Mapping[str, Any], day: date | None, place: st
         return str(_look_up(found["name"], variables, day, place))
 
     return _PLACEHOLDER.sub(filled, value)
+
+
+def bound_query(sql: str, variables: Mapping[str, Any], day: date, place: str) -> BoundQuery:
+    """Like `expand`, but each variable becomes a parameter. Quotes around one are taken off."""
+    texts, values = [""], list[Value]()
+    for token in _SQL_TOKEN.finditer(sql):
+        whole = _PLACEHOLDER.fullmatch(token[0].removeprefix("'").removesuffix("'"))
+        if whole and whole["name"] is not None:
+            values.append(_as_parameter(_look_up(whole["name"], variables, day, place), whole[0], place))
+            texts.append("")
+        elif token["comment"] is None and any(each["name"] is not None for each in _PLACEHOLDER.finditer(token[0])):
+            raise InputError(
+                f"{place} has a variable inside {token[0]}. A variable in a query stands for one whole value, as in "
+                "ordered_at < {date}. For a brace itself, write two."
+            )
+        else:
+            texts[-1] += token[0].replace("{{", "{").replace("}}", "}")
+    return BoundQuery.of(texts, values)
+
+
+def _as_parameter(value: Any, name: str, place: str) -> Value:
+    if isinstance(value, list | dict):
+        raise InputError(f"{place} uses {name}, but a variable in a query must be one text, number or date.")
+    if isinstance(value, str) and re.fullmatch(r"\d{4}-\d\d-\d\d", value):
+        with suppress(ValueError):
+            return date.fromisoformat(value)
+    return value
 
 
 def _look_up(name: str, variables: Mapping[str, Any], day: date | None, place: str) -> Any:

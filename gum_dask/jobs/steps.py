@@ -11,6 +11,7 @@ from gum_dask.declaring import Option
 from gum_dask.errors import InputError
 from gum_dask.io.files import find_files
 from gum_dask.io.layouts.dates import Window
+from gum_dask.io.sql.locations import database_at
 from gum_dask.io.summary_folder import ListsAlone
 from gum_dask.jobs.gates import GATES, Gates
 from gum_dask.jobs.settings import Section, validated
@@ -91,9 +92,12 @@ def make_step(name: str, command: str, keys: Json, place: str) -> Step:
         for last_result in (None, "any"):
             COMMANDS[command].check(_for_night(options, last_result))
         Window.of(ReadOptions.among(options))
+        step = Step(name, command, checked.out, options, checked.gates, keys.get("result_of"), pairs_of)
+        for location in [*step.inputs, options.get("out_database")]:
+            database_at(location)  # it refuses a URL whose password could not be kept out of the run's record
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
-    return Step(name, command, checked.out, options, checked.gates, keys.get("result_of"), pairs_of)
+    return step
 
 
 @cache
@@ -115,5 +119,7 @@ def _key_type(option: Option) -> Any:
 
 def stamps(location: str) -> list[Json] | None:
     """The name, size and time or ETag of each file that `location` names. None where a server gives no such stamp."""
+    if (database := database_at(location)) is not None:
+        return database.stamps()
     found = [file.identity() for file in find_files([location])]
     return found if all(file["stamp"] for file in found) else None

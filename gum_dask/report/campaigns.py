@@ -3,7 +3,7 @@
 from gum_dask.log import printable
 from gum_dask.records import BacktestRecord, Json, SummaryRecord, n_mailed
 from gum_dask.report.limits import limit_notes
-from gum_dask.report.wording import counted, figure, share, utility
+from gum_dask.report.wording import counted, figure, served_share, share, utility
 
 _FILTERS = {
     "since": "from {}",
@@ -57,9 +57,10 @@ def notes(record: SummaryRecord) -> list[str]:
     lines = []
     if record["reading"].get("layout") == "ticks":
         reached = record["n_users"] - record["unserved"]
-        lines.append(
-            f"Reach: {counted(reached, 'user')} ({share(reached, record['n_users'])}) ticked an item on their list."
-        )
+        reach = f"{counted(reached, 'user')} ({served_share(record)})"
+        if "served_weight" in record:
+            reach = f"{served_share(record)} by weight ({counted(reached, 'user')})"
+        lines.append(f"Reach: {reach} ticked an item on their list.")
     if limits := record.get("limits"):
         least, most, free = limits["min_group_size"], limits["max_group_size"], limits["unlimited_utility"]
         sizes = f"{least:,} to {most:,}" if least and most else f"at least {least:,}" if least else f"at most {most:,}"

@@ -64,6 +64,12 @@ def share(part: float, whole: float) -> str:
     return f"{part / whole:.1%}" if whole else "–"
 
 
+def served_share(record: SummaryRecord) -> str:
+    if "served_weight" in record:
+        return share(record["served_weight"], record["total_weight"])
+    return share(record["n_users"] - record["unserved"], record["n_users"])
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -34,6 +34,7 @@ class Account:
     sizes: np.ndarray
     served: np.ndarray
     utilities: np.ndarray
+    served_weight: float  # the served users, each by their weight
 
 
 def in_result_order(lists: Itemsets, totals: np.ndarray) -> Itemsets:
@@ -58,7 +59,9 @@ def take_account(
     placements, (figures, by_group) = blocks.advance(_place, *state, lists=lists, items=items, scale=scale)
     counts, sums, totals = figures.transpose(2, 0, 1)
     sizes, served = by_group[:2].astype(np.int64)
-    return Account(placements, items, counts.astype(np.int64), sums, totals, sizes, served, by_group[2])
+    return Account(
+        placements, items, counts.astype(np.int64), sums, totals, sizes, served, by_group[2], float(by_group[3].sum())
+    )
 
 
 def best_first(account: Account, group: int, itemset: Itemset) -> list[int]:
@@ -80,7 +83,6 @@ def _place(
         csr, weights = kernel_arrays(values), frozen(rows.weights[span])
         scores[span], served[span] = place_users(csr, weights, slot_of, holds, frozen(scale), labels[span], figures)
     labels, utilities = np.maximum(labels, -1), scores * rows.weights[: rows.n_rows]
-    by_group = np.array(
-        [np.bincount(labels + 1, per_user, len(lists) + 1)[1:] for per_user in (None, served, utilities)]
-    )
+    summed = None, served, utilities, served * rows.weights[: rows.n_rows]
+    by_group = np.array([np.bincount(labels + 1, per_user, len(lists) + 1)[1:] for per_user in summed])
     return Placement(labels, utilities, served), (figures, by_group)

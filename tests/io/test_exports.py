@@ -122,7 +122,7 @@ ADVISED = {
         "customer,sku,quantity,price\n1,A,2,1.5\n,A,9,1\n2,B,1,4\n",
         [
             "--skip-missing-ids",
-            ("--value-column 'quantity' and --price-column 'price'", "--value-column quantity --price-column price"),
+            "--value-column 'quantity' --price-column 'price'",
         ],
         (2, 2, 7),
     ),

@@ -12,6 +12,7 @@ from gum_dask.io.list_tables import read_list_table
 from gum_dask.io.plan_folder import SavedPlan, read_side_files
 from gum_dask.io.publish import locate, open_result, read_success_marker
 from gum_dask.io.recommendation_folder import read_recommendations
+from gum_dask.io.sql.locations import database_at
 from gum_dask.io.tables.typed import is_table
 from gum_dask.matrix.offers import Offers
 from gum_dask.matrix.running.passes import compute
@@ -34,7 +35,7 @@ class Sent:
 
 
 def open_sent(result: Any, encoding: str | None) -> Sent:
-    folder = locate(result) if is_location(result) and str(result) != "-" else None
+    folder = locate(result) if is_location(result) and str(result) != "-" and not database_at(result) else None
     if isinstance(result, Summary) or (folder and _holds(folder, "summary")):
         summary = stored_form(result)
         if not (summary.record["has_user_ids"] and summary.record["has_item_ids"]):

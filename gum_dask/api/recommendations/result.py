@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -29,7 +29,8 @@ from gum_dask.io.recommendation_folder import (
 )
 from gum_dask.io.result_tables import numbered_names, write_part, writing
 from gum_dask.io.results import Job, save
-from gum_dask.io.writing import writing_tasks
+from gum_dask.io.sql.writing import OutTable
+from gum_dask.io.writing import one_at_a_time, writing_tasks
 from gum_dask.matrix.offers import Offers, sampled_pairs
 from gum_dask.matrix.running.crew import current_client
 from gum_dask.matrix.running.passes import (
@@ -277,14 +278,25 @@ class Recommendations:
         return pa.concat_tables(compute(self._tables(self._sent()))).to_pandas()
 
     @documents(OutputOptions)
-    def save(self, out: Location, out_format: str = "parquet", out_layout: str = "long") -> None:
+    def save(
+        self,
+        out: Location,
+        out_format: str = "parquet",
+        out_layout: str = "long",
+        *,
+        out_table: str | None = None,
+        out_database: Any = None,
+    ) -> None:
         """Write recommend.json, recommendations/ and the plan.
 
         Parameters
         ----------
         {options}
         """
-        saving = OutputOptions.of(out_format=out_format, out_layout=out_layout)
+        saving = OutputOptions.among(locals())
+        table = OutTable.for_result(saving, self._record)
+        if table is not None:  # else the lists would be made twice
+            self._hold()
 
         def write(folder: Folder) -> RecommendationsRecord:
             started, intended = time.perf_counter(), self._intended()
@@ -312,6 +324,8 @@ class Recommendations:
         if self._record["health"] is None:  # an object store held this job already
             stored = Folder.at(out).read_json(RECORD_FILE)
             self._record.update({"n_recommendations": stored["n_recommendations"], "health": stored.get("health")})
+        if table is not None:
+            table.replace_rows(one_at_a_time(self._tables(self._sent(), saving.out_layout)))
 
     def _writing_unlisted(self, folder: Folder, intended: list[Delayed]) -> list[Delayed]:
         names = numbered_names("unlisted", len(intended), "parquet")

@@ -101,6 +101,8 @@ def describe(
         "package_version": __version__,
     }
     record.update(_of_the_model(prepared, chosen) | chosen.facts)  # type: ignore[typeddict-item]
+    if users.weights is not None:
+        record["served_weight"] = account.served_weight
     if users.axis.n_in_input is not None:
         record["n_input_users"] = users.axis.n_in_input
     summary = StoredSummary(record, allocation.members, weights_by_id(catalogue.ids, item_weights))

@@ -14,7 +14,9 @@ from gum_dask.api.summaries.assign import assign
 from gum_dask.declaring import documents
 from gum_dask.errors import one_of
 from gum_dask.io.folder import Location
+from gum_dask.io.sql.writing import OutTable
 from gum_dask.io.summary_folder import StoredSummary, laid_out, listed_ids, member_column, read_summary, write_summary
+from gum_dask.io.writing import one_at_a_time
 from gum_dask.matrix.offers import Offers
 from gum_dask.matrix.running.passes import FEW_USERS, compute, settle, task
 from gum_dask.matrix.running.per_user import PerUser
@@ -143,15 +145,26 @@ class Summary:
         return Summary(stored)
 
     @documents(OutputOptions)
-    def save(self, out: Location, out_format: str = "parquet", out_layout: str = "long") -> None:
+    def save(
+        self,
+        out: Location,
+        out_format: str = "parquet",
+        out_layout: str = "long",
+        *,
+        out_table: str | None = None,
+        out_database: Any = None,
+    ) -> None:
         """Write summary.json, report.html, members/ and the plan.
 
         Parameters
         ----------
         {options}
         """
-        saving = OutputOptions.of(out_format=out_format, out_layout=out_layout)
+        saving = OutputOptions.among(locals())
+        table = OutTable.for_result(saving, self._record)
         write_summary(self._stored, page.render_page(self._record), out, saving)
+        if table is not None:
+            table.replace_rows(one_at_a_time(laid_out(self._stored, saving.out_layout)))
 
     def to_dict(self) -> SummaryRecord:
         """Return the content of summary.json."""

@@ -1,5 +1,7 @@
 """Strict conversion of cells to ids and numbers. A cell that fails rejects its row, with the place and the fix."""
 
+import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,14 +11,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gum_dask.errors import InputError
-from gum_dask.io.tables.table import SKIP_ADVICE, Batch
+from gum_dask.io.tables.table import MISSING_ID, SKIP_ADVICE, Batch
 from gum_dask.io.tables.words import MISSING_WORDS, NO_WORDS, OTHER_TOTAL_WORDS, TOTAL_WORDS
 from gum_dask.matrix.block import LARGEST_VALUE
+from gum_dask.matrix.ids.arrays import as_text
 from gum_dask.options import ReadOptions
 
 DECIMAL_ADVICE = "Name the decimal mark: --decimal ',' or --decimal '.'."
 MARKER_ADVICE = ", declare it with --missing-marker"
 MISSING_ID_ADVICE = ", or give --skip-missing-ids to leave out such rows."
+CURRENCY = "[$€£¥₹]"
 _GAPS = " '\xa0\u202f"
 
 
@@ -66,7 +70,7 @@ def are_ticked(cells: pa.Array, marker: str | None) -> np.ndarray:
 def read_ids(batch: Batch, cells: pa.Array, label: str, skip_missing: bool = False) -> pa.Array:
     """Text or 64-bit integers. A rejected row's id is anything, null included."""
     if skip_missing:
-        batch.drop_counted(is_empty(cells) | is_among(cells, MISSING_WORDS), "Rows with a missing id")
+        batch.drop_counted(is_empty(cells) | is_among(cells, MISSING_WORDS), MISSING_ID)
     elif may_be_empty(cells):
         batch.reject(
             is_empty(cells), lambda _: f", {label}: the id is empty. Fill it in{MISSING_ID_ADVICE}", EmptyIdError
@@ -75,10 +79,8 @@ def read_ids(batch: Batch, cells: pa.Array, label: str, skip_missing: bool = Fal
         return _float_ids(batch, cells, label)
     if pa.types.is_integer(cells.type):
         return cells if cells.type == pa.uint64() else cells.cast(pa.int64())
-    if cells.type == pa.uuid():
-        return pa.array(["" if one is None else str(one) for one in cells.to_pylist()], pa.string())
     try:
-        ids = cells.cast(pa.string())
+        ids = as_text(cells)
     except pa.ArrowException:
         with suppress(pa.ArrowException):  # many databases export a UUID as its 16 bytes
             return read_ids(batch, cells.cast(pa.binary(16)).view(pa.uuid()), label)
@@ -152,14 +154,18 @@ class NumberFormat:
     marker: str | None = None
     marker_number: float | None = None
     reads_percent: bool = False
+    currency: str | None = None  # the sample's commonest sign. A cell with another is no number
 
     @classmethod
     def guess(
         cls, cells: Sequence[pa.Array], options: ReadOptions, separator: str | None, shown: str
     ) -> "NumberFormat":
         texts = pa.chunked_array([column for column in cells if column.type == pa.string()], pa.string())
-        decimal = options.decimal or _guess_decimal(texts.combine_chunks(), separator, shown)
-        return cls(decimal, options.missing_marker, options.marker_number)
+        texts = texts.combine_chunks()
+        signs = pc.extract_regex(texts, f"(?P<sign>{CURRENCY})").drop_null().field("sign").to_pylist()
+        currency = Counter(signs).most_common(1)[0][0] if signs else None
+        decimal = options.decimal or _guess_decimal(_without_currency(texts, currency), separator, shown)
+        return cls(decimal, options.missing_marker, options.marker_number, currency=currency)
 
     def parse(self, cells: pa.Array) -> np.ndarray:
         """float64, with NaN for a missing value and infinity for a cell that is not a number."""
@@ -199,6 +205,8 @@ class NumberFormat:
             return f"is too large: values must be finite and at most {LARGEST_VALUE:g} in size. Mend it{SKIP_ADVICE}"
         if matching(pa.array([text]), r"[-+]?\d*[.,][\d.,]*\d")[0]:
             return f"does not fit the decimal mark of the other values. {DECIMAL_ADVICE}"
+        if self.currency and re.search(CURRENCY, text.replace(self.currency, "")):
+            return f"is in another currency than the values in {self.currency}. Convert it{SKIP_ADVICE}"
         column = ", leave the column out with --drop-column" if is_wide else ""
         return f"is not a number. Mend it{column}{MARKER_ADVICE}{SKIP_ADVICE}"
 
@@ -217,6 +225,7 @@ class NumberFormat:
         missing = marks(pc.is_in(lower, pa.array([*MISSING_WORDS, (self.marker or "").lower()])))
         # Exports put an apostrophe before a minus sign, so that a spreadsheet does not take it for a formula.
         cells = pc.replace_substring_regex(pc.replace_substring(cells, "−", "-"), "^'-", "-")
+        cells = _without_currency(cells, self.currency)
         is_percent = matching(cells, r".*\d ?%") & self.reads_percent
         cells = pc.if_else(is_percent, pc.utf8_rtrim(cells, " %"), cells)
         gaps = f"[{_GAPS}{'' if self.decimal is None else ',.'.replace(point, '')}]"
@@ -229,6 +238,12 @@ class NumberFormat:
         numbers[missing] = np.nan
         numbers[is_percent] /= 100
         return numbers
+
+
+def _without_currency(cells: pa.Array, sign: str | None) -> pa.Array:
+    if sign is None:
+        return cells
+    return pc.replace_substring_regex(cells, rf"^([-+−]?)[{sign}][ \xa0]?([-\d.,])|[ \xa0]?[{sign}]$", r"\1\2")
 
 
 def is_numeric(kind: pa.DataType) -> bool:

@@ -10,12 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gum_dask.errors import InputError, did_you_mean
-from gum_dask.io.layouts.cells import NumberFormat, are_ticked, is_empty, is_numeric, marks, matching
+from gum_dask.io.layouts.cells import CURRENCY, NumberFormat, are_ticked, is_empty, is_numeric, marks, matching
+from gum_dask.io.layouts.dates import from_serial_numbers
 from gum_dask.io.tables import words
 from gum_dask.io.tables.table import Table, describe_columns
 from gum_dask.options import Column, ReadOptions
+from gum_dask.spelling import for_shell
 
 NUMERIC = ("whole", "fraction")
+MOST_NAMED_COLUMNS = 200
 
 
 class UnknownColumnError(InputError):
@@ -87,14 +90,23 @@ class Columns:
     def choice(self, at: int) -> str:
         """The column, as an option takes it."""
         name = self._names[at]
-        return repr(name) if name and self._names.count(name) == 1 else str(bisect_left(self.table.positions, at) + 1)
+        is_usable = name and name.isprintable() and self._names.count(name) == 1
+        return for_shell(name) if is_usable else self._position(at)
+
+    def _position(self, at: int) -> str:
+        return str(bisect_left(self.table.positions, at) + 1)
+
+    def where(self, at: int, sign_and_value: str) -> str:
+        """A condition on the column, as its flag."""
+        name = self._names[at]
+        is_usable = re.fullmatch(r"[^=<>~!'\"]+", name) and name.isprintable() and self._names.count(name) == 1
+        return f"--where {for_shell((name if is_usable else self._position(at)) + sign_and_value)}"
 
     def dropping(self, columns: list[int]) -> str:
-        flags = " ".join(f"--drop-column {self.choice(at)}" for at in columns[:12])
-        return (
-            f"{'it' if len(columns) == 1 else 'them'} out with "
-            f"{flags}{f', and {len(columns) - 12:,} more' if len(columns) > 12 else ''}"
-        )
+        flags = " ".join(f"--drop-column {self.choice(at)}" for at in columns[:MOST_NAMED_COLUMNS])
+        if len(columns) > MOST_NAMED_COLUMNS:
+            flags += f", and {len(columns) - MOST_NAMED_COLUMNS:,} more"
+        return f"{'it' if len(columns) == 1 else 'them'} out with {flags}"
 
     def texts(self, at: int) -> list[str]:
         cells = self.table.sample[at]
@@ -178,8 +190,8 @@ class Columns:
             return "date"
         if matching(cells, words.TIME).mean() > 0.5:
             return "time"
-        # A currency or a percentage is a number that the strict parse will refuse, not text to pass over.
-        if matching(cells, rf"[$€£(']? ?{words.NUMBER} ?[%€)-]?|(?i:true|false)").mean() < 0.5:
+        # A percentage is a number that the strict parse will refuse, not text to pass over.
+        if matching(cells, rf"(-?{CURRENCY}|[('])? ?{words.NUMBER} ?({CURRENCY}|[%)-])?|(?i:true|false)").mean() < 0.5:
             return "text"
         return "fraction" if matching(cells, r"[-+−]?\d*[.,]\d+([eE][-+]?\d+)?").mean() > 0.1 else "whole"
 
@@ -198,7 +210,14 @@ class Columns:
         if pa.types.is_floating(cells.type):
             cells = pc.floor(cells.filter(pc.is_finite(cells))).cast(pa.int64(), safe=False)
         seconds = r"([5-9]\d{8}|1\d{9}|2[01]\d{8})(\d{3}){0,3}(\.\d+)?"
-        return matching(cells.cast(pa.string()), rf"{seconds}|(19|20)\d\d[01]\d[0-3]\d").mean() > 0.9
+        return matching(cells.cast(pa.string()), rf"{seconds}|(19|20)\d\d[01]\d[0-3]\d(\d{{4}}|\d{{6}})?").mean() > 0.9
+
+    def holds_serial_dates(self, at: int) -> bool:
+        """A spreadsheet's days since 1900. Only the name tells them from other numbers."""
+        if self.kind(at) not in NUMERIC or not re.search("date|datum", self._plain_names[at]):
+            return False
+        cells = self.table.sample[at]
+        return bool((~np.isnan(from_serial_numbers(cells)) | is_empty(cells)).all())
 
     def repeats(self, at: int) -> bool:
         cells = self.table.sample[at]

@@ -5,7 +5,8 @@ Patterns go to RE2, whose time is linear in the text, so none can hang.
 
 import operator
 import re
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -15,14 +16,17 @@ import pyarrow.compute as pc
 from gum_dask.errors import InputError
 from gum_dask.io.layouts.cells import NumberFormat, is_empty, is_numeric, marks, matching, quoted
 from gum_dask.io.layouts.columns import Columns
-from gum_dask.io.layouts.dates import LEAST_TIME, as_seconds, orders_shown, parse_moment
+from gum_dask.io.layouts.dates import LEAST_TIME, as_seconds, from_serial_numbers, orders_shown, parse_moment
 from gum_dask.io.tables.table import SKIP_ADVICE, Batch, Wanted
 from gum_dask.io.tables.words import DATE
 from gum_dask.options import split_condition
+from gum_dask.spelling import for_shell
 
 _SIGNS = {"=": operator.eq, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 # Without leading zeros, since 007 is an id and not the number 7.
 _PLAIN_NUMBER = r"[-+]?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+)([eE][-+]?\d+)?"
+_MONTH = r"\d{4}-(0[1-9]|1[0-2])"
+_WHOLE_SPAN = "All of a day or a month counts for "
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,10 @@ class Condition:
     compares: Literal["text", "number", "date"]
     numbers: NumberFormat
     date_order: str | None
+    end: float | None = None  # where the operand is the start of a whole day or month
+    is_serial: bool = False
+    # What earlier releases took for equal to that day or month.
+    was_equal: Literal["all", "its start", "nothing"] = "all"
 
     @classmethod
     def of(cls, text: str, columns: Columns) -> "Condition":
@@ -47,8 +55,13 @@ class Condition:
                 pc.match_substring_regex(pa.array([""]), operand)
             except pa.ArrowInvalid as error:
                 raise InputError(f"--where {text!r} has a bad pattern. {error}.") from None
-        elif re.fullmatch(DATE, operand) and (sign[0] in "<>" or columns.kind(at) == "date"):
-            compares, operand = "date", str(parse_moment(f"The date of --where {text!r}", operand))
+        elif re.fullmatch(f"{DATE}|{_MONTH}", operand) and (sign[0] in "<>" or _holds_dates(columns, at)):
+            start = parse_moment(f"The date of --where {text!r}", operand)
+            condition = cls(text, at, table.label(at), sign, str(start), "date", numbers, order)
+            condition = replace(condition, end=_end_of(operand, start), is_serial=columns.holds_serial_dates(at))
+            if re.fullmatch(DATE, operand) and (sign[0] in "<>" or columns.kind(at) == "date"):
+                return replace(condition, was_equal="its start")
+            return condition if sign[0] in "<>" else replace(condition, was_equal="nothing")
         elif sign[0] in "<>" and not re.fullmatch(_PLAIN_NUMBER, operand):
             raise InputError(
                 f"--where {text!r} needs a number such as 2.5, or a date such as 2024-01-31, after {sign}."
@@ -78,14 +91,29 @@ class Condition:
         coded = texts.dictionary_encode(null_encoding="encode")  # a pattern costs more than a hash, and cells repeat
         return marks(pc.match_substring_regex(coded.dictionary, operand))[coded.indices.to_numpy()]
 
+    def _seconds(self, cells: pa.Array) -> np.ndarray:
+        if self.is_serial:
+            return from_serial_numbers(cells)
+        if cells.type == pa.string() and matching(cells[:100], _MONTH).any():
+            cells = pc.replace_substring_regex(cells, f"^({_MONTH})$", r"\1-01")
+        return as_seconds(cells, self.date_order)
+
+    def _count_changes(self, batch: Batch, rows: np.ndarray) -> None:
+        if self.was_equal != "all" and self.sign not in ("<", ">="):
+            batch.tally[f"{_WHOLE_SPAN}--where {for_shell(self.text)}"] += int(np.count_nonzero(batch.kept(rows)))
+
     def _as_numbers(self, batch: Batch, cells: pa.Array) -> np.ndarray:
         if self.compares == "date":
-            numbers = as_seconds(cells, self.date_order)
+            numbers = self._seconds(cells)
             is_bad = (np.isnan(numbers) & ~is_empty(cells)) | ((numbers > 0) & (numbers < LEAST_TIME))
         else:
             numbers = self.numbers.parse(cells)
             is_bad = np.isinf(numbers)
         wanted = np.float32(self.operand) if cells.type == pa.float32() else float(self.operand)
+        if self.end is not None:
+            is_inside = (numbers >= wanted) & (numbers < self.end)
+            self._count_changes(batch, is_inside & (numbers != wanted) if self.was_equal == "its start" else is_inside)
+            numbers = np.where(is_inside, wanted, numbers)
         meets = _SIGNS[self.sign.lstrip("!")](numbers, wanted)
         if self.sign[0] in "<>":
             fault = f"is not a {self.compares}, which --where {self.text!r} needs. Mend it{SKIP_ADVICE}"
@@ -93,6 +121,29 @@ class Condition:
         elif self.compares == "number" and not is_numeric(cells.type) and meets.any():
             meets &= ~matching(cells, r"0\d.*")
         return meets
+
+
+def _holds_dates(columns: Columns, at: int) -> bool:
+    is_in_digits = columns.is_date(at) and (columns.holds_unix_times(at) or columns.holds_serial_dates(at))
+    return columns.kind(at) == "date" or is_in_digits
+
+
+def _end_of(operand: str, start: float) -> float | None:
+    if re.fullmatch(_MONTH, operand):
+        return float((np.datetime64(operand) + np.timedelta64(1, "M")).astype("datetime64[s]").astype(np.int64))
+    has_time = re.search(r":|\dT\d|\d ?[AaPp][Mm]", operand)
+    return None if has_time else start + 86_400
+
+
+def take_doubts(tally: Counter[str]) -> list[str]:
+    """Take out of the tally what the conditions counted only to warn of."""
+    counts = {key: tally.pop(key) for key in list(tally) if key.startswith(_WHOLE_SPAN)}
+    return [
+        f"{key}. Earlier releases compared one moment, which gave another result for {count:,} rows. "
+        "To name a moment, give its time too."
+        for key, count in counts.items()
+        if count
+    ]
 
 
 def conditions_of(columns: Columns) -> tuple[Condition, ...]:

@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gum_dask.errors import InputError
-from gum_dask.io.layouts.cells import is_numeric, matching, quoted
+from gum_dask.io.layouts.cells import NumberFormat, is_numeric, matching, quoted
+from gum_dask.io.layouts.zones import in_utc, split_zones, unknown_zone
 from gum_dask.io.tables.table import SKIP_ADVICE, Batch
 from gum_dask.io.tables.words import DATE
 from gum_dask.matrix.events import NEVER, SECOND
@@ -21,7 +22,8 @@ OUTSIDE = "Rows outside the dates"
 
 _YEAR_LAST = r"^(?P<first>\d\d?)[-/.](?P<second>\d\d?)[-/.](?P<year>\d{4}|\d\d)(?P<time>[T ,].*)?$"
 # The last reads any spelling, a hundred times more slowly.
-_SPELLINGS = ("ISO8601", "%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p", "mixed")
+_SPELLINGS = ("ISO8601", "%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p", "%b %d, %Y %I:%M:%S %p", "mixed")
+_SERIAL_OF_1970 = 25_569
 _EPOCH = np.datetime64(0, "s")
 # Unix times this small lie in the first days of 1970: they are spreadsheet serial numbers or years.
 LEAST_TIME = 1e6
@@ -44,6 +46,12 @@ class Window:
     until: int
     order: str | None
     is_needed: bool
+    is_serial: bool = False  # whether the cells are a spreadsheet's serial numbers
+
+    @property
+    def is_by_calendar(self) -> bool:
+        """Else its ends are small numbers, and so may the times be."""
+        return min(abs(self.since), abs(self.until)) >= LEAST_TIME * SECOND
 
     @classmethod
     def of(cls, options: ReadOptions) -> "Window":
@@ -56,7 +64,7 @@ class Window:
     def apply(self, batch: Batch, cells: pa.Array, label: str) -> np.ndarray:
         """Each row's time. Drops the rows outside the window, and rejects those without a date."""
         try:
-            seconds = as_seconds(cells, self.order)
+            seconds = from_serial_numbers(cells) if self.is_serial else as_seconds(cells, self.order)
         except UnsettledOrderError:
             row = int(matching(cells, _YEAR_LAST).argmax())
             raise UnsettledOrderError(
@@ -64,10 +72,15 @@ class Window:
                 "or the month first. Give --date-order day-first or --date-order month-first."
             ) from None
         bad = ~((seconds >= _EARLIEST) & (seconds < _LATEST))
-        if min(abs(self.since), abs(self.until)) >= LEAST_TIME * SECOND:
+        if self.is_by_calendar:
             bad |= (seconds > 0) & (seconds < LEAST_TIME)
 
         def fault(row: int) -> str:
+            if cells.type == pa.string() and (zone := unknown_zone(cells[row])):
+                return (
+                    f", {label}: the time zone {zone} of {quoted(cells[row])} is unknown, or has several meanings. "
+                    "Write an offset such as -06:00, or a name such as America/Chicago."
+                )
             return (
                 f", {label}: {quoted(cells[row])} is not {f'a {self.order} date' if self.order else 'a date'}. "
                 f"Write it as 2024-01-31 or as a Unix time, name another --date-column{SKIP_ADVICE}"
@@ -120,17 +133,34 @@ def as_seconds(cells: pa.Array, order: str | None = None) -> np.ndarray:
     return _from_spellings(coded.dictionary, order)[coded.indices.to_numpy()]
 
 
+def from_serial_numbers(cells: pa.Array) -> np.ndarray:
+    """Spreadsheets count days from 1900. NaN outside the years 1970 to 2099."""
+    if cells.type == pa.string():
+        cells = pc.replace_substring(cells, ",", ".")
+    days = NumberFormat().parse(cells) - _SERIAL_OF_1970
+    return np.where((days >= 0) & (days < 130 * 365), np.rint(days * 86_400), np.nan)
+
+
 def _from_numbers(numbers: np.ndarray) -> np.ndarray:
-    """Unix times, in the unit that their size suggests, or dates such as 20240131."""
+    """Unix times, in the unit that their size suggests, or dates such as 20240131 and 20240131180000."""
     sizes = np.abs(numbers)
     seconds = numbers / np.select([sizes < 1e11, sizes < 1e14, sizes < 1e17], [1, 1e3, 1e6], 1e9)
-    compact = np.flatnonzero((numbers >= 1900_01_01) & (numbers <= 2100_12_31))
-    digits = pa.array(numbers[compact].astype(np.int64)).cast(pa.string())
-    days = pc.strptime(digits, "%Y%m%d", "s", error_is_null=True)
-    # Some versions of Arrow roll 31 February over into March.
-    is_real = pc.day(days).fill_null(0).to_numpy() == numbers[compact] // 1 % 100
-    seconds[compact] = np.where(is_real, as_seconds(days), np.nan)
+    for scale in (1, 10**4, 10**6):  # without a time of day, with minutes, and with seconds
+        compact = np.flatnonzero((numbers >= 1900_01_01 * scale) & (numbers < 2100_12_32 * scale))
+        if len(compact):
+            moments = _from_digits(numbers[compact].astype(np.int64) * (10**6 // scale))
+            # Only those with minutes could be Unix times too: the milliseconds of 1976.
+            seconds[compact] = np.where(np.isnan(moments) & (scale == 10**4), seconds[compact], moments)
     return np.where(np.isinf(seconds), np.nan, seconds)
+
+
+def _from_digits(numbers: np.ndarray) -> np.ndarray:
+    """As in 20240131180000."""
+    dates, hours, minutes, seconds = numbers // 10**6, numbers // 10**4 % 100, numbers // 100 % 100, numbers % 100
+    days = pc.strptime(pa.array(dates).cast(pa.string()), "%Y%m%d", "s", error_is_null=True)
+    # Some versions of Arrow roll 31 February over into March.
+    is_real = (pc.day(days).fill_null(0).to_numpy() == dates % 100) & (hours < 24) & (minutes < 60) & (seconds < 60)
+    return np.where(is_real, as_seconds(days) + 3600 * hours + 60 * minutes + seconds, np.nan)
 
 
 def _from_spellings(cells: pa.Array, order: str | None) -> np.ndarray:
@@ -140,6 +170,7 @@ def _from_spellings(cells: pa.Array, order: str | None) -> np.ndarray:
         if order is None:
             raise UnsettledOrderError
         cells = _year_first(cells, order)
+    cells, zones = split_zones(cells)
     seconds = np.full(len(cells), np.nan)
     is_number, is_unread = matching(cells, r"\d+(\.\d*)?"), matching(cells, DATE)
     seconds[is_number] = as_seconds(cells.filter(is_number).cast(pa.float64()))
@@ -147,6 +178,8 @@ def _from_spellings(cells: pa.Array, order: str | None) -> np.ndarray:
         moments = pd.to_datetime(cells.filter(is_unread).to_pandas(), format=spelling, utc=True, errors="coerce")
         seconds[is_unread] = as_seconds(pa.array(moments))
         is_unread &= np.isnan(seconds)
+    for zone in set(zones) - {""}:
+        seconds[zones == zone] = in_utc(seconds[zones == zone], zone)
     return seconds
 
 

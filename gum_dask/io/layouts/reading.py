@@ -8,10 +8,11 @@ import pyarrow.compute as pc
 from gum_dask.errors import InputError
 from gum_dask.io.layouts.cells import EmptyIdError, NumberFormat, is_empty
 from gum_dask.io.layouts.columns import Columns
-from gum_dask.io.layouts.conditions import conditions_of
+from gum_dask.io.layouts.conditions import conditions_of, take_doubts
 from gum_dask.io.layouts.dates import Window, orders_shown
 from gum_dask.io.layouts.entries import Long, Netflix
 from gum_dask.io.layouts.lists import item_lists, without_user_ids
+from gum_dask.io.layouts.order_logs import doubt_the_meaning
 from gum_dask.io.layouts.pairs import read_pairs
 from gum_dask.io.layouts.roles import Roles, date_role, id_roles, value_role, wide_roles
 from gum_dask.io.layouts.shapes import guess_layout
@@ -58,6 +59,7 @@ def read_table(table: Table, options: ReadOptions) -> Reading:
             f"It has merged cells, as at {table.merged_cells}. All but the first of them are empty. "
             "If they hold values, unmerge and fill them."
         )
+    columns.doubts += take_doubts(reading.tally)
     for doubt in [*table.doubts, *columns.doubts]:
         warn(f"{table.shown}: {doubt}")
     understood = f"{table.shown}: {table.container}, {layout} layout, {reading.understood}"
@@ -90,10 +92,14 @@ def _long(columns: Columns) -> Reading:
     adds_up = not has_values or options.counts_events or "price" in roles
     matrix, tally = read_pairs(table, layout, options.duplicates or ("sum" if adds_up else None))
     if matrix.events is None:
-        if roles.pop("date", None) is not None and options.duplicates == "last":
+        unread = roles.pop("date", None)
+        if unread is not None and options.duplicates == "last":
             columns.doubt(f"The last line of each pair was kept, since the dates cannot be read. {matrix.why_undated}")
+        elif unread is not None and options.is_for_store and columns.kind(unread) == "date":
+            columns.doubt(f"The store has no dates, since they cannot be read. {matrix.why_undated}")
         matrix = replace(matrix, why_undated=matrix.why_undated or why_undated)
-    warn_of_suspects(matrix, layout, options, {role: columns.name(at) for role, at in roles.items() if table.names})
+    doubt_the_meaning(columns, roles)
+    warn_of_suspects(matrix, layout, columns)
     parts = [
         f"{role}s in {layout.labels[role]}" for role in ("user", "item", "value", "price", "date") if role in roles
     ]
@@ -110,6 +116,8 @@ def _long_layout(columns: Columns, roles: Roles) -> Long:
     window = Window.of(options) if "date" in roles else None
     if window and not window.order and len(orders := orders_shown(table.sample[roles["date"]])) == 1:
         window = replace(window, order=orders.pop())
+    if window and window.is_by_calendar and columns.holds_serial_dates(roles["date"]):
+        window = replace(window, is_serial=True)
     figures = [table.sample[roles[role]] for role in ("value", "price") if role in roles]
     numbers = NumberFormat.guess(figures, options, table.separator, table.shown)
     labels = {role: table.label(at) for role, at in roles.items()}

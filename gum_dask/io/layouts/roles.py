@@ -6,13 +6,13 @@ Any other choice is the likeliest one, and comes with a warning that names the o
 from collections import Counter
 
 from gum_dask.errors import InputError
-from gum_dask.io.layouts.cells import quoted
+from gum_dask.io.layouts.cells import is_empty, quoted
 from gum_dask.io.layouts.columns import NUMERIC, Columns
+from gum_dask.io.layouts.order_logs import Roles, revenue_advice
 from gum_dask.io.layouts.shapes import MOST_UNNAMED_LONG_COLUMNS
 from gum_dask.io.tables import words
-from gum_dask.io.tables.table import describe_columns
-
-Roles = dict[str, int]
+from gum_dask.io.tables.table import SAMPLE_ROWS, describe_columns
+from gum_dask.spelling import for_shell
 
 
 def id_roles(columns: Columns) -> Roles:
@@ -34,12 +34,13 @@ def id_roles(columns: Columns) -> Roles:
             roles[role] = _one_id_column(columns, usual or likely, role)
     if open_roles := [role for role in ("user", "item") if role not in roles]:
         _guess_ids(columns, roles, open_roles)
+    _refuse_empty_ids(columns, roles)
     if options.item_column is None and not options.item_separator:
         mark = _list_mark(columns.texts(roles["item"]))
         if mark:
             columns.doubt(
                 f"Cells of {table.label(roles['item'])} seem to hold several items, and each was read as one. "
-                f"Give --item-separator {mark!r}, or confirm with --item-column."
+                f"Give --item-separator {for_shell(mark)}, or confirm with --item-column."
             )
     return roles
 
@@ -72,6 +73,7 @@ def _guess_ids(columns: Columns, roles: Roles, open_roles: list[str]) -> None:
         is_sure = len(others) <= 1 and all(columns.kind(at) in NUMERIC for at in others)
     else:
         is_sure = not others and (is_by_name or len(open_roles) == 1)
+        is_sure &= not any(_seems_a_figure(columns, roles[role], candidates) for role in open_roles)
     if not is_sure:
         taken = " and ".join(f"the {role}s in {table.label(roles[role])}" for role in open_roles)
         flags = " and ".join(f"--{role}-column" for role in open_roles)
@@ -79,6 +81,28 @@ def _guess_ids(columns: Columns, roles: Roles, open_roles: list[str]) -> None:
         if table.names is None and table.is_text:
             doubt += " If each line is a basket of items, give --layout baskets."
         columns.doubt(doubt)
+
+
+def _seems_a_figure(columns: Columns, at: int, candidates: list[int]) -> bool:
+    """A log of amounts may have no items at all."""
+    if columns.kind(at) not in NUMERIC or columns.is_identifier(at):
+        return False
+    name = columns.name(at)
+    return words.is_value_name(name) or words.is_count_name(name) or any(map(columns.has_fractions, candidates))
+
+
+def _refuse_empty_ids(columns: Columns, roles: Roles) -> None:
+    """In a long log, the first rows may all be a guest's."""
+    table = columns.table
+    empty = [role for role in ("user", "item") if is_empty(table.sample[roles[role]]).all()]
+    if not empty or (table.sampled_rows > SAMPLE_ROWS // 4 and columns.options.skip_missing_ids):
+        return
+    faults = " and ".join(f"{table.label(roles[role])}, taken for the {role}s, is empty" for role in empty)
+    advice = f"Name another with {' and '.join(f'--{role}-column' for role in empty)}."
+    if table.sampled_rows > SAMPLE_ROWS // 4:
+        faults += f" in the first {table.sampled_rows:,} rows"
+        advice += " If later rows have ids, give --skip-missing-ids."
+    raise InputError(f"In {table.shown}, {faults}. {advice}")
 
 
 def _one_id_column(columns: Columns, found: list[int], role: str) -> int:
@@ -120,8 +144,15 @@ def value_role(columns: Columns, roles: Roles) -> Roles:
     numeric = [at for at in free if columns.kind(at) in NUMERIC and not columns.is_identifier(at) and at not in aside]
     candidates = sorted({*values, *amounts, *numeric})
     counts = [at for at in candidates if words.is_count_name(columns.name(at))]
-    if options.counts_events:  # a value then only shows returns
-        return {"value": (counts or candidates)[0]} if candidates else {}
+    if options.counts_events and len(candidates) > 1:  # a value then only shows returns, so a doubt is no error
+        at = (counts or values or amounts or candidates)[0]
+        if len(counts) != 1:
+            columns.doubt(
+                f"The values, by which returns are told, were taken from {table.label(at)}, though "
+                f"{' or '.join(table.label(other) for other in candidates if other != at)} could hold them. "
+                f"Confirm that with --value-column {columns.choice(at)}, or name another."
+            )
+        return {"value": at}
     if len(candidates) > 1:
         raise _several_values(columns, roles, candidates, counts)
     if candidates:
@@ -133,7 +164,7 @@ def value_role(columns: Columns, roles: Roles) -> Roles:
             )
         return {"value": at}
     for at in _free(columns, roles):
-        if columns.may_be_measure(at):
+        if columns.may_be_measure(at) and not options.counts_events:
             columns.doubt(
                 f"Each row was counted as 1, though {table.label(at)} holds figures such as "
                 f"{quoted(table.sample[at].drop_null()[0])}. Give --value-column {columns.choice(at)}, or "
@@ -148,8 +179,8 @@ def _several_values(columns: Columns, roles: Roles, candidates: list[int], count
         "Choose one with --value-column, or count the rows by leaving them out with --drop-column.",
     )
     if "price" not in roles and len(counts) == 1 and len(candidates) == 2:
-        count, price = (columns.choice(at) for at in sorted(candidates, key=lambda at: at not in counts))
-        advice += f" For revenue, give --value-column {count} and --price-column {price}."
+        (money,) = set(candidates) - set(counts)
+        advice += f" {revenue_advice(columns, roles['item'], counts[0], money)}"
     if not columns.repeats(roles["user"]):
         advice += " If each row is one user, with a column for each item, give --layout wide."
     return InputError(f"In {table.shown}, {' or '.join(map(table.label, candidates))} could be the value. {advice}")
@@ -168,6 +199,11 @@ def date_role(columns: Columns, roles: Roles) -> tuple[Roles, str | None]:
         raise InputError(f"{needed_by} needs dates, but {table.shown} has {count}. Give --date-column.")
     if dates and columns.options.duplicates == "last":
         columns.doubt(f"It has {count}, so the last line of a pair was kept. For the latest date, give --date-column.")
+    elif dates and columns.options.is_for_store:
+        columns.doubt(
+            f"It has {count}, so the store has no dates, and no forecast can be made from it. Choose one, as with "
+            f"--date-column {columns.choice(dates[0])}, or leave {columns.dropping(dates)}."
+        )
     return {}, f"{table.shown} has {count}. Give --date-column when you read the log."
 
 
@@ -187,7 +223,7 @@ def wide_roles(columns: Columns) -> tuple[int | None, list[int]]:
                 f"In {table.label(odd[0])}, {marks} both count as a tick. "
                 f"Name one that means no with --missing-marker, or leave {columns.dropping(odd)}."
             )
-        elif always := [at for at in items if _is_one_remark(columns, at, items)]:
+        if always := [at for at in items if _is_one_remark(columns, at, items)]:
             columns.doubt(
                 f"Every row has {columns.tick_marks(always[0])[0]!r} in {table.label(always[0])}, which counts as a "
                 f"tick. If that is no answer, leave {columns.dropping(always)}."

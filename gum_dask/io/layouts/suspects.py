@@ -7,15 +7,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gum_dask.io.layouts.cells import marks, matching
+from gum_dask.io.layouts.columns import Columns
 from gum_dask.io.layouts.entries import Long
 from gum_dask.io.tables import words
 from gum_dask.matrix.block import Block
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.running.passes import compute, task
 from gum_dask.matrix.selection import count_users
-from gum_dask.options import ReadOptions
 from gum_dask.trace import warn
 
+_SETTLE_THE_SIDES = {"user_column", "item_column", "transpose"}
 _ODD_IDS = {"missing": "(?i:" + "|".join(words.MISSING_WORDS[1:]).replace("\\", "\\\\") + ")", "float": r"\d+\.0+"}
 
 
@@ -31,8 +32,9 @@ class _Survey(NamedTuple):
     largest_is_alone: bool = False  # its user has no other value
 
 
-def warn_of_suspects(matrix: Matrix, layout: Long, options: ReadOptions, column_names: dict[str, str]) -> None:
-    """`column_names` has each role's name in the header, if there is one."""
+def warn_of_suspects(matrix: Matrix, layout: Long, columns: Columns) -> None:
+    options = columns.options
+    _warn_of_swapped_columns(matrix, columns)
     surveys = compute([task(_survey, block) for block in matrix.blocks])
     users = {kind: example for survey in surveys for kind, example in survey.odd_users.items()}
     for role, examples in (("user", users), ("item", _odd_ids(pa.array(matrix.item_ids)))):
@@ -49,22 +51,34 @@ def warn_of_suspects(matrix: Matrix, layout: Long, options: ReadOptions, column_
             )
     if "value" not in layout.roles or options.counts_events or not options.guesses_values:
         return
-    name = column_names.get("value", "")
+    name = columns.name(layout.roles["value"])
     is_amount = name and words.plain_name(name) not in words.VALUE_NAMES
     if is_amount and not options.transform:
         n_negative = matrix.events.extent.n_negative if matrix.events else sum(each.n_negative for each in surveys)
         if n_negative:
             warn(
                 f"Values below 0 in {layout.labels['value']} count against their items, and there are {n_negative:,}. "
-                f"If they are returns, drop them with --where {f'{name}>0'!r} or --transform positive."
+                f"If they are returns, drop them with {columns.where(layout.roles['value'], '>0')} "
+                "or --transform positive."
             )
     _warn_of_a_total(matrix, surveys)
     starts_with_digit = matching(pa.array(matrix.item_ids).cast(pa.string()), r"\d.*")
-    if options.price_column is not None and 0.9 < starts_with_digit.mean() < 1 and column_names:
+    if options.price_column is not None and 0.9 < starts_with_digit.mean() < 1 and columns.table.names:
         warn(
             f"Most item ids start with a digit, but {np.count_nonzero(~starts_with_digit):,} do not, such as "
             f"{matrix.item_ids[~starts_with_digit][-3:].tolist()}. "
-            f"If those are postage or fees, drop them with --where {column_names['item'] + '~^[0-9]'!r}."
+            f"If those are postage or fees, drop them with {columns.where(layout.roles['item'], '~^[0-9]')}."
+        )
+
+
+def _warn_of_swapped_columns(matrix: Matrix, columns: Columns) -> None:
+    """Most logs have more users than items, and their typical item has more than a user or two."""
+    n_users, n_items = matrix.shape
+    is_guess = columns.table.names is None and not columns.options.given.keys() & _SETTLE_THE_SIDES
+    if is_guess and n_items >= max(5 * n_users, 30) and np.median(count_users(matrix)) <= 2:
+        columns.doubt(
+            f"It gives {n_users:,} users and {n_items:,} items, so the columns may be swapped. If the items come "
+            "first, give --user-column 2 --item-column 1. Otherwise confirm with --user-column 1."
         )
 
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from gum_dask.errors import InputError
 from gum_dask.io.layouts.cells import NumberFormat, are_ticked, is_empty, read_ids, reject_totals, require_no_numbers
+from gum_dask.io.layouts.columns import MOST_NAMED_COLUMNS
 from gum_dask.io.layouts.conditions import Condition, with_conditions
 from gum_dask.io.tables.table import Batch, Piece, Request, Table, Wanted, nothing_left
 from gum_dask.io.tables.words import TOTAL_WORDS
@@ -87,16 +88,21 @@ def read_wide(table: Table, layout: Wide) -> tuple[Matrix, Counter[str]]:
 def _item_ids(table: Table, items: list[int]) -> np.ndarray:
     if table.names is None:
         return np.arange(len(items))
-    seen = set()
+    seen, faults = set(), {}
     for at in items:
         name = table.names[at]
-        if not name or name in seen or name.casefold() in TOTAL_WORDS:
-            if not name:
-                fault = "has no name"
-            elif name in seen:
-                fault = f"is a second {name!r}"
-            else:
-                fault = "holds totals"
-            raise InputError(f"{table.shown}: column {at + 1} {fault}. Rename it, or give --drop-column {at + 1}.")
+        if not name:
+            faults[at + 1] = "has no name"
+        elif name in seen:
+            faults[at + 1] = f"is a second {name!r}"
+        elif name.casefold() in TOTAL_WORDS:
+            faults[at + 1] = "holds totals"
         seen.add(name)
+    if faults:
+        first, others = min(faults), f", and {len(faults) - 1:,} more are as unfit" if len(faults) > 1 else ""
+        flags = " ".join(f"--drop-column {position}" for position in list(faults)[:MOST_NAMED_COLUMNS])
+        raise InputError(
+            f"{table.shown}: column {first} {faults[first]}{others}. "
+            f"Rename {'them' if others else 'it'}, or give {flags}."
+        )
     return np.array([table.names[at] for at in items], object).astype(np.int64 if table.has_integer_names else object)

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from itertools import islice
+from itertools import islice, pairwise
 
 from gum_dask.io.tables.records import NO_SEPARATOR, split_records
 from gum_dask.io.tables.words import MISSING_WORDS, is_figure, is_known_name, is_sure_name, plain_name
@@ -114,6 +114,23 @@ def find_header(rows: Sequence[Row], named: Collection[str], header: bool | None
     if full and (header or _is_header(rows[full[0]], rows[full[0] + 1 : full[0] + _GUESS_ROWS])):
         return full[0]
     return 0 if header else None
+
+
+def two_header_rows(rows: Sequence[Row]) -> tuple[int, Row] | None:
+    """Where a survey's header starts, and names from both its rows: a question, with its choices in the row below."""
+    for at, (upper, lower) in enumerate(pairwise(rows[:MOST_TITLE_ROWS])):
+        if len(upper) != len(lower) or _filled(upper) < 2:
+            continue
+        choices = [below for above, below in zip(upper, lower, strict=True) if not above]
+        if not upper[0] or lower[0] or not any(choices) or any(map(is_figure, filter(None, upper))):
+            return None
+        names, question = [], ""
+        for above, below in zip(upper, lower, strict=True):
+            question = above or question
+            is_only_answer = not below or below.casefold().endswith("response")
+            names.append(above if is_only_answer else f"{question} {below}")
+        return at, names
+    return None
 
 
 def count_title_rows(rows: Sequence[Row]) -> int:

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from gum_dask.errors import InputError
 from gum_dask.io.files import File
+from gum_dask.io.sql.locations import SIGNATURES as DATABASE_SIGNATURES
 from gum_dask.io.tables.chunks import TextFile
 from gum_dask.io.tables.json_lines import open_json_lines
 from gum_dask.io.tables.table import Table, one_table
@@ -26,7 +27,6 @@ _REFUSED = {
     "a pickle, which is never loaded since it can run code": rb"\x80[\x02-\x05]",
     "an HDF5 file": rb"\x89HDF",
     "an Arrow or Feather file": rb"ARROW1",
-    "an SQLite database": rb"SQLite format 3",
     "an ORC file": rb"ORC[\x00-\x08\x0b\x0c\x0e-\x1f]|ORC\n[\x00-\x08]",
     "an Avro file": rb"Obj\x01",
     "compressed with deflate": rb"\x78[\x01\x9c\xda]",
@@ -50,6 +50,9 @@ def container_of(file: File) -> str:
         return "npz"
     with file.open() as stream:
         first = stream.read(512)
+    for make, signature in zip(("SQLite", "DuckDB"), DATABASE_SIGNATURES.values(), strict=True):
+        if re.match(signature, first):
+            raise InputError(f"{file.shown} is a {make} database. Give it by itself, uncompressed and on a local disk.")
     for kind, signature in _REFUSED.items():
         if re.match(signature, first) or _SUFFIXES.get(file.suffix) == kind:
             raise InputError(f"{file.shown} is {kind}. Export the data as CSV or Parquet.")

@@ -15,14 +15,16 @@ from dask.delayed import Delayed
 
 from gum_dask.errors import InputError
 from gum_dask.io.tables.words import plain_name
-from gum_dask.matrix.running.passes import compute, node, task
+from gum_dask.matrix.running.crew import current_client
+from gum_dask.matrix.running.passes import compute, node, persist, task
 
 SAMPLE_ROWS = 2_000
 MOST_COLUMNS = 1_000_000
 # A task reads about this much text, or as many typed cells as that would hold.
 PART_BYTES = 2**25
 BYTES_PER_CELL = 4
-SKIPPED = "Bad lines skipped"
+BATCHES_PER_PART = 2  # of a database, on a cluster: Dask warns of a graph above 10 MB
+SKIPPED, MISSING_ID = "Bad lines skipped", "Rows with a missing id"
 SKIP_ADVICE = ", or give --skip-bad-lines to skip such lines."
 
 # The columns to read, by position. Text may be converted to int64 for an "id" and float64 for a "number".
@@ -105,6 +107,7 @@ class Table:
     partition: frozenset[int] = field(default_factory=frozenset)  # the columns that come from folder names
     doubts: tuple[str, ...] = ()  # guesses about its form that the evidence does not settle
     merged_cells: str | None = None  # the first cell of a workbook that is merged with those below it
+    is_in_database: bool = False
 
     @property
     def width(self) -> int:
@@ -126,6 +129,8 @@ class Table:
 
     def parts(self, read: Callable[..., Iterator[Any]]) -> list[Delayed]:
         """A node for each task's worth of pieces. It gives a function of a tally, which yields `read(piece, tally)`."""
+        if self.is_in_database and current_client() is not None:
+            return _read_by_driver(read, self.pieces[0])
         shared = node(read, "reader")
         groups: list[list[Piece | Delayed]] = []
         size = 0
@@ -162,6 +167,25 @@ class Table:
             raise
 
 
+def _read_by_driver(read: Callable[..., Iterator[Any]], piece: Any) -> list[Delayed]:
+    """No worker then needs the database, its driver or its password. The scheduler keeps the rows, in case of loss."""
+    tally, parts = Counter[str](), list[Delayed]()
+    results = read(piece, tally)
+    while some := list(islice(results, BATCHES_PER_PART)):
+        parts += persist([node(_ReadPart(some, Counter()), "rows")])
+    return [*parts, node(_ReadPart([], tally), "rows")]
+
+
+@dataclass(frozen=True)
+class _ReadPart:
+    results: list[Any]
+    tally: Counter[str]
+
+    def __call__(self, tally: Counter[str]) -> Iterator[Any]:
+        tally.update(self.tally)
+        return iter(self.results)
+
+
 def _read_through(part: Callable[[Counter[str]], Iterator[Any]], n_batches: int | None) -> None:
     deque(islice(part(Counter()), n_batches), maxlen=0)
 
@@ -178,7 +202,8 @@ class _Part:
 
 def nothing_left(table: Table, tally: Counter[str], wanted: str) -> InputError:
     if reasons := "; ".join(f"{reason}: {count:,}" for reason, count in (+tally).items()):
-        return InputError(f"No row of {table.shown} is left. {reasons}. Check --where, --since and --until.")
+        causes = "--user-column and --item-column" if set(+tally) == {MISSING_ID} else "--where, --since and --until"
+        return InputError(f"No row of {table.shown} is left. {reasons}. Check {causes}.")
     return InputError(f"{table.shown} has no row {wanted}. Check --separator and --layout.")
 
 

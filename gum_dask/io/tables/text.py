@@ -200,8 +200,12 @@ def open_text(source: TextFile, head: tuple[int, str], options: ReadOptions, sty
         return _open_lines(source, head, layout, options)
     records = _sample_records(text, separator, style.sample_rows)
     rows = [cells for _, cells in records]
+    names: list[str] | None
     header_at = dialect.find_header(rows, options.column_names, options.header)
-    if header_at is None:
+    if layout == "ticks" and options.header is not False and (survey := dialect.two_header_rows(rows)):
+        n_titles, names = survey
+        first = n_titles + 2
+    elif header_at is None:
         names = None
         n_titles = first = dialect.count_title_rows(rows)
     else:

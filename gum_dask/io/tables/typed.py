@@ -1,5 +1,6 @@
 """Tables whose columns have types: Parquet files, and pandas, Dask and Arrow tables in memory."""
 
+import json
 import re
 import sys
 from collections import Counter
@@ -37,8 +38,10 @@ class ArrowPiece:
     def batches(self, request: Request, tally: Counter[str]) -> Iterator[Batch]:
         step = _batch_rows(len(request.columns))
         for start in range(0, len(self.columns[0]), step):
-            columns = {at: _plain(self.columns[at][start : start + step]) for at in request.columns}
-            yield Batch(columns, partial(_place, self.shown, self.first_row + start), tally, request.skip_bad_lines)
+            columns = {at: plain_column(self.columns[at][start : start + step]) for at in request.columns}
+            yield Batch(
+                columns, partial(place_of_row, self.shown, self.first_row + start), tally, request.skip_bad_lines
+            )
 
     def __reduce__(self) -> tuple[Any, ...]:  # Arrow would pickle the whole of what a slice was cut from
         copies = [pa.chunked_array([pa.concat_arrays([part]) for part in cut.chunks], cut.type) for cut in self.columns]
@@ -54,20 +57,22 @@ class ParquetPiece:
 
     def batches(self, request: Request, tally: Counter[str]) -> Iterator[Batch]:
         with _open_parquet(self.file) as reader:
-            names, first = reader.schema_arrow.names, self.first_row
-            stored = [names[at] for at in request.columns if at < len(names)]
+            schema, first = self.file.schema or reader.schema_arrow, self.first_row
+            present = reader.schema_arrow.names
+            stored = [name for at, name in enumerate(schema.names) if at in request.columns and name in present]
             for rows in reader.iter_batches(_batch_rows(len(stored)), self.row_groups, stored, use_threads=False):
-                keys = _partition_columns(self.file, names, len(rows))
+                keys = _partition_columns(self.file, schema.names, len(rows))
                 columns = {
-                    at: _plain(rows[names[at]]) if at < len(names) else keys[at - len(names)] for at in request.columns
+                    at: _stored_cells(rows, schema[at]) if at < len(schema) else keys[at - len(schema)]
+                    for at in request.columns
                 }
-                yield Batch(columns, partial(_place, self.file.shown, first), tally, request.skip_bad_lines)
+                yield Batch(columns, partial(place_of_row, self.file.shown, first), tally, request.skip_bad_lines)
                 first += len(rows)
 
 
 def open_parquet(file: File) -> Table:
     with _open_parquet(file) as reader:
-        schema, metadata = reader.schema_arrow, reader.metadata
+        schema, metadata = file.schema or reader.schema_arrow, reader.metadata
         check_width(len(schema), file.shown)
         first = next(reader.iter_batches(min(SAMPLE_ROWS, _batch_rows(len(schema)))), schema.empty_table())
     pieces, row = list[ParquetPiece](), 0
@@ -80,9 +85,20 @@ def open_parquet(file: File) -> Table:
             pieces.append(ParquetPiece(file, [group], row, size))
         row += n_rows
     keys = [key for key, _ in file.partition if key not in schema.names]
-    sample = [*map(_plain, first.columns), *_partition_columns(file, schema.names, len(first))]
+    if file.schema is None:
+        sample = [_cells(first, at) for at in range(len(schema))]
+    else:
+        sample = [_stored_cells(first, field) for field in schema]
+    sample += _partition_columns(file, schema.names, len(first))
     opened = _typed_table(file.shown, "Parquet", [*schema.names, *keys], _pandas_index(schema), sample, pieces)
     return replace(opened, partition=frozenset(range(len(schema), len(sample))))
+
+
+def _stored_cells(rows: pa.Table | pa.RecordBatch, field: pa.Field) -> pa.Array:
+    """A Delta table's older files lack the columns that it has gained."""
+    if field.name in rows.schema.names:
+        return _cells(rows, field.name)
+    return plain_column(pa.nulls(len(rows), field.type))
 
 
 def is_table(source: Any) -> bool:
@@ -114,13 +130,47 @@ def open_in_memory(source: Any) -> Table:
         names, columns, kind = _frame_names(source, n_levels), _frame_columns(source, n_levels), "a pandas table"
         index = set(range(n_levels))
     else:
-        arrow = pa.table(source)
-        names, columns, kind, index = arrow.column_names, arrow.columns, "an Arrow table", _pandas_index(arrow.schema)
+        arrow = pa.table(_without_huge_integers(source))
+        columns = [
+            pa.chunked_array([_cells(arrow, at)]) if _period_length(field) else column
+            for at, (field, column) in enumerate(zip(arrow.schema, arrow.columns, strict=True))
+        ]
+        names, kind, index = arrow.column_names, "an Arrow table", _pandas_index(arrow.schema)
     check_width(len(columns), "The table")
     step = max(1, table.PART_BYTES // (BYTES_PER_CELL * max(len(columns), 1)))
     starts = range(0, len(columns[0]) if columns else 0, step)
     pieces = [ArrowPiece([column[at : at + step] for column in columns], "The table", at) for at in starts]
-    return _typed_table("The table", kind, names, index, [_plain(column[:SAMPLE_ROWS]) for column in columns], pieces)
+    return _typed_table(
+        "The table", kind, names, index, [plain_column(column[:SAMPLE_ROWS]) for column in columns], pieces
+    )
+
+
+def _without_huge_integers(source: Any) -> Any:
+    """Arrow has no type for those of Polars."""
+    if not type(source).__module__.startswith("polars"):
+        return source
+    return source.cast({name: str for name, kind in source.schema.items() if str(kind).endswith("Int128")})
+
+
+def _period_length(field: pa.Field) -> str | None:
+    """Such as "M", for a column of pandas' periods. Arrow knows their type only once pandas has registered it."""
+    if getattr(field.type, "extension_name", None) == "pandas.period":
+        return field.type.freq
+    metadata = field.metadata or {}
+    if metadata.get(b"ARROW:extension:name") == b"pandas.period":
+        return json.loads(metadata[b"ARROW:extension:metadata"])["freq"]
+    return None
+
+
+def _cells(rows: pa.Table | pa.RecordBatch, column: int | str) -> pa.Array:
+    cells = plain_column(rows[column])
+    if (length := _period_length(rows.schema.field(column))) is None:
+        return cells
+    import pandas as pd
+
+    coded = cells.cast(pa.int64()).dictionary_encode()
+    texts = [str(pd.Period(ordinal=number, freq=length)) for number in coded.dictionary.to_pylist()]
+    return pa.array(texts, pa.string()).take(coded.indices)
 
 
 def _open_dask(frame: Any) -> Table:
@@ -140,7 +190,7 @@ def _partition_piece(frame: Any, n_levels: int, number: int) -> ArrowPiece:
 
 
 def _sample_of(piece: ArrowPiece) -> list[pa.Array]:
-    return [pa.concat_arrays([_plain(column[:SAMPLE_ROWS])]) for column in piece.columns]
+    return [pa.concat_arrays([plain_column(column[:SAMPLE_ROWS])]) for column in piece.columns]
 
 
 def _typed_table(
@@ -188,6 +238,9 @@ def as_column(values: Any) -> pa.ChunkedArray:
     """A pandas column or a list in Arrow's form. One of mixed kinds, or of integers past 64 bits, becomes text."""
     if _is_sparse(getattr(values, "dtype", "")):
         values = np.asarray(values)
+    kinds = getattr(getattr(values, "dtype", None), "categories", values)
+    if str(getattr(kinds, "dtype", "")).startswith(("interval", "period")):  # Arrow would keep only their numbers
+        values = values.astype(object).map(str, na_action="ignore")
     try:
         column = pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError):
@@ -202,7 +255,7 @@ def _pandas_index(schema: pa.Schema) -> set[int]:
     return {at for at, name in enumerate(schema.names) if name in stored}
 
 
-def _plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+def plain_column(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """One array, with categories spelt out and one type for all text."""
     if pa.types.is_dictionary(column.type):
         if column.type.value_type == pa.string_view():  # Polars' categories, from which Arrow cannot take
@@ -247,5 +300,5 @@ def _batch_rows(width: int) -> int:
     return max(1, _BATCH_CELLS // max(width, 1))
 
 
-def _place(shown: str, first_row: int, row: int) -> str:
+def place_of_row(shown: str, first_row: int, row: int) -> str:
     return f"{shown}, row {first_row + row + 1}"

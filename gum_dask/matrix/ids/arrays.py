@@ -38,7 +38,21 @@ def as_ids(values: Any, name: str) -> pa.Array:
 
 
 def as_text(ids: Any) -> pa.Array:
-    return (ids if isinstance(ids, pa.Array) else pa.array(ids)).cast(pa.string())
+    ids = ids if isinstance(ids, pa.Array) else pa.array(ids)
+    if ids.type == pa.uuid():
+        return pa.array([None if one is None else str(one) for one in ids.to_pylist()], pa.string())
+    texts = ids.cast(pa.string())
+    return without_zero_decimals(texts) if pa.types.is_decimal(ids.type) else texts
+
+
+def without_zero_decimals(ids: pa.Array) -> pa.Array:
+    """Warehouses export whole numbers as decimals: 85123.0000000000, and 0 as 0E-10."""
+    return pc.replace_substring_regex(ids.cast(pa.string()), r"^(-?\d+)\.0+$|^(0)E-\d+$", r"\1\2")
+
+
+def has_zero_decimals(ids: pa.Array) -> bool:
+    """Earlier releases stored such ids as they were written. They are tried without, where nothing matches."""
+    return bool(len(ids)) and not without_zero_decimals(ids[-1:]).equals(ids[-1:].cast(pa.string()))
 
 
 def distinct_ids(values: Any, name: str, expected: int | None = None) -> pa.Array:
@@ -54,4 +68,8 @@ def distinct_ids(values: Any, name: str, expected: int | None = None) -> pa.Arra
 
 def positions_of(wanted: Any, among: Any) -> np.ndarray:
     """Where each of `wanted` stands in `among`, or -1. Both are Arrow or NumPy arrays of ids."""
-    return pc.index_in(as_text(wanted), as_text(among)).fill_null(-1).to_numpy().astype(np.int64)
+    wanted, among = as_text(wanted), as_text(among)
+    positions = pc.index_in(wanted, among)
+    if positions.null_count == len(wanted) and (has_zero_decimals(wanted) or has_zero_decimals(among)):
+        positions = pc.index_in(without_zero_decimals(wanted), without_zero_decimals(among))
+    return positions.fill_null(-1).to_numpy().astype(np.int64)

@@ -18,7 +18,7 @@ from dask.delayed import Delayed
 from scipy import sparse
 
 from gum_dask.matrix.block import Block, csr_from_parts, renumber_columns, row_slice
-from gum_dask.matrix.ids.arrays import as_text
+from gum_dask.matrix.ids.arrays import as_text, has_zero_decimals, without_zero_decimals
 from gum_dask.matrix.ids.order import hash_ids
 from gum_dask.matrix.running.crew import current_client
 from gum_dask.matrix.running.exchange import exchange
@@ -55,14 +55,24 @@ def align_rows(
     """
     if n_items is None:
         n_items = source.shape[1]
-    origins, blocks = _find_origins(target_ids, source.id_blocks, source.shape[0]), list(source.blocks)
-    origins, found = persist_and_compute(origins, [task(_blocks_needed, origin) for origin in origins])
+    sides, blocks = [target_ids, source.id_blocks], list(source.blocks)
+    origins, found = _kept_origins(sides, source.shape[0])
+    if not any(n_found for _, n_found in found) and any(
+        compute([task(has_zero_decimals, ids[0]) for ids in sides if ids])
+    ):
+        sides = [[task(without_zero_decimals, ids) for ids in side] for side in sides]
+        origins, found = _kept_origins(sides, source.shape[0])
     positions = node(item_positions, "item-positions")
     parts = []
     for origin, (needed, _) in zip(origins, found, strict=True):
         pieces = [task(_pick_rows, blocks[at], at, origin, positions, n_items) for at in needed]
         parts.append(task(_in_target_order, pieces, origin, n_items))
     return parts, sum(n_found for _, n_found in found)
+
+
+def _kept_origins(sides: list[list[Delayed]], n_source_ids: int) -> tuple[list[Delayed], list[tuple[list[int], int]]]:
+    origins = _find_origins(sides[0], sides[1], n_source_ids)
+    return persist_and_compute(origins, [task(_blocks_needed, origin) for origin in origins])
 
 
 def absent_rows(target_ids: list[Delayed], known_ids: list[Delayed], n_known: int) -> list[np.ndarray]:

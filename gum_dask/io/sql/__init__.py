@@ -1,0 +1,1 @@
+"""Databases, as a source and as a destination, through ADBC."""

@@ -1,0 +1,208 @@
+"""Replace the rows of a table in one transaction, so that a reader sees all the old ones or all the new ones.
+
+The table itself stays, and with it its grants, views and indexes. A view would follow a renamed table, and
+TRUNCATE would show an empty one to a reader with an older snapshot.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from gum_dask.errors import InputError
+from gum_dask.io.json_text import as_json
+from gum_dask.io.sql.locations import Database, database_at, destination_at
+from gum_dask.io.sql.reading import opened_databases
+from gum_dask.io.sql.sessions import (
+    MARK,
+    PostgresSession,
+    Session,
+    SqliteSession,
+    TableName,
+    connected,
+    find_table,
+    quoted,
+)
+from gum_dask.io.tables.typed import plain_column
+from gum_dask.log import logger
+from gum_dask.options import OutputOptions
+
+LONGEST_NAME = 63  # bytes. PostgreSQL would cut a longer one short
+STAGING = "gum_dask_staging"
+_OUR_COLUMNS = re.compile(r"user|group|utility|served|selected|control|rank|source|(item|name|score)(s|_\d+)?")
+_SQL_TYPES = {
+    pa.bool_(): "boolean",
+    pa.int32(): "integer",
+    pa.int64(): "bigint",
+    pa.float32(): "real",
+    pa.float64(): "double precision",
+    pa.string(): "text",
+}
+
+
+@dataclass(frozen=True)
+class OutTable:
+    database: Database
+    name: str
+
+    @classmethod
+    def for_result(cls, saving: OutputOptions, record: Mapping[str, Any]) -> "OutTable | None":
+        return cls._checked(saving, opened_databases.get(record["input"].get("database")))
+
+    @classmethod
+    def for_input(cls, saving: OutputOptions, source: Any) -> "OutTable | None":
+        """To find before any work whether the table can be written."""
+        return cls._checked(saving, database_at(source[0] if isinstance(source, list) else source))
+
+    @classmethod
+    def _checked(cls, saving: OutputOptions, input_database: Database | None) -> "OutTable | None":
+        if saving.out_table is None:
+            return None
+        if saving.out_database is not None:
+            out = cls(destination_at(saving.out_database), saving.out_table)
+        elif input_database is None or input_database.kind == "connection":  # the name does not say which one
+            raise InputError("--out-table needs --out-database, since the input is not a database's URL or file.")
+        else:
+            out = cls(input_database, saving.out_table)
+        if out.database.is_file and not Path(out.database.address).parent.is_dir():
+            raise InputError(f"The folder of {out.database.shown} does not exist. Check --out-database.")
+        if not out.database.is_file or Path(out.database.address).exists():
+            with connected(out.database) as session:
+                out._target(session)
+        return out
+
+    def replace_rows(self, parts: Iterable[pa.Table]) -> None:
+        with connected(self.database, for_writing=True) as session:
+            tables = (_storable(part, has_lists=not isinstance(session, SqliteSession)) for part in parts)
+            first = next(tables)
+            self._begin(session)
+            target = self._target(session)
+            if not target.is_ours:
+                _create(session, target, first.schema)
+            schema = _fitted_columns(session, target, first.schema)
+            session.run(f"delete from {target.sql}")
+            n_rows = _load(session, target, schema, chain([first], tables))
+            session.run("commit")
+        logger.info(f"Replaced the table {target} of {self.database.shown} with {n_rows:,} rows.")
+
+    def _begin(self, session: Session) -> None:
+        """Writers take turns. A DuckDB file has only one at a time."""
+        if isinstance(session, PostgresSession):
+            session.run("begin isolation level read committed")  # to see the rows of the writer that we wait for
+            session.fetch("select pg_advisory_xact_lock(hashtext($1))::text", str(self._target(session)).casefold())
+        else:
+            session.run("begin immediate" if isinstance(session, SqliteSession) else "begin")
+
+    def _target(self, session: Session) -> TableName:
+        """Our own table, or a name that is free."""
+        if type(session) is Session:
+            raise InputError("--out-table can write to PostgreSQL, SQLite and DuckDB. Load the files of --out instead.")
+        if found := find_table(session, self.name):
+            if not found.is_ours:
+                raise InputError(
+                    f"The table {found} of {self.database.shown} was not written by gum-dask, so it will not be "
+                    "replaced. Choose another name for --out-table."
+                )
+            return found
+        schema, name = session.usual_schema(), self.name
+        if "." in name and (name.startswith("main.") or not isinstance(session, SqliteSession)):
+            schema, _, name = name.partition(".")
+            schema = self._existing_schema(session, schema)
+        if not 0 < len(name.encode()) <= LONGEST_NAME:
+            raise InputError(f"--out-table is {self.name!r}, but a table's name has 1 to {LONGEST_NAME} bytes.")
+        return TableName(schema, name)
+
+    def _existing_schema(self, session: Session, wanted: str) -> str:
+        if isinstance(session, SqliteSession):
+            return wanted
+        names = [name for (name,) in session.rows("select cast(schema_name as text) from information_schema.schemata")]
+        for name in (wanted, wanted.lower()):
+            if name in names:
+                return name
+        raise InputError(
+            f"{self.database.shown} has no schema {wanted!r} that you may use. Create it, or name another."
+        )
+
+
+def _storable(table: pa.Table, has_lists: bool) -> pa.Table:
+    columns = []
+    for column in map(plain_column, table.columns):
+        is_list = pa.types.is_list(column.type)
+        if (column.type.value_type if is_list else column.type) not in _SQL_TYPES:  # such as unsigned ids
+            column = column.cast(pa.list_(pa.string()) if is_list else pa.string())
+        columns.append(as_json(column) if is_list and not has_lists else column)
+    return pa.table(columns, table.column_names)
+
+
+def _declared(field: pa.Field) -> str:
+    if pa.types.is_list(field.type):
+        return f"{quoted(field.name)} {_SQL_TYPES[field.type.value_type]}[]"
+    return f"{quoted(field.name)} {_SQL_TYPES[field.type]}"
+
+
+def _create(session: Session, target: TableName, schema: pa.Schema) -> None:
+    session.run(f"create table {target.sql} (/* {MARK} */ {', '.join(map(_declared, schema))})")
+    if not isinstance(session, SqliteSession):  # which keeps the comment above
+        session.run(f"comment on table {target.sql} is '{MARK}'")
+
+
+def _fitted_columns(session: Session, target: TableName, schema: pa.Schema) -> pa.Schema:
+    """Give the table the result's columns, and return their types there. Columns that others added stay."""
+    present = session.fetch(f"select * from {target.sql} limit 0").schema
+    for field in schema:
+        if field.name not in present.names:
+            session.run(f"alter table {target.sql} add column {_declared(field)}")
+    unused = [name for name in present.names if name not in schema.names and _OUR_COLUMNS.fullmatch(name)]
+    if unused and _has_dependents(session, target):
+        logger.warning(
+            f"{target} keeps the columns {', '.join(unused)}, now empty, as a view or an index may use them."
+        )
+    else:
+        for name in unused:
+            session.run(f"alter table {target.sql} drop column {quoted(name)}")
+    if isinstance(session, SqliteSession):  # any of its columns takes any type
+        return schema
+    return pa.schema([present.field(each.name) if each.name in present.names else each for each in schema])
+
+
+def _has_dependents(session: Session, target: TableName) -> bool:
+    if isinstance(session, PostgresSession):
+        sql = "select 1 from pg_depend where refobjid = $1::text::regclass and classid = 'pg_rewrite'::regclass"
+        return bool(session.rows(sql, target.sql))
+    sql = "select sql from sqlite_master where type != 'table' and sql is not null"  # DuckDB has it too
+    return any(target.name.replace('"', '""').casefold() in text.casefold() for (text,) in session.rows(sql))
+
+
+def _load(session: Session, target: TableName, schema: pa.Schema, tables: Iterator[pa.Table]) -> int:
+    n_rows = 0
+    for table in filter(len, tables):
+        rows = pa.table([_as_type(table[field.name], field, target) for field in schema], schema.names)
+        n_rows += len(rows)
+        with session.connection.cursor() as cursor:
+            if isinstance(session, PostgresSession):
+                cursor.adbc_ingest(target.name, rows, "append", db_schema_name=target.schema)
+                continue
+            # These drivers fill a table by position, or paste its name into SQL.
+            session.run(f"create temporary table {STAGING} ({', '.join(map(_declared, rows.schema))})")
+            cursor.adbc_ingest(STAGING, rows, "append", temporary=True)
+        session.run(f"insert into {target.sql} ({', '.join(map(quoted, schema.names))}) select * from temp.{STAGING}")
+        session.run(f"drop table temp.{STAGING}")
+    return n_rows
+
+
+def _as_type(cells: pa.ChunkedArray, field: pa.Field, target: TableName) -> pa.ChunkedArray:
+    """Ids may be integers in one run and text in the next."""
+    with suppress(pa.ArrowException):
+        converted = cells.cast(field.type)
+        is_score = pa.types.is_floating(getattr(field.type, "value_type", field.type))
+        if cells.type == field.type or is_score or converted.cast(cells.type).equals(cells):
+            return converted
+    raise InputError(
+        f"The column {field.name} of {target} has the type {field.type}, which cannot hold this result's values. "
+        "Drop that table, or choose another name for --out-table."
+    )
