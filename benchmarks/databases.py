@@ -62,9 +62,9 @@ def writing() -> None:
         for _ in range(1 + ROUNDS):
             psql(url, "vacuum", "checkpoint")
             ours.append(timed(partial(save, out_table="mailing", out_database=url))[0] - timed(save)[0])
-            psql(url, "create table if not exists loaded (like mailing)", "vacuum", "checkpoint")
+            psql(url, "create table loaded (like mailing)", "vacuum", "checkpoint")
             theirs.append(psql(url, "begin", *copies, "commit"))
-            psql(url, "truncate loaded")
+            psql(url, "drop table loaded")
     print_header("Users", "The table is", "`out_table`, s", "`COPY`, s", "Ratio")
     for kind, seconds in (("new", ours[0]), ("replaced", median(ours[1:]))):
         print_row([f"{N_USERS:,}", kind, f"{seconds:.1f}", f"{median(theirs):.1f}", f"{seconds / median(theirs):.2f}"])

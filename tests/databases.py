@@ -20,7 +20,7 @@ MAKES = ("postgresql", "sqlite", "duckdb")
 def postgres_programs():
     """Debian keeps them off the path."""
     found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
-    return found and Path(found).parent
+    return found and Path(found).resolve().parent
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from gum_dask.io.publish import check_destination
 from gum_dask.io.sources import open_matrix
 from gum_dask.io.store import read_store, write_store
 from gum_dask.matrix.matrix import Matrix
+from gum_dask.matrix.running.scratch import passing_through
 from gum_dask.models.factors import Factors
 from gum_dask.options import Column, FactorOptions, ReadOptions
 
@@ -101,7 +102,8 @@ def ingest(source: Any, out: Location, **input_options: Any) -> Matrix:
     (600, 10)
     """
     check_destination(out, "store")
-    write_store(open_matrix(source, replace(ReadOptions.of(**input_options), is_for_store=True)), out)
+    with passing_through():
+        write_store(open_matrix(source, replace(ReadOptions.of(**input_options), is_for_store=True)), out)
     return read_store(out)
 
 

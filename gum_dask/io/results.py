@@ -62,6 +62,8 @@ def _recorded(value: Any) -> Any:
         return redact(os.fspath(value))
     if isinstance(value, np.generic):
         return value.item()
+    if isinstance(value, list | tuple):
+        value = [redact(each) if isinstance(each, str) else each for each in value]
     try:
         text = json.dumps(value, default=_small_array)
     except (TypeError, ValueError):

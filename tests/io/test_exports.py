@@ -28,7 +28,7 @@ from tests.reading import act_large, as_csv, cells, ratings, refusal, save, text
 
 
 def triple(matrix):
-    return (*matrix.shape, sum(cells(matrix).values()))
+    return (*matrix.shape, sum(map(float, cells(matrix).values())))
 
 
 def messages(source, **options):

@@ -60,6 +60,14 @@ def test_a_file_that_changes_but_keeps_its_size_is_another_job(web, tmp_path, mo
         gd.ingest(f"{web}/a.csv", out)
 
 
+def test_a_file_without_an_etag_is_downloaded_once(web, tmp_path, monkeypatch):
+    requests, answer = [], Pages.do_GET
+    monkeypatch.setattr(Pages, "do_GET", lambda page: requests.append(page.path) or answer(page))
+    save(tmp_path, as_csv(ROWS), "a.csv")
+    gd.summarize(f"{web}/a.csv", 2, 2)
+    assert requests == ["/a.csv"]
+
+
 def test_factors_come_from_a_server_without_ranges(web, tmp_path):
     users, items = np.random.default_rng(0).random((2, 3000, 4))
     np.save(tmp_path / "users.npy", users)

@@ -195,7 +195,8 @@ def test_an_empty_column_of_ids(tmp_path):
 def test_a_survey_with_two_header_rows_takes_two_runs(tmp_path):
     path = save(
         tmp_path,
-        """RespondentID,Cook?,Do you like,,,"What's your ""home"" town?",Age\n,Response,Tea,Jam,Rye,Response,Response\n"""
+        """RespondentID,Cook?,Do you like,,,"What's your ""home"" town?",Age\n"""
+        ",Response,Tea,Jam,Rye,Response,Response\n"
         "31,Yes,Tea,,,Leeds,30-44\n32,No,,Jam,,York,18-29\n33,Yes,Tea,Jam,Rye,Hull,45-60\n",
     )
     matrix = gd.read_matrix(path, layout="ticks", **pasted(messages(path, layout="ticks"), "--drop-column"))
@@ -215,9 +216,9 @@ def test_types_that_arrow_lacks():
 
 
 def test_an_attribute_with_an_open_class():
-    people = pd.DataFrame({"user": list("abc"), "household": ["1", "2", "5+"], "age": ["20", "30", "40"]})
+    people = pd.DataFrame({"user": list("abc"), "household": ["1", "5+", "5+"], "age": ["20", "30", "40"]})
     household, age = gd.summarize(ROWS, 1, 1, user_attributes=people).to_dict()["attributes"]
-    assert (sorted(household["values"]), age["overall"]) == (["1", "2", "5+"], 30)
+    assert (sorted(household["values"]), age["overall"]) == (["5+"], 30)
 
 
 @pytest.mark.parametrize("settings", [{}, {"delta.randomizeFilePrefixes": "true"}])

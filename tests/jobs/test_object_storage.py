@@ -8,7 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 import dask
+import pandas as pd
 import pytest
+from deltalake import DeltaTable, write_deltalake
 
 import gum_dask as gd
 from gum_dask.errors import InputError
@@ -147,3 +149,13 @@ def test_a_refused_lock_is_tried_again_but_not_for_ever(store, status, code, tim
     monkeypatch.setattr(locks, "MOST_ATTEMPTS", 5)
     with pytest.raises(TimeoutError, match="conditional writes") if times > 5 else nullcontext():
         assert write(f"{store}/out", {})
+
+
+@pytest.mark.slow
+def test_a_delta_table_on_s3_is_read_whole_and_by_a_glob(bucket, tmp_path):
+    rows = pd.DataFrame({"user": list("abcd"), "item": "tea", "country": ["United Kingdom", "FR"] * 2})
+    write_deltalake(tmp_path, rows, partition_by="country")
+    DeltaTable(tmp_path).delete("user = 'b'")
+    Folder.at(bucket).fs.put(f"{tmp_path}/", f"{bucket}/table", recursive=True)
+    for source in (f"{bucket}/table", f"{bucket}/table/*/*.parquet"):
+        assert sorted(gd.read_matrix(source).user_ids) == ["a", "c", "d"]

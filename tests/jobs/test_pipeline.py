@@ -331,6 +331,17 @@ def test_the_campaign_measures_its_last_mailing_and_sends_none_that_fails_the_ba
     assert not (tmp_path / "2026-06-29/mailing").exists()
 
 
+def test_a_finished_date_runs_again_though_the_result_that_it_scored_is_replaced(tmp_path):
+    shutil.copy(ROOT / "examples/orders.csv", tmp_path)
+    common = 'input = "orders.csv"\nuntil = "{date}"\nduplicates = "sum"\n'
+    (path := tmp_path / "p.toml").write_text(
+        f'version = 1\n[steps.effect]\ncommand = "evaluate"\nresult_of = "mail"\nout = "{{date}}/effect"\n{common}'
+        f'[steps.mail]\ncommand = "summarize"\nmethod = "top-l"\nout = "mail"\n{common}'
+    )
+    nights = [statuses(run(path, "--date", day)) for day in ("2026-05-04", "2026-06-01", "2026-06-01")]
+    assert nights == [["skipped", "done"], ["done", "done"], ["skipped", "skipped"]]
+
+
 def test_the_coupons_keep_to_budget_and_stock_and_never_repeat(tmp_path):
     flags, sent = [ROOT / "pipelines/coupons.toml", "--set", f"out={tmp_path}", "--set", "least_gain=-1"], []
     stock = pd.read_csv(ROOT / "examples/coupons.csv").set_index("product")

@@ -16,7 +16,6 @@ from gum_dask.matrix.running.passes import compute, task
 from gum_dask.matrix.selection import count_users
 from gum_dask.trace import warn
 
-_SETTLE_THE_SIDES = {"user_column", "item_column", "transpose"}
 _ODD_IDS = {"missing": "(?i:" + "|".join(words.MISSING_WORDS[1:]).replace("\\", "\\\\") + ")", "float": r"\d+\.0+"}
 
 
@@ -73,8 +72,8 @@ def warn_of_suspects(matrix: Matrix, layout: Long, columns: Columns) -> None:
 
 def _warn_of_swapped_columns(matrix: Matrix, columns: Columns) -> None:
     """Most logs have more users than items, and their typical item has more than a user or two."""
-    n_users, n_items = matrix.shape
-    is_guess = columns.table.names is None and not columns.options.given.keys() & _SETTLE_THE_SIDES
+    (n_users, n_items), options = matrix.shape, columns.options
+    is_guess = columns.table.names is None and not (options.user_column or options.item_column or options.transpose)
     if is_guess and n_items >= max(5 * n_users, 30) and np.median(count_users(matrix)) <= 2:
         columns.doubt(
             f"It gives {n_users:,} users and {n_items:,} items, so the columns may be swapped. If the items come "

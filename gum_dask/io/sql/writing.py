@@ -34,6 +34,7 @@ from gum_dask.options import OutputOptions
 
 LONGEST_NAME = 63  # bytes. PostgreSQL would cut a longer one short
 STAGING = "gum_dask_staging"
+SENT_ROWS = 2**12  # few, so that the server stores one batch while the driver encodes the next
 _OUR_COLUMNS = re.compile(r"user|group|utility|served|selected|control|rank|source|(item|name|score)(s|_\d+)?")
 _SQL_TYPES = {
     pa.bool_(): "boolean",
@@ -185,7 +186,7 @@ def _load(session: Session, target: TableName, schema: pa.Schema, tables: Iterat
         n_rows += len(rows)
         with session.connection.cursor() as cursor:
             if isinstance(session, PostgresSession):
-                cursor.adbc_ingest(target.name, rows, "append", db_schema_name=target.schema)
+                cursor.adbc_ingest(target.name, rows.to_reader(SENT_ROWS), "append", db_schema_name=target.schema)
                 continue
             # These drivers fill a table by position, or paste its name into SQL.
             session.run(f"create temporary table {STAGING} ({', '.join(map(_declared, rows.schema))})")

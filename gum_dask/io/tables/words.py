@@ -47,7 +47,7 @@ MARKET_NAMES = _names("market country region locale store shop site tenant terri
 TIMESTAMP_NAMES = _words("timestamp time date datetime ts unixtime epoch createdat updatedat")
 _KNOWN_NAMES = frozenset().union(
     *(USER_NAMES, BASKET_NAMES, ITEM_NAMES, OTHER_ITEM_NAMES, ID_NAMES),
-    *(VALUE_NAMES, AMOUNT_NAMES, TITLE_NAMES, CATEGORY_NAMES),
+    *(VALUE_NAMES, AMOUNT_NAMES, TITLE_NAMES, CATEGORY_NAMES, {"email"}),
 )
 _DATE_NAME = re.compile(
     r"(.*(timestamp|datetime)|date|unix|epoch).*|.*(date|time|year)|ts|dt|day|weekday|week|month|when|created|updated"

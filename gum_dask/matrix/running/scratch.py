@@ -9,6 +9,7 @@ import sys
 import tempfile
 import threading
 import weakref
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -107,6 +108,13 @@ def waiting_room(n_bytes: int = 0) -> Delayed:
     if n_bytes > 2 * WAITING_BYTES:
         budget = 0
     return node(Scratch(float("inf") if current_client() else min(budget, WAITING_BYTES)), "scratch")
+
+
+def passing_through() -> AbstractContextManager[Any]:
+    """For a job that only writes its blocks out: on threads, it would gain nothing by keeping them in memory."""
+    if current_client() is not None or dask.config.get("gum-dask.memory-budget", None) is not None:
+        return nullcontext()
+    return dask.config.set({"gum-dask.memory-budget": WAITING_BYTES})
 
 
 def finish_blocks(blocks: list[Delayed], n_rows: int, n_values: int) -> dict[str, Any]:

@@ -59,7 +59,7 @@ def test_online_retail_gives_the_same_as_from_its_csv(database, shared):
 def test_a_plan_with_side_tables_is_tested_sent_and_scored_as_from_files(database):
     load(database, "orders", pa.table(ORDERS))
     load(database, "products", pa.table(pd.read_csv(ROOT / "examples/products.csv")))
-    load(database, "sent", pa.table(ORDERS.iloc[:300, :2]))
+    load(database, "sent", pa.table(ORDERS.iloc[:300, 1:3]))
 
     def figures(orders, products, sent, **where):
         plan = {"where": "quantity>0", "categories": products, "max_per_category": 2, "exclude_pairs": sent, **where}
@@ -72,7 +72,7 @@ def test_a_plan_with_side_tables_is_tested_sent_and_scored_as_from_files(databas
             mailers.assign(orders).utility,
         )
 
-    from_files = figures(ORDERS, ROOT / "examples/products.csv", ORDERS.iloc[:300, :2])
+    from_files = figures(ORDERS, ROOT / "examples/products.csv", ORDERS.iloc[:300, 1:3])
     assert figures(database, f"{database}#products", f"{database}#sent", table="orders") == from_files
 
 
