@@ -2,6 +2,7 @@ from .api.estimator import GroupUtility as GroupUtility
 from .api.evaluation.backtest import backtest as backtest
 from .api.evaluation.evaluate import evaluate as evaluate
 from .api.evaluation.result import Backtest as Backtest
+from .api.explaining.explain import explain as explain
 from .api.inputs import ingest as ingest
 from .api.inputs import read_factors as read_factors
 from .api.inputs import read_matrix as read_matrix

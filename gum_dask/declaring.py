@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields, replace
 from functools import wraps
 from typing import Any, Self, TypeVar, cast, dataclass_transform, get_args
 
-from gum_dask.errors import InputError, did_you_mean, one_of, switch
+from gum_dask.errors import InputError, did_you_mean_keyword, one_of, switch, usual_keywords
 from gum_dask.spelling import KEYWORDS, flag
 
 Group = TypeVar("Group", bound="Options")
@@ -71,7 +71,7 @@ class Options(_Declares):
     def of(cls, **keywords: Any) -> Self:
         """Check all that can be checked without the data. None stands for the default."""
         for name in keywords.keys() - cls.declared.keys():
-            raise InputError(f"{name} is not an option here.{did_you_mean(name, KEYWORDS.keys() - {name})}")
+            raise InputError(f"{name} is not an option here.{did_you_mean_keyword(name, KEYWORDS.keys() - {name})}")
         given = {name: value for name, value in keywords.items() if value is not None}
         options = cls(given=given, **{name: cls.declared[name].checked(name, given[name]) for name in given})
         options.check_together()
@@ -80,6 +80,9 @@ class Options(_Declares):
     @classmethod
     def among(cls, keywords: Mapping[str, Any]) -> Self:
         """Like `of`, but other keywords are passed over. A public function binds its `locals()` with this."""
+        for name in keywords.get("input_options", ()):  # only here is it known which command's option was meant
+            if usual_keywords(name, cls.declared):
+                raise InputError(f"{name} is not an option here.{did_you_mean_keyword(name, cls.declared)}")
         return cls.of(**{name: value for name, value in keywords.items() if name in cls.declared})
 
     def check_together(self) -> None:

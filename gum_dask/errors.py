@@ -9,6 +9,22 @@ from types import ModuleType
 
 from gum_dask.spelling import for_caller
 
+_OTHER_NAMES = {
+    "n_groups": ("k", "groups", "n_clusters", "clusters", "lists", "versions", "segments"),
+    "top": ("k", "n", "top_k", "topk", "top_n", "items", "items_per_group"),
+    "items_per_group": ("l", "items", "top", "size", "list_size"),
+    "rank": ("k", "factors", "n_components"),
+    "seed": ("random_state", "random_seed"),
+    "forecast": ("horizon", "period", "days"),
+    "period": ("horizon", "forecast", "days"),
+    "max_users": ("budget",),
+    "max_offers": ("stock",),
+    "cost_per_user": ("cost",),
+    "item_weights": ("margins", "margin"),
+    "separator": ("sep", "delimiter"),
+    "out": ("o", "output"),
+}
+
 
 class InputError(ValueError):
     """The input or an option is wrong. The message names the value, the place and the fix.
@@ -71,6 +87,16 @@ def did_you_mean(value: object, choices: Collection[str]) -> str:
     """A sentence, with its leading space, that names the nearest choice; empty where none is near."""
     nearest = get_close_matches(str(value), list(choices), n=1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def usual_keywords(name: str, keywords: Collection[str]) -> list[str]:
+    """Those of `keywords` that the papers, or other tools, call `name`."""
+    return [keyword for keyword, others in _OTHER_NAMES.items() if name.lower() in others and keyword in keywords]
+
+
+def did_you_mean_keyword(name: str, keywords: Collection[str]) -> str:
+    usual = usual_keywords(name, keywords)
+    return f" Did you mean {' or '.join(map(repr, usual))}?" if usual else did_you_mean(name, keywords)
 
 
 def huge_count(count: int) -> str:

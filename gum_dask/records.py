@@ -42,6 +42,7 @@ class ResultRecord(TypedDict):
 class ItemRecord(TypedDict, total=False):
     id: int | str
     name: str
+    category: str
     index: int
     total: float
     count: int
@@ -189,3 +190,13 @@ def n_mailed(record: ResultRecord) -> int:
 def n_members(record: SummaryRecord) -> int:
     """The users who are in a group, the control included."""
     return sum(group["size"] for group in record["groups"])
+
+
+def offered_items(record: SummaryRecord) -> list[tuple[ItemRecord, int, float]]:
+    """For each item of each list: the users who are sent it, and the sum of their values, such as expected hits."""
+    found = []
+    for group in record["groups"]:
+        n_sent = group["size"] - group.get("control", 0)  # the control is drawn by lot, so it takes its share
+        for item in group["items"]:
+            found.append((item, n_sent, (item["mean"] or 0) * item["count"] * n_sent / max(group["size"], 1)))
+    return found

@@ -55,6 +55,12 @@ def warn(message: str) -> None:
     note_warnings([message])
 
 
+def note(message: str) -> None:
+    """Say what is normal, but worth knowing."""
+    if not _is_muted.get():
+        logger.info(f"Note: {for_caller(message)}")
+
+
 def note_warnings(messages: Iterable[str]) -> None:
     """Carry over an input's warnings, which were logged when it was read."""
     for trace in _open_traces.get():

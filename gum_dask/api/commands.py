@@ -17,6 +17,8 @@ class Command:
     kind: str  # of its result
     options: tuple[type[Options], ...]  # besides the input options
     help: str
+    example: str
+    main_options: str  # those that most people need, between spaces
     needs_out: bool = False
     saved_input: str | None = None  # the name of a saved result that it takes before its input
 
@@ -72,39 +74,72 @@ _TABLE = [
         "summarize",
         "summary",
         (declared.SummarizeOptions, declared.OutputOptions),
-        "Find the K lists of L items that serve the users best, and who gets which.\n\n"
-        "INPUT is a user × item matrix in any layout, or a model's factors, such as a folder from factorize.",
+        "Choose K shared lists of L items, such as mailers, and who gets which.",
+        "gum-dask summarize orders.csv -k 6 -l 4 --forecast 28d --backtest 3 \\\n"
+        "    --control 0.1 --names products.csv --out mailing",
+        "n_groups items_per_group forecast backtest control cost_per_user item_weights names max_users out where",
     ),
     Command(
-        "assign",
-        "summary",
-        (declared.AssignOptions, declared.OutputOptions),
-        "Apply a saved summary and its plan to other data.",
-        saved_input="summary",
+        "recommend",
+        "recommendations",
+        (declared.RecommendOptions, declared.OutputOptions),
+        "List each user's K best items, from a forecast, trained factors or your own scores.\n\n"
+        "With factors, the input options say how to read --exclude-pairs, --only-pairs, --new-users and --fallback.",
+        "gum-dask recommend orders.csv --forecast 28d --top 4 --out lists\n"
+        "gum-dask recommend factors --top 10 --exclude-pairs orders.csv --out lists",
+        "top forecast backtest control names exclude_pairs out",
+        needs_out=True,
     ),
     Command(
         "backtest",
         "backtest",
         (declared.BacktestOptions,),
         "Test on the end of a dated log which way of choosing lists would have done best.",
+        "gum-dask backtest orders.csv -k 2-8 -l 4 --period 28d --out test",
+        "n_groups items_per_group period cuts ways out where",
     ),
     Command(
         "evaluate",
         "backtest",
         (declared.EvaluateOptions,),
-        "Score a saved summary, saved recommendations or a table of user and item on the events that followed.",
+        "Score sent lists on the events that followed, and measure their effect against the control.",
+        "gum-dask evaluate mailing orders.csv --out effect",
+        "since until cost_per_user out",
         saved_input="result",
     ),
-    Command("compare", "comparison", (declared.CompareOptions,), "Run methods side by side over a range of K."),
-    Command("ingest", "store", (), "Parse the input once into a store, which every command reads quickly.", True),
-    Command("factorize", "factors", (declared.TrainOptions,), "Train user and item factors.", True),
     Command(
-        "recommend",
-        "recommendations",
-        (declared.RecommendOptions, declared.OutputOptions),
-        "List each user's K best items, from trained factors, a forecast or your own scores.\n\n"
-        "The input options say how to read --exclude-pairs, --only-pairs, --new-users and --fallback or, with "
-        "--forecast or --scores, the main input.",
+        "assign",
+        "summary",
+        (declared.AssignOptions, declared.OutputOptions),
+        "Apply a saved summary and its plan to other data.",
+        "gum-dask assign mailing new-orders.csv --out next-mailing",
+        "keep_groups control out",
+        saved_input="summary",
+    ),
+    Command(
+        "compare",
+        "comparison",
+        (declared.CompareOptions,),
+        "Run the methods of summarize side by side, over a range of K.",
+        "gum-dask compare ratings.csv -k 1-8 -l 3 --out comparison",
+        "n_groups items_per_group methods out",
+    ),
+    Command(
+        "ingest",
+        "store",
+        (),
+        "Parse the input once into a store, which every command reads quickly.",
+        "gum-dask ingest orders.csv --where 'quantity>0' --duplicates sum --out store",
+        "out where duplicates user_column item_column value_column date_column",
+        needs_out=True,
+    ),
+    Command(
+        "factorize",
+        "factors",
+        (declared.TrainOptions,),
+        "Train user and item factors, for recommend.",
+        "gum-dask factorize ratings.csv --rank 32 --out factors",
+        "model rank out",
         needs_out=True,
     ),
 ]

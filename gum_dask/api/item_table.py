@@ -40,6 +40,16 @@ def note_cost(record: ResultRecord, cost_per_user: float | None) -> None:
         record["cost"] = {"per_user": cost_per_user, "mailed": mailed, "total": cost_per_user * mailed}
 
 
+def note_break_even(record: ResultRecord, expected_margin: float | None) -> None:
+    """By what share the mailing must raise the margin on its items. A backtest can only raise that hurdle."""
+    if "cost" not in record or not expected_margin:
+        return
+    rows = record["backtest"]["rows"] if "backtest" in record else []
+    came_true = min([1, *(row["hits"] / row["estimated_hits"] for row in rows if row.get("estimated_hits"))])
+    lift = record["cost"]["total"] / (expected_margin * came_true) if came_true else None
+    record["cost"] |= {"expected_margin": expected_margin, "break_even_lift": lift}
+
+
 def offers_record(table: pa.Table) -> Json:
     """For the report: how many items have run out, or just meet their minimum, and the dearest."""
     offers = table["offers"].to_numpy()

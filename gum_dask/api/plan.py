@@ -78,7 +78,7 @@ class Plan(Generic[JobOptions]):
 
     def read_whole(self, source: Any) -> tuple[Self, UsersByItems]:
         """The input before `select`: with its items merged, its new products, and no stray dates."""
-        parsed = self._parsed(source)
+        parsed = self.parsed(source)
         if not isinstance(parsed, Matrix):
             self.reading.refuse(SELECTION_OPTIONS, "a model's factors")
             return self, parsed
@@ -173,7 +173,8 @@ class Plan(Generic[JobOptions]):
         """How a later log is to be read, so that its events mean the same."""
         return {name: value for name, value in data.source.reading.items() if name not in ITEM_LISTS}
 
-    def _parsed(self, source: Any) -> UsersByItems:
+    def parsed(self, source: Any) -> UsersByItems:
+        """The input as a saved plan read its own, before any dates or items are chosen."""
         parsing = self.reading.without(SELECTION_OPTIONS)
         if self.reading.half_life:
             parsing = replace(parsing, dates_for=parsing.dates_for or "--half-life")

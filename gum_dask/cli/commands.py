@@ -20,7 +20,7 @@ _SAVED_INPUTS = {
 }
 
 
-def _parameter(name: str, kind: Any, shown: Any) -> Parameter:
+def parameter(name: str, kind: Any, shown: Any) -> Parameter:
     default = None if isinstance(kind, UnionType) else Parameter.empty
     return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, shown])
 
@@ -32,15 +32,18 @@ def _arguments(command: Command) -> list[Parameter]:
             "With --forecast, the events; with --scores, those."
         )
         side = typer.Option(metavar="FILE", help="In place of FACTORS: .npy, or Parquet of embeddings.")
-        return [_parameter("factors", str | None, whole), _parameter("user_factors", str | None, side)]
-    inputs = _parameter(
+        return [parameter("factors", str | None, whole), parameter("user_factors", str | None, side)]
+    inputs = parameter(
         "inputs",
         list[str],
-        typer.Argument(metavar="INPUT...", help="Files, globs, folders, URLs or a database; - for stdin."),
+        typer.Argument(
+            metavar="INPUT",
+            help="An order log or a matrix: files, globs, folders, URLs or a database; - for stdin.",
+        ),
     )
     if name := command.saved_input:
         return [
-            _parameter(name, str, typer.Argument(metavar=name.upper(), help=_SAVED_INPUTS[name])),
+            parameter(name, str, typer.Argument(metavar=name.upper(), help=_SAVED_INPUTS[name])),
             inputs,
         ]
     return [inputs]
@@ -67,8 +70,8 @@ def subcommand(command: Command) -> Subcommand:
 
     run.__doc__ = command.help
     where_to = typer.Option(metavar="DIR", help="The folder to write the result to.")
-    out = _parameter("out", str if command.needs_out else str | None, where_to)
-    flags = [_flag(name, declared[name]) for name in sorted(declared, key=lambda name: declared[name].short or "-z")]
+    out = parameter("out", str if command.needs_out else str | None, where_to)
+    flags = [as_flag(name, each) for name, each in declared.items()]
     return with_common_flags(run, [*_arguments(command), out, *flags])
 
 
@@ -78,7 +81,7 @@ def _factors(given: dict[str, Any]) -> str:
     return str(given.pop("factors", None) or given.pop("user_factors"))
 
 
-def _flag(name: str, declared: Option) -> Parameter:
+def as_flag(name: str, declared: Option) -> Parameter:
     kind: Any = declared.type
     if declared.several:
         kind = list[str]
@@ -91,4 +94,4 @@ def _flag(name: str, declared: Option) -> Parameter:
     has_opposite = kind is bool and (declared.default is None or declared.negatable)
     spelling = f"{flag(name)}/{flag(f'no_{name}')}" if has_opposite else flag(name)
     spellings = filter(None, [declared.short, spelling])
-    return _parameter(name, kind | None, typer.Option(*spellings, metavar=declared.metavar, help=text))
+    return parameter(name, kind | None, typer.Option(*spellings, metavar=declared.metavar, help=text))

@@ -56,7 +56,7 @@ def with_common_flags(function: Subcommand, parameters: list[inspect.Parameter] 
             with spelling_flags(), errors_as_exit_codes():
                 crew = workers(**where)
                 if cluster is not None:
-                    _check_paths(arguments.get("inputs", []), arguments.get("out"))
+                    _check_paths(arguments.get("inputs") or [], arguments.get("out"))
                 with crew:
                     function(**arguments)
 

@@ -20,10 +20,13 @@ from gum_dask import __version__
 from gum_dask.api.commands import COMMANDS
 from gum_dask.cli.commands import subcommand
 from gum_dask.cli.compile import compile_kernels
+from gum_dask.cli.explain import explain
+from gum_dask.cli.help import Commands, with_help
 from gum_dask.cli.run import run
 
 app = typer.Typer(
     name="gum-dask",
+    cls=Commands,
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,  # plain help needs no slow import, and leaves [brackets] alone
@@ -32,9 +35,10 @@ app = typer.Typer(
 )
 
 for name, command in COMMANDS.items():
-    app.command(name)(subcommand(command))
-app.command("run")(run)
-app.command("compile")(compile_kernels)
+    app.command(name, cls=with_help(command.example, command.main_options))(subcommand(command))
+app.command("explain", cls=with_help("gum-dask explain mailing c005 orders.csv"))(explain)
+app.command("run", cls=with_help("gum-dask run nightly.toml --date 2026-06-01 --dry-run"))(run)
+app.command("compile", cls=with_help("gum-dask compile"))(compile_kernels)
 
 
 def _show_version(wanted: bool) -> None:
@@ -49,7 +53,14 @@ def _root(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version and exit.")
     ] = False,
 ) -> None:
-    """The k lists that serve your users best, and every user's exact top K, on a laptop or a Dask cluster."""
+    """The k lists that serve your users best, and every user's exact top K, on a laptop or a Dask cluster.
+
+    \b
+    Mailers for next month, from a forecast:
+      gum-dask summarize orders.csv -k 6 -l 4 --forecast 28d --out mailing
+    A list for each user:
+      gum-dask recommend orders.csv --top 4 --forecast 28d --out lists
+    """
 
 
 def main() -> None:

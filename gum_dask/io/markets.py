@@ -30,7 +30,7 @@ def match_item_markets(given: SideFile, items: Axis) -> tuple[pa.Array, np.ndarr
     """The markets' names, and their items as `ItemRules` holds them."""
     ids, markets = given.ids, given.values.dictionary_encode()
     distinct = ids.dictionary_encode()
-    positions = items.locate(distinct.dictionary, "--item-markets", unknown="warn")[distinct.indices.to_numpy()]
+    positions = items.locate(distinct.dictionary, "--item-markets", unknown="note")[distinct.indices.to_numpy()]
     names, codes = markets.dictionary, markets.indices.to_numpy()[positions >= 0]
     if len(names) * items.size > MOST_BITS:
         raise InputError(
@@ -55,7 +55,7 @@ def match_user_markets(given: SideFile, users: Axis, names: pa.Array, chosen: li
     numbers = markets.indices.to_numpy() + 1  # 0 is a user without a row
     if users.has_ids:
         column = csr_from_parts(numbers.astype(np.float32), np.zeros(len(ids), np.int32), np.arange(len(ids) + 1), 1)
-        parts, _ = users.align(matrix_from_array(column, user_ids=ids), "--user-markets", unknown="warn")
+        parts, _ = users.align(matrix_from_array(column, user_ids=ids), "--user-markets", unknown="note")
         blocks = persist([task(_only_column, part) for part in parts])
     else:
         whole = np.zeros(users.size, np.int32)

@@ -87,7 +87,7 @@ def read_numbers(weights: Any, axis: Axis, name: str, column: Column | None = No
 def match_user_weights(weights: SideFile, users: Axis) -> list[Delayed]:
     """A float64 weight for each user of each block. Those who are not named get 1, with a warning."""
     name = "--user-weights"
-    parts, n_matched = users.align(weights.matrices[0], name, unknown="warn", may_all_be_unknown=weights.is_reused)
+    parts, n_matched = users.align(weights.matrices[0], name, unknown="note", may_all_be_unknown=weights.is_reused)
     if n_matched < users.size:
         warn(f"{users.size - n_matched:,} of {users.size:,} users are not in {name}, and weigh 1.")
     matched = persist([task(_weights_or, part, 1.0) for part in parts])
@@ -99,7 +99,7 @@ def match_user_weights(weights: SideFile, users: Axis) -> list[Delayed]:
 def match_item_weights(weights: SideFile, items: Axis, missing: float | None) -> np.ndarray:
     """Those that are not named get `missing`, or 1 with a warning."""
     name, numbers = "--item-weights", weights.values.to_numpy(zero_copy_only=False)
-    at = items.locate(weights.ids, name, unknown="warn", may_all_be_unknown=weights.is_reused)
+    at = items.locate(weights.ids, name, unknown="note", may_all_be_unknown=weights.is_reused)
     if (n_missing := items.size - np.count_nonzero(at >= 0)) and missing is None:
         warn(
             f"{n_missing:,} of {items.size:,} items are not in {name}, and weigh 1. "
@@ -140,7 +140,7 @@ def read_categories(categories: Any, items: Axis, column: Column | None) -> Side
 
 def match_categories(categories: SideFile, items: Axis) -> tuple[np.ndarray, list[str]]:
     """Each item's category as a number, or -1 for none, and the categories' names."""
-    items.locate(categories.ids, "--categories", unknown="warn", may_all_be_unknown=categories.is_reused)
+    items.locate(categories.ids, "--categories", unknown="note", may_all_be_unknown=categories.is_reused)
     rows = positions_of(items.ids, categories.ids)
     if n_missing := np.count_nonzero(rows < 0):
         warn(f"{n_missing:,} of {items.size:,} items are not in --categories, and have no limit.")

@@ -122,12 +122,14 @@ def _write_block(folder: Folder, name: str, block: Block, has_values: bool) -> N
         parquet.write_table(pa.table(columns), file, use_dictionary=False, write_statistics=False)
 
 
-def read_side_files(folder: Folder, record: Mapping) -> SideFiles:
+def read_side_files(folder: Folder, record: Mapping, only: Collection[str] | None = None) -> SideFiles:
     plan = record.get("plan", {"side_files": {}, "format_version": FORMAT_VERSION})
     if plan["format_version"] > FORMAT_VERSION:
         raise InputError(f"The plan in {folder.shown} is from a newer gum-dask. Upgrade gum-dask.")
     found = {}
     for name, described in plan["side_files"].items():
+        if only is not None and name not in only:
+            continue
         given = record["options"].get(name, "as in the saved plan")
         if "inputs" in described:
             inputs = enumerate(described["inputs"])

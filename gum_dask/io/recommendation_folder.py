@@ -10,6 +10,7 @@ from dask.delayed import Delayed
 
 from gum_dask.io.folder import Folder
 from gum_dask.io.list_layouts import with_lists
+from gum_dask.io.one_user import find_part
 from gum_dask.io.result_tables import numbered_names, part_names, read_part, write_part
 from gum_dask.matrix.ids.arrays import as_text, positions_of
 from gum_dask.matrix.ids.order import is_sampled
@@ -98,6 +99,21 @@ def listed_items(block: SavedBlock, item_ids: pa.Array, width: int = 1) -> np.nd
 
 def read_recommendations(folder: Folder) -> SavedLists:
     record = folder.read_json(RECORD_FILE, FORMAT_VERSION)
+    blocks = settle(_saved_blocks(folder, record), record["n_users"])
+    sizes, items = zip(*compute([task(_described, block) for block in blocks]), strict=True)
+    return SavedLists(record, blocks, sizes, _distinct(pa.concat_tables(items)))
+
+
+def read_block_with(folder: Folder, record: Json, user: str) -> SavedBlock | None:
+    names, others = part_names(folder, "recommendations"), part_names(folder, "unlisted", may_be_absent=True)
+    if (number := find_part(folder, others, user)) is not None:
+        number = numbered_names("unlisted", len(names), "parquet").index(others[number])
+    else:
+        number = find_part(folder, names, user, record.get("id_types", {}).get("user", "string"))
+    return None if number is None else compute([_saved_blocks(folder, record)[number]])[0]
+
+
+def _saved_blocks(folder: Folder, record: Json) -> list[Delayed]:
     layout, names = record.get("out_layout", "long"), part_names(folder, "recommendations")
     shared, schema = node(folder, "folder"), node(_schema(record, names[0], is_whole=True))
     present, blocks = set(part_names(folder, "unlisted", may_be_absent=True)), []
@@ -106,9 +122,7 @@ def read_recommendations(folder: Folder) -> SavedLists:
         if other in present:
             block = task(_with_unlisted, block, task(read_part, shared, other, None), layout == "long")
         blocks.append(block)
-    blocks = settle(blocks, record["n_users"])
-    sizes, items = zip(*compute([task(_described, block) for block in blocks]), strict=True)
-    return SavedLists(record, blocks, sizes, _distinct(pa.concat_tables(items)))
+    return blocks
 
 
 def read_item_indices(folder: Folder, lists: SavedLists) -> np.ndarray | None:

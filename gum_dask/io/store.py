@@ -12,6 +12,7 @@ from pyarrow import parquet
 from gum_dask import __version__
 from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder, Location, is_database_url
+from gum_dask.io.one_user import find_part
 from gum_dask.io.publish import open_result, read_success_marker
 from gum_dask.io.results import Job, save
 from gum_dask.io.writing import writing_tasks
@@ -128,6 +129,18 @@ def read_store(location: Location) -> Matrix:
         return (
             replace(matrix, events=_read_events(folder, manifest["events"], matrix)) if "events" in manifest else matrix
         )
+
+
+def read_block_of(location: Location, user: str) -> Matrix:
+    """The store, cut down to the block that would hold this user."""
+    matrix = read_store(location)
+    names = [_names(number)[0] for number in range(len(matrix.blocks))]
+    if not matrix.has_user_ids:  # they go by position
+        return matrix
+    number = find_part(open_result(location, "store"), names, user) or 0
+    rows = (matrix.block_rows[number],)
+    events = matrix.events and replace(matrix.events, blocks=[matrix.events.blocks[number]], block_rows=rows)
+    return replace(matrix, blocks=[matrix.blocks[number]], block_rows=rows, events=events)
 
 
 def _write_events(folder: Folder, log: Events) -> Json:

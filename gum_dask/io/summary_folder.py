@@ -1,6 +1,6 @@
 """A summary's folder: summary.json, members/, report.html, plan/ and, where items have weights, item_weights.json."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -14,11 +14,13 @@ from gum_dask.io.folder import Folder, Location
 from gum_dask.io.list_layouts import with_lists
 from gum_dask.io.plan_folder import SavedPlan, SideFiles, read_side_files, writing_side_files
 from gum_dask.io.publish import open_result
+from gum_dask.io.reasons import read_reasons, write_reasons
 from gum_dask.io.result_tables import read_item_table, read_table, write_part, write_table
 from gum_dask.io.results import Job, save
 from gum_dask.matrix.ids.arrays import as_ids
 from gum_dask.matrix.offers import Offers
 from gum_dask.matrix.running.passes import compute, node, task
+from gum_dask.models.reasons import Reasons
 from gum_dask.options import OutputOptions
 from gum_dask.records import ITEM_TABLE, ItemRecord, SummaryRecord
 
@@ -34,6 +36,7 @@ class StoredSummary:
     side_files: SideFiles | None = None
     item_table: pa.Table | None = None  # the content of items.csv
     ranked: tuple[Offers, list[Delayed]] | None = None  # as `Offers.ranked`
+    reasons: Reasons | None = None
 
     @property
     def plan(self) -> SavedPlan:
@@ -110,13 +113,14 @@ def write_summary(summary: StoredSummary, report: str, out: Location, saving: Ou
             folder.write_json("item_weights.json", {"format_version": FORMAT_VERSION, "weights": summary.item_weights})
         if summary.item_table is not None:
             write_part(folder, ITEM_TABLE, summary.item_table)
+        write_reasons(folder, summary.reasons)
         folder.write_text("report.html", report)
         return summary.record
 
     save(Job.of("summary", summary.record, **saving.of_files), out, write)
 
 
-def read_summary(location: Location) -> StoredSummary:
+def read_summary(location: Location, only_side_files: Collection[str] | None = None) -> StoredSummary:
     folder = open_result(location, "summary")
     record = folder.read_json("summary.json", FORMAT_VERSION)
     if missing := [key for key in _REQUIRED if key not in record]:
@@ -127,6 +131,5 @@ def read_summary(location: Location) -> StoredSummary:
     weights = folder.read_json("item_weights.json", FORMAT_VERSION)["weights"] if record["has_item_weights"] else None
     # Release 0.1.0 took no fingerprints, so what was found stands in for them.
     record.setdefault("side_inputs", [tokenize(record["groups"])])
-    return StoredSummary(
-        cast(SummaryRecord, record), members, weights, read_side_files(folder, record), read_item_table(folder)
-    )
+    side_files, items = read_side_files(folder, record, only_side_files), read_item_table(folder)
+    return StoredSummary(cast(SummaryRecord, record), members, weights, side_files, items, reasons=read_reasons(folder))

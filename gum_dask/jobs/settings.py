@@ -10,7 +10,7 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from gum_dask.errors import InputError, did_you_mean
+from gum_dask.errors import InputError, did_you_mean, did_you_mean_keyword
 from gum_dask.io.sql.queries import BoundQuery, Value
 from gum_dask.records import Json
 
@@ -133,7 +133,7 @@ def _describe(model: type[BaseModel], fault: Any, place: str) -> tuple[str, str]
         field = model.model_fields.get(key)
         if field is None:
             valid = sorted(model.model_fields)
-            fix = did_you_mean(key, valid) or f" The keys are: {', '.join(valid)}."
+            fix = did_you_mean_keyword(key, valid) or f" The keys are: {', '.join(valid)}."
             return place, f"{place} is not a known key.{fix}"
         kinds = get_args(field.annotation) or [field.annotation]
         inner = [kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Section)]

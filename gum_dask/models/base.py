@@ -12,6 +12,7 @@ from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.users_by_items import UsersByItems
 from gum_dask.models.factors import Factors
+from gum_dask.models.reasons import Reasons
 from gum_dask.records import Json
 
 CELLS_AT_ONCE = 2**21
@@ -75,6 +76,10 @@ class Scorer:
     def record(self, candidates: np.ndarray | None) -> Json:
         """The keys that it adds to a result's record."""
         return {}
+
+    def reasons(self, items: np.ndarray) -> Reasons | None:
+        """What `explain` needs to know of these items, where a score can be taken apart."""
+        return None
 
 
 class Model(Protocol):

@@ -9,6 +9,7 @@ from dask.delayed import Delayed
 
 from gum_dask.matrix.running.passes import node, persist, task
 from gum_dask.models.base import BlockScorer, RunScores, Scorer
+from gum_dask.models.reasons import Reasons
 from gum_dask.records import Json
 
 
@@ -33,6 +34,9 @@ class Narrowed(Scorer):
 
     def record(self, candidates: np.ndarray | None) -> Json:
         return self.whole.record(candidates)
+
+    def reasons(self, items: np.ndarray) -> Reasons | None:
+        return self.whole.reasons(self.columns[items])
 
 
 @dataclass(frozen=True, eq=False)

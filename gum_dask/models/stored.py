@@ -14,6 +14,7 @@ from gum_dask.matrix.running.passes import node
 from gum_dask.matrix.selection import map_values
 from gum_dask.models.base import RunScores, Scorer
 from gum_dask.models.factors import Factors
+from gum_dask.models.reasons import Reasons, of_factors
 from gum_dask.records import Json
 
 
@@ -85,3 +86,6 @@ class FactorScorer(Scorer):
     def record(self, candidates: np.ndarray | None) -> Json:
         training: Json = dict(self.factors.training or {})
         return {"dates": training["dates"]} if "dates" in training else {}
+
+    def reasons(self, items: np.ndarray) -> Reasons | None:
+        return of_factors(self.factors.item_ids, self.factors.item_factors, self.factors.settings)

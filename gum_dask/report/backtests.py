@@ -61,18 +61,18 @@ def headline(record: BacktestRecord) -> str:
     hits = f"{subject} {counted(row['hits'], 'hit')}"
     if way == "bestsellers" or row["gain"] is None:
         return f"{hits}."
-    advice = {1: "use them", -1: "keep to the bestsellers", 0: "this test shows no reason to change"}[_sign(row)]
+    advice = {1: "use them", -1: "keep to the bestsellers", 0: "this test shows no reason to change"}[sign(row)]
     rival = "each user's recent bestsellers" if record.get("personal_bestsellers") else "one list of recent bestsellers"
     compared = f"{hits}, {_against(row, rival)}"
     return f"{compared}." if way == "result" else f"{compared}, so {advice}."
 
 
-def _sign(gain: Json) -> int:
+def sign(gain: Json) -> int:
     return 0 if gain["low"] is None else (gain["low"] > 0) - (gain["high"] < 0)
 
 
 def _against(gain: Json, other: str) -> str:
-    if not _sign(gain):
+    if not sign(gain):
         return f"no clear difference from {other} ({interval(gain)})"
     low, high = sorted(abs(gain[end]) for end in ("low", "high"))
     return (
@@ -84,9 +84,11 @@ def _against(gain: Json, other: str) -> str:
 def interval(gain: Json) -> str:
     if gain["gain"] is None:
         return "–"
-    return f"{gain['gain']:+z.0%}" + (
-        "" if gain["low"] is None else f", from {gain['low']:+z.0%} to {gain['high']:+z.0%}"
-    )
+    return f"{gain['gain']:+z.0%}" + ("" if gain["low"] is None else f", from {ends(gain)}")
+
+
+def ends(gain: Json) -> str:
+    return "unknown" if gain["low"] is None else f"{gain['low']:+z.0%} to {gain['high']:+z.0%}"
 
 
 def notes(record: BacktestRecord) -> list[str]:

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from gum_dask.records import ITEM_TABLE, Json
-from gum_dask.report.wording import counted, figure, share, title, utility
+from gum_dask.report.wording import counted, figure, money, percent, share, title, utility
 
 
 def limit_notes(record: Any) -> list[str]:
@@ -25,13 +25,23 @@ def limit_notes(record: Any) -> list[str]:
         if "bound_covers_all_items" in offers:
             lines.append(_proof(record, offers["bound_covers_all_items"]))
     if cost := record.get("cost"):
-        lines.append(f"{counted(cost['mailed'], 'piece')} at {cost['per_user']:g} cost {utility(cost['total'])}.")
+        lines.append(f"{counted(cost['mailed'], 'piece')} at {cost['per_user']:g} cost {money(cost['total'])}.")
+        if sentence := break_even(cost):
+            lines.append(sentence)
         if net := cost.get("net_effect"):
             lines.append(
                 f"Less that cost, the effect is {figure(net['effect'], 2)} per user "
                 f"(95% interval: {figure(net['low'], 2)} to {figure(net['high'], 2)})."
             )
     return lines
+
+
+def break_even(cost: Json) -> str | None:
+    if "break_even_lift" not in cost:
+        return None
+    if cost["break_even_lift"] is None:
+        return "It is unlikely to break even: the backtest had no hit."
+    return f"It breaks even if it lifts the margin on the listed items by {percent(cost['break_even_lift'])}."
 
 
 def _stock(offers: Json) -> str:

@@ -6,8 +6,9 @@ Cards and the heat map are HTML rather than pictures, so that long titles wrap a
 from functools import cache
 from typing import Any
 
-from gum_dask.records import BacktestRecord, ComparisonRecord, SummaryRecord
-from gum_dask.report import backtests, campaigns, charts, wording
+from gum_dask.log import printable
+from gum_dask.records import BacktestRecord, ComparisonRecord, Json, RecommendationsRecord, SummaryRecord
+from gum_dask.report import backtests, campaigns, charts, decision, recommendations, versions, wording
 
 # More groups than this are split over several heat maps, so that each fits a phone and a sheet of paper.
 GROUPS_PER_HEAT_MAP = 7
@@ -15,6 +16,12 @@ GROUPS_PER_HEAT_MAP = 7
 
 def render_page(record: SummaryRecord, comparison: ComparisonRecord | None = None) -> str:
     return as_page(wording.headline(record), render_fragment(record, comparison))
+
+
+def render_recommendations(record: RecommendationsRecord, details: recommendations.Details, items: list[Json]) -> str:
+    """`items` are the rows of items.csv, where the offers have limits."""
+    body = _templates().get_template("recommendations.html").render(record=record, details=details, items=items)
+    return as_page(decision.headline(record), body)
 
 
 def as_page(title: str, fragment: str) -> str:
@@ -66,5 +73,6 @@ def _templates() -> Any:
         lstrip_blocks=True,
     )
     environment.globals.update(wording=wording, backtests=backtests, campaigns=campaigns, shade=_shade)
-    environment.filters["title_of"] = wording.title_and_id
+    environment.globals.update(decision=decision, versions=versions, recommendations=recommendations)
+    environment.filters.update(title_of=wording.title_and_id, printable=printable)
     return environment

@@ -1,10 +1,14 @@
-"""What the terminal says of a set of lists, and of trained factors."""
+"""What the terminal and the page say of a set of lists, and of trained factors."""
 
-from gum_dask.records import FactorsRecord, Json, RecommendationsRecord, n_mailed
+from typing import Any, NamedTuple
+
+from gum_dask.records import FactorsRecord, ItemRecord, Json, RecommendationsRecord, n_mailed
 from gum_dask.report.backtests import evidence
+from gum_dask.report.decision import Tile
 from gum_dask.report.limits import limit_notes
-from gum_dask.report.wording import counted, forecast_notes
+from gum_dask.report.wording import about, counted, figure, forecast_notes, share, title_and_id
 
+MOST_PRICES = 20
 _PATHS = {
     "exact": "the exact search",
     "brute": "brute force",
@@ -16,8 +20,24 @@ _PATHS = {
 }
 
 
+class Details(NamedTuple):
+    """What the page shows beyond recommend.json. The figures go with the `commonest` items."""
+
+    commonest: list[ItemRecord]
+    offers: list[int]
+    hits: list[float] | None
+    shares_before: list[float] | None  # of the previous lists that held the item, on a sample of the users
+    examples: list[tuple[Any, list[ItemRecord]]]
+
+
 def describe_recommendations(record: RecommendationsRecord) -> str:
     """A few lines from the content of recommend.json."""
+    inference = "" if record["inference_seconds"] is None else f", inference {record['inference_seconds']:.2f} s"
+    timing = f"Preparation {record['preparation_seconds']:.2f} s{inference}."
+    return "\n".join([*method_notes(record), *_health_notes(record), timing])
+
+
+def method_notes(record: RecommendationsRecord) -> list[str]:
     lines = [
         f"Top {record['top']:,} of {counted(record['n_items'], 'item')} for {counted(record['n_users'], 'user')}, "
         f"by {_PATHS.get(record['path'], record['path'])}."
@@ -40,6 +60,11 @@ def describe_recommendations(record: RecommendationsRecord) -> str:
         empty = n_mailed(record) * record["top"] - listed
         short = f" Too few items were left to fill {empty:,} more places." if empty else ""
         lines.append(f"{counted(listed, 'recommendation')}.{short}")
+    return lines
+
+
+def _health_notes(record: RecommendationsRecord) -> list[str]:
+    lines = []
     if health := record.get("health"):
         lines.append(describe_health(health).capitalize() + ".")
         if health["sources"]["model"] < record["n_users"]:
@@ -48,8 +73,56 @@ def describe_recommendations(record: RecommendationsRecord) -> str:
                     **health["sources"]
                 )
             )
-    inference = "" if record["inference_seconds"] is None else f", inference {record['inference_seconds']:.2f} s"
-    return "\n".join([*lines, f"Preparation {record['preparation_seconds']:.2f} s{inference}."])
+    return lines
+
+
+def health_tiles(record: RecommendationsRecord) -> list[Tile]:
+    health = record["health"]
+    assert health is not None
+    change = Tile("Change", "Not known", "There were no previous lists to compare with.", False)
+    if health["overlap"] is not None:
+        change = Tile(
+            "Change", f"{1 - health['overlap']:.0%} new", "of the listed pairs, for users who had a list before."
+        )
+    return [
+        Tile("Full lists", f"{health['full_list_share']:.1%}", f"of the lists have all {record['top']:,} items."),
+        Tile("Coverage", f"{health['coverage']:.1%}", "of the items that may be listed are on some list."),
+        Tile("Concentration", f"{health['top_ten_share']:.0%}", "of the places go to the ten commonest items."),
+        change,
+    ]
+
+
+def source_table(record: RecommendationsRecord) -> tuple[list[str], list[list[str]]]:
+    names = {"model": "The model", "fold-in": "New users, folded in", "fallback": "Popular items, as a fallback"}
+    sources = (record["health"] or {})["sources"]
+    rows = [[names[name], f"{count:,}", share(count, record["n_users"])] for name, count in sources.items() if count]
+    return ["Source", "Users", "Share"], rows
+
+
+def commonest_table(record: RecommendationsRecord, details: Details) -> tuple[list[str], list[list[str]]]:
+    columns = {
+        "Item": map(title_and_id, details.commonest),
+        "Offers": [f"{count:,}" for count in details.offers],
+        "Of the lists": [share(count, n_mailed(record)) for count in details.offers],
+    }
+    if details.shares_before is not None:
+        columns["Before"] = [share(each, 1) for each in details.shares_before]
+    if details.hits is not None:
+        columns["Expected hits"] = map(about, details.hits)
+    return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
+
+
+def price_table(items: list[Json]) -> tuple[list[str], list[list[str]]]:
+    """From the rows of items.csv: the items whose limits cost most."""
+    dearest = sorted((row for row in items if row["price"]), key=lambda row: -abs(row["price"]))[:MOST_PRICES]
+    return ["Item", "Offers", "Least", "Most", "Price"], [
+        [
+            title_and_id({"id": row["item"], "name": row.get("name", "")}),
+            *("" if row[name] is None else f"{row[name]:,}" for name in ("offers", "min_offers", "max_offers")),
+            figure(row["price"], 2),
+        ]
+        for row in dearest
+    ]
 
 
 def describe_precision(record: RecommendationsRecord) -> str:

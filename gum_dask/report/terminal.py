@@ -10,7 +10,8 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from gum_dask.records import BacktestRecord, ComparisonRecord, SummaryRecord
+from gum_dask.log import printable
+from gum_dask.records import BacktestRecord, ComparisonRecord, Json, SummaryRecord
 from gum_dask.report import backtests, campaigns, wording
 from gum_dask.report.recommendations import describe_factors, describe_recommendations
 
@@ -63,7 +64,7 @@ def summary_view(record: SummaryRecord) -> RenderableType:
         table.add_section()
     one_list = "the saved list for everyone" if "assigned" in record else "one list for everyone"
     lines = [
-        f"{wording.utility_name(record).capitalize()} {wording.utility(record['utility'])}, or "
+        f"{wording.utility_name(record).capitalize()} {wording.outcome(record, record['utility'])}, or "
         f"{wording.figure(record['average_item_utility'])} per user "
         f"and item: {wording.gain(record)} over {one_list} ({wording.one_list_utility(record)}).",
         wording.proof(record),
@@ -133,6 +134,15 @@ def backtest_view(record: BacktestRecord) -> RenderableType:
         parts += [Text(campaigns.EFFECT_NOTE), ""]
     parts += [Text(backtests.headline(record), "bold"), "", _filled(*backtests.table(record)), ""]
     return Group(*parts, *map(Text, backtests.notes(record)))
+
+
+def explanation_view(status: str, items: list[Json]) -> RenderableType:
+    table = _table("Item", "Score", "Reason", text_columns=(0, 2))
+    for item in items:
+        title = wording.title_and_id({"id": item["item"], "name": item.get("name", "")})
+        table.add_row(*map(Text, [title, wording.figure(item["score"], 2), printable(item["reason"])]))
+    heading = Text(printable(status), "bold")
+    return Group(heading, "", table) if items else heading
 
 
 def _filled(header: list[str], rows: list[list[str]]) -> Table:

@@ -42,6 +42,29 @@ def figure(value: float | None, digits: int = 3) -> str:
     return f"{value:,.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
 
 
+def about(value: float) -> str:
+    """An estimate, to two significant digits.
+
+    >>> [about(value) for value in (377.805, 12_345, 4.42, 0)]
+    ['380', '12,000', '4.4', '0']
+    """
+    return figure(float(f"{value:.2g}"), 2)
+
+
+def percent(estimate: float) -> str:
+    return f"{about(100 * estimate)}%"
+
+
+def money(value: float) -> str:
+    """A known amount, in the caller's unit."""
+    return f"{value:,.0f}" if abs(value) >= 100 or value == round(value) else figure(value).ljust(4, "0")
+
+
+def outcome(record: SummaryRecord, value: float) -> str:
+    """A utility, which a forecast knows only roughly."""
+    return f"about {about(value)}" if "forecast" in record else utility(value)
+
+
 def utility(value: float) -> str:
     text = figure(value, 6)
     return text.rstrip("0").rstrip(".") if "." in text and "e" not in text else text
@@ -57,7 +80,7 @@ def overall_mean(item: ItemRecord) -> str:
 
 
 def one_list_utility(record: SummaryRecord) -> str:
-    return utility(beside(record["top_l_utility"], record["utility"]) or 0.0)
+    return outcome(record, beside(record["top_l_utility"], record["utility"]) or 0.0)
 
 
 def share(part: float, whole: float) -> str:
@@ -127,7 +150,7 @@ def gain(record: SummaryRecord, rival: float | None = None) -> str:
     rival = record["top_l_utility"] if rival is None else rival
     difference = record["utility"] - rival
     if rival > abs(record["utility"]) / 1000:
-        return f"{difference / rival:+z,.1%}"
+        return f"{difference / rival:+z,.{0 if 'forecast' in record else 1}%}"
     return ("+" if difference >= 0 else "") + utility(difference)
 
 

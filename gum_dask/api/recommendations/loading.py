@@ -13,6 +13,7 @@ from gum_dask.errors import InputError
 from gum_dask.io.folder import Location
 from gum_dask.io.plan_folder import read_side_files
 from gum_dask.io.publish import open_result
+from gum_dask.io.reasons import read_reasons
 from gum_dask.io.recommendation_folder import (
     SOURCES,
     SavedBlock,
@@ -58,9 +59,8 @@ def load_recommendations(location: Location) -> Recommendations:
     blocks = [task(_as_lists, block, item_ids, width, score_type) for block in saved.blocks]
     queries = Queries(blocks, saved.field("users"), list(saved.block_rows), score_type)
     source = ListSource(queries, node(AsMade()), saved.offers().control, is_in_memory=False, has_user_ids=False)
-    source = replace(
-        source, selected=saved.field("selected") if "budget" in record else None, item_table=read_item_table(folder)
-    )
+    selected = saved.field("selected") if "budget" in record else None
+    source = replace(source, selected=selected, item_table=read_item_table(folder), reasons=read_reasons(folder))
     examiner = Examiner(
         top=record["top"],
         n_users=record["n_users"],
@@ -68,6 +68,7 @@ def load_recommendations(location: Location) -> Recommendations:
         n_known=_count_known(compute([task(_first_folded_in, block) for block in saved.blocks]), saved.block_rows),
         names_sources=has_sources(record),
         has_fallback=True,  # whoever is marked got it
+        is_forecast="forecast" in record,
     )
     loaded = _Loaded(cast(RecommendationsRecord, record), source, catalogue, examiner, read_side_files(folder, record))
     loaded._record.update(saved.record)  # type: ignore[typeddict-item]

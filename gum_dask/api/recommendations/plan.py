@@ -81,7 +81,8 @@ class PersonalPlan(Plan[RecommendOptions]):
         allocation = allocate(search, rules, item_ids, min(options.top, len(item_ids)), options.seed)
         saved = SavedPlan() if self.is_replay else self.as_saved(data, scorer.source)
         record = self._record(scorer, rules, search, allocation.approximation or search.choice, saved, trace)
-        item_table = describe_totals(record, allocation, rules, scorer, search.candidates, options)
+        candidates = search.candidates
+        item_table = describe_totals(record, allocation, rules, scorer, candidates, options)
         record.update(
             {"warnings": trace.warnings, "preparation_seconds": round(time.perf_counter() - trace.started, 4)}
         )
@@ -94,6 +95,7 @@ class PersonalPlan(Plan[RecommendOptions]):
             n_known=users.count_before(data.source.shape[0], scorer.source.first_rows),
             names_sources=record["has_sources"],
             has_fallback=options.fallback is not None,
+            is_forecast=options.forecast is not None,
         )
         lists = ListSource(
             allocation.queries,
@@ -104,6 +106,7 @@ class PersonalPlan(Plan[RecommendOptions]):
             selected=allocation.selected,
             worth=allocation.worth if self.is_replay else None,
             item_table=item_table,
+            reasons=None if self.is_replay else scorer.reasons(np.arange(0) if candidates is None else candidates),
         )
         previous = None if options.previous is None else earlier_lists(options.previous)
         return Recommendations(record, lists, _catalogue(scorer, rules), examiner, saved.side_files, previous)

@@ -14,15 +14,19 @@ import pyarrow as pa
 from dask.delayed import Delayed
 
 from gum_dask.api.evaluation.result import Backtest
-from gum_dask.api.recommendations.health import EarlierLists, Examiner, Tally, earlier_lists
+from gum_dask.api.item_table import note_break_even
+from gum_dask.api.recommendations.health import EarlierLists, Examiner, Tally, earlier_lists, report_details
 from gum_dask.declaring import documents
 from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder, Location
+from gum_dask.io.one_user import row_of
 from gum_dask.io.plan_folder import SideFiles, writing_side_files
+from gum_dask.io.reasons import write_reasons
 from gum_dask.io.recommendation_folder import (
     ITEMS_FILE,
     RECORD_FILE,
     SOURCES,
+    SavedBlock,
     holds_recommendations,
     laid_out,
     write_unlisted,
@@ -45,8 +49,10 @@ from gum_dask.matrix.running.passes import (
     tree_reduce,
 )
 from gum_dask.matrix.running.per_user import PerUser
+from gum_dask.models.reasons import Reasons
 from gum_dask.options import OutputOptions
 from gum_dask.records import ITEM_TABLE, RecommendationsRecord, n_mailed
+from gum_dask.report import page
 from gum_dask.report.recommendations import describe_recommendations
 from gum_dask.topk.exact import fetch_lists, list_items
 from gum_dask.topk.lists import TopK
@@ -69,6 +75,7 @@ class ListSource:
     selected: list[Delayed] | None = None  # under a budget, marks the users who get a list or are its control
     worth: list[Delayed] | None = None  # by which they were selected, for a backtest
     item_table: pa.Table | None = None
+    reasons: Reasons | None = None
 
 
 class Recommendations:
@@ -108,7 +115,7 @@ class Recommendations:
         )
         self._control = source.control and settle(source.control, source.queries.size)
         self._selected = source.selected and settle(source.selected, source.queries.size)
-        self._worth, self._item_table = source.worth, source.item_table
+        self._worth, self._item_table, self._reasons = source.worth, source.item_table, source.reasons
         self._here: TopK | None = None
         self._kept: list[Delayed] | None = None
         if source.is_in_memory or source.queries.size <= FEW_USERS:
@@ -172,12 +179,14 @@ class Recommendations:
                 )
             self._record["warnings"] = [*self._record["warnings"], *trace.warnings]
 
-    def _examine(self, blocks: list[Delayed], previous: EarlierLists | None, also: Sequence[Delayed] = ()) -> Tally:
-        """Record the lists' health, in one pass with the tasks `also`."""
+    def _examine(
+        self, blocks: list[Delayed], previous: EarlierLists | None, also: Sequence[Delayed] = ()
+    ) -> tuple[Tally, pa.Table | None]:
+        """Record the lists' health, in one pass with the tasks `also`. Also returns a sample of the previous lists."""
         before = None if previous is None else previous(self._examiner.sampled_share)
-        examiner, catalogue = node(self._examiner), node(self._catalogue, "catalogue")
+        examiner, catalogue, compares = node(self._examiner), node(self._catalogue, "catalogue"), before is not None
         tallies = [
-            task(Examiner.tally, examiner, lists, first, None if before is None else ids, catalogue)
+            task(Examiner.tally, examiner, lists, first, ids if compares or not first else None, catalogue, compares)
             for lists, ids, first in zip(
                 blocks, self._id_blocks, accumulate(self._queries.block_rows, initial=0), strict=False
             )
@@ -186,7 +195,33 @@ class Recommendations:
         self._note_counts(counts)
         n_withheld = self._shape[0] - n_mailed(self._record)
         self._record["health"] = self._examiner.figures(tally, before, n_withheld)
-        return tally
+        if "item_weights" in self._side_files and "break_even_lift" not in self._record.get("cost", {}):
+            note_break_even(self._record, float(np.nansum(tally.scores)))
+        return tally, before
+
+    def _report(self, tally: Tally, before: pa.Table | None) -> str:
+        missing_weight = self._record["options"].get("missing_weight", 1)
+        details = report_details(tally, self._catalogue, before, self._side_files.get("item_weights"), missing_weight)
+        limited = self._item_table.to_pylist() if self._item_table is not None and "offers" in self._record else []
+        return page.render_recommendations(self._record, details, limited)
+
+    def _block_with(self, user: str) -> SavedBlock | None:
+        """This user alone, with the list that they have, or would have had outside the control."""
+        rows = compute([task(row_of, ids, user) for ids in self._id_blocks])
+        if (number := next((at for at, row in enumerate(rows) if row >= 0), None)) is None:
+            return None
+        marks = [each[number] for each in self._marks()]
+        ids, lists = compute([self._id_blocks[number], self._intended()[number]])
+        selected, control = (None if each is None else compute([each])[0] for each in marks)
+        row = slice(rows[number], rows[number] + 1)
+        is_selected = np.ones(1, bool) if selected is None else selected[row]
+        places = np.arange(lists.counts[row][0] * is_selected[0])
+        entries = self._catalogue.take(lists.items[row][0, places]).append_column(
+            "score", [lists.scores[row][0, places]]
+        )
+        sources = self._examiner.sources(lists, sum(self._queries.block_rows[:number]))[row]
+        is_control = np.zeros(1, bool) if control is None else control[row]
+        return SavedBlock(ids[row], sources, is_selected, is_control, np.zeros_like(places), places, entries)
 
     def _offers(self) -> Offers:
         items = [task(getattr, lists, "items") for lists in self._intended()]
@@ -287,7 +322,7 @@ class Recommendations:
         out_table: str | None = None,
         out_database: Any = None,
     ) -> None:
-        """Write recommend.json, recommendations/ and the plan.
+        """Write recommend.json, report.html, recommendations/ and the plan.
 
         Parameters
         ----------
@@ -306,7 +341,8 @@ class Recommendations:
                 tasks += self._writing_unlisted(folder, intended)
             user_type = compute([task(getattr, self._id_blocks[0], "type")])[0]
             previous = self._previous or _about_to_be_replaced(out)
-            tally = self._examine(blocks, previous, [*tasks, *writing_side_files(folder, self._side_files)])
+            tally, before = self._examine(blocks, previous, [*tasks, *writing_side_files(folder, self._side_files)])
+            write_reasons(folder, self._reasons)
             if self._item_table is not None:
                 write_part(folder, ITEM_TABLE, self._item_table)
             self._write_listed_items(folder, np.flatnonzero(tally.listings))
@@ -315,6 +351,7 @@ class Recommendations:
             types = {"user": str(user_type), "item": str(self._catalogue["item"].type)}
             self._record.update({"out_layout": saving.out_layout, "id_types": types})
             self._record["score_type"] = self._queries.score_type
+            folder.write_text("report.html", self._report(tally, before))
             return self._record
 
         identity = {"out_format": saving.out_format}

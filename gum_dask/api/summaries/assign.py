@@ -14,7 +14,7 @@ from gum_dask.api.summaries.doubts import warn_of_other_values
 from gum_dask.api.summaries.earlier import earlier_groups, locate_items, member_codes
 from gum_dask.api.summaries.inheriting import INHERITED, NEED_DATES, as_far_as_data_allow, reading_for
 from gum_dask.api.summaries.limited import LimitedGroups
-from gum_dask.api.summaries.plan import as_campaign, read_attributes
+from gum_dask.api.summaries.plan import as_campaign, note_categories, read_attributes
 from gum_dask.api.summaries.prepare import Prepared, one_blas_thread, prepare
 from gum_dask.api.summaries.record import Catalogue, describe
 from gum_dask.api.summaries.sizes import SizedGroups
@@ -61,6 +61,7 @@ def assign(saved: StoredSummary, source: Any, options: AssignOptions, reading: R
     whole = result.plan.with_rest_of(saved.plan, unused)
     whole = replace(whole, lacks=tuple(name for name in saved.plan.lacks if name not in {*own, *reading.given}))
     result.record["plan"] = whole.record()
+    note_categories(result.record, whole.side_files)
     return replace(result, side_files=whole.side_files)
 
 

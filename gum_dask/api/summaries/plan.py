@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from dask.base import tokenize
 
-from gum_dask.api.item_table import note_cost
+from gum_dask.api.item_table import note_break_even, note_cost
 from gum_dask.api.pairs import identity_of
 from gum_dask.api.plan import Plan
 from gum_dask.api.summaries.allocation import allocate, ranked
@@ -18,13 +18,15 @@ from gum_dask.api.summaries.prepare import one_blas_thread, prepare
 from gum_dask.api.summaries.recent import recent_bestsellers
 from gum_dask.api.summaries.record import Catalogue, describe, describe_control
 from gum_dask.errors import InputError
+from gum_dask.io.plan_folder import SideFiles
 from gum_dask.io.summary_folder import StoredSummary, listed_ids
 from gum_dask.log import logger
 from gum_dask.matrix.dataset import Dataset
+from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.offers import Offers
 from gum_dask.options import SummarizeOptions
-from gum_dask.records import SummaryRecord
+from gum_dask.records import SummaryRecord, offered_items
 from gum_dask.report.wording import history_hint
 from gum_dask.rules.rules import Rules
 from gum_dask.trace import note_side_input, warn
@@ -95,9 +97,7 @@ class SummaryPlan(Plan[SummarizeOptions]):
 def _estimated_hits(record: SummaryRecord) -> float | None:
     if "forecast" not in record:
         return None
-    groups = [group for group in record["groups"] if group["size"]]
-    sums = [sum((item["mean"] or 0) * item["count"] for item in group["items"]) for group in groups]
-    return sum(own * (1 - group.get("control", 0) / group["size"]) for own, group in zip(sums, groups, strict=True))
+    return sum(hits for _, _, hits in offered_items(record))
 
 
 def with_sizes(options: SummarizeOptions, earlier: StoredSummary | None) -> SummarizeOptions:
@@ -132,6 +132,8 @@ def as_campaign(
     if plan.is_replay:
         return summary
     note_cost(record, plan.options.cost_per_user)
+    if "forecast" in record and (weights := summary.item_weights) is not None:
+        note_break_even(record, sum(hits * weights.get(str(item["id"]), 1) for item, _, hits in offered_items(record)))
     if (pairs := plan.options.forbid_pairs) is not None:
         note_side_input(tokenize("forbidden", identity_of(pairs)))
     if (pairs := plan.options.exclude_pairs) is not None:
@@ -142,7 +144,19 @@ def as_campaign(
         record["attributes"] = attributes.by_group(summary)
     saved = plan.as_saved(data)
     record["plan"] = saved.record()
-    return replace(summary, side_files=saved.side_files)
+    note_categories(record, saved.side_files)
+    listed = np.unique([item["index"] for group in record["groups"] for item in group["items"]])
+    return replace(summary, side_files=saved.side_files, reasons=plan.fit(data).reasons(listed[listed >= 0]))
+
+
+def note_categories(record: SummaryRecord, side_files: SideFiles) -> None:
+    """The report names each list by them."""
+    if (categories := side_files.get("categories")) is None:
+        return
+    items = [item for group in record["groups"] for item in group["items"]]
+    for item, row in zip(items, positions_of([str(item["id"]) for item in items], categories.ids), strict=True):
+        if row >= 0 and (category := categories.values[row].as_py()) is not None:
+            item["category"] = str(category)
 
 
 def _warn_of_empty_groups(summary: StoredSummary) -> None:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from gum_dask.api.evaluation.replay import own_backtest
+from gum_dask.api.item_table import note_break_even
 from gum_dask.api.summaries.inheriting import as_far_as_data_allow, reading_for, with_previous_plan
 from gum_dask.api.summaries.plan import SummaryPlan, with_sizes
 from gum_dask.api.summaries.result import Summary, stored_form
@@ -92,6 +93,7 @@ def summarize(
     stored.record.update({"timed_out": trace.cut_short, "side_inputs": trace.side_inputs, "warnings": trace.warnings})
     if test is not None:
         stored.record["backtest"] = test
+        note_break_even(stored.record, stored.record.get("cost", {}).get("expected_margin"))
     return Summary(stored)
 
 

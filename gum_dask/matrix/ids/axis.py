@@ -12,9 +12,9 @@ from gum_dask.errors import InputError
 from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.ids.join import RowsById, align_rows, rows_by_position
 from gum_dask.matrix.running.passes import compute, task
-from gum_dask.trace import warn
+from gum_dask.trace import note, warn
 
-Unknown = Literal["raise", "warn", "ignore"]
+Unknown = Literal["raise", "warn", "note", "ignore"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,8 +99,9 @@ class Axis:
             is_numbered = not (self.has_ids or self.is_selection)
             ours = f"numbered 0 to {self.size - 1}" if is_numbered else f"such as {_first_id(self.id_blocks)!r}"
             raise InputError(f"{fault} ({ours}). Check that it is for this data, with users and items not swapped.")
-        if unknown == "warn":
-            warn(f"{count:,} of the {total:,} {self.noun} ids in {name} are not {among}, and are ignored.")
+        if unknown != "ignore":
+            say = warn if unknown == "warn" else note
+            say(f"{count:,} of the {total:,} {self.noun} ids in {name} are not {among}, and are ignored.")
 
 
 def _first_id(id_blocks: list[Delayed]) -> Any:

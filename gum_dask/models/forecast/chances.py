@@ -6,7 +6,7 @@ dense, so they exist only for a few hundred candidate items, and for some users 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from operator import getitem
 
 import numpy as np
@@ -25,9 +25,11 @@ from gum_dask.models.forecast.anniversaries import InSeason, had_then
 from gum_dask.models.forecast.history import History, ItemTotals
 from gum_dask.models.forecast.launches import Launches
 from gum_dask.models.forecast.logistic import chance_of, fit_logistic
+from gum_dask.models.forecast.reasons import MOST_ITEMS, reasons_of
 from gum_dask.models.forecast.seasons import LONGEST_PERIOD, YEAR, Seasons, find_seasons
 from gum_dask.models.forecast.similarity import Similarity
 from gum_dask.models.narrowed import Narrowed
+from gum_dask.models.reasons import Reasons
 from gum_dask.records import Json
 from gum_dask.trace import warn
 
@@ -52,6 +54,7 @@ class Forecast:
     seen_by_item: np.ndarray  # the rest of its logit, for every item
     unseen: np.ndarray  # coefficients of the user's features and the similarities
     unseen_by_candidate: np.ndarray
+    usual_similarity: np.ndarray  # as `_usual` gives it
     knows_last_year: bool  # whether a pair has the feature of its earlier years
     season_factors: np.ndarray | None = None  # as `Seasons.factors`
     in_season: InSeason | None = None
@@ -64,6 +67,7 @@ class Forecast:
             candidates=candidates,
             similarity=self.similarity.of_candidates(slots),
             unseen_by_candidate=self.unseen_by_candidate[slots],
+            usual_similarity=self.usual_similarity[:, slots],
             in_season=self.in_season and self.in_season.among(candidates),
             launches=self.launches and self.launches.among(candidates),
         )
@@ -166,6 +170,7 @@ class Forecaster(Scorer):
     unseen: np.ndarray  # and for the rest
     seasons: Seasons | None
     launches: Launches | None
+    last_made: list[tuple[np.ndarray, Delayed]] = field(default_factory=list)  # candidates, and their Forecast
 
     name = "forecast"
     largest_score = 1.0
@@ -189,7 +194,17 @@ class Forecaster(Scorer):
             knows_last_year=_knows_last_year(events, self.model.period),
             n_users=events.shape[0],
         )
-        return persist([task(_forecast, self.sample, node((fitted, candidates)))])[0]
+        forecast = persist([task(_forecast, self.sample, node((fitted, candidates)))])[0]
+        self.last_made[:] = [(candidates, forecast)]
+        return forecast
+
+    def reasons(self, items: np.ndarray) -> Reasons:
+        order = np.argsort(-self.item_totals.recent_shares(self.model.new_items), kind="stable")
+        ranks = np.argsort(order) + 1
+        items = np.sort(items[np.argsort(ranks[items])[:MOST_ITEMS]])
+        made = [forecast for candidates, forecast in self.last_made if np.isin(items, candidates).all()]
+        forecast = made[0] if made else self.for_candidates(items)
+        return compute([task(reasons_of, forecast, node(items), node(self.events.item_ids), node(ranks))])[0]
 
     def n_sampled_users(self) -> float:
         return _sampled_share(self.events) * self.events.shape[0]
@@ -381,6 +396,7 @@ def _forecast(sample: EventBlock, shared: tuple[_Fitted, np.ndarray]) -> Forecas
         seen_by_item=np.float32(seen[0]) + _weighted(seen[1 : 1 + len(of_item)], of_item),
         unseen=unseen[1 + len(of_candidate) :],
         unseen_by_candidate=np.float32(unseen[0]) + _weighted(unseen[1 : 1 + len(of_candidate)], of_candidate),
+        usual_similarity=of_candidate[len(of_item) :],
         knows_last_year=fitted.knows_last_year,
         season_factors=None if seasons is None else seasons.factors.astype(np.float32),
         launches=fitted.launches and fitted.launches.among(candidates),

@@ -1,0 +1,1 @@
+"""Why one user gets the items on their list."""

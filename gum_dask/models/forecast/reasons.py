@@ -1,0 +1,45 @@
+"""What a forecast rests on for each item, apart from a user's own events for it."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from gum_dask.matrix.events import DAY
+from gum_dask.matrix.ids.arrays import as_text
+from gum_dask.models.forecast import history, similarity
+from gum_dask.models.reasons import Reasons
+
+if TYPE_CHECKING:
+    from gum_dask.models.forecast.chances import Forecast
+
+MOST_ITEMS, MOST_RELATED = 5000, 100
+
+
+def reasons_of(forecast: "Forecast", items: np.ndarray, item_ids: np.ndarray, sales_ranks: np.ndarray) -> Reasons:
+    """`items` are among its candidates. Of the two similarities, it takes the one that the regression weighs more."""
+    forecast, ids = forecast.of_candidates(forecast.candidates.searchsorted(items)), as_text(pa.array(item_ids))
+    weights = forecast.unseen[-len(similarity.HALF_LIVES) :]
+    chosen = int(weights.argmax())
+    ratios = forecast.similarity.tables[chosen].T / np.exp(forecast.usual_similarity[chosen])[:, None]
+    n_related = min(MOST_RELATED, ratios.shape[1])
+    closest = np.argpartition(-ratios, n_related - 1, axis=1)[:, :n_related]
+    closest_ratios = np.take_along_axis(ratios, closest, axis=1)
+    is_close = closest_ratios > 0
+    starts = pa.array(np.r_[0, is_close.sum(axis=1).cumsum()], pa.int32())
+    known_items = np.flatnonzero(forecast.similarity.known >= 0)
+    table = {
+        "item": ids.take(items),
+        "sales_rank": sales_ranks[items],
+        "in_season": np.isin(items, forecast.in_season.items if forecast.in_season else []),
+        "is_new": np.isin(items, forecast.launches.items if forecast.launches else []),
+        "related": pa.ListArray.from_arrays(starts, ids.take(known_items[closest[is_close]])),
+        "similarity_ratios": pa.ListArray.from_arrays(starts, closest_ratios[is_close]),
+    }
+    settings = {
+        "model": "forecast",
+        "day": forecast.moment // DAY,
+        "half_life": float(history.HALF_LIVES[similarity.HALF_LIVES[chosen]] * forecast.model.period),
+        "strength": float(weights.sum()),
+    }
+    return Reasons(pa.table(table), settings)
