@@ -159,10 +159,8 @@ def accuracy(record: BacktestRecord) -> str | None:
     ]
     error = lead["estimated_hits"] / lead["hits"] - 1
     spread = f" In single periods it was off by {min(errors):+z.0%} to {max(errors):+z.0%}." if len(errors) > 1 else ""
-    return (
-        f"The forecast had estimated {lead['estimated_hits']:,.0f} hits, which was {abs(error):.0%} too "
-        f"{'high' if error > 0 else 'low'}.{spread}"
-    )
+    miss = f"{abs(error):.0%} too {'high' if error > 0 else 'low'}" if round(error, 2) else "right"
+    return f"The forecast had estimated {lead['estimated_hits']:,.0f} hits, which was {miss}.{spread}"
 
 
 def period_table(record: BacktestRecord) -> tuple[list[str], list[list[str]]]:

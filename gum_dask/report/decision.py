@@ -1,5 +1,6 @@
 """A report's first screen: who gets what, what it costs, what the past says of it, and what the control can show."""
 
+import math
 from typing import Any, NamedTuple
 
 from gum_dask.records import BacktestRecord, n_mailed
@@ -36,8 +37,9 @@ def period(record: Any) -> str | None:
     return f"Planned for the {forecast['days']} days from {forecast['since'][:10]}."
 
 
-def tiles(record: Any) -> list[Tile]:
-    return [_who(record), _cost(record), _evidence(record), _control(record)]
+def tiles(record: Any, hits_per_user: float | None = None) -> list[Tile]:
+    """`hits_per_user` is the forecast's, for personal lists."""
+    return [_who(record), _cost(record), _evidence(record), _control(record, hits_per_user)]
 
 
 def _who(record: Any) -> Tile:
@@ -79,14 +81,21 @@ def _evidence(record: Any) -> Tile:
     if row["gain"] is None:
         return Tile("Backtest", counted(row["hits"], "hit"), f"in {span}. The bestsellers had none to compare with.")
     text = f"recent bestsellers, in {span} (95% interval: {backtests.ends(row)}). Hits are not the mailing's effect."
+    if row["gain"] > 1:
+        text += " So large a lead may mean a weak rival."
     if not backtests.sign(row):
         return Tile("Backtest", "No clear lead", f"{row['gain']:+z.0%} hits against {text}")
     return Tile("Backtest", f"{abs(row['gain']):.0%} {'more' if row['gain'] > 0 else 'fewer'} hits", f"than {text}")
 
 
-def _control(record: Any) -> Tile:
+def _control(record: Any, hits_per_user: float | None) -> Tile:
     if (control := record.get("control")) is None:
         return Tile("Control", "None", for_caller("To measure the effect afterwards, give --control."), False)
+    if hits_per_user:  # they vary at least as they would if all chances were equal, and real ones vary more
+        least = control["detectable_deviations"] * math.sqrt(max(1 / hits_per_user - 1 / record["top"], 0))
+        return Tile(
+            "Control", f"A lift below {percent(least)}", "in hits would likely go unseen. A larger one may too."
+        )
     if not control.get("detectable_effect"):
         size = f"{control['detectable_deviations']:.2f} standard deviations"
         return Tile("Control", counted(control["n_users"], "user"), f"It would likely detect an effect of {size}.")
@@ -106,6 +115,6 @@ def payback(record: BacktestRecord) -> list[Tile]:
         return [spent, Tile("Effect less cost", "Not measured", "That takes a control.", False)]
     low, effect, high = (net[name] * cost["mailed"] for name in ("low", "effect", "high"))
     unit = "margin on the listed items" if "weighted_hits" in record["effect"] else "hits, with each counted as 1"
-    verdict = "It paid." if low > 0 else "It did not pay." if high < 0 else "It may or may not have paid."
-    text = f"in {unit} (95% interval: {about(low)} to {about(high)}), or {figure(net['effect'], 2)} a piece. {verdict}"
-    return [spent, Tile("Effect less cost", f"About {about(effect)}", text)]
+    verdict = "paid" if low > 0 else "did not pay" if high < 0 else "may or may not have paid"
+    text = f"in {unit} (95% interval: {about(low)} to {about(high)}), or {figure(net['effect'], 2)} a piece."
+    return [spent, Tile("Effect less cost", f"About {about(effect)}", f"{text} By that measure, it {verdict}.")]

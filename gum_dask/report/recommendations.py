@@ -26,6 +26,7 @@ class Details(NamedTuple):
     commonest: list[ItemRecord]
     offers: list[int]
     hits: list[float] | None
+    total_hits: float | None  # of all items
     shares_before: list[float] | None  # of the previous lists that held the item, on a sample of the users
     examples: list[tuple[Any, list[ItemRecord]]]
 
@@ -34,7 +35,8 @@ def describe_recommendations(record: RecommendationsRecord) -> str:
     """A few lines from the content of recommend.json."""
     inference = "" if record["inference_seconds"] is None else f", inference {record['inference_seconds']:.2f} s"
     timing = f"Preparation {record['preparation_seconds']:.2f} s{inference}."
-    return "\n".join([*method_notes(record), *_health_notes(record), timing])
+    tested = [evidence(record["backtest"])] if "backtest" in record else []
+    return "\n".join([*method_notes(record), *tested, *_health_notes(record), timing])
 
 
 def method_notes(record: RecommendationsRecord) -> list[str]:
@@ -50,7 +52,8 @@ def method_notes(record: RecommendationsRecord) -> list[str]:
     if forecast := record.get("forecast"):
         lines.append("Scores are estimated chances of an event from {since} to {until}.".format(**forecast))
         lines += forecast_notes(forecast)
-        lines.append(evidence(record["backtest"]) if "backtest" in record else "Test them with backtest.")
+        if "backtest" not in record:
+            lines.append("Test them with backtest.")
     elif not record["exact"] and record["precision"] is not None:
         lines.append(describe_precision(record))
     if n_control := record.get("control", {}).get("n_users", 0):

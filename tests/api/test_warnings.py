@@ -27,7 +27,7 @@ def test_an_inputs_warning_is_logged_and_reaches_every_result_made_from_it(tmp_p
     for file in ("store/store.json", "factors/factors.json"):
         assert json.loads((tmp_path / file).read_text())["warnings"] == [warning]
     page = summary._repr_html_()
-    assert page.index("exclude_items") < page.index('class="tiles"')
+    assert page.index("exclude_items") < page.index("<h2>")
 
 
 @pytest.mark.parametrize("quiet", [[], ["--quiet"]])
@@ -38,5 +38,5 @@ def test_the_command_shows_each_once_and_names_the_flag(tmp_path, quiet):
     arguments = ["summarize", RATINGS, "--method", "top-l", "--user-weights", tmp_path / "w.csv", "--json", *quiet]
     done = CliRunner().invoke(app, list(map(str, arguments)))
     warnings = json.loads(done.stdout)["warnings"]
-    assert len(warnings) == 2
+    assert len(warnings) == 1  # that it names an unknown user is only a note
     assert all("--user-weights" in each and done.stderr.count(f"Warning: {each}") == 1 for each in warnings)

@@ -12,6 +12,7 @@ from gum_dask.matrix.events import DAY
 from gum_dask.matrix.running.passes import compute
 from gum_dask.models import metrics
 from gum_dask.models.forecast import logistic
+from gum_dask.models.forecast.functions import chance_of, logarithm
 from gum_dask.models.forecast.history import HALF_LIVES, History
 from gum_dask.models.forecast.similarity import Similarity
 from tests.logs import day, shop
@@ -46,7 +47,7 @@ def test_similarity_is_the_mean_squared_cosine(history):
 def test_the_regression_is_scikit_learns():
     rng = np.random.default_rng(0)
     features, weights = rng.normal(3, 2, (3, 4000)), rng.integers(1, 9, 4000).astype(float)
-    happened = rng.random(4000) < logistic.chance_of(features[0] - features[1] - 4)
+    happened = rng.random(4000) < chance_of(features[0] - features[1] - 4)
     scaled = (features.T - features.mean(axis=1)) / features.std(axis=1)
     expected = (
         LogisticRegression(C=1 / logistic.RIDGE, tol=1e-9).fit(scaled, happened, weights).decision_function(scaled)
@@ -88,3 +89,11 @@ def test_the_interval_is_close_to_a_bootstrap_over_users():
         random_state=0,
     )
     assert (found["low"], found["high"]) == pytest.approx(tuple(ends.confidence_interval), abs=0.006)
+
+
+def test_our_logarithm_and_chance_agree_with_exact_ones():
+    logits = np.linspace(-50, 50, 100_001, dtype=np.float32)
+    exact = 1 / (1 + np.exp(-logits.clip(-40, 40).astype(float)))
+    np.testing.assert_allclose(chance_of(logits), exact, rtol=5e-7)
+    values = np.r_[np.exp(logits), np.float32([1, 2, 0.5**0.5])].reshape(2, -1)
+    np.testing.assert_allclose(logarithm(values), np.log(values.astype(float)), rtol=5e-7, atol=1e-7)

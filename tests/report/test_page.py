@@ -1,6 +1,7 @@
 """report.html in a real browser."""
 
 import shutil
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -35,6 +36,13 @@ def campaign():
     )
 
 
+def decided(job):
+    plan = {"forecast": "7d", "backtest": 1, "control": 0.2, "cost_per_user": 0.5, "max_users": 0.8, "max_offers": 0.3}
+    by_item = {"names": dict(zip(ITEMS, TITLES, strict=False)), "item_weights": dict.fromkeys(ITEMS, 3)}
+    orders = ORDERS.assign(user=HOSTILE[0] + ORDERS.user.astype(str))
+    return job(orders, **plan, **by_item, categories=dict(zip(ITEMS, np.resize(HOSTILE, len(ITEMS)), strict=True)))
+
+
 RESULTS = {
     "20 groups": lambda: gd.summarize(values(), 20, 3, method="kmax", names=TITLES, holdout=0.3, certify=True),
     "30 items": lambda: gd.summarize(values(), 3, 30, method="kmax", names=TITLES),
@@ -48,6 +56,8 @@ RESULTS = {
     "campaign": lambda: campaign(),
     "backtest of a mailing": lambda: gd.evaluate(campaign(), ORDERS),
     "backtest over k": lambda: gd.backtest(ORDERS, "7d", "1-3", 3, cuts=1, ways="kmeans"),
+    "personal lists": lambda: decided(gd.recommend),
+    "mailers": lambda: decided(partial(gd.summarize, n_groups=2, restarts=1)),
 }
 
 
@@ -72,6 +82,9 @@ def test_the_report_is_whole_quiet_and_offline(result, browser, tmp_path):
         page.set_viewport_size({"width": width, "height": 800})
         page.emulate_media(media=media)
         assert page.evaluate(CUT_OFF) == []
+        if result in ("personal lists", "mailers"):
+            box = page.locator(".decision").first.bounding_box()
+            assert box["y"] + box["height"] < 640  # a small phone's screen, and two thirds of a sheet of paper
     assert events == [address]
     assert all(title in page.inner_text("body") for title in (["bestsellers"] if "backtest" in result else HOSTILE[:3]))
 

@@ -68,7 +68,7 @@ def _of_a_forecast(subject: Subject, item: Json, had: Had | None, cause: str | N
     about, found = subject.reasons.about(str(item["id"])) if subject.reasons else {}, []
     if had is not None and not subject.record["forecast"]["new_items"]:
         last = date(1970, 1, 1) + timedelta(had.days[-1])
-        times = "once," if len(had.days) == 1 else f"{len(had.days):,} times, last"
+        times = {1: "once,", 2: "twice, last"}.get(len(had.days), f"{len(had.days):,} times, last")
         found.append(f"bought {times} on {last.day} {last:%B %Y}")
     elif about.get("is_new"):
         found.append("a new product, judged by its category")

@@ -104,7 +104,7 @@ def report_details(
     rows = listed[np.argsort(-tally.listings[listed], kind="stable")[:REPORTED_ITEMS]]
     ids = as_text(catalogue["item"].chunk(0).take(listed))
     hits = shares_before = None
-    if isinstance(tally.scores, np.ndarray):
+    if isinstance(tally.scores, np.ndarray) and not np.isnan(tally.scores).any():  # a saved wide layout has none
         factors = np.ones(len(listed))
         if weights is not None:
             known = np.append(weights.values.to_numpy(zero_copy_only=False), np.nan)[positions_of(ids, weights.ids)]
@@ -117,7 +117,8 @@ def report_details(
     return Details(
         commonest=items(rows),
         offers=tally.listings[rows].tolist(),
-        hits=None if hits is None or np.isnan(hits).any() else hits[at].tolist(),  # a saved wide layout has no scores
+        hits=None if hits is None else hits[at].tolist(),
+        total_hits=None if hits is None else float(hits.sum()),
         shares_before=None if shares_before is None else shares_before[at].tolist(),
         examples=[(user, items(own)) for user, own in tally.examples],
     )

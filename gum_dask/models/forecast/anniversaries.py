@@ -7,7 +7,7 @@ from scipy import sparse
 
 from gum_dask.matrix.block import common_entries
 from gum_dask.matrix.events import DAY, NEVER, EventBlock
-from gum_dask.models.forecast.logistic import chance_of
+from gum_dask.models.forecast.functions import chance_of
 from gum_dask.models.forecast.seasons import Seasons
 
 SOLAR_YEAR = 365.25

@@ -22,9 +22,10 @@ from gum_dask.matrix.ids.order import is_sampled
 from gum_dask.matrix.running.passes import compute, node, persist, task, tree_reduce
 from gum_dask.models.base import RunScores, Scorer
 from gum_dask.models.forecast.anniversaries import InSeason, had_then
+from gum_dask.models.forecast.functions import chance_of, logarithm
 from gum_dask.models.forecast.history import History, ItemTotals
 from gum_dask.models.forecast.launches import Launches
-from gum_dask.models.forecast.logistic import chance_of, fit_logistic
+from gum_dask.models.forecast.logistic import fit_logistic
 from gum_dask.models.forecast.reasons import MOST_ITEMS, reasons_of
 from gum_dask.models.forecast.seasons import LONGEST_PERIOD, YEAR, Seasons, find_seasons
 from gum_dask.models.forecast.similarity import Similarity
@@ -290,7 +291,7 @@ def _pair_features(
 ) -> np.ndarray:
     """How often the user has had the item, on what share of their visits, and whether at this time of year."""
     counts, visits = users.counts, users.visits[:, users.rows]
-    features = [np.log1p(counts), np.log(counts[1:] + 0.05), np.log(visits + 0.1), counts[1:] / (visits[1:] + 0.5)]
+    features = [*map(logarithm, (counts + 1, counts[1:] + 0.05, visits + 0.1)), counts[1:] / (visits[1:] + 0.5)]
     if knows_last_year:
         features.append(
             had_then(block.where(block.times < moment), users.pairs, model.start_after(moment), model.period)

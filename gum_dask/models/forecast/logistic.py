@@ -6,10 +6,6 @@ RIDGE = 3.0  # on standardized features; it matters only where there are few eve
 MOST_STEPS = 50
 
 
-def chance_of(logits: np.ndarray) -> np.ndarray:
-    return 1 / (1 + np.exp(-logits.clip(-40, 40)))
-
-
 def fit_logistic(features: np.ndarray, happened: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The intercept, then a coefficient for each row of `features` (n_features, n_examples). By Newton's method."""
     n_happened = weights @ happened
@@ -27,7 +23,7 @@ def fit_logistic(features: np.ndarray, happened: np.ndarray, weights: np.ndarray
 
     loss = loss_at(coefficients)
     for _ in range(MOST_STEPS):
-        chances = chance_of(coefficients @ design)
+        chances = 1 / (1 + np.exp(-(coefficients @ design).clip(-40, 40)))
         gradient = design @ (weights * (chances - happened)) + ridge * coefficients
         scaled = design * np.sqrt(weights * chances * (1 - chances))
         step = np.linalg.solve(scaled @ scaled.T + np.diag(ridge + 1e-9), gradient)

@@ -21,11 +21,9 @@ def reasons_of(forecast: "Forecast", items: np.ndarray, item_ids: np.ndarray, sa
     forecast, ids = forecast.of_candidates(forecast.candidates.searchsorted(items)), as_text(pa.array(item_ids))
     weights = forecast.unseen[-len(similarity.HALF_LIVES) :]
     chosen = int(weights.argmax())
-    ratios = forecast.similarity.tables[chosen].T / np.exp(forecast.usual_similarity[chosen])[:, None]
+    ratios = forecast.similarity.tables[chosen].T / np.exp(forecast.usual_similarity[chosen], dtype=float)[:, None]
     n_related = min(MOST_RELATED, ratios.shape[1])
-    closest = np.argpartition(-ratios, n_related - 1, axis=1)[:, :n_related]
-    closest_ratios = np.take_along_axis(ratios, closest, axis=1)
-    is_close = closest_ratios > 0
+    is_close = (ratios > 0) & (ratios >= np.partition(ratios, -n_related, axis=1)[:, [-n_related]])
     starts = pa.array(np.r_[0, is_close.sum(axis=1).cumsum()], pa.int32())
     known_items = np.flatnonzero(forecast.similarity.known >= 0)
     table = {
@@ -33,13 +31,13 @@ def reasons_of(forecast: "Forecast", items: np.ndarray, item_ids: np.ndarray, sa
         "sales_rank": sales_ranks[items],
         "in_season": np.isin(items, forecast.in_season.items if forecast.in_season else []),
         "is_new": np.isin(items, forecast.launches.items if forecast.launches else []),
-        "related": pa.ListArray.from_arrays(starts, ids.take(known_items[closest[is_close]])),
-        "similarity_ratios": pa.ListArray.from_arrays(starts, closest_ratios[is_close]),
+        "related": pa.ListArray.from_arrays(starts, ids.take(known_items[is_close.nonzero()[1]])),
+        "similarity_ratios": pa.ListArray.from_arrays(starts, ratios[is_close].astype(np.float32)),
     }
     settings = {
         "model": "forecast",
         "day": forecast.moment // DAY,
         "half_life": float(history.HALF_LIVES[similarity.HALF_LIVES[chosen]] * forecast.model.period),
-        "strength": float(weights.sum()),
+        "strength": float(np.float32(weights.sum())),
     }
     return Reasons(pa.table(table), settings)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gum_dask.matrix.block import renumber_columns
+from gum_dask.models.forecast.functions import logarithm
 from gum_dask.models.forecast.history import History
 
 HALF_LIVES = (1, 2)  # numbers in `history.HALF_LIVES`: one period, and four
@@ -46,4 +47,4 @@ class Similarity:
             renumber_columns(each, self.known, len(table)) @ table
             for each, table in zip(rows, self.tables, strict=True)
         ]
-        return [np.log(np.add(mean, _FLOOR, out=mean), out=mean) for mean in means]
+        return [logarithm(np.add(mean, _FLOOR, out=mean)) for mean in means]
