@@ -20,7 +20,7 @@ from gum_dask.cli.main import app
 from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-TRUST_PAGES = ("forecasts", "summaries", "clusters")
+TRUST_PAGES = ("forecasts", "summaries", "clusters", "model-explanations")
 INSTALLING = "python3 -m venv .venv && .venv/bin/pip install "
 
 
