@@ -20,15 +20,15 @@ import gum_dask as gd
 from benchmarks.timing import matvec_seconds, print_header, print_row, run_tables, timed
 from benchmarks.workloads import ratings
 
-# method, input, k, l, the most matvecs allowed
+# method, input, k, l
 JOBS = [
-    ("kmax", "netflix-200", 5, 3, 75),
-    ("kmax", "movielens-1b-200", 5, 30, 130),
-    ("kmax", "netflix", 5, 3, 150),
-    ("search", "netflix-200", 5, 3, 200),
-    ("search", "netflix", 5, 3, 150),
-    ("greedy", "netflix-200", 5, 3, 250),
-    ("greedy", "netflix", 5, 3, 400),
+    ("kmax", "netflix-200", 5, 3),
+    ("kmax", "movielens-1b-200", 5, 30),
+    ("kmax", "netflix", 5, 3),
+    ("search", "netflix-200", 5, 3),
+    ("search", "netflix", 5, 3),
+    ("greedy", "netflix-200", 5, 3),
+    ("greedy", "netflix", 5, 3),
 ]
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 
@@ -38,12 +38,12 @@ def time_summary(matrix: Any, n_groups: int = 5, size: int = 3, **options: Any) 
 
 
 def speed() -> None:
-    print_header("Method", "Input", "k, l", "Seconds", "Matvecs", "Target", "Utility")
-    for method, name, n_groups, size, target in JOBS:
+    print_header("Method", "Input", "k, l", "Seconds", "Matvecs", "Utility")
+    for method, name, n_groups, size in JOBS:
         matrix = ratings(name)
         seconds, summary = time_summary(matrix, n_groups, size, method=method)
         matvecs = seconds / matvec_seconds(matrix)
-        cells = [f"{seconds:.2f}", f"{matvecs:.0f}", target, f"{summary.utility:,.0f}"]
+        cells = [f"{seconds:.2f}", f"{matvecs:.0f}", f"{summary.utility:,.0f}"]
         print_row([method, name, f"{n_groups}, {size}", *cells])
 
 

@@ -109,22 +109,22 @@ def cantor_table(names: list[str]) -> None:
 
 
 def real_table(names: list[str]) -> None:
-    """Factors of real interactions, few users and high ranks. Each row has the ratio that we aim for."""
+    """Factors of real interactions, few users and high ranks."""
     rows = [
-        ("amazon-als64", None, 10, 50),
-        ("amazon-bpr64", None, 10, 35),
-        ("amazon-unit128", None, 10, 7),
-        ("amazon-als64", None, 100, 20),
-        ("amazon-unit128", 4096, 1000, 4),
-        ("amazon-unit128", 100, 10, 1),
-        ("gaussian-unit768", None, 10, 1.5),
+        ("amazon-als64", None, 10),
+        ("amazon-bpr64", None, 10),
+        ("amazon-unit128", None, 10),
+        ("amazon-als64", None, 100),
+        ("amazon-unit128", 4096, 1000),
+        ("amazon-unit128", 100, 10),
+        ("gaussian-unit768", None, 10),
     ]
-    print_header("Workload", "Users", "K", "implicit", "faiss", "gum-dask", "Times faster", "Aim")
-    for name, n_users, top, aim in (row for row in rows if not names or row[0] in names):
+    print_header("Workload", "Users", "K", "implicit", "faiss", "gum-dask", "Times faster")
+    for name, n_users, top in (row for row in rows if not names or row[0] in names):
         users, items = _unit_gaussians(4000, 30_000, 768) if "gaussian" in name else workloads.factors(name)
         seconds, theirs = ours(users[:n_users], items, top=top)[0], peers(users[:n_users], items, top)
         times = [f"{time:.3f} s" for time in (*theirs, seconds)]
-        print_row([name, f"{len(users[:n_users]):,}", top, *times, f"**{min(theirs) / seconds:.1f}**", aim])
+        print_row([name, f"{len(users[:n_users]):,}", top, *times, f"**{min(theirs) / seconds:.1f}**"])
 
 
 def _unit_gaussians(n_users: int, n_items: int, rank: int) -> list[np.ndarray]:

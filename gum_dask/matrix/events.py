@@ -112,6 +112,14 @@ class Extent(NamedTuple):
     first: int
     last: int
 
+    @classmethod
+    def of(cls, values: np.ndarray, times: np.ndarray) -> "Extent":
+        n_negative = int(np.count_nonzero(values < 0))
+        return cls(len(times), n_negative, int(times.min(initial=NEVER)), int(times.max(initial=-NEVER)))
+
+
+NO_EXTENT = Extent(0, 0, NEVER, -NEVER)
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Events(UsersByItems):
@@ -168,7 +176,7 @@ class Events(UsersByItems):
             self,
             blocks=[blocks[at] for at in filled],
             block_rows=tuple(sizes[at][0] for at in filled),
-            extent=_joined([sizes[at][1] for at in filled]),
+            extent=joined_extent([sizes[at][1] for at in filled]),
             until=self.until if until == NEVER else min(until, self.until or NEVER),
         )
         return kept.of_items(counts > 0).with_announced(
@@ -208,10 +216,6 @@ class Events(UsersByItems):
         return compute([tree_reduce(counts)])[0]
 
 
-def extent_of(blocks: list[Delayed]) -> Extent:
-    return _joined([extent for _, extent in compute([task(_size_of, block) for block in blocks])])
-
-
 def _within(block: EventBlock, since: int, until: int) -> EventBlock:
     inside = block.where((block.times >= since) & (block.times < until))
     return inside.users(np.flatnonzero(np.diff(inside.values.indptr)))
@@ -222,12 +226,9 @@ def _widened(block: EventBlock, n_items: int) -> EventBlock:
 
 
 def _size_of(block: EventBlock) -> tuple[int, Extent]:
-    times, n_negative = block.times, int(np.count_nonzero(block.values.data < 0))
-    return block.values.shape[0], Extent(
-        len(times), n_negative, int(times.min(initial=NEVER)), int(times.max(initial=-NEVER))
-    )
+    return block.values.shape[0], Extent.of(block.values.data, block.times)
 
 
-def _joined(extents: list[Extent]) -> Extent:
+def joined_extent(extents: list[Extent]) -> Extent:
     n_events, n_negative, firsts, lasts = zip(*extents, strict=True)
     return Extent(sum(n_events), sum(n_negative), min(firsts), max(lasts))

@@ -12,6 +12,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -21,7 +22,7 @@ from dask.delayed import Delayed
 
 from gum_dask.matrix.block import ROW_WORK, Block, count_blocks
 from gum_dask.matrix.dated import matrix_of
-from gum_dask.matrix.events import EventBlock, Events, extent_of
+from gum_dask.matrix.events import NO_EXTENT, EventBlock, Events, Extent, joined_extent
 from gum_dask.matrix.ids.arrays import as_text
 from gum_dask.matrix.ids.order import Id, encode, hash_ids
 from gum_dask.matrix.matrix import Matrix
@@ -46,12 +47,14 @@ class Census:
     sampled_users: pa.Array  # in id order
     sampled_lengths: np.ndarray
     n_values: int
+    extent: Extent = NO_EXTENT  # of the entries that have times
 
     def __add__(self, other: "Census") -> "Census":
         users, codes = encode([self.sampled_users, other.sampled_users])
         lengths = np.bincount(codes, np.r_[self.sampled_lengths, other.sampled_lengths]).astype(np.int64)
         items = encode([self.item_ids, other.item_ids])[0]
-        return Census(items, *_sample(users, lengths), self.n_values + other.n_values)
+        extent = joined_extent([self.extent, other.extent])
+        return Census(items, *_sample(users, lengths), self.n_values + other.n_values, extent)
 
     def __sizeof__(self) -> int:
         return self.item_ids.nbytes + self.sampled_users.nbytes + self.sampled_lengths.nbytes
@@ -107,13 +110,11 @@ class Shuffle:
 
     def matrix(self, duplicates: str | None, is_dated: bool = False) -> Matrix:
         """The matrix of at least one user, with its events where the entries have times. This uses the runs up."""
-        items = node(self.census.item_ids, "item-ids")
-        placed = [task(_place_items, part, items, self._scratch) for part in self._parts]
+        placing = task(_placing, node(self.census.item_ids, "item-ids"), self._scratch)
         spans = pairwise([None, *self.census.boundaries(), None])
         plans = [_BlockPlan(*span, len(self.item_ids), self._user_type, duplicates) for span in spans]
         merge = _merge_events if is_dated else _merge
-        blocks = exchange(_cut, merge, placed, plans, ENTRY_BYTES * self.census.n_values)
-        del placed
+        blocks = exchange(_cut, merge, self._parts, plans, ENTRY_BYTES * self.census.n_values, placing)
         self._parts = []
         n_stored = self.census.n_values
         if is_dated:
@@ -123,7 +124,7 @@ class Shuffle:
         if not is_dated:
             return Matrix(**shape)
         del shape["nnz"]
-        return matrix_of(Events(**shape, extent=extent_of(shape["blocks"]), duplicates=duplicates))
+        return matrix_of(Events(**shape, extent=self.census.extent, duplicates=duplicates))
 
 
 def _common_type(types: set[pa.DataType], ids_are_text: bool) -> pa.DataType:
@@ -144,7 +145,8 @@ def _sort_part(part: Part, scratch: Scratch) -> _SortedPart:
         result.id_types.update((batch.users.type, batch.items.type) for batch in batches)
         run, item_ids = sort_run(batches)
         batches.clear()
-        census = Census(item_ids, *_sample(run.user_ids, np.diff(run.indptr)), len(run.items))
+        extent = NO_EXTENT if run.times is None else Extent.of(run.values, run.times)
+        census = Census(item_ids, *_sample(run.user_ids, np.diff(run.indptr)), len(run.items), extent)
         result.runs.append((scratch.put(run), scratch.put(census)))
     return result
 
@@ -169,6 +171,10 @@ def _census_of(part: _SortedPart) -> Census:
 
 def _notes_of(part: _SortedPart) -> tuple[Counter[str], set[IdTypes]]:
     return part.tally, part.id_types
+
+
+def _placing(item_ids: pa.Array, scratch: Scratch) -> Callable[[_SortedPart], _SortedPart]:
+    return partial(_place_items, item_ids=item_ids, scratch=scratch)
 
 
 def _place_items(part: _SortedPart, item_ids: pa.Array, scratch: Scratch) -> _SortedPart:

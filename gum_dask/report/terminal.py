@@ -62,11 +62,10 @@ def summary_view(record: SummaryRecord) -> RenderableType:
             table.add_row(*map(Text, [*lead, wording.title_and_id(item), *figures]))
             lead = [""] * len(lead)
         table.add_section()
-    one_list = "the saved list for everyone" if "assigned" in record else "one list for everyone"
     lines = [
         f"{wording.utility_name(record).capitalize()} {wording.outcome(record, record['utility'])}, or "
         f"{wording.figure(record['average_item_utility'])} per user "
-        f"and item: {wording.gain(record)} over {one_list} ({wording.one_list_utility(record)}).",
+        f"and item: {wording.gain(record)} over {wording.one_list(record)} ({wording.one_list_utility(record)}).",
         wording.proof(record),
         *campaigns.notes(record),
         *wording.notes(record),

@@ -154,6 +154,12 @@ def gain(record: SummaryRecord, rival: float | None = None) -> str:
     return ("+" if difference >= 0 else "") + utility(difference)
 
 
+def one_list(record: SummaryRecord) -> str:
+    """The rival of `gain`."""
+    name = "the saved list for everyone" if "assigned" in record else "one list for everyone"
+    return f"{name}, which ignores the stock" if "offers" in record else name
+
+
 def proven_share(record: SummaryRecord) -> str | None:
     """Rounded down. None where the bound is too loose to tell a good summary from a poor one."""
     if "forecast" in record:

@@ -68,14 +68,26 @@ def assign_within(
     for attempt in count():
         if step > 1:
             margins = _margins(sample - prices, attempt)
-        codes, parts = values.advance(_distinct_rows, prices=prices.copy(), margins=margins)
-        rows, counts = (np.concatenate(part) for part in zip(*parts, strict=True))
-        flows = transport(rows + prices, counts, prices, limits.least, limits.most)
-        if margins is None or not flows[rows <= -margins[rows.argmax(axis=1)]].any():
+        if (solved := _solve_within(margins, limits, values, prices)) is not None:
             break
-    edges = pairwise(accumulate((len(counts) for _, counts in parts), initial=0))
-    labels, (utility, free_utility) = values.advance(_share_out, codes, [flows[start:stop] for start, stop in edges])
+    labels, (utility, free_utility) = values.advance(_share_out, *solved)
     return Assignment(labels, utility, free_utility, prices)
+
+
+def _solve_within(
+    margins: np.ndarray | None, limits: GroupSizes, values: LocalBlocks, prices: np.ndarray
+) -> tuple[Sequence[Any], list[np.ndarray]] | None:
+    """Each block's codes of its rows, and their flows. None if those use a raised value. It updates `prices`."""
+    codes, parts = values.advance(_distinct_rows, prices=prices.copy(), margins=margins)
+    edges = list(pairwise(accumulate((len(counts) for _, counts in parts), initial=0)))
+    rows, counts = (np.concatenate(part) for part in zip(*parts, strict=True))
+    del parts  # with millions of users, copies of these rows are most of the driver's memory
+    is_raised = None if margins is None else rows <= (-margins)[rows.argmax(axis=1)]
+    rows += prices
+    flows = transport(rows, counts, prices, limits.least, limits.most)
+    if is_raised is not None and flows.any(where=is_raised):
+        return None
+    return codes, [flows[start:stop] for start, stop in edges]
 
 
 def _every_nth(values: np.ndarray, step: int) -> list[np.ndarray]:

@@ -31,6 +31,7 @@ def transport(
     while excess.any():
         heaps = np.full((k, k), -1), np.empty(room), np.empty((room, 3), np.int64)
         _augment(values, flows, sizes, excess, potentials, least, most, *heaps)
+        del heaps
         room *= 2
     prices[:] = np.where((sizes == least) | (sizes == most), potentials[:k] - potentials[k], 0)
     return flows

@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Callable, Sequence
 from itertools import groupby, pairwise
-from operator import itemgetter
+from operator import call, itemgetter
 from typing import TYPE_CHECKING, Any
 
 import dask
@@ -23,13 +23,23 @@ MOST_COPIED_BYTES = 2**26
 Function = Callable[..., Any]
 
 
-def exchange(cut: Function, join: Function, parts: list[Delayed], spans: Sequence[Any], n_bytes: int) -> list[Delayed]:
+def exchange(
+    cut: Function,
+    join: Function,
+    parts: list[Delayed],
+    spans: Sequence[Any],
+    n_bytes: int,
+    prepare: Delayed | None = None,
+) -> list[Delayed]:
     """For each span, `join([cut(part, span) for part in parts], span)`. The parts hold about `n_bytes` in all.
 
-    Compute the results once, and all together.
+    `prepare` gives a function that each part goes through first. As a task of its own, its result would be kept and
+    spilled beside the part. Compute the results once, and all together.
     """
     if current_client() is not None and n_bytes > MOST_COPIED_BYTES and len(parts) > 1 and len(spans) > 1:
-        return _peer_to_peer(cut, join, parts, spans, n_bytes)
+        return _peer_to_peer(cut, join, parts, spans, n_bytes, prepare)
+    if prepare is not None:
+        parts = [task(call, prepare, part) for part in parts]
     span_bytes = n_bytes // len(spans) + 1
     return [task(_cut_and_join, cut, join, parts, node(span, "span"), n_bytes=span_bytes) for span in spans]
 
@@ -39,7 +49,7 @@ def _cut_and_join(cut: Function, join: Function, parts: list[Any], span: Any) ->
 
 
 def _peer_to_peer(
-    cut: Function, join: Function, parts: list[Delayed], spans: Sequence[Any], n_bytes: int
+    cut: Function, join: Function, parts: list[Delayed], spans: Sequence[Any], n_bytes: int, prepare: Delayed | None
 ) -> list[Delayed]:
     """Dask shuffles the rows of a table. Here a row is a parcel: the cuts of some parts for one run of spans."""
     import dask.dataframe as dd
@@ -49,11 +59,11 @@ def _peer_to_peer(
     runs = [list(spans[start:stop]) for start, stop in pairwise(len(spans) * at // n_runs for at in range(n_runs + 1))]
     shared = node(runs, "spans")
     parcels = [
-        task(_parcels, cut, some, sender, shared, n_bytes=3 * n_bytes // len(parts) + 1)  # it is copied twice
+        task(_parcels, cut, some, sender, shared, prepare, n_bytes=3 * n_bytes // len(parts) + 1)  # copied twice
         for sender, some in enumerate(_by_bundle(parts))
     ]
     with dask.config.set({"dataframe.convert-string": False}):
-        sent = dd.from_delayed(packed([parcels])[0], meta=_parcels(cut, [], 0, []), verify_meta=False)
+        sent = dd.from_delayed(packed([parcels])[0], meta=_parcels(cut, [], 0, [], None), verify_meta=False)
         # The last division is both the start and the end of the last partition.
         divisions = [*range(n_runs), n_runs - 1]
         received = sent.set_index("run", divisions=divisions, shuffle_method="p2p").to_delayed()
@@ -71,9 +81,13 @@ def _by_bundle(parts: list[Delayed]) -> list[list[Delayed]]:
     return [[part for _, part in run] for _, run in groupby(zip(tasks, parts, strict=True), itemgetter(0))]
 
 
-def _parcels(cut: Function, parts: list[Any], sender: int, runs: list[list[Any]]) -> "pd.DataFrame":
+def _parcels(
+    cut: Function, parts: list[Any], sender: int, runs: list[list[Any]], prepare: Function | None
+) -> "pd.DataFrame":
     import pandas as pd
 
+    if prepare is not None:
+        parts = list(map(prepare, parts))
     contents, sizes = [], []
     for run in runs:
         pickled = pickle.dumps([[cut(part, span) for part in parts] for span in run], protocol=5)
