@@ -130,3 +130,12 @@ def test_the_command(tmp_path):
     assert "[red]tea" in printed and "Bought" in printed and "\x1b" not in printed
     assert json.loads(CliRunner().invoke(app, [*words, "--json"]).stdout)["items"][0]["item"] == "p34"
     assert CliRunner().invoke(app, [*words[:2], "nobody"]).exit_code == 2
+
+
+@pytest.mark.parametrize(
+    ("model", "verb"), [("forecast", "bought by people who buy"), ("als", "chosen by people who chose")]
+)
+def test_the_stored_samples_of_reasons(model, verb):
+    events = pd.DataFrame({"user": [0], "item": "cause-1", "date": "2026-04-25"})
+    rows = gd.explain(ROOT / f"tests/samples/recommendations-4-{model}", 0, events)
+    assert rows[["item", "reason"]].to_numpy().tolist() == [["effect-1", f"Often {verb} cause-1"]]

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 from datetime import datetime, timedelta, timezone
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.jobs.processes import ROOT
+from tests.jobs.processes import ROOT, eventually, running
 
 pytestmark = pytest.mark.slow
 UV = [sys.executable, "-m", "uv"]
@@ -46,19 +47,44 @@ def test_the_crontab_runs_under_sh_with_crons_environment_and_the_local_date(clo
     assert dates_run(clone, "segments") == dates_run(clone, "recommendations") == [(today, "succeeded")]
 
 
-@pytest.mark.parametrize("version", ["2.11", "3.1"])
-def test_airflows_run_in_the_night_after_a_day_includes_that_day(clone, version):
+def airflow(clone, version, dag, *commands):
+    """Install it with this DAG, and run the commands. Returns its environment."""
     subprocess.run([*UV, "venv", "-q", "-p", sys.executable, clone / "airflow"], check=True)
     subprocess.run([*UV, "pip", "install", "-q", "-p", clone / "airflow", f"apache-airflow=={version}.*"], check=True)
     (clone / "home/dags").mkdir(parents=True)
-    (clone / "home/dags/segments.py").write_text(schedule(clone, "airflow_dag.py"))
+    (clone / "home/dags/segments.py").write_text(dag)
     environment = os.environ | {"AIRFLOW_HOME": str(clone / "home"), "AIRFLOW__CORE__LOAD_EXAMPLES": "False"}
-    for arguments in ("db migrate", "dags reserialize", "dags test gum_dask_segments 2026-06-01T02:30:00+00:00"):
-        done = subprocess.run(
-            [clone / "airflow/bin/airflow", *arguments.split()], env=environment, capture_output=True, text=True
-        )
+    environment["PATH"] = f"{clone}/airflow/bin:{environment['PATH']}"
+    for arguments in ("db migrate", "dags reserialize", *commands):
+        done = subprocess.run(["airflow", *arguments.split()], env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return environment
+
+
+@pytest.mark.parametrize("version", ["2.11", "3.1"])
+def test_airflows_run_in_the_night_after_a_day_includes_that_day(clone, version):
+    airflow(clone, version, schedule(clone, "airflow_dag.py"), "dags test gum_dask_segments 2026-06-01T02:30:00+00:00")
     assert dates_run(clone, "segments") == [("2026-06-01", "succeeded")]
+
+
+def test_airflows_scheduler_runs_the_night_after_one_that_failed_its_gate(clone):
+    """Before 5 January, the example has fewer than the 100 users that the pipeline asks for."""
+    two_nights = "datetime(2025, 12, 5, tzinfo=UTC), end_date=datetime(2026, 1, 6, tzinfo=UTC)"
+    dag = schedule(clone, "airflow_dag.py").replace("datetime(2026, 1, 1, tzinfo=UTC)", two_nights)
+    dag = (
+        dag.replace("30 2 * * *", "30 2 5 * *")
+        .replace("catchup=False", "catchup=True")
+        .replace("retries=2", "retries=0")
+    )
+    environment = airflow(clone, "2.11", dag, "dags unpause gum_dask_segments")
+    command = ["airflow", "scheduler", "--skip-serve-logs"]
+    with running(*command, env=environment, start_new_session=True) as scheduler:
+        try:
+            eventually(lambda: (clone / "out/segments/2026-02-05/summary/_SUCCESS").exists(), seconds=150, pause=1)
+        finally:
+            os.killpg(scheduler.pid, signal.SIGKILL)
+    first = json.loads(min((clone / "out/segments/runs").glob("*.json")).read_text())
+    assert (first["date"], first["status"]) == ("2026-01-05", "failed") and "least_users" in first["error"]
 
 
 def test_after_the_images_steps_no_job_compiles_though_nothing_can_be_written(tmp_path):
