@@ -11,11 +11,13 @@ from gum_dask.io.layouts.columns import Columns
 from gum_dask.io.layouts.entries import Long
 from gum_dask.io.tables import words
 from gum_dask.matrix.block import Block
+from gum_dask.matrix.ids.arrays import as_text
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.running.passes import compute, task
 from gum_dask.matrix.selection import count_users
 from gum_dask.trace import warn
 
+_PRODUCT_CODE = r"\d{9}[\dXx]|\d{13}|B0[0-9A-Z]{8}"  # ISBN, EAN or ASIN
 _ODD_IDS = {"missing": "(?i:" + "|".join(words.MISSING_WORDS[1:]).replace("\\", "\\\\") + ")", "float": r"\d+\.0+"}
 
 
@@ -74,7 +76,10 @@ def _warn_of_swapped_columns(matrix: Matrix, columns: Columns) -> None:
     """Most logs have more users than items, and their typical item has more than a user or two."""
     (n_users, n_items), options = matrix.shape, columns.options
     is_guess = columns.table.names is None and not (options.user_column or options.item_column or options.transpose)
-    if is_guess and n_items >= max(5 * n_users, 30) and np.median(count_users(matrix)) <= 2:
+    if not is_guess or n_items < max(5 * n_users, 30):
+        return
+    has_product_codes = matching(as_text(matrix.item_ids), _PRODUCT_CODE).mean() > 0.5  # then they are surely the items
+    if not has_product_codes and np.median(count_users(matrix)) <= 2:
         columns.doubt(
             f"It gives {n_users:,} users and {n_items:,} items, so the columns may be swapped. If the items come "
             "first, give --user-column 2 --item-column 1. Otherwise confirm with --user-column 1."
