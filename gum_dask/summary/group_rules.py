@@ -7,7 +7,7 @@ makes no assignment worse, so an optimum of these few rows that uses no raised v
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, count, pairwise
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,11 +65,11 @@ def assign_within(
     if (step := -(-limits.n_users * n_groups // CELLS_AT_ONCE)) > 1:
         sample = np.concatenate(values.total(_every_nth, step=step))
         prices = assign_within(limits.for_sample(len(sample)), LocalBlocks([sample]), 1, prices).prices
-    for attempt in count():
+    solved, attempt = None, 0
+    while solved is None:
         if step > 1:
             margins = _margins(sample - prices, attempt)
-        if (solved := _solve_within(margins, limits, values, prices)) is not None:
-            break
+        solved, attempt = _solve_within(margins, limits, values, prices), attempt + 1
     labels, (utility, free_utility) = values.advance(_share_out, *solved)
     return Assignment(labels, utility, free_utility, prices)
 

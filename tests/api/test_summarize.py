@@ -136,6 +136,7 @@ def test_a_weight_of_two_counts_as_a_repeated_user():
 
 
 def test_weights_and_rules_match_by_id(tmp_path, caplog):
+    caplog.set_level("INFO", "gum_dask")
     matrix = gd.read_matrix(TOY, user_ids=list("uvwxyz"), item_ids=["007", "7", "c", "d", "e"])
     (tmp_path / "users.csv").write_text("user;weight\nz;2,5\nu;0\nstranger;9\n")
     by_id = gd.summarize(
@@ -160,7 +161,7 @@ def test_weights_and_rules_match_by_id(tmp_path, caplog):
     )
     assert (by_id.utility, itemsets(by_id)) == (by_position.utility, itemsets(by_position))
     assert "4 of 6 users are not in user_weights" in caplog.text
-    assert "user ids in user_weights are not among" in caplog.text
+    assert "user ids in user_weights are not among" in caplog.text  # as a note
 
 
 @pytest.mark.parametrize("method", ["search", "kmax", "greedy"])
