@@ -12,14 +12,19 @@ from tests.release import snapshot
 
 SAMPLES = ROOT / "tests" / "samples"
 RELEASES = {name: json.loads((SAMPLES / f"{name}.json").read_text()) for name in ("release-1", "release-2")}
-# The release scored these against bestsellers that ignored their rules, so its gains were wrong.
-BASELINE_IGNORED_THE_RULES = ("forecast campaign", "campaign after a previous one")
+# The releases drew a control from the seed alone, and so held out the same people every month. Its members now differ,
+# and with them what is measured. The lists and the groups do not.
+DRAWS_ANOTHER_CONTROL = ("forecast campaign", "campaign with a control", "campaign after a previous one")
 PICKLED_CLASSES = {
     "gum_dask.api.estimator": "GroupUtility",
     "gum_dask.api.summary": "Summary",
     "gum_dask.api.summaries.result": "Summary",
     "gum_dask.io.summary_folder": "StoredSummary",
 }
+
+
+def arm_sizes(effect):
+    return {name: [(row["treated_users"], row["control_users"]) for row in rows] for name, rows in effect.items()}
 
 
 def promises(part):
@@ -50,8 +55,9 @@ def test_every_released_flag_takes_what_it_took(release, command):
 @pytest.mark.parametrize(("release", "job"), promises("results"))
 def test_a_seed_gives_the_released_result(release, job):
     now, promised = snapshot.JOBS[job](), copy(RELEASES[release]["results"][job])
-    if job in BASELINE_IGNORED_THE_RULES:
-        assert now.pop("rows")[1]["hits"] == promised.pop("rows")[1]["hits"]
+    if job in DRAWS_ANOTHER_CONTROL:
+        assert arm_sizes(now.pop("effect")) == arm_sizes(promised.pop("effect"))
+        del now["rows"], promised["rows"]
     assert now == promised
 
 

@@ -37,7 +37,7 @@ class Allocation:
 def allocate(
     search: Prepared, rules: Rules, item_ids: np.ndarray, size: int, seed: int, control: Control | None = None
 ) -> Allocation:
-    """A `control` that is given stands in place of a draw."""
+    """`seed` is from `control_seed`. A `control` that is given stands in place of a draw."""
     if rules.totals.offers is not None:
         return _under_offers(search, rules, item_ids, size, seed, control)
     allocation = Allocation(search.queries, search.choice.plan)

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from gum_dask import __version__
+from gum_dask.api.control_seed import control_seed
 from gum_dask.api.matching import Matcher
 from gum_dask.api.pairs import identity_of
 from gum_dask.api.plan import Plan, for_forecast
@@ -78,7 +79,8 @@ class PersonalPlan(Plan[RecommendOptions]):
         rules = self.match(scorer, data)
         search = prepare_search(scorer, rules, options, fallback_popularity(scorer, self.rules, data))
         users, item_ids = rules.users, scorer.source.item_ids
-        allocation = allocate(search, rules, item_ids, min(options.top, len(item_ids)), options.seed)
+        seed = control_seed(options.seed, data, rules, item_ids, self.lead_time)
+        allocation = allocate(search, rules, item_ids, min(options.top, len(item_ids)), seed)
         saved = SavedPlan() if self.is_replay else self.as_saved(data, scorer.source)
         record = self._record(scorer, rules, search, allocation.approximation or search.choice, saved, trace)
         candidates = search.candidates

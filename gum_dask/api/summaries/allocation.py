@@ -29,7 +29,7 @@ class Allocation:
 
 
 def allocate(prepared: Prepared, chosen: Chosen, seed: int, control: Control | None = None) -> Allocation:
-    """A `control` that is given stands in place of a draw."""
+    """`seed` is from `control_seed`. A `control` that is given stands in place of a draw."""
     problem, users, totals = prepared.problem, prepared.rules.users, prepared.rules.totals
     lists = prepared.among_all(chosen.lists)
     top_l = prepared.items_at(sorted(chosen.top_l or problem.top_l, key=lambda column: -problem.totals[column]))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gum_dask.api.control_seed import control_seed
 from gum_dask.api.matching import Matcher
 from gum_dask.api.plan import Plan, warn_of_lacks, with_saved_options
 from gum_dask.api.summaries.allocation import allocate
@@ -14,7 +15,7 @@ from gum_dask.api.summaries.doubts import warn_of_other_values
 from gum_dask.api.summaries.earlier import earlier_groups, locate_items, member_codes
 from gum_dask.api.summaries.inheriting import INHERITED, NEED_DATES, as_far_as_data_allow, reading_for
 from gum_dask.api.summaries.limited import LimitedGroups
-from gum_dask.api.summaries.plan import as_campaign, note_categories, read_attributes
+from gum_dask.api.summaries.plan import as_campaign, generation_of, note_categories, read_attributes
 from gum_dask.api.summaries.prepare import Prepared, one_blas_thread, prepare
 from gum_dask.api.summaries.record import Catalogue, describe
 from gum_dask.api.summaries.sizes import SizedGroups
@@ -89,11 +90,13 @@ class AssignPlan(Plan[SummarizeOptions]):
         if self.keeps_groups:
             rules, labels, control, counts = self._saved_members(rules)
             found |= counts
+        generation = generation_of(saved)  # the summary's own, so that the same events give the same members
+        draw = control_seed(seed, data, rules, scorer.source.item_ids, self.lead_time, generation)
         with one_blas_thread(scorer):
             allowed = AllowedLists(len(catalogue.ids), saved["items_per_group"])
             prepared = prepare(scorer, rules, allowed, 0, list(columns.values()), seed)
             chosen = self._saved_lists(prepared, columns, labels, catalogue)
-            allocation = allocate(prepared, chosen, seed, control)
+            allocation = allocate(prepared, chosen, draw, control)
         if self.keeps_groups and (recent := saved.get("recent_bestsellers")):
             at = positions_of([str(item) for item in recent["items"]], data.source.item_ids)
             found["recent_bestsellers"] = recent | {"utility": float(prepared.problem.totals[at[at >= 0]].sum())}
@@ -104,7 +107,7 @@ class AssignPlan(Plan[SummarizeOptions]):
             result.record["forecast"] |= {name: saved["forecast"][name] for name in ("candidates", "sampled_users")}
         if control is not None:
             result.record["control"] = saved["control"] | {"n_users": int(control.counts.sum())}
-        return as_campaign(result, self, data, rules, attributes)
+        return as_campaign(result, self, data, rules, attributes, generation)
 
     def _locate(self, data: Dataset) -> tuple[dict[Any, int], Catalogue]:
         """Each saved item's column. One that the input lacks comes after the last, and scores 0 for everyone."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from dask.base import tokenize
 
+from gum_dask.api.control_seed import control_seed
 from gum_dask.api.item_table import note_break_even, note_cost
 from gum_dask.api.pairs import identity_of
 from gum_dask.api.plan import Plan
@@ -51,13 +52,15 @@ class SummaryPlan(Plan[SummarizeOptions]):
                 [columns[item] for item in ids if columns[item] >= 0] for ids in listed_ids(self.earlier.record)
             ]
         first_lists = remaining or (() if isinstance(start, str) else start)
+        generation = 0 if self.earlier is None else generation_of(self.earlier.record) + 1
+        draw = control_seed(options.seed, data, rules, scorer.source.item_ids, self.lead_time, generation)
         with one_blas_thread(scorer):
             wanted = [item for itemset in first_lists for item in itemset]
             if rules.totals.offers is not None:
                 wanted += np.flatnonzero(rules.totals.offers.least).tolist()
             prepared = prepare(scorer, rules, allowed, options.n_groups, wanted, options.seed)
             chosen = choose_lists(prepared, options, start, remaining)
-            allocation = allocate(prepared, chosen, options.seed)
+            allocation = allocate(prepared, chosen, draw)
         used = {name: getattr(options, name) for name in ("n_groups", "items_per_group", "method", "seed", "certify")}
         used["previous"] = self.earlier and listed_ids(self.earlier.record)
         summary = describe(
@@ -69,7 +72,7 @@ class SummaryPlan(Plan[SummarizeOptions]):
             options.method,
             options.seed,
         )
-        summary = as_campaign(summary, self, data, rules, attributes)
+        summary = as_campaign(summary, self, data, rules, attributes, generation)
         if self.is_replay:
             return (
                 summary
@@ -92,6 +95,11 @@ class SummaryPlan(Plan[SummarizeOptions]):
     def offers(self, data: Dataset) -> Offers:
         summary = self.run(data)
         return replace(summary.offers(), ranked=summary.ranked, estimated_hits=_estimated_hits(summary.record))
+
+
+def generation_of(record: SummaryRecord) -> int:
+    """How many summaries were refined, one after the other, to make this one. Each draws another control."""
+    return record.get("control", {}).get("generation", 0)
 
 
 def _estimated_hits(record: SummaryRecord) -> float | None:
@@ -121,7 +129,7 @@ def read_attributes(plan: Plan, rules: Rules) -> Attributes | None:
 
 
 def as_campaign(
-    summary: StoredSummary, plan: Plan, data: Dataset, rules: Rules, attributes: Attributes | None
+    summary: StoredSummary, plan: Plan, data: Dataset, rules: Rules, attributes: Attributes | None, generation: int
 ) -> StoredSummary:
     """With its plan, and what the record says of its control, its exclusions and its members."""
     record = summary.record
@@ -129,6 +137,8 @@ def as_campaign(
         record["control"] = describe_control(
             summary, rules.totals.control, None if plan.is_replay else data, rules.users
         )
+        if generation:
+            record["control"]["generation"] = generation
     if plan.is_replay:
         return summary
     note_cost(record, plan.options.cost_per_user)
