@@ -37,18 +37,26 @@ class Command:
 
             Lineup.of(declared.BacktestOptions.among(keywords))
 
+    def check_outputs(self, source: Any, out: str, keywords: Mapping[str, Any]) -> None:
+        """Refuse, before any work, a folder or a table that cannot be written, or that holds what must not be lost."""
+        from gum_dask.io.publish import check_destination, check_spares
+        from gum_dask.io.sql.writing import OutTable
+
+        check_destination(out, self.kind)
+        if self.function != "ingest":  # which checks for itself, since it may write a store again in its place
+            saved = [keywords.get(self.saved_input)] if self.saved_input else []
+            check_spares(out, [*saved, *(source if isinstance(source, list) else [source])])
+        OutTable.for_input(declared.OutputOptions.among(keywords), source, keywords.get("table"))
+
     def run(self, source: Any, out: str | None, keywords: Mapping[str, Any]) -> Any:
         """Call the function, save its result if there is an `out`, and return the result's record."""
-        from gum_dask.io.publish import check_destination
-        from gum_dask.io.sql.writing import OutTable
         from gum_dask.io.store import store_record
 
         self.check(keywords)
         given = {name: value for name, value in keywords.items() if name not in declared.OutputOptions.declared}
         saving = {name: keywords[name] for name in keywords.keys() - given.keys()}
         if out is not None:
-            check_destination(out, self.kind)
-            OutTable.for_input(declared.OutputOptions.of(**saving), source)
+            self.check_outputs(source, out, keywords)
         elif saving:
             raise InputError(f"{flag(min(saving))} goes with --out, which is not given.")
         if self.function == "ingest":

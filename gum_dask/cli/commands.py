@@ -68,11 +68,16 @@ def subcommand(command: Command) -> Subcommand:
         if out is not None:
             logger.info(f"Written to {redact(out)}.")
 
+    def check_outputs(typed: dict[str, Any]) -> None:
+        if typed["out"] is not None:
+            given = {name: value for name, value in typed.items() if value not in (None, [])}
+            command.check_outputs(given.get("inputs") or _factors(given), typed["out"], given)
+
     run.__doc__ = command.help
     where_to = typer.Option(metavar="DIR", help="The folder to write the result to.")
     out = parameter("out", str if command.needs_out else str | None, where_to)
     flags = [as_flag(name, each) for name, each in declared.items()]
-    return with_common_flags(run, [*_arguments(command), out, *flags])
+    return with_common_flags(run, [*_arguments(command), out, *flags], check_outputs)
 
 
 def _factors(given: dict[str, Any]) -> str:

@@ -36,11 +36,16 @@ def _common_options(
     """The flags of every command, as a signature."""
 
 
-def with_common_flags(function: Subcommand, parameters: list[inspect.Parameter] | None = None) -> Subcommand:
+def with_common_flags(
+    function: Subcommand,
+    parameters: list[inspect.Parameter] | None = None,
+    check_outputs: Callable[[dict[str, Any]], None] | None = None,
+) -> Subcommand:
     """Give `function` the common flags, and run it on the threads or the cluster that they name.
 
     Typer is shown `parameters`, by default the function's own. The function also gets `as_json`. If it has a
     parameter `workers`, it gets the three flags that choose the workers there, as a dict, and connects by itself.
+    `check_outputs` is shown the arguments before a cluster starts.
     """
     own = inspect.signature(function).parameters
 
@@ -56,7 +61,9 @@ def with_common_flags(function: Subcommand, parameters: list[inspect.Parameter] 
             with spelling_flags(), errors_as_exit_codes():
                 crew = workers(**where)
                 if cluster is not None:
-                    _check_paths(arguments.get("inputs") or [], arguments.get("out"))
+                    if check_outputs is not None:
+                        check_outputs(arguments)
+                    _check_inputs(arguments.get("inputs") or [])
                 with crew:
                     function(**arguments)
 
@@ -70,15 +77,12 @@ def with_common_flags(function: Subcommand, parameters: list[inspect.Parameter] 
     return run
 
 
-def _check_paths(inputs: list[str], out: str | None) -> None:
+def _check_inputs(inputs: list[str]) -> None:
     """A mistyped name should not wait for its error in a cluster's queue."""
     from gum_dask.io.files import find_files
-    from gum_dask.io.publish import check_destination
     from gum_dask.io.sql.locations import database_at
     from gum_dask.io.store import is_store
 
-    if out is not None:
-        check_destination(out)
     for location in inputs:
         if database_at(location) is not None:
             continue

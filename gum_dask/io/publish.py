@@ -10,39 +10,54 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from uuid import uuid4
 
+from fsspec.core import split_protocol
+
 from gum_dask.errors import InputError
-from gum_dask.io.folder import Folder, Location
+from gum_dask.io.folder import Folder, Location, redact
 from gum_dask.io.locks import LEASE_PREFIX, Lease, disk_lock
 from gum_dask.log import logger
-from gum_dask.records import Json
+from gum_dask.records import RECORD_FILES, Json
 
 SUCCESS = "_SUCCESS"
-_INPUT_KINDS = {"store": "a store", "factors": "factors"}  # other results are made from these
+# It lies in a result from its publication until the rows of its table are committed.
+UNSENT = "_UNSENT"
+_KIND_NAMES = {
+    "summary": "a summary",
+    "comparison": "a comparison",
+    "backtest": "a backtest or an evaluation",
+    "store": "a store",
+    "factors": "factors",
+    "recommendations": "recommendations",
+}
 # What file browsers, office programs and NFS leave behind. It holds nothing of the user's.
 _LITTER = re.compile(r"\.DS_Store|\._.*|\.directory|Thumbs\.db|desktop\.ini|~\$.*|\.~lock\..*#|\.nfs[0-9a-f]{16,}")
 
 Review = Callable[[Folder], Json]
+Transaction = AbstractContextManager[None]  # entering loads a table's rows, and leaving without an error commits them
 _reviews: ContextVar[dict[str, Review]] = ContextVar("reviews")
 
 
 @contextmanager
-def publish(out: Location, job: Json) -> Iterator[Folder]:
+def publish(out: Location, job: Json, table: Transaction | None = None) -> Iterator[Folder]:
     """A folder to write into, which becomes the result at `out` if the body ends without an error.
 
     `job` is plain JSON that two runs share only if they write the same result. Where that job is already on an
     object store, the folder's `already_done` is true and the caller writes nothing.
+
+    The `table` is loaded before the folder appears, so a database that refuses the rows leaves both as they were.
+    It is committed afterwards, so no mailing goes out without its record.
     """
     check_destination(out, job.get("kind"))
     target = Folder.at(out)
     job = json.loads(json.dumps(job))  # as it will read back: tuples become lists
-    with (_staged if target.on_disk else _in_place)(target, job) as folder:
+    with (_staged if target.on_disk else _in_place)(target, job, table) as folder:
         yield folder
 
 
@@ -69,11 +84,62 @@ def check_destination(out: Location, kind: str | None = None) -> None:
     if folder.on_disk:
         _check_replaceable(Path(folder.path), folder.shown)
     _check_ours_unlocked(folder)
-    held = (read_success_marker(folder) or {}).get("job", {}).get("kind")
-    if held in _INPUT_KINDS and kind not in (None, held):
+    _check_kind(folder, kind)
+    _check_outside_parts(folder)
+
+
+def check_spares(out: Location, subjects: Iterable[object]) -> None:
+    """Refuse a result that would take the place of what it is made from: folders, files or globs."""
+    target = Folder.at(out)
+    if not target.names():
+        return
+    for subject in filter(None, (_beside(target, each) for each in subjects)):
+        if target.holds(subject) or _is_same_on_disk(target, subject):
+            raise InputError(
+                f"This job reads {subject.shown}, which a result in {target.shown} would replace. "
+                "Choose another folder."
+            )
+
+
+def _beside(target: Folder, location: object) -> Folder | None:
+    """The place at `location`, if it is on the same kind of storage as `target`. It connects to nothing."""
+    if not isinstance(location, str | os.PathLike) or (text := os.fspath(location)) in ("", "-"):
+        return None
+    protocols = [target.fs.protocol] if isinstance(target.fs.protocol, str) else target.fs.protocol
+    if (split_protocol(text)[0] or "file") not in protocols:
+        return None
+    return Folder.at(text) if target.on_disk else Folder(target.fs, target.fs._strip_protocol(text), redact(text))
+
+
+def _is_same_on_disk(target: Folder, subject: Folder) -> bool:
+    """A bind mount, or a disk that ignores letter case, gives one folder two paths."""
+    if not target.on_disk:
+        return False
+    path = Path(subject.path)
+    return any(os.path.exists(each) and each.samefile(target.path) for each in (path, *path.parents))  # noqa: PTH110
+
+
+def _check_kind(folder: Folder, kind: str | None) -> None:
+    files = (read_success_marker(locate(folder.path) if folder.on_disk else folder) or {}).get("files", {})
+    held = next((name for name, record_file in RECORD_FILES.items() if record_file in files), None)
+    if held is not None and kind not in (None, held):
         raise InputError(
-            f"{folder.shown} holds {_INPUT_KINDS[held]}, which this result would replace. Choose another folder."
+            f"{folder.shown} holds {_KIND_NAMES[held]}, which this result would replace. Choose another folder."
         )
+
+
+def _check_outside_parts(folder: Folder) -> None:
+    """Other programs read all that lies in a folder of parts, such as members/, as one table."""
+    inner = PurePosixPath(folder.path)
+    for outer in inner.parents[1:3]:
+        if len(outer.parts) < (2 if outer.is_absolute() else 1):
+            break
+        marker = None
+        with suppress(OSError):  # the user may have no right to read above their own folder
+            marker = read_success_marker(replace(folder, path=str(outer)))
+        parts = inner.relative_to(outer).parts[0]
+        if marker is not None and any(name.startswith(f"{parts}/") for name in marker["files"]):
+            raise InputError(f"{folder.shown} lies in {parts}/ of another result. Choose another folder.")
 
 
 def clear_up(out: Location) -> None:
@@ -104,6 +170,11 @@ def open_result(location: Location, what: str) -> Folder:
     """A finished result, for reading. `what` names the kind in messages, such as "summary"."""
     folder = locate(location)
     names = folder.names()
+    if SUCCESS in names and UNSENT in names:
+        raise InputError(
+            f"{folder.shown} does not count as sent, since its run ended before its table was committed. Run that job "
+            f"again. If the table does hold its rows, delete the file {UNSENT} in the folder."
+        )
     if SUCCESS in names:
         return folder
     if folder.fs.isfile(folder.path):
@@ -128,9 +199,13 @@ def _files(folder: Folder) -> dict[str, int]:
     return {name: size for name, size in folder.sizes().items() if not name.startswith(LEASE_PREFIX)}
 
 
-def _success_marker(target: Folder, written: Folder, job: Json) -> Json:
+def _review(target: Folder, written: Folder) -> Json:
     review = _reviews.get({}).get(target.path)
-    added = review(written) if review else {}
+    return review(written) if review else {}
+
+
+def _success_marker(target: Folder, written: Folder, job: Json) -> Json:
+    added = _review(target, written)
     return {"format_version": 1, "written_by": "gum-dask", "job": job, **added, "files": _files(written)}
 
 
@@ -155,7 +230,15 @@ def _inode(folder: Folder) -> tuple[int, int] | None:
 
 def _check_ours(folder: Folder) -> None:
     names = folder.names()
-    if not names or (not folder.on_disk and any(name.startswith(LEASE_PREFIX) for name in names)):
+    if not names:
+        return
+    if not folder.on_disk and any(name.startswith(LEASE_PREFIX) for name in names):
+        # The next writer clears such a folder, which must not take a result inside it along.
+        inner = next((name for name in folder.sizes() if name.endswith(f"/{SUCCESS}")), None)
+        if inner and SUCCESS not in names:
+            raise InputError(
+                f"{folder.shown} holds another result, in {inner.removesuffix(SUCCESS)}. Choose another folder."
+            )
         return
     marker = read_success_marker(folder)
     if marker is None:
@@ -163,7 +246,8 @@ def _check_ours(folder: Folder) -> None:
             f"{folder.shown} holds files that gum-dask did not write, such as {names[0]}, so it will not be "
             "overwritten. Choose a new or empty folder."
         )
-    ours = {Path(SUCCESS), *(part for name in marker["files"] for part in (Path(name), *Path(name).parents))}
+    written = [SUCCESS, UNSENT, *marker["files"]]
+    ours = {part for name in written for part in (Path(name), *Path(name).parents)}
     inside = (path.relative_to(folder.path) for path in Path(folder.path).rglob("*") if folder.on_disk)
     added = next((path for path in inside if path not in ours and not _LITTER.fullmatch(path.name)), None)
     if added:
@@ -185,7 +269,7 @@ def _check_replaceable(path: Path, shown: str) -> None:
 
 
 @contextmanager
-def _staged(target: Folder, job: Json) -> Iterator[Folder]:
+def _staged(target: Folder, job: Json, table: Transaction | None) -> Iterator[Folder]:
     place = Path(target.path)
     place.parent.mkdir(parents=True, exist_ok=True)
     with disk_lock(_lock_file(place), target.shown):
@@ -199,10 +283,17 @@ def _staged(target: Folder, job: Json) -> Iterator[Folder]:
             folder = replace(target, path=staging.as_posix())
             yield folder
             folder.write_json(SUCCESS, _success_marker(target, folder, job))
+            if table is not None:
+                folder.write_text(UNSENT, "")
             _flush(staging, *staging.rglob("*"))
-            _check_ours(target)
-            _swap_in(staging, place)
-            _flush(place.parent)
+            with table or nullcontext():
+                _check_ours(target)
+                _check_kind(target, job.get("kind"))  # another writer may have come first
+                _swap_in(staging, place)
+                _flush(place.parent)
+            if table is not None:
+                (place / UNSENT).unlink()
+                _flush(place)
         finally:
             _clear_leftovers(place)
 
@@ -259,7 +350,7 @@ def _flush(*paths: Path) -> None:
 
 
 @contextmanager
-def _in_place(target: Folder, job: Json) -> Iterator[Folder]:
+def _in_place(target: Folder, job: Json, table: Transaction | None) -> Iterator[Folder]:
     with ExitStack() as stack:
         if not _is_published(target, job):
             lease = stack.enter_context(Lease(target))
@@ -267,12 +358,20 @@ def _in_place(target: Folder, job: Json) -> Iterator[Folder]:
         if _is_published(target, job):  # perhaps by the run that we waited for
             logger.info(f"{target.shown} already holds the result of this job, so nothing is written.")
             yield replace(target, already_done=True)
-            return
-        _delete_files(target)
-        yield target
-        marker = _success_marker(target, target, job)
-        lease.check()
-        target.write_json(SUCCESS, marker)
+            _review(target, target)
+            with table or nullcontext():
+                pass  # the table may have been emptied, or never have been written
+        else:
+            _delete_files(target)
+            yield target
+            marker = _success_marker(target, target, job)
+            with table or nullcontext():
+                lease.check()
+                if table is not None:
+                    target.write_text(UNSENT, "")
+                target.write_json(SUCCESS, marker)
+        if target.exists(UNSENT):
+            target.fs.rm_file(target / UNSENT)
 
 
 def _tidy_up(target: Folder, lease: Lease) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from dask.base import tokenize
 
 from gum_dask.io.folder import Folder, Location, redact
-from gum_dask.io.publish import publish
+from gum_dask.io.publish import Transaction, check_spares, publish
 from gum_dask.io.side_content import SideFile
 from gum_dask.records import RECORD_FILES, Json, ResultRecord
 
@@ -43,9 +43,12 @@ def _is_repeatable(identity: Any) -> bool:
     return not isinstance(identity, list) or all(map(_is_repeatable, identity))
 
 
-def save(job: Job, out: Location, write: Callable[[Folder], Mapping[str, Any]]) -> None:
-    """Publish at `out` what `write` puts in the folder, and the record that it returns."""
-    with publish(out, asdict(job)) as folder:
+def save(
+    job: Job, out: Location, write: Callable[[Folder], Mapping[str, Any]], table: Transaction | None = None
+) -> None:
+    """Publish at `out` what `write` puts in the folder, and the record that it returns, together with the `table`."""
+    check_spares(out, (file["path"] for file in job.inputs["input"].get("files", [])))
+    with publish(out, asdict(job), table) as folder:
         if not folder.already_done:
             folder.write_json(RECORD_FILES[job.kind], write(folder))
 

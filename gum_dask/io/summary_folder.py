@@ -13,7 +13,7 @@ from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder, Location
 from gum_dask.io.list_layouts import with_lists
 from gum_dask.io.plan_folder import SavedPlan, SideFiles, read_side_files, writing_side_files
-from gum_dask.io.publish import open_result
+from gum_dask.io.publish import Transaction, check_spares, open_result
 from gum_dask.io.reasons import read_reasons, write_reasons
 from gum_dask.io.result_tables import read_item_table, read_table, write_part, write_table
 from gum_dask.io.results import Job, save
@@ -37,6 +37,8 @@ class StoredSummary:
     item_table: pa.Table | None = None  # the content of items.csv
     ranked: tuple[Offers, list[Delayed]] | None = None  # as `Offers.ranked`
     reasons: Reasons | None = None
+    origin: str | None = None  # where it was loaded from
+    subjects: tuple[str, ...] = ()  # the saved summaries that `assign` made it from, which it must not replace
 
     @property
     def plan(self) -> SavedPlan:
@@ -105,7 +107,11 @@ def _with_items(members: pa.Table, catalogue: pa.Table, size: int, layout: str) 
     return with_lists(members, np.where(groups < 0, -1, groups * size + np.arange(size)), catalogue, layout)
 
 
-def write_summary(summary: StoredSummary, report: str, out: Location, saving: OutputOptions) -> None:
+def write_summary(
+    summary: StoredSummary, report: str, out: Location, saving: OutputOptions, table: Transaction | None = None
+) -> None:
+    check_spares(out, summary.subjects)
+
     def write(folder: Folder) -> SummaryRecord:
         write_table(folder, "members", laid_out(summary, saving.out_layout), saving.out_format)
         compute(writing_side_files(folder, summary.side_files))
@@ -117,7 +123,7 @@ def write_summary(summary: StoredSummary, report: str, out: Location, saving: Ou
         folder.write_text("report.html", report)
         return summary.record
 
-    save(Job.of("summary", summary.record, **saving.of_files), out, write)
+    save(Job.of("summary", summary.record, **saving.of_files), out, write, table)
 
 
 def read_summary(location: Location, only_side_files: Collection[str] | None = None) -> StoredSummary:
@@ -132,4 +138,6 @@ def read_summary(location: Location, only_side_files: Collection[str] | None = N
     # Release 0.1.0 took no fingerprints, so what was found stands in for them.
     record.setdefault("side_inputs", [tokenize(record["groups"])])
     side_files, items = read_side_files(folder, record, only_side_files), read_item_table(folder)
-    return StoredSummary(cast(SummaryRecord, record), members, weights, side_files, items, reasons=read_reasons(folder))
+    stored = StoredSummary(cast(SummaryRecord, record), members, weights, side_files, items)
+    origin = Folder.at(location).path if folder.on_disk else folder.shown
+    return replace(stored, reasons=read_reasons(folder), origin=origin)

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from gum_dask import __version__
+from gum_dask.api.commands import COMMANDS
 from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder, is_database_url, redact
 from gum_dask.io.locks import exclusive
-from gum_dask.io.publish import check_destination, clear_up, locate, read_success_marker, reviewing
-from gum_dask.io.sql.writing import OutTable
+from gum_dask.io.publish import clear_up, locate, read_success_marker, reviewing
 from gum_dask.jobs.pipeline_file import Pipeline, read_pipeline
 from gum_dask.jobs.records import (
     PipelineLog,
@@ -31,7 +31,6 @@ from gum_dask.jobs.records import (
 from gum_dask.jobs.steps import LAST, Step, stamps
 from gum_dask.jobs.workers import workers
 from gum_dask.log import logger
-from gum_dask.options import OutputOptions
 from gum_dask.records import Json, PipelineRecord
 
 
@@ -161,8 +160,6 @@ def _run_step(pipeline: Pipeline, step: Step, entry: Json, start_workers: Callab
         with reviewing(step.out, review):
             step.run(start)
         entry["seconds"] = round(time.perf_counter() - started, 3)
-        if "figures" not in entry:  # an object store held this job already, so there was nothing to review
-            review(locate(step.out))
     result = locate(step.out)
     entry |= {"status": "skipped" if skipped else "done", "figures": figures(step, result)}
     entry["bytes"] = sum(result.sizes().values())
@@ -179,14 +176,13 @@ def _check_files(pipeline: Pipeline) -> None:
     for number, step in enumerate(pipeline.steps):
         location = step.out
         try:
-            check_destination(location)
-            if "out_table" in step.options:
-                OutTable.for_input(OutputOptions.among(step.options), step.options["input"])
             for location in step.inputs:
                 if _comes_from(location, [step]):
                     raise InputError(f"{redact(location)} lies in the step's own out, which is replaced whole.")
                 if not _comes_from(location, pipeline.steps[:number]):
                     stamps(location)
+            location = step.out
+            COMMANDS[step.command].check_outputs(step.options["input"], step.out, step.options)
         except InputError as error:
             is_relative = "://" not in location and not Path(location).expanduser().is_absolute()
             start = f" Relative paths start at the pipeline's folder, {Path.cwd()}." if is_relative else ""

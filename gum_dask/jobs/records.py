@@ -12,7 +12,7 @@ from gum_dask import __version__
 from gum_dask.api.commands import COMMANDS
 from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder, redact, with_credentials_of
-from gum_dask.io.publish import locate, read_success_marker
+from gum_dask.io.publish import UNSENT, locate, read_success_marker
 from gum_dask.jobs.pipeline_file import Pipeline
 from gum_dask.jobs.steps import Step
 from gum_dask.log import logger
@@ -87,7 +87,9 @@ def _earlier_outs(pipeline: Pipeline, step: Step) -> Iterator[str]:
     earlier = [name for name in _names(pipeline) if name[:_DAY_LENGTH] < pipeline.day.isoformat()]
     for record in _own_records(pipeline, reversed(earlier)):
         entry = record["steps"].get(step.name, {})
-        if entry.get("command") == step.command:
+        # Before folders had the file _UNSENT, only the record showed that a table was not written.
+        is_unsent = entry.get("status") == "failed" and "out_table" in entry["options"]
+        if entry.get("command") == step.command and not is_unsent:
             yield entry["out"]
 
 
@@ -117,7 +119,12 @@ def _own_records(pipeline: Pipeline, names: Iterable[str]) -> Iterator[Json]:
 
 def is_finished(out: str) -> bool:
     """Whether there is a result at `out`. A store that cannot be reached is an error, not a first night."""
-    return read_success_marker(locate(out)) is not None
+    folder = locate(out)
+    if read_success_marker(folder) is None:
+        return False
+    if is_unsent := folder.exists(UNSENT):
+        logger.warning(f"{folder.shown} does not count as sent, since its run ended before its table was committed.")
+    return not is_unsent
 
 
 def figures(step: Step, folder: Folder) -> Json:

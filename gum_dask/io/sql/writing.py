@@ -4,9 +4,8 @@ The table itself stays, and with it its grants, views and indexes. A view would 
 TRUNCATE would show an empty one to a reader with an older snapshot.
 """
 
-import re
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -35,7 +34,6 @@ from gum_dask.options import OutputOptions
 LONGEST_NAME = 63  # bytes. PostgreSQL would cut a longer one short
 STAGING = "gum_dask_staging"
 SENT_ROWS = 2**12  # few, so that the server stores one batch while the driver encodes the next
-_OUR_COLUMNS = re.compile(r"user|group|utility|served|selected|control|rank|source|(item|name|score)(s|_\d+)?")
 _SQL_TYPES = {
     pa.bool_(): "boolean",
     pa.int32(): "integer",
@@ -53,15 +51,19 @@ class OutTable:
 
     @classmethod
     def for_result(cls, saving: OutputOptions, record: Mapping[str, Any]) -> "OutTable | None":
-        return cls._checked(saving, opened_databases.get(record["input"].get("database")))
+        read = record["input"]
+        return cls._checked(saving, opened_databases.get(read.get("database")), read.get("table"))
 
     @classmethod
-    def for_input(cls, saving: OutputOptions, source: Any) -> "OutTable | None":
-        """To find before any work whether the table can be written."""
-        return cls._checked(saving, database_at(source[0] if isinstance(source, list) else source))
+    def for_input(cls, saving: OutputOptions, source: Any, table: str | None = None) -> "OutTable | None":
+        """To find before any work whether the table can be written. `table` is the one that the job reads."""
+        database = database_at(source[0] if isinstance(source, list) else source)
+        return cls._checked(saving, database, table or (database.table if database else None))
 
     @classmethod
-    def _checked(cls, saving: OutputOptions, input_database: Database | None) -> "OutTable | None":
+    def _checked(
+        cls, saving: OutputOptions, input_database: Database | None, input_table: str | None
+    ) -> "OutTable | None":
         if saving.out_table is None:
             return None
         if saving.out_database is not None:
@@ -74,12 +76,28 @@ class OutTable:
             raise InputError(f"The folder of {out.database.shown} does not exist. Check --out-database.")
         if not out.database.is_file or Path(out.database.address).exists():
             with connected(out.database) as session:
-                out._target(session)
+                target = out._target(session)
+                if input_database and input_table and find_table(session, input_table) == target:
+                    out._require_other_than(input_database, session, target)
         return out
 
+    def _require_other_than(self, input_database: Database, session: Session, target: TableName) -> None:
+        with connected(input_database) as reading:
+            if _identity(reading, input_database) == _identity(session, self.database):
+                raise InputError(
+                    f"This job reads the table {target} of {self.database.shown}, which its result would replace. "
+                    "Choose another name for --out-table."
+                )
+
     def replace_rows(self, parts: Iterable[pa.Table]) -> None:
+        with self.replacing(lambda: parts):
+            pass
+
+    @contextmanager
+    def replacing(self, parts: Callable[[], Iterable[pa.Table]]) -> Iterator[None]:
+        """Load the rows, and commit them if the body ends without an error."""
         with connected(self.database, for_writing=True) as session:
-            tables = (_storable(part, has_lists=not isinstance(session, SqliteSession)) for part in parts)
+            tables = (_storable(part, has_lists=not isinstance(session, SqliteSession)) for part in parts())
             first = next(tables)
             self._begin(session)
             target = self._target(session)
@@ -88,6 +106,7 @@ class OutTable:
             schema = _fitted_columns(session, target, first.schema)
             session.run(f"delete from {target.sql}")
             n_rows = _load(session, target, schema, chain([first], tables))
+            yield
             session.run("commit")
         logger.info(f"Replaced the table {target} of {self.database.shown} with {n_rows:,} rows.")
 
@@ -130,6 +149,16 @@ class OutTable:
         )
 
 
+def _identity(session: Session, database: Database) -> object:
+    """What two names of one database share, whatever their user, host name or path."""
+    if isinstance(session, PostgresSession):
+        return session.rows("select current_database()::text, extract(epoch from pg_postmaster_start_time())::text")
+    if database.is_file:
+        status = Path(database.address).stat()
+        return status.st_dev, status.st_ino
+    return database.address
+
+
 def _storable(table: pa.Table, has_lists: bool) -> pa.Table:
     columns = []
     for column in map(plain_column, table.columns):
@@ -141,25 +170,60 @@ def _storable(table: pa.Table, has_lists: bool) -> pa.Table:
 
 
 def _declared(field: pa.Field) -> str:
-    if pa.types.is_list(field.type):
-        return f"{quoted(field.name)} {_SQL_TYPES[field.type.value_type]}[]"
-    return f"{quoted(field.name)} {_SQL_TYPES[field.type]}"
+    kind = f"{_SQL_TYPES[field.type.value_type]}[]" if pa.types.is_list(field.type) else _SQL_TYPES[field.type]
+    return f"{quoted(field.name)} /* {_column_mark(field.name)} */ {kind}"
+
+
+def _column_mark(name: str) -> str:
+    """It holds the name, so a column that the user renames becomes theirs."""
+    return f"gum-dask fills {name}."
+
+
+def _mark_columns(session: Session, target: TableName, names: Iterable[str]) -> None:
+    if not isinstance(session, SqliteSession):  # which keeps the comment in the declaration
+        for name in names:
+            session.run(f"comment on column {target.sql}.{quoted(name)} is '{_column_mark(name)}'")
+
+
+def _our_columns(session: Session, target: TableName, names: list[str]) -> list[str]:
+    """Those that bear our mark. A name tells nothing, since users call their own columns `name` or `source` too."""
+    if isinstance(session, SqliteSession):
+        ((text,),) = session.rows("select sql from sqlite_master where type = 'table' and name = ?", target.name)
+        return [name for name in names if f"{quoted(name)} /* {_column_mark(name)} */" in text]
+    if isinstance(session, PostgresSession):
+        sql = "select attname::text, col_description(attrelid, attnum) from pg_attribute"
+        comments = dict(session.rows(f"{sql} where attrelid = $1::text::regclass", target.sql))
+    else:
+        sql = "select column_name, comment from duckdb_columns() where database_name = current_database()"
+        comments = dict(session.rows(f"{sql} and schema_name = ? and table_name = ?", target.schema, target.name))
+    return [name for name in names if comments.get(name) == _column_mark(name)]
 
 
 def _create(session: Session, target: TableName, schema: pa.Schema) -> None:
     session.run(f"create table {target.sql} (/* {MARK} */ {', '.join(map(_declared, schema))})")
     if not isinstance(session, SqliteSession):  # which keeps the comment above
         session.run(f"comment on table {target.sql} is '{MARK}'")
+    _mark_columns(session, target, schema.names)
 
 
 def _fitted_columns(session: Session, target: TableName, schema: pa.Schema) -> pa.Schema:
     """Give the table the result's columns, and return their types there. Columns that others added stay."""
     present = session.fetch(f"select * from {target.sql} limit 0").schema
+    ours = _our_columns(session, target, present.names)
+    spelt = str if isinstance(session, PostgresSession) else str.lower  # the others ignore letter case
+    found = {spelt(field.name): field for field in present}
     for field in schema:
-        if field.name not in present.names:
+        if field.name not in found:
             session.run(f"alter table {target.sql} add column {_declared(field)}")
-    unused = [name for name in present.names if name not in schema.names and _OUR_COLUMNS.fullmatch(name)]
-    if unused and _has_dependents(session, target):
+            _mark_columns(session, target, [field.name])
+    shared = [found[name].name for name in schema.names if name in found and found[name].name not in ours]
+    if shared and "user" in ours:  # a table from before the marks has none on its first columns
+        logger.warning(
+            f"The result fills the columns {', '.join(shared)} of {target}, which gum-dask did not add. "
+            "If they are for something else, rename them."
+        )
+    unused = [name for name in ours if name not in schema.names]
+    if unused and _has_dependents(session, target, unused):
         logger.warning(
             f"{target} keeps the columns {', '.join(unused)}, now empty, as a view or an index may use them."
         )
@@ -168,13 +232,17 @@ def _fitted_columns(session: Session, target: TableName, schema: pa.Schema) -> p
             session.run(f"alter table {target.sql} drop column {quoted(name)}")
     if isinstance(session, SqliteSession):  # any of its columns takes any type
         return schema
-    return pa.schema([present.field(each.name) if each.name in present.names else each for each in schema])
+    return pa.schema([found.get(each.name, each).with_name(each.name) for each in schema])
 
 
-def _has_dependents(session: Session, target: TableName) -> bool:
+def _has_dependents(session: Session, target: TableName, columns: list[str]) -> bool:
     if isinstance(session, PostgresSession):
-        sql = "select 1 from pg_depend where refobjid = $1::text::regclass and classid = 'pg_rewrite'::regclass"
-        return bool(session.rows(sql, target.sql))
+        found = session.rows(
+            "select attname::text from pg_depend join pg_attribute on (attrelid, attnum) = (refobjid, refobjsubid) "
+            "where refobjid = $1::text::regclass",
+            target.sql,
+        )
+        return any(name in columns for (name,) in found)
     sql = "select sql from sqlite_master where type != 'table' and sql is not null"  # DuckDB has it too
     return any(target.name.replace('"', '""').casefold() in text.casefold() for (text,) in session.rows(sql))
 
