@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from gum_dask.declaring import documents
+from gum_dask.declaring import documents, none_unless_passed
 from gum_dask.io.factors import open_factors
 from gum_dask.io.folder import Location
 from gum_dask.io.publish import check_destination
@@ -15,6 +15,7 @@ from gum_dask.models.factors import Factors
 from gum_dask.options import Column, FactorOptions, ReadOptions
 
 
+@none_unless_passed
 @documents(ReadOptions)
 def read_matrix(
     source: Any,

@@ -63,6 +63,10 @@ class File:
         return (name.with_suffix("") if name.suffix in _ARCHIVE_SUFFIXES else name).suffix
 
     @property
+    def is_named_as_archive(self) -> bool:
+        return self.shown.lower().endswith(_ARCHIVE_SUFFIXES)
+
+    @property
     def allows_ranges(self) -> bool:
         """Whether tasks can read stretches of it side by side. A web server need not serve ranges."""
         return self.fs is not None and "http" not in self.fs.protocol and self.compression() is None

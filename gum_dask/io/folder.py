@@ -21,7 +21,13 @@ Location = str | os.PathLike[str]
 # In Azure's URLs, what stands before the @ is the container.
 _NOT_AZURE = "".join(f"(?<!{scheme}://)" for scheme in ("abfs", "abfss", "wasb", "wasbs", "az"))
 _USER_AND_PASSWORD = re.compile(rf'(?<=://)(?:[^\s/:"]*:(?!\d+[/?])[^\s"]*|{_NOT_AZURE}[^\s/"]*)@')
-_QUERY = re.compile(r"(://[^\s?'\"]*)\?[^\s='\"]*=[^\s'\"]*")
+_QUERY = re.compile(r"(\w:/[^\s?'\"]*|://[^\s?'\"]*)\?[^\s='\"]*=[^\s'\"]*")
+# Near misses of a URL: one that has lost its scheme or a slash, as Path() makes it, and a database's keywords.
+_USER = r"(?!mailto:)[A-Za-z_][\w.@%+-]*(?!(?<=\d):\d\d\b):(?![/\\:])"  # no drive, cast in SQL or time of day
+_LOOSE_USER_AND_PASSWORD = re.compile(rf"""(?:(?<![^\s'"=])|(?<=:/)){_USER}[^\s"]+@|(?<=[/\\]){_USER}[^\s"/]+@""")
+_KEYWORD = re.compile(
+    r"""(?i)((?<![a-z])(?:password|passwd|pwd|accountkey)\s*=\s*)(?:\{[^}]*\}|'[^']*'|"[^"]*"|[^;\n]*(?=;)|\S+)"""
+)
 
 
 def redact(text: object) -> str:
@@ -29,8 +35,23 @@ def redact(text: object) -> str:
 
     >>> redact("https://ann:secret@example.org/r.csv?X-Amz-Signature=abc")
     'https://example.org/r.csv'
+    >>> redact("ann:secret@example.org/shop"), redact("User=ann;Password=secret")
+    ('example.org/shop', 'User=ann;Password=***')
     """
-    return _QUERY.sub(r"\1", _USER_AND_PASSWORD.sub("", str(text)))
+    bare = _QUERY.sub(r"\1", _USER_AND_PASSWORD.sub("", str(text)))
+    return _KEYWORD.sub(r"\1***", _LOOSE_USER_AND_PASSWORD.sub("", bare))
+
+
+def _refuse_near_miss_of_url(text: str) -> None:
+    """Taken for a path, its password would be shown in messages, or become the name of a folder."""
+    spaceless = re.sub(r'[\s"]', "_", text)  # in a message these end a URL, but here all the text is one location
+    if "://" in text or all(redact(each) == each for each in (text, spaceless)):
+        return
+    if not any(os.path.exists(path) for path in (text, *Path(text).parents) if redact(path) != str(path)):  # noqa: PTH110
+        raise InputError(
+            "A location seems to hold a password or a key, and so is not shown. It is neither a URL nor a file. "
+            "Write it as scheme://user:password@host/path, with both slashes. In Python, give it as text, not a Path."
+        )
 
 
 def is_database_url(location: object) -> bool:
@@ -67,7 +88,9 @@ class Folder:
             )
         protocol = split_protocol(text)[0]
         if protocol in (None, "file", "local"):
-            return cls(LocalFileSystem(), Path(LocalFileSystem._strip_protocol(text)).resolve().as_posix(), text)
+            _refuse_near_miss_of_url(text)
+            path = Path(LocalFileSystem._strip_protocol(text)).resolve().as_posix()
+            return cls(LocalFileSystem(), path, redact(text) if "://" in text else text)
         if protocol in ("s3", "s3a"):
             import_extra("s3fs", "s3", "Object storage")
         if protocol in ("http", "https"):

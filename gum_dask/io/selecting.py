@@ -22,6 +22,8 @@ from gum_dask.options import ITEM_LISTS, ReadOptions
 from gum_dask.records import Json
 from gum_dask.spelling import flag
 
+_SETTLED_BY_FALSE = ("header", "skip_missing_ids")  # for other switches, false is the same as not given
+
 
 def selected(matrix: Matrix, options: ReadOptions) -> Matrix:
     """The part of `matrix` that `options` ask for, with those options added to its record."""
@@ -78,7 +80,7 @@ def _remembering(log: Events, step: Json, lists: dict[str, pa.Array]) -> Events:
 
 def _record(earlier: Json, options: ReadOptions, lists: dict[str, pa.Array]) -> Json:
     """The options as plain JSON, after those that a store or a Matrix was read with."""
-    given = {name: value for name, value in options.given.items() if value is not False or name == "header"}
+    given = {name: value for name, value in options.given.items() if value is not False or name in _SETTLED_BY_FALSE}
     record = earlier | {name: _as_json(value) for name, value in (given | lists).items()}
     if options.transform:
         record["transform"] = ",".join(filter(None, [earlier.get("transform"), options.transform]))

@@ -7,6 +7,7 @@ import numpy as np
 
 from gum_dask.errors import InputError
 from gum_dask.io.array_files import KINDS, from_array, read_array_file, without_name_files
+from gum_dask.io.duplicate_files import refuse_duplicate_files
 from gum_dask.io.factors import holds_factors, is_live_model, open_factors
 from gum_dask.io.files import File, find_files, is_location
 from gum_dask.io.folder import Location, redact
@@ -27,6 +28,7 @@ from gum_dask.matrix.arrays import matrix_from_array
 from gum_dask.matrix.dated import log_of, remade
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.reshape import transposed, with_ids
+from gum_dask.matrix.returns import without_returns
 from gum_dask.matrix.strays import without_strays
 from gum_dask.models.factors import Factors
 from gum_dask.options import DatabaseOptions, DateOptions, FactorOptions, ReadOptions
@@ -72,6 +74,8 @@ def open_matrix(source: Any, options: ReadOptions, defaults: Json | None = None)
                 until = None if options.until is None else Window.of(options).until
                 matrix = replace(matrix, events=replace(matrix.events, until=until, half_life=options.half_life))
                 matrix = remade(log_of(matrix, "--half-life")) if options.half_life else matrix
+        if options.drops_returns:
+            matrix = without_returns(matrix)
         if options.half_life:
             matrix = without_strays(matrix)
         matrix = selected(matrix, options)
@@ -158,6 +162,8 @@ def _read_locations(locations: list[Location], options: ReadOptions) -> Reading:
 def _read_files(files: list[File], options: ReadOptions) -> Reading:
     if len(files) == 1 and (kind := container_of(files[0])) in KINDS:
         return Reading(read_array_file(files[0], kind, options), f"{files[0].shown}: {KINDS[kind]}")
+    if options.guesses_values:  # else only the presence of a pair matters
+        refuse_duplicate_files(files, options)
     if options.saved_form:
         is_text = container_of(files[0]) == "text"
         options = with_saved_form(options, lambda tried: open_files(files[:1], tried, TextStyle()), is_text)

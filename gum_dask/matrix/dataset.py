@@ -9,7 +9,7 @@ from gum_dask.matrix.events import DAY, NEVER, Events
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.running.passes import task
 from gum_dask.matrix.users_by_items import UsersByItems
-from gum_dask.trace import warn
+from gum_dask.trace import note
 
 
 class Dataset:
@@ -47,16 +47,22 @@ class Dataset:
         return source is self.source or source is self._events
 
     def before(self, moment: int) -> "Dataset":
-        """The data as they were then. No later event has a say in the users, the items or the values."""
-        return Dataset(remade(self.log("A cut").between(until=moment)))
+        """The data as they were then. No later event has a say in the users, the items or the values.
+
+        Lists that are tested at a cut are chosen from purchases, so the returns are left out too.
+        """
+        return Dataset(remade(self.log("A cut").purchases(until=moment)))
 
     def since(self, moment: int) -> "Dataset":
         return Dataset(remade(self.log("A cut").between(since=moment)))
 
     def recent_pairs(self, days: int | None, needed_by: str) -> Matrix:
-        """The pairs with an event in the last so many days, or ever."""
+        """The pairs with a purchase in the last so many days, or ever."""
         events = self.events(needed_by)
-        pairs = events.pairs(-NEVER if days is None else events.end - days * DAY, events.end)
+        end = events.end
+        if days is not None and events.until is None and 0 < events.extent.n_negative < events.extent.n_events:
+            end = self.log(needed_by).purchases().end  # a late return does not move the present
+        pairs = events.pairs(-NEVER if days is None else end - days * DAY, end)
         blocks = [task(Block, *each) for each in zip(pairs, events.id_blocks, strict=True)]
         assert isinstance(self.source, Matrix)
         return replace(self.source, blocks=blocks, block_rows=events.block_rows, events=None, in_memory=False)
@@ -64,7 +70,4 @@ class Dataset:
 
 def warn_of_returns(events: Events) -> None:
     if n_negative := events.extent.n_negative:
-        warn(
-            f"Rows with a negative value count as events too: {n_negative:,}. "
-            "If they are returns, drop them with --where."
-        )
+        note(f"Rows with a negative value are no hits, but they count in the value: {n_negative:,}.")

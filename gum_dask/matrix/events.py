@@ -61,6 +61,13 @@ class EventBlock(Block):
             self if wanted.all() else replace(self, values=keep_values(self.values, wanted), times=self.times[wanted])
         )
 
+    def is_purchase(self) -> np.ndarray:
+        """Marks all events but the returns, whose value is below 0. A missing value is no sign of a return."""
+        return ~(self.values.data < 0)
+
+    def purchases(self) -> "EventBlock":
+        return self.where(self.is_purchase())
+
     @classmethod
     def empty(cls, n_users: int, n_items: int) -> "EventBlock":
         return cls(sparse.csr_array((n_users, n_items), dtype=np.float32), times=np.empty(0, np.int64))
@@ -89,9 +96,10 @@ class EventBlock(Block):
         return replace(kept, values=csr_from_parts(values.data, positions[values.indices], values.indptr, wanted.sum()))
 
     def pairs(self, since: int, until: int, first_only: bool = False) -> sparse.csr_array:
-        """A 1 for each pair with an event in the span; with `first_only`, for each whose first event is in it."""
-        inside = (self.times >= since) & (self.times < until)
-        events = self.where(inside & self.starts_pair() if first_only else inside)
+        """A 1 for each pair with a purchase in the span; with `first_only`, for each whose first one is in it."""
+        bought = self.purchases()
+        inside = (bought.times >= since) & (bought.times < until)
+        events = bought.where(inside & bought.starts_pair() if first_only else inside)
         pairs = keep_values(events.values, events.starts_pair())
         return csr_from_parts(np.ones(pairs.nnz, np.float32), pairs.indices, pairs.indptr, pairs.shape[1])
 
@@ -163,9 +171,13 @@ class Events(UsersByItems):
             return self
         return replace(self, blocks=persist(self.blocks), in_memory=True)
 
-    def between(self, since: int = -NEVER, until: int = NEVER) -> "Events":
+    def purchases(self, since: int = -NEVER, until: int = NEVER) -> "Events":
+        """Like `between`, without the returns."""
+        return self.between(since, until, purchases_only=True)
+
+    def between(self, since: int = -NEVER, until: int = NEVER, purchases_only: bool = False) -> "Events":
         """The events of a span, with only the users and the items that have one."""
-        blocks = [task(_within, block, since, until) for block in self.blocks]
+        blocks = [task(_within, block, since, until, purchases_only) for block in self.blocks]
         blocks = persist(blocks) if self.in_memory else blocks
         counts = tree_reduce([task(count_by_item, block) for block in blocks])
         counts, *sizes = compute([counts, *(task(_size_of, block) for block in blocks)])
@@ -215,8 +227,19 @@ class Events(UsersByItems):
         counts = [task(count_by_item, task(Block, pairs)) for pairs in self.pairs(since, until, first_only)]
         return compute([tree_reduce(counts)])[0]
 
+    def count_by_day(self, first_day: int, n_days: int, purchases_only: bool = False) -> np.ndarray:
+        """The events on each of these days, which are counted from 1970."""
+        counts = [task(_by_day, block, first_day, n_days, purchases_only) for block in self.blocks]
+        return compute([tree_reduce(counts)])[0]
 
-def _within(block: EventBlock, since: int, until: int) -> EventBlock:
+
+def _by_day(block: EventBlock, first_day: int, n_days: int, purchases_only: bool) -> np.ndarray:
+    days = (block.times[block.is_purchase()] if purchases_only else block.times) // DAY - first_day
+    return np.bincount(days[(days >= 0) & (days < n_days)], minlength=n_days)
+
+
+def _within(block: EventBlock, since: int, until: int, purchases_only: bool) -> EventBlock:
+    block = block.purchases() if purchases_only else block
     inside = block.where((block.times >= since) & (block.times < until))
     return inside.users(np.flatnonzero(np.diff(inside.values.indptr)))
 

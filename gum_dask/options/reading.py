@@ -97,7 +97,11 @@ class ParseOptions(Options):
         "A value that means missing, such as 99.", "VALUE", check=lambda _, it: str(it).strip(), accepts="str or float"
     )
     skip_bad_lines: bool = a_switch("Skip and count damaged lines.")
-    skip_missing_ids: bool = a_switch("Skip and count the rows whose id is empty or a word for missing, such as NULL.")
+    skip_missing_ids: bool = a_switch(
+        "Skip and count the rows whose id is empty or a word for missing, such as NULL. Turned off, it says that such "
+        "a word is a real id. Without either, a user with such an id is refused.",
+        negatable=True,
+    )
     where: tuple[str, ...] = option(
         "Keep the rows that meet a condition, such as 'Quantity>0'. The signs are = != < <= > >= ~ !~.",
         "CONDITION",
@@ -141,6 +145,11 @@ class ReadOptions(ItemOptions, DateOptions, ParseOptions, DatabaseOptions):
     def needs_dates(self) -> str | None:
         """What needs them, as a message names it."""
         return self.dates_for or next((flag(name) for name in DateOptions.declared if name in self.given), None)
+
+    @property
+    def drops_returns(self) -> bool:
+        """Of all that counts events, only `evaluate` also adds up their values, in which returns count."""
+        return self.counts_events and self.dates_for != "evaluate"
 
     def with_encoding_for_side_files(self) -> Self:
         """For an input that is read already, `encoding` can only mean its side files."""

@@ -11,11 +11,12 @@ from gum_dask.api.evaluation.scoreboard import BESTSELLERS, Key, Results, Scoreb
 from gum_dask.api.plan import Plan
 from gum_dask.errors import InputError
 from gum_dask.log import logger
-from gum_dask.matrix.dataset import Dataset, warn_of_returns
+from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.events import DAY, Events, as_date
 from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.offers import Offers
 from gum_dask.models.forecast.chances import TRAINING_PERIODS, ForecastModel
+from gum_dask.models.forecast.holes import warn_of_holes
 from gum_dask.options import ITEM_LISTS, OFFER_LIMITS, RuleOptions
 from gum_dask.records import BacktestRecord, Json
 from gum_dask.spelling import flag, listed_flags
@@ -49,7 +50,6 @@ class Replay:
 
     def run(self, trace: Trace, options: Mapping[str, Any]) -> BacktestRecord:
         log = self.data.log("backtest")
-        warn_of_returns(log)
         cuts, board = self._cuts(log), Scoreboard.of(log, self.size, self.plan.rules)
         self._warn_of_side_files([cut - self.plan.lead_time * DAY for cut in cuts])
         curves = Curves(board, any(getattr(self.plan.rules, name) for name in OFFER_LIMITS))
@@ -107,6 +107,7 @@ class Replay:
                 f"({log.describe_span()}). Choose a shorter --period{less} or fewer --cuts, "
                 "or weigh a summary by --half-life."
             )
+        warn_of_holes(log, end - (self.n_cuts + learning) * step - n_waited * DAY, end)
         return [end - back * step for back in range(self.n_cuts, 0, -1)]
 
     def _warn_of_side_files(self, cuts: list[int]) -> None:

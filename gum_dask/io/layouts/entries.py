@@ -28,6 +28,7 @@ from gum_dask.matrix.block import LARGEST_VALUE
 from gum_dask.matrix.runs import Entries
 
 MISSING = "Rows with a missing value"
+FREE_RETURNS = "Returns without a value"
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Long:
     skip_missing_ids: bool = False
     listing: tuple[str, str] | None = None  # the mark between several ids in one cell, and the role of that cell
     may_lack_values: bool = False  # for a table without items, such as one of limits
+    quantity: int | None = None  # the column whose sign tells returns, where that of the value may not
 
     @property
     def _listed_role(self) -> str | None:
@@ -57,6 +59,8 @@ class Long:
         if self._listed_role:
             kinds[self._listed_role] = "any"
         wanted: Wanted = {at: kinds[role] for role, at in self.roles.items()}  # type: ignore[misc]
+        if self.quantity is not None:
+            wanted.setdefault(self.quantity, "any")
         wanted = with_conditions(wanted | dict.fromkeys(self.void, "any"), self.conditions, self.numbers.decimal)
         return piece.batches(Request(wanted, self.skip_bad_lines, self.numbers.decimal), tally)
 
@@ -101,6 +105,10 @@ class Long:
                 np.abs(values) > LARGEST_VALUE,
                 lambda _: f": value × price is above {LARGEST_VALUE:g}. Mend it{SKIP_ADVICE}",
             )
+        if self.quantity is not None:
+            is_return = self.numbers.parse(batch.columns[self.quantity]) < 0
+            values = np.where(is_return, -np.abs(values), values)
+            batch.drop_counted(is_return & ~(values < 0), FREE_RETURNS)  # they add nothing, and 0 has no sign
         if "item" not in cells and not self.may_lack_values:
             batch.reject(np.isnan(values), lambda _: f", {self.labels['value']}: the number is missing. Fill it in.")
         batch.tally[MISSING] += int(np.count_nonzero(batch.kept(np.isnan(values))))

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from gum_dask.errors import InputError
 from gum_dask.io.layouts.cells import NumberFormat, is_empty
-from gum_dask.io.layouts.columns import Columns
+from gum_dask.io.layouts.columns import NUMERIC, Columns
 from gum_dask.io.tables import words
 from gum_dask.options import split_condition
 
@@ -53,7 +53,37 @@ def _holds_line_totals(columns: Columns, item: int, count: int, money: int) -> b
     return bool(np.median(dearer[is_compared] / more[is_compared]) > 0.5)
 
 
+def quantity_column(columns: Columns, roles: Roles) -> int | None:
+    """The log's one column of quantities, unless the value is just that. Beside a price, it alone shows a return."""
+    others = {at for role, at in roles.items() if role != "value"}
+    found = [at for at in columns.data if at not in others and _is_quantity(columns, at)]
+    if len(found) != 1 or (found[0] == roles.get("value") and "price" not in roles):
+        return None
+    return found[0]
+
+
+def _is_quantity(columns: Columns, at: int) -> bool:
+    return words.is_count_name(columns.name(at)) and columns.kind(at) in NUMERIC
+
+
+def _doubt_unsigned_returns(columns: Columns, roles: Roles) -> None:
+    """A matrix or a store keeps the values as they are written, and a later forecast has only those to go by."""
+    table, quantity = columns.table, quantity_column(columns, roles)
+    if quantity is None or quantity == roles["value"]:
+        return
+    if any(columns.find(split_condition(text)[0], "--where") == quantity for text in columns.options.where):
+        return
+    numbers = NumberFormat.guess([table.sample[roles["value"]]], columns.options, table.separator, table.shown)
+    if ((numbers.parse(table.sample[quantity]) < 0) & (numbers.parse(table.sample[roles["value"]]) > 0)).any():
+        columns.doubt(
+            f"Rows that are below 0 in {table.label(quantity)} are above 0 in {table.label(roles['value'])}, so they "
+            f"count as purchases. If they are returns, drop them with {columns.where(quantity, '>0')}."
+        )
+
+
 def doubt_the_meaning(columns: Columns, roles: Roles) -> None:
+    if "value" in roles and not columns.options.counts_events:
+        _doubt_unsigned_returns(columns, roles)
     if {"value", "price"} <= roles.keys():
         item = roles["user" if columns.options.transpose else "item"]
         if _holds_line_totals(columns, item, roles["value"], roles["price"]):

@@ -12,11 +12,11 @@ from gum_dask.io.layouts.conditions import conditions_of, take_doubts
 from gum_dask.io.layouts.dates import Window, orders_shown
 from gum_dask.io.layouts.entries import Long, Netflix
 from gum_dask.io.layouts.lists import item_lists, without_user_ids
-from gum_dask.io.layouts.order_logs import doubt_the_meaning
+from gum_dask.io.layouts.order_logs import doubt_the_meaning, quantity_column
 from gum_dask.io.layouts.pairs import read_pairs
 from gum_dask.io.layouts.roles import Roles, date_role, id_roles, value_role, wide_roles
 from gum_dask.io.layouts.shapes import guess_layout
-from gum_dask.io.layouts.suspects import warn_of_letter_case, warn_of_suspects
+from gum_dask.io.layouts.suspects import refuse_missing_users, warn_of_letter_case, warn_of_suspects
 from gum_dask.io.layouts.wide import Wide, read_wide
 from gum_dask.io.tables.table import Table
 from gum_dask.log import printable
@@ -89,6 +89,8 @@ def _long(columns: Columns) -> Reading:
     layout = _long_layout(columns, roles)
     if options.guesses_values and not has_values:
         layout = replace(layout, void=columns.void(roles.values()))
+    if options.counts_events and has_values and (quantity := quantity_column(columns, roles)) is not None:
+        layout = replace(layout, quantity=quantity)
     adds_up = not has_values or options.counts_events or "price" in roles
     matrix, tally = read_pairs(table, layout, options.duplicates or ("sum" if adds_up else None))
     if matrix.events is None:
@@ -139,6 +141,8 @@ def _wide(columns: Columns) -> Reading:
         table,
         Wide(user, items, labels, numbers, table.is_text, void, conditions_of(columns), options.part(ParseOptions)),
     )
+    if user is not None:
+        refuse_missing_users(matrix, f"{table.shown}, {labels[user]}", options)
     row, column = ("item", "user") if options.transpose else ("user", "item")
     understood = ("no column of user ids" if user is None else f"{row}s in {labels[user]}") + _decimal_note(numbers)
     preview = _preview(columns, dict.fromkeys(items, column) | ({} if user is None else {user: row}))
@@ -156,6 +160,7 @@ def _lists(table: Table, options: ReadOptions) -> Reading:
     if not has_users:
         matrix = without_user_ids(matrix)
         warn_of_letter_case(matrix.item_ids, table.shown)
+    refuse_missing_users(matrix, table.shown, options)
     for doubt in table.doubts:
         warn(f"{table.shown}: {doubt}")
     understood = (
@@ -172,7 +177,7 @@ def _lists(table: Table, options: ReadOptions) -> Reading:
 
 def _netflix(table: Table, options: ReadOptions) -> Reading:
     allowed = ["layout", "encoding", "skip_bad_lines", "missing_marker", "date_order", *DateOptions.declared]
-    options.allow_only(allowed, f"{table.shown}, in the Netflix layout")
+    options.allow_only([*allowed, "skip_missing_ids"], f"{table.shown}, in the Netflix layout")
     width = 3 if (pc.max(pc.count_substring(table.sample[0], ",")).as_py() > 1 or options.needs_dates) else 2
     window = Window.of(options) if width == 3 and (options.needs_dates or options.keeps_dates) else None
     roles = {"user": 0, "item": width, "value": 1} | ({"date": 2} if window else {})
@@ -180,8 +185,11 @@ def _netflix(table: Table, options: ReadOptions) -> Reading:
     if options.transpose:
         roles["user"], roles["item"] = roles["item"], roles["user"]
     numbers = NumberFormat(None, options.missing_marker, options.marker_number)
-    layout = Netflix(roles, labels, numbers, window, options.skip_bad_lines, width=width)
+    layout = Netflix(
+        roles, labels, numbers, window, options.skip_bad_lines, skip_missing_ids=options.skip_missing_ids, width=width
+    )
     matrix, tally = read_pairs(table, layout, options.duplicates or ("sum" if options.counts_events else None))
+    refuse_missing_users(matrix, table.shown, options.without(["transpose"]))  # the roles are swapped already
     return Reading(matrix, f"{table.shown}: Netflix layout, `item:` lines above `user,rating,date`", tally)
 
 

@@ -44,6 +44,6 @@ def _by_name(saved: Json, columns: Columns) -> Json:
     conditions = ReadOptions.of(where=saved.get("where")).where
     if kept := [text for text in conditions if has(split_condition(text)[0])]:
         fitting["where"] = kept
-    if saved.get("skip_missing_ids"):
-        fitting["skip_missing_ids"] = True
+    if "skip_missing_ids" in saved:
+        fitting["skip_missing_ids"] = saved["skip_missing_ids"]
     return fitting

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gum_dask.errors import InputError
 from gum_dask.io.layouts.cells import marks, matching
 from gum_dask.io.layouts.columns import Columns
 from gum_dask.io.layouts.entries import Long
@@ -15,10 +16,15 @@ from gum_dask.matrix.ids.arrays import as_text
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.running.passes import compute, task
 from gum_dask.matrix.selection import count_users
+from gum_dask.options import ReadOptions
 from gum_dask.trace import warn
 
 _PRODUCT_CODE = r"\d{9}[\dXx]|\d{13}|B0[0-9A-Z]{8}"  # ISBN, EAN or ASIN
-_ODD_IDS = {"missing": "(?i:" + "|".join(words.MISSING_WORDS[1:]).replace("\\", "\\\\") + ")", "float": r"\d+\.0+"}
+_ODD_IDS = {
+    "missing": "(?i:" + "|".join(words.MISSING_WORDS[1:]).replace("\\", "\\\\") + ")",
+    "null": r"(?i:null|\\n|#n/a|<na>)",  # only programs write these, whereas None or NA may be an answer in a survey
+    "float": r"\d+\.0+",
+}
 
 
 class _Survey(NamedTuple):
@@ -40,11 +46,7 @@ def warn_of_suspects(matrix: Matrix, layout: Long, columns: Columns) -> None:
     users = {kind: example for survey in surveys for kind, example in survey.odd_users.items()}
     for role, examples in (("user", users), ("item", _odd_ids(pa.array(matrix.item_ids)))):
         label = layout.labels[role]
-        if "missing" in examples:
-            warn(
-                f"In {label}, {examples['missing']!r} was read as one {role}. "
-                "If it means that the id is missing, give --skip-missing-ids."
-            )
+        _check_missing_ids(examples, role, f"{columns.table.shown}, {label}", options)
         if {"float", "whole"} <= examples.keys():
             warn(
                 f"In {label}, ids are written both as {examples['float']!r} and as {examples['whole']!r}, and "
@@ -70,6 +72,26 @@ def warn_of_suspects(matrix: Matrix, layout: Long, columns: Columns) -> None:
             f"{matrix.item_ids[~starts_with_digit][-3:].tolist()}. "
             f"If those are postage or fees, drop them with {columns.where(layout.roles['item'], '~^[0-9]')}."
         )
+
+
+def refuse_missing_users(matrix: Matrix, place: str, options: ReadOptions) -> None:
+    """For the layouts that get no other survey."""
+    if matrix.has_user_ids and "skip_missing_ids" not in options.given:
+        for examples in compute([task(_odd_ids, ids) for ids in matrix.id_blocks]):
+            _check_missing_ids(examples, "item" if options.transpose else "user", place, options)
+
+
+def _check_missing_ids(examples: dict[str, str], role: str, place: str, options: ReadOptions) -> None:
+    """All guests together would be the best customer of all, and would be mailed first."""
+    if "missing" not in examples or "skip_missing_ids" in options.given:
+        return
+    word = examples.get("null", examples["missing"])
+    advice = (
+        "If it means that the id is missing, give --skip-missing-ids. If it is a real id, give --no-skip-missing-ids."
+    )
+    if role == "user" or "null" in examples:
+        raise InputError(f"{place}: {'a user' if role == 'user' else 'an item'} is called {word!r}. {advice}")
+    warn(f"{place}: {word!r} was read as one item. {advice}")
 
 
 def _warn_of_swapped_columns(matrix: Matrix, columns: Columns) -> None:
@@ -130,7 +152,7 @@ def _survey(block: Block) -> _Survey:
 def _odd_ids(ids: pa.Array) -> dict[str, str]:
     """An example of each kind of id that there is."""
     if ids.type != pa.string():
-        return {"whole": str(ids[0])}
+        return {"whole": str(ids[0])} if len(ids) else {}
     is_whole = marks(pc.ascii_is_decimal(ids))
     others = ids.filter(~is_whole)
     found = {kind: others.filter(matching(others, pattern)) for kind, pattern in _ODD_IDS.items()}

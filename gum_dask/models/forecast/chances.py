@@ -15,7 +15,8 @@ from threadpoolctl import threadpool_limits
 
 from gum_dask.errors import InputError
 from gum_dask.matrix.block import csr_from_parts
-from gum_dask.matrix.dataset import Dataset, warn_of_returns
+from gum_dask.matrix.dataset import Dataset
+from gum_dask.matrix.dated import log_of
 from gum_dask.matrix.events import DAY, NEVER, EventBlock, Events, as_date, stack_events
 from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.ids.order import is_sampled
@@ -24,6 +25,7 @@ from gum_dask.models.base import RunScores, Scorer
 from gum_dask.models.forecast.anniversaries import InSeason, had_then
 from gum_dask.models.forecast.functions import chance_of, logarithm
 from gum_dask.models.forecast.history import History, ItemTotals
+from gum_dask.models.forecast.holes import warn_of_holes
 from gum_dask.models.forecast.launches import Launches
 from gum_dask.models.forecast.logistic import fit_logistic
 from gum_dask.models.forecast.reasons import MOST_ITEMS, reasons_of
@@ -120,6 +122,8 @@ class ForecastModel:
     def fit(self, data: Dataset, seed: int) -> Scorer:
         """A new product needs all the events of its category, so with one the model learns from the whole log."""
         events = data.events("--forecast")
+        _require_enough_log(events, self.period, self.lead_time)
+        _warn_of_missing_days(log_of(data.source, "--forecast"), self.period, self.lead_time)
         if not events.announced or events.count_users(-NEVER, NEVER).all():
             return self._fit(events, seed)
         log = data.log("--forecast")
@@ -132,8 +136,6 @@ class ForecastModel:
 
     def _fit(self, events: Events, seed: int) -> "Forecaster":
         period = self.period
-        warn_of_returns(events)
-        _require_enough_log(events, period, self.lead_time)
         past = [events.end - (back * period + self.lead_time) * DAY for back in range(1, TRAINING_PERIODS + 1)]
         moments, sample = [events.end, *past], draw_users(events, seed)
         totals = tree_reduce([task(_item_totals, block, tuple(moments), period) for block in events.blocks])
@@ -244,9 +246,14 @@ def draw_users(events: Events, seed: int) -> Delayed:
     return task(stack_events, [task(_drawn, block, _sampled_share(events), seed) for block in events.blocks])
 
 
-def _require_enough_log(events: Events, period: int, lead_time: int) -> None:
+def _idle_days(events: Events, lead_time: int) -> tuple[int, str]:
+    """The days between the last event and the end of the log, and how to plan for that end without them."""
     n_idle = (events.end - events.extent.last) // DAY
-    ahead = f"To plan ahead, leave out --until, and give --lead-time '{n_idle + lead_time}d'."
+    return n_idle, f"To plan ahead, leave out --until, and give --lead-time '{n_idle + lead_time}d'."
+
+
+def _require_enough_log(events: Events, period: int, lead_time: int) -> None:
+    _, ahead = _idle_days(events, lead_time)
     if events.extent.last < events.end - period * DAY:
         raise InputError(
             f"The {period} days before {as_date(events.end)} have no event: the log runs from "
@@ -260,11 +267,19 @@ def _require_enough_log(events: Events, period: int, lead_time: int) -> None:
             f"({events.describe_span()}). Choose a shorter period{less}, or favour recent rows with --half-life in its "
             "place."
         )
+
+
+def _warn_of_missing_days(events: Events, period: int, lead_time: int) -> None:
+    """Among the days that the model learns from."""
+    n_idle, ahead = _idle_days(events, lead_time)
+    since = events.end - ((TRAINING_PERIODS + 1) * period + lead_time) * DAY
     if n_idle >= max(LEAST_IDLE_DAYS, period // 4):
         warn(
             f"The last event is on {as_date(events.extent.last // DAY * DAY)}, so the {n_idle} days up to --until "
             f"count as days without sales, and lower the forecast. {ahead}"
         )
+        events = replace(events, until=None)  # those days are named already
+    warn_of_holes(events, since, events.end)
 
 
 def _drawn(block: EventBlock, share: float, seed: int) -> EventBlock:

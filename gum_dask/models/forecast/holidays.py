@@ -2,6 +2,7 @@
 
 from datetime import date
 
+import numpy as np
 from dateutil.easter import easter
 
 _EPOCH = date(1970, 1, 1)
@@ -17,6 +18,17 @@ def movable_holidays(day: int) -> list[tuple[int, int]]:
         nearest = min((year - 1, year, year + 1), key=lambda each: abs(holiday(each) - day))
         found.append((holiday(nearest), holiday(nearest - 1)))
     return found
+
+
+def are_closing_days(days: np.ndarray) -> np.ndarray:
+    """Of these ascending days, marks those around Christmas, Easter and the lunar new year, when shops close."""
+    first, last = (date.fromordinal(_EPOCH.toordinal() + int(day)).year for day in (days[0], days[-1]))
+    closed: list[int] = []
+    for year in range(max(first - 1, 1), last + 1):
+        christmas = (date(year, 12, 25) - _EPOCH).days
+        for day, n_before, n_after in ((christmas, 3, 12), (_easter(year), 2, 1), (_lunar_new_year(year), 1, 3)):
+            closed += range(day - n_before, day + n_after + 1)
+    return np.isin(days, closed)
 
 
 def _easter(year: int) -> int:
