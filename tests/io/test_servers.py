@@ -130,6 +130,7 @@ def sftp_server(folder, monkeypatch):
     monkeypatch.setenv("HOME", str(folder))
     monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
     port = free_port()
+    (keys / "known_hosts").write_text(f"[127.0.0.1]:{port} {(keys / 'host.pub').read_text()}")
     settings = [
         *(f"ListenAddress 127.0.0.1:{port}", f"HostKey {keys}/host", f"AuthorizedKeysFile {keys}/id_ed25519.pub"),
         *("PasswordAuthentication no", "StrictModes no", f"PidFile {keys}/pid", "Subsystem sftp internal-sftp"),
