@@ -27,6 +27,7 @@ from gum_dask.jobs.records import (
     has_run_since,
     last_result,
     replaced_result,
+    require_last_mailing_kept,
 )
 from gum_dask.jobs.steps import LAST, Step, stamps
 from gum_dask.jobs.workers import workers
@@ -118,6 +119,7 @@ def _with_result(pipeline: Pipeline, step: Step) -> Step | str:
     by_name = {each.name: each for each in pipeline.steps}
     wanted = step.pairs_of | ({"result": step.result_of} if step.result_of else {})
     for key, name in wanted.items():
+        require_last_mailing_kept(pipeline, by_name[name])
         result = earlier_result(pipeline, by_name[name])
         if result is None:
             if key == "result":

@@ -72,6 +72,20 @@ def earlier_result(pipeline: Pipeline, step: Step) -> str | None:
     return next(filter(is_finished, outs), None)
 
 
+def require_last_mailing_kept(pipeline: Pipeline, step: Step) -> None:
+    """A run that ends between its folder and its commit may have replaced the record of what was really sent."""
+    for record in _earlier_records(pipeline):
+        entry = record["steps"].get(step.name, {})
+        if entry.get("status") == "done":
+            folder = locate(with_credentials_of(step.out, entry["out"]))
+            if folder.exists(UNSENT):
+                raise InputError(
+                    f"What {step.name} sent on {record['date']} is needed, but {folder.shown} has been replaced by a "
+                    "result that never reached its table. Run that date again, or delete the folder to do without it."
+                )
+            return
+
+
 def has_run_since(pipeline: Pipeline, name: str, out: str) -> bool:
     """Whether a run for this date, or a later one, wrote the step's result to `out`."""
     later = [each for each in _names(pipeline) if each[:_DAY_LENGTH] >= pipeline.day.isoformat()]
@@ -83,9 +97,14 @@ def replaced_result(step: Step) -> str | None:
     return step.out if Folder.at(step.out).on_disk and is_finished(step.out) else None
 
 
-def _earlier_outs(pipeline: Pipeline, step: Step) -> Iterator[str]:
+def _earlier_records(pipeline: Pipeline) -> Iterator[Json]:
+    """The latest first."""
     earlier = [name for name in _names(pipeline) if name[:_DAY_LENGTH] < pipeline.day.isoformat()]
-    for record in _own_records(pipeline, reversed(earlier)):
+    return _own_records(pipeline, reversed(earlier))
+
+
+def _earlier_outs(pipeline: Pipeline, step: Step) -> Iterator[str]:
+    for record in _earlier_records(pipeline):
         entry = record["steps"].get(step.name, {})
         # Before folders had the file _UNSENT, only the record showed that a table was not written.
         is_unsent = entry.get("status") == "failed" and "out_table" in entry["options"]

@@ -128,6 +128,7 @@ class OutTable:
                     f"The table {found} of {self.database.shown} was not written by gum-dask, so it will not be "
                     "replaced. Choose another name for --out-table."
                 )
+            _require_no_cascade(session, found)
             return found
         schema, name = session.usual_schema(), self.name
         if "." in name and (name.startswith("main.") or not isinstance(session, SqliteSession)):
@@ -146,6 +147,18 @@ class OutTable:
                 return name
         raise InputError(
             f"{self.database.shown} has no schema {wanted!r} that you may use. Create it, or name another."
+        )
+
+
+def _require_no_cascade(session: Session, target: TableName) -> None:
+    """DuckDB has no such keys, and SQLite follows them only for a connection that asks it to."""
+    if not isinstance(session, PostgresSession):
+        return
+    sql = "select conrelid::regclass::text from pg_constraint where confdeltype in ('c', 'n', 'd')"
+    if found := session.rows(f"{sql} and confrelid = $1::text::regclass", target.sql):
+        raise InputError(
+            f"Replacing the rows of {target} would delete or change rows of {found[0][0]}, through a foreign key. "
+            "Drop that key, or choose another name for --out-table."
         )
 
 
