@@ -1,19 +1,24 @@
 """The file that `--cluster` names: local processes, a scheduler that is already running, or Slurm."""
 
+import math
 import re
-from contextlib import chdir
+from contextlib import chdir, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import dask
 import distributed  # noqa: F401  (importing it adds its defaults to Dask's settings)
 import yaml
-from dask.utils import parse_bytes
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt
+from dask.utils import parse_bytes, parse_timedelta
+from distributed.system import MEMORY_LIMIT
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat
 
 from gum_dask.errors import InputError, did_you_mean, import_extra, one_of
 from gum_dask.jobs.settings import Section, expand, read_settings, validated
+from gum_dask.jobs.worker_settings import MAX_THREADS
 
+MAX_WORKERS = 10_000
+MIN_WORKER_MEMORY = "256MB"  # Python and the libraries take about this much
 _SKIP_NAMES = {"job-directives-skip", "job_directives_skip"}  # as dask-jobqueue's manual has it
 _OUR_DASK_SETTINGS = {"gum-dask": {"memory-budget": None, "lease": None, "expected-threads": None}}
 
@@ -22,9 +27,15 @@ def _size(text: str) -> str:
     try:
         if re.fullmatch(r"[\d.]+ ?[A-Za-z]+", text) and parse_bytes(text) > 0:
             return text
-    except ValueError:
+    except (ValueError, OverflowError):
         pass
     raise ValueError("should be a size such as 8GB")
+
+
+def _worker_memory(text: str) -> str:
+    if parse_bytes(text) < parse_bytes(MIN_WORKER_MEMORY):
+        raise ValueError(f"should be at least {MIN_WORKER_MEMORY}, since a worker with less is stopped as it starts")
+    return text
 
 
 def _plain_word(text: str) -> str:
@@ -56,7 +67,9 @@ def _existing_file(text: str) -> str:
     return path
 
 
-Size = Annotated[str, AfterValidator(_size)]
+Size = Annotated[str, AfterValidator(_size), AfterValidator(_worker_memory)]
+Workers = Annotated[int, Field(gt=0, le=MAX_WORKERS)]
+Threads = Annotated[int, Field(gt=0, le=MAX_THREADS)]
 File = Annotated[str, AfterValidator(_existing_file)]
 Word = Annotated[str, AfterValidator(_plain_word)]
 ScriptPath = Annotated[str, AfterValidator(_absolute), AfterValidator(_plain_word)]
@@ -68,8 +81,8 @@ class ClusterFile(Section):
 
 
 class Local(ClusterFile):
-    workers: PositiveInt | None = None
-    threads_per_worker: PositiveInt | None = None
+    workers: Workers | None = None
+    threads_per_worker: Threads | None = None
     memory_per_worker: Size | None = None
     dashboard_port: Annotated[int, Field(ge=0, le=65535)] = 0
 
@@ -83,15 +96,15 @@ class Certificates(Section):
 class Existing(ClusterFile):
     address: str
     tls: Certificates | None = None
-    least_workers: PositiveInt = 1
+    least_workers: Workers = 1
 
 
 class Slurm(ClusterFile):
-    jobs: PositiveInt
-    cores_per_job: PositiveInt
+    jobs: Workers
+    cores_per_job: Threads
     memory_per_job: Size
-    workers_per_job: PositiveInt = 1
-    least_workers: PositiveInt = 1
+    workers_per_job: Workers = 1
+    least_workers: Workers = 1
     walltime: Annotated[Word, BeforeValidator(_walltime)] = "01:00:00"
     partition: Word | None = None
     account: Word | None = None
@@ -120,12 +133,39 @@ def read_cluster_file(name: str | Path) -> ClusterFile:
         import_extra("dask_jobqueue", "slurm", "Dask's section jobqueue")  # it adds its defaults too
     known = dask.config.merge(*dask.config.defaults, _OUR_DASK_SETTINGS)
     _check_dask_settings(settings.dask, known, f"{place} dask")
+    _check_our_settings(flattened(settings.dask), f"{place} dask")
+    if isinstance(settings, Local):
+        _check_local(settings, place)
     if isinstance(settings, Slurm):
         _check_slurm(settings, place)
     return settings
 
 
+def _check_local(local: Local, place: str) -> None:
+    most = max(1, MEMORY_LIMIT // parse_bytes(MIN_WORKER_MEMORY))
+    if (local.workers or 0) > most:
+        raise InputError(f"{place} workers is {local.workers:,}, but this machine has memory for {most:,}. Lower it.")
+
+
+def _check_our_settings(settings: dict[str, Any], place: str) -> None:
+    kinds: dict[str, tuple[Any, str]] = {
+        "gum-dask.memory-budget": (parse_bytes, "a size such as 2GB"),
+        "gum-dask.lease": (parse_timedelta, "a time such as 20s"),
+    }
+    for key, value in settings.items():
+        if (name := key.replace("_", "-")) in kinds and value is not None:
+            parse, expected = kinds[name]
+            with suppress(ValueError, TypeError, LookupError, OverflowError):
+                if not isinstance(value, bool) and 0 <= parse(value) < math.inf and (parse(value) or "budget" in name):
+                    continue
+            raise InputError(f"{place}.{key} is {value!r}, but it should be {expected}.")
+
+
 def _check_slurm(slurm: Slurm, place: str) -> None:
+    if parse_bytes(slurm.memory_per_job) < slurm.workers_per_job * parse_bytes(MIN_WORKER_MEMORY):
+        raise InputError(
+            f"{place} memory_per_job is {slurm.memory_per_job}, below {MIN_WORKER_MEMORY} for each worker. Raise it."
+        )
     if slurm.workers_per_job > slurm.cores_per_job:
         raise InputError(f"{place} workers_per_job is {slurm.workers_per_job}, above cores_per_job. Lower it.")
     if slurm.least_workers > slurm.jobs * slurm.workers_per_job:
@@ -143,8 +183,10 @@ def _check_dask_settings(value: Any, default: Any, place: str) -> None:
             if key not in default:
                 raise InputError(f"{place}.{key} is not one of Dask's settings.{did_you_mean(key, default)}")
             _check_dask_settings({rest: inner} if rest else inner, default[key], f"{place}.{key}")
-    elif type(default) in (int, float) and not isinstance(value, int | float | None) and value != "inf":
-        raise InputError(f"{place} is {value!r}, but it should be a number.")
+    elif type(default) in (int, float) and value not in (None, "inf"):
+        is_number = isinstance(value, int) or (isinstance(value, float) and not math.isnan(value))
+        if not is_number:
+            raise InputError(f"{place} is {value!r}, but it should be a number.")
 
 
 def flattened(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:

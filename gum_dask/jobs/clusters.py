@@ -2,10 +2,14 @@
 
 import asyncio
 import logging
+import os
 import re
+import stat
+import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import dask
@@ -16,7 +20,7 @@ from gum_dask.errors import InputError
 from gum_dask.jobs.cluster_file import ClusterFile, Existing, Local, Slurm, flattened
 from gum_dask.jobs.slurm import slurm_cluster
 from gum_dask.jobs.watch import watching
-from gum_dask.jobs.worker_settings import ALLOCATOR, LOOPBACK, MONITORS_OFF
+from gum_dask.jobs.worker_settings import ALLOCATOR, LOOPBACK, MONITORS_OFF, http_settings
 from gum_dask.log import Progress, logger
 
 CONNECT_SECONDS = 4
@@ -31,6 +35,8 @@ def connected(settings: ClusterFile, is_patient: bool = True) -> Iterator[Client
     with ExitStack() as stack:
         stack.enter_context(_dask_log_hidden())
         defaults = _local_defaults(settings) if isinstance(settings, Local) else {}
+        if isinstance(settings, Local | Slurm):
+            defaults |= http_settings(has_dashboard=bool(settings.dashboard_port))
         stack.enter_context(dask.config.set(defaults | flattened(settings.dask)))
         if isinstance(settings, Existing):
             client = stack.enter_context(_join(settings, settings.wait_seconds if is_patient else 0))
@@ -109,19 +115,47 @@ def _local_defaults(settings: Local) -> dict[str, Any]:
 
 @contextmanager
 def _local(settings: Local) -> Iterator[LocalCluster]:
-    with LocalCluster(
-        n_workers=settings.workers,
-        threads_per_worker=settings.threads_per_worker,
-        memory_limit=settings.memory_per_worker or "auto",
-        host=LOOPBACK,
-        dashboard_address=f"{LOOPBACK}:{settings.dashboard_port}",  # by default it would listen on every interface
-        silence_logs=logging.CRITICAL,
-    ) as cluster:
+    """Any user of the machine can reach its loopback, so only the holders of this run's key are let in."""
+    with (
+        _spill_folder() as folder,
+        LocalCluster(
+            security=Security.temporary(),
+            local_directory=folder,
+            scheduler_kwargs={"dashboard": bool(settings.dashboard_port)},
+            n_workers=settings.workers,
+            threads_per_worker=settings.threads_per_worker,
+            memory_limit=settings.memory_per_worker or "auto",
+            host=LOOPBACK,
+            dashboard_address=f"{LOOPBACK}:{settings.dashboard_port}",  # by default it would listen on every interface
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+    ):
         try:
             yield cluster
         except BaseException:
             cluster.sync(_stop_workers, cluster)
             raise
+
+
+@contextmanager
+def _spill_folder() -> Iterator[str]:
+    """Workers load code and pickles from it, and Dask's usual one belongs to whichever user came first.
+
+    Its name is the same in each run, so that Dask clears what a killed one left.
+    """
+    base = Path(dask.config.get("temporary-directory", None) or tempfile.gettempdir())
+    if os.name != "posix":  # there each user has a temporary folder of their own
+        yield str(base)
+        return
+    folder = base / f"gum-dask-workers-{os.getuid()}"
+    with suppress(FileExistsError):
+        folder.mkdir(0o700, parents=True)
+    status = folder.lstat()
+    if stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid() and not status.st_mode & 0o077:
+        yield str(folder)
+    else:
+        with tempfile.TemporaryDirectory(prefix="gum-dask-workers-", dir=base, ignore_cleanup_errors=True) as fresh:
+            yield fresh
 
 
 async def _stop_workers(cluster: LocalCluster) -> None:

@@ -69,7 +69,7 @@ class RecommendationGates(Gates):
 
 class BacktestGates(Gates):
     least_recall: Share | None = None
-    least_gain: Annotated[float, Field(ge=-1)] | None = None
+    least_gain: Annotated[float, Field(ge=-1, allow_inf_nan=False)] | None = None
 
     def faults(self, figures: Json, last: Json | None) -> list[str]:
         return super().faults(figures, last) + self._beyond(["least_recall", "least_gain"], figures)

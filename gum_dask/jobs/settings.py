@@ -1,5 +1,6 @@
 """What pipeline files and cluster files share: their `{variables}`, and errors that name the key."""
 
+import math
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -92,6 +93,8 @@ def bound_query(sql: str, variables: Mapping[str, Any], day: date, place: str) -
 def _as_parameter(value: Any, name: str, place: str) -> Value:
     if isinstance(value, list | dict):
         raise InputError(f"{place} uses {name}, but a variable in a query must be one text, number or date.")
+    if isinstance(value, int | float) and not (abs(value) < (2**63 if isinstance(value, int) else math.inf)):
+        raise InputError(f"{place} uses {name}, which is {value}. A number in a query must be finite, and fit 64 bits.")
     if isinstance(value, str) and re.fullmatch(r"\d{4}-\d\d-\d\d", value):
         with suppress(ValueError):
             return date.fromisoformat(value)
@@ -109,7 +112,11 @@ def _look_up(name: str, variables: Mapping[str, Any], day: date | None, place: s
         return value
     found = _DATE.fullmatch(name)
     if found and day is not None:
-        return (day + timedelta(int(found["days"] or 0))).strftime(found["format"] or "%Y-%m-%d")
+        try:
+            moved = day + timedelta(int(found["days"] or 0))
+        except OverflowError:
+            raise InputError(f"{place} uses {{{name}}}, which from {day} is off the calendar. Check --date.") from None
+        return moved.strftime(found["format"]) if found["format"] else moved.isoformat()
     nearest = did_you_mean(name, [*variables, *(["date"] if day else [])])
     fix = nearest or f" For an environment variable, write {{env:{name}}}."
     raise InputError(f"{place} uses the variable {{{name}}}, which is not set.{fix}")

@@ -28,7 +28,6 @@ RESTART_SECONDS = 10.0
 @contextmanager
 def slurm_cluster(settings: Slurm) -> Iterator[Any]:
     jobqueue = import_extra("dask_jobqueue", "slurm", "A Slurm cluster")
-    import_extra("cryptography", "slurm", "A Slurm cluster")
     if shutil.which("sbatch") is None:
         raise InputError(
             "A Slurm cluster needs sbatch, which is not on the PATH. Run this on a node that submits jobs."
@@ -100,7 +99,8 @@ async def _submitted(cluster: Any) -> None:
 
 
 def slurm_keywords(settings: Slurm) -> dict[str, Any]:
-    environment = worker_environment(bool(settings.dashboard_port))
+    has_dashboard = bool(settings.dashboard_port)
+    environment = worker_environment(has_dashboard) | {"DASK_DISTRIBUTED__WORKER__HTTP__ROUTES": "[]"}
     return {
         "job_name": "gum-dask",
         "cores": settings.cores_per_job,
@@ -117,7 +117,7 @@ def slurm_keywords(settings: Slurm) -> dict[str, Any]:
         "local_directory": settings.scratch_folder,
         "log_directory": settings.shared_folder,
         # The HTTP servers have no TLS, so they stay off the network.
-        "scheduler_options": {"dashboard_address": f"{LOOPBACK}:{settings.dashboard_port}"},
-        "worker_extra_args": ["--dashboard-address", f"{LOOPBACK}:0"],
+        "scheduler_options": {"dashboard_address": f"{LOOPBACK}:{settings.dashboard_port}", "dashboard": has_dashboard},
+        "worker_extra_args": ["--dashboard-address", f"{LOOPBACK}:0", "--no-dashboard"],
         "silence_logs": logging.CRITICAL,
     }

@@ -11,6 +11,7 @@ import dask
 import dask.threaded
 
 from gum_dask.errors import InputError, whole_number
+from gum_dask.jobs.worker_settings import MAX_THREADS
 from gum_dask.log import running_step
 from gum_dask.matrix.running.crew import count_threads
 
@@ -31,7 +32,7 @@ def workers(
     if not given:
         scheduler = os.environ.get("DASK_SCHEDULER_ADDRESS") or None
     if scheduler is None and cluster is None:
-        return _threads(None if threads is None else whole_number("--threads", threads))
+        return _threads(None if threads is None else whole_number("--threads", threads, most=MAX_THREADS))
 
     from gum_dask.jobs.cluster_file import Existing, read_cluster_file
     from gum_dask.jobs.clusters import connected

@@ -46,6 +46,16 @@ def read(folder, text):
         ("kind: local\ndask: {distributed: {scheduler: {alowed-failures: 5}}}", "Did you mean 'allowed-failures'?"),
         ("kind: local\ndask: {distributed.scheduler.allowed_failures: many}", "should be a number"),
         (SLURM + "walltime: 1:00:00", "should be in quotes"),
+        ("kind: local\nworkers: 9999", "Lower it"),
+        ("kind: local\nthreads_per_worker: 1000000000000", "less than or equal to 4096"),
+        ("kind: local\nmemory_per_worker: 8MB", "at least 256MB"),
+        ("kind: local\nwait_seconds: .nan", "wait_seconds is nan"),
+        ("kind: existing\naddress: a\nleast_workers: 10000000000", "less than or equal to"),
+        ("kind: local\ndask: {gum-dask.memory-budget: lots}", "should be a size"),
+        ("kind: local\ndask: {gum-dask.lease: -5s}", "should be a time"),
+        ("kind: local\ndask: {distributed.scheduler.allowed-failures: .nan}", "should be a number"),
+        (SLURM.replace("jobs: 1", "jobs: 1000000000"), "less than or equal to"),
+        (SLURM.replace("4GB", "300MB") + "workers_per_job: 2", "for each worker"),
         (SLURM + "least_workers: 2", "above jobs"),
         (SLURM + "partition: a; touch b", "goes into a job script"),
         (SLURM + "scratch_folder: /tmp/$(touch b)", "goes into a job script"),
@@ -79,7 +89,7 @@ def test_the_slurm_config_renders_a_job_script():
     from dask_jobqueue.slurm import SLURMJob
 
     keywords = slurm_keywords(read_cluster_file(CONFIGS / "slurm.yaml"))
-    assert keywords.pop("scheduler_options") == {"dashboard_address": "127.0.0.1:0"}
+    assert keywords.pop("scheduler_options") == {"dashboard_address": "127.0.0.1:0", "dashboard": False}
     for name in ("silence_logs", "log_directory"):
         del keywords[name]
     script = SLURMJob("tls://127.0.0.1:1", name="one", **keywords).job_script()
@@ -88,7 +98,8 @@ def test_the_slurm_config_renders_a_job_script():
         "--mem=2G",
         "export MALLOC_TRIM",
         "-t 01:00:00",
-        "--dashboard-address 127.0.0.1:0",
+        "--dashboard-address 127.0.0.1:0 --no-dashboard",
+        "export DASK_DISTRIBUTED__WORKER__HTTP__ROUTES=[]",
     ):
         assert expected in script
 
