@@ -18,5 +18,6 @@ from .api.training import factorize as factorize
 from .errors import InputError as InputError
 from .matrix.matrix import Matrix as Matrix
 from .models.factors import Factors as Factors
+from .trace import ResultWarning as ResultWarning
 
 __version__: str

@@ -7,7 +7,7 @@ import logging
 import re
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 logger = logging.getLogger("gum_dask")
@@ -22,6 +22,11 @@ _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\
 
 def printable(text: object) -> str:
     return _UNPRINTABLE.sub(" ", str(text))
+
+
+def with_warnings(text: str, warnings: Iterable[str]) -> str:
+    """What `print` shows of a result: its own text, and then a line for each warning."""
+    return "\n".join([text, *(f"Warning: {printable(warning)}" for warning in warnings)])
 
 
 class Progress:

@@ -1,16 +1,36 @@
 """What a call meets on its way and its result must record: warnings, the side files it read, and a time limit."""
 
+import inspect
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from gum_dask.log import breaking_silence, logger
+from gum_dask.log import breaking_silence, logger, printable
 from gum_dask.spelling import for_caller
 
 Fetched = TypeVar("Fetched")
+
+# Their frames stand between a caller and us: cached properties, and the wrappers of an estimator's methods.
+_WRAPPING_PACKAGES = ("functools", "sklearn")
+
+
+class ResultWarning(UserWarning):
+    """Something may make a result wrong. The result's `warnings` hold the same sentence.
+
+    It is raised as soon as it is known. So under `warnings.simplefilter("error", gd.ResultWarning)`, a job stops there
+    and writes nothing.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="error", category=gd.ResultWarning):
+    ...     gd.summarize(np.eye(3), 2, 1).warnings
+    []
+    """
 
 
 @dataclass
@@ -62,9 +82,26 @@ def note(message: str) -> None:
 
 
 def note_warnings(messages: Iterable[str]) -> None:
-    """Carry over an input's warnings, which were logged when it was read."""
-    for trace in _open_traces.get():
+    """Record and raise warnings that are logged already, such as those of an input that was read earlier."""
+    traces, messages = _open_traces.get(), list(dict.fromkeys(messages))
+    # The outermost trace is that of the user's call, in which each warning is raised once.
+    unraised = [message for message in messages if not traces or message not in traces[0].warnings]
+    for trace in traces:
         trace.warnings = list(dict.fromkeys([*trace.warnings, *messages]))
+    for message in unraised:
+        warnings.warn(printable(message), ResultWarning, stacklevel=_level_of_caller())
+
+
+def _level_of_caller() -> int:
+    """The `stacklevel` of the line that called into this package, for the function that asks."""
+    packages, frame = [], inspect.currentframe()
+    while frame is not None:
+        packages.append(str(frame.f_globals.get("__name__")).partition(".")[0])
+        frame = frame.f_back
+    level = max(at for at, package in enumerate(packages) if package == "gum_dask") + 1
+    while level < len(packages) - 1 and packages[level] in _WRAPPING_PACKAGES:
+        level += 1
+    return level
 
 
 def note_side_input(fingerprint: str) -> None:

@@ -26,6 +26,8 @@ WARM_UPS = (
 
 def pytest_configure(config):
     """Fill the kernel cache before several test processes start, or each of them would compile every kernel."""
+    # Many tests give odd inputs on purpose, and read the warnings from the result.
+    config.addinivalue_line("filterwarnings", "ignore::gum_dask.ResultWarning")
     if config.getoption("numprocesses", None) and not hasattr(config, "workerinput"):
         programs = [f"import gum_dask as gd, numpy as np; {calls}" for calls in WARM_UPS]
         for process in [subprocess.Popen([sys.executable, "-c", program], cwd=ROOT) for program in programs]:

@@ -89,6 +89,12 @@ class GroupUtility(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         self._n_features_out = len(self.components_)
         return self
 
+    @property
+    def warnings(self) -> list[str]:
+        """What may make the fitted lists wrong."""
+        check_is_fitted(self)
+        return self.summary_.warnings
+
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
         return self.fit(X, sample_weight=sample_weight).labels_
 

@@ -11,6 +11,7 @@ import socket
 import sys
 import threading
 import time
+import warnings
 from contextlib import suppress
 from typing import Annotated, Any, NoReturn
 
@@ -23,6 +24,7 @@ from gum_dask.cli.compile import compile_kernels
 from gum_dask.cli.explain import explain
 from gum_dask.cli.help import Commands, with_help
 from gum_dask.cli.run import run
+from gum_dask.trace import ResultWarning
 
 app = typer.Typer(
     name="gum-dask",
@@ -49,6 +51,7 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def _root(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version and exit.")
     ] = False,
@@ -61,6 +64,8 @@ def _root(
     A list for each user:
       gum-dask recommend orders.csv --top 4 --forecast 28d --out lists
     """
+    # The command shows each warning through its log, so Python must not show it again.
+    context.with_resource(warnings.catch_warnings(action="ignore", category=ResultWarning))
 
 
 def main() -> None:

@@ -31,7 +31,7 @@ from gum_dask.models.factors import FORMAT_VERSION, MOST_BLOCK_ROWS, FactorBlock
 from gum_dask.options import FactorOptions
 from gum_dask.records import RECORD_FILES, FactorsRecord, Json
 from gum_dask.spelling import flag
-from gum_dask.trace import note_warnings, warn
+from gum_dask.trace import note_warnings, tracing, warn
 
 MANIFEST = RECORD_FILES["factors"]
 
@@ -56,6 +56,12 @@ def is_live_model(source: Any) -> bool:
 
 def open_factors(model: Any, options: FactorOptions, side_encoding: str | None = None) -> Factors:
     """A whole `model`, or its users' side with `options.item_factors`."""
+    with tracing() as trace:
+        factors = _open_factors(model, options, side_encoding)
+    return factors if factors.warnings == trace.warnings else replace(factors, warnings=trace.warnings)
+
+
+def _open_factors(model: Any, options: FactorOptions, side_encoding: str | None) -> Factors:
     if isinstance(options.item_factors, Integral):
         top = options.item_factors
         raise InputError(f"item_factors is {top}. After one whole model, name the number: top={top}.")
@@ -79,14 +85,13 @@ def open_factors(model: Any, options: FactorOptions, side_encoding: str | None =
         if each is not None
     }
     factors = join_sides(users, items, ids.get("user_ids"), ids.get("item_ids"))
-    warnings = record.get("warnings", []) if record else []
-    for message in warnings:
+    for message in record.get("warnings", []) if record else []:
         warn(message)
     source = factors.source | {name: digest(each) for name, each in ids.items()}
     named = options.id_column + options.features_column
     if named:
         source["columns"] = list(map(str, named))
-    return replace(factors, source=source, reading=reading, training=record, settings=settings, warnings=warnings)
+    return replace(factors, source=source, reading=reading, training=record, settings=settings)
 
 
 def _check_columns(options: FactorOptions, tables: list[Roles]) -> None:

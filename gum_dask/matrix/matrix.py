@@ -9,6 +9,7 @@ import pyarrow as pa
 from dask.delayed import Delayed
 from scipy import sparse
 
+from gum_dask.log import with_warnings
 from gum_dask.matrix.block import Block
 from gum_dask.matrix.events import Events
 from gum_dask.matrix.running.bundles import hold, stream
@@ -73,7 +74,7 @@ class Matrix(UsersByItems):
         return f"{self.shape[0]:,} users × {self.shape[1]:,} items with {self.nnz:,} values"
 
     def __repr__(self) -> str:
-        return f"<Matrix of {self.describe_size()}>"
+        return with_warnings(f"<Matrix of {self.describe_size()}>", self.warnings)
 
 
 def _row_ids(block: Block, first_row: int) -> pa.Array:

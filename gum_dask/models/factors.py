@@ -8,6 +8,7 @@ import pyarrow as pa
 from dask.delayed import Delayed
 
 from gum_dask.errors import InputError
+from gum_dask.log import with_warnings
 from gum_dask.matrix.running.passes import task
 from gum_dask.matrix.running.per_user import PerUser
 from gum_dask.matrix.users_by_items import UsersByItems
@@ -54,6 +55,8 @@ class Factors(UsersByItems):
         Rows × rank. A score is the inner product of a user's row and an item's.
     user_ids, item_ids : array
         The id of each row, or its position where the input had no ids.
+    warnings : list of str
+        What may have been misread, each with the option that settles it.
 
     Examples
     --------
@@ -93,7 +96,8 @@ class Factors(UsersByItems):
         return replace(self, user_blocks=blocks, id_pieces=ids, block_rows=tuple(rows))
 
     def __repr__(self) -> str:
-        return f"<Factors of {self.shape[0]:,} users and {self.shape[1]:,} items, rank {self.rank}>"
+        size = f"{self.shape[0]:,} users and {self.shape[1]:,} items"
+        return with_warnings(f"<Factors of {size}, rank {self.rank}>", self.warnings)
 
 
 def _rows(block: Any, start: int, stop: int) -> Any:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from gum_dask.io.folder import Folder, Location
 from gum_dask.io.results import Job, save
+from gum_dask.log import with_warnings
 from gum_dask.records import BacktestRecord
 from gum_dask.report import backtests, page, terminal
 
@@ -25,6 +26,11 @@ class Backtest:
 
     def __init__(self, record: BacktestRecord) -> None:
         self._record = record
+
+    @property
+    def warnings(self) -> list[str]:
+        """What may make this result wrong, each with the option that settles it."""
+        return list(self._record.get("warnings", []))
 
     def to_dict(self) -> BacktestRecord:
         """Return the content of backtest.json."""
@@ -53,7 +59,7 @@ class Backtest:
         save(Job.of("backtest", self._record), out, write)
 
     def __repr__(self) -> str:
-        return terminal.as_text(terminal.backtest_view(self._record))
+        return with_warnings(terminal.as_text(terminal.backtest_view(self._record)), self.warnings)
 
     def _repr_html_(self) -> str:
         return page.render_backtest(self._record)

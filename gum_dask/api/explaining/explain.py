@@ -10,7 +10,7 @@ from gum_dask.api.explaining.sentences import reasons_for, standing, title_of
 from gum_dask.api.explaining.subject import find_subject
 from gum_dask.declaring import documents
 from gum_dask.errors import InputError
-from gum_dask.log import printable
+from gum_dask.log import printable, with_warnings
 from gum_dask.options import PARSING_OPTIONS, ReadOptions
 from gum_dask.spelling import flag
 from gum_dask.trace import note, tracing
@@ -19,12 +19,18 @@ from gum_dask.trace import note, tracing
 class _Explanation(pd.DataFrame):
     """It prints the user's standing above the rows, of which there may be none."""
 
+    @property
+    def warnings(self) -> list[str]:
+        return list(self.attrs.get("warnings", []))
+
     def __repr__(self) -> str:
         rows = [self.map(lambda cell: printable(cell) if isinstance(cell, str) else cell).to_string(index=False)]
-        return "\n".join([printable(self.attrs.get("status", "")), *(rows if len(self) else [])])
+        text = "\n".join([printable(self.attrs.get("status", "")), *(rows if len(self) else [])])
+        return with_warnings(text, self.warnings)
 
     def _repr_html_(self) -> str:
-        return f"<p>{escape(self.attrs.get('status', ''))}</p>{self.to_html(index=False) if len(self) else ''}"
+        lines = [self.attrs.get("status", ""), *(f"Warning: {warning}" for warning in self.warnings)]
+        return "".join(f"<p>{escape(line)}</p>" for line in lines) + (self.to_html(index=False) if len(self) else "")
 
 
 @documents()
@@ -45,7 +51,8 @@ def explain(result: Any, user: Any, events: Any = None, **input_options: Any) ->
     -------
     DataFrame
         A row for each item: `item`, `name` if there are titles, `score` and `reason`. On a shared list, the score is
-        the group's mean. Its `attrs` hold `user`, `group`, `selected`, `control` and, in words, `status`.
+        the group's mean. Its `attrs` hold `user`, `group`, `selected`, `control`, `warnings` and, in words,
+        `status`.
 
     Examples
     --------

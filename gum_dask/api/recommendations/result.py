@@ -35,6 +35,7 @@ from gum_dask.io.result_tables import numbered_names, write_part, writing
 from gum_dask.io.results import Job, save
 from gum_dask.io.sql.writing import OutTable
 from gum_dask.io.writing import one_at_a_time, writing_tasks
+from gum_dask.log import with_warnings
 from gum_dask.matrix.offers import Offers, sampled_pairs
 from gum_dask.matrix.running.crew import current_client
 from gum_dask.matrix.running.passes import (
@@ -54,10 +55,11 @@ from gum_dask.options import OutputOptions
 from gum_dask.records import ITEM_TABLE, RecommendationsRecord, n_mailed
 from gum_dask.report import page
 from gum_dask.report.recommendations import describe_recommendations
+from gum_dask.spelling import for_caller
 from gum_dask.topk.exact import fetch_lists, list_items
 from gum_dask.topk.lists import TopK
 from gum_dask.topk.queries import Queries
-from gum_dask.trace import tracing, warn
+from gum_dask.trace import warn
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -160,24 +162,25 @@ class Recommendations:
             users = self._queries
             self._here = fetch_lists(self._plan, users.blocks, users.block_rows, self._width, users.score_type)
         if self._here is not None and self._mails_everyone:
-            self._note_counts(_count(self._here))
+            counts = _count(self._here)
         else:
-            self._note_counts(compute([_counted(self._sent())])[0])
+            counts = compute([_counted(self._sent())])[0]
         if self._ids_can_change or rests_on_workers(self._id_blocks):
             self._id_blocks = settle(self._id_blocks, self._shape[0])
         self._queries = replace(self._queries, blocks=[])  # their factors and seen pairs can go
         self._record["inference_seconds"] = round(time.perf_counter() - started, 4)
+        self._note_counts(counts)  # last, since a filter may turn its warning into an error
 
     def _note_counts(self, counts: np.ndarray) -> None:
         is_first, (n_listed, n_zero) = self._record["n_recommendations"] is None, counts.tolist()
         self._record["n_recommendations"] = n_listed
         if is_first and n_zero and not self._examiner.has_fallback:
-            with tracing() as trace:
-                warn(
-                    f"{n_zero:,} of {self._shape[0]:,} users have factors that are all zero, so every item ties and "
-                    "they get the first ones. Give --fallback to list popular items for them."
-                )
-            self._record["warnings"] = [*self._record["warnings"], *trace.warnings]
+            message = for_caller(
+                f"{n_zero:,} of {self._shape[0]:,} users have factors that are all zero, so every item ties and "
+                "they get the first ones. Give --fallback to list popular items for them."
+            )
+            self._record["warnings"] = [*self._record["warnings"], message]
+            warn(message)
 
     def _examine(
         self, blocks: list[Delayed], previous: EarlierLists | None, also: Sequence[Delayed] = ()
@@ -293,6 +296,14 @@ class Recommendations:
         return self._record["precision"]
 
     @property
+    def warnings(self) -> list[str]:
+        """What may make this result wrong, each with the option that settles it.
+
+        Lists that are made on first use may add one then.
+        """
+        return list(self._record.get("warnings", []))
+
+    @property
     def backtest(self) -> Backtest | None:
         """The test of this very plan on the past, where `backtest` asked for one."""
         return Backtest(self._record["backtest"]) if "backtest" in self._record else None
@@ -386,7 +397,7 @@ class Recommendations:
         return [task(_table, *block, *shared, layout) for block in each]
 
     def __repr__(self) -> str:
-        return describe_recommendations(self.to_dict())
+        return with_warnings(describe_recommendations(self.to_dict()), self.warnings)
 
 
 def _about_to_be_replaced(out: Location) -> EarlierLists | None:

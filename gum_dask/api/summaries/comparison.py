@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from gum_dask.io.folder import Folder, Location
 from gum_dask.io.results import Job, save
+from gum_dask.log import with_warnings
 from gum_dask.records import ComparisonRecord, SummaryRecord
 from gum_dask.report import charts, page, terminal
 
@@ -31,6 +32,11 @@ class Comparison:
     def elbow(self) -> int | None:
         """The k at which the curve of `search`, or else of the first method, bends most."""
         return self._record["elbow"]
+
+    @property
+    def warnings(self) -> list[str]:
+        """What may make this result wrong, each with the option that settles it."""
+        return list(self._record.get("warnings", []))
 
     def to_dict(self) -> ComparisonRecord:
         """Return the content of compare.json."""
@@ -65,7 +71,7 @@ class Comparison:
         save(Job.of("comparison", self._record), out, write)
 
     def __repr__(self) -> str:
-        return terminal.as_text(terminal.comparison_view(self._record))
+        return with_warnings(terminal.as_text(terminal.comparison_view(self._record)), self.warnings)
 
     def _repr_html_(self) -> str:
         return page.render_fragment(self._shown_summary, self._record)

@@ -17,6 +17,7 @@ from gum_dask.io.folder import Location
 from gum_dask.io.sql.writing import OutTable
 from gum_dask.io.summary_folder import StoredSummary, laid_out, listed_ids, member_column, read_summary, write_summary
 from gum_dask.io.writing import one_at_a_time
+from gum_dask.log import with_warnings
 from gum_dask.matrix.offers import Offers
 from gum_dask.matrix.running.passes import FEW_USERS, compute, settle, task
 from gum_dask.matrix.running.per_user import PerUser
@@ -94,6 +95,11 @@ class Summary:
     def runs(self) -> list[Run]:
         """The `utility`, `iterations` and `seconds` of each restart; for `search`, of its k-max restarts."""
         return [Run(**run) for run in self._record["runs"]]
+
+    @property
+    def warnings(self) -> list[str]:
+        """What may make this result wrong, each with the option that settles it."""
+        return list(self._record.get("warnings", []))
 
     @property
     def backtest(self) -> Backtest | None:
@@ -208,7 +214,7 @@ class Summary:
         return self._stored.offers()
 
     def __repr__(self) -> str:
-        return terminal.as_text(terminal.summary_view(self._record))
+        return with_warnings(terminal.as_text(terminal.summary_view(self._record)), self.warnings)
 
     def _repr_html_(self) -> str:
         return page.render_fragment(self._record)
