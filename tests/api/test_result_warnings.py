@@ -12,6 +12,7 @@ import pytest
 
 import gum_dask as gd
 from gum_dask.api.recommendations import result as lists_module
+from gum_dask.io import factors as factor_files
 from tests.conftest import ROOT
 from tests.logs import day, shop
 
@@ -79,7 +80,8 @@ def test_the_estimator_warns_at_the_line_that_fits_it():
 
 @pytest.fixture
 def lazy_lists(monkeypatch, tmp_path_factory):
-    monkeypatch.setattr(lists_module, "FEW_USERS", 0)
+    for module in (lists_module, factor_files):
+        monkeypatch.setattr(module, "FEW_USERS", 0)
     np.save(users := tmp_path_factory.mktemp("factors") / "users.npy", SOME_ZEROS)
     return gd.recommend(users, np.eye(2), top=1)
 
