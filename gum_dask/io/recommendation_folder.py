@@ -45,6 +45,7 @@ def write_unlisted(
     name: str,
     user_ids: pa.Array,
     items: np.ndarray,
+    scores: np.ndarray,
     selected: np.ndarray | None,
     control: np.ndarray | None,
     catalogue: pa.Table,
@@ -57,7 +58,12 @@ def write_unlisted(
             {"user": user_ids.take(rows), "row": rows, "selected": is_selected[rows], "control": is_control[rows]}
         )
         withheld = without_lists_of(items[rows], ~is_selected[rows])
-        write_part(folder, name, with_lists(users, withheld, catalogue.select(["item"]), "lists"))
+        write_part(folder, name, with_lists(users, withheld, catalogue.select(["item"]), "lists", scores[rows]))
+
+
+def score_table(items: np.ndarray, scores: np.ndarray) -> pa.Table:
+    """What the layout `wide` leaves out: the score of each listed item, user by user."""
+    return pa.table({"score": scores[items >= 0]})
 
 
 class SavedBlock(NamedTuple):
@@ -117,8 +123,11 @@ def _saved_blocks(folder: Folder, record: Json) -> list[Delayed]:
     layout, names = record.get("out_layout", "long"), part_names(folder, "recommendations")
     shared, schema = node(folder, "folder"), node(_schema(record, names[0], is_whole=True))
     present, blocks = set(part_names(folder, "unlisted", may_be_absent=True)), []
-    for name, other in zip(names, numbered_names("unlisted", len(names), "parquet"), strict=True):
-        block = task(_flattened, task(read_part, shared, name, schema), layout)
+    scores = part_names(folder, "scores", may_be_absent=True)  # earlier releases saved none beside a wide layout
+    for number, other in enumerate(numbered_names("unlisted", len(names), "parquet")):
+        block = task(_flattened, task(read_part, shared, names[number], schema), layout)
+        if scores:
+            block = task(_with_scores, block, task(read_part, shared, scores[number], None))
         if other in present:
             block = task(_with_unlisted, block, task(read_part, shared, other, None), layout == "long")
         blocks.append(block)
@@ -193,6 +202,13 @@ def _flattened(table: pa.Table, layout: str) -> SavedBlock:
         places, rows = np.divmod(np.flatnonzero(is_listed), max(len(users), 1))
         entries = entries.filter(is_listed)
     return SavedBlock(users, sources, np.ones(len(users), bool), np.zeros(len(users), bool), rows, places, entries)
+
+
+def _with_scores(block: SavedBlock, scores: pa.Table) -> SavedBlock:
+    lengths = np.bincount(block.rows, minlength=len(block.users))
+    starts = lengths.cumsum() - lengths
+    own = scores["score"].take(starts[block.rows] + block.places)
+    return block._replace(entries=block.entries.append_column("score", own))
 
 
 def _with_unlisted(block: SavedBlock, unlisted: pa.Table, lacks_them: bool) -> SavedBlock:

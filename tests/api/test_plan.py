@@ -298,8 +298,7 @@ def test_saved_recommendations_open_whole(out_format, out_layout, tmp_path):
     assert all(
         np.array_equal(getattr(loaded, name), getattr(top, name)) for name in ("user_ids", "item_indices", "counts")
     )
-    lost = ["score"] if out_layout == "wide" else []
-    assert loaded.to_frame().drop(columns=lost).equals(top.to_frame().drop(columns=lost))
+    assert loaded.to_frame().equals(top.to_frame())
     loaded.save(tmp_path / "again")
     assert (
         gd.evaluate(tmp_path / "again", LOG, since=CUT).to_dict()["effect"]

@@ -29,6 +29,7 @@ from gum_dask.io.recommendation_folder import (
     SavedBlock,
     holds_recommendations,
     laid_out,
+    score_table,
     write_unlisted,
 )
 from gum_dask.io.result_tables import numbered_names, write_part, writing
@@ -348,6 +349,8 @@ class Recommendations:
             started, intended = time.perf_counter(), self._intended()
             blocks = self._sent(intended)
             tasks = writing(folder, "recommendations", self._tables(blocks, saving.out_layout), saving.out_format)
+            if saving.out_layout == "wide":
+                tasks += writing(folder, "scores", [task(_scores_of, lists) for lists in blocks], "parquet")
             if saving.out_layout == "long" or not self._mails_everyone:
                 tasks += self._writing_unlisted(folder, intended)
             user_type = compute([task(getattr, self._id_blocks[0], "type")])[0]
@@ -377,8 +380,9 @@ class Recommendations:
 
     def _writing_unlisted(self, folder: Folder, intended: list[Delayed]) -> list[Delayed]:
         names = numbered_names("unlisted", len(intended), "parquet")
-        catalogue, items = node(self._catalogue, "catalogue"), [task(getattr, lists, "items") for lists in intended]
-        blocks = zip(names, self._id_blocks, items, *self._marks(), strict=True)
+        catalogue = node(self._catalogue, "catalogue")
+        items, scores = ([task(getattr, lists, name) for lists in intended] for name in ("items", "scores"))
+        blocks = zip(names, self._id_blocks, items, scores, *self._marks(), strict=True)
         return writing_tasks(folder, write_unlisted, [(*block, catalogue) for block in blocks])
 
     def _write_listed_items(self, folder: Folder, rows: np.ndarray) -> None:
@@ -416,6 +420,10 @@ def _about_to_be_replaced(out: Location) -> EarlierLists | None:
 def _mailed_only(lists: TopK, selected: np.ndarray | None, control: np.ndarray | None) -> TopK:
     is_withheld = np.zeros(len(lists.counts), bool) if control is None else control
     return lists.without(is_withheld if selected is None else is_withheld | ~selected)
+
+
+def _scores_of(lists: TopK) -> pa.Table:
+    return score_table(lists.items, lists.scores)
 
 
 def _count(lists: TopK) -> np.ndarray:
