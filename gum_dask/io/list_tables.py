@@ -1,7 +1,6 @@
 """Lists from another system: a table of `user` and `item`, and perhaps `rank`, `group` and `control`."""
 
-from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +12,9 @@ from gum_dask.matrix.ids.arrays import as_text
 from gum_dask.matrix.offers import Offers
 from gum_dask.matrix.running.passes import node
 
+SHORT_LIST = 16  # lists up to this length share one block
+# One mailed user's list says little about what a far larger control would have had, and its copies could fill memory.
+MAX_CONTROL_PER_MAILED = 100
 _YES, _NO = ("true", "1", "yes", "y", "t"), ("false", "0", "no", "n", "f")
 
 
@@ -24,20 +26,44 @@ def read_list_table(source: Any, encoding: str | None) -> Offers:
         raise InputError("The table of lists has no item. Give a row for each user and item.")
     rows, n_users = users.indices.to_numpy(), len(users.dictionary)
     lists = _as_lists(rows, items.indices.fill_null(-1).to_numpy(), columns.get("rank"), n_users)
-    groups, control = np.zeros(n_users, np.int32), None
+    groups, is_control = np.zeros(n_users, np.int32), np.zeros(n_users, bool)
     if "group" in columns:
         groups = _one_each(_group_numbers(columns["group"]), rows, users.dictionary, "group")
-    if (
-        "control" in columns
-        and (marks := _one_each(_switches(columns["control"]), rows, users.dictionary, "control")).any()
-    ):
-        control = [node(marks)]
-        _give_the_control_its_lists(lists, groups, marks)
-    offers = Offers([node(users.dictionary)], [node(lists)], (n_users,), items.dictionary.to_numpy(False))
-    return replace(offers, control=control, groups=[node(groups)])
+    if "control" in columns:
+        is_control = _one_each(_switches(columns["control"]), rows, users.dictionary, "control")
+        lists = _with_lists_for_the_control(lists, groups, is_control)
+    blocks = _blocks_of_like_length(lists.lengths)
+    return Offers(
+        id_blocks=[node(users.dictionary.take(block)) for block in blocks],
+        item_blocks=[node(lists.padded(block)) for block in blocks],
+        block_rows=tuple(map(len, blocks)),
+        item_ids=items.dictionary.to_numpy(False),
+        control=[node(is_control[block]) for block in blocks] if is_control.any() else None,
+        groups=[node(groups[block]) for block in blocks],
+    )
 
 
-def _as_lists(rows: np.ndarray, items: np.ndarray, ranks: pa.Array | None, n_users: int) -> np.ndarray:
+class _Lists(NamedTuple):
+    """A user's list is the stretch of `items` that has their start and their length."""
+
+    items: np.ndarray
+    starts: np.ndarray
+    lengths: np.ndarray
+
+    def padded(self, users: np.ndarray) -> np.ndarray:
+        """As wide as the longest of their lists, with -1 past a list's end."""
+        places = np.arange(self.lengths[users].max(initial=1))
+        items = self.items.take(self.starts[users, None] + places, mode="clip")
+        return np.where(places < self.lengths[users, None], items, -1).astype(np.int32)
+
+
+def _blocks_of_like_length(lengths: np.ndarray) -> list[np.ndarray]:
+    """The users of each block. A block is as wide as its longest list, so a long one must not join many short ones."""
+    doublings = np.ceil(np.log2(np.maximum(lengths, SHORT_LIST)))
+    return [np.flatnonzero(doublings == each) for each in np.unique(doublings)]
+
+
+def _as_lists(rows: np.ndarray, items: np.ndarray, ranks: pa.Array | None, n_users: int) -> _Lists:
     order = np.flatnonzero(items >= 0)
     if ranks is not None:
         try:
@@ -48,10 +74,8 @@ def _as_lists(rows: np.ndarray, items: np.ndarray, ranks: pa.Array | None, n_use
     pairs = rows[order].astype(np.int64) * (items.max() + 1) + items[order]
     order = order[np.sort(np.unique(pairs, return_index=True)[1])]  # an item that is listed twice counts once
     order = order[np.argsort(rows[order], kind="stable")]
-    places = np.arange(len(order)) - rows[order].searchsorted(rows[order])
-    lists = np.full((n_users, places.max() + 1), -1, np.int32)
-    lists[rows[order], places] = items[order]
-    return lists
+    lengths = np.bincount(rows[order], minlength=n_users)
+    return _Lists(items[order], lengths.cumsum() - lengths, lengths)
 
 
 def _group_numbers(cells: pa.Array) -> np.ndarray:
@@ -77,10 +101,18 @@ def _one_each(values: np.ndarray, rows: np.ndarray, user_ids: pa.Array, name: st
     return per_user
 
 
-def _give_the_control_its_lists(lists: np.ndarray, groups: np.ndarray, is_control: np.ndarray) -> None:
+def _with_lists_for_the_control(lists: _Lists, groups: np.ndarray, is_control: np.ndarray) -> _Lists:
     """Where all the mailed users of a group have one list, its control would have had that too."""
-    is_empty = lists[:, 0] < 0
-    for group in np.unique(groups[is_control & is_empty]):
-        mailed = lists[(groups == group) & ~is_control]
-        if len(np.unique(np.sort(mailed, axis=1), axis=0)) == 1:
-            lists[(groups == group) & is_control & is_empty] = mailed[0]
+    starts, lengths = lists.starts.copy(), lists.lengths.copy()
+    for members in np.split(np.argsort(groups, kind="stable"), np.bincount(groups).cumsum()[:-1]):
+        mailed, lacking = members[~is_control[members]], members[is_control[members] & (lengths[members] == 0)]
+        if 0 < len(lacking) <= MAX_CONTROL_PER_MAILED * len(mailed) and _have_one_list(lists, mailed):
+            starts[lacking], lengths[lacking] = starts[mailed[0]], lengths[mailed[0]]
+    return _Lists(lists.items, starts, lengths)
+
+
+def _have_one_list(lists: _Lists, users: np.ndarray) -> bool:
+    if np.ptp(lists.lengths[users]):
+        return False
+    items = np.sort(lists.padded(users), axis=1)
+    return bool((items == items[0]).all())

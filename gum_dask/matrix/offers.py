@@ -57,6 +57,11 @@ class Offers:
         blocks = [task(without_lists_of, *each) for each in zip(self.item_blocks, self.control, strict=True)]
         return replace(self, item_blocks=blocks, control=None)
 
+    def with_one_list(self, ids: list[int | str]) -> "Offers":
+        """The same users, each with as many of these items as they have now."""
+        blocks = [task(_first_items, items, len(ids)) for items in self.item_blocks]
+        return replace(self, item_blocks=blocks, item_ids=np.array(ids, object), lists=[ids], groups=None)
+
     def ranks(self) -> Matrix:
         """Each listed item's place, from 1. Its rows are not sorted, and positions serve as ids."""
         width = len(self.item_ids)
@@ -74,6 +79,11 @@ class Offers:
 def without_lists_of(items: np.ndarray, users: np.ndarray) -> np.ndarray:
     """`items` with -1 throughout for the marked users."""
     return np.where(users[:, None], np.int32(-1), items)
+
+
+def _first_items(items: np.ndarray, n_items: int) -> np.ndarray:
+    places = np.arange(items.shape[1], dtype=np.int32)
+    return np.where((items >= 0) & (places < n_items), places, np.int32(-1))
 
 
 def as_ranks(items: np.ndarray, n_items: int) -> sparse.csr_array:

@@ -12,8 +12,9 @@ from gum_dask.api.plan import Plan, warn_of_lacks, with_saved_options
 from gum_dask.declaring import documents, none_unless_passed
 from gum_dask.errors import InputError
 from gum_dask.io.layouts.dates import as_time
-from gum_dask.matrix.dataset import Dataset, warn_of_returns
+from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.events import DAY, Events, as_date
+from gum_dask.models.forecast.holes import warn_of_holes
 from gum_dask.options import GROUP_SIZES, ITEM_LISTS, Column, EvaluateOptions, ReadOptions, RuleOptions
 from gum_dask.records import Json
 from gum_dask.trace import muted, tracing, warn
@@ -71,7 +72,7 @@ def evaluate(
         span = _period(sent.record, data.log("evaluate"), options)
         data = _from_the_same_start(data, plan, span)
         log = data.log("evaluate")
-        warn_of_returns(log)
+        warn_of_holes(log, 2 * span[0] - span[1], span[1])  # the bestsellers come from the period before
         board = Scoreboard.of(log, sent.size, plan.rules)
         period, effect = _score(board, sent, plan.rules, data, span)
     figures = board.results().figures
@@ -146,10 +147,10 @@ def _score(
     if past is not None:
         with muted():
             baselines = Baselines(past, rules, end - start, board.size)
-            ways = {
-                BESTSELLERS: baselines.for_users_of(offers, _is_personal(sent, rules), only_the_listed=True),
-                **ways,
-            }
+            rival = baselines.for_users_of(offers, _is_personal(sent, rules), only_the_listed=True)
+        if sent.is_table and rival.lists:  # else one long list would give everyone that many bestsellers
+            rival = offers.sent().with_one_list(rival.lists[0])
+        ways = {BESTSELLERS: rival, **ways}
     if log.start > known_until - (end - start):
         warn(
             f"The log starts on {as_date(log.start)}, so it lacks some or all of the period before --since, from which "

@@ -32,6 +32,7 @@ class Sent:
     is_shared: bool
     record: Json
     plan: SavedPlan
+    is_table: bool = False  # whether another system made the lists, which then have no length in common
 
 
 def open_sent(result: Any, encoding: str | None) -> Sent:
@@ -49,7 +50,8 @@ def open_sent(result: Any, encoding: str | None) -> Sent:
         record, offers, side_files = lists.record, lists.offers(), read_side_files(folder, lists.record)
     elif is_table(result) or (is_location(result) and not (folder and _is_other_result(folder))):
         offers = read_list_table(result, encoding)
-        return Sent(offers, compute(offers.item_blocks)[0].shape[1], False, {}, SavedPlan())
+        longest = max(items.shape[1] for items in compute(offers.item_blocks))
+        return Sent(offers, longest, False, {}, SavedPlan(), is_table=True)
     else:
         raise InputError(_WHAT_IT_TAKES)
     note_side_input(repr([record.get(key) for key in ("options", "seed", "input", "reading", "side_inputs")]))
