@@ -1,9 +1,14 @@
 """The sentences and tables for the person who signs off a campaign, shared by the terminal and the page."""
 
+from operator import mul
+
 from gum_dask.log import printable
 from gum_dask.records import BacktestRecord, Json, SummaryRecord, n_mailed
 from gum_dask.report.limits import limit_notes
 from gum_dask.report.wording import counted, figure, served_share, share, utility
+
+MIN_PEOPLE = 10  # no figure about users' attributes may tell of fewer
+ATTRIBUTE_NOTE = f"Figures about the members that would tell of fewer than {MIN_PEOPLE} people are left out."
 
 _FILTERS = {
     "since": "from {}",
@@ -68,7 +73,8 @@ def notes(record: SummaryRecord) -> list[str]:
             f"{limits['cost'] / free:.2%} of the {utility(free)}" if free > 0 else f"{utility(limits['cost'])} of that"
         )
         price = f"cost {cost} reached without them" if limits["cost"] > 1e-9 * abs(free) else "cost nothing"
-        lines.append(f"Each group has {sizes} members. These limits {price}.")
+        members = "members outside the control" if "control" in record else "members"
+        lines.append(f"Each group has {sizes} {members}. These limits {price}.")
     lines += limit_notes(record)
     if control := record.get("control"):
         size = f"{control['detectable_deviations']:.2f} standard deviations"
@@ -90,14 +96,29 @@ def notes(record: SummaryRecord) -> list[str]:
 def attribute_rows(record: SummaryRecord, group: int) -> list[tuple[str, str, str]]:
     """For each attribute: its mean or the value that most sets the group apart, there and among everyone."""
     rows = []
-    for attribute in record.get("attributes", []):
+    is_large_enough = record["groups"][group]["size"] >= MIN_PEOPLE  # earlier releases saved the figures of any group
+    for attribute in record.get("attributes", []) if is_large_enough else []:
         name, own, overall = attribute["name"], attribute["groups"][group], attribute["overall"]
-        if own is not None and "values" in attribute:
-            at = max(range(len(own)), key=lambda at: round(own[at] - overall[at], 9))
-            rows.append((printable(f"{name}: {attribute['values'][at]}"), share(own[at], 1), share(overall[at], 1)))
-        elif own is not None:
+        if own is not None and "values" not in attribute:
             rows.append((printable(f"{name}, mean"), figure(own), figure(overall)))
+        elif own is not None and (at := _most_telling(record, attribute, own)) is not None:
+            everyone = "–" if not overall or overall[at] is None else share(overall[at], 1)
+            rows.append((printable(f"{name}: {attribute['values'][at]}"), share(own[at], 1), everyone))
     return rows
+
+
+def _most_telling(record: SummaryRecord, attribute: Json, own: list[float | None]) -> int | None:
+    """The value whose share in a group most exceeds everyone's. Where that is withheld, the groups' stand in for it."""
+
+    def usual_share(at: int) -> float:
+        if attribute["overall"] and attribute["overall"][at] is not None:
+            return float(attribute["overall"][at])
+        shares = [(each and each[at]) or 0 for each in attribute["groups"]]
+        sizes = [group["size"] for group in record["groups"]]
+        return float(sum(map(mul, shares, sizes)) / sum(sizes))
+
+    leads = {at: round(each - usual_share(at), 9) for at, each in enumerate(own) if each}
+    return max(leads, key=leads.__getitem__, default=None)
 
 
 def effect_sentence(record: BacktestRecord) -> str:

@@ -104,7 +104,7 @@ def _attribute_view(record: SummaryRecord) -> list[RenderableType]:
     for group in range(record["n_groups"]):
         for at, row in enumerate(campaigns.attribute_rows(record, group)):
             table.add_row(*map(Text, ["" if at else str(group), *row]))
-    return ["", table]
+    return ["", *([table] if table.row_count else []), Text(campaigns.ATTRIBUTE_NOTE, "dim")]
 
 
 def _holdout_view(record: SummaryRecord) -> list[RenderableType]:

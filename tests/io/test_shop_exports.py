@@ -216,9 +216,11 @@ def test_types_that_arrow_lacks():
 
 
 def test_an_attribute_with_an_open_class():
-    people = pd.DataFrame({"user": list("abc"), "household": ["1", "5+", "5+"], "age": ["20", "30", "40"]})
-    household, age = gd.summarize(ROWS, 1, 1, user_attributes=people).to_dict()["attributes"]
-    assert (sorted(household["values"]), age["overall"]) == (["5+"], 30)
+    users = [f"u{at}" for at in range(30)]
+    people = pd.DataFrame({"user": users, "household": ["1", "5+", "5+"] * 10, "age": ["20", "30", "40"] * 10})
+    summary = gd.summarize(pd.DataFrame({"user": users, "item": "tea"}), 1, 1, user_attributes=people)
+    household, age = summary.to_dict()["attributes"]
+    assert (household["values"], age["overall"]) == (["5+", "1"], 30)
 
 
 @pytest.mark.parametrize("settings", [{}, {"delta.randomizeFilePrefixes": "true"}])
