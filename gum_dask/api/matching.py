@@ -35,7 +35,7 @@ from gum_dask.rules.rules import Rules
 from gum_dask.rules.totals import NO_LIMIT, OfferLimits, Totals, as_count
 from gum_dask.rules.users import Audience
 from gum_dask.spelling import flag
-from gum_dask.trace import muted
+from gum_dask.trace import muted, note, warn
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,16 +80,17 @@ class Matcher:
     def item_rules(self) -> tuple[ItemRules, pa.Array | None]:
         """And the names of any markets."""
         options, items, market_names = self.options, self.source.item_axis, None
-        rules = ItemRules(items.size, self._allowed_items(), least_new=options.min_new_items or 0)
+        rules = ItemRules(items.size, self.allowed_items(), least_new=options.min_new_items or 0)
         rules = replace(rules, pins=self._named_items("pin_items"), required=self._named_items("require_items"))
         if options.categories is not None and options.max_per_category is not None:
-            codes, names = match_categories(options.categories, items)
+            codes, names = match_categories(options.categories, items, rules.allowed)
             rules = replace(rules, categories=codes, most_per_category=options.max_per_category)
             rules = replace(rules, category_names=tuple(names))
         if options.item_weights is not None:
-            rules = replace(rules, weights=match_item_weights(options.item_weights, items, options.missing_weight))
+            weights = match_item_weights(options.item_weights, items, options.missing_weight, rules.allowed)
+            rules = replace(rules, weights=weights)
         if options.item_markets is not None:
-            market_names, markets = match_item_markets(options.item_markets, items)
+            market_names, markets = match_item_markets(options.item_markets, items, rules.allowed)
             rules = replace(rules, markets=markets)
         return rules, market_names
 
@@ -122,7 +123,7 @@ class Matcher:
             inputs += self._pairs("exclude_pairs", options.undirected)
         if options.new_items:
             inputs += self._recent_pairs(None, "new_items")
-        elif options.exclude_recent is not None:
+        elif options.exclude_recent:
             inputs += self._recent_pairs(options.exclude_recent, "exclude_recent")
         if options.exclude_self:
             inputs.append(self._own_items())
@@ -148,7 +149,7 @@ class Matcher:
         with muted():  # the scorer may well have other users
             return PairMatcher(self.source, option).match(SideFile(None, matrices=(pairs,), is_reused=True))[0]
 
-    def _allowed_items(self) -> np.ndarray | None:
+    def allowed_items(self) -> np.ndarray | None:
         items, given = self.source.item_axis, self.options.given
         lists = {name: listed_ids(given[name], items, flag(name)) for name in ITEM_LISTS if name in given}
         if not lists:
@@ -177,7 +178,10 @@ class Matcher:
         if (listed := getattr(self.options, option)) is None:
             return None
         users, name = self.source.user_axis, flag(option)
-        if not len(ids := listed_ids(listed, users, name)):
+        ids = listed_ids(listed, users, name)
+        if option == "exclude_users" and users.has_ids:
+            ids = self._opted_out(listed)
+        if not len(ids):
             if option == "only_users":
                 raise InputError("--only-users is empty, which leaves no users. List at least one, or leave it out.")
             return None
@@ -186,10 +190,23 @@ class Matcher:
             marks[users.locate(ids, name, unknown="raise")] = True
             return [node(marks[start:stop]) for start, stop in pairwise(accumulate(users.block_sizes, initial=0))]
         table = matrix_from_array(np.ones((len(ids), 1), np.float32), user_ids=ids)
-        may_all_be_unknown = option == "exclude_users" or listed.is_reused
-        parts, n_matched = users.align(table, name, unknown="warn", may_all_be_unknown=may_all_be_unknown)
-        self.unknown[option] = len(ids) - n_matched
+        parts, n_matched = users.align(table, listed.shown(option), unknown="warn", may_all_be_unknown=listed.is_reused)
+        self.unknown.setdefault(option, len(ids) - n_matched)
         return persist([task(_has_row, part) for part in parts])
+
+    def _opted_out(self, listed: SideFile) -> pa.Array:
+        """The input's own ids of those who opted out."""
+        hashed, shown = listed.as_hashes().hashed, listed.shown("exclude_users")
+        if not hashed:
+            return pa.array([], pa.string())
+        found, n_unknown = hashed.find(self.source.user_axis)
+        self.unknown["exclude_users"] = n_unknown
+        if n_unknown:  # people opt out without ever buying, so only a list without any known id is odd
+            say = note if len(found) else warn
+            say(
+                f"{n_unknown:,} of the {len(hashed):,} user ids in {shown} are not among {self.source.user_axis.owner} users."
+            )
+        return found
 
     def _own_items(self) -> list[Delayed]:
         """For each block, the pair of each user with the item that has their id."""

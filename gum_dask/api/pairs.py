@@ -13,13 +13,16 @@ from dask.delayed import Delayed
 from scipy import sparse
 
 from gum_dask.errors import InputError
-from gum_dask.io.files import is_location
+from gum_dask.io.files import find_files, is_location
 from gum_dask.io.folder import Folder
 from gum_dask.io.layouts.columns import UnknownColumnError
 from gum_dask.io.layouts.saved_form import TEXT_OPTIONS
+from gum_dask.io.matching import align_loosely
 from gum_dask.io.publish import open_result
 from gum_dask.io.recommendation_folder import holds_recommendations, read_recommendations
+from gum_dask.io.respelling import LIMITS, KnownIds, with_respelt_items
 from gum_dask.io.side_content import SideFile, is_result
+from gum_dask.io.side_table import refuse_blank_files
 from gum_dask.io.sources import open_matrix
 from gum_dask.io.sql.locations import database_at
 from gum_dask.io.store import is_store, read_store
@@ -47,6 +50,9 @@ class PairReader:
 
     def read(self, given: Any) -> SideFile:
         inputs = _inputs(given)
+        for one in inputs:
+            if is_location(one) and _takes_options(one) and database_at(one) is None:
+                refuse_blank_files(find_files([one]))
         if len(inputs) > 1 and all(is_location(each) and _takes_options(each) for each in inputs):
             with suppress(InputError):  # the parts of one table, of which only the first need have a header
                 return SideFile(given, matrices=(read_pairs(inputs, self.reading),))
@@ -86,13 +92,14 @@ class PairMatcher:
     def match(self, pairs: SideFile, undirected: bool = False) -> tuple[list[list[Delayed]], dict[str, int]]:
         """For each input, a CSR array for each block of users; and how many ids the users and the items lack."""
         unknown, aligned = Counter[str](), []
-        may_all_be_unknown = len(pairs.matrices) > 1 or pairs.is_reused
         for matrix in pairs.matrices:
-            parts, counts = self._aligned(matrix, "warn", may_all_be_unknown)
+            parts, counts = self._aligned(matrix, pairs, "note" if self.option in LIMITS else "warn")
             unknown.update(counts)
-            aligned.append(parts)
+            aligned += parts
             if undirected:
-                aligned.append(self._aligned(transposed(matrix), "ignore", may_all_be_unknown)[0])
+                known = KnownIds.of_items(self.source)
+                turned = with_respelt_items(transposed(matrix), "undirected", pairs.shown(self.option), known)
+                aligned += replace(self, option="undirected")._aligned(turned, pairs, "ignore")[0]
         return aligned, dict(unknown)
 
     def columns_of(self, pairs: Matrix, unknown: Unknown, may_all_be_unknown: bool = False) -> np.ndarray | None:
@@ -132,19 +139,14 @@ class PairMatcher:
         empty = node(Block(sparse.csr_array((n_rows, pairs.shape[1]), dtype=np.float32)))
         return replace(pairs, blocks=[*pairs.blocks, empty], block_rows=(*pairs.block_rows, n_rows))
 
-    def _aligned(
-        self, pairs: Matrix, unknown: Unknown, may_all_be_unknown: bool
-    ) -> tuple[list[Delayed], dict[str, int]]:
-        users, name, counts = self.source.user_axis, flag(self.option), {}
+    def _aligned(self, pairs: Matrix, side: SideFile, unknown: Unknown) -> tuple[list[list[Delayed]], dict[str, int]]:
+        users, counts = self.source.user_axis, {}
         if not is_result(pairs):
             pairs = self._for_all_users(pairs)
-            self._as_matched(users, pairs.user_axis).require_same_size(name, pairs.shape[0])
-        if (columns := self.columns_of(pairs, unknown, may_all_be_unknown)) is not None:
+            self._as_matched(users, pairs.user_axis).require_same_size(flag(self.option), pairs.shape[0])
+        if (columns := self.columns_of(pairs, unknown, side.is_reused or len(side.matrices) > 1)) is not None:
             counts[f"{self.option}_items"] = int(np.count_nonzero(columns < 0))
-        n_items = self.source.shape[1]
-        parts, n_matched = users.align(
-            pairs, name, unknown=unknown, may_all_be_unknown=may_all_be_unknown, columns=columns, n_columns=n_items
-        )
+        parts, n_matched = align_loosely(users, pairs, self.option, side, unknown, columns, self.source.shape[1])
         if pairs.has_user_ids:
             counts[f"{self.option}_users"] = pairs.shape[0] - n_matched
         return parts, counts

@@ -13,7 +13,7 @@ from gum_dask.api.side_inputs import PAIR_OPTIONS, READERS, SideReader
 from gum_dask.declaring import Options
 from gum_dask.errors import InputError
 from gum_dask.io.layouts.saved_form import FORM_OPTIONS
-from gum_dask.io.matching import read_listed
+from gum_dask.io.matching import weight_of_the_rest
 from gum_dask.io.plan_folder import SavedPlan
 from gum_dask.io.results import recorded
 from gum_dask.io.side_content import SideFile, is_result
@@ -33,7 +33,7 @@ from gum_dask.options import GROUP_SIZES, ITEM_LISTS, ReadOptions, RuleOptions
 from gum_dask.records import Json
 from gum_dask.rules.rules import Rules
 from gum_dask.spelling import flag, listed_flags
-from gum_dask.trace import warn
+from gum_dask.trace import muted, warn
 
 JobOptions = TypeVar("JobOptions", bound=Options)
 
@@ -42,6 +42,7 @@ SELECTION_OPTIONS = ("half_life", *ITEM_LISTS, *STEP_OPTIONS)
 _COLUMN_OF = {"item_weights": "weight_column", "categories": "category_column", "names": "name_column"}
 # They say how one call went, or are kept in another form.
 _NOT_SAVED = {"init", "certify", "holdout", "backtest", "keep_groups", "id_column", "features_column"}
+_BANS = ("exclude_users", "exclude_items", "forbid_pairs")
 # Events that only feed the model. A result is judged without them.
 _MODEL_INPUTS = ("new_users", "fallback")
 
@@ -67,12 +68,12 @@ class Plan(Generic[JobOptions]):
 
     @property
     def side_files(self) -> dict[str, SideFile]:
-        given = {**self._saved_item_lists, **self.reading.given, **self.options.given}
+        given = {**self.reading.given, **self.options.given}
         return {name: value for name, value in given.items() if isinstance(value, SideFile)}
 
     def open(self, source: Any, may_cut: bool = False) -> tuple[Self, Dataset]:
         """Read the data and the side files. With `may_cut`, the side files keep their dates for `before`."""
-        plan, whole = self.with_item_lists().read_whole(source)
+        plan, whole = self.read_whole(source)
         data = Dataset(plan.select(whole))
         return plan.with_side_files(data, None, may_cut), data
 
@@ -84,10 +85,10 @@ class Plan(Generic[JobOptions]):
             return self, parsed
         if self.reading.counts_events or self.rules.exclude_recent:
             parsed = without_strays(parsed)
+        plan = self._with_item_lists(parsed)
         if not self.reading.counts_events:
-            return self, parsed
-        found = SideReader(self.rules, parsed, None, False).read(["categories", *NAMING_RULES])
-        plan = replace(self, options=self.options.changed(**found))
+            return plan, parsed
+        plan = replace(plan, options=plan.options.changed(**plan._read(["categories", *NAMING_RULES], parsed)))
         saved = {} if self.saved is None else self.saved.side_files  # `assign` lifts these rules, but keeps their items
         return plan, with_new_products(parsed, {**saved, **plan.side_files})
 
@@ -102,36 +103,58 @@ class Plan(Generic[JobOptions]):
         selection = self.reading.without(ReadOptions.declared.keys() - {*SELECTION_OPTIONS, "side_encoding"})
         if keeps_all_items:
             return open_matrix(whole, selection.without(ITEM_LISTS), defaults)
-        return open_matrix(whole, selection, defaults | self._saved_item_lists)
+        return open_matrix(whole, selection, defaults)
 
-    def with_item_lists(self) -> Self:
-        encoding, given = self.reading.side_encoding or self.reading.encoding, self.reading.given
-        lists = {name: read_listed(given[name], "item", encoding, flag(name)) for name in ITEM_LISTS if name in given}
-        return replace(self, reading=self.reading.changed(**lists))
+    def _with_item_lists(self, parsed: Matrix) -> Self:
+        """The lists that select the input's items, the saved ones included, in the input's own ids."""
+        lists = {
+            **self._saved_item_lists,
+            **{name: self.reading.given[name] for name in ITEM_LISTS if name in self.reading.given},
+        }
+        encoding = self.reading.side_encoding or parsed.item_axis.encoding
+        source = replace(parsed, reading={**parsed.reading, "side_encoding": encoding})
+        reader = SideReader(RuleOptions().changed(**lists), source, None, False, self.reading.kept_items)
+        found = {name: reader.in_own_ids(name, side) for name, side in (lists | reader.read(lists)).items()}
+        return replace(self, reading=self.reading.changed(**self._with_saved_bans(found)))
+
+    def _read(
+        self,
+        names: Collection[str],
+        source: UsersByItems,
+        pair_reading: ReadOptions | None = None,
+        needs_dates: bool = False,
+    ) -> dict[str, SideFile]:
+        """The side files among these options, whether new or saved, in the ids of `source`."""
+        reader = SideReader(self.rules, source, pair_reading, needs_dates, self.reading.kept_items)
+        held = {name: side for name, side in self.rules.given.items() if name in names and isinstance(side, SideFile)}
+        sides = held | self._with_saved_bans(reader.read(names))
+        return {name: reader.in_own_ids(name, side) for name, side in sides.items()}
+
+    def _with_saved_bans(self, found: dict[str, SideFile]) -> dict[str, SideFile]:
+        """This month's file may hold only the new ones, so they add to those of a saved plan."""
+        saved = {} if self.saved is None else self.saved.side_files
+        return found | {name: found[name].adding(saved[name]) for name in _BANS if name in found and name in saved}
 
     def with_side_files(self, data: Dataset, pair_reading: ReadOptions | None, may_cut: bool = False) -> Self:
         """`pair_reading` is for the tables of pairs, where there is no main input whose reading they could follow."""
         events = data.source.events if isinstance(data.source, Matrix) else None
         until = None if events is None else events.until
-        unfit = [
-            name for name, side in self.side_files.items() if side.is_reused and not _fits(name, side, data.source)
-        ]
+        plan = self._with_fitting_side_files(data.source)
+        found = plan._read(READERS, data.source, pair_reading, may_cut or until is not None)
+        if until is not None:
+            found = {name: _ended_with_log(name, side, until, data.source) for name, side in found.items()}
+        return replace(plan, options=plan.options.changed(**found))
+
+    def _with_fitting_side_files(self, source: UsersByItems) -> Self:
+        unfit = [name for name, side in self.side_files.items() if side.is_reused and not _fits(name, side, source)]
+        if limits := [name for name in unfit if name != "user_weights"]:
+            raise InputError(
+                f"The saved {listed_flags(limits)} cannot be matched to these users, since only one side has ids or "
+                f"their number has changed. Give both --user-ids, or lift the rule with {limits[0]}=[] in Python."
+            )
         if unfit:
-            warn(f"The saved {listed_flags(unfit)} cannot be matched to these users, so this run goes without.")
-        options = self.options.without([*unfit, "item_markets"] if "user_markets" in unfit else unfit)
-        reader = SideReader(RuleOptions.within(options), data.source, pair_reading, may_cut or until is not None)
-        found = reader.read(READERS)
-        for name, side in found.items():
-            if until is not None and side.last_event is not None and side.last_event >= until:
-                found[name] = replace(side.before(until), is_reused=True)
-                message = (
-                    f"The rows of {flag(name)} that are dated from {as_date(until)} on are left out, as the log's are."
-                )
-                if name in _MODEL_INPUTS:
-                    logger.info(message)
-                else:
-                    warn(f"{message} To use them all, drop its date column.")
-        return replace(self, options=options.changed(**found))
+            warn("The saved --user-weights cannot be matched to these users, so each counts once.")
+        return replace(self, options=self.options.without(unfit))
 
     def before(self, moment: int) -> Self:
         """The plan as it would have been then: its dated side files end there."""
@@ -167,7 +190,13 @@ class Plan(Generic[JobOptions]):
             sides |= _item_lists_of(source)
         if source.merges is not None:
             sides["merge_items"] = SideFile("as in the saved plan", source.merges, is_reused=True)
-        return SavedPlan(options, self.log_reading(data), source.header, sides)
+        if "item_weights" in sides and "missing_weight" not in options:  # so that the result is scored as it was made
+            with muted():
+                rest = weight_of_the_rest(sides["item_weights"], matcher.source.item_axis, matcher.allowed_items())
+            options |= {} if rest is None else {"missing_weight": rest}
+        return SavedPlan(options, self.log_reading(data), source.header, sides).with_hashed_opt_outs(
+            source.has_user_ids
+        )
 
     def log_reading(self, data: Dataset) -> Json:
         """How a later log is to be read, so that its events mean the same."""
@@ -233,6 +262,25 @@ def warn_of_lacks(saved: SavedPlan, needed: Collection[str], given: Collection[s
             f"The result is from an earlier release, which did not keep its {listed_flags(lacks)}, so this run goes "
             f"without. Give {'it' if len(lacks) == 1 else 'them'} again where you can, or make the result anew."
         )
+
+
+def _ended_with_log(name: str, side: SideFile, until: int, source: UsersByItems) -> SideFile:
+    """Rows of the log itself end where it does. Any other table of excluded pairs holds whole, whatever its dates."""
+    if side.last_event is None or side.last_event < until:
+        return side
+    matrices: list[Matrix] = []
+    for matrix in side.matrices:
+        earlier = replace(side, matrices=(matrix,)).before(until).matrices
+        is_log = earlier and (matrix.header is None or set(matrix.header) <= set(source.header or matrix.header))
+        matrices += earlier if is_log or name != "exclude_pairs" else [matrix]
+    if list(map(id, matrices)) == list(map(id, side.matrices)):
+        return side
+    message = f"The rows of {flag(name)} that are dated from {as_date(until)} on are left out, as the log's are."
+    if name in _MODEL_INPUTS:
+        logger.info(message)
+    else:
+        warn(f"{message} To use them all, drop its date column.")
+    return replace(side, matrices=tuple(matrices), is_reused=True)
 
 
 def _fits(name: str, side: SideFile, source: UsersByItems) -> bool:

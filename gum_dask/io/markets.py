@@ -26,7 +26,7 @@ from gum_dask.trace import warn
 MOST_BITS = 2**33
 
 
-def match_item_markets(given: SideFile, items: Axis) -> tuple[pa.Array, np.ndarray]:
+def match_item_markets(given: SideFile, items: Axis, allowed: np.ndarray | None) -> tuple[pa.Array, np.ndarray]:
     """The markets' names, and their items as `ItemRules` holds them."""
     ids, markets = given.ids, given.values.dictionary_encode()
     distinct = ids.dictionary_encode()
@@ -38,7 +38,8 @@ def match_item_markets(given: SideFile, items: Axis) -> tuple[pa.Array, np.ndarr
         )
     positions, bits = positions[positions >= 0], np.zeros((len(names) + 1, -(-items.size // 8)), np.uint8)
     np.bitwise_or.at(bits, (codes, positions >> 3), (1 << (positions & 7)).astype(np.uint8))
-    if n_unsold := items.size - np.count_nonzero(np.bincount(positions)):
+    is_unsold = np.bincount(positions, minlength=items.size) == 0
+    if n_unsold := np.count_nonzero(is_unsold if allowed is None else is_unsold & allowed):
         warn(f"{n_unsold:,} of {items.size:,} items have no market in --item-markets, so nobody gets them.")
     return names, bits
 
@@ -77,7 +78,7 @@ def match_user_markets(given: SideFile, users: Axis, names: pa.Array, chosen: li
 def read_market_table(given: Any, axis: Axis, may_be_longer: bool = False) -> SideFile:
     """The rows that have a market. Markets in the users' order `may_be_longer`, where new users will follow."""
     if goes_by_id(given, axis, name := f"--{axis.noun}-markets"):
-        ids, markets = read_markets(given, axis.noun, axis.encoding, axis.ids)
+        ids, markets = read_markets(given, axis.noun, axis.encoding, axis)
     else:
         import pandas as pd
 

@@ -1,6 +1,7 @@
 """Read lists of ids, weights, categories and titles; and match what was read to an input's users or items."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,37 +11,46 @@ from scipy import sparse
 
 from gum_dask.errors import InputError
 from gum_dask.io.files import is_location
+from gum_dask.io.respelling import respelt_rows
 from gum_dask.io.side_content import SideFile
-from gum_dask.io.side_files import read_id_list, read_id_values, read_item_labels, read_names
+from gum_dask.io.side_files import (
+    MAX_COUNT,
+    read_id_list,
+    read_item_labels,
+    read_item_numbers,
+    read_names,
+    read_user_weights,
+)
 from gum_dask.log import logger
 from gum_dask.matrix.arrays import matrix_from_array
 from gum_dask.matrix.ids.arrays import positions_of
-from gum_dask.matrix.ids.axis import Axis
+from gum_dask.matrix.ids.axis import Axis, Unknown
+from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.running.passes import compute, persist, task
 from gum_dask.options import Column
 from gum_dask.spelling import flag
-from gum_dask.trace import warn
+from gum_dask.trace import note, warn
 
 LARGEST_WEIGHT = 1e15
 
 
-def read_listed(source: Any, noun: str, encoding: str | None, name: str) -> SideFile:
-    """The distinct ids of a list or a file."""
+def read_listed(source: Any, axis: Axis, name: str) -> SideFile:
+    """The distinct ids of a list or a file, which names some of `axis`."""
     if isinstance(source, SideFile):
         return source
     first = source[0] if isinstance(source, list | tuple) and source else None
     if getattr(source, "dtype", None) == np.bool_ or isinstance(first, bool | np.bool_):
-        raise InputError(f"{name} is a mask, but it must list the {noun}s. Use np.flatnonzero, or their ids.")
+        raise InputError(f"{name} is a mask, but it must list the {axis.noun}s. Use np.flatnonzero, or their ids.")
     if_pairs = ""
     if name == "--only-items":
         if_pairs = "All users get the same items. To give each their own, use --only-pairs of recommend."
-    ids = read_id_list(source, encoding, f"{noun}s", if_pairs).unique()
+    ids = read_id_list(source, axis.encoding, f"{axis.noun}s", if_pairs, axis).unique()
     return SideFile(source, pa.table({"id": ids}), has_ids=is_location(source) or not pa.types.is_integer(ids.type))
 
 
 def listed_ids(source: Any, axis: Axis, name: str) -> pa.Array:
     """Against an input without ids, only integers in Python are positions."""
-    listed = read_listed(source, axis.noun, axis.encoding, name)
+    listed = read_listed(source, axis, name)
     if len(listed.ids) and not axis.has_ids:
         axis.require_same_kind(name, listed.has_ids)
     return listed.ids
@@ -62,16 +72,12 @@ def allowed_items(
     return allowed, n_unknown
 
 
-def read_numbers(weights: Any, axis: Axis, name: str, column: Column | None = None) -> SideFile:
+def read_numbers(weights: Any, axis: Axis, option: str, column: Column | None = None) -> SideFile:
     """Weights or limits: a matrix of one column for users, of whom there may be many; a table for items."""
-    if goes_by_id(weights, axis, name):
-        matrix = read_id_values(weights, name, axis.encoding, column, axis.ids)
+    if goes_by_id(weights, axis, name := flag(option)):
         if axis.ids is None:
-            return SideFile(weights, matrices=(matrix,))
-        blocks = compute(matrix.blocks)
-        ids = pa.concat_arrays([block.user_ids for block in blocks])
-        numbers = np.concatenate([_weights_or(block.values, np.nan) for block in blocks])
-        return SideFile(weights, pa.table({"id": ids, "value": numbers}))
+            return SideFile(weights, matrices=(read_user_weights(weights, axis.encoding, axis),))
+        return SideFile(weights, read_item_numbers(weights, option, axis.encoding, column, axis))
     in_order = _in_order(weights, axis, name)
     try:
         numbers = in_order.astype(np.float64)
@@ -79,6 +85,11 @@ def read_numbers(weights: Any, axis: Axis, name: str, column: Column | None = No
         raise InputError(f"{name} must be numbers: {error}.") from None
     if name.endswith("weights"):
         _check_weights(numbers, None, name)
+    elif len(bad := np.flatnonzero((numbers < 0) | (numbers > MAX_COUNT) | (np.nan_to_num(numbers) % 1 > 0))):
+        raise InputError(
+            f"{name} has {numbers[bad[0]]:g} at position {bad[0]}, but it holds counts: whole numbers from 0 to "
+            f"{MAX_COUNT:g}, or NaN for no limit."
+        )
     if axis.ids is None:
         return SideFile(weights, matrices=(matrix_from_array(numbers[:, None], keep_zeros=True),))
     return SideFile(weights, pa.table({"id": axis.ids, "value": numbers}))
@@ -87,27 +98,60 @@ def read_numbers(weights: Any, axis: Axis, name: str, column: Column | None = No
 def match_user_weights(weights: SideFile, users: Axis) -> list[Delayed]:
     """A float64 weight for each user of each block. Those who are not named get 1, with a warning."""
     name = "--user-weights"
-    parts, n_matched = users.align(weights.matrices[0], name, unknown="note", may_all_be_unknown=weights.is_reused)
+    parts, n_matched = align_loosely(users, weights.matrices[0], "user_weights", weights, "note")
     if n_matched < users.size:
         warn(f"{users.size - n_matched:,} of {users.size:,} users are not in {name}, and weigh 1.")
-    matched = persist([task(_weights_or, part, 1.0) for part in parts])
+    matched = persist([task(_first_weights, list(each)) for each in zip(*parts, strict=True)])
     if weights.matrices[0].has_user_ids:
         compute([task(_check_weights, *each, name) for each in zip(matched, users.id_blocks, strict=True)])
     return matched
 
 
-def match_item_weights(weights: SideFile, items: Axis, missing: float | None) -> np.ndarray:
-    """Those that are not named get `missing`, or 1 with a warning."""
-    name, numbers = "--item-weights", weights.values.to_numpy(zero_copy_only=False)
+def align_loosely(
+    users: Axis,
+    rows: Matrix,
+    option: str,
+    side: SideFile,
+    unknown: Unknown,
+    columns: np.ndarray | None = None,
+    n_columns: int = 0,
+) -> tuple[list[list[Delayed]], int]:
+    """`Axis.align` of the rows, and then of any that spell their user otherwise; and how many ids are known."""
+    align = partial(
+        users.align, name=flag(option), unknown="ignore", may_all_be_unknown=True, columns=columns, n_columns=n_columns
+    )
+    parts, n_matched = align(rows)
+    others, n_rescued = respelt_rows(rows, option, side.shown(option), users, n_matched)
+    if rows.has_user_ids:
+        may_all_be_unknown = side.is_reused or len(side.matrices) > 1
+        users.report_unknown(rows, side.shown(option), n_matched + n_rescued, unknown, may_all_be_unknown)
+    return [parts] if others is None else [parts, align(others)[0]], n_matched + n_rescued
+
+
+def weight_of_the_rest(weights: SideFile, items: Axis, allowed: np.ndarray | None = None) -> float | None:
+    """For the items that a table of weights lacks; None if it lacks none that may be listed.
+
+    A table that covers most items is one of margins, say, beside which 1 may be huge. A short one boosts a few items.
+    """
+    is_named = positions_of(items.ids, weights.ids) >= 0
+    is_named = is_named if allowed is None else is_named[allowed]
+    if is_named.all():
+        return None
+    return float(np.nanmedian(weights.values.to_numpy(zero_copy_only=False))) if is_named.mean() > 0.5 else 1.0
+
+
+def match_item_weights(
+    weights: SideFile, items: Axis, missing: float | None, allowed: np.ndarray | None = None
+) -> np.ndarray:
+    """Those that are not named get `missing`, or else `weight_of_the_rest`."""
+    name, numbers = weights.shown("item_weights"), weights.values.to_numpy(zero_copy_only=False)
     at = items.locate(weights.ids, name, unknown="note", may_all_be_unknown=weights.is_reused)
-    if (n_missing := items.size - np.count_nonzero(at >= 0)) and missing is None:
-        warn(
-            f"{n_missing:,} of {items.size:,} items are not in {name}, and weigh 1. "
-            "Give --missing-weight 0 to leave them out, or 1 to confirm."
-        )
+    if missing is None and (missing := weight_of_the_rest(weights, items, allowed)) is not None:
+        n_missing = items.size - np.count_nonzero(at >= 0)
+        note(f"{n_missing:,} of {items.size:,} items are not in {name}, and weigh {missing:g}.")
     matched, is_set = np.full(items.size, 1.0 if missing is None else missing), (at >= 0) & ~np.isnan(numbers)
     matched[at[is_set]] = numbers[is_set]
-    _check_weights(matched, pa.array(items.ids), name)
+    _check_weights(matched, pa.array(items.ids), "--item-weights")
     if not matched.any():
         raise InputError("All --item-weights are zero, so every list is worth nothing. Give some a weight above 0.")
     return matched
@@ -115,16 +159,11 @@ def match_item_weights(weights: SideFile, items: Axis, missing: float | None) ->
 
 def match_offer_limits(limits: SideFile, items: Axis, name: str) -> np.ndarray:
     """Each item's count, or NaN where it has none. An item that must be offered has to exist."""
-    counts = limits.values.to_numpy(zero_copy_only=False)
-    if len(bad := np.flatnonzero((counts < 0) | (counts % 1 > 0))):
-        raise InputError(
-            f"{name} has {counts[bad[0]]:g} for {limits.ids[int(bad[0])].as_py()!r}, but a table holds counts: whole "
-            "numbers from 0."
-        )
+    counts, shown = limits.values.to_numpy(zero_copy_only=False), limits.shown(name.lstrip("-"))
     if name == "--min-offers" and (counts > 0).any():
         needed = limits.ids.filter(counts > 0)
-        items.locate(needed, name, unknown="warn" if limits.is_reused else "raise", may_all_be_unknown=True)
-    at = items.locate(limits.ids, name, unknown="ignore", may_all_be_unknown=limits.is_reused)
+        items.locate(needed, shown, unknown="warn" if limits.is_reused else "raise", may_all_be_unknown=True)
+    at = items.locate(limits.ids, shown, unknown="note", may_all_be_unknown=limits.is_reused)
     matched = np.full(items.size, np.nan)
     matched[at[at >= 0]] = counts[at >= 0]
     return matched
@@ -132,17 +171,17 @@ def match_offer_limits(limits: SideFile, items: Axis, name: str) -> np.ndarray:
 
 def read_categories(categories: Any, items: Axis, column: Column | None) -> SideFile:
     if goes_by_id(categories, items, "--categories"):
-        return _texts_by_id(categories, read_item_labels(categories, items.encoding, column, items.ids))
+        return _texts_by_id(categories, read_item_labels(categories, items.encoding, column, items))
     labels = _in_order(categories, items, "--categories").tolist()
     texts = [None if label is None or label != label or label == "" else str(label) for label in labels]
     return SideFile(categories, pa.table({"id": items.ids, "value": pa.array(texts, pa.string())}))
 
 
-def match_categories(categories: SideFile, items: Axis) -> tuple[np.ndarray, list[str]]:
+def match_categories(categories: SideFile, items: Axis, allowed: np.ndarray | None) -> tuple[np.ndarray, list[str]]:
     """Each item's category as a number, or -1 for none, and the categories' names."""
     items.locate(categories.ids, "--categories", unknown="note", may_all_be_unknown=categories.is_reused)
     rows = positions_of(items.ids, categories.ids)
-    if n_missing := np.count_nonzero(rows < 0):
+    if n_missing := np.count_nonzero(rows < 0 if allowed is None else (rows < 0) & allowed):
         warn(f"{n_missing:,} of {items.size:,} items are not in --categories, and have no limit.")
     encoded = categories.values.take(pa.array(rows, mask=rows < 0)).dictionary_encode()
     return encoded.indices.fill_null(-1).to_numpy(), encoded.dictionary.to_pylist()
@@ -150,7 +189,7 @@ def match_categories(categories: SideFile, items: Axis) -> tuple[np.ndarray, lis
 
 def read_titles(names: Any, items: Axis, column: Column | None) -> SideFile:
     if (isinstance(names, Mapping) and not items.has_ids) or goes_by_id(names, items, "--names"):
-        return _texts_by_id(names, read_names(names, items.encoding, column, items.ids))
+        return _texts_by_id(names, read_names(names, items.encoding, column, items))
     return SideFile(names, pa.table({"id": items.ids, "value": list(map(str, _in_order(names, items, "--names")))}))
 
 
@@ -202,7 +241,9 @@ def _check_weights(weights: np.ndarray, ids: pa.Array | None, name: str) -> None
         )
 
 
-def _weights_or(column: sparse.csr_array, default: float) -> np.ndarray:
-    weights = np.full(column.shape[0], default)
-    weights[np.diff(column.indptr) > 0] = column.data
+def _first_weights(columns: list[sparse.csr_array]) -> np.ndarray:
+    """Each user's weight in the first column that has one, or else 1."""
+    weights = np.ones(columns[0].shape[0])
+    for column in reversed(columns):
+        weights[np.diff(column.indptr) > 0] = column.data
     return weights

@@ -11,6 +11,7 @@ from pyarrow import parquet
 
 from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder
+from gum_dask.io.opt_outs import HashedIds
 from gum_dask.io.result_tables import numbered_names, read_part, read_table, write_part
 from gum_dask.io.side_content import SideFile, is_result
 from gum_dask.io.writing import writing_tasks
@@ -20,7 +21,7 @@ from gum_dask.matrix.running.passes import FEW_USERS, settle, task
 from gum_dask.options import RuleOptions
 from gum_dask.records import Json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SideFiles = Mapping[str, SideFile]
 # What the record of a release without plans holds in full.
 _RECORDED_WHOLE = ("forecast", "new_items", "control", "min_group_size", "max_group_size", "exclude_self")
@@ -47,6 +48,13 @@ class SavedPlan:
         options = {name: value for name, value in other.options.items() if name in names}
         side_files = {name: side for name, side in other.side_files.items() if name in names}
         return replace(self, options=options | self.options, side_files={**side_files, **self.side_files})
+
+    def with_hashed_opt_outs(self, has_user_ids: bool) -> "SavedPlan":
+        """Positions name nobody, and stay as they are."""
+        if not has_user_ids or "exclude_users" not in self.side_files:
+            return self
+        hashed = self.side_files["exclude_users"].as_hashes()
+        return replace(self, side_files={**self.side_files, "exclude_users": hashed})
 
     def record(self) -> Json:
         return {
@@ -82,6 +90,8 @@ def _from_earlier_release(record: Mapping, item_weights: Json | None) -> SavedPl
 
 
 def _described(side: SideFile) -> Json:
+    if side.hashed is not None:
+        return {"has_ids": True, "is_hashed": True}
     if side.table is not None:
         return {"has_ids": side.has_ids}
     inputs = [
@@ -101,7 +111,7 @@ def writing_side_files(folder: Folder, side_files: SideFiles | None) -> list[Del
     tasks = []
     for name, side in (side_files or {}).items():
         if side.table is not None:
-            write_part(folder, f"plan/{name}.parquet", side.table)
+            write_part(folder, f"plan/{name}.parquet", side.table if side.hashed is None else side.hashed.to_table())
         for number, matrix in enumerate(side.matrices):
             place = f"plan/{name}-{number}"
             write_part(folder, f"{place}/items.parquet", pa.table({"item": matrix.item_ids}))
@@ -135,6 +145,9 @@ def read_side_files(folder: Folder, record: Mapping, only: Collection[str] | Non
             inputs = enumerate(described["inputs"])
             matrices = tuple(_read_matrix(folder, f"plan/{name}-{number}", each) for number, each in inputs)
             found[name] = SideFile(given, matrices=matrices, is_reused=True)
+        elif described.get("is_hashed"):
+            hashed = HashedIds.from_table(read_part(folder, f"plan/{name}.parquet", None))
+            found[name] = SideFile(given, pa.table({"id": pa.array([], pa.string())}), is_reused=True, hashed=hashed)
         else:
             table = read_part(folder, f"plan/{name}.parquet", None)
             found[name] = SideFile(given, table, has_ids=described["has_ids"], is_reused=True)

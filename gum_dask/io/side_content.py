@@ -5,8 +5,13 @@ from typing import Any
 
 import pyarrow as pa
 
+from gum_dask.io.files import is_location
+from gum_dask.io.folder import redact
+from gum_dask.io.opt_outs import HashedIds
 from gum_dask.matrix.dated import log_of, remade
+from gum_dask.matrix.ids.arrays import as_text
 from gum_dask.matrix.matrix import Matrix
+from gum_dask.spelling import flag
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +23,28 @@ class SideFile:
     matrices: tuple[Matrix, ...] = ()  # for pairs, events and user weights: one for each input that is not empty
     has_ids: bool = True  # false where a list holds integers, which may be positions too
     is_reused: bool = False  # whether it was read for other data, so that the present data may lack all its ids
+    hashed: HashedIds | None = None  # the opt-outs of a saved plan, which are not in `table`
+
+    def shown(self, option: str) -> str:
+        """As a message names it."""
+        is_file = is_location(self.given) and not self.is_reused
+        return f"{redact(self.given)} ({flag(option)})" if is_file else flag(option)
+
+    def adding(self, earlier: "SideFile") -> "SideFile":
+        """With the bans of a saved plan too. Only an empty list in Python lifts those."""
+        if isinstance(self.given, list | tuple) and not self.given:
+            return self
+        table = self.table
+        if table is not None and len(earlier.ids):
+            parts = (
+                [self.ids, earlier.ids] if self.ids.type == earlier.ids.type else map(as_text, [self.ids, earlier.ids])
+            )
+            table = pa.table({"id": pa.concat_arrays(list(parts)).unique()})
+        return replace(self, table=table, matrices=(*self.matrices, *earlier.matrices), hashed=earlier.hashed)
+
+    def as_hashes(self) -> "SideFile":
+        hashed = (self.hashed if self.hashed is not None else HashedIds.empty()).including(self.ids)
+        return replace(self, table=pa.table({"id": pa.array([], pa.string())}), hashed=hashed, has_ids=True)
 
     @property
     def ids(self) -> pa.Array:

@@ -1,22 +1,20 @@
 """The tables beside a matrix: titles, categories, lists of ids and weights. They are opened as any input is."""
 
+import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import reduce
 from typing import Any
-from uuid import uuid4
 
 import dask
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from dask.base import tokenize
-from dask.delayed import Delayed
 
 from gum_dask.errors import InputError
-from gum_dask.io.files import File, find_files, is_location
+from gum_dask.io.files import File, is_location
 from gum_dask.io.layouts.cells import (
     DECIMAL_ADVICE,
     MARKER_ADVICE,
@@ -24,38 +22,34 @@ from gum_dask.io.layouts.cells import (
     NumberFormat,
     is_among,
     is_empty,
-    read_ids,
+    matching,
+    quoted,
+    reject_totals,
 )
 from gum_dask.io.layouts.columns import NUMERIC, Columns
 from gum_dask.io.layouts.entries import Long
 from gum_dask.io.layouts.pairs import read_pairs
 from gum_dask.io.layouts.suspects import warn_of_letter_case
-from gum_dask.io.sql.locations import database_at
-from gum_dask.io.sql.reading import open_database
+from gum_dask.io.side_table import SideTable, is_one_line, open_columns
 from gum_dask.io.tables import words
-from gum_dask.io.tables.opening import open_files
 from gum_dask.io.tables.table import (
     SKIP_ADVICE,
     Batch,
     EmptyTableError,
-    Request,
-    Table,
-    Wanted,
     describe_columns,
-    one_table,
 )
-from gum_dask.io.tables.text import TextStyle
-from gum_dask.io.tables.typed import as_column, is_table, open_in_memory
-from gum_dask.log import logger
-from gum_dask.matrix.ids.arrays import as_ids, as_text, positions_of
+from gum_dask.io.tables.typed import is_table
+from gum_dask.matrix.ids.arrays import as_ids, as_text
+from gum_dask.matrix.ids.axis import Axis
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.running.passes import compute
-from gum_dask.options import Column, ReadOptions
-from gum_dask.trace import note_side_input, warn
+from gum_dask.options import Column
+from gum_dask.spelling import flag
+from gum_dask.trace import warn
 
 MOST_ATTRIBUTES, MOST_CLASSES = 50, 20
-_ITEM_NAMES = words.ITEM_NAMES - words.TITLE_NAMES
-_ID_NAMES = words.ID_NAMES - words.TITLE_NAMES
+MAX_COUNT = 1e15
+# A column with such a name holds the one limit, and so never the other.
+_NAMES_OF_LIMITS = {"max_offers": r"max.*|.*stock.*|inventory|onhand|available", "min_offers": r"min.*"}
 
 
 @contextmanager
@@ -73,17 +67,17 @@ def _without_input_flags() -> Iterator[None]:
 
 @_without_input_flags()
 def read_names(
-    source: Any, encoding: str | None = None, column: Column | None = None, known: Any = None
+    source: Any, encoding: str | None = None, column: Column | None = None, known: Axis | None = None
 ) -> dict[str, str]:
     """Each item's title, by the text of its id. `source` is a path, a table, a Series or a dict.
 
     The input's own ids, `known`, help to find the column of ids.
     """
-    columns = _open(source, encoding, column)
-    key, chosen, others = _key_and_others(columns, "--name-column", column, known)
+    side = SideTable.open(source, "item", known, encoding, ("--name-column", column))
+    columns, chosen, others = side.columns, side.chosen, side.others
     texts = [at for at in others if columns.kind(at) == "text"]
     at = (chosen or columns.named(words.TITLE_NAMES, others) or texts or others)[0]
-    titles, _ = _read_texts(columns.table, key, at, "titles")
+    titles, _ = _read_texts(side, at, "titles")
     n_shared = sum(count for count in Counter(titles.values()).values() if count > 1)
     if column is None and len(others) > 1 and n_shared > len(titles) / 2:
         warn(
@@ -95,14 +89,14 @@ def read_names(
 
 @_without_input_flags()
 def read_item_labels(
-    source: Any, encoding: str | None = None, column: Column | None = None, known: Any = None
+    source: Any, encoding: str | None = None, column: Column | None = None, known: Axis | None = None
 ) -> dict[str, str]:
     """Each item's category, by the text of its id: the column so named, or else the last one of text."""
-    columns = _open(source, encoding, column)
-    key, chosen, others = _key_and_others(columns, "--category-column", column, known)
+    side = SideTable.open(source, "item", known, encoding, ("--category-column", column))
+    columns, chosen, others = side.columns, side.chosen, side.others
     table, named = columns.table, chosen or columns.named(words.CATEGORY_NAMES, others)
     texts = [at for at in others if columns.kind(at) == "text"] or others
-    labels, n_changed = _read_texts(table, key, at := named[0] if named else texts[-1], "categories")
+    labels, n_changed = _read_texts(side, at := named[0] if named else texts[-1], "categories")
     if len(named) > 1 or (
         not named and table.names and len(set(texts) - set(columns.named(words.TITLE_NAMES, texts))) > 1
     ):
@@ -119,21 +113,23 @@ def read_item_labels(
 
 
 @_without_input_flags()
-def read_parents(source: Any, encoding: str | None, column: Column | None, known: Any) -> pa.Table:
-    """As text, each item's `id` and the `value` to use in its place. An item whose cell is empty keeps its own."""
-    columns = _open(source, encoding, column)
-    key, chosen, others = _key_and_others(columns, "--merge-column", column, known)
+def read_parents(source: Any, encoding: str | None, column: Column | None, known: Axis | None) -> pa.Table:
+    """As text, each item's `id` and the `value` to use in its place. An item without a parent keeps its own."""
+    side = SideTable.open(source, "item", known, encoding, ("--merge-column", column))
+    columns, chosen, others = side.columns, side.chosen, side.others
     table = columns.table
     if len(found := chosen or others) != 1:
         raise InputError(
             f"{table.shown} has {len(others)} columns besides the items. Name the one with the ids to use in their "
             "place with --merge-column."
         )
-    _say(table, f"ids in {table.label(key)}, their parents in {table.label(found[0])}")
+    side.say(f"their parents in {table.label(found[0])}")
     parents: dict[str, str] = {}
-    for ids, cells in _rows(table, key, found[0]):
-        is_given = ~is_empty(cells)
+    for ids, cells in side.rows(found[0]):
+        is_given = ~(is_empty(cells) | is_among(cells, words.MISSING_WORDS))
         given = as_text(as_ids(cells.filter(is_given), "--merge-items"))
+        if len(errors := given.filter(matching(given, words.SPREADSHEET_ERROR))):
+            raise InputError(f"{table.shown} has {errors[0].as_py()!r} in place of a parent. Mend it, or empty it.")
         for item, parent in zip(as_text(ids.filter(is_given)).to_pylist(), given.to_pylist(), strict=True):
             if parents.setdefault(item, parent.strip()) != parent.strip():
                 raise InputError(
@@ -145,7 +141,9 @@ def read_parents(source: Any, encoding: str | None, column: Column | None, known
 
 
 @_without_input_flags()
-def read_id_list(source: Any, encoding: str | None = None, of: str = "items", if_pairs: str = "") -> pa.Array:
+def read_id_list(
+    source: Any, encoding: str | None = None, of: str = "items", if_pairs: str = "", known: Axis | None = None
+) -> pa.Array:
     """Ids in their given order, from a path, a table or any sequence. `of` picks the users' or the items' column.
 
     `if_pairs` is the advice in a warning about a table that seems to say whose items they are.
@@ -153,19 +151,22 @@ def read_id_list(source: Any, encoding: str | None = None, of: str = "items", if
     if not (is_location(source) or isinstance(source, File) or is_table(source)):
         return as_ids(source, "The list of ids")
     try:
-        columns = _open(source, encoding)
+        side = SideTable.open(source, of.removesuffix("s"), known, encoding, is_list=True)
     except EmptyTableError:
         return pa.array([], pa.string())
-    table = columns.table
-    if table.names is None and table.sampled_rows == 1 and table.is_text:  # all on one line
-        return pa.concat_arrays([table.sample[at] for at in columns.data if columns.table.sample[at][0].as_py()])
-    key = _key_column(columns, words.USER_NAMES if of == "users" else _ITEM_NAMES)
-    if if_pairs and _holds_pairs(columns, key):
+    table = side.table
+    if is_one_line(table):
+        return pa.concat_arrays([table.sample[at] for at in side.columns.data if table.sample[at][0].as_py()])
+    if if_pairs and _holds_pairs(side.columns, side.key):
         warn(
-            f"{table.shown} seems to hold pairs of a user and an item, but only {table.label(key)} is read. {if_pairs}"
+            f"{table.shown} seems to hold pairs of a user and an item, but only {table.label(side.key)} is read. "
+            f"{if_pairs}"
         )
-    _say(table, f"ids in {table.label(key)}")
-    parts = [ids for ids, _ in _rows(table, key, key)]
+    side.say()
+    return _joined_ids([ids for ids, _ in side.rows(side.key)])
+
+
+def _joined_ids(parts: list[pa.Array]) -> pa.Array:
     return pa.concat_arrays(parts if len({part.type for part in parts}) == 1 else list(map(as_text, parts)))
 
 
@@ -177,20 +178,21 @@ def _holds_pairs(columns: Columns, key: int) -> bool:
 
 
 @_without_input_flags()
-def read_markets(source: Any, noun: str, encoding: str | None = None, known: Any = None) -> tuple[pa.Array, pa.Array]:
+def read_markets(
+    source: Any, noun: str, encoding: str | None = None, known: Axis | None = None
+) -> tuple[pa.Array, pa.Array]:
     """Each row's id and its `market_names`. `noun` is "user" or "item". A cell may hold a list of markets."""
-    columns = _open(one_row_each(source), encoding)
-    key, _, others = _key_and_others(columns, "", None, known, words.USER_NAMES if noun == "user" else _ITEM_NAMES)
-    table, usual = columns.table, columns.named(words.MARKET_NAMES, others)
+    side = SideTable.open(one_row_each(source), noun, known, encoding)
+    columns, table, others = side.columns, side.table, side.others
+    usual = columns.named(words.MARKET_NAMES, others)
     if len(found := columns.named({"market", "markets"}, others) or usual or others) != 1:
         raise InputError(
             f"--{noun}-markets needs a column of ids and one of markets, but {table.shown} has "
             f"{describe_columns(table)}. Keep just those two, or call the second one market."
         )
-    _say(table, f"ids in {table.label(key)}, markets in {table.label(found[0])}")
-    parts = [(ids, market_names(cells)) for ids, cells in _rows(table, key, found[0])]
-    ids = [each if len({part.type for part, _ in parts}) == 1 else as_text(each) for each, _ in parts]
-    return pa.concat_arrays(ids), pa.chunked_array([names for _, names in parts]).combine_chunks()
+    side.say(f"markets in {table.label(found[0])}")
+    ids, names = zip(*((ids, market_names(cells)) for ids, cells in side.rows(found[0])), strict=True)
+    return _joined_ids(list(ids)), pa.chunked_array(names).combine_chunks()
 
 
 def one_row_each(source: Any) -> Any:
@@ -216,51 +218,95 @@ def market_names(cells: pa.Array) -> pa.DictionaryArray:
 
 
 @_without_input_flags()
-def read_id_values(
-    source: Any, what: str, encoding: str | None = None, column: Column | None = None, known: Any = None
-) -> Matrix:
-    """One column with a row for each id, read by tasks. `what` names it; the rest is as for `read_names`."""
-    columns, is_items = _open(source, encoding, column), "user" not in what
-    table, choosing = (
-        columns.table,
-        "Choose one with --weight-column." if is_items else "Keep just those two, or call the second one weight.",
-    )
-    key, chosen, others = _key_and_others(
-        columns, "--weight-column", column, known, _ITEM_NAMES if is_items else words.USER_NAMES
-    )
-    numeric = [at for at in others if columns.kind(at) in NUMERIC and not columns.is_date(at)]
-    usual = {"weight", "weights"}
-    if not what.endswith("weights"):  # there is no option for its column, which has the option's own name
-        usual, choosing = {words.plain_name(what)}, f"Call the right one {what.removeprefix('--').replace('-', '_')}."
-    if len(found := chosen or columns.named(usual, others) or numeric or others) != 1:
-        raise InputError(
-            f"{what} needs a column of ids and one of numbers, but {table.shown} has "
-            f"{describe_columns(table)}. {choosing}"
-        )
-    if what == "--item-weights" and not chosen and len(numeric) > 1:  # in a product table, that is the shipping weight
-        warn(
-            f"The weights were taken from {table.label(found[0])} of {table.shown}. "
-            "Confirm or correct that with --weight-column."
-        )
-    numbers = NumberFormat.guess([table.sample[found[0]]], columns.options, table.separator, table.shown)
-    numbers = replace(numbers, reads_percent=True)
-    roles = {"user": key, "value": found[0]}
-    layout = Long(roles, {role: table.label(at) for role, at in roles.items()}, numbers, None, skip_bad_lines=False)
-    _say(table, f"ids in {table.label(key)}, {what} in {table.label(found[0])}")
-    # In a table with both limits, most items have only one.
-    matrix, _ = read_pairs(table, replace(layout, may_lack_values=what.endswith("offers")), duplicates=None)
+def read_user_weights(source: Any, encoding: str | None = None, known: Axis | None = None) -> Matrix:
+    """One column with a row for each user. There may be many, so tasks read them."""
+    side = SideTable.open(source, "user", known, encoding)
+    at, numbers = _column_of_numbers(side, "user_weights")
+    roles = {"user": side.key, "value": at}
+    labels = {role: side.table.label(at) for role, at in roles.items()}
+    matrix, _ = read_pairs(side.table, Long(roles, labels, numbers, None, skip_bad_lines=False), duplicates=None)
     return replace(matrix, item_ids=np.arange(1), has_item_ids=False)
 
 
 @_without_input_flags()
-def read_attributes(source: Any, encoding: str | None = None) -> tuple[pa.Array, dict[str, pa.Array | np.ndarray]]:
+def read_item_numbers(
+    source: Any, option: str, encoding: str | None = None, column: Column | None = None, known: Axis | None = None
+) -> pa.Table:
+    """Each `id` with its `value`: a weight or a limit. Only a limit may be missing, and only as an empty cell."""
+    side = SideTable.open(source, "item", known, encoding, ("--weight-column", column))
+    at, numbers = _column_of_numbers(side, option)
+    label, id_parts, value_parts = side.table.label(at), [], []
+    for batch, ids in side.batches([at], needs_ids=True):
+        reject_totals(batch, ids)
+        id_parts.append(batch.kept(ids))
+        value_parts.append(batch.kept(_checked_numbers(batch, at, label, numbers, option)))
+    ids = _joined_ids(id_parts)
+    if len(repeated := (counts := ids.value_counts()).field("values").filter(pc.greater(counts.field("counts"), 1))):
+        raise InputError(f"{side.table.shown}: the id {str(repeated[0])!r} occurs more than once. Give each id once.")
+    return pa.table({"id": ids, "value": np.concatenate(value_parts)})
+
+
+def _checked_numbers(batch: Batch, at: int, label: str, numbers: NumberFormat, option: str) -> np.ndarray:
+    cells = batch.columns[at]
+    values = numbers.checked(batch, cells, label)
+    if option.endswith("weights"):
+        batch.reject(np.isnan(values), lambda _: f", {label}: the number is missing. Fill it in.")
+        return values
+    is_count = (values >= 0) & (np.nan_to_num(values) % 1 == 0) & ~is_among(cells, ("true", "false"))
+    if option == "min_offers":
+        is_count &= values <= MAX_COUNT
+    batch.reject(
+        ~is_empty(cells) & (~is_count | pa.types.is_boolean(cells.type)),
+        lambda row: (
+            f", {label}: {quoted(cells[row])} is no count of offers. {flag(option)} takes whole numbers from 0 to "
+            f"{MAX_COUNT:g}, and an empty cell for no limit."
+        ),
+    )
+    return np.where(values > MAX_COUNT, np.nan, values)  # such a stock can never run out
+
+
+def _column_of_numbers(side: SideTable, option: str) -> tuple[int, NumberFormat]:
+    columns, table, others = side.columns, side.table, side.others
+    usual, choosing = {"weight", "weights"}, "Keep just those two, or call the second one weight."
+    if option == "item_weights":
+        choosing = "Choose one with --weight-column."
+    elif option in _NAMES_OF_LIMITS:
+        usual, choosing = {words.plain_name(option)}, f"Call the right one {option}."
+        (opposite,) = (names for name, names in _NAMES_OF_LIMITS.items() if name != option)
+        others = [at for at in others if not re.fullmatch(opposite, words.plain_name(columns.name(at)))]
+    numeric = [at for at in others if columns.kind(at) in NUMERIC and not columns.is_date(at)]
+    if any(not _is_row_key(columns, at) for at in others):
+        numeric = [at for at in numeric if not _is_row_key(columns, at)]
+    if len(found := side.chosen or columns.named(usual, others) or numeric or others) != 1:
+        raise InputError(
+            f"{flag(option)} needs a column of ids and one of numbers, but {table.shown} has "
+            f"{describe_columns(table)}. {choosing}"
+        )
+    if option == "item_weights" and not side.chosen and len(numeric) > 1:  # in a product table, it is in kilograms
+        warn(
+            f"The weights were taken from {table.label(found[0])} of {table.shown}. "
+            "Confirm or correct that with --weight-column."
+        )
+    side.say(f"{flag(option)} in {table.label(found[0])}")
+    numbers = NumberFormat.guess([table.sample[found[0]]], columns.options, table.separator, table.shown)
+    return found[0], replace(numbers, reads_percent=option.endswith("weights"))
+
+
+def _is_row_key(columns: Columns, at: int) -> bool:
+    return words.plain_name(columns.name(at)) in words.ID_NAMES or words.ends_like_an_id(columns.name(at))
+
+
+@_without_input_flags()
+def read_attributes(
+    source: Any, encoding: str | None = None, known: Axis | None = None
+) -> tuple[pa.Array, dict[str, pa.Array | np.ndarray]]:
     """A table's user ids, and by name its other columns but dates: numbers as floats, and all else as text."""
-    columns = _open(source, encoding)
-    key, _, others = _key_and_others(columns, "", None, None, words.USER_NAMES)
+    side = SideTable.open(source, "user", known, encoding)
+    columns, key, others = side.columns, side.key, side.others
     table, used = columns.table, [at for at in others if columns.kind(at) not in ("date", "time", "empty")]
     if len(used) > MOST_ATTRIBUTES:
         raise InputError(f"{table.shown} has {len(used):,} attributes, and the limit is {MOST_ATTRIBUTES}. Keep fewer.")
-    _say(table, f"ids in {table.label(key)}, and {len(used)} attributes")
+    side.say(f"and {len(used)} attributes")
     formats = {
         at: NumberFormat.guess([table.sample[at]], columns.options, table.separator, table.shown)
         for at in used
@@ -269,7 +315,7 @@ def read_attributes(source: Any, encoding: str | None = None) -> tuple[pa.Array,
     # Among a few values, such as a household's size, "5+" is a class and no typing error.
     doubtful = {at: formats.pop(at) for at in list(formats) if 0 < len(set(columns.texts(at))) <= MOST_CLASSES}
     parts: dict[int, list[pa.Array]] = {at: [] for at in [key, *used]}
-    for batch, ids in _batches(table, key, used):
+    for batch, ids in side.batches(used):
         for at, numbers in formats.items():
             batch.columns[at] = pa.array(numbers.checked(batch, batch.columns[at], table.label(at)))
         for at, cells in (batch.columns | {key: ids}).items():
@@ -297,7 +343,7 @@ def read_named_columns(
     source: Any, needed: list[str], optional: list[str], encoding: str | None = None
 ) -> dict[str, pa.Array]:
     """The columns with these names, in any letter case. The first holds ids. Elsewhere, an empty cell is null."""
-    columns = _open(source, encoding)
+    columns = open_columns(source, encoding)
     table, found = columns.table, {name: columns.named({name}, columns.kept) for name in [*needed, *optional]}
     if lacking := [name for name in needed if not found[name]]:
         raise InputError(
@@ -306,7 +352,7 @@ def read_named_columns(
         )
     key, *others = (places[0] for places in found.values() if places)
     parts: dict[int, list[pa.Array]] = {at: [] for at in [key, *others]}
-    for batch, ids in _batches(table, key, others):
+    for batch, ids in SideTable(columns, key, []).batches(others):
         parts[key].append(batch.kept(as_text(ids)))
         for at in others:
             cells, is_blank = batch.columns[at], is_empty(batch.columns[at])
@@ -314,84 +360,12 @@ def read_named_columns(
     return {name: pa.concat_arrays(parts[places[0]]) for name, places in found.items() if places}
 
 
-def _open(source: Any, encoding: str | None, column: Column | None = None) -> Columns:
-    options = ReadOptions.of(encoding=encoding, value_column=column)  # a header must hold that name
-    if (database := database_at(source)) is not None:
-        table, identity = open_database(database)
-        note_side_input(tokenize(identity) if "files" in identity else uuid4().hex)
-        return Columns(table, options)
-    if is_location(source) or isinstance(source, File):
-        files = [source] if isinstance(source, File) else find_files([source])
-        for file in files:
-            note_side_input(file.fingerprint())
-        columns = Columns(open_files(files, options, TextStyle(in_ranges=False, is_side_file=True)), options)
-        if encoding and (garbled := _garbled(columns, encoding)):
-            warn(
-                f"{columns.table.shown} was read as {encoding}, which gives {garbled!r}. "
-                "If it is UTF-8, give --side-encoding 'utf-8'."
-            )
-        return columns
-    if not is_table(source):
-        if not hasattr(source, "items"):
-            raise InputError(f"Expected a file, a table, a Series or a dict by id, but got a {type(source).__name__}.")
-        sides = (list(source), list(source.values())) if isinstance(source, Mapping) else (source.index, source)
-        source = pa.table(list(map(as_column, sides)), names=["id", "value"])
-    return Columns(one_table([open_in_memory(source)]), options)
-
-
-def _garbled(columns: Columns, encoding: str) -> str | None:
-    """A cell such as CafÃ©: UTF-8 read in an encoding of one byte a letter."""
-    for text in (text for at in columns.data for text in columns.texts(at) if not text.isascii()):
-        with suppress(UnicodeError):
-            if len(text.encode(encoding).decode()) < len(text):
-                return text
-    return None
-
-
-def _key_column(columns: Columns, names: Collection[str], has_partner: bool = False) -> int:
-    """The column of ids: by its name, or else the first that is not named as something else."""
-    if has_partner and len(columns.data) == 1 and columns.labels:
-        return columns.labels[0]
-    if not columns.data:
-        raise InputError(f"{columns.table.shown} has no column of ids. Check the export that wrote it.")
-    ids = columns.named({name for name in names if name.endswith("id")}, columns.data)
-    taken = columns.named(words.TITLE_NAMES | words.VALUE_NAMES | words.CATEGORY_NAMES, columns.data)
-    found = ids or columns.named(_ID_NAMES, columns.data) or columns.named(names, columns.data)
-    return (found or [at for at in columns.data if at not in taken] or columns.data)[0]
-
-
-def _say(table: Table, understood: str) -> None:
-    if table.is_text or table.is_in_database:
-        logger.info(f"Read {table.shown}: {table.container}, {understood}.")
-
-
-def _key_and_others(
-    columns: Columns, flag: str, column: Column | None, known: Any, names: Collection[str] = _ITEM_NAMES
-) -> tuple[int, list[int], list[int]]:
-    """The column of ids, the one that `flag` chose if any, and all but the ids."""
-    table, chosen = columns.table, [] if column is None else [columns.find(column, flag)]
-    key = _key_column(columns, names, has_partner=True)
-    if known is not None:
-        shares = {at: _share_known(table.sample[at], known) for at in [key, *columns.data] if at not in chosen}
-        if shares and (key in chosen or shares[key] < max(shares.values()) / 2):
-            key = max(shares, key=shares.__getitem__)
-    if not (others := [at for at in columns.data if at != key]):
-        raise InputError(f"{table.shown} needs a column beside its ids, but has {describe_columns(table)}.")
-    return key, chosen, others
-
-
-def _share_known(cells: pa.Array, known: np.ndarray) -> float:
-    """Of the input's ids, as far as a sample of this size could hold them. Small counts may equal a few by chance."""
-    if cells.type != pa.string() and not pa.types.is_integer(cells.type):
-        return 0.0
-    return np.count_nonzero(positions_of(cells.unique().drop_null(), known) >= 0) / min(len(cells), len(known))
-
-
-def _read_texts(table: Table, key: int, column: int, what: str) -> tuple[dict[str, str], int]:
+def _read_texts(side: SideTable, column: int, what: str) -> tuple[dict[str, str], int]:
     """Each id's commonest text, and the last among equals; and how many ids have several."""
-    _say(table, f"ids in {table.label(key)}, {what} in {table.label(column)}")
+    table = side.table
+    side.say(f"{what} in {table.label(column)}")
     counts: dict[tuple[str, str], int] = {}
-    for ids, cells in _rows(table, key, column):
+    for ids, cells in side.rows(column):
         for item, text in zip(as_text(ids).to_pylist(), cells.to_pylist(), strict=True):
             if text not in (None, ""):
                 counts[item, str(text)] = counts.pop((item, str(text)), 0) + 1  # popping moves it to the end
@@ -401,17 +375,3 @@ def _read_texts(table: Table, key: int, column: int, what: str) -> tuple[dict[st
         )
     n_texts = Counter(item for item, _ in counts)
     return dict(sorted(counts, key=counts.__getitem__)), sum(count > 1 for count in n_texts.values())
-
-
-def _rows(table: Table, key: int, column: int) -> Iterator[tuple[pa.Array, Any]]:
-    """The ids and the cells of `column`, batch by batch."""
-    return ((batch.kept(ids), batch.kept(batch.columns[column])) for batch, ids in _batches(table, key, [column]))
-
-
-def _batches(table: Table, key: int, columns: list[int]) -> Iterator[tuple[Batch, pa.Array]]:
-    """Each batch with its ids. Rows that have no id are dropped."""
-    wanted: Wanted = dict.fromkeys([key, *columns], "any")
-    for piece in table.pieces:
-        for batch in (compute([piece])[0] if isinstance(piece, Delayed) else piece).batches(Request(wanted), Counter()):
-            batch.drop(is_empty(batch.columns[key]))
-            yield batch, read_ids(batch, batch.columns[key], table.label(key))

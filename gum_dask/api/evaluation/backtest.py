@@ -121,7 +121,7 @@ def _plan_of(options: BacktestOptions, reading: ReadOptions, earlier: StoredSumm
 
 def _opened(plan: Plan[BacktestOptions], events: Any, lineup: Lineup) -> tuple[Plan[BacktestOptions], Dataset, Dataset]:
     """The data; and the same before `only_items` and `exclude_items`, which is what `recommend` learns from."""
-    plan, whole = plan.with_item_lists().read_whole(events)
+    plan, whole = plan.read_whole(events)
     data = all_items = Dataset(plan.select(whole))
     if not all(entry.is_shared for entry in lineup.entries) and plan.side_files.keys() & set(ITEM_LISTS):
         with muted():

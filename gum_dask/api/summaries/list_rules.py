@@ -41,7 +41,7 @@ def allowed_lists(rules: ItemRules, items: Axis, size: int) -> AllowedLists:
 
 
 def _find(wanted: Any, items: Axis, name: str) -> Itemset:
-    return itemset_of(items.locate(read_id_list(wanted, items.encoding).unique(), name, unknown="raise"))
+    return itemset_of(items.locate(read_id_list(wanted, items.encoding, known=items).unique(), name, unknown="raise"))
 
 
 def check_group_count(rules: AllowedLists, n_groups: int) -> None:

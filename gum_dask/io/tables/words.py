@@ -75,6 +75,7 @@ NO_WORDS = ("0", "0.0", "no", "n", "false")
 
 # These patterns are read by Python and by Arrow alike.
 TIME = r"\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[AaPp][Mm])?"
+SPREADSHEET_ERROR = r"#[A-Z/0_]+[!?]|#N/[ADV]|#NV|#{3,}|Err:\d+"
 NUMBER = r"[-+−]?(\d[\d.,'\xa0 ]*|[.,]\d+)([eE][-+]?\d+)?".replace(" ", " \u202f")
 DATE = r"(\d{1,4}[-/.]\d\d?[-/.]\d{2,4}|\d{4}[-/.]\d\d?[-/.]\d|\d\d?[- ][A-Za-z]{3,9}[- ]\d{2,4}|[A-Za-z]{3,9} \d\d?, \d{4})([T ,].*)?"  # noqa: E501
 

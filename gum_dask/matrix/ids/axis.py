@@ -1,20 +1,25 @@
 """The users or the items of an input, and the one way to match other ids against them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from dask.delayed import Delayed
 
 from gum_dask.errors import InputError
-from gum_dask.matrix.ids.arrays import positions_of
+from gum_dask.matrix.ids.arrays import as_text, positions_of
 from gum_dask.matrix.ids.join import RowsById, align_rows, rows_by_position
-from gum_dask.matrix.running.passes import compute, task
+from gum_dask.matrix.ids.loose import has_many_twins, loose
+from gum_dask.matrix.ids.order import hash_ids, is_in_sorted, is_sampled
+from gum_dask.matrix.running.passes import compute, node, task
 from gum_dask.trace import note, warn
 
 Unknown = Literal["raise", "warn", "note", "ignore"]
+SAMPLED_IDS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,10 +90,33 @@ class Axis:
         if not table.has_user_ids:
             return rows_by_position(table, self.block_sizes, columns, n_columns), self.size
         parts, n_matched = align_rows(self.id_blocks, table, columns, n_columns)
+        self.report_unknown(table, name, n_matched, unknown, may_all_be_unknown)
+        return parts, n_matched
+
+    def report_unknown(self, table: RowsById, name: str, n_matched: int, unknown: Unknown, may_be_all: bool) -> None:
         if n_unknown := table.shape[0] - n_matched:
             example = None if n_matched else _first_id(table.id_blocks)
-            self._report(name, n_unknown, table.shape[0], example, unknown, may_all_be_unknown)
-        return parts, n_matched
+            self._report(name, n_unknown, table.shape[0], example, unknown, may_be_all)
+
+    def select(self, is_wanted: Callable[[pa.Array], np.ndarray]) -> pa.Array:
+        """The ids, as text, for which `is_wanted` is true. It runs where the blocks are."""
+        if self.ids is not None:
+            return _selected(pa.array(self.ids), is_wanted)
+        shared = node(is_wanted, "test")
+        return pa.concat_arrays(compute([task(_selected, ids, shared) for ids in self.id_blocks]))
+
+    def spelt_like(self, ids: pa.Array) -> pa.Array:
+        """The ids that equal one of `ids`, letter case, spaces and leading zeros aside."""
+        found = self.select(partial(_has_loose_hash, np.unique(hash_ids(loose(ids)))))
+        return found.filter(pc.is_in(loose(found), loose(ids)))
+
+    def sample(self) -> pa.Array:
+        """Some thousand ids. Those that differ only in spelling are drawn together."""
+        return self.select(partial(_is_drawn, SAMPLED_IDS / self.size))
+
+    def tells_spellings_apart(self) -> bool:
+        """Whether ids such as `a1` and `A1` are so common here that they must be different people or products."""
+        return has_many_twins(self.sample())
 
     def _report(self, name: str, count: int, total: int, example: Any, unknown: Unknown, may_be_all: bool) -> None:
         among = f"among {self.owner} {self.noun}s"
@@ -106,3 +134,15 @@ class Axis:
 
 def _first_id(id_blocks: list[Delayed]) -> Any:
     return compute([task(pa.Array.__getitem__, id_blocks[0], 0)])[0].as_py()
+
+
+def _selected(ids: pa.Array, is_wanted: Callable[[pa.Array], np.ndarray]) -> pa.Array:
+    return as_text(ids.filter(is_wanted(ids)))
+
+
+def _has_loose_hash(hashes: np.ndarray, ids: pa.Array) -> np.ndarray:
+    return is_in_sorted(hash_ids(loose(ids)), hashes)
+
+
+def _is_drawn(share: float, ids: pa.Array) -> np.ndarray:
+    return is_sampled(loose(ids), share)

@@ -94,3 +94,8 @@ def _as_numbers(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 def is_sampled(ids: pa.Array, share: float, seed: int = 0) -> np.ndarray:
     """Marks about a `share` of the ids. The draw goes by id, so it ignores blocks, and two inputs give the same."""
     return hashed_uniform(seed, hash_ids(ids)) < share
+
+
+def is_in_sorted(hashes: np.ndarray, ascending: np.ndarray) -> np.ndarray:
+    """Like `np.isin`, which would sort a long list again for every block."""
+    return ascending.searchsorted(hashes, "right") > ascending.searchsorted(hashes, "left")

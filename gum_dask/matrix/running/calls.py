@@ -13,7 +13,6 @@ from dask.delayed import Delayed, delayed
 from gum_dask.matrix.running.crew import Lane, present_crew
 
 _serials = count()
-_PROCESS = uuid4().hex[:16]
 
 
 class Call(Delayed):
@@ -32,7 +31,7 @@ class Call(Delayed):
         n_bytes: int | None = None,
     ) -> None:
         self.serial = next(_serials)
-        super().__init__(f"{name}-{_PROCESS}{self.serial:016x}", None)
+        super().__init__(f"{name}-{uuid4().hex}", None)
         self.name, self.function, self.arguments = name, function, arguments
         self.gathered = gathered  # the keys of the arguments that belong to several blocks
         self.lane = lane  # with one, it is a bundle's task already
