@@ -199,13 +199,11 @@ class Matcher:
         hashed, shown = listed.as_hashes().hashed, listed.shown("exclude_users")
         if not hashed:
             return pa.array([], pa.string())
-        found, n_unknown = hashed.find(self.source.user_axis)
+        found, n_unknown = hashed.find(users := self.source.user_axis)
         self.unknown["exclude_users"] = n_unknown
         if n_unknown:  # people opt out without ever buying, so only a list without any known id is odd
             say = note if len(found) else warn
-            say(
-                f"{n_unknown:,} of the {len(hashed):,} user ids in {shown} are not among {self.source.user_axis.owner} users."
-            )
+            say(f"{n_unknown:,} of the {len(hashed):,} user ids in {shown} are not among {users.owner} users.")
         return found
 
     def _own_items(self) -> list[Delayed]:

@@ -80,9 +80,8 @@ class SideReader:
 
     def _pairs(self, name: str, given: Any) -> SideFile:
         reading = reading_beside(self.source) if self.reading is None else self.reading.without(["transform"])
-        reading = replace(
-            reading, keeps_dates=self.needs_dates and name != "forbid_pairs"
-        )  # a ban holds whatever its dates
+        # A ban holds whatever its dates.
+        reading = replace(reading, keeps_dates=self.needs_dates and name != "forbid_pairs")
         pairs = PairReader(self.source, reading, name, self._shares_reading).read(given)
         if name == "only_pairs" and not pairs.matrices:
             raise InputError("--only-pairs is empty, so nobody would get a list. Give some pairs, or leave it out.")

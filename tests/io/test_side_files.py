@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 import gum_dask as gd
-from gum_dask.io.side_files import read_id_list, read_id_values, read_item_labels, read_names
+from gum_dask.io.side_files import read_id_list, read_item_labels, read_names, read_user_weights
 from tests.reading import cells, save
 
 TITLES = {"007": "Amélie, encore", "NA": "Zelig"}
@@ -60,7 +60,7 @@ def test_lists_of_ids(tmp_path, text):
     ],
 )
 def test_weights(tmp_path, text):
-    assert cells(read_id_values(save(tmp_path, text), "user_weights")) == {("007", 0): 1.5, ("NA", 0): 0}
+    assert cells(read_user_weights(save(tmp_path, text))) == {("007", 0): 1.5, ("NA", 0): 0}
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_weights(tmp_path, text):
 )
 def test_bad_weights_are_refused_without_advice_that_cannot_be_followed(tmp_path, line, ending):
     with pytest.raises(gd.InputError) as caught:
-        read_id_values(save(tmp_path, f"user,weight\nann,1\n{line}\n"), "user_weights")
+        read_user_weights(save(tmp_path, f"user,weight\nann,1\n{line}\n"))
     assert str(caught.value).endswith(ending)
 
 

@@ -57,7 +57,7 @@ def refuse_banned_lists(plan: Plan, record: SummaryRecord) -> None:
         is_banned = (positions_of(listed, side.ids) >= 0) == (name == "exclude_items")
         if is_banned.any():
             raise InputError(
-                f"{side.shown(name)} leaves out {listed[is_banned.argmax()]!r}, which is on one of the summary's lists. "
+                f"{side.shown(name)} leaves out {listed[is_banned.argmax()]!r}, which is on a list of the summary. "
                 "Those are fixed here, so make new ones: give the summary to summarize as --previous."
             )
 
@@ -92,5 +92,5 @@ def _refuse_dropping(names: Collection[str], reason: str) -> None:
     for name, lifting in (("exclude_recent", "--exclude-recent '0d'"), ("new_items", "--no-new-items")):
         if name in names:
             raise InputError(
-                f"The saved plan has {flag(name)}, but {reason}. Give a longer, dated log, or lift the rule with {lifting}."
+                f"The saved plan has {flag(name)}, but {reason}. Give a longer, dated log, or lift it with {lifting}."
             )
