@@ -17,6 +17,18 @@ from gum_dask.io.side_content import SideFile
 from gum_dask.records import RECORD_FILES, Json, ResultRecord
 
 LONGEST_RECORDED_OPTION = 2000
+# Their values name users, so a record never holds them in clear.
+_ABOUT_USERS = (
+    "only_users",
+    "exclude_users",
+    "user_ids",
+    "user_weights",
+    "user_markets",
+    "user_attributes",
+    "exclude_pairs",
+    "forbid_pairs",
+    "only_pairs",
+)
 
 
 @dataclass(frozen=True)
@@ -55,7 +67,16 @@ def save(
 
 def recorded(options: Mapping[str, Any]) -> Json:
     """Options as plain JSON. A file stands as its name, and anything long as a digest."""
-    return {name: _recorded(value) for name, value in options.items() if value is not None}
+    given = {name: value for name, value in options.items() if value is not None}
+    return {name: _without_ids(value) if name in _ABOUT_USERS else _recorded(value) for name, value in given.items()}
+
+
+def _without_ids(value: Any) -> Any:
+    """Ids stand as a digest, however few they are. Only a file keeps its name."""
+    kept = _recorded(value)
+    if isinstance(kept, str) or (isinstance(kept, dict) and list(kept) == ["digest"]):
+        return kept
+    return {"digest": hashlib.sha256(json.dumps(kept).encode()).hexdigest()[:32]}
 
 
 def _recorded(value: Any) -> Any:
