@@ -36,6 +36,10 @@ def writer(database, folder, value):
     )
 
 
+def is_staged(folder):
+    return any((each / "_SUCCESS").exists() for each in folder.glob("*out2*/"))
+
+
 def watch(database, ended, views):
     while not ended.wait(0.02):
         with suppress(adbc_driver_manager.Error, OSError):  # a file may be locked, and our connection cut too
@@ -61,7 +65,7 @@ def trial(fault, database, folder, count):
                 second = stack.enter_context(writer(database, folder, 3))
                 assert (first.wait(120), second.wait(120)) == (0, 0)
             else:
-                eventually((folder / "out2/_SUCCESS").exists, pause=0.002)  # the table comes next
+                eventually(lambda: is_staged(folder), pause=0.002)  # the table comes next
                 time.sleep(rng.uniform(0, seconds))
                 if fault == "kill":
                     first.kill()
@@ -71,6 +75,8 @@ def trial(fault, database, folder, count):
                 assert first.wait(120) in (0, 1, -9)
         last = seen(database)
         assert views | {last} <= WHOLE and (first.returncode or last[1] > 1)
+        is_sent = (folder / "out2").exists() and not (folder / "out2/_UNSENT").exists()
+        assert last[1] > 1 or not is_sent
         yield "the old rows" if last[1] == 1 else "the new rows"
 
 
