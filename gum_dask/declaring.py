@@ -24,7 +24,7 @@ class Option:
     choices: Collection[str] = ()
     accepts: str | None = None  # the Python types in words, where more than the annotated one will do
     file: bool = False  # whether text names a file, which a pipeline then watches for changes
-    or_number: bool = False  # whether a number may stand in place of the file
+    or_number: bool = False  # whether it takes a count or a share, in place of any file
     several: bool = False  # whether the flag may be repeated
     short: str | None = None  # a one-letter flag
     negatable: bool = False  # whether a switch has a --no- form, to override a saved plan
@@ -73,7 +73,11 @@ class Options(_Declares):
         for name in keywords.keys() - cls.declared.keys():
             raise InputError(f"{name} is not an option here.{did_you_mean_keyword(name, KEYWORDS.keys() - {name})}")
         given = {name: value for name, value in keywords.items() if value is not None}
-        options = cls(given=given, **{name: cls.declared[name].checked(name, given[name]) for name in given})
+        checked = {name: cls.declared[name].checked(name, value) for name, value in given.items()}
+        for name, value in checked.items():
+            if cls.declared[name].or_number and isinstance(given[name], str) and not isinstance(value, str):
+                given[name] = value or 0  # a saved plan keeps numbers, and would take "25%" for a file's name
+        options = cls(given=given, **checked)
         options.check_together()
         return options
 

@@ -34,6 +34,7 @@ class ResultRecord(TypedDict):
     plan: NotRequired[Json]
     control: NotRequired[Json]
     budget: NotRequired[Json]
+    n_without_list: NotRequired[int]
     offers: NotRequired[Json]
     cost: NotRequired[Json]
     backtest: NotRequired["BacktestRecord"]
@@ -184,7 +185,7 @@ def n_mailed(record: ResultRecord) -> int:
     """Of a summary or of recommendations: the users who are sent their list."""
     if "budget" in record:
         return record["budget"]["mailed"]
-    return record["n_users"] - record.get("control", {}).get("n_users", 0)
+    return record["n_users"] - record.get("control", {}).get("n_users", 0) - record.get("n_without_list", 0)
 
 
 def n_members(record: SummaryRecord) -> int:

@@ -20,8 +20,11 @@ def item_table(
     if rules.titles is not None:
         columns["name"] = pa.array(map(rules.titles.get, rows.tolist()), pa.string())
     columns |= {"offers": offers[rows].astype(np.int64), "expected_hits": expected_hits[rows]}
-    columns["price"] = np.zeros(len(rows)) if prices is None else prices[rows] + 0.0
+    columns["price"] = np.zeros(len(rows))
     if limits is not None:
+        if prices is not None:  # a search may end with a price on an item that its limit does not hold back
+            is_at_limit = offers == np.where(prices > 0, limits.most, limits.least)
+            columns["price"] = np.where(is_at_limit, prices, 0)[rows] + 0.0
         columns["min_offers"] = pa.array(limits.least[rows], mask=limits.least[rows] == 0)
         columns["max_offers"] = pa.array(limits.most[rows], mask=limits.most[rows] == NO_LIMIT)
     return pa.table(columns)

@@ -15,7 +15,17 @@ from gum_dask.options.rules import (
     PersonalRules,
     TitleOptions,
 )
-from gum_dask.options.values import a_count, a_seed, a_switch, a_table, not_negative, optional, positive, up_to_one
+from gum_dask.options.values import (
+    a_count,
+    a_seed,
+    a_switch,
+    a_table,
+    as_rounds,
+    not_negative,
+    optional,
+    positive,
+    up_to_one,
+)
 from gum_dask.spelling import flag
 
 # Each model's settings, with their defaults.
@@ -45,7 +55,9 @@ class TrainOptions(Options):
         choices=MODELS,
     )
     rank: int = a_count("Factors for each user and item.", default=32, check=partial(whole_number, most=4096))
-    iterations: int | None = a_count("Passes over the data.", shown_default="either als 15, bpr 100, nmf 200")
+    iterations: int | None = a_count(
+        "Passes over the data.", check=as_rounds, shown_default="either als 15, bpr 100, nmf 200"
+    )
     regularization: float | None = optional("For als and bpr.", "X", shown_default="0.01", check=not_negative)
     alpha: float | None = optional("For als: confidence is alpha × the value.", "X", shown_default="1", check=positive)
     learning_rate: float | None = optional("For bpr.", "X", shown_default="0.01", check=positive)
@@ -68,7 +80,7 @@ class CantorOptions(Options):
     cantor_groups: int = a_count("CANTOR's number of affinity groups.", default=8)
     cantor_sample: int = a_count("Users who form CANTOR's groups and representatives.", default=20_000)
     cantor_epsilon: float = option("Least cosine of a user to a representative.", "X", default=0.99, check=up_to_one)
-    cantor_iterations: int = a_count("Rounds of finding representatives: T in the paper.", default=5)
+    cantor_iterations: int = a_count("Rounds of finding representatives: T in the paper.", check=as_rounds, default=5)
     cantor_new_representatives: int = a_count("Representatives added in each round: w in the paper.", default=16)
     cantor_depth: int | None = a_count("Items in a representative's list.", shown_default="tuned to the precision")
 

@@ -5,19 +5,20 @@ from functools import partial
 from typing import Any, Self
 
 from gum_dask.declaring import Options
-from gum_dask.errors import InputError, whole_number
+from gum_dask.errors import InputError
 from gum_dask.options.reading import ItemOptions
 from gum_dask.options.values import (
     Column,
     a_column,
     a_count,
+    a_count_or_share,
     a_period,
     a_switch,
     a_table,
     an_id_list,
     an_offer_limit,
     as_control_share,
-    as_count_or_share,
+    as_count,
     as_lead_time,
     not_negative,
     optional,
@@ -122,8 +123,8 @@ class AudienceOptions(Options):
     only_users: Any = an_id_list("Give a list to these users only. The others' events still teach the model.")
     exclude_users: Any = an_id_list("Give these users no list. Their events still teach the model.")
     exclude_pairs: Any = some_pairs(
-        "User and item pairs, such as past orders or last month's mailing. They count 0 on a shared list, and are "
-        "never on a personal one."
+        "User and item pairs, such as past orders or last month's mailing. They are never on a personal list. On a "
+        "shared list they count 0, but may still be sent: --forbid-pairs prevents that."
     )
     exclude_recent: int | None = a_period("Exclude the pairs that had an event in this last period, such as 7d.")
     control: float | None = optional(
@@ -131,10 +132,9 @@ class AudienceOptions(Options):
         "SHARE",
         check=as_control_share,
     )
-    max_users: float | None = optional(
-        "The budget: mail so many users, or this share of them. Those whose lists are worth most get one.",
-        "N|SHARE",
-        check=as_count_or_share,
+    max_users: float | None = a_count_or_share(
+        "The budget: mail so many users, or a share such as 0.25 or 25%. 1.0 is everyone. Those whose lists are worth "
+        "most get one."
     )
     max_offers: Any = an_offer_limit(
         "The stock: the most users who are sent an item, as a count, a share or a table by item."
@@ -150,13 +150,15 @@ class ForbiddenPairs(Options):
 
 class RequiredItems(Options):
     require_items: Any = an_id_list(
-        "Item ids that must each be on at least one list.", metavar="A,B|FILE", from_text=typed_ids_or_file
+        "Item ids that must each be sent to at least one user.", metavar="A,B|FILE", from_text=typed_ids_or_file
     )
 
 
 class GroupSizeOptions(Options):
-    min_group_size: int | None = a_count("The fewest members of a group.", check=partial(whole_number, least=0))
-    max_group_size: int | None = a_count("The most members of a group.")
+    min_group_size: int | None = a_count(
+        "The fewest users who are sent a list, not counting the control.", check=partial(as_count, least=0)
+    )
+    max_group_size: int | None = a_count("The most users who are sent a list, not counting the control.")
 
     def check_together(self) -> None:
         super().check_together()

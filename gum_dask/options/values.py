@@ -5,9 +5,10 @@ import math
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, cast
 
 from gum_dask.declaring import Options, option
 from gum_dask.errors import InputError, fraction, number, one_of, whole_number
@@ -17,8 +18,20 @@ Column = str | int  # a name, or a position from 1
 SEPARATOR_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
 TRANSFORMS = ("negate", "abs", "binary", "log1p", "positive", "share", "center:C", "cap:C", "cap:p99")
 
-positive, not_negative = partial(number, above=0), partial(number, least=0)
+# Whole numbers up to this are exact as floats, and the product of two still fits a float32.
+MAX_NUMBER = 10**15
+
+
+def _bounded(name: str, value: Any, **limits: float) -> float:
+    if isinstance(value, Real) and MAX_NUMBER < abs(cast(float, value)) != math.inf:
+        raise InputError(f"{name} is {value!r}, but it must lie between 0 and {MAX_NUMBER:,}.")
+    return number(name, value, **limits)
+
+
+positive, not_negative = partial(_bounded, above=0), partial(_bounded, least=0)
+as_count = partial(whole_number, most=2**31 - 1)  # kernels count in 32 bits
 as_group_count, up_to_one = partial(whole_number, most=10_000), partial(fraction, allows_one=True)
+as_rounds = partial(whole_number, most=100_000)
 
 
 def column(name: str, value: Any) -> Column:
@@ -127,22 +140,31 @@ def as_control_share(name: str, value: Any) -> float | None:
 
 
 def as_count_or_share(name: str, value: Any) -> int | float:
-    if (amount := number(name, value, above=0)) >= 1 and not amount.is_integer():
-        raise InputError(f"{name} is {value!r}, but it must be a share below 1, or a whole number.")
-    return amount if amount < 1 else int(amount)
+    """A count comes as an int, and a share as a float. So 1 is one user, and 1.0 or "100%" is everyone."""
+    typed = typed_number(value) if isinstance(value, str) else value
+    if isinstance(typed, Integral):
+        return whole_number(name, typed, most=MAX_NUMBER)
+    if (amount := positive(name, typed)) <= 1:
+        return amount
+    if not amount.is_integer() or str(value).rstrip().endswith("%"):
+        raise InputError(f"{name} is {value!r}, but it must be a whole number, or a share of up to 1.0 or 100%.")
+    return int(amount)
 
 
 def _offer_limit(name: str, value: Any) -> Any:
-    """A table is read later. A least of 0 lifts that of a saved plan."""
-    if not isinstance(value, Real):
+    """A table is read later. A minimum of 0 lifts that of a saved plan."""
+    if not isinstance(typed := typed_number(value) if isinstance(value, str) else value, Real):
         return value
-    return None if value == 0 and name == "--min-offers" else as_count_or_share(name, value)
+    return None if typed == 0 and name == "--min-offers" else as_count_or_share(name, value)
 
 
-def _typed_number_or_file(text: str) -> str | int | float:
-    if not _is_finite(text):
-        return text
-    return int(text) if text.strip().isdecimal() else float(text)
+def typed_number(text: str) -> str | int | float:
+    """The number or the percentage that the text spells. Any other text stays, since it may name a file."""
+    with suppress(ValueError):
+        return int(text)
+    with suppress(ValueError):
+        return float(text.rstrip()[:-1]) / 100 if text.rstrip().endswith("%") else float(text)
+    return text
 
 
 def as_group_counts(name: str, value: Any) -> list[int]:
@@ -191,7 +213,7 @@ def typed_start(text: str) -> str | list[list[str]]:
 
 optional = partial(option, default=None)
 a_switch = partial(option, default=False)
-a_count = partial(optional, metavar="N", check=whole_number)
+a_count = partial(optional, metavar="N", check=as_count)
 a_seed = partial(option, "The same seed gives the same result.", "N", default=0, check=partial(whole_number, least=0))
 a_column = partial(optional, metavar="COLUMN", check=column, accepts="str or int")
 some_columns = partial(a_column, default=(), check=_columns, several=True, accepts="str, int or list")
@@ -203,11 +225,13 @@ some_events = partial(a_table, metavar="INPUT", accepts="matrix, table or path")
 some_pairs = partial(
     a_table, metavar="INPUT", several=True, accepts="matrix, table, Summary, Recommendations, path, or a list of these"
 )
+a_count_or_share = partial(
+    optional, metavar="N|SHARE", check=as_count_or_share, or_number=True, accepts="int, float or str"
+)
 an_offer_limit = partial(
     a_table,
     metavar="N|SHARE|FILE",
     check=_offer_limit,
-    from_text=_typed_number_or_file,
     or_number=True,
     accepts="number, dict, Series, table or path",
 )

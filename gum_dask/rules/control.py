@@ -11,7 +11,7 @@ from gum_dask.errors import InputError
 from gum_dask.matrix.ids.order import hash_ids
 from gum_dask.matrix.running.passes import hashed_uniform
 from gum_dask.matrix.running.runner import DaskBlocks
-from gum_dask.rules.totals import Totals
+from gum_dask.rules.totals import NO_LIMIT, Totals
 
 MOST_BINS = 2**18
 
@@ -26,9 +26,14 @@ def control_sizes(sizes: Sequence[int], totals: Totals) -> np.ndarray:
     exact = (totals.control or 0) * np.array(sizes)
     if totals.max_users is None:
         return (exact + 0.5).astype(np.int64)
-    wanted = exact.astype(np.int64)
-    for _ in range(totals.n_control(sum(sizes)) - int(wanted.sum())):
-        wanted[np.argmax(exact - wanted)] += 1
+    # The roundings must also leave each group as many pieces as its limits ask for.
+    most = (np.array(sizes) - (totals.min_group_size or 0)).clip(0)
+    least = (np.array(sizes) - (totals.max_group_size or NO_LIMIT)).clip(0)
+    wanted, n_control = exact.astype(np.int64).clip(least, most), totals.n_control(sum(sizes))
+    while wanted.sum() < n_control:  # the budget outranks a minimum, which the caller then finds unmet
+        wanted[np.argmax(np.where(wanted < (most if (wanted < most).any() else sizes), exact - wanted, -np.inf))] += 1
+    while wanted.sum() > n_control and (wanted > least).any():
+        wanted[np.argmin(np.where(wanted > least, exact - wanted, np.inf))] -= 1
     return wanted
 
 

@@ -1,6 +1,7 @@
 """The rules that tie users together, so that only a stage that sees all of them can apply them."""
 
 import math
+from bisect import bisect_left
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,8 +27,8 @@ class OfferLimits:
 
     def scaled(self, factor: float) -> "OfferLimits":
         """For more users than are mailed. Both limits are rounded outwards."""
-        most = np.where(self.most < NO_LIMIT, np.ceil(self.most * factor), NO_LIMIT).astype(np.int64)
-        return OfferLimits((self.least * factor).astype(np.int64), most)
+        most = np.where(self.most < NO_LIMIT, np.ceil(self.most * factor).clip(max=NO_LIMIT), NO_LIMIT)
+        return OfferLimits((self.least * factor).astype(np.int64), most.astype(np.int64))
 
     def check(self, item_ids: np.ndarray, allowed: np.ndarray, n_mailed: int, size: int) -> None:
         """Refuse the limits that cannot be met, whatever the scores."""
@@ -62,7 +63,7 @@ class OfferLimits:
 
 @dataclass(frozen=True, eq=False)
 class Totals:
-    min_group_size: int | None = None
+    min_group_size: int | None = None  # both count the pieces that are printed, and so not the control
     max_group_size: int | None = None
     control: float | None = None  # a share of the users
     max_users: int | None = None  # the budget: how many are mailed
@@ -75,6 +76,42 @@ class Totals:
     @property
     def mailed_share(self) -> float:
         return 1 - (self.control or 0)
+
+    @property
+    def min_members(self) -> int:
+        """The fewest members, the control included, that give a group its minimum of pieces."""
+        if not (pieces := self.min_group_size):
+            return 0
+        if self.max_users is not None:  # then a group's control may be rounded either way
+            return math.floor(round(pieces / self.mailed_share, 6))
+        return self._members_for(pieces)
+
+    @property
+    def max_members(self) -> int | None:
+        if not (pieces := self.max_group_size):
+            return None
+        if self.max_users is not None:
+            return min(math.ceil(round(pieces / self.mailed_share, 6)), NO_LIMIT)
+        return self._members_for(pieces + 1) - 1
+
+    def _members_for(self, pieces: int) -> int:
+        """The fewest members of whom so many are left once their control is drawn."""
+        return bisect_left(range(NO_LIMIT), pieces, key=lambda members: members - self.n_control(members))
+
+    def check_group_sizes(self, n_selected: int, n_groups: int) -> None:
+        """Refuse sizes that so many groups cannot have, whatever the scores."""
+        n_mailed, least, most = n_selected - self.n_control(n_selected), self.min_group_size or 0, self.max_group_size
+        there_are = f"there are {n_mailed:,}{' outside the control' if self.control else ''}"
+        if least * n_groups > n_mailed or self.min_members * n_groups > n_selected:
+            raise InputError(
+                f"{n_groups:,} groups of at least {least:,} need {least * n_groups:,} users, but {there_are}. "
+                f"Give --min-group-size {min(n_mailed // n_groups, least - 1)} or less, or ask for fewer groups."
+            )
+        if most and (most * n_groups < n_mailed or (self.max_members or 0) * n_groups < n_selected):
+            raise InputError(
+                f"{n_groups:,} groups of at most {most:,} hold {most * n_groups:,} users, but {there_are}. "
+                f"Give --max-group-size {max(-(-n_mailed // n_groups), most + 1)} or more, or ask for more groups."
+            )
 
     def n_selected(self, n_users: int) -> int:
         """The control comes on top of the budget."""
@@ -90,8 +127,8 @@ class Totals:
 
 
 def as_count(amount: float, n_users: int, rounds_up: bool = False) -> int:
-    """A count stays, and a share is one of the users."""
-    if amount >= 1:
-        return int(amount)
+    """An int is a count already, and a float is a share of the users."""
+    if isinstance(amount, int):
+        return amount
     exact = round(amount * n_users, 6)  # 0.29 × 100 is a little below 29
     return math.ceil(exact) if rounds_up else math.floor(exact)

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from gum_dask.errors import InputError
 from gum_dask.matrix.running.runner import LocalBlocks
+from gum_dask.rules.totals import Totals
 from gum_dask.summary.transport import transport
 
 MOST_GROUPS = 200
@@ -31,20 +32,12 @@ class GroupSizes:
     n_users: int
 
     @classmethod
-    def of(cls, least: int | None, most: int | None, n_users: int, n_groups: int) -> "GroupSizes":
+    def of(cls, totals: Totals, n_users: int, n_groups: int) -> "GroupSizes":
+        """In members, the control included."""
         if n_groups > MOST_GROUPS:
             raise InputError(f"Group sizes can be limited for up to {MOST_GROUPS} groups, but there are {n_groups:,}.")
-        if (least or 0) * n_groups > n_users:
-            raise InputError(
-                f"{n_groups:,} groups of at least {least:,} need {(least or 0) * n_groups:,} users, but there are "
-                f"{n_users:,}. Give --min-group-size {n_users // n_groups} or less, or ask for fewer groups."
-            )
-        if (most or n_users) * n_groups < n_users:
-            raise InputError(
-                f"{n_groups:,} groups of at most {most:,} hold {(most or 0) * n_groups:,} users, but there are "
-                f"{n_users:,}. Give --max-group-size {-(-n_users // n_groups)} or more, or ask for more groups."
-            )
-        return cls(least or 0, min(most or n_users, n_users), n_users)
+        totals.check_group_sizes(n_users, n_groups)
+        return cls(totals.min_members, min(totals.max_members or n_users, n_users), n_users)
 
     def for_sample(self, n_users: int) -> "GroupSizes":
         return GroupSizes(self.least * n_users // self.n_users, -(-self.most * n_users // self.n_users), n_users)

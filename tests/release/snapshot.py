@@ -128,6 +128,8 @@ PAST = {"where": "quantity>0", "duplicates": "sum", "until": CUT}
 MARGINS = {"item_weights": PRODUCTS, "weight_column": "margin"}
 CAPS = {"categories": PRODUCTS, "max_per_category": 1}
 SIZES = {"min_group_size": 140, "max_group_size": 180}
+# The releases counted a control of a fifth among those sizes. Now they count the pieces that are printed.
+PIECES = {"min_group_size": 112, "max_group_size": 144}
 IN_STOCK = [f"p{number:02}" for number in range(1, 41) if number % 3]
 SCORES = "way n_groups hits weighted_hits gain low high precision recall ndcg coverage"
 EFFECTS = "group treated_users control_users treated control effect low high"
@@ -230,7 +232,7 @@ def effect_of(summary, digits=4):
 
 
 def next_campaign():
-    options = {"exclude_pairs": last_week(), "control": 0.2, "pin_items": ["p05"], **SIZES, **MARGINS, **CAPS}
+    options = {"exclude_pairs": last_week(), "control": 0.2, "pin_items": ["p05"], **PIECES, **MARGINS, **CAPS}
     summary = campaign(previous=campaign(until="2026-02-01", **options), **options)
     return effect_of(summary) | rounded(picked(summary.to_dict()["previous"], "moved_share"))
 
@@ -256,7 +258,7 @@ JOBS |= {
     "forecast summary with caps and pins": partial(forecast_summary, pin_items=["p05"], **CAPS),
     "forecast summary of some items": partial(forecast_summary, only_items=IN_STOCK),
     "forecast campaign": lambda: effect_of(
-        campaign(forecast="28d", exclude_pairs=last_week(), control=0.2, **SIZES), digits=0
+        campaign(forecast="28d", exclude_pairs=last_week(), control=0.2, **PIECES), digits=0
     ),
     "forecast lists": forecast_lists,
     "forecast lists of new items": partial(forecast_lists, new_items=True),

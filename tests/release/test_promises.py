@@ -11,7 +11,9 @@ from tests.conftest import ROOT
 from tests.release import snapshot
 
 SAMPLES = ROOT / "tests" / "samples"
-RELEASES = {name: json.loads((SAMPLES / f"{name}.json").read_text()) for name in ("release-1", "release-2")}
+RELEASES = {
+    name: json.loads((SAMPLES / f"{name}.json").read_text()) for name in ("release-1", "release-2", "release-3")
+}
 # The releases drew a control from the seed alone, and so held out the same people every month. Its members now differ,
 # and with them what is measured. The lists and the groups do not.
 DRAWS_ANOTHER_CONTROL = ("forecast campaign", "campaign with a control", "campaign after a previous one")

@@ -50,6 +50,7 @@ class Examiner:
     names_sources: bool
     has_fallback: bool
     is_forecast: bool
+    n_without_list: int = 0  # they are not mailed, but their lists count as not full
 
     @property
     def sampled_share(self) -> float:
@@ -84,9 +85,9 @@ class Examiner:
         )
 
     def figures(self, tally: Tally, before: pa.Table | None, n_withheld: int) -> Json:
-        """`n_withheld` users were meant to get nothing."""
+        """`n_withheld` users are not mailed."""
         return {
-            "full_list_share": tally.full_lists / (self.n_users - n_withheld),
+            "full_list_share": tally.full_lists / (self.n_users - n_withheld + self.n_without_list),
             "coverage": int(np.count_nonzero(tally.listings)) / max(self.n_allowed, 1),
             "top_ten_share": int(np.sort(tally.listings)[-COMMONEST:].sum()) / max(int(tally.listings.sum()), 1),
             "overlap": None if before is None else _overlap(pa.concat_tables(tally.sample), before),

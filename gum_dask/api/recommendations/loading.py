@@ -69,6 +69,7 @@ def load_recommendations(location: Location) -> Recommendations:
         names_sources=has_sources(record),
         has_fallback=True,  # whoever is marked got it
         is_forecast="forecast" in record,
+        n_without_list=record.get("n_without_list", 0),
     )
     loaded = _Loaded(cast(RecommendationsRecord, record), source, catalogue, examiner, read_side_files(folder, record))
     loaded._record.update(saved.record)  # type: ignore[typeddict-item]

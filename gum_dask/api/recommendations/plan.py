@@ -40,6 +40,8 @@ from gum_dask.trace import Trace
 
 # A block's lists hold at most about this many items.
 MOST_BLOCK_ITEMS = 2**22
+# Up to this `top`, arrays and wide tables have that many columns. Beyond it, they have no more than there are items.
+MAX_PADDED_TOP = 1000
 _ID_LISTS = ("only_users", "exclude_users", *ITEM_LISTS)
 # The record has these under `input`, or not at all.
 _NOT_AMONG_OPTIONS = {
@@ -74,13 +76,16 @@ class PersonalPlan(Plan[RecommendOptions]):
 
     def run(self, data: Dataset, trace: Trace | None = None, test: BacktestRecord | None = None) -> Recommendations:
         """`trace` has what was met since the call began, and `test` is this plan's own backtest."""
-        options, trace = self.options, trace or Trace()
+        options, trace, n_items = self.options, trace or Trace(), data.source.shape[1]
+        if options.top > max(n_items, MAX_PADDED_TOP):
+            return replace(self, options=options.changed(top=n_items)).run(data, trace, test)
         scorer = _in_small_blocks(with_newcomers(self.fit(data), self.rules, data), options.top)
         rules = self.match(scorer, data)
         search = prepare_search(scorer, rules, options, fallback_popularity(scorer, self.rules, data))
         users, item_ids = rules.users, scorer.source.item_ids
         seed = control_seed(options.seed, data, rules, item_ids, self.lead_time)
-        allocation = allocate(search, rules, item_ids, min(options.top, len(item_ids)), seed)
+        has_cost = options.cost_per_user is not None
+        allocation = allocate(search, rules, item_ids, min(options.top, len(item_ids)), seed, has_cost)
         saved = SavedPlan() if self.is_replay else self.as_saved(data, scorer.source)
         record = self._record(scorer, rules, search, allocation.approximation or search.choice, saved, trace)
         candidates = search.candidates
@@ -98,6 +103,7 @@ class PersonalPlan(Plan[RecommendOptions]):
             names_sources=record["has_sources"],
             has_fallback=options.fallback is not None,
             is_forecast=options.forecast is not None,
+            n_without_list=record.get("n_without_list", 0),
         )
         lists = ListSource(
             allocation.queries,

@@ -35,19 +35,23 @@ def describe_totals(
 ) -> pa.Table | None:
     """Adds to the record. Returns the content of items.csv, where there are limits."""
     users, totals, n_items = rules.users, rules.totals, rules.items.n_items
-    n_selected, n_control = totals.n_selected(users.size), 0
+    n_selected, n_control = totals.n_selected(users.size) - allocation.n_without_list, 0
     if allocation.control is not None and totals.control is not None:
         n_control = int(allocation.control.counts.sum())
         record["control"] = control_record(totals.control, n_control, n_selected)
-    record.update(budget_record(rules, n_selected, n_control))  # type: ignore[typeddict-item]
-    note_cost(record, options.cost_per_user)
+    if allocation.selected is not None:
+        record.update(budget_record(rules, n_selected, n_control))  # type: ignore[typeddict-item]
     if totals.offers is None and totals.max_users is None:
+        _note_pieces(record, allocation.n_without_list, options)
         return None
     marks = users.each(allocation.selected), users.each(allocation.control and allocation.control.marks)
     has_fallback = options.fallback is not None
     sums = _Sums(
         *DaskBlocks(allocation.queries.blocks).total(_sums, *marks, n_items=n_items, has_fallback=has_fallback)
     )
+    if "budget" in record:
+        record["budget"]["mailed"] -= sums.n_empty
+    _note_pieces(record, allocation.n_without_list + sums.n_empty, options)
     weights = np.ones(n_items) if rules.items.weights is None else rules.items.weights
     hits = np.divide(sums.scores, weights, out=np.zeros(n_items), where=weights > 0)
     table = item_table(scorer.source.item_ids, rules, sums.offers, hits, allocation.prices)
@@ -65,6 +69,12 @@ def describe_totals(
             f"{sums.n_empty:,} of them are empty. Raise --max-offers, or mail fewer with --max-users."
         )
     return table
+
+
+def _note_pieces(record: RecommendationsRecord, n_without_list: int, options: RecommendOptions) -> None:
+    if n_without_list:
+        record["n_without_list"] = n_without_list
+    note_cost(record, options.cost_per_user)
 
 
 def expected_hits(sent: list[Delayed], weights: np.ndarray | None, options: RecommendOptions) -> float:

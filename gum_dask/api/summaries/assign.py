@@ -11,7 +11,7 @@ from gum_dask.api.matching import Matcher
 from gum_dask.api.plan import Plan, warn_of_lacks, with_saved_options
 from gum_dask.api.summaries.allocation import allocate
 from gum_dask.api.summaries.choosing import Chosen
-from gum_dask.api.summaries.doubts import warn_of_other_values
+from gum_dask.api.summaries.doubts import warn_of_excluded_pairs, warn_of_other_values
 from gum_dask.api.summaries.earlier import earlier_groups, locate_items, member_codes
 from gum_dask.api.summaries.inheriting import INHERITED, NEED_DATES, as_far_as_data_allow, reading_for
 from gum_dask.api.summaries.limited import LimitedGroups
@@ -37,7 +37,7 @@ from gum_dask.summary.records import itemset_of
 from gum_dask.trace import muted, warn
 
 # The lists are fixed, so these have no say. The result still keeps them.
-_FOR_CHOOSING = ("pin_items", "categories", "max_per_category", "names", "require_items")
+_FOR_CHOOSING = ("pin_items", "categories", "max_per_category", "names")
 # With `keep_groups`, the input is what happened later, and the saved members say who took part.
 _FOR_PLACING = (*NEED_DATES, *TYING_RULES, "control", "cost_per_user", "only_users", "exclude_users")
 
@@ -105,6 +105,8 @@ class AssignPlan(Plan[SummarizeOptions]):
         result.record["assigned"] = found | {"keep_groups": self.keeps_groups}
         if "forecast" in result.record and "forecast" in saved:  # these say how the lists were chosen
             result.record["forecast"] |= {name: saved["forecast"][name] for name in ("candidates", "sampled_users")}
+        if not self.keeps_groups:
+            warn_of_excluded_pairs(result, rules.users, self.rules)
         if control is not None:
             result.record["control"] = saved["control"] | {"n_users": int(control.counts.sum())}
         return as_campaign(result, self, data, rules, attributes, generation)
@@ -121,7 +123,7 @@ class AssignPlan(Plan[SummarizeOptions]):
 
     def _rules_for(self, scorer: Scorer, data: Dataset, catalogue: Catalogue) -> Rules:
         """A listed item is sent even if the input lacks it, so its stock and its forbidden pairs still hold."""
-        options, source, by_item = self.rules, data.source, {*OFFER_LIMITS, "forbid_pairs"}
+        options, source, by_item = self.rules, data.source, {*OFFER_LIMITS, "forbid_pairs", "require_items"}
         if len(catalogue.ids) == catalogue.n_known or not options.given.keys() & by_item:
             return self.match(scorer, data)
         rules = replace(self, options=self.options.without(by_item)).match(scorer, data)
@@ -134,7 +136,8 @@ class AssignPlan(Plan[SummarizeOptions]):
         others = options.given.keys() - {*TYING_RULES, "control", "only_users", "exclude_users"}
         with muted():
             whole = Matcher(options.without(others), roster, data).rules()
-        return replace(rules, totals=whole.totals, users=replace(rules.users, forbidden=whole.users.forbidden))
+        items, users = replace(rules.items, required=whole.items.required), rules.users
+        return replace(rules, items=items, totals=whole.totals, users=replace(users, forbidden=whole.users.forbidden))
 
     def _describe_items(self, catalogue: Catalogue) -> Json:
         listed = {item for ids in listed_ids(self.summary.record) for item in ids}

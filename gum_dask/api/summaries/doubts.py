@@ -4,12 +4,17 @@ from collections import defaultdict
 
 import numpy as np
 import pyarrow as pa
+from scipy import sparse
 
 from gum_dask.io.summary_folder import StoredSummary
 from gum_dask.io.tables.words import plain_name
+from gum_dask.matrix.block import rows_of
 from gum_dask.matrix.running.runner import DaskBlocks
 from gum_dask.matrix.users_by_items import UsersByItems
+from gum_dask.options import RuleOptions
 from gum_dask.records import SummaryRecord
+from gum_dask.rules.users import Audience
+from gum_dask.spelling import listed_flags
 from gum_dask.trace import warn
 
 FEW_USERS = 3
@@ -24,6 +29,30 @@ def warn_of_other_values(saved: SummaryRecord, source: UsersByItems) -> None:
         warn(
             f"The summary's values were {before}, but this input's are {now}. Check --value-column and --price-column."
         )
+
+
+def warn_of_excluded_pairs(summary: StoredSummary, users: Audience, options: RuleOptions) -> None:
+    """On a shared list an excluded pair only counts 0. Whoever meant it as a ban must learn that it is sent."""
+    given = [name for name in ("exclude_pairs", "exclude_recent") if getattr(options, name) is not None]
+    if not given or users.excluded is None:
+        return
+    lists = np.array([[item["index"] for item in group["items"]] for group in summary.record["groups"]])
+    n_pairs, n_users = DaskBlocks(summary.members).total(_excluded_but_sent, users.excluded, lists=lists)
+    if n_pairs:
+        warn(
+            f"{n_users:,} users are sent a shared list with an item that is excluded for them ({n_pairs:,} pairs of "
+            f"{listed_flags(given)}). Such a pair only counts 0. If it must not be sent, give it as --forbid-pairs."
+        )
+
+
+def _excluded_but_sent(members: pa.Table, excluded: sparse.csr_array, lists: np.ndarray) -> tuple[int, int]:
+    groups = members["group"].to_numpy()
+    if "control" in members.column_names:
+        groups = np.where(members["control"].to_numpy(), -1, groups)
+    rows, width = rows_of(excluded), excluded.shape[1]
+    listed = (np.arange(len(lists))[:, None] * width + lists)[lists >= 0]
+    is_sent = np.isin(groups[rows].astype(np.int64) * width + excluded.indices, listed)
+    return int(is_sent.sum()), len(np.unique(rows[is_sent]))
 
 
 def warn_of_heavy_users(summary: StoredSummary) -> None:

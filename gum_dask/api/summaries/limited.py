@@ -58,11 +58,12 @@ class LimitedGroups:
             return None
         limits = JointLimits(totals, n_users, totals.n_selected(n_users), totals.offers, rules.items.required)
         if totals.limits_groups:
-            GroupSizes.of(totals.min_group_size, totals.max_group_size, limits.n_selected, n_groups)  # for its refusals
+            GroupSizes.of(totals, limits.n_selected, n_groups)  # for its refusals
         if totals.offers is not None:
             if n_groups > MOST_GROUPS:
                 raise InputError(f"Offers can be limited for up to {MOST_GROUPS} groups, but there are {n_groups:,}.")
             totals.offers.check(item_ids, np.ones(len(item_ids), bool), _n_mailed(limits), prepared.allowed.size)
+            limits = limits.with_required_offers(len(item_ids))
         return cls(prepared, limits, item_ids)
 
     def refuse_impossible_lists(self, n_groups: int) -> None:
@@ -87,7 +88,17 @@ class LimitedGroups:
         lists = prepared.among_all(lists)
         shared = {"lists": lists, "item_weights": prepared.rules.items.weights}
         values = raw.each(allowed_values, users.each(users.forbidden), **shared)
-        return best_members(self.limits, lists, DaskBlocks(raw.hold(values)))
+        held = DaskBlocks(raw.hold(values))
+        members = best_members(self.limits, lists, held)
+        if self.limits.offers is None and not self._unsent(lists, members).isdisjoint(np.ravel(lists).tolist()):
+            # Limits on the offers take a slower method, which most required items do not need.
+            members = best_members(self.limits.with_required_offers(len(self.item_ids)), lists, held)
+        return members
+
+    def _unsent(self, lists: Itemsets, members: Members) -> set[int]:
+        """The required items that reach nobody. These lists go by all items."""
+        offers = self.offers(lists, members)
+        return {item for item in self.limits.required if not offers[item]}
 
     def choose(
         self, unlimited: Itemsets, earlier: Sequence[Itemsets], options: SearchOptions, keeps_groups: bool
@@ -146,31 +157,31 @@ class LimitedGroups:
 
     def _grade(self, lists: Itemsets, members: Members) -> _Grade:
         limits, lists = self.limits, self.prepared.among_all(lists)
-        lack = len(set(limits.required).difference(*lists)) * limits.n_users
-        lack += int(((limits.totals.min_group_size or 0) - members.sizes).clip(0).sum())
+        lack = len(self._unsent(lists, members)) * limits.n_users
+        lack += int(((limits.totals.min_group_size or 0) - members.pieces).clip(0).sum())
         if limits.offers is not None:
             lack += int((limits.offers.least - self.offers(lists, members)).clip(0).sum())
         return _Grade(-lack, int(members.sizes.sum()), members.utility)
 
     def offers(self, lists: Itemsets, members: Members) -> np.ndarray:
         """Of each item. These lists go by all items."""
-        mailed = np.repeat(members.sizes - members.control, len(lists[0]))
+        mailed = np.repeat(members.pieces, len(lists[0]))
         return np.bincount(np.ravel(lists), mailed, len(self.item_ids)).astype(np.int64)
 
     def check(self, lists: Itemsets, members: Members) -> None:
         """Refuse a result that misses a minimum, and warn of one that leaves users out."""
         limits, lists, n_selected = self.limits, self.prepared.among_all(lists), int(members.sizes.sum())
-        if missing := set(limits.required).difference(*lists):
+        if missing := self._unsent(lists, members):
             raise InputError(
-                f"No lists were found that hold {self._named(missing)} (--require-items) under the other rules. "
-                "Loosen those, or ask for more or longer lists."
+                f"No lists were found that hold {self._named(missing)} (--require-items) and go to anybody under the "
+                "other rules. Loosen those, or ask for more or longer lists."
             )
         if limits.offers is not None and ((offers := self.offers(lists, members)) < limits.offers.least).any():
             raise limits.offers.unmet(offers, self.item_ids)
-        if members.sizes.min() < (limits.totals.min_group_size or 0):
+        if members.pieces.min() < (limits.totals.min_group_size or 0):
             raise InputError(
                 f"--min-group-size is {limits.totals.min_group_size:,}, but --max-offers and --forbid-pairs leave one "
-                f"group only {members.sizes.min():,} members. Lower it, or loosen those."
+                f"group only {members.pieces.min():,} members to mail. Lower it, or loosen those."
             )
         if not n_selected:
             raise InputError("--max-offers and --forbid-pairs leave no list for any user. Loosen them.")

@@ -12,7 +12,7 @@ from gum_dask.api.plan import Plan
 from gum_dask.api.summaries.allocation import allocate, ranked
 from gum_dask.api.summaries.attributes import Attributes
 from gum_dask.api.summaries.choosing import choose_lists
-from gum_dask.api.summaries.doubts import warn_of_heavy_users
+from gum_dask.api.summaries.doubts import warn_of_excluded_pairs, warn_of_heavy_users
 from gum_dask.api.summaries.earlier import changes_since, locate_items
 from gum_dask.api.summaries.list_rules import allowed_lists, given_start
 from gum_dask.api.summaries.prepare import one_blas_thread, prepare
@@ -90,6 +90,7 @@ class SummaryPlan(Plan[SummarizeOptions]):
                 logger.info(hint)
         _warn_of_empty_groups(summary)
         warn_of_heavy_users(summary)
+        warn_of_excluded_pairs(summary, rules.users, self.rules)
         return summary
 
     def offers(self, data: Dataset) -> Offers:

@@ -120,15 +120,13 @@ def _item_table(rules: Rules, allocation: Allocation, members: Members, catalogu
     """The control is drawn by lot, so it is expected to take its share of each group's hits."""
     account, (offers, hits, prices) = allocation.account, np.zeros((3, len(catalogue.ids)))
     for group, itemset in enumerate(map(list, allocation.lists)):
-        n_mailed = members.sizes[group] - members.control[group]
+        n_mailed = members.pieces[group]
         offers[itemset] += n_mailed
         hits[itemset] += (
             account.sums[group, account.items.searchsorted(itemset)] * n_mailed / max(members.sizes[group], 1)
         )
-    if (limits := rules.totals.offers) is not None:
+    if rules.totals.offers is not None:
         prices[list(members.item_prices)] = list(members.item_prices.values())
-        # Only an item at its limit has a price, and rounding may leave it short of that by a user in each group.
-        prices[np.abs(offers - np.where(prices > 0, limits.most, limits.least)) > len(allocation.lists)] = 0
     return item_table(catalogue.ids, replace(rules, titles=dict(catalogue.titles) or None), offers, hits, prices)
 
 

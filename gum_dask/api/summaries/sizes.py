@@ -29,7 +29,7 @@ class SizedGroups:
         totals, n_users = prepared.rules.totals, prepared.rules.users.size
         if not totals.limits_groups:
             return None
-        return cls(prepared, GroupSizes.of(totals.min_group_size, totals.max_group_size, n_users, n_groups))
+        return cls(prepared, GroupSizes.of(totals, n_users, n_groups))
 
     def assign(self, lists: Itemsets) -> Assignment:
         prepared, raw = self.prepared, self.prepared.rows.raw

@@ -1,7 +1,7 @@
 """Given the lists, each limit is on a sum of group sizes. An item's offers are the groups that list it, added up."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -46,9 +46,9 @@ class JointLimits:
         everyone, totals = tuple(range(len(lists))), self.totals
         rows = [Row(everyone, -1, self.n_selected, FEWER_USERS), Row(everyone, 1, self.n_selected, ABOVE_A_MAXIMUM)]
         if totals.min_group_size:
-            rows += [Row((group,), -1, totals.min_group_size, BELOW_A_MINIMUM) for group in everyone]
-        if totals.max_group_size:
-            rows += [Row((group,), 1, totals.max_group_size, ABOVE_A_MAXIMUM) for group in everyone]
+            rows += [Row((group,), -1, totals.min_members, BELOW_A_MINIMUM) for group in everyone]
+        if most := totals.max_members:
+            rows += [Row((group,), 1, min(most, self.n_users), ABOVE_A_MAXIMUM) for group in everyone]
         return rows if self.offers is None else rows + self._item_rows(lists, self.offers)
 
     def _item_rows(self, lists: Itemsets, offers: OfferLimits) -> list[Row]:
@@ -78,6 +78,24 @@ class JointLimits:
         least = self.offers.least
         return sorted({*np.flatnonzero(least).tolist(), *self.required}, key=lambda item: (-least[item], item))
 
+    def _rows_of_pieces(self, n_groups: int) -> list[Row]:
+        """`rows` limits the members. The control's rounding must also leave the right number of them to be mailed."""
+        totals = self.totals
+        limits = [(-1, totals.min_group_size, BELOW_A_MINIMUM), (1, totals.max_group_size, ABOVE_A_MAXIMUM)]
+        return [
+            Row((group,), sign, limit, rank)
+            for sign, limit, rank in limits
+            if limit and totals.control
+            for group in range(n_groups)
+        ]
+
+    def with_required_offers(self, n_items: int) -> "JointLimits":
+        """A list without members would hold a required item in vain, so each gets a minimum of one offer."""
+        offers = self.offers or OfferLimits(np.zeros(n_items, np.int64), np.full(n_items, NO_LIMIT))
+        least, required = offers.least.copy(), list(self.required)
+        least[required] = least[required].clip(1)
+        return replace(self, offers=replace(offers, least=least))
+
     def whole_sizes(self, lists: Itemsets, wanted: np.ndarray, available: np.ndarray) -> Sizes:
         """Whole numbers of members and of the control, as near to the `wanted` sizes as the limits allow.
 
@@ -87,8 +105,10 @@ class JointLimits:
         from scipy import optimize  # slow to load
 
         rows, k, share = self.rows(lists), len(lists), self.totals.control or 0
+        of_pieces = self._rows_of_pieces(k)
+        leaves_out_control, rows = [bool(row.items) for row in rows] + [True] * len(of_pieces), rows + of_pieces
         signed, n_rows, eye = signs_of(rows, k), len(rows), np.eye(k)
-        of_control = -signed * np.array([[bool(row.items)] for row in rows])
+        of_control = -signed * np.array(leaves_out_control)[:, None]
         rounding = 0.5 if self.totals.max_users is None else 0.999
 
         def part(members: np.ndarray, control: np.ndarray, distances: np.ndarray) -> np.ndarray:

@@ -29,6 +29,11 @@ class Members(NamedTuple):
     n_barred: int  # users for whom every list holds a forbidden item
     item_prices: dict[int, float]
 
+    @property
+    def pieces(self) -> np.ndarray:
+        """How many users of each group are mailed."""
+        return self.sizes - self.control
+
 
 def allowed_values(
     rows: Rows, forbidden: sparse.csr_array | None, lists: Itemsets, item_weights: np.ndarray | None
@@ -46,7 +51,7 @@ def best_members(limits: JointLimits, lists: Itemsets, values: LocalBlocks) -> M
     k, n_users, totals = len(lists), limits.n_users, limits.totals
     available, n_eligible, largest = values.total(_survey)
     limits, largest = replace(limits, n_selected=min(limits.n_selected, n_eligible)), max(largest) or 1.0
-    least, most = np.full(k, totals.min_group_size or 0), np.full(k, totals.max_group_size or n_users)
+    least, most = np.full(k, totals.min_members), np.full(k, min(totals.max_members or n_users, n_users))
     control, prices = None, dict[int, float]()
     if limits.offers is not None and n_eligible:
         sample = np.concatenate(values.total(_every_nth, step=-(-n_eligible * k // MOST_CELLS))).T.copy()

@@ -3,6 +3,7 @@
 Every summary that is tried gets its best sizes. The groups' prices say which swaps are worth a try.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -159,7 +160,7 @@ class _Searcher:
 
     def for_even_groups(self, lists: Itemsets) -> Itemsets:
         """Where all lists share an item that runs out, their own best sizes are a poor guide."""
-        most = -(-self.limits.n_selected // self.n_groups)
+        most = math.ceil(self.limits.n_selected * self.limits.totals.mailed_share / self.n_groups)
         even = replace(self.limits, offers=None, totals=replace(self.limits.totals, max_group_size=most))
         values = np.array([self.values_of(itemset) for itemset in lists])
         optimum = best_sizes(even, lists, values, self.largest, tolerance=self.tolerance)

@@ -57,6 +57,10 @@ class Allocator:
             return 0.0
         return float(2 * lowest.min() - highest.max())
 
+    def has_items(self) -> Sequence[Any]:
+        """Before any price is set: marks the users for whom the rules leave an item that is in stock."""
+        return self._shortlists.each(_has_items)
+
     def select(self, count: int, n_mailed: int) -> list[Delayed]:
         """Marks the `count` users whose lists are worth most under the limits, which are for `n_mailed` of them."""
         market = self.market
@@ -171,6 +175,10 @@ def _range_of_scores(stash: Stash) -> list[tuple[float, float]]:
     shortlist = stash.get()
     scores = shortlist.scores[shortlist.items >= 0]
     return [(float(scores.min(initial=0)), float(scores.max(initial=0)))]
+
+
+def _has_items(stash: Stash) -> np.ndarray:
+    return (stash.get().items >= 0).any(axis=1)
 
 
 def _nothing(stash: Stash, size: int) -> Shortlist:

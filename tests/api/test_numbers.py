@@ -1,0 +1,99 @@
+"""Every number that an option can hold is used, or refused with a message that names the option."""
+
+import json
+import math
+import tracemalloc
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import gum_dask as gd
+from gum_dask.api.commands import COMMANDS
+from tests.conftest import trust_except
+
+SMALL = (0, -1, 1.0, 1e-300, True, math.nan, math.inf, -math.inf)
+HUGE = (10**9, 2**31, 10**15, 1e15, 1e19, 2**63, 1e300, 10**400)
+QUICK = {"method": "kmax", "restarts": 2, "n_groups": 2, "items_per_group": 2}
+USUAL = {
+    "summarize": {**QUICK, "forecast": "7d", "control": 0.2},
+    "recommend": {"top": 2, "forecast": "7d", "control": 0.2},
+    "backtest": {**QUICK, "period": "7d", "cuts": 1, "ways": "history,personal"},
+    "compare": {"n_groups": 2, "methods": "kmm", "restarts": 2},
+    "factorize": {"model": "distributed-als", "rank": 2, "iterations": 2},
+}
+# What an option needs beside it, to have any say.
+BESIDE = {
+    "max_per_category": {"categories": {f"i{item}": item % 4 for item in range(10)}},
+    "missing_weight": {"item_weights": {"i0": 2, "i1": 3}},
+    "epsilon": {"method": "stochastic-greedy"},
+    "holdout": {"forecast": None},
+    "learning_rate": {"model": "bpr"},
+}
+NUMERIC = [
+    (command, name)
+    for command, each in COMMANDS.items()
+    for name, option in each.declared.items()
+    if option.type in (int, float) or option.or_number or option.metavar in ("KS", "PERIOD")
+]
+
+
+@cache
+def log():
+    rng, n = np.random.default_rng(0), 900
+    dates = pd.Timestamp("2025-01-01") + pd.to_timedelta(rng.integers(0, 70, n), unit="D")
+    users, items = ([f"{noun}{at}" for at in rng.integers(0, count, n)] for noun, count in (("u", 40), ("i", 10)))
+    return pd.DataFrame({"user": users, "item": items, "date": dates})
+
+
+@cache
+def mailing():
+    return gd.summarize(log(), until="2025-03-01", **USUAL["summarize"])
+
+
+def run(command, name, value, folder):
+    source, options = log(), {**USUAL.get(command, {}), **BESIDE.get(name, {}), name: value}
+    if command == "recommend" and (name == "precision" or name.startswith("cantor")):
+        source = gd.read_factors(*np.random.default_rng(0).random((2, 40, 3)))
+        options |= {"forecast": None, "method": "cantor"}
+    elif "forecast" not in options or name == "holdout":
+        options["duplicates"] = "sum"
+    options = {name: value for name, value in options.items() if value is not None}
+    if command == "assign":
+        return mailing().assign(source, **options).to_dict()
+    if command == "evaluate":
+        return gd.evaluate(mailing(), source, **options).to_dict()
+    return COMMANDS[command].run(source, str(folder) if command == "ingest" else None, options)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("case", trust_except(NUMERIC, *range(0, len(NUMERIC), 10)), ids="-".join)
+def test_a_number_is_used_or_refused(case, tmp_path):
+    for at, value in enumerate((*SMALL, *HUGE)):
+        try:
+            record = run(*case, value, tmp_path / str(at))
+        except gd.InputError:
+            continue
+        assert value is not True
+        assert 0 <= value < math.inf
+        json.dumps(record, allow_nan=False)
+
+
+def test_huge_maximums_limit_nothing():
+    usual = gd.recommend(log(), top=2, forecast="7d", max_users=4, control=0.9).to_frame()
+    lists = gd.recommend(log(), top=2, forecast="7d", max_users=4, control=0.9, max_offers=10**15).to_frame()
+    pd.testing.assert_frame_equal(lists, usual)
+
+
+def test_a_huge_top_lists_every_item_and_takes_no_more_memory(tmp_path):
+    factors = gd.read_factors(*np.random.default_rng(0).random((2, 40, 3)))
+    expected = gd.recommend(factors, top=40).item_indices
+    tracemalloc.start()
+    try:
+        lists = gd.recommend(factors, top=10**9)
+        lists.save(tmp_path / "out", out_layout="wide")
+        assert np.array_equal(lists.item_indices, expected)
+        assert tracemalloc.get_traced_memory()[1] < 10**8
+    finally:
+        tracemalloc.stop()
