@@ -98,6 +98,14 @@ class Totals:
         """The fewest members of whom so many are left once their control is drawn."""
         return bisect_left(range(NO_LIMIT), pieces, key=lambda members: members - self.n_control(members))
 
+    def n_printable(self, n_users: int, n_groups: int) -> int:
+        """`n_groups`, or fewer where only the control leaves too few pieces for each to have its minimum."""
+        n_selected, least = self.n_selected(n_users), self.min_group_size
+        if not least or least * n_groups > n_selected:
+            return n_groups
+        count = min(n_groups, (n_selected - self.n_control(n_selected)) // least, n_selected // self.min_members)
+        return count if count * (self.max_members or n_selected) >= n_selected else n_groups
+
     def check_group_sizes(self, n_selected: int, n_groups: int) -> None:
         """Refuse sizes that so many groups cannot have, whatever the scores."""
         n_mailed, least, most = n_selected - self.n_control(n_selected), self.min_group_size or 0, self.max_group_size

@@ -56,12 +56,19 @@ def test_group_sizes_leave_out_the_control(scores, control, limits):
     for result in (summary, summary.assign(scores)):
         sizes = np.bincount(mailed(result).group, minlength=4)
         assert least <= sizes.min() <= sizes.max() <= most
-        assert sizes.sum() == n_mailed if "max_users" in limits else abs(sizes.sum() - n_mailed) <= 2
+        assert abs(sizes.sum() - n_mailed) <= (0 if list(limits) == ["max_users"] else 2)  # each group is rounded
+        assert sizes.sum() <= limits.get("max_users", N_USERS)
 
 
-def test_a_minimum_that_only_the_control_could_fill_is_refused(scores):
+def test_a_minimum_that_only_the_control_could_fill_gives_fewer_lists(scores):
+    summary = gd.summarize(scores, 3, 2, control=0.5, min_group_size=21, **QUICK)
+    assert "only 2 of the 3 lists" in summary.to_dict()["warnings"][0]
+    for result in (summary, gd.summarize(scores, previous=summary)):
+        sizes = np.bincount(mailed(result).group)
+        assert len(sizes) == 2
+        assert sizes.min() >= 21
     with pytest.raises(gd.InputError, match="there are 60 outside the control"):
-        gd.summarize(scores, 3, 2, control=0.5, min_group_size=21, **QUICK)
+        summary.assign(scores, min_group_size=31)
 
 
 @pytest.mark.parametrize("limits", [{}, {"control": 0.6}, {"max_users": 20, "control": 0.3}, {"max_offers": 70}])

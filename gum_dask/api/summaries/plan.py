@@ -43,6 +43,14 @@ class SummaryPlan(Plan[SummarizeOptions]):
         if scorer.factors is not None:
             options.refuse_factors()
         rules, items = self.match(scorer, data), scorer.source.item_axis
+        k = rules.totals.n_printable(rules.users.size, options.n_groups)
+        if k < options.n_groups and self.earlier is None and isinstance(options.init, str):
+            warn(
+                f"Outside the control, there are users for only {k:,} of the {options.n_groups:,} lists with "
+                f"--min-group-size {options.min_group_size:,}, so {k:,} are made. Lower that or --control for more."
+            )
+            options = options.changed(n_groups=k)
+            self = replace(self, options=self.options.changed(n_groups=k))  # the plan that the result keeps
         attributes = read_attributes(self, rules)
         allowed = allowed_lists(rules.items, items, options.items_per_group)
         start, remaining = given_start(options.init, items, allowed, options.n_groups), None
