@@ -215,7 +215,7 @@ def test_short_lists_and_users_without_one_are_counted():
         ({"min_offers": 6}, "24 offers of 4 items, but 10 lists of 2 hold only 20"),
         ({"min_offers": {0: 6, 1: 6}, "categories": list("aabc"), "max_per_category": 1}, r"[01] has \d of 6"),
         ({"max_users": 0.01}, "of 10 users is nobody"),
-        ({"max_offers": 2.5}, "a share below 1, or a whole number"),
+        ({"max_offers": 2.5}, "a whole number, or a share"),
     ],
 )
 def test_limits_that_cannot_be_met_are_refused(limits, message):
