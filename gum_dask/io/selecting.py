@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from gum_dask.errors import InputError
-from gum_dask.io.matching import allowed_items, listed_ids
+from gum_dask.io.matching import allowed_items, listed_ids, read_listed
+from gum_dask.io.respelling import KnownIds, respelt
 from gum_dask.io.side_content import SideFile
 from gum_dask.io.side_files import read_id_list, read_parents
 from gum_dask.log import logger
@@ -16,7 +17,7 @@ from gum_dask.matrix.dated import STEP_OPTIONS, after_step, marks_listed
 from gum_dask.matrix.events import Events
 from gum_dask.matrix.ids.arrays import as_text
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.merging import merged
+from gum_dask.matrix.merging import merged, refuse_shared_numbers
 from gum_dask.matrix.reshape import with_ids
 from gum_dask.options import ITEM_LISTS, ReadOptions
 from gum_dask.records import Json
@@ -42,7 +43,12 @@ def selected(matrix: Matrix, options: ReadOptions) -> Matrix:
         lists["merge_items"] = pa.concat_arrays([column.combine_chunks() for column in parents.columns])
     items = replace(matrix.item_axis, encoding=options.side_encoding or options.encoding)
     for name in options.given.keys() & set(ITEM_LISTS):
-        lists[name] = listed_ids(getattr(options, name), items, flag(name))
+        if not isinstance(side := getattr(options, name), SideFile):  # a plan has read its own already
+            known = KnownIds.of_items(matrix)
+            side = respelt(
+                read_listed(side, replace(known.with_merged, encoding=items.encoding), flag(name)), name, known
+            )
+        lists[name] = listed_ids(side, items, flag(name))
     wanted = allowed_items(items, lists)[0]
     step = {name: getattr(options, name) for name in STEP_OPTIONS if getattr(options, name) is not None}
     if step and options.kept_items:
@@ -62,8 +68,11 @@ def _parents(matrix: Matrix, options: ReadOptions) -> pa.Table:
     items.require_same_kind("--merge-items", True)
     if isinstance(given, SideFile):  # it was read for another input
         return given.table
-    parents = read_parents(given, options.side_encoding or options.encoding, options.merge_column, items.ids)
-    items.locate(parents["id"].combine_chunks(), "--merge-items", unknown="ignore")
+    parents = read_parents(given, options.side_encoding or options.encoding, options.merge_column, items)
+    shown, listed = SideFile(given).shown("merge_items"), parents["id"].combine_chunks()
+    if not len(items.spelt_like(listed)):
+        items.locate(listed, shown, unknown="ignore")  # it refuses a table without any known id
+    refuse_shared_numbers(matrix.item_ids, parents, shown)
     return parents
 
 
