@@ -19,7 +19,7 @@ from gum_dask.options.values import (
     an_offer_limit,
     as_control_share,
     as_count,
-    as_lead_time,
+    as_period_or_zero,
     not_negative,
     optional,
     require_beside,
@@ -43,7 +43,10 @@ class ItemWeights(Options):
     item_weights: Any = a_table("A factor on each item's values, such as its margin, by id.")
     weight_column: Column | None = a_column("The column of the item weights, in a table that has several.")
     missing_weight: float | None = optional(
-        "The weight of an item that has none.", "X", shown_default="1, with a warning", check=not_negative
+        "The weight of an item that has none.",
+        "X",
+        shown_default="the table's median where it covers most items, and else 1",
+        check=not_negative,
     )
 
     def check_together(self) -> None:
@@ -58,7 +61,7 @@ class NewItems(Options):
 class LeadTime(Options):
     lead_time: int | None = a_period(
         "The period starts this long after the last event that may be used, such as 14d for printing.",
-        check=as_lead_time,
+        check=as_period_or_zero,
     )
 
 
@@ -126,7 +129,9 @@ class AudienceOptions(Options):
         "User and item pairs, such as past orders or last month's mailing. They are never on a personal list. On a "
         "shared list they count 0, but may still be sent: --forbid-pairs prevents that."
     )
-    exclude_recent: int | None = a_period("Exclude the pairs that had an event in this last period, such as 7d.")
+    exclude_recent: int | None = a_period(
+        "Exclude the pairs that had an event in this last period, such as 7d.", check=as_period_or_zero
+    )
     control: float | None = optional(
         "Draw this share of the users to get nothing, so that evaluate can measure the effect.",
         "SHARE",

@@ -99,7 +99,8 @@ def _period(name: str, value: Any) -> int:
     return int(found[1]) * (7 if found[2][0] == "w" else 1)
 
 
-def as_lead_time(name: str, value: Any) -> int:
+def as_period_or_zero(name: str, value: Any) -> int:
+    """0 lifts the period of a saved plan."""
     return 0 if re.fullmatch(r"0\s*[dw]?", str(value)) else _period(name, value)
 
 

@@ -61,8 +61,8 @@ def test_a_campaign_is_the_same_on_workers_and_over_blocks(log, on_cluster, monk
 
 
 def test_previous_and_assign_keep_the_limits(past, log):
-    first = gd.summarize(past, 4, 3, min_group_size=120, max_group_size=130, control=0.1)
-    again = gd.summarize(past, previous=first, min_group_size=120, max_group_size=130, control=0.1).to_dict()
+    first = gd.summarize(past, 4, 3, min_group_size=108, max_group_size=117, control=0.1)
+    again = gd.summarize(past, previous=first, min_group_size=108, max_group_size=117, control=0.1).to_dict()
     assert again["utility"] >= first.utility
     assert again["previous"]["moved_share"] < 0.1
     assert not again["warnings"]
@@ -70,9 +70,9 @@ def test_previous_and_assign_keep_the_limits(past, log):
     assert all(inherited[key] == again[key] for key in ("groups", "limits", "control", "warnings"))
     assert first.assign(past).utility == pytest.approx(first.utility)
     later = first.assign(log, duplicates="sum")
-    assert 120 <= min(sizes_of(later)) <= max(sizes_of(later)) <= 130
+    assert all(108 <= group["size"] - group["control"] <= 117 for group in later.to_dict()["groups"])
     assert later.to_dict()["control"]["share"] == 0.1
-    with pytest.raises(gd.InputError, match="4 groups of at least 120 need 480 users"):
+    with pytest.raises(gd.InputError, match="4 groups of at least 108 need 432 users"):
         first.assign(log[:200], duplicates="sum")
     assert "limits" not in first.assign(log[:200], duplicates="sum", min_group_size=0).to_dict()
 

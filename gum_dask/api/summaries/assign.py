@@ -13,7 +13,13 @@ from gum_dask.api.summaries.allocation import allocate
 from gum_dask.api.summaries.choosing import Chosen
 from gum_dask.api.summaries.doubts import warn_of_excluded_pairs, warn_of_other_values
 from gum_dask.api.summaries.earlier import earlier_groups, locate_items, member_codes
-from gum_dask.api.summaries.inheriting import INHERITED, NEED_DATES, as_far_as_data_allow, reading_for
+from gum_dask.api.summaries.inheriting import (
+    INHERITED,
+    NEED_DATES,
+    as_far_as_data_allow,
+    reading_for,
+    refuse_banned_lists,
+)
 from gum_dask.api.summaries.limited import LimitedGroups
 from gum_dask.api.summaries.plan import as_campaign, generation_of, note_categories, read_attributes
 from gum_dask.api.summaries.prepare import Prepared, one_blas_thread, prepare
@@ -55,15 +61,18 @@ def assign(saved: StoredSummary, source: Any, options: AssignOptions, reading: R
     applied = SummarizeOptions.of(**{name: value for name, value in keywords.items() if name not in unused})
     plan = AssignPlan(applied, reading, earlier_plan, summary=saved, keeps_groups=options.keep_groups)
     plan, data = reading_for(plan, own).open(source)
+    if not options.keep_groups:
+        refuse_banned_lists(plan, saved.record)
     _require_same_transform(saved, data)
     warn_of_other_values(saved.record, data.source)
     result = as_far_as_data_allow(plan, own, data).run(data)
     # Whatever had no say here, `evaluate` and `previous` must still find.
-    whole = result.plan.with_rest_of(saved.plan, unused)
+    whole = result.plan.with_rest_of(saved.plan.with_hashed_opt_outs(saved.record["has_user_ids"]), unused)
     whole = replace(whole, lacks=tuple(name for name in saved.plan.lacks if name not in {*own, *reading.given}))
     result.record["plan"] = whole.record()
     note_categories(result.record, whole.side_files)
-    return replace(result, side_files=whole.side_files)
+    subjects = (*saved.subjects, *filter(None, [saved.origin]))
+    return replace(result, side_files=whole.side_files, subjects=subjects)
 
 
 def _require_same_transform(saved: StoredSummary, data: Dataset) -> None:

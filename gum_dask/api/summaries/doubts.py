@@ -33,7 +33,7 @@ def warn_of_other_values(saved: SummaryRecord, source: UsersByItems) -> None:
 
 def warn_of_excluded_pairs(summary: StoredSummary, users: Audience, options: RuleOptions) -> None:
     """On a shared list an excluded pair only counts 0. Whoever meant it as a ban must learn that it is sent."""
-    given = [name for name in ("exclude_pairs", "exclude_recent") if getattr(options, name) is not None]
+    given = [name for name in ("exclude_pairs", "exclude_recent") if getattr(options, name)]
     if not given or users.excluded is None:
         return
     lists = np.array([[item["index"] for item in group["items"]] for group in summary.record["groups"]])
