@@ -286,11 +286,18 @@ def _staged(target: Folder, job: Json, table: Transaction | None) -> Iterator[Fo
             if table is not None:
                 folder.write_text(UNSENT, "")
             _flush(staging, *staging.rglob("*"))
-            with table or nullcontext():
-                _check_ours(target)
-                _check_kind(target, job.get("kind"))  # another writer may have come first
-                _swap_in(staging, place)
-                _flush(place.parent)
+            is_swapped = False
+            try:
+                with table or nullcontext():
+                    _check_ours(target)
+                    _check_kind(target, job.get("kind"))  # another writer may have come first
+                    _swap_in(staging, place)
+                    _flush(place.parent)
+                    is_swapped = True
+            except Exception:  # not Ctrl-C, which may come just after a commit that went well
+                if is_swapped:
+                    _swap_back(staging, place)
+                raise
             if table is not None:
                 (place / UNSENT).unlink()
                 _flush(place)
@@ -323,6 +330,15 @@ def _swap_in(staging: Path, place: Path) -> None:
             return
         place.rename(_set_aside(place))
     staging.rename(place)
+
+
+def _swap_back(staging: Path, place: Path) -> None:
+    """Put the old result back, if there was one, since its rows are still those of the table."""
+    if staging.exists():
+        _exchange(staging, place)
+    elif _set_aside(place).exists():
+        place.rename(staging)
+        _set_aside(place).rename(place)
 
 
 def _exchange(one: Path, other: Path) -> bool:

@@ -16,6 +16,7 @@ from gum_dask.io.summary_folder import ListsAlone
 from gum_dask.jobs.gates import GATES, Gates
 from gum_dask.jobs.settings import Section, validated
 from gum_dask.options import ReadOptions
+from gum_dask.options.values import typed_number
 from gum_dask.records import Json
 
 LAST = "last"  # as the value of `previous`: this step's own last result
@@ -42,6 +43,7 @@ class Step:
                 isinstance(value, str)
                 and (key not in declared or declared[key].file)
                 and (key, value) != ("previous", LAST)
+                and not (key in declared and declared[key].or_number and not isinstance(typed_number(value), str))
             ):
                 found.append(value)
         return found
