@@ -54,13 +54,20 @@ def whole_number(name: str, value: object, least: int = 1, most: float = math.in
 
 def number(name: str, value: object, *, above: float | None = None, least: float | None = None) -> float:
     """A finite number that is more than `above` and no less than `least`."""
-    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+    if isinstance(value, bool) or not isinstance(value, Real) or not _is_finite(value):
         raise InputError(f"{name} is {value!r}, but it must be a finite number.")
     if above is not None and float(value) <= above:
         raise InputError(f"{name} is {value!r}, but it must be above {above:g}.")
     if least is not None and float(value) < least:
         raise InputError(f"{name} is {value!r}, but it must be at least {least:g}.")
     return float(value)
+
+
+def _is_finite(value: Real) -> bool:
+    try:
+        return math.isfinite(value)
+    except OverflowError:  # a whole number that no float can hold
+        return False
 
 
 def fraction(name: str, value: object, allows_one: bool = False) -> float:

@@ -6,7 +6,7 @@ from typing import Any
 from gum_dask.declaring import documents, none_unless_passed
 from gum_dask.io.factors import open_factors
 from gum_dask.io.folder import Location
-from gum_dask.io.publish import check_destination
+from gum_dask.io.publish import check_destination, check_spares
 from gum_dask.io.sources import open_matrix
 from gum_dask.io.store import read_store, write_store
 from gum_dask.matrix.matrix import Matrix
@@ -103,6 +103,8 @@ def ingest(source: Any, out: Location, **input_options: Any) -> Matrix:
     (600, 10)
     """
     check_destination(out, "store")
+    if any(value is not None for value in input_options.values()):  # without options, a store loses nothing
+        check_spares(out, source if isinstance(source, list | tuple) else [source])
     with passing_through():
         write_store(open_matrix(source, replace(ReadOptions.of(**input_options), is_for_store=True)), out)
     return read_store(out)

@@ -95,6 +95,10 @@ class Folder:
             import_extra("s3fs", "s3", "Object storage")
         if protocol in ("http", "https"):
             import_extra("aiohttp", "http", "A web address")
+        if re.search(r"(^|::)(sftp|ssh)::|::(sftp|ssh)://", text):
+            raise InputError(
+                f"{redact(text)} chains SFTP, so its host key cannot be checked. Give a plain sftp:// URL."
+            )
         if protocol in ("sftp", "ssh"):
             return cls._over_sftp(text)
         try:

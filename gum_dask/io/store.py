@@ -12,6 +12,7 @@ from pyarrow import parquet
 from gum_dask import __version__
 from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder, Location, is_database_url
+from gum_dask.io.merged_items import read_merges, write_merges
 from gum_dask.io.one_user import find_part
 from gum_dask.io.publish import open_result, read_success_marker
 from gum_dask.io.results import Job, save
@@ -42,6 +43,7 @@ def write_store(matrix: Matrix, out: Location) -> None:
             narrow = [(at, block, False) for at, block, _ in blocks if are_narrow[at]]
             compute(writing_tasks(folder, _write_values, narrow))
         _write(folder, "items.parquet", {"item": pa.array(matrix.item_ids)})
+        write_merges(folder, matrix.merges)
         record: StoreRecord = {**store_record(matrix), "blocks": list(sizes)}
         if matrix.events is not None:
             record["events"] = _write_events(folder, matrix.events)
@@ -100,7 +102,7 @@ def read_store(location: Location) -> Matrix:
         source = {"store": folder.path if folder.on_disk else folder.shown, "input": manifest["input"]}
         reading = {name: value for name, value in manifest["options"].items() if name != "side_encoding"}
     expected = ["items.parquet", *(name for number in range(len(sizes)) for name in _names(number))]
-    for name in [*expected, *(name for name in marker["files"] if name.startswith("event"))]:
+    for name in [*expected, *(name for name in marker["files"] if name.startswith(("event", "merged")))]:
         if name not in present or present[name] != marker["files"].get(name, present[name]):
             fault = "has changed since it was written" if name in present else "is missing"
             raise InputError(f"{name} of the store {folder.shown} {fault}. Copy the whole store, or ingest again.")
@@ -123,6 +125,7 @@ def read_store(location: Location) -> Matrix:
         dropped=manifest.get("dropped_rows", {}),
         value_name=manifest.get("value_name"),
         header=manifest.get("header"),
+        merges=read_merges(folder),
         why_undated=f"{manifest.get('why_undated', '')} {_UNDATED}".strip(),
     )
     with _refusing_damage(folder, "The event log"):

@@ -9,7 +9,6 @@ from gum_dask.matrix.events import DAY, NEVER, Events
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.running.passes import task
 from gum_dask.matrix.users_by_items import UsersByItems
-from gum_dask.trace import note
 
 
 class Dataset:
@@ -66,8 +65,3 @@ class Dataset:
         blocks = [task(Block, *each) for each in zip(pairs, events.id_blocks, strict=True)]
         assert isinstance(self.source, Matrix)
         return replace(self.source, blocks=blocks, block_rows=events.block_rows, events=None, in_memory=False)
-
-
-def warn_of_returns(events: Events) -> None:
-    if n_negative := events.extent.n_negative:
-        note(f"Rows with a negative value are no hits, but they count in the value: {n_negative:,}.")

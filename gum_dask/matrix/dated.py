@@ -6,7 +6,7 @@ import numpy as np
 
 from gum_dask.errors import InputError
 from gum_dask.matrix.block import Block, csr_from_parts
-from gum_dask.matrix.events import DAY, EventBlock, Events
+from gum_dask.matrix.events import DAY, EventBlock, Events, as_date
 from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.repeats import combine_repeats
@@ -19,6 +19,7 @@ from gum_dask.records import Json
 
 # What these keep or give depends on the dates, so it is worked out again for each span of them.
 STEP_OPTIONS = ("min_item_users", "top_items", "transform")
+MAX_HALVINGS = 100  # of the newest row. Not many more take it below the smallest float32
 
 
 def log_of(source: UsersByItems, needed_by: str) -> Events:
@@ -38,6 +39,11 @@ def events_of(source: UsersByItems, needed_by: str) -> Events:
 def matrix_of(log: Events) -> Matrix:
     """One value for each pair, before any selection of items."""
     now = log.extent.last if log.until is None else log.until
+    if log.half_life and now - log.extent.last > MAX_HALVINGS * log.half_life * DAY:
+        raise InputError(
+            f"The log runs from {log.describe_span()}, so by {as_date(now)} a --half-life of {log.half_life} days "
+            "leaves nothing of any value. Choose an earlier --until, or a longer half-life."
+        )
     blocks = [task(_combined, block, log.duplicates, log.half_life, now) for block in log.blocks]
     return Matrix(
         **finish_blocks(blocks, log.shape[0], log.extent.n_events),

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from gum_dask.errors import InputError
 from gum_dask.matrix.block import Block, count_by_item, csr_from_parts, keep_values, row_slice
-from gum_dask.matrix.ids.arrays import positions_of
+from gum_dask.matrix.ids.arrays import as_text, positions_of
 from gum_dask.matrix.ids.order import encode
 from gum_dask.matrix.running.passes import compute, fits_in_memory, node, persist, task, tree_reduce
 from gum_dask.matrix.users_by_items import UsersByItems
@@ -203,6 +203,8 @@ class Events(UsersByItems):
         if not len(new := announced.filter(positions_of(announced, self.item_ids) < 0)):
             return self
         ids, codes = encode([pa.array(self.item_ids), new])
+        if self.item_ids.dtype == object:  # text stays text, even where every id is a number
+            ids = as_text(ids)
         blocks = [task(_widened, block, len(ids)) for block in self.blocks]
         allowed = self.allowed
         if allowed is not None:

@@ -65,6 +65,7 @@ class Training:
             in_memory=True,
             source={"trained": job},
             training=record,
+            merges=matrix.merges,
             settings=record["options"],
             warnings=matrix.warnings,
         ).cut(rows_per_block(matrix.shape[0], items.size))

@@ -1,6 +1,6 @@
 """How an input is read, and how a result is written."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
@@ -140,6 +140,8 @@ class ReadOptions(ItemOptions, DateOptions, ParseOptions, DatabaseOptions):
     saved_form: Mapping[str, Any] | None = None  # how a saved plan read its table, for `io/layouts/saved_form.py`
     kept_items: tuple[str, ...] = ()  # ids that top_items and min_item_users must not drop
     is_borrowed: bool = False  # whether they were given for another input, and so need not fit this one
+    # For a side table: given its Columns, "user" or "item", and the free columns, the one that holds the input's ids.
+    match_column: Callable[[Any, str, list[int]], int | None] | None = None
 
     @property
     def needs_dates(self) -> str | None:

@@ -133,11 +133,11 @@ def test_what_cannot_be_forecast_is_refused_with_advice(log, options, message):
         summarize(log, **options)
 
 
-def test_returns_and_idle_options_are_warned_of():
+def test_idle_options_are_warned_of_and_returns_are_not():
     assert summarize().to_dict()["warnings"] == []
-    (returns,) = summarize(LOG.assign(quantity=LOG.quantity - 2, price=1.5)).to_dict()["warnings"]
+    assert summarize(LOG.assign(quantity=LOG.quantity - 2, price=1.5)).to_dict()["warnings"] == []
     (idle,) = summarize(transform="log1p").to_dict()["warnings"]
-    assert ("where" in returns, "transform" in idle) == (True, True)
+    assert "transform" in idle
 
 
 def test_a_long_log_without_a_forecast_gets_a_hint(caplog):

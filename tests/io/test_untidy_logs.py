@@ -186,7 +186,8 @@ def test_a_hole_is_named_wherever_a_result_rests_on_it():
     assert dates in warnings_of(lists(log))
     assert dates in warnings_of(lists(pd.concat([log, log[:1].assign(date=pd.Timestamp("2024-09-07"))])))
     assert dates in warnings_of(gd.backtest(log, "14d", 2, 3, cuts=2, ways="history"))
-    assert not warnings_of(lists(log, until=CUT))
+    assert not warnings_of(before := lists(log, until=CUT))
+    assert dates in warnings_of(gd.evaluate(before, log))
 
 
 def test_old_holes_weekends_and_the_turn_of_the_year_raise_no_alarm():
@@ -210,6 +211,16 @@ def test_the_first_orders_after_a_closed_weekend_stay():
     log = log[(log.date.dt.day_of_week < 5) & (log.date < "2024-10-07")]
     top = lists(pd.concat([log, log[:1].assign(date=pd.Timestamp("2024-10-07 06:00"))]))
     assert top.to_dict()["forecast"]["since"] == "2024-10-08"
+
+
+def test_a_half_life_that_leaves_nothing_is_refused():
+    with pytest.raises(gd.InputError, match="leaves nothing of any value"):
+        gd.read_matrix(orders(), duplicates="sum", half_life="7d", until="2090-01-01")
+
+
+def test_a_store_keeps_the_table_of_merged_items(tmp_path):
+    store = gd.ingest(orders(), tmp_path / "store", duplicates="sum", merge_items={"p1": "A", "p2": "A"})
+    assert gd.read_matrix(store, since=CUT).merges.to_pydict() == {"id": ["p1", "p2"], "value": ["A", "A"]}
 
 
 NEAR_MISSES = [

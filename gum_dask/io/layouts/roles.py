@@ -32,6 +32,10 @@ def id_roles(columns: Columns) -> Roles:
         usual, likely, _ = columns.by_name(role, _free(columns, roles))
         if role not in roles and (usual or len(likely) == 1):
             roles[role] = _one_id_column(columns, usual or likely, role)
+    for role in ("user", "item"):
+        if role not in roles and options.match_column:
+            matched = options.match_column(columns, role, _free(columns, roles))
+            roles |= {} if matched is None else {role: matched}
     if open_roles := [role for role in ("user", "item") if role not in roles]:
         _guess_ids(columns, roles, open_roles)
     _refuse_empty_ids(columns, roles)

@@ -20,6 +20,8 @@ MOST_SHEET_BYTES = 2**31
 # Above these sizes a workbook must be as full, and as hard to compress, as real ones are.
 SMALL_CELLS, LEAST_FILLED_SHARE = 5_000_000, 0.01
 SMALL_BYTES, BEST_COMPRESSION = 2**27, 100
+_SHEET = re.compile(r"xl/worksheets/[^/]*xml")
+_ERROR_CELL = re.compile(rb'(<(?:\w+:)?c\s(?:[^<>]*\s)?)t="e"')
 
 
 def sheet_as_text(file: File) -> tuple[str, File, str | None]:
@@ -29,7 +31,8 @@ def sheet_as_text(file: File) -> tuple[str, File, str | None]:
     try:
         with file.open_seekable() as raw:
             content = raw.read()
-        _inspect(file, content)
+        if _inspect(file, content):
+            content = _with_errors_as_text(content)
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         worksheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
         names = [sheet.name for sheet in worksheets if sheet.visible == SheetVisibleEnum.Visible]
@@ -39,8 +42,7 @@ def sheet_as_text(file: File) -> tuple[str, File, str | None]:
         raise
     except (CalamineError, ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{file.shown} is not a workbook that can be read ({error}). Save it again.") from None
-    if others := [repr(sheet.name) for sheet in sheets if sheet.height and sheet is not chosen]:
-        warn(f"{file.shown}: read the longest sheet, {chosen.name!r}. To read {' or '.join(others)}, save it as CSV.")
+    _check_other_sheets(file, chosen, [sheet for sheet in sheets if sheet.height and sheet is not chosen])
     text = io.StringIO()
     text.write("\n" * (chosen.start[0] if chosen.start else 0))  # so that lines are numbered as the rows are
     csv.writer(text, lineterminator="\n").writerows([_spelt(cell) for cell in row] for row in chosen.to_python())
@@ -54,10 +56,34 @@ def sheet_as_text(file: File) -> tuple[str, File, str | None]:
     return chosen.name, File(file.shown, len(content), content=pa.py_buffer(content)), merged
 
 
-def _inspect(file: File, content: bytes) -> None:
-    """What the reader of .xlsx keeps quiet: the room that a sheet will take, and the errors that it leaves empty."""
+def _check_other_sheets(file: File, chosen: Any, others: list[Any]) -> None:
+    """A sheet with the same header is the rest of the same table, such as another year of a log."""
+    for other in others:
+        if other.height > 1 and other.to_python(nrows=1) == chosen.to_python(nrows=1):
+            raise InputError(
+                f"In {file.shown}, the sheets {chosen.name!r} and {other.name!r} start with the same row, and only one "
+                "sheet can be read. Save each that you need as CSV, and give those files."
+            )
+    if others:
+        names = " or ".join(repr(sheet.name) for sheet in others)
+        warn(f"{file.shown}: read the longest sheet, {chosen.name!r}. To read {names}, save it as CSV.")
+
+
+def _with_errors_as_text(content: bytes) -> bytes:
+    """The reader leaves a cell such as #N/A empty, and an empty cell may mean no limit. An export would spell it."""
+    packed = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(content)) as archive, zipfile.ZipFile(packed, "w") as copy:
+        for name in archive.namelist():
+            part = archive.read(name)
+            copy.writestr(name, _ERROR_CELL.sub(rb'\1t="str"', part) if _SHEET.fullmatch(name) else part)
+    return packed.getvalue()
+
+
+def _inspect(file: File, content: bytes) -> bool:
+    """Check the room that the sheets of an .xlsx file will take. Returns whether any has a cell with an error."""
+    has_errors = False
     if not zipfile.is_zipfile(io.BytesIO(content)):
-        return
+        return has_errors
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         n_bytes = sum(member.file_size for member in archive.infolist())
         _check_bytes(file, n_bytes, len(content))
@@ -65,9 +91,7 @@ def _inspect(file: File, content: bytes) -> None:
         n_strings = max(map(int, re.findall(rb'uniqueCount="(\d{1,30})"', shared[:4096])), default=0)
         _check_bytes(file, n_strings * 24, len(content))
         lengths = dict(enumerate(map(len, re.split(rb"</(?:\w+:)?si>", shared))))
-        for sheet in (
-            archive.read(name) for name in archive.namelist() if re.fullmatch(r"xl/worksheets/[^/]*xml", name)
-        ):
+        for sheet in map(archive.read, filter(_SHEET.fullmatch, archive.namelist())):
             columns = set(re.findall(rb'c r="([A-Z]+)\d+"[^>/]*>', sheet))
             rows = set(re.findall(rb'c r="[A-Z]+(\d+)"[^>/]*>', sheet))
             last_column = max(columns, key=lambda letters: (len(letters), letters), default=b"")
@@ -83,9 +107,8 @@ def _inspect(file: File, content: bytes) -> None:
             uses = Counter(re.findall(rb't="s"[^>]*>\s*<(?:\w+:)?v>(\d{1,18})', sheet))
             n_bytes += sum(count * lengths.get(int(number), 0) for number, count in uses.items())
             _check_bytes(file, n_bytes, len(content))
-            errors = re.findall(rb'c r="(\w+)"[^>]* t="e"', sheet) if b't="e"' in sheet else []
-            if errors:
-                warn(f"{file.shown}: errors, as in cell {errors[0].decode()}, are read as empty: {len(errors):,}.")
+            has_errors |= b't="e"' in sheet
+    return has_errors
 
 
 def _check_bytes(file: File, n_bytes: int, n_packed: int) -> None:

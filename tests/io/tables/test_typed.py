@@ -139,8 +139,15 @@ def test_a_workbook_is_read_as_its_longest_sheet(tmp_path, caplog):
     assert "read the longest sheet, 'Ratings'. To read 'Sheet'" in caplog.text
     assert "line 5, column 'Rating': 'two'" in refusal(workbook(tmp_path, rows, D5="two"))
     assert "line 4, column 'User': the id '1.2345678901234" in refusal(workbook(tmp_path, rows, B4=1234567890123456789))
-    assert gd.read_matrix(workbook(tmp_path, rows, D5="#DIV/0!")).nnz == 1
-    assert "errors, as in cell D5, are read as empty: 1." in caplog.text
+    assert "line 5, column 'Rating': '#DIV/0!'" in refusal(workbook(tmp_path, rows, D5="#DIV/0!"))
+    assert gd.read_matrix(workbook(tmp_path, rows, D5="#N/A")).nnz == 1
+
+
+def test_a_table_that_goes_on_in_another_sheet_is_refused(tmp_path):
+    with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
+        for year, users in (("2023", ["ann", "bob"]), ("2024", ["cy"])):
+            pd.DataFrame({"user": users, "item": "tea"}).to_excel(book, sheet_name=year, index=False)
+    assert "the sheets '2023' and '2024' start with the same row" in refusal(tmp_path / "book.xlsx")
 
 
 def test_a_workbook_that_is_cut_short_or_too_large_is_refused(tmp_path):
