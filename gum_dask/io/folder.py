@@ -47,10 +47,11 @@ def _refuse_near_miss_of_url(text: str) -> None:
     spaceless = re.sub(r'[\s"]', "_", text)  # in a message these end a URL, but here all the text is one location
     if "://" in text or all(redact(each) == each for each in (text, spaceless)):
         return
-    if not any(os.path.exists(path) for path in (text, *Path(text).parents) if redact(path) != str(path)):  # noqa: PTH110
+    paths = [text, *map(str, Path(text).parents)]
+    if not any(os.path.exists(path) for path in paths if redact(path) != path):  # noqa: PTH110
         raise InputError(
             "A location seems to hold a password or a key, and so is not shown. It is neither a URL nor a file. "
-            "Write it as scheme://user:password@host/path, with both slashes. In Python, give it as text, not a Path."
+            "A URL starts with its scheme and two slashes, as in postgresql://. In Python, give it as text, not a Path."
         )
 
 

@@ -41,7 +41,7 @@ def warn_of_holes(log: Events, since: int, until: int) -> None:
 
 
 def _is_more_than_a_holiday(open_days: np.ndarray) -> bool:
-    return np.count_nonzero(~are_closing_days(open_days)) >= MIN_DAYS
+    return int(np.count_nonzero(~are_closing_days(open_days))) >= MIN_DAYS
 
 
 def _holes(counts: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:

@@ -77,7 +77,7 @@ def test_ids_survive(tmp_path, monkeypatch, is_large):
     odd = ["007", "7", "NA", "null", "nan", "-0", "+7", "7.0", "1e5", "Жанна", "李", "=1+1", "#5"]
     long = [str(2**63 - 1), str(2**63), str(2**53 + 1), str(2**53), "9999999999999999999", "1" * 30]
     rows = ratings(user="10{}", item="20{}") + [(name, name, 1) for name in odd + long]
-    assert read(tmp_path, as_csv(rows)) == by_pair(rows)
+    assert read(tmp_path, as_csv(rows), skip_missing_ids=False) == by_pair(rows)
 
 
 def test_ids_that_turn_to_letters_beyond_the_sample_are_read_whole(tmp_path):
