@@ -72,7 +72,8 @@ def test_a_saved_result_says_what_the_live_one_does(job, form, tmp_path, monkeyp
     monkeypatch.undo()
     assert len(list(tmp_path.glob("store/users/*"))) > 1
     standings, log = set(), gd.read_matrix(orders, where="quantity>0", duplicates="sum")
-    for user in ['=c "5"', *sorted(set(orders.customer))[7::45]]:
+    held_back = next(user for user in result.user_ids if gd.explain(result, user).attrs["control"])
+    for user in ['=c "5"', held_back, *sorted(set(orders.customer))[7::45]]:
         live = gd.explain(result, user, log)
         saved = gd.explain(tmp_path / "out", user, tmp_path / "store")
         assert (saved.attrs, list(saved["item"]), list(saved["reason"])) == (
