@@ -342,7 +342,16 @@ def test_shared_options_reach_each_input_as_far_as_they_fit(tmp_path):
     gd.ingest(PAST, store := tmp_path / "store", duplicates="sum")
     top = gd.recommend(model, top=12, exclude_pairs=store, fallback=store, since=day(40))
     assert top.counts.sum() == len(USERS) * 12 - len(pairs_in(LOG, day(40), CUT))
-    assert "no test of the future" in warnings_of(gd.evaluate(gd.recommend(model, top=3, new_users=LOG), LOG))
+
+
+def test_evaluate_starts_after_the_events_that_were_folded_in():
+    model = gd.factorize(PAST, "distributed-als", 2, duplicates="sum")
+    top = gd.recommend(model, top=3, new_users=LOG[LOG.date < day(45)])
+    test = gd.evaluate(top, LOG)
+    assert (test.to_dict()["periods"][0]["since"], test.warnings) == (day(45), [])
+    assert "no test of the future" in warnings_of(gd.evaluate(top, LOG, since=CUT))
+    with pytest.raises(gd.InputError, match="has no event"):
+        gd.evaluate(gd.recommend(model, top=3, new_users=LOG), LOG)
 
 
 @pytest.mark.trust

@@ -116,6 +116,9 @@ def _period(saved: Json, log: Events, options: EvaluateOptions) -> tuple[int, in
             "The result does not say where its data ended. Give --since, the first day of the period to score."
         )
     start, log_end = as_time("--since", since), (log.extent.last // DAY + 1) * DAY
+    seen = [date for date in (dates.get("last"), saved.get("plan", {}).get("last_side_event")) if date]
+    if options.since is None and not planned:  # users who were folded in may bring later events than the model's
+        start = max([start, *((as_time("", date) // DAY + 1) * DAY for date in seen if as_time("", date) >= start)])
     end = start + planned["days"] * DAY if planned else log_end
     end = end if options.until is None else as_time("--until", options.until)
     if end <= start or not log.count_users(start, end).any():
@@ -123,7 +126,6 @@ def _period(saved: Json, log: Events, options: EvaluateOptions) -> tuple[int, in
             f"The period from {as_date(start)} to {as_date(max(start, end))} has no event: the log runs from "
             f"{log.describe_span()}. Check --since and --until, or evaluate once the period has passed."
         )
-    seen = [date for date in (dates.get("last"), saved.get("plan", {}).get("last_side_event")) if date]
     if late := [date for date in seen if as_time("", date) >= start]:
         warn(f"The result has seen events up to {max(late)}, so this is no test of the future. Give a later --since.")
     if log_end < end:

@@ -18,7 +18,7 @@ def shown_means(counts: np.ndarray) -> tuple[np.ndarray, bool]:
     >>> shown_means(np.array([[40], [3]]))
     (array([ True, False]), False)
     """
-    is_shown = counts.any(axis=1) & ~are_few(counts).any(axis=1)
+    is_shown = (counts.sum(axis=1) > 0) & ~are_few(counts).any(axis=1)
     return is_shown, bool(counts.any() and not are_few(counts[~is_shown].sum(axis=0)).any())
 
 
