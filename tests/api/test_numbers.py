@@ -1,4 +1,4 @@
-"""Every number that an option can hold is used, or refused with a message that names the option."""
+"""Every number that an option can hold is used or refused, with no traceback, overflow or hang."""
 
 import json
 import math
@@ -52,6 +52,13 @@ def mailing():
     return gd.summarize(log(), until="2025-03-01", **USUAL["summarize"])
 
 
+def ordinary_value(command, name):
+    option = COMMANDS[command].declared[name]
+    if option.metavar == "PERIOD":
+        return "7d"
+    return {"max_group_size": 35, "max_offers": 30, "max_users": 20}.get(name, 0.5 if option.type is float else 2)
+
+
 def run(command, name, value, folder):
     source, options = log(), {**USUAL.get(command, {}), **BESIDE.get(name, {}), name: value}
     if command == "recommend" and (name == "precision" or name.startswith("cantor")):
@@ -70,6 +77,7 @@ def run(command, name, value, folder):
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("case", trust_except(NUMERIC, *range(0, len(NUMERIC), 10)), ids="-".join)
 def test_a_number_is_used_or_refused(case, tmp_path):
+    run(*case, ordinary_value(*case), tmp_path / "ordinary")  # or every number might be refused for another reason
     for at, value in enumerate((*SMALL, *HUGE)):
         try:
             record = run(*case, value, tmp_path / str(at))

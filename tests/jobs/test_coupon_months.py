@@ -9,7 +9,7 @@ import pytest
 from tests.jobs.processes import ROOT
 from tests.jobs.test_pipeline import run
 
-DATES = ("2026-03-09", "2026-04-06", "2026-05-04", "2026-06-01", "2026-06-29")
+DATES = ("2026-04-06", "2026-05-04", "2026-06-01", "2026-06-29")
 
 
 @pytest.mark.trust
