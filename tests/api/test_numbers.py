@@ -29,8 +29,10 @@ BESIDE = {
     "missing_weight": {"item_weights": {"i0": 2, "i1": 3}},
     "epsilon": {"method": "stochastic-greedy"},
     "holdout": {"forecast": None},
+    "lead_time": {"forecast": "7d"},
     "learning_rate": {"model": "bpr"},
 }
+ORDINARY = {"max_group_size": 35, "max_offers": 30, "max_users": 20, "min_offers": {"i0": 2}, "top_items": 8}
 NUMERIC = [
     (command, name)
     for command, each in COMMANDS.items()
@@ -54,9 +56,11 @@ def mailing():
 
 def ordinary_value(command, name):
     option = COMMANDS[command].declared[name]
+    if (command, name) == ("assign", "min_offers"):
+        return {mailing().to_dict()["groups"][0]["items"][0]["id"]: 2}
     if option.metavar == "PERIOD":
         return "7d"
-    return {"max_group_size": 35, "max_offers": 30, "max_users": 20}.get(name, 0.5 if option.type is float else 2)
+    return ORDINARY.get(name, 0.5 if option.type is float else 2)
 
 
 def run(command, name, value, folder):
@@ -64,6 +68,10 @@ def run(command, name, value, folder):
     if command == "recommend" and (name == "precision" or name.startswith("cantor")):
         source = gd.read_factors(*np.random.default_rng(0).random((2, 40, 3)))
         options |= {"forecast": None, "method": "cantor"}
+    elif command == "backtest" and name in ("min_new_items", "precision"):
+        options |= {"ways": "personal" if name == "min_new_items" else "nmf:2", "method": None, "restarts": None}
+    elif command == "backtest":
+        options.pop("forecast", None)
     elif "forecast" not in options or name == "holdout":
         options["duplicates"] = "sum"
     options = {name: value for name, value in options.items() if value is not None}
@@ -105,3 +113,10 @@ def test_a_huge_top_lists_every_item_and_takes_no_more_memory(tmp_path):
         assert tracemalloc.get_traced_memory()[1] < 10**8
     finally:
         tracemalloc.stop()
+
+
+def test_a_huge_top_on_sparse_scores_ends_with_the_longest_list():
+    users = np.repeat(np.arange(20_000), 2)
+    scores = pd.DataFrame({"user": users, "item": np.arange(len(users)), "score": 1.0 + np.arange(len(users)) % 2})
+    lists = gd.recommend(scores, scores=True, top=10**9)
+    assert np.array_equal(lists.item_ids, np.arange(len(users)).reshape(-1, 2)[:, ::-1])

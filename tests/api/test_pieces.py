@@ -5,8 +5,10 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
 import gum_dask as gd
+from gum_dask.cli.main import app
 
 N_USERS = 120
 QUICK = {"method": "kmax", "restarts": 2}
@@ -39,6 +41,22 @@ def test_a_float_up_to_one_is_a_share_and_stays_one_in_a_saved_plan(scores, amou
         gd.summarize(scores, 1, 1, **QUICK, **{option: amount}).save(tmp_path / option)
         saved = gd.load_summary(tmp_path / option)
         assert len(mailed(saved)) == len(mailed(saved.assign(scores))) == count
+
+
+@pytest.mark.parametrize(("text", "count"), [("1", 1), ("1.0", 120), ("25%", 30)])
+def test_the_command_and_a_pipeline_read_a_share_alike(scores, text, count, tmp_path):
+    scores.to_csv(tmp_path / "scores.csv", index=False)
+    value = f'"{text}"' if "%" in text else text
+    (tmp_path / "plan.toml").write_text(
+        f'version = 1\nrecords = "runs"\n[steps.lists]\ncommand = "recommend"\ninput = "scores.csv"\nscores = true\n'
+        f'top = 1\nmax_users = {value}\nmax_offers = {value}\nout = "piped"\n'
+    )
+    limits = f"--top 1 --max-users {text} --max-offers {text}"
+    typed = f"recommend {tmp_path}/scores.csv --scores {limits} --out {tmp_path}/typed"
+    for words, out in ((typed, "typed"), (f"run {tmp_path}/plan.toml", "piped")):
+        result = CliRunner().invoke(app, words.split())
+        assert result.exit_code == 0, result.stderr
+        assert len(gd.load_recommendations(tmp_path / out).to_frame()) == count
 
 
 @pytest.mark.parametrize("amount", ["101%", "200%", 1.5, "0%", "many", True])

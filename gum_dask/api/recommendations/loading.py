@@ -33,7 +33,7 @@ from gum_dask.topk.queries import Queries
 def load_recommendations(location: Location) -> Recommendations:
     """Open a folder that `Recommendations.save` or `gum-dask recommend` wrote.
 
-    The layout `wide` holds no scores, so they are NaN.
+    Earlier releases saved no scores with the layout `wide`, so theirs are NaN.
 
     Parameters
     ----------

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+from scipy import sparse
 
 from gum_dask import __version__
 from gum_dask.api.control_seed import control_seed
@@ -27,6 +28,7 @@ from gum_dask.io.results import recorded
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.events import as_date
 from gum_dask.matrix.offers import Offers
+from gum_dask.matrix.running.passes import compute, fits_in_memory, task
 from gum_dask.models.base import Scorer
 from gum_dask.models.factors import Factors
 from gum_dask.models.stored import FactorScorer
@@ -40,7 +42,7 @@ from gum_dask.trace import Trace
 
 # A block's lists hold at most about this many items.
 MOST_BLOCK_ITEMS = 2**22
-# Up to this `top`, arrays and wide tables have that many columns. Beyond it, they have no more than there are items.
+# Up to this `top`, arrays and wide tables have that many columns. Beyond it, they end with the longest list.
 MAX_PADDED_TOP = 1000
 _ID_LISTS = ("only_users", "exclude_users", *ITEM_LISTS)
 # The record has these under `input`, or not at all.
@@ -76,11 +78,12 @@ class PersonalPlan(Plan[RecommendOptions]):
 
     def run(self, data: Dataset, trace: Trace | None = None, test: BacktestRecord | None = None) -> Recommendations:
         """`trace` has what was met since the call began, and `test` is this plan's own backtest."""
-        options, trace, n_items = self.options, trace or Trace(), data.source.shape[1]
-        if options.top > max(n_items, MAX_PADDED_TOP):
-            return replace(self, options=options.changed(top=n_items)).run(data, trace, test)
+        options, trace = self.options, trace or Trace()
         scorer = _in_small_blocks(with_newcomers(self.fit(data), self.rules, data), options.top)
         rules = self.match(scorer, data)
+        if options.top > MAX_PADDED_TOP:
+            options = options.changed(top=_useful_top(options, scorer, rules))
+            self = replace(self, options=options)  # the plan that the result keeps
         search = prepare_search(scorer, rules, options, fallback_popularity(scorer, self.rules, data))
         users, item_ids = rules.users, scorer.source.item_ids
         seed = control_seed(options.seed, data, rules, item_ids, self.lead_time)
@@ -197,6 +200,28 @@ def _in_small_blocks(scorer: Scorer, top: int) -> Scorer:
         return scorer
     most_rows = max(MOST_BLOCK_ITEMS // min(top, scorer.factors.shape[1]), 1)
     return FactorScorer.of(scorer.factors.cut(most_rows))
+
+
+def _useful_top(options: RecommendOptions, scorer: Scorer, rules: Rules) -> int:
+    """A huge `top` asks for whole rankings, and must not cost more than the longest of those."""
+    top = min(options.top, scorer.source.shape[1])
+    if rules.users.candidates is not None:
+        top = min(top, max(compute([task(_longest_row, pairs) for pairs in rules.users.candidates])))
+    if scorer.stored is not None and options.fallback is None:
+        rows = [task(getattr, block, "values") for block in scorer.stored.blocks]
+        top = min(top, max(compute([task(_longest_row, each) for each in rows])))
+    if not fits_in_memory(n_bytes := 12 * top * max(rules.users.block_rows)) and top > MAX_PADDED_TOP:
+        raise InputError(
+            f"--top is {options.top:,}, but lists of {top:,} items take {n_bytes / 1e9:,.1f} GB for one block of "
+            "users, which is more than the memory allows. Lower it."
+        )
+    if (options.min_new_items or 0) > top:
+        raise InputError(f"--min-new-items is {options.min_new_items:,}, but no list can be longer than {top:,}.")
+    return max(top, 1)
+
+
+def _longest_row(pairs: sparse.csr_array) -> int:
+    return int(np.diff(pairs.indptr).max(initial=0))
 
 
 def _catalogue(scorer: Scorer, rules: Rules) -> pa.Table:
