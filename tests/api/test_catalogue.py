@@ -88,7 +88,7 @@ def test_a_store_is_merged_when_it_is_made_or_when_it_is_read(tmp_path):
     )
     assert gd.backtest(tmp_path / "merged", "7d", 2, 2, cuts=1, ways="personal").to_frame().equals(expected)
     sent = gd.recommend(tmp_path / "merged", top=2, **FORECAST)
-    assert any("merge_items" in warning for warning in gd.evaluate(sent, LOG).to_dict()["warnings"])
+    assert gd.evaluate(sent, LOG).to_frame().equals(gd.evaluate(sent, tmp_path / "merged").to_frame())
 
 
 @pytest.mark.parametrize(
