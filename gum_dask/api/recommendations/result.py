@@ -371,12 +371,11 @@ class Recommendations:
         identity = {"out_format": saving.out_format}
         if saving.out_layout != "long":
             identity["out_layout"] = saving.out_layout
-        save(Job.of("recommendations", self._record, **identity), out, write)
+        rows = table and table.replacing(lambda: one_at_a_time(self._tables(self._sent(), saving.out_layout)))
+        save(Job.of("recommendations", self._record, **identity), out, write, rows)
         if self._record["health"] is None:  # an object store held this job already
             stored = Folder.at(out).read_json(RECORD_FILE)
             self._record.update({"n_recommendations": stored["n_recommendations"], "health": stored.get("health")})
-        if table is not None:
-            table.replace_rows(one_at_a_time(self._tables(self._sent(), saving.out_layout)))
 
     def _writing_unlisted(self, folder: Folder, intended: list[Delayed]) -> list[Delayed]:
         names = numbered_names("unlisted", len(intended), "parquet")

@@ -168,9 +168,8 @@ class Summary:
         """
         saving = OutputOptions.among(locals())
         table = OutTable.for_result(saving, self._record)
-        write_summary(self._stored, page.render_page(self._record), out, saving)
-        if table is not None:
-            table.replace_rows(one_at_a_time(laid_out(self._stored, saving.out_layout)))
+        rows = table and table.replacing(lambda: one_at_a_time(laid_out(self._stored, saving.out_layout)))
+        write_summary(self._stored, page.render_page(self._record), out, saving, rows)
 
     def to_dict(self) -> SummaryRecord:
         """Return the content of summary.json."""
