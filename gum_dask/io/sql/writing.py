@@ -89,10 +89,6 @@ class OutTable:
                     "Choose another name for --out-table."
                 )
 
-    def replace_rows(self, parts: Iterable[pa.Table]) -> None:
-        with self.replacing(lambda: parts):
-            pass
-
     @contextmanager
     def replacing(self, parts: Callable[[], Iterable[pa.Table]]) -> Iterator[None]:
         """Load the rows, and commit them if the body ends without an error."""
