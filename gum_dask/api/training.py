@@ -58,7 +58,6 @@ def train_and_save(source: Any, options: TrainOptions, reading: ReadOptions, out
         check_destination(out, "factors")
     training = trained(open_matrix(source, reading), options)
     if out is not None:
-        write_factors(
-            training.users, training.block_rows, training.items, training.matrix.item_ids, training.record, out
-        )
+        item_ids, merges = training.matrix.item_ids, training.matrix.merges
+        write_factors(training.users, training.block_rows, training.items, item_ids, training.record, out, merges)
     return training

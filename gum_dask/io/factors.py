@@ -20,6 +20,7 @@ from gum_dask.io.embeddings import Roles
 from gum_dask.io.factor_sides import Side, read_side
 from gum_dask.io.files import files_in
 from gum_dask.io.folder import Folder, Location
+from gum_dask.io.merged_items import read_merges, write_merges
 from gum_dask.io.publish import open_result
 from gum_dask.io.result_tables import write_table
 from gum_dask.io.results import Job, save
@@ -91,7 +92,8 @@ def _open_factors(model: Any, options: FactorOptions, side_encoding: str | None)
     named = options.id_column + options.features_column
     if named:
         source["columns"] = list(map(str, named))
-    return replace(factors, source=source, reading=reading, training=record, settings=settings)
+    merges = read_merges(open_result(model, "set of factors")) if record else None
+    return replace(factors, source=source, reading=reading, training=record, settings=settings, merges=merges)
 
 
 def _check_columns(options: FactorOptions, tables: list[Roles]) -> None:
@@ -232,6 +234,7 @@ def write_factors(
     item_ids: np.ndarray,
     record: FactorsRecord,
     out: Location,
+    merges: pa.Table | None = None,
 ) -> None:
     """Write both sides in Spark's layout, with the record of their training. Tasks write where the factors are."""
 
@@ -240,6 +243,7 @@ def write_factors(
         write_table(folder, "users", [task(_as_table, *each) for each in zip(users, firsts, strict=True)])
         named, spans = task(FactorBlock, items, node(pa.array(item_ids))), even_spans(len(item_ids), MOST_BLOCK_ROWS)
         write_table(folder, "items", [task(_as_table, task(getitem, named, slice(*span)), span[0]) for span in spans])
+        write_merges(folder, merges)
         return record
 
     save(Job.of("factors", record), out, write)
