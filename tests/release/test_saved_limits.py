@@ -78,6 +78,15 @@ def test_numbered_users_stay_opted_out(as_text):
     assert sorted(map(int, assigned.user_ids)) == list(range(4, 40))
 
 
+@pytest.mark.parametrize("spelt", [str, str.upper])
+def test_opt_outs_that_were_saved_as_hashes_still_apply(spelt):
+    """This sample has the plan's second format. A change of the hash function would mail its first four users."""
+    sample = SAMPLES / "summary-5-hashed-opt-outs"
+    assert not any(b"u000" in file.read_bytes() for file in sample.rglob("*") if file.is_file())
+    assigned = gd.load_summary(sample).assign(SHOP.assign(user=SHOP.user.map(spelt)))
+    assert list(assigned.user_ids) == list(map(spelt, USERS[4:]))
+
+
 @pytest.mark.parametrize("sample", [SUMMARY, LISTS])
 def test_evaluate_merges_the_items_and_knows_the_control(sample):
     test, result = gd.evaluate(sample, SHOP).to_dict(), load(sample)
