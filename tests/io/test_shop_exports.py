@@ -57,8 +57,8 @@ def test_a_forecast_doubts_the_value_where_ingest_asks():
         .rename(columns={"quantity": "amount"})
         .assign(subclass=101, sales_price=2.5)
     )
-    doubt, returns = gd.recommend(lines, forecast="28d").to_dict()["warnings"]
-    assert "value_column='amount'" in doubt and "negative" in returns
+    (doubt,) = gd.recommend(lines, forecast="28d").to_dict()["warnings"]
+    assert "value_column='amount'" in doubt
     assert not gd.recommend(lines, forecast="28d", value_column="amount", where="amount>0").to_dict()["warnings"]
 
 

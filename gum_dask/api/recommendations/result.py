@@ -204,7 +204,8 @@ class Recommendations:
         return tally, before
 
     def _report(self, tally: Tally, before: pa.Table | None) -> str:
-        missing_weight = self._record["options"].get("missing_weight", 1)
+        # The plan holds the weight that was used, also where none was given.
+        missing_weight = self._record.get("plan", self._record)["options"].get("missing_weight", 1)
         details = report_details(tally, self._catalogue, before, self._side_files.get("item_weights"), missing_weight)
         limited = self._item_table.to_pylist() if self._item_table is not None and "offers" in self._record else []
         return page.render_recommendations(self._record, details, limited)
@@ -371,7 +372,7 @@ class Recommendations:
         identity = {"out_format": saving.out_format}
         if saving.out_layout != "long":
             identity["out_layout"] = saving.out_layout
-        rows = table and table.replacing(lambda: one_at_a_time(self._tables(self._sent(), saving.out_layout)))
+        rows = table.replacing(lambda: one_at_a_time(self._tables(self._sent(), saving.out_layout))) if table else None
         save(Job.of("recommendations", self._record, **identity), out, write, rows)
         if self._record["health"] is None:  # an object store held this job already
             stored = Folder.at(out).read_json(RECORD_FILE)

@@ -78,7 +78,7 @@ class Attributes:
     @classmethod
     def of(cls, table: Any, users: Axis) -> "Attributes":
         users.require_same_kind(NAME, True)
-        ids, columns = read_attributes(table, users.encoding)
+        ids, columns = read_attributes(table, users.encoding, users)
         kinds: list[_Number | _Classes] = []
         encoded = []
         for name, cells in columns.items():

@@ -168,7 +168,7 @@ class Summary:
         """
         saving = OutputOptions.among(locals())
         table = OutTable.for_result(saving, self._record)
-        rows = table and table.replacing(lambda: one_at_a_time(laid_out(self._stored, saving.out_layout)))
+        rows = table.replacing(lambda: one_at_a_time(laid_out(self._stored, saving.out_layout))) if table else None
         write_summary(self._stored, page.render_page(self._record), out, saving, rows)
 
     def to_dict(self) -> SummaryRecord:
