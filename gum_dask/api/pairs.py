@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from dask.base import tokenize
 from dask.delayed import Delayed
 from scipy import sparse
@@ -22,7 +23,7 @@ from gum_dask.io.publish import open_result
 from gum_dask.io.recommendation_folder import holds_recommendations, read_recommendations
 from gum_dask.io.respelling import LIMITS, KnownIds, with_respelt_items
 from gum_dask.io.side_content import SideFile, is_result
-from gum_dask.io.side_table import refuse_blank_files
+from gum_dask.io.side_table import column_of_pairs, refuse_blank_files
 from gum_dask.io.sources import open_matrix
 from gum_dask.io.sql.locations import database_at
 from gum_dask.io.store import is_store, read_store
@@ -55,14 +56,27 @@ class PairReader:
                 refuse_blank_files(find_files([one]))
         if len(inputs) > 1 and all(is_location(each) and _takes_options(each) for each in inputs):
             with suppress(InputError):  # the parts of one table, of which only the first need have a header
-                return SideFile(given, matrices=(read_pairs(inputs, self.reading),))
+                return SideFile(given, matrices=(self._read_table(inputs, self.reading),))
         is_shared = len(inputs) > 1 or self.shares_reading
         found = [read_if_any(partial(self._read, one), one, self.reading, is_shared, self.option) for one in inputs]
         return SideFile(given, matrices=tuple(each for each in found if each is not None))
 
+    def _read_table(self, one: Any, reading: ReadOptions) -> Matrix:
+        """As for any side file, the input's ids show which columns hold ids, and whether the first row is data."""
+        users, items = self.source.user_axis, KnownIds.of_items(self.source).with_merged
+        reading = replace(reading, match_column=partial(column_of_pairs, {"user": users, "item": items}))
+        pairs = read_pairs(one, reading)
+        header = pa.array(pairs.header or [], pa.string())
+        may_be_a_pair = (
+            reading.header is None and is_location(one) and pairs.value_name is not None and all(pairs.header or [""])
+        )
+        if may_be_a_pair and users.has_ids and len(items.spelt_like(header[1:2])) and len(users.spelt_like(header[:1])):
+            return read_pairs(one, reading.changed(header=False))
+        return pairs
+
     def _read(self, one: Any, reading: ReadOptions) -> Matrix | None:
         if not _is_saved_result(one):
-            return read_pairs(one, reading)
+            return self._read_table(one, reading)
         reading.refuse(ReadOptions.declared.keys() - {"side_encoding"}, "the lists of an earlier result")
         record: Any
         if not is_location(one):

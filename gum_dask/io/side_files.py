@@ -156,7 +156,9 @@ def read_id_list(
         return pa.array([], pa.string())
     table = side.table
     if is_one_line(table):
-        return pa.concat_arrays([table.sample[at] for at in side.columns.data if table.sample[at][0].as_py()])
+        cells = pa.concat_arrays([table.sample[at] for at in side.columns.data if table.sample[at][0].as_py()])
+        is_header = any(words.is_likely_name("user", cell) or words.is_known_name(cell) for cell in cells.to_pylist())
+        return cells[:0] if is_header and known is not None and not len(known.spelt_like(cells)) else cells
     if if_pairs and _holds_pairs(side.columns, side.key):
         warn(
             f"{table.shown} seems to hold pairs of a user and an item, but only {table.label(side.key)} is read. "

@@ -66,7 +66,8 @@ class SideTable:
         elif is_list and is_one_line(columns.table):
             key = free[0]
         else:
-            matched = None if known is None else matching_column(columns, known, free, is_list)
+            is_in_order = not is_list and len(columns.data) == 2  # the custom is an id and then its value
+            matched = None if known is None else matching_column(columns, known, free, is_in_order)
             key = _column_by_name(columns, noun, free or columns.data) if matched is None else matched
         opened = cls(columns, key, chosen)
         if not is_list and not opened.others:
@@ -190,19 +191,15 @@ def _column_by_name(columns: Columns, noun: str, among: list[int]) -> int:
     return (found or [at for at in among if at not in taken] or among)[0]
 
 
-def matching_column(columns: Columns, known: Axis, among: list[int], is_list: bool = False) -> int | None:
-    """The column that holds the input's ids, or None if none does. Where two would do, it asks.
+def matching_column(columns: Columns, known: Axis, among: list[int], is_in_order: bool) -> int | None:
+    """The column that holds the input's ids, or None if none does. Of two that would do, the first counts if
+    the columns are in a customary order; otherwise it asks.
 
     Row numbers, counts and ages equal whole-number ids by chance, so a column's name counts before its matches.
     """
     if len(among) < 2:
         return None
-    figures = columns.named(_FIGURE_NAMES, among)
-    cells = {
-        at: texts
-        for at in among[:_MAX_MATCHED_COLUMNS]
-        if at not in figures and columns.kind(at) not in ("date", "time") and len(texts := _id_cells(columns, at))
-    }
+    cells = {at: texts for at in _may_hold_ids(columns, among) if len(texts := _id_cells(columns, at))}
     if not cells:
         return None
     forms = loose(known.spelt_like(pa.concat_arrays(list(cells.values()))))
@@ -219,7 +216,7 @@ def matching_column(columns: Columns, known: Axis, among: list[int], is_list: bo
     if len(found) < 2:
         return next(iter(found), None)
     most = max(n_known[at] for at in found)
-    if not is_list and len(columns.data) == 2:  # the custom is an id and then its value
+    if is_in_order:
         return next(at for at in found if 2 * n_known[at] >= most)
     best = next(at for at in found if n_known[at] == most)
     rivals = [at for at in found if _is_rival(cells[at], n_known[at], cells[best], most)]
@@ -230,6 +227,22 @@ def matching_column(columns: Columns, known: Axis, among: list[int], is_list: bo
             "in a header."
         )
     return best
+
+
+def column_of_pairs(axes: Mapping[str, Axis], columns: Columns, noun: str, among: list[int]) -> int | None:
+    """For a table of pairs whose header has no usual name for the users or the items."""
+    if not axes[noun].has_ids or columns.table.names is None or columns.by_name(noun, among)[2]:
+        return None
+    return matching_column(columns, axes[noun], among, is_in_order=len(_may_hold_ids(columns, columns.data)) == 2)
+
+
+def _may_hold_ids(columns: Columns, among: list[int]) -> list[int]:
+    figures = columns.named(_FIGURE_NAMES, among)
+    return [
+        at
+        for at in among[:_MAX_MATCHED_COLUMNS]
+        if at not in figures and not columns.is_surely_date(at) and not columns.has_fractions(at)
+    ]
 
 
 def _named_for(columns: Columns, noun: str, among: Collection[int]) -> list[int]:
@@ -248,7 +261,7 @@ def _is_rival(cells: pa.Array, n_known: int, best: pa.Array, most: int) -> bool:
 def _id_cells(columns: Columns, at: int) -> pa.Array:
     """The sample's cells as ids; none where they cannot be."""
     cells = columns.table.sample[at]
-    if pa.types.is_nested(cells.type) or pa.types.is_boolean(cells.type) or columns.has_fractions(at):
+    if pa.types.is_nested(cells.type) or pa.types.is_boolean(cells.type):
         return pa.array([], pa.string())
     try:
         return _filled(as_text(cells))

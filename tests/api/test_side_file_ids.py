@@ -7,7 +7,10 @@ import pytest
 import gum_dask as gd
 from tests.reading import save
 
-USERS, ITEMS = ["ann", "bob", "cyd", "dee", "eve", "fay", "gus", "hal", "ida", "jon", "kim"], ["tea", "jam", "ham", "oil"]
+USERS, ITEMS = (
+    ["ann", "bob", "cyd", "dee", "eve", "fay", "gus", "hal", "ida", "jon", "kim"],
+    ["tea", "jam", "ham", "oil"],
+)
 
 
 def scores(users=USERS, items=ITEMS):
@@ -188,3 +191,9 @@ def test_a_ban_holds_whatever_its_date(date_column):
     assert offers(lists(log, until="2025-02-01", exclude_pairs=bans)) == {"jam": 11}
     sent = gd.summarize(log, 2, 1, until="2025-02-01", forbid_pairs=bans).members_frame("wide")
     assert set(sent["item_1"]) == {"jam"}
+
+
+def test_a_first_pair_of_words_is_no_header(tmp_path):
+    table = scores(["ann", "u1", "u2", "u3"], ["tea", "x1"])
+    pairs = save(tmp_path, "ann,tea\nu1,x1\nu2,x1\nu3,x1\n")
+    assert offers(lists(table, exclude_pairs=pairs)) == {"tea": 3, "x1": 1}

@@ -55,7 +55,7 @@ def in_ids(change):
 def with_cell(text):
     def spoil(table, rng):
         table = table.copy()
-        table.iloc[rng.integers(len(table)), -1] = text
+        table.loc[int(rng.integers(len(table))), table.columns[-1]] = text
         return table.to_csv(index=False)
 
     return spoil
