@@ -50,8 +50,9 @@ def test_shared_lists(kind, seed, place, running_on, tmp_path):
         set(rules.get("pin_items", ())) <= set(ids) and plans.fits_the_cap(ids, rules) for ids in summary.item_ids
     )
     assert members.utility.to_numpy() == pytest.approx(values.to_numpy()[members.index, members.group], abs=1e-5)
-    assert summary.utility == pytest.approx(plans.best_total(values, rules.get("min_group_size", 0)), abs=1e-4)
-    assert np.bincount(members.group, minlength=2).min() >= rules.get("min_group_size", 0)
+    least = rules.get("min_group_size", 0) * (4 if "control" in rules else 3) // 3  # a quarter of them get nothing
+    assert summary.utility == pytest.approx(plans.best_total(values, least), abs=1e-4)
+    assert np.bincount(members.group, minlength=2).min() >= least
     if "control" in rules:
         assert all(each.control.sum() == int(len(each) / 4 + 0.5) for _, each in members.groupby("group"))
     assert again.members_frame().drop(columns="utility").equals(members.drop(columns="utility"))
@@ -77,8 +78,8 @@ def test_personal_lists(kind, seed, place, running_on, tmp_path):
     withheld = [user for user in sent if sent[user] != expected[user]]
     assert not any(sent[user] for user in withheld)
     n_control, n_empty = top.to_dict().get("control", {}).get("n_users", 0), sum(not ids for ids in expected.values())
-    assert n_control == (int(len(sent) / 4 + 0.5) if "control" in rules else 0)
-    assert n_control - n_empty <= len(withheld) <= n_control
+    assert n_control == (int((len(sent) - n_empty) / 4 + 0.5) if "control" in rules else 0)
+    assert len(withheld) == n_control
     assert loaded == sent
     assert all(tests[0].get(key) == tests[1].get(key) for key in ("rows", "effect"))
     assert tests[0]["rows"][-1]["hits"] == plans.count_hits(sent)
@@ -92,6 +93,7 @@ def test_a_backtest_row_is_the_job_until_the_cut_and_then_evaluate(way, seed, pl
     rules |= {"seed": seed} | (SEARCH if is_shared else {})
     own = plans.scores_of("own", np.random.default_rng(seed))
     if way == "function":  # a table of scores has no events, so by hand the recent pairs are given
+        rules.pop("control", None)  # nor has it a period, so it would draw another control
         by_hand = {name: value for name, value in rules.items() if name != "exclude_recent"}
         if gone := plans.excluded(rules):
             by_hand["exclude_pairs"] = pd.DataFrame(sorted(gone), columns=["user", "item"])

@@ -117,7 +117,8 @@ def test_a_forecast_campaign_is_assigned_under_its_weights_limits_and_control():
     assert "did not keep its only_items and exclude_pairs" in assigned.to_dict()["warnings"][0]
     lacking = {name: CAMPAIGN_OPTIONS[name] for name in ("only_items", "exclude_pairs")}
     again = gd.load_summary(CAMPAIGN).assign(SHOP, **PAST, **lacking)
-    assert (again.to_dict()["forecast"]["new_items"], again.to_dict()["warnings"]) == (True, [])
+    assert again.to_dict()["forecast"]["new_items"]
+    assert all("is excluded for them" in warning for warning in again.to_dict()["warnings"])
 
 
 def test_a_forecast_campaign_keeps_its_groups_on_later_events():
@@ -129,7 +130,9 @@ def test_a_forecast_campaign_keeps_its_groups_on_later_events():
 
 def test_a_forecast_campaign_starts_the_next_one():
     earlier = gd.load_summary(CAMPAIGN)
-    summary = gd.summarize(SHOP, 2, 3, previous=CAMPAIGN, **PAST, **CAMPAIGN_OPTIONS)
+    rules = {name: value for name, value in CAMPAIGN_OPTIONS.items() if "group_size" not in name}
+    summary = gd.summarize(SHOP, 2, 3, previous=CAMPAIGN, **PAST, **rules)  # the saved sizes counted the control
+    assert all(18 <= size <= 22 for size in np.bincount(summary.labels))
     moved_share = summary.to_dict()["previous"]["moved_share"]
     assert moved_share == pytest.approx(np.mean(summary.labels != earlier.labels), abs=0.03)  # one user is unserved
     assert moved_share < 0.5

@@ -12,7 +12,7 @@ from gum_dask.api.plan import Plan, warn_of_lacks, with_saved_options
 from gum_dask.api.summaries.allocation import allocate
 from gum_dask.api.summaries.choosing import Chosen
 from gum_dask.api.summaries.doubts import warn_of_excluded_pairs, warn_of_other_values
-from gum_dask.api.summaries.earlier import earlier_groups, locate_items, member_codes
+from gum_dask.api.summaries.earlier import earlier_groups, locate_items, member_codes, plan_of
 from gum_dask.api.summaries.inheriting import (
     INHERITED,
     NEED_DATES,
@@ -50,7 +50,7 @@ _FOR_PLACING = (*NEED_DATES, *TYING_RULES, "control", "cost_per_user", "only_use
 
 def assign(saved: StoredSummary, source: Any, options: AssignOptions, reading: ReadOptions) -> StoredSummary:
     own = {name: value for name, value in options.given.items() if name != "keep_groups"}
-    keywords, earlier_plan = with_saved_options(own, saved.plan, INHERITED), saved.plan
+    keywords, earlier_plan = with_saved_options(own, plan_of(saved), INHERITED), saved.plan
     warn_of_lacks(earlier_plan, ["user_weights", "exclude_pairs", *ITEM_LISTS], [*own, *reading.given])
     unused = set(_FOR_CHOOSING)
     if options.keep_groups:

@@ -1,6 +1,7 @@
 """An earlier summary beside a new input: where its items are now, and which group each of today's users was in."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,27 @@ from dask.delayed import Delayed
 from scipy import sparse
 
 from gum_dask.errors import InputError
+from gum_dask.io.plan_folder import SavedPlan
 from gum_dask.io.summary_folder import StoredSummary, listed_ids, member_ids
 from gum_dask.matrix.block import Block, csr_from_parts
 from gum_dask.matrix.ids.arrays import as_ids
 from gum_dask.matrix.ids.axis import Axis
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.running.passes import compute, persist, task, tree_reduce
+from gum_dask.options import GROUP_SIZES
 from gum_dask.records import Json, SummaryRecord, n_members
+from gum_dask.rules.totals import Totals
 from gum_dask.trace import warn
+
+
+def plan_of(summary: StoredSummary) -> SavedPlan:
+    """Its plan, to use again. A control without a `generation` was stored when group sizes counted the control too."""
+    plan, control = summary.plan, summary.record.get("control")
+    if control is None or "generation" in control:
+        return plan
+    totals, sizes = Totals(control=control["share"]), plan.options.keys() & set(GROUP_SIZES)
+    pieces = {name: plan.options[name] - totals.n_control(plan.options[name]) for name in sizes}
+    return replace(plan, options=plan.options | pieces)
 
 
 def locate_items(record: SummaryRecord, items: Axis) -> dict[Any, int]:

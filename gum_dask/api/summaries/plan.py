@@ -146,8 +146,7 @@ def as_campaign(
         record["control"] = describe_control(
             summary, rules.totals.control, None if plan.is_replay else data, rules.users
         )
-        if generation:
-            record["control"]["generation"] = generation
+        record["control"]["generation"] = generation
     if plan.is_replay:
         return summary
     note_cost(record, plan.options.cost_per_user)

@@ -4,6 +4,7 @@ from typing import Any
 
 from gum_dask.api.evaluation.replay import own_backtest
 from gum_dask.api.item_table import note_break_even
+from gum_dask.api.summaries.earlier import plan_of
 from gum_dask.api.summaries.inheriting import as_far_as_data_allow, reading_for, with_previous_plan
 from gum_dask.api.summaries.plan import SummaryPlan, with_sizes
 from gum_dask.api.summaries.result import Summary, stored_form
@@ -101,7 +102,7 @@ def _plan_of(options: SummarizeOptions, reading: ReadOptions) -> SummaryPlan:
     if options.previous is None:
         return SummaryPlan(with_sizes(options, None), reading)
     earlier = stored_form(options.previous)
-    saved = None if isinstance(options.previous, ListsAlone) else earlier.plan
+    saved = None if isinstance(options.previous, ListsAlone) else plan_of(earlier)
     if saved is not None:
         options = SummarizeOptions.of(**with_previous_plan(options.given, saved, reading))
     options.check_with_plan()
