@@ -43,7 +43,9 @@ def scores_of(kind, rng):
         return Scores(LOG, {"forecast": "7d", "until": CUT}, chances(), True)
     if kind == "stored":
         sums = PAST.assign(score=PAST.quantity - 2).groupby(["user", "item"], as_index=False).score.sum()
-        return Scores(LOG.assign(quantity=LOG.quantity - 2), {"until": CUT, "duplicates": "sum"}, as_table(sums), True)
+        log, table = LOG.assign(quantity=LOG.quantity - 2), as_table(sums)
+        table.attrs["least_quantity"] = 2  # a lower one is now negative, and so is no recent purchase
+        return Scores(log, {"until": CUT, "duplicates": "sum"}, table, True)
     users, items = rng.integers(1, 4, (len(USERS), 3)) * 1.0, rng.integers(-2, 3, (len(ITEMS), 3)) * 1.0
     table = pd.DataFrame(users @ items.T, USERS, ITEMS)
     if kind == "factors":
@@ -101,15 +103,16 @@ def as_set(pairs):
     return set(zip(pairs.user, pairs.item, strict=True))
 
 
-def excluded(rules):
+def excluded(rules, least_quantity=0):
     pairs = as_set(rules["exclude_pairs"]) if "exclude_pairs" in rules else set()
-    return pairs | pairs_in(LOG, day(37), CUT) if "exclude_recent" in rules else pairs
+    return pairs | pairs_in(LOG[LOG.quantity >= least_quantity], day(37), CUT) if "exclude_recent" in rules else pairs
 
 
 def worth(table, rules):
     """Each chosen user's weighted scores, with NaN for a pair that counts for nothing."""
+    gone = excluded(rules, table.attrs.get("least_quantity", 0))
     table = table * pd.Series(rules.get("item_weights", dict.fromkeys(ITEMS, 1)))
-    for user, item in excluded(rules):
+    for user, item in gone:
         if user in table.index:
             table.loc[user, item] = np.nan
     return table.loc[audience(rules)]

@@ -61,9 +61,9 @@ def test_a_plan_outlives_its_side_files_and_reads_the_log_as_it_did(tmp_path, mo
     again, refined = june.assign("log.csv", until=CUT), gd.summarize("log.csv", previous="june", until=CUT)
     assert again.members_frame().equals(june.members_frame())
     assert refined.utility == pytest.approx(june.utility)
-    assert refined.members_frame().control.equals(june.members_frame().control)
-    tests = [gd.evaluate(each, "log.csv").to_dict() for each in (june, again, refined)]
-    assert tests[0]["rows"] == tests[1]["rows"] == tests[2]["rows"]
+    assert not refined.members_frame().control.equals(june.members_frame().control)  # it is drawn afresh
+    tests = [gd.evaluate(each, "log.csv").to_dict() for each in (june, again)]
+    assert tests[0]["rows"] == tests[1]["rows"]
     kept = LOG[LOG.quantity > 1]
     happened = pairs_in(kept, CUT, END, new_items=True)
     assert tests[0]["rows"][1]["hits"] == sum(

@@ -51,8 +51,11 @@ def test_shared_lists(kind, seed, place, running_on, tmp_path):
     )
     assert members.utility.to_numpy() == pytest.approx(values.to_numpy()[members.index, members.group], abs=1e-5)
     least = rules.get("min_group_size", 0) * (4 if "control" in rules else 3) // 3  # a quarter of them get nothing
-    assert summary.utility == pytest.approx(plans.best_total(values, least), abs=1e-4)
-    assert np.bincount(members.group, minlength=2).min() >= least
+    n_lists = 2 if len(members) >= 2 * least else 1
+    assert len(summary.item_ids) == n_lists
+    best = plans.best_total(values, least) if n_lists == 2 else values[0].sum()
+    assert summary.utility == pytest.approx(best, abs=1e-4)
+    assert np.bincount(members.group, minlength=n_lists).min() >= least
     if "control" in rules:
         assert all(each.control.sum() == int(len(each) / 4 + 0.5) for _, each in members.groupby("group"))
     assert again.members_frame().drop(columns="utility").equals(members.drop(columns="utility"))

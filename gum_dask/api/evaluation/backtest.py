@@ -7,6 +7,7 @@ from gum_dask.api.evaluation.result import Backtest
 from gum_dask.api.evaluation.ways import Lineup
 from gum_dask.api.matching import Matcher
 from gum_dask.api.plan import Plan
+from gum_dask.api.summaries.earlier import plan_of
 from gum_dask.api.summaries.inheriting import with_previous_plan
 from gum_dask.api.summaries.result import stored_form
 from gum_dask.declaring import documents, none_unless_passed
@@ -107,7 +108,7 @@ def backtest(
 
 
 def _plan_of(options: BacktestOptions, reading: ReadOptions, earlier: StoredSummary | None) -> Plan[BacktestOptions]:
-    saved = None if earlier is None or isinstance(options.previous, ListsAlone) else earlier.plan
+    saved = None if earlier is None or isinstance(options.previous, ListsAlone) else plan_of(earlier)
     keywords = dict(options.given) if saved is None else with_previous_plan(options.given, saved, reading)
     if "forecast" in keywords:
         keywords.setdefault("period", keywords["forecast"])

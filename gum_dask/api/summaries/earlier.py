@@ -17,20 +17,22 @@ from gum_dask.matrix.ids.arrays import as_ids
 from gum_dask.matrix.ids.axis import Axis
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.running.passes import compute, persist, task, tree_reduce
-from gum_dask.options import GROUP_SIZES
+from gum_dask.options import GROUP_SIZES, OFFER_LIMITS
 from gum_dask.records import Json, SummaryRecord, n_members
 from gum_dask.rules.totals import Totals
 from gum_dask.trace import warn
 
 
 def plan_of(summary: StoredSummary) -> SavedPlan:
-    """Its plan, to use again. A control without a `generation` was stored when group sizes counted the control too."""
-    plan, control = summary.plan, summary.record.get("control")
-    if control is None or "generation" in control:
-        return plan
-    totals, sizes = Totals(control=control["share"]), plan.options.keys() & set(GROUP_SIZES)
-    pieces = {name: plan.options[name] - totals.n_control(plan.options[name]) for name in sizes}
-    return replace(plan, options=plan.options | pieces)
+    """Its plan, to use again. The limits that an earlier release stored keep the meaning that they had."""
+    plan, record = summary.plan, summary.record
+    options = dict(plan.options)
+    if record.get("plan", {}).get("format_version") == 1:  # then 1.0 was one user, and not everyone
+        options |= {name: 1 for name in ("max_users", *OFFER_LIMITS) if options.get(name) == 1}
+    if "control" in record and "generation" not in record["control"]:  # then group sizes counted the control
+        totals = Totals(control=record["control"]["share"])
+        options |= {name: options[name] - totals.n_control(options[name]) for name in GROUP_SIZES if name in options}
+    return replace(plan, options=options)
 
 
 def locate_items(record: SummaryRecord, items: Axis) -> dict[Any, int]:
