@@ -53,8 +53,11 @@ class SavedPlan:
         """Positions name nobody, and stay as they are."""
         if not has_user_ids or "exclude_users" not in self.side_files:
             return self
-        hashed = self.side_files["exclude_users"].as_hashes()
-        return replace(self, side_files={**self.side_files, "exclude_users": hashed})
+        sides = {**self.side_files, "exclude_users": self.side_files["exclude_users"].as_hashes()}
+        if (only := sides.get("only_users")) and (hashed := sides["exclude_users"].hashed):
+            # Whoever is on that list and got nothing would be seen to have opted out.
+            sides["only_users"] = replace(only, table=pa.table({"id": only.ids.filter(~hashed.holds(only.ids))}))
+        return replace(self, side_files=sides)
 
     def record(self) -> Json:
         return {

@@ -1,6 +1,5 @@
 """Turn a side file's ids into the input's own, so that no rule is passed over for a capital letter or a merged item."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +9,7 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from gum_dask.errors import InputError
-from gum_dask.io.layouts.cells import matching
+from gum_dask.io.layouts.cells import is_empty, marks, matching
 from gum_dask.io.side_content import SideFile
 from gum_dask.io.tables.words import SPREADSHEET_ERROR
 from gum_dask.matrix.block import Block, as_marks
@@ -26,6 +25,7 @@ from gum_dask.trace import note
 
 # So many ids that match nobody, and that look unlike the input's, are from another numbering.
 MIN_FOREIGN_IDS = 10
+_BETWEEN_IDS = r"[\s,;|<>()\[\]/:#]+|\.$"
 # These keep something from being sent, so a doubt goes against sending.
 LIMITS = ("exclude_users", "exclude_items", "exclude_pairs", "forbid_pairs", "max_offers")
 # How the values of the items that were merged into one are combined. Texts must agree.
@@ -104,9 +104,10 @@ class KnownIds:
                 f"{shown} names {example!r}, which may be one of the input's merged items, but the input did not keep "
                 "their table. Name its parent, or read the log again with --merge-items."
             )
-        for separator, is_enough in ((r"[,;|\t\n<>]+", np.any), (" +", np.all)):
-            if (cell := self._cell_of_several(unknown, separator, is_enough)) is not None:
-                raise InputError(f"{shown} has {cell!r} as one id, which holds other {noun}s' ids. Give one a line.")
+        if (cell := self._cell_that_hides_an_id(unknown)) is not None:
+            raise InputError(
+                f"{shown} has {cell!r} as one id, which holds the id of a known {noun}. Give one bare id a line."
+            )
         if len(unknown) == n_ids:
             own = self.axis.sample()
             is_alike = n_ids < MIN_FOREIGN_IDS or patterns_of(unknown) & patterns_of(own)
@@ -116,16 +117,18 @@ class KnownIds:
                     f"whose ids look like {own[0].as_py()!r}. Give ids of that kind."
                 )
 
-    def _cell_of_several(self, cells: pa.Array, separator: str, is_enough: Callable[..., np.bool_]) -> str | None:
-        cells = cells.filter(pc.match_substring_regex(cells, separator))
+    def _cell_that_hides_an_id(self, cells: pa.Array) -> str | None:
+        """As `u1;u2` and `u1 (moved)` do. Names and titles have spaces too, so one plain word among others is no id."""
+        cells = cells.filter(pc.match_substring_regex(cells, _BETWEEN_IDS))
         if not len(cells):
             return None
-        lists = pc.split_pattern_regex(cells, separator)
+        lists = pc.split_pattern_regex(cells, _BETWEEN_IDS)
         parts, owners = lists.flatten(), pc.list_parent_indices(lists).to_numpy()
-        is_known = pc.is_in(loose(parts), loose(self.axis.spelt_like(parts))).to_numpy(zero_copy_only=False)
-        is_known &= pc.binary_length(parts).to_numpy() > 0
-        suspects = (at for at in np.unique(owners[is_known]) if is_enough(is_known[owners == at]))
-        return next((cells[int(at)].as_py() for at in suspects), None)
+        is_blank = is_empty(parts)
+        is_known = marks(pc.is_in(loose(parts), loose(self.axis.spelt_like(parts)))) & ~is_blank
+        is_sure = is_known & (matching(parts, r".*[\d@].*") | matching(cells, r".*[,;|\t<>].*")[owners])
+        hides = (np.bincount(owners, is_sure) > 0) | (np.bincount(owners, ~(is_known | is_blank)) == 0)
+        return next(iter(cells.filter(hides & (np.bincount(owners, is_known) > 0)).to_pylist()), None)
 
 
 def respelt(side: SideFile, option: str, known: KnownIds) -> SideFile:

@@ -39,7 +39,7 @@ from gum_dask.io.tables.table import (
     describe_columns,
 )
 from gum_dask.io.tables.typed import is_table
-from gum_dask.matrix.ids.arrays import as_ids, as_text
+from gum_dask.matrix.ids.arrays import as_ids, as_text, positions_of
 from gum_dask.matrix.ids.axis import Axis
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.options import Column
@@ -48,6 +48,7 @@ from gum_dask.trace import warn
 
 MOST_ATTRIBUTES, MOST_CLASSES = 50, 20
 MAX_COUNT = 1e15
+_MONEY_NAMES = r".*(price|cost|margin).*"
 # A column with such a name holds the one limit, and so never the other.
 _NAMES_OF_LIMITS = {"max_offers": r"max.*|.*stock.*|inventory|onhand|available", "min_offers": r"min.*"}
 
@@ -156,7 +157,11 @@ def read_id_list(
         return pa.array([], pa.string())
     table = side.table
     if is_one_line(table):
-        cells = pa.concat_arrays([table.sample[at] for at in side.columns.data if table.sample[at][0].as_py()])
+        # The sample leaves out a line of another length, which reading refuses.
+        cells = pa.concat_arrays(
+            [batch.columns[at] for batch, _ in side.batches(side.others) for at in side.columns.data]
+        )
+        cells = cells.filter(~is_empty(cells))
         is_header = any(words.is_likely_name("user", cell) or words.is_known_name(cell) for cell in cells.to_pylist())
         return cells[:0] if is_header and known is not None and not len(known.spelt_like(cells)) else cells
     if if_pairs and _holds_pairs(side.columns, side.key):
@@ -165,7 +170,14 @@ def read_id_list(
             f"{if_pairs}"
         )
     side.say()
-    return _joined_ids([ids for ids, _ in side.rows(side.key)])
+    ids = _joined_ids([ids for ids, _ in side.rows(side.key)])
+    names = [side.columns.name(at) for at in side.others if words.is_known_name(side.columns.name(at))]
+    if len(headers := ids.filter(positions_of(ids, pa.array(names, pa.string())) >= 0)):
+        raise InputError(
+            f"{table.shown} has {headers[0].as_py()!r} among its ids, as if a table with other columns had been pasted "
+            "below. Give all rows the same columns."
+        )
+    return ids
 
 
 def _joined_ids(parts: list[pa.Array]) -> pa.Array:
@@ -235,7 +247,12 @@ def read_item_numbers(
     source: Any, option: str, encoding: str | None = None, column: Column | None = None, known: Axis | None = None
 ) -> pa.Table:
     """Each `id` with its `value`: a weight or a limit. Only a limit may be missing, and only as an empty cell."""
-    side = SideTable.open(source, "item", known, encoding, ("--weight-column", column))
+    try:
+        side = SideTable.open(source, "item", known, encoding, ("--weight-column", column))
+    except EmptyTableError:
+        if option.endswith("weights"):
+            raise
+        return pa.schema({"id": "utf8", "value": "f8"}).empty_table()
     at, numbers = _column_of_numbers(side, option)
     label, id_parts, value_parts = side.table.label(at), [], []
     for batch, ids in side.batches([at], needs_ids=True):
@@ -273,9 +290,11 @@ def _column_of_numbers(side: SideTable, option: str) -> tuple[int, NumberFormat]
     if option == "item_weights":
         choosing = "Choose one with --weight-column."
     elif option in _NAMES_OF_LIMITS:
-        usual, choosing = {words.plain_name(option)}, f"Call the right one {option}."
-        (opposite,) = (names for name, names in _NAMES_OF_LIMITS.items() if name != option)
-        others = [at for at in others if not re.fullmatch(opposite, words.plain_name(columns.name(at)))]
+        choosing, names = f"Call the right one {option}.", {at: words.plain_name(columns.name(at)) for at in others}
+        usual = {name for name in names.values() if re.fullmatch(_NAMES_OF_LIMITS[option], name)}
+        usual = usual & {words.plain_name(option)} or usual
+        unfit = "|".join([_MONEY_NAMES, *(each for name, each in _NAMES_OF_LIMITS.items() if name != option)])
+        others = [at for at in others if not re.fullmatch(unfit, names[at])]
     numeric = [at for at in others if columns.kind(at) in NUMERIC and not columns.is_date(at)]
     if any(not _is_row_key(columns, at) for at in others):
         numeric = [at for at in numeric if not _is_row_key(columns, at)]

@@ -20,7 +20,7 @@ from gum_dask.io.layouts.columns import Columns
 from gum_dask.io.sql.locations import database_at
 from gum_dask.io.sql.reading import open_database
 from gum_dask.io.tables import words
-from gum_dask.io.tables.opening import open_files
+from gum_dask.io.tables.opening import container_of, open_files
 from gum_dask.io.tables.table import Batch, EmptyTableError, Request, Table, Wanted, describe_columns, one_table
 from gum_dask.io.tables.text import TextStyle
 from gum_dask.io.tables.typed import as_column, is_table, open_in_memory
@@ -69,6 +69,8 @@ class SideTable:
             is_in_order = not is_list and len(columns.data) == 2  # the custom is an id and then its value
             matched = None if known is None else matching_column(columns, known, free, is_in_order)
             key = _column_by_name(columns, noun, free or columns.data) if matched is None else matched
+            if is_list and known is not None:
+                _refuse_chance_matches(columns, noun, key)
         opened = cls(columns, key, chosen)
         if not is_list and not opened.others:
             shown = describe_columns(columns.table)
@@ -147,6 +149,8 @@ def refuse_blank_files(files: Sequence[File]) -> None:
 
 
 def _is_blank(file: File) -> bool:
+    if container_of(file) != "text":
+        return False
     with file.open() as stream:
         first = stream.read(4096)
     return len(first) < 4096 and not first.strip(b" \t\r\n\x00\xef\xbb\xbf\xfe\xff")  # the last are byte order marks
@@ -227,6 +231,22 @@ def matching_column(columns: Columns, known: Axis, among: list[int], is_in_order
             "in a header."
         )
     return best
+
+
+def _refuse_chance_matches(columns: Columns, noun: str, key: int) -> None:
+    """Beside a column of addresses, row numbers and ages equal some customer numbers, and name the wrong people."""
+    others = [at for at in columns.data if at != key]
+    named = [at for at in others if _named_for(columns, noun, [at]) or "address" in kinds_of(_id_cells(columns, at))]
+    if not named or columns.kind(key) != "whole" or _named_for(columns, noun, [key]):
+        return
+    forms = loose(_id_cells(columns, key)).to_pylist()
+    counts_rows = any(forms == [str(start + at or "") for at in range(len(forms))] for start in (0, 1))
+    if counts_rows or not columns.is_identifier(key):
+        table = columns.table
+        raise InputError(
+            f"In {table.shown}, {table.label(named[0])} holds none of the input's {noun} ids, and {table.label(key)} "
+            f"may match them by chance. If it does hold them, call it {noun}, in a header."
+        )
 
 
 def column_of_pairs(axes: Mapping[str, Axis], columns: Columns, noun: str, among: list[int]) -> int | None:

@@ -38,7 +38,7 @@ def offers(result):
         ("id,customer\n1,7\n2,9\n", [7, 9]),
         ("id,customer\n1,700\n2,900\n", []),
         ("id,customer\n7,Ann Lee\n9,Bob Roy\n", [7, 9]),
-        ("email,nr\na@b.example,7\nc@d.example,9\n", [7, 9]),
+        ("email,id\na@b.example,7\nc@d.example,9\n", [7, 9]),
         ("customer_id,user,age\n1,7,3\n2,9,4\n", [7, 9]),
         ("Kunde\n07\n9.0\n", [7, 9]),
     ],
@@ -82,6 +82,7 @@ def test_a_recall_and_a_stock_hold_for_a_rare_second_spelling():
         (["ann@mail.example"], "whose ids look like"),
         ([f"C-{n}" for n in range(10)], "whose ids look like"),
         (["ann", "bob;cyd"], "'bob;cyd' as one id"),
+        (["ann", "bob cyd"], "'bob cyd' as one id"),
         (["ann", "#REF!"], "in place of an id"),
     ],
 )
@@ -197,3 +198,45 @@ def test_a_first_pair_of_words_is_no_header(tmp_path):
     table = scores(["ann", "u1", "u2", "u3"], ["tea", "x1"])
     pairs = save(tmp_path, "ann,tea\nu1,x1\nu2,x1\nu3,x1\n")
     assert offers(lists(table, exclude_pairs=pairs)) == {"tea": 3, "x1": 1}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "7,8,9\n10,11\n",
+        "7,moved\n9\n",
+        "email,age\na@b.example,7\nc@d.example,9\n",
+        "id,email\n1,a@b.example\n2,c@d.example\n",
+        "customer\n7\n9 (Ann)\n",
+        "customer\n7\n#9\n",
+        "customer,date\n7,2026-01-01\ndate,customer\n2026-01-01,9\n",
+    ],
+)
+def test_an_opt_out_that_would_be_lost_stops_the_job(tmp_path, text):
+    with pytest.raises(gd.InputError, match=r"data\.csv"):
+        lists(scores(range(20)), exclude_users=save(tmp_path, text))
+
+
+def test_workbooks_serve_as_side_files(tmp_path):
+    pd.DataFrame({"customer": ["ann"], "product": ["tea"]}).to_excel(path := tmp_path / "bans.xlsx", index=False)
+    assert left_out(lists(exclude_users=path)) == ["ann"]
+    assert offers(lists(exclude_pairs=path)) == {"tea": 10, "jam": 1}
+
+
+def test_a_price_is_no_stock_and_a_header_alone_is_no_limit(tmp_path):
+    for text in ("product,price,stock\ntea,2,\njam,3,\n", "product,stock\n"):
+        assert offers(lists(max_offers=save(tmp_path, text))) == {"tea": 11}
+    with pytest.raises(gd.InputError, match="Call the right one max_offers"):
+        lists(max_offers=save(tmp_path, "product,price\ntea,2\n"))
+
+
+def test_pairs_with_a_second_column_of_items_are_refused(tmp_path):
+    with pytest.raises(gd.InputError, match="items in both 'product' and 'product2'"):
+        lists(exclude_pairs=save(tmp_path, "customer,product,product2\nann,tea,jam\n"))
+
+
+def test_saved_opt_outs_stop_the_job_once_the_ids_are_of_another_kind(tmp_path):
+    gd.summarize(scores(), 1, 1, exclude_users=["ann"], only_users=USERS[:3]).save(tmp_path / "june")
+    assert pd.read_parquet(tmp_path / "june/plan/only_users.parquet")["id"].tolist() == USERS[1:3]
+    with pytest.raises(gd.InputError, match="saved opt-outs have ids of another kind"):
+        gd.load_summary(tmp_path / "june").assign(scores(range(9)), only_users=range(9))
