@@ -262,3 +262,10 @@ def test_no_message_and_no_folder_shows_the_password_of_a_near_miss(tmp_path, mo
 @pytest.mark.parametrize("text", ["C:/Users/ann@shop/x.csv", "out/run-10:30@eu/x", "mailto:ann@example.org", "a@b.org"])
 def test_text_without_a_password_stays(text):
     assert redact(text) == text
+
+
+def test_a_padded_null_in_a_table_is_missing_too():
+    table = pd.DataFrame({"user": ["ann", " NULL "], "item": ["tea", "jam"]})
+    with pytest.raises(gd.InputError, match="a user is called ' NULL '"):
+        gd.read_matrix(table)
+    assert gd.read_matrix(table, skip_missing_ids=True).shape == (1, 1)

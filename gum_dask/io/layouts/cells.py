@@ -59,7 +59,8 @@ def is_among(cells: pa.Array, spellings: Sequence[str]) -> np.ndarray:
     if cells.type != pa.string():
         return np.zeros(len(cells), bool)
     coded = cells.fill_null("").dictionary_encode()
-    return marks(pc.is_in(pc.utf8_lower(coded.dictionary), pa.array(spellings)))[coded.indices.to_numpy()]
+    plain = pc.utf8_lower(pc.utf8_trim(coded.dictionary, " "))
+    return marks(pc.is_in(plain, pa.array(spellings)))[coded.indices.to_numpy()]
 
 
 def are_ticked(cells: pa.Array, marker: str | None) -> np.ndarray:

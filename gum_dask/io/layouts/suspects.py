@@ -21,7 +21,7 @@ from gum_dask.trace import warn
 
 _PRODUCT_CODE = r"\d{9}[\dXx]|\d{13}|B0[0-9A-Z]{8}"  # ISBN, EAN or ASIN
 _ODD_IDS = {
-    "missing": "(?i:" + "|".join(words.MISSING_WORDS[1:]).replace("\\", "\\\\") + ")",
+    "missing": " *(?i:" + "|".join(words.MISSING_WORDS[1:]).replace("\\", "\\\\") + ") *",
     "null": r"(?i:null|\\n|#n/a|<na>)",  # only programs write these, whereas None or NA may be an answer in a survey
     "float": r"\d+\.0+",
 }
