@@ -108,13 +108,14 @@ class KnownIds:
             raise InputError(
                 f"{shown} has {cell!r} as one id, which holds the id of a known {noun}. Give one bare id a line."
             )
-        if len(unknown) == n_ids:
+        is_typed_recall = shown == "--exclude-items" and n_ids < MIN_FOREIGN_IDS  # it gets a warning, as a typo would
+        if len(unknown) == n_ids and not is_typed_recall:
             own = self.axis.sample()
             is_alike = n_ids < MIN_FOREIGN_IDS or patterns_of(unknown) & patterns_of(own)
             if not (is_alike and kinds_of(unknown) & kinds_of(own)):
                 raise InputError(
                     f"None of the {noun} ids in {shown}, such as {example!r}, is among {self.axis.owner} {noun}s, "
-                    f"whose ids look like {own[0].as_py()!r}. Give ids of that kind."
+                    f"whose ids look like {own[0].as_py()!r}. Give ids of that kind, with users and items not swapped."
                 )
 
     def _cell_that_hides_an_id(self, cells: pa.Array) -> str | None:

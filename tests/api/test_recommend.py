@@ -132,7 +132,8 @@ def test_no_result_replaces_its_own_input(tmp_path):
 
 
 def test_unknown_ids_are_counted_and_reported(caplog):
-    strangers = pd.DataFrame({"user": ["new", "newer", "u1"], "item": ["001", "001", "1"]})
+    caplog.set_level("INFO", "gum_dask")
+    strangers = pd.DataFrame({"user": ["new", "newer", "u1"], "item": ["001", "001", "999"]})
     lists = gd.recommend(
         USERS, ITEMS, exclude_pairs=pd.concat([SEEN_TABLE, strangers]), exclude_items=["gone"], **NAMES
     )
@@ -271,7 +272,7 @@ BAD = [
     ({"only_users": [40]}, "numbered 0 to 39"),
     ({"only_users": []}, "only_users is empty"),
     ({"only_users": ["nobody"], **NAMES}, "None of the 1 user ids"),
-    ({"only_items": ["7"], **NAMES}, "None of the 1 item ids"),
+    ({"only_items": ["777"], **NAMES}, "None of the 1 item ids"),
     ({"only_items": SEEN[0]}, "is a mask"),
     ({"only_items": SEEN[0].tolist()}, "is a mask"),
     ({"exclude_items": ["007"]}, "user_ids and item_ids"),

@@ -161,7 +161,7 @@ def test_weights_and_rules_match_by_id(tmp_path, caplog):
     )
     assert (by_id.utility, itemsets(by_id)) == (by_position.utility, itemsets(by_position))
     assert "4 of 6 users are not in user_weights" in caplog.text
-    assert "user ids in user_weights are not among" in caplog.text  # as a note
+    assert "(user_weights) are not among" in caplog.text  # as a note
 
 
 @pytest.mark.parametrize("method", ["search", "kmax", "greedy"])

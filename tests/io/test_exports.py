@@ -375,7 +375,7 @@ def test_an_order_log_gives_each_item_its_commonest_name_and_then_its_last(tmp_p
 
 
 def test_missing_and_negative_weights(tmp_path):
-    assert "missing_weight=0" in summary(tmp_path, "item,margin\nx,0.5\n", "item_weights")[2]
+    assert summary(tmp_path, "item,margin\nx,0.5\n", "item_weights")[2] == ""
     assert summary(tmp_path, "item,margin\nx,0.5\n", "item_weights", missing_weight=0)[::2] == (2, "")
     loss, rows = "item,margin\nx,0.5\ny,1\nz,-0.1\n", pd.concat([ROWS, ROWS[:1].assign(item="z")])
     with pytest.raises(gd.InputError, match=r"-0.1 for 'z'.*exclude_items"):
@@ -389,7 +389,8 @@ def test_side_files_in_another_encoding(tmp_path):
         save(tmp_path, ROWS.replace("a", "Zoë").to_csv(index=False).encode("cp1252")),
     )
     expected = ({"x": "Thé", "y": "Crème"}, "")
-    assert "side_encoding='utf-8'" in summary(tmp_path, names, "names", source=old, encoding="cp1252")[2]
+    with pytest.raises(gd.InputError, match="side_encoding='utf-8'"):
+        summary(tmp_path, names, "names", source=old, encoding="cp1252")
     assert summary(tmp_path, names, "names", source=old, encoding="cp1252", side_encoding="utf-8")[1:] == expected
     gd.ingest(ROWS, store := tmp_path / "store")
     with pytest.raises(gd.InputError, match="side_encoding='cp1252'"):

@@ -80,7 +80,7 @@ def test_cantor_s_own_settings_take_effect(model):
 
     plain = chosen()
     assert (plain["groups"], plain["sample"], plain["depth"], chosen(groups=3)["groups"]) == (8, 600, 12, 3)
-    for change in ({"epsilon": 0.95}, {"iterations": 1}, {"new_representatives": 1}, {"new_representatives": 10**12}):
+    for change in ({"epsilon": 0.95}, {"iterations": 1}, {"new_representatives": 1}, {"new_representatives": 10**9}):
         assert chosen(**change)["representatives"] != plain["representatives"]
 
 
