@@ -77,7 +77,7 @@ def test_personal_lists_break_no_limit(kind, seed, path, tmp_path):
     check_totals(sent, rules, tmp_path / "out")
     assert plans.sent_by(gd.load_recommendations(tmp_path / "out")) == sent
     assert hits_of(tmp_path / "out") == plans.count_hits(sent)
-    known = pairs_in(LOG, day(0), CUT)
+    known = pairs_in(LOG[LOG.quantity >= scores.table.attrs.get("least_quantity", 0)], day(0), CUT)
     for user, items in sent.items():
         assert len(set(items)) == len(items)
         assert plans.fits_the_cap(items, rules)
