@@ -33,7 +33,7 @@ class Command:
             group.among(keywords)
         declared.ReadOptions.among(keywords)
         if keywords.get("ways") and keywords.get("previous") is None:
-            from gum_dask.api.evaluation.ways import Lineup  # slow to load, and --help does without it
+            from gum_dask.evaluation.ways import Lineup  # slow to load, and --help does without it
 
             Lineup.of(declared.BacktestOptions.among(keywords))
 

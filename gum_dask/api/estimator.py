@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gum_dask.api.summaries.result import stored_form
-from gum_dask.api.summaries.summarize import summarize
+from gum_dask.api.summarize import summarize
+from gum_dask.api.summary import stored_form
 from gum_dask.declaring import documents
 from gum_dask.errors import InputError, import_extra, whole_number
 from gum_dask.matrix.arrays import matrix_from_array

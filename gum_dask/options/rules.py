@@ -202,7 +202,7 @@ class SharedRules(RequiredItems, ForbiddenPairs, GroupSizeOptions, AudienceOptio
 
 
 class RuleOptions(NewUsers, PersonalRules, SharedRules, TitleOptions, ItemOptions, NewItems):
-    """Every rule of either job, as `api/matching.py` matches them."""
+    """Every rule of either job, as `planning/matching.py` matches them."""
 
     @classmethod
     def within(cls, options: Options) -> Self:

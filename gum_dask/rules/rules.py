@@ -1,4 +1,4 @@
-"""All the rules of a plan, as `api/matching.py` gives them to either job."""
+"""All the rules of a plan, as `planning/matching.py` gives them to either job."""
 
 from dataclasses import dataclass, field
 

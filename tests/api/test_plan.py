@@ -12,10 +12,10 @@ from typer.testing import CliRunner
 
 import gum_dask as gd
 from gum_dask.cli.main import app
+from gum_dask.evaluation.effect_statistics import arm_moments, effect
 from gum_dask.matrix.running.passes import node
 from gum_dask.models import registry
 from gum_dask.models.base import RunScores, Scorer
-from gum_dask.models.effect import arm_moments, effect
 from gum_dask.topk import scored
 from tests import plans
 from tests.logs import day, pairs_in, shop

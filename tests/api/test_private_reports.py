@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import gum_dask as gd
-from gum_dask.api.summaries.disclosure import shown_shares
+from gum_dask.planning.shared.disclosure import shown_shares
 from tests.conftest import ROOT
 from tests.logs import day, shop
 

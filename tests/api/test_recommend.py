@@ -11,7 +11,7 @@ from pyarrow import parquet
 from scipy import sparse
 
 import gum_dask as gd
-from gum_dask.api.recommendations import result as recommendations
+from gum_dask.api import recommendations
 from gum_dask.io import factors as factor_files
 from tests.conftest import ROOT
 from tests.topk.oracle import assert_true, tied, trained, true_lists

@@ -20,7 +20,7 @@ DRAWS_ANOTHER_CONTROL = ("forecast campaign", "campaign with a control", "campai
 PICKLED_CLASSES = {
     "gum_dask.api.estimator": "GroupUtility",
     "gum_dask.api.summary": "Summary",
-    "gum_dask.api.summaries.result": "Summary",
+    "gum_dask.api.summary": "Summary",
     "gum_dask.io.summary_folder": "StoredSummary",
 }
 

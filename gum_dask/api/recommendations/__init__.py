@@ -1,1 +1,0 @@
-"""`recommend` and its result."""

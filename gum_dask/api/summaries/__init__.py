@@ -1,1 +1,0 @@
-"""`summarize`, `compare` and `assign`, and their results."""

@@ -1,0 +1,70 @@
+"""The lists that `evaluate` scores, whichever system made them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from gum_dask.api.recommendations import Recommendations
+from gum_dask.api.summary import Summary, stored_form
+from gum_dask.errors import InputError
+from gum_dask.io.files import is_location
+from gum_dask.io.folder import Folder
+from gum_dask.io.list_tables import read_list_table
+from gum_dask.io.plan_folder import SavedPlan, read_side_files
+from gum_dask.io.publish import locate, open_result, read_success_marker
+from gum_dask.io.recommendation_folder import read_recommendations
+from gum_dask.io.sql.locations import database_at
+from gum_dask.io.tables.typed import is_table
+from gum_dask.matrix.offers import Offers
+from gum_dask.matrix.running.passes import compute
+from gum_dask.records import RECORD_FILES, Json
+from gum_dask.trace import note_side_input
+
+_WHAT_IT_TAKES = (
+    "evaluate scores a summary or recommendations, or a table of user and item. Give one first, or its folder, and "
+    "then the events."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Sent:
+    offers: Offers
+    size: int
+    is_shared: bool
+    record: Json
+    plan: SavedPlan
+    is_table: bool = False  # whether another system made the lists, which then have no length in common
+
+
+def open_sent(result: Any, encoding: str | None) -> Sent:
+    folder = locate(result) if is_location(result) and str(result) != "-" and not database_at(result) else None
+    if isinstance(result, Summary) or (folder and _holds(folder, "summary")):
+        summary = stored_form(result)
+        if not (summary.record["has_user_ids"] and summary.record["has_item_ids"]):
+            raise InputError("The summary has no ids to match with the events. Make it with --user-ids and --item-ids.")
+        return Sent(summary.offers(), summary.record["items_per_group"], True, dict(summary.record), summary.plan)
+    record: Json
+    if isinstance(result, Recommendations):
+        record, offers, side_files = dict(result.to_dict()), result._offers(), result._side_files
+    elif folder and _holds(folder, "recommendations"):
+        lists = read_recommendations(open_result(result, "result"))
+        record, offers, side_files = lists.record, lists.offers(), read_side_files(folder, lists.record)
+    elif is_table(result) or (is_location(result) and not (folder and _is_other_result(folder))):
+        offers = read_list_table(result, encoding)
+        longest = max(items.shape[1] for items in compute(offers.item_blocks))
+        return Sent(offers, longest, False, {}, SavedPlan(), is_table=True)
+    else:
+        raise InputError(_WHAT_IT_TAKES)
+    note_side_input(repr([record.get(key) for key in ("options", "seed", "input", "reading", "side_inputs")]))
+    return Sent(offers, record["top"], False, record, SavedPlan.of(record, side_files))
+
+
+def _holds(folder: Folder, kind: str) -> bool:
+    return not _is_file(folder) and folder.exists(RECORD_FILES[kind])
+
+
+def _is_other_result(folder: Folder) -> bool:
+    return not _is_file(folder) and read_success_marker(folder) is not None
+
+
+def _is_file(folder: Folder) -> bool:
+    return "http" in folder.fs.protocol or folder.fs.isfile(folder.path)

@@ -1,0 +1,156 @@
+"""The ways that a backtest compares, each as the plan that `summarize` or `recommend` would run."""
+
+from collections.abc import Set
+from dataclasses import dataclass, field
+from typing import Any
+from uuid import uuid4
+
+from gum_dask.errors import InputError, MissingExtraError, import_extra
+from gum_dask.evaluation.replay import Way
+from gum_dask.evaluation.scoreboard import BESTSELLERS, Key
+from gum_dask.io.summary_folder import StoredSummary
+from gum_dask.matrix.dataset import Dataset
+from gum_dask.models.base import Model
+from gum_dask.models.registry import way_model
+from gum_dask.models.training import FactorModel
+from gum_dask.options import (
+    GROUP_SIZES,
+    ITEM_LISTS,
+    OFFER_LIMITS,
+    WAYS,
+    BacktestOptions,
+    FactorSearchOptions,
+    PersonalRules,
+    RecommendOptions,
+    SummarizeOptions,
+)
+from gum_dask.planning.personal.plan import PersonalPlan
+from gum_dask.planning.plan import Plan
+from gum_dask.planning.shared.plan import SummaryPlan, with_sizes
+from gum_dask.spelling import flag, for_caller
+from gum_dask.trace import note_side_input, warn
+
+_SEARCH_SETTINGS = ("method", "restarts", "init", "threshold", "epsilon", "time_limit", "previous")
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    name: str
+    model: Model | None  # None for kmeans
+    is_shared: bool
+
+    def obstacle(self, options: BacktestOptions) -> str | None:
+        """Why it cannot obey the rules, if so."""
+        if not self.is_shared:
+            cannot = dict.fromkeys(["pin_items", "require_items", *GROUP_SIZES], "that is a rule of shared lists")
+            cannot["forbid_pairs"] = "that is a rule of shared lists. For personal ones, --exclude-pairs is strict"
+        else:
+            cannot = dict.fromkeys(PersonalRules.declared, "its users share their lists")
+        if self.model is None:
+            cannot |= dict.fromkeys(GROUP_SIZES, "k-means does not choose its clusters' sizes")
+            cannot |= dict.fromkeys([*OFFER_LIMITS, "forbid_pairs", "require_items"], "k-means knows no such limit")
+        broken = _in_force(options, cannot)
+        return for_caller(f"It cannot obey {flag(broken[0])}: {cannot[broken[0]]}.") if broken else None
+
+
+@dataclass(eq=False)
+class Lineup:
+    """The ways besides the bestsellers. All that can be told without the data is checked as it is made."""
+
+    entries: list[Entry] = field(default_factory=list)
+    left_out: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, options: BacktestOptions) -> "Lineup":
+        lineup = cls()
+        for entry in _entries(options):
+            if reason := entry.obstacle(options):
+                lineup.left_out[entry.name] = reason
+            else:
+                lineup.entries.append(entry)
+        if lineup.left_out and not lineup.entries:
+            name, reason = next(iter(lineup.left_out.items()))
+            raise InputError(f"No way is left to test. {name} is left out. {reason} Choose other --ways or rules.")
+        lineup._refuse_idle_settings(options)
+        return lineup
+
+    def _refuse_idle_settings(self, options: BacktestOptions) -> None:
+        idle: list[str] = []
+        if not any(entry.is_shared and entry.model is not None for entry in self.entries):
+            idle += _SEARCH_SETTINGS
+        if not any(isinstance(entry.model, FactorModel) for entry in self.entries):
+            idle += FactorSearchOptions.declared
+        if unused := [name for name in idle if name in options.given]:
+            raise InputError(f"None of the ways takes {flag(unused[0])}. Leave it out, or choose other --ways.")
+
+    def ways(self, plan: Plan, data: Dataset, all_items: Dataset, earlier: StoredSummary | None) -> list[Way]:
+        """Personal lists learn from `all_items`, and have `only_items` and `exclude_items` as rules."""
+        for name, reason in self.left_out.items():
+            warn(f"The way {name} is left out. {reason}")
+        options, ways = plan.options, []
+        for entry in self.entries:
+            if not entry.is_shared:
+                ways.append(Way(Key(entry.name), _personal_plan(entry, plan), all_items))
+                continue
+            for k in options.n_groups:
+                own = None if entry.model is None else _summary_plan(entry, options, k, earlier)
+                ways.append(Way(Key(entry.name, k), own, data))
+        return ways
+
+
+def _in_force(options: BacktestOptions, names: Any) -> list[str]:
+    values = {name: getattr(options, name) for name in names}
+    return [name for name, value in values.items() if value is not None and not (isinstance(value, int) and not value)]
+
+
+def _entries(options: BacktestOptions) -> list[Entry]:
+    entries: dict[str, Entry] = {}
+    for way in options.ways or WAYS:
+        if way == BESTSELLERS.way or (way == "kmeans" and not _has_kmeans(is_asked_for=bool(options.ways))):
+            continue
+        name = _name_of(way, [*entries, *WAYS, "result"]) if callable(way) else way
+        if way == "kmeans":
+            entries[name] = Entry(name, None, is_shared=True)
+        else:
+            model, is_shared = way_model(way, name, options.period, options.new_items, options.lead_time or 0)
+            entries[name] = Entry(name, model, is_shared)
+    return list(entries.values())
+
+
+def _has_kmeans(is_asked_for: bool) -> bool:
+    try:
+        import_extra("sklearn.cluster", "sklearn", "The way kmeans")
+    except MissingExtraError as error:
+        if is_asked_for:
+            raise
+        warn(f"{error}. Or leave it out of --ways.")
+        return False
+    return True
+
+
+def _name_of(function: Any, taken: list[str]) -> str:
+    note_side_input(uuid4().hex)  # nobody can tell that a function is unchanged
+    name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
+    return next(each for each in (name, *(f"{name} {n}" for n in range(2, len(taken) + 3))) if each not in taken)
+
+
+def _passed_on(options: BacktestOptions, names: Set[str]) -> dict[str, Any]:
+    """Without a cap, categories serve only new products, and the data have them for that."""
+    if options.max_per_category is None:
+        names = names - {"categories", "category_column"}
+    return {name: value for name, value in options.given.items() if name in names}
+
+
+def _summary_plan(entry: Entry, options: BacktestOptions, k: int, earlier: StoredSummary | None) -> SummaryPlan:
+    names = SummarizeOptions.declared.keys() - {"n_groups", "new_items", "lead_time"}
+    own = SummarizeOptions.of(**_passed_on(options, names), n_groups=k)
+    return SummaryPlan(with_sizes(own, earlier), model=entry.model, earlier=earlier)
+
+
+def _personal_plan(entry: Entry, plan: Plan) -> PersonalPlan:
+    options, names = plan.options, RecommendOptions.declared.keys() - {"method", "previous", "new_items", "lead_time"}
+    if not isinstance(entry.model, FactorModel):
+        names -= FactorSearchOptions.declared.keys()
+    lists = {name: side for name, side in plan.side_files.items() if name in ITEM_LISTS}
+    own = RecommendOptions.of(**_passed_on(options, names), **lists, top=options.items_per_group)
+    return PersonalPlan(own.changed(new_items=options.new_items), model=entry.model)

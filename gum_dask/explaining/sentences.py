@@ -1,0 +1,103 @@
+"""The reason for each item on a user's list, in words."""
+
+from datetime import date, timedelta
+
+import numpy as np
+
+from gum_dask.explaining.subject import Subject
+from gum_dask.matrix.ids.arrays import positions_of
+from gum_dask.models.reasons import Had, Past
+from gum_dask.records import Json
+from gum_dask.report.wording import chance, counted, figure, share
+
+BESTSELLERS = 20
+# A group or a weight is a reason once it raises the score by this factor.
+LEAST_FACTOR = 1.25
+
+
+def standing(subject: Subject, user: str) -> str:
+    if not subject.is_selected:
+        return f"User {user} is not selected, and gets nothing."
+    where = "" if subject.group is None else f" in group {subject.group}, and"
+    if subject.is_control:
+        return f"User {user} is{where} in the control: they get nothing. This would have been their list."
+    if not subject.items:
+        return f"User {user} gets nothing, since the rules leave no item for them."
+    return f"User {user} is{where} sent {counted(len(subject.items), 'item')}."
+
+
+def reasons_for(subject: Subject, past: Past | None) -> list[str]:
+    """`past` is None where the events were not given."""
+    ids = [str(item["id"]) for item in subject.items]
+    causes = subject.reasons.causes(ids, past or {}) if subject.reasons and ids else [None] * len(ids)
+    texts = []
+    for item, cause in zip(subject.items, causes, strict=True):
+        text = "; ".join([*_of_the_score(subject, item, past, cause), *_of_the_rules(subject, str(item["id"]))])
+        texts.append(text[0].upper() + text[1:])
+    return texts
+
+
+def title_of(subject: Subject, item: str) -> str | None:
+    names = subject.plan.side_files.get("names")
+    row = -1 if names is None else positions_of([item], names.ids)[0]
+    return None if names is None or row < 0 else names.values[row].as_py()
+
+
+def _of_the_score(subject: Subject, item: Json, past: Past | None, cause: str | None) -> list[str]:
+    record, key = subject.record, str(item["id"])
+    had = (past or {}).get(key)
+    if subject.source == "fallback":
+        return ["bestseller, since the model knows nothing of this user"]
+    if "forecast" in record:
+        return _of_a_forecast(subject, item, had, cause, knows_past=past is not None)
+    if cause == key:
+        return ["they have had it before"]
+    if cause is not None:
+        return [f"often chosen by people who chose {title_of(subject, cause) or cause}"]
+    if subject.group is None:
+        return ["a high score in the input" if record["path"] == "scores" else "a high score from the model's factors"]
+    if had is not None and had.value > 0 and not record["predicted"]:
+        return [f"their own value is {had.value:g}"]
+    if record["predicted"]:
+        return [f"their group's mean score is {figure(item['mean'])}, and everyone's {figure(item['overall_mean'])}"]
+    own = share(item["count"], record["groups"][subject.group]["size"])
+    return [f"{own} of their group have it, and {share(item['overall_count'], record['n_users'])} of everyone"]
+
+
+def _of_a_forecast(subject: Subject, item: Json, had: Had | None, cause: str | None, knows_past: bool) -> list[str]:
+    about, found = subject.reasons.about(str(item["id"])) if subject.reasons else {}, []
+    if had is not None and not subject.record["forecast"]["new_items"]:
+        last = date(1970, 1, 1) + timedelta(had.days[-1])
+        times = {1: "once,", 2: "twice, last"}.get(len(had.days), f"{len(had.days):,} times, last")
+        found.append(f"bought {times} on {last.day} {last:%B %Y}")
+    elif about.get("is_new"):
+        found.append("a new product, judged by its category")
+    elif cause is not None and had is None:
+        found.append(f"often bought by people who buy {title_of(subject, cause) or cause}")
+    if about.get("in_season"):
+        found.append("in season: it sold well at this time last year")
+    if not found and subject.group is not None and (item["mean"] or 0) > LEAST_FACTOR * (item["overall_mean"] or 0):
+        found.append(f"likely in their group: {chance(item['mean'])}, against {chance(item['overall_mean'])} for all")
+    if found:
+        return found
+    rank = about.get("sales_rank")
+    if rank is not None and rank <= BESTSELLERS:
+        return [f"bestseller: number {rank} in recent sales"]
+    return [f"number {rank:,} in recent sales" if rank and knows_past else "a high chance by the forecast"]
+
+
+def _of_the_rules(subject: Subject, item: str) -> list[str]:
+    found, sides, options = [], subject.plan.side_files, subject.plan.options
+    for name, text in (("pin_items", "pinned on every list"), ("require_items", "required on some list")):
+        if name in sides and positions_of([item], sides[name].ids)[0] >= 0:
+            found.append(text)
+    if (weights := sides.get("item_weights")) is not None:
+        values, row = weights.values.to_numpy(zero_copy_only=False), positions_of([item], weights.ids)[0]
+        weight = options.get("missing_weight", 1) if row < 0 else values[row]
+        if weight > LEAST_FACTOR * np.nanmedian(values):
+            found.append(f"its weight is high ({figure(weight)})")
+    if (table := subject.item_table) is not None:
+        row = positions_of([item], table["item"].combine_chunks())[0]
+        if row >= 0 and table["price"][row].as_py() < 0:
+            found.append("favoured to reach its minimum of offers")
+    return found

@@ -1,0 +1,1 @@
+"""The job of personal lists, behind `recommend`."""

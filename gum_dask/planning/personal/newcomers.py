@@ -1,0 +1,139 @@
+"""The users whom a scorer lacks: those of `new_users`, folded in, and those of `only_users` who get the fallback."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from dask.delayed import Delayed
+
+from gum_dask.errors import InputError
+from gum_dask.io.matching import listed_ids
+from gum_dask.log import logger
+from gum_dask.matrix.block import Block, renumber_columns
+from gum_dask.matrix.dataset import Dataset
+from gum_dask.matrix.events import EventBlock
+from gum_dask.matrix.ids.arrays import as_text
+from gum_dask.matrix.ids.join import absent_rows
+from gum_dask.matrix.matrix import Matrix
+from gum_dask.matrix.running.passes import compute, node, task
+from gum_dask.matrix.selection import count_users
+from gum_dask.matrix.users_by_items import Roster
+from gum_dask.models.base import Scorer
+from gum_dask.models.factors import FactorBlock, even_spans
+from gum_dask.models.fold_in import FOLDABLE, FoldIn
+from gum_dask.models.stored import FactorScorer
+from gum_dask.options import RuleOptions
+from gum_dask.planning.matching import Matcher
+from gum_dask.planning.pairs import PairMatcher
+
+ROWS_FOLDED_AT_ONCE = 2**14
+
+
+def with_newcomers(scorer: Scorer, options: RuleOptions, data: Dataset) -> Scorer:
+    """They come after the scorer's own users."""
+    if options.new_users is not None:
+        folds_in = _can_fold_in(scorer, options.fallback is not None)
+        for events in options.new_users.matrices:
+            matcher = Matcher(options, scorer.source, data).pair_matcher("new_users")
+            scorer = _with_new_users(scorer, events, matcher, folds_in)
+    if options.fallback is not None and options.only_users is not None and scorer.source.has_user_ids:
+        scorer = _with_unknown_users(scorer, listed_ids(options.only_users, scorer.source.user_axis, "--only-users"))
+    return scorer
+
+
+def _can_fold_in(scorer: Scorer, has_fallback: bool) -> bool:
+    model = None if scorer.factors is None else scorer.factors.settings.get("model")
+    if model in FOLDABLE:
+        return True
+    advice = "use ALS or NMF from factorize, or implicit's ALS"
+    if scorer.factors is None:
+        reason, advice = "Only factors can fold in new users", "add their rows to the input"
+    elif model:
+        reason = f"{model.upper()} cannot fold in new users"
+    else:
+        reason = "New users cannot be folded in, since these factors do not say how they were trained"
+    if not has_fallback:
+        raise InputError(f"{reason}. Add --fallback to give them popular items, or {advice}.")
+    logger.info(f"{reason}, so they get the popular items of --fallback.")
+    return False
+
+
+def _with_new_users(scorer: Scorer, events: Matrix, matcher: PairMatcher, folds_in: bool) -> Scorer:
+    source, factors = scorer.source, scorer.factors if folds_in else None
+    source.user_axis.require_same_kind("the users of --new-users", events.has_user_ids)
+    if not events.has_user_ids and events.shape[0] <= source.shape[0]:
+        raise InputError(
+            f"Without ids, the new users are the rows of --new-users after the factors' {source.shape[0]:,}, but it "
+            f"has only {events.shape[0]:,}. Put them there, or give the factors ids with --user-ids."
+        )
+    columns = node(matcher.columns_of(events, "warn" if folds_in else "ignore", not folds_in))
+    solver = None if factors is None else task(FoldIn.of, factors.items_node, node(factors.settings))
+    absent = absent_rows(events.id_blocks, source.id_blocks, source.shape[0])
+    blocks, ids, sizes = [], [], []
+    for block, known, new_rows in zip(events.blocks, events.id_blocks, absent, strict=True):
+        for start, stop in _spans(len(new_rows)):
+            rows = node(new_rows[start:stop], "rows")
+            if factors is None:
+                blocks.append(_blank(scorer, stop - start))
+            else:
+                blocks.append(task(_folded_in, solver, block, rows, columns, factors.item_factors.dtype))
+            ids.append(task(pa.Array.take, known, rows))
+            sizes.append(stop - start)
+    return _extended(scorer, blocks, ids, sizes)
+
+
+def _with_unknown_users(scorer: Scorer, ids: pa.Array) -> Scorer:
+    if not len(ids):
+        return scorer
+    absent = ids.take(absent_rows([node(ids, "ids")], scorer.source.id_blocks, scorer.source.shape[0])[0])
+    parts = [absent[start:stop] for start, stop in _spans(len(absent))]
+    blocks = [_blank(scorer, len(part)) for part in parts]
+    return _extended(scorer, blocks, [node(part, "ids") for part in parts], list(map(len, parts)))
+
+
+def _spans(n_rows: int) -> list[tuple[int, int]]:
+    return even_spans(n_rows, ROWS_FOLDED_AT_ONCE) if n_rows else []
+
+
+def _blank(scorer: Scorer, n_users: int) -> Delayed:
+    """A block of users of whom nothing is known."""
+    if (factors := scorer.factors) is None:
+        return task(EventBlock.empty, n_users, scorer.source.shape[1])
+    return task(_zeros, n_users, factors.rank, factors.item_factors.dtype)
+
+
+def _extended(scorer: Scorer, blocks: list[Delayed], ids: list[Delayed], sizes: list[int]) -> Scorer:
+    if not blocks:
+        return scorer
+    source = scorer.source
+    blocks, ids, rows = [*scorer.blocks, *blocks], [*source.id_blocks, *ids], (*source.block_rows, *sizes)
+    if len(set(compute([task(getattr, each, "type") for each in (ids[0], ids[-1])]))) > 1:
+        ids = [task(as_text, each) for each in ids]
+    if scorer.factors is None:
+        return replace(scorer, source=Roster.of(source, ids, rows), blocks=blocks)
+    return FactorScorer.of(replace(scorer.factors, user_blocks=blocks, id_pieces=ids, block_rows=rows))
+
+
+def _folded_in(solver: FoldIn, block: Block, rows: np.ndarray, columns: np.ndarray | None, dtype: Any) -> FactorBlock:
+    events = block.values[rows]
+    if columns is not None:
+        events = renumber_columns(events, columns, len(solver.items))
+    return FactorBlock(solver.factors(events).astype(dtype))
+
+
+def _zeros(n_rows: int, rank: int, dtype: Any) -> FactorBlock:
+    return FactorBlock(np.zeros((n_rows, rank), dtype))
+
+
+def fallback_popularity(scorer: Scorer, options: RuleOptions, data: Dataset) -> np.ndarray | None:
+    """For each of the scorer's items, how many users of `fallback` have it."""
+    if options.fallback is None:
+        return None
+    if not options.fallback.matrices:
+        raise InputError("--fallback has no event before this date, so no item is popular. Give earlier events too.")
+    (events,) = options.fallback.matrices
+    counts = count_users(events)
+    if (columns := Matcher(options, scorer.source, data).pair_matcher("fallback").columns_of(events, "ignore")) is None:
+        return counts
+    return np.bincount(columns[columns >= 0], counts[columns >= 0], scorer.source.shape[1])

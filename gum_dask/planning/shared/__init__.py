@@ -1,0 +1,1 @@
+"""The job of shared lists, behind `summarize`, `compare` and `assign`."""

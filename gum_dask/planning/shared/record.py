@@ -1,0 +1,213 @@
+"""The content of summary.json, in terms of all the input's items."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gum_dask import __version__
+from gum_dask.evaluation.effects import control_record, usual_hits
+from gum_dask.io.results import recorded
+from gum_dask.io.summary_folder import FORMAT_VERSION, StoredSummary, weights_by_id
+from gum_dask.matrix.block import Block
+from gum_dask.matrix.dataset import Dataset
+from gum_dask.matrix.dated import log_of
+from gum_dask.matrix.events import DAY
+from gum_dask.matrix.matrix import Matrix
+from gum_dask.matrix.running.passes import compute, task
+from gum_dask.planning.item_table import budget_record, item_table, offers_record
+from gum_dask.planning.shared.allocation import Allocation
+from gum_dask.planning.shared.choosing import Chosen
+from gum_dask.planning.shared.prepare import Prepared
+from gum_dask.planning.shared.recent import RECENT_DAYS
+from gum_dask.records import GroupRecord, ItemRecord, Json, SummaryRecord, n_members
+from gum_dask.rules.rules import Rules
+from gum_dask.rules.users import Audience
+from gum_dask.summary.account import Account, best_first
+from gum_dask.summary.joint.members import Members
+from gum_dask.summary.records import Itemset
+
+# Past this many groups × listed items, no one could read a heat map, so its figures are left out.
+MOST_PROFILE_CELLS = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Catalogue:
+    """The input's items, and after them any listed ones that it lacks."""
+
+    ids: np.ndarray
+    titles: Mapping[int, str]
+    n_known: int
+
+    @classmethod
+    def of(cls, prepared: Prepared) -> "Catalogue":
+        ids = prepared.scorer.source.item_ids
+        return cls(ids, prepared.rules.titles or {}, len(ids))
+
+    def item(self, column: int) -> ItemRecord:
+        named: ItemRecord = {"name": self.titles[column]} if column in self.titles else {}
+        return {"id": self.ids[[column]].tolist()[0], **named, "index": column if column < self.n_known else -1}
+
+
+def describe(
+    prepared: Prepared,
+    chosen: Chosen,
+    allocation: Allocation,
+    catalogue: Catalogue,
+    options: Mapping[str, Any],
+    method: str,
+    seed: int,
+) -> StoredSummary:
+    source, users, problem = prepared.scorer.source, prepared.rules.users, prepared.problem
+    account, lists, item_weights = allocation.account, allocation.lists, prepared.rules.items.weights
+    utility, n_users = float(account.utilities.sum()), int(account.sizes.sum())
+    items = [catalogue.item(item) for item in account.items.tolist()]
+    groups = [_group(account, number, itemset, items) for number, itemset in enumerate(lists)]
+    if allocation.control_counts is not None:
+        for group, count in zip(groups, allocation.control_counts.tolist(), strict=True):
+            group["control"] = count
+    user_type = compute([task(_user_type, allocation.members[0])])[0]
+    record: SummaryRecord = {
+        "format_version": FORMAT_VERSION,
+        "method": method,
+        "n_users": n_users,
+        "n_items": catalogue.n_known,
+        "n_groups": len(lists),
+        "items_per_group": problem.rules.size,
+        "unserved": n_users - int(account.served.sum()),
+        "utility": utility,
+        "average_item_utility": utility / (problem.total_weight * problem.rules.size),
+        "top_l_utility": _top_l_utility(prepared, allocation, utility),
+        "upper_bound": max(_upper_bound(prepared, chosen), utility),
+        "certified": chosen.bound is not None and not prepared.is_sampled,
+        "groups": groups,
+        "top_l": [catalogue.item(item) for item in allocation.top_l],
+        "profile": _profile(account, items),
+        "total_weight": problem.total_weight,
+        "predicted": prepared.scorer.stored is None,
+        "has_user_ids": source.has_user_ids,
+        "has_item_ids": source.has_item_ids,
+        "has_item_weights": item_weights is not None,
+        "members": {"user_type": user_type, "rows": list(users.block_rows)},
+        "runs": [],
+        "options": recorded(options),
+        "seed": seed,
+        "reading": source.reading,
+        "dropped_rows": source.dropped,
+        "value_name": source.value_name,
+        "input": source.source,
+        "package_version": __version__,
+    }
+    record.update(_of_the_model(prepared, chosen) | chosen.facts)  # type: ignore[typeddict-item]
+    if users.weights is not None:
+        record["served_weight"] = account.served_weight
+    if users.axis.n_in_input is not None:
+        record["n_input_users"] = users.axis.n_in_input
+    summary = StoredSummary(record, allocation.members, weights_by_id(catalogue.ids, item_weights))
+    if chosen.members is None:
+        return summary
+    record.update({"n_users": users.size, "unserved": users.size - int(account.served.sum())})
+    record.update(budget_record(prepared.rules, n_users, int(chosen.members.control.sum())))  # type: ignore[typeddict-item]
+    table = _item_table(prepared.rules, allocation, chosen.members, catalogue)
+    if prepared.rules.totals.offers is not None:
+        record["offers"] = offers_record(table)
+    return replace(summary, item_table=table)
+
+
+def _item_table(rules: Rules, allocation: Allocation, members: Members, catalogue: Catalogue) -> pa.Table:
+    """The control is drawn by lot, so it is expected to take its share of each group's hits."""
+    account, (offers, hits, prices) = allocation.account, np.zeros((3, len(catalogue.ids)))
+    for group, itemset in enumerate(map(list, allocation.lists)):
+        n_mailed = members.pieces[group]
+        offers[itemset] += n_mailed
+        hits[itemset] += (
+            account.sums[group, account.items.searchsorted(itemset)] * n_mailed / max(members.sizes[group], 1)
+        )
+    if rules.totals.offers is not None:
+        prices[list(members.item_prices)] = list(members.item_prices.values())
+    return item_table(catalogue.ids, replace(rules, titles=dict(catalogue.titles) or None), offers, hits, prices)
+
+
+def _top_l_utility(prepared: Prepared, allocation: Allocation, utility: float) -> float:
+    account, top_l = allocation.account, sorted(allocation.top_l)
+    if allocation.lists == (tuple(top_l),):
+        return utility
+    if prepared.is_sampled:
+        return float(account.totals[:, account.items.searchsorted(top_l)].sum(axis=0).sum())
+    return float(prepared.problem.totals[top_l].sum())
+
+
+def _upper_bound(prepared: Prepared, chosen: Chosen) -> float:
+    """A bound from a sample and the candidates is none for the whole."""
+    problem, weights = prepared.problem, prepared.rules.items.weights
+    if prepared.is_sampled:
+        largest = prepared.scorer.largest_score * (1.0 if weights is None else float(weights.max()))
+        return largest * problem.rules.size * problem.total_weight
+    return problem.ceiling if chosen.bound is None else chosen.bound
+
+
+def _of_the_model(prepared: Prepared, chosen: Chosen) -> Json:
+    found = prepared.scorer.record(prepared.rows.candidates)
+    if "forecast" in found:
+        found["forecast"] |= {"sampled_users": prepared.rows.n_users, "proven_share": chosen.proven_share}
+    if isinstance(source := prepared.scorer.source, Matrix) and source.events is not None:
+        found["dates"] = source.events.dates
+    return found
+
+
+def describe_control(summary: StoredSummary, share: float, data: Dataset | None, users: Audience) -> Json:
+    """Hits are taken to vary as they did in the last period of the `data` or, without dates, in all of it."""
+    record = summary.record
+    figures = control_record(share, sum(group["control"] for group in record["groups"]), n_members(record))
+    if data is None or not isinstance(data.source, Matrix):
+        return figures
+    if data.source.events is None:
+        happened, item_ids = [task(_positive, block) for block in data.source.blocks], data.source.item_ids
+    else:
+        log, planned = log_of(data.source, ""), record.get("forecast", {})
+        figures["days"], item_ids = planned.get("days", RECENT_DAYS), log.item_ids
+        happened = log.pairs(log.end - figures["days"] * DAY, log.end, planned.get("new_items", False))
+    offers = StoredSummary({**record, "control": figures}, summary.members).offers()
+    mean, deviation = usual_hits(offers, users.among(happened), item_ids)
+    return figures | {"usual_hits": mean, "detectable_effect": figures["detectable_deviations"] * deviation}
+
+
+def _positive(block: Block) -> Any:
+    return (block.values > 0).astype(np.float32)
+
+
+def _user_type(members: pa.Table) -> str:
+    return str(members.schema.field("user").type)
+
+
+def _mean(total: float, count: int) -> float | None:
+    return float(total / count) if count else None
+
+
+def _group(account: Account, group: int, itemset: Itemset, items: list[ItemRecord]) -> GroupRecord:
+    def figures(slot: int) -> ItemRecord:
+        count, overall_count = int(account.counts[group, slot]), int(account.counts[:, slot].sum())
+        return {
+            "total": float(account.totals[group, slot]),
+            "count": count,
+            "mean": _mean(account.sums[group, slot], count),
+            "overall_count": overall_count,
+            "overall_mean": _mean(account.sums[:, slot].sum(), overall_count),
+        }
+
+    return {
+        "group": group,
+        "size": int(account.sizes[group]),
+        "served": int(account.served[group]),
+        "utility": float(account.utilities[group]),
+        "items": [items[slot] | figures(slot) for slot in best_first(account, group, itemset)],
+    }
+
+
+def _profile(account: Account, items: list[ItemRecord]) -> Json | None:
+    """Every group's sum for every listed item, before weights."""
+    if account.sums.size > MOST_PROFILE_CELLS:
+        return None
+    return {"items": [item["id"] for item in items], "sums": account.sums.tolist()}
