@@ -33,7 +33,6 @@ from gum_dask.jobs.clusters import connected
 from gum_dask.jobs.worker_settings import worker_environment
 from gum_dask.jobs.workers import workers
 from gum_dask.matrix.block import count_blocks
-from gum_dask.matrix.running.crew import BUNDLES_PER_THREAD
 from tests.jobs.processes import DaskProcesses
 
 ROUNDS = 3  # the places take turns, since a machine's speed drifts by more than they differ

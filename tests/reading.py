@@ -5,10 +5,10 @@ import pytest
 from scipy import sparse
 
 import gum_dask as gd
+from gum_dask.blocks import compute
 from gum_dask.io.tables import chunks, opening, table
 from gum_dask.matrix import block, runs, shuffle
 from gum_dask.matrix.ids import codes
-from gum_dask.matrix.running.passes import compute
 from gum_dask.spelling import spelling_flags
 
 

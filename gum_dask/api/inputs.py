@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from gum_dask.blocks.spilling import passing_through
 from gum_dask.declaring import documents, none_unless_passed
 from gum_dask.io.factors import open_factors
 from gum_dask.io.folder import Location
@@ -10,7 +11,6 @@ from gum_dask.io.publish import check_destination, check_spares
 from gum_dask.io.sources import open_matrix
 from gum_dask.io.store import read_store, write_store
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.running.scratch import passing_through
 from gum_dask.models.factors import Factors
 from gum_dask.options import Column, FactorOptions, ReadOptions
 

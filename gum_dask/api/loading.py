@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from gum_dask.api.recommendations import ListSource, Recommendations
+from gum_dask.blocks import compute, literal, task
 from gum_dask.errors import InputError
 from gum_dask.io.folder import Location
 from gum_dask.io.plan_folder import read_side_files
@@ -22,7 +23,6 @@ from gum_dask.io.recommendation_folder import (
     read_recommendations,
 )
 from gum_dask.io.result_tables import read_item_table
-from gum_dask.matrix.running.passes import compute, node, task
 from gum_dask.planning.personal.health import Examiner
 from gum_dask.records import RecommendationsRecord
 from gum_dask.topk.exact import AsMade
@@ -54,11 +54,11 @@ def load_recommendations(location: Location) -> Recommendations:
     folder = open_result(location, "set of recommendations")
     saved = read_recommendations(folder)
     record, catalogue = {"warnings": [], "health": None, **saved.record}, saved.catalogue.combine_chunks()
-    width, item_ids = min(record["top"], record["n_items"]), node(catalogue["item"].combine_chunks())
+    width, item_ids = min(record["top"], record["n_items"]), literal(catalogue["item"].combine_chunks())
     score_type = record.get("score_type") or compute([task(_score_type, saved.blocks[0])])[0]
     blocks = [task(_as_lists, block, item_ids, width, score_type) for block in saved.blocks]
     queries = Queries(blocks, saved.field("users"), list(saved.block_rows), score_type)
-    source = ListSource(queries, node(AsMade()), saved.offers().control, is_in_memory=False, has_user_ids=False)
+    source = ListSource(queries, literal(AsMade()), saved.offers().control, is_in_memory=False, has_user_ids=False)
     selected = saved.field("selected") if "budget" in record else None
     source = replace(source, selected=selected, item_table=read_item_table(folder), reasons=read_reasons(folder))
     examiner = Examiner(

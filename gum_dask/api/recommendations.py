@@ -11,9 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-from dask.delayed import Delayed
 
 from gum_dask.api.backtest_result import Backtest
+from gum_dask.blocks import Blocks, Delayed, compute, literal, persist, task
+from gum_dask.blocks.memory import FEW_USERS
+from gum_dask.blocks.per_user import PerUser
+from gum_dask.blocks.scheduling import current_client
 from gum_dask.declaring import documents
 from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder, Location
@@ -36,19 +39,6 @@ from gum_dask.io.sql.writing import OutTable
 from gum_dask.io.writing import one_at_a_time, writing_tasks
 from gum_dask.log import with_warnings
 from gum_dask.matrix.offers import Offers, sampled_pairs
-from gum_dask.matrix.running.crew import current_client
-from gum_dask.matrix.running.passes import (
-    FEW_USERS,
-    compute,
-    for_each_block,
-    node,
-    persist,
-    rests_on_workers,
-    settle,
-    task,
-    tree_reduce,
-)
-from gum_dask.matrix.running.per_user import PerUser
 from gum_dask.models.reasons import Reasons
 from gum_dask.options import OutputOptions
 from gum_dask.planning.item_table import note_break_even
@@ -146,7 +136,7 @@ class Recommendations:
     def _intended(self) -> list[Delayed]:
         if self._here is not None:
             edges = pairwise(accumulate(self._queries.block_rows, initial=0))
-            return [node(self._here[start:stop], "lists") for start, stop in edges]
+            return [literal(self._here[start:stop], "lists") for start, stop in edges]
         n_bytes = 12 * self._width * max(self._queries.block_rows)
         return self._kept or [
             task(list_items, self._plan, users, self._width, n_bytes=n_bytes) for users in self._queries.blocks
@@ -188,7 +178,11 @@ class Recommendations:
     ) -> tuple[Tally, pa.Table | None]:
         """Record the lists' health, in one pass with the tasks `also`. Also returns a sample of the previous lists."""
         before = None if previous is None else previous(self._examiner.sampled_share)
-        examiner, catalogue, compares = node(self._examiner), node(self._catalogue, "catalogue"), before is not None
+        examiner, catalogue, compares = (
+            literal(self._examiner),
+            literal(self._catalogue, "catalogue"),
+            before is not None,
+        )
         tallies = [
             task(Examiner.tally, examiner, lists, first, ids if compares or not first else None, catalogue, compares)
             for lists, ids, first in zip(
@@ -238,7 +232,7 @@ class Recommendations:
         return self._catalogue["item"].to_numpy()
 
     def _sampled_pairs(self, share: float) -> pa.Table:
-        offers, ids = self._offers().sent(), node(self._catalogue["item"].chunk(0))
+        offers, ids = self._offers().sent(), literal(self._catalogue["item"].chunk(0))
         blocks = zip(offers.id_blocks, offers.item_blocks, strict=True)
         return pa.concat_tables(compute([task(sampled_pairs, *block, ids, share) for block in blocks]))
 
@@ -380,7 +374,7 @@ class Recommendations:
 
     def _writing_unlisted(self, folder: Folder, intended: list[Delayed]) -> list[Delayed]:
         names = numbered_names("unlisted", len(intended), "parquet")
-        catalogue = node(self._catalogue, "catalogue")
+        catalogue = literal(self._catalogue, "catalogue")
         items, scores = ([task(getattr, lists, name) for lists in intended] for name in ("items", "scores"))
         blocks = zip(names, self._id_blocks, items, scores, *self._marks(), strict=True)
         return writing_tasks(folder, write_unlisted, [(*block, catalogue) for block in blocks])
@@ -394,7 +388,7 @@ class Recommendations:
             write_part(folder, ITEMS_FILE, pa.table({"item": ids, "index": indices[rows]}))
 
     def _tables(self, blocks: list[Delayed], layout: str = "long") -> list[Delayed]:
-        shared = node(self._examiner), node(self._catalogue, "catalogue")
+        shared = literal(self._examiner), literal(self._catalogue, "catalogue")
         each = zip(
             blocks, self._id_blocks, *self._marks(), accumulate(self._queries.block_rows, initial=0), strict=False
         )

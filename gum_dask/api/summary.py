@@ -10,6 +10,9 @@ import pyarrow as pa
 from dask.base import tokenize
 
 from gum_dask.api.backtest_result import Backtest
+from gum_dask.blocks import compute, task
+from gum_dask.blocks.memory import FEW_USERS
+from gum_dask.blocks.per_user import PerUser
 from gum_dask.declaring import documents
 from gum_dask.errors import one_of
 from gum_dask.io.folder import Location
@@ -18,8 +21,6 @@ from gum_dask.io.summary_folder import StoredSummary, laid_out, listed_ids, memb
 from gum_dask.io.writing import one_at_a_time
 from gum_dask.log import with_warnings
 from gum_dask.matrix.offers import Offers
-from gum_dask.matrix.running.passes import FEW_USERS, compute, settle, task
-from gum_dask.matrix.running.per_user import PerUser
 from gum_dask.options import AssignOptions, OutputOptions, ReadOptions
 from gum_dask.planning.shared.assign import assign
 from gum_dask.records import SummaryRecord

@@ -6,17 +6,16 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from dask.delayed import Delayed
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
+from gum_dask.blocks import Blocks, Delayed, compute, persist, task
 from gum_dask.evaluation.regulars import recency_and_frequency
 from gum_dask.io.matching import match_user_weights
 from gum_dask.matrix.block import as_marks
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.events import EventBlock, Events
 from gum_dask.matrix.offers import Offers, without_lists_of
-from gum_dask.matrix.running.passes import compute, persist, task, tree_reduce
 from gum_dask.matrix.users_by_items import Roster
 from gum_dask.models.forecast.chances import draw_users
 from gum_dask.models.forecast.history import History

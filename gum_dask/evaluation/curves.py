@@ -5,14 +5,12 @@ from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
-from dask.delayed import Delayed
 from scipy import sparse
 
+from gum_dask.blocks import Blocks, Delayed, persist, task
 from gum_dask.evaluation.scoreboard import Key, Scoreboard
 from gum_dask.matrix.block import Block
 from gum_dask.matrix.offers import Offers, as_ranks
-from gum_dask.matrix.running.passes import persist, task
-from gum_dask.matrix.running.runner import DaskBlocks
 from gum_dask.records import Json
 from gum_dask.rules.ranking import best_users
 

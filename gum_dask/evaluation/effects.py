@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
-from dask.delayed import Delayed
 from scipy import sparse
 
+from gum_dask.blocks import Blocks, Delayed, compute, literal, persist, task
 from gum_dask.evaluation.effect_statistics import POWER, arm_moments, detectable_deviations, effect, within_groups
 from gum_dask.matrix.block import Block, renumber_columns, rows_of
 from gum_dask.matrix.events import EventBlock, Events
@@ -13,8 +13,6 @@ from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.ids.axis import Axis
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.offers import Offers, as_ranks
-from gum_dask.matrix.running.passes import compute, node, persist, task
-from gum_dask.matrix.running.runner import DaskBlocks
 from gum_dask.records import Json
 from gum_dask.trace import warn
 
@@ -26,7 +24,7 @@ def control_record(share: float, n_control: int, n_users: int) -> Json:
 
 def usual_hits(offers: Offers, happened: Sequence[Delayed], item_ids: np.ndarray) -> tuple[float, float]:
     """The mean hits per user, and their deviation within groups. `happened` has these users' rows, and these items."""
-    columns = node(positions_of(item_ids, [str(item) for item in offers.item_ids]))
+    columns = literal(positions_of(item_ids, [str(item) for item in offers.item_ids]))
     listed = [task(renumber_columns, pairs, columns, len(offers.item_ids)) for pairs in happened]
     arms = _Arms(offers)
     return within_groups(arms.sizes, arms.moments(_hits(offers, listed, None)))
@@ -118,7 +116,7 @@ def _moments(outcomes: np.ndarray, groups: np.ndarray, is_control: np.ndarray, n
 
 
 def _hits(offers: Offers, happened: list[Delayed], weights: np.ndarray | None) -> list[Delayed]:
-    shared = node(weights)
+    shared = literal(weights)
     return [task(_block_hits, *each, shared) for each in zip(offers.item_blocks, happened, strict=True)]
 
 

@@ -1,12 +1,10 @@
 """Whom shops mail under a budget: the users who came most recently and most often."""
 
 import numpy as np
-from dask.delayed import Delayed
 
+from gum_dask.blocks import Blocks, Delayed, persist, task
 from gum_dask.matrix.block import rows_of
 from gum_dask.matrix.events import DAY, EventBlock, Events
-from gum_dask.matrix.running.passes import persist, task
-from gum_dask.matrix.running.runner import DaskBlocks
 from gum_dask.rules.users import Audience
 
 

@@ -7,9 +7,9 @@ from operator import getitem
 from typing import Any, NamedTuple
 
 import numpy as np
-from dask.delayed import Delayed
 
 from gum_dask import __version__
+from gum_dask.blocks import Blocks, Delayed, compute, literal, persist, task
 from gum_dask.evaluation.metrics import CONFIDENCE, Tally, gain_over, moments, score_lists
 from gum_dask.io.matching import match_item_weights, match_user_weights
 from gum_dask.io.results import recorded
@@ -18,7 +18,6 @@ from gum_dask.matrix.events import Events
 from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.offers import Offers
-from gum_dask.matrix.running.passes import compute, for_each_block, node, persist, task, tree_reduce
 from gum_dask.options import RuleOptions
 from gum_dask.records import BacktestRecord, Json
 from gum_dask.trace import Trace, muted
@@ -69,7 +68,7 @@ class Scoreboard:
     def add(self, key: Key, offers: Offers, happened: list[Delayed], n_items: int) -> int:
         """Score what one way sent in one period, for which it chose among `n_items`. Returns its hits."""
         table = offers.sent().ranks()
-        ranks, weights = self.aligned(table), node(self.item_weights)
+        ranks, weights = self.aligned(table), literal(self.item_weights)
         blocks = zip(ranks, happened, for_each_block(self.user_weights, len(ranks)), strict=True)
         scored = persist([task(score_lists, *each, self.size, weights) for each in blocks])
         listed = tree_reduce([task(_listed, block) for block in table.blocks], np.logical_or)

@@ -5,6 +5,7 @@ from typing import Any
 
 from gum_dask.api.recommendations import Recommendations
 from gum_dask.api.summary import Summary, stored_form
+from gum_dask.blocks import compute
 from gum_dask.errors import InputError
 from gum_dask.io.files import is_location
 from gum_dask.io.folder import Folder
@@ -15,7 +16,6 @@ from gum_dask.io.recommendation_folder import read_recommendations
 from gum_dask.io.sql.locations import database_at
 from gum_dask.io.tables.typed import is_table
 from gum_dask.matrix.offers import Offers
-from gum_dask.matrix.running.passes import compute
 from gum_dask.records import RECORD_FILES, Json
 from gum_dask.trace import note_side_input
 

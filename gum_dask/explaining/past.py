@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gum_dask.blocks import compute, task
 from gum_dask.errors import InputError
 from gum_dask.explaining.subject import Subject
 from gum_dask.io.files import is_location
@@ -18,7 +19,6 @@ from gum_dask.matrix.block import Block
 from gum_dask.matrix.dated import log_of
 from gum_dask.matrix.events import DAY, NEVER, EventBlock
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.running.passes import compute, task
 from gum_dask.models.reasons import Had, Past
 from gum_dask.options import ReadOptions, RuleOptions
 from gum_dask.planning.plan import Plan

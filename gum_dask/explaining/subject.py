@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gum_dask.blocks import compute, task
 from gum_dask.errors import InputError
 from gum_dask.io.files import is_location
 from gum_dask.io.folder import Location
@@ -16,7 +17,6 @@ from gum_dask.io.reasons import read_reasons
 from gum_dask.io.recommendation_folder import FORMAT_VERSION, RECORD_FILE, SOURCES, SavedBlock, read_block_with
 from gum_dask.io.result_tables import part_names, read_item_table
 from gum_dask.io.summary_folder import StoredSummary, read_summary
-from gum_dask.matrix.running.passes import compute, task
 from gum_dask.models.reasons import Reasons
 from gum_dask.records import RECORD_FILES, Json
 

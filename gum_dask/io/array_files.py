@@ -9,9 +9,9 @@ from pathlib import PurePosixPath
 from typing import IO, Any, NamedTuple
 
 import numpy as np
-from dask.delayed import Delayed
 from scipy import sparse
 
+from gum_dask.blocks import Blocks, Delayed, literal, task
 from gum_dask.errors import InputError
 from gum_dask.io.files import File
 from gum_dask.io.side_files import read_id_list
@@ -21,7 +21,6 @@ from gum_dask.matrix.block import MOST_BLOCK_WORK, csr_from_parts
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.repeats import combine_repeats
 from gum_dask.matrix.reshape import transposed, with_ids
-from gum_dask.matrix.running.passes import node, task
 from gum_dask.matrix.selection import without_value
 from gum_dask.models.factors import even_spans
 from gum_dask.options import ReadOptions
@@ -151,7 +150,7 @@ def read_npy(file: File, block_rows: Callable[[tuple[int, ...], int], int | None
         step = block_rows(shape, n_bytes) if can_be_cut else None
         if not step:
             return np.frombuffer(stream.read(n_bytes), dtype).reshape(shape, order="F" if is_fortran else "C")
-        layout, spans = node((file, stream.tell(), dtype, shape[1]), "file"), even_spans(shape[0], step)
+        layout, spans = literal((file, stream.tell(), dtype, shape[1]), "file"), even_spans(shape[0], step)
     return RowBlocks([task(_read_rows, layout, *span) for span in spans], spans, shape[1], dtype)
 
 

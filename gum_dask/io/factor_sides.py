@@ -12,17 +12,16 @@ from typing import Any
 import dask
 import numpy as np
 import pyarrow as pa
-from dask.delayed import Delayed
 from pyarrow import parquet
 from scipy import sparse
 
+from gum_dask.blocks import Blocks, Delayed, literal, task
 from gum_dask.errors import InputError
 from gum_dask.io.array_files import read_npy
 from gum_dask.io.embeddings import Roles, as_arrow, find_roles
 from gum_dask.io.files import File, files_in
 from gum_dask.io.folder import Folder
 from gum_dask.matrix.ids.arrays import as_ids
-from gum_dask.matrix.running.passes import node, task
 from gum_dask.models.factors import FactorBlock, checked_factors, even_spans, factor_type, rows_per_block
 from gum_dask.options import FactorOptions
 from gum_dask.records import Json
@@ -105,9 +104,9 @@ def _local_side(values: np.ndarray, ids: pa.Array | None, name: str, identity: J
     _require_shape(values.shape, name)
     whole = FactorBlock(checked_factors(values, name, 0, ids), ids)
     blocks = [whole[start:stop] for start, stop in even_spans(len(values), rows_per_block(len(values)))]
-    id_pieces = None if ids is None else [node(block.user_ids, "ids") for block in blocks]
+    id_pieces = None if ids is None else [literal(block.user_ids, "ids") for block in blocks]
     pieces, rows = (
-        [node(block, "factors", block.factors.nbytes) for block in blocks],
+        [literal(block, "factors", block.factors.nbytes) for block in blocks],
         [len(block.factors) for block in blocks],
     )
     return Side(pieces, id_pieces, rows, values.shape[1], whole.factors.dtype, identity, whole.factors)
@@ -156,7 +155,7 @@ def _parquet_side(files: list[File], roles_in: Callable[[pa.Schema], Roles], nam
     pieces, id_pieces, rows, rank, dtypes, id_kinds, roles = [], [], [0], 0, set(), set(), None
     for file in files:
         with _refusing_damage(file, "Parquet"), file.open_seekable() as opened:
-            reader, shared = parquet.ParquetFile(opened), node(file, "file")
+            reader, shared = parquet.ParquetFile(opened), literal(file, "file")
             roles = roles or roles_in(reader.schema_arrow)
             present = [None, *reader.schema_arrow.names]
             lacking = [each for each in (roles.id, *roles.features) if each not in present]
@@ -170,7 +169,7 @@ def _parquet_side(files: list[File], roles_in: Callable[[pa.Schema], Roles], nam
         for group in np.flatnonzero(counts).tolist():
             if roles.id:
                 id_pieces.append(task(_read_group_ids, shared, group, roles.id))
-            pieces.append(task(_read_group, shared, group, node(roles), name, rank, sum(rows)))
+            pieces.append(task(_read_group, shared, group, literal(roles), name, rank, sum(rows)))
             rows.append(counts[group])
     _require_shape((sum(rows), rank), name)
     if len(id_kinds) > 1:

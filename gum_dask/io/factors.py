@@ -13,8 +13,9 @@ from typing import Any, cast
 import numpy as np
 import pyarrow as pa
 from dask.base import tokenize
-from dask.delayed import Delayed
 
+from gum_dask.blocks import Blocks, Delayed, compute, literal, task
+from gum_dask.blocks.memory import FEW_USERS
 from gum_dask.errors import InputError
 from gum_dask.io.embeddings import Roles
 from gum_dask.io.factor_sides import Side, read_side
@@ -27,7 +28,6 @@ from gum_dask.io.results import Job, save
 from gum_dask.io.side_files import read_id_list
 from gum_dask.matrix.ids.arrays import as_text, distinct_ids
 from gum_dask.matrix.ids.join import find_repeated_user
-from gum_dask.matrix.running.passes import FEW_USERS, compute, node, task
 from gum_dask.models.factors import FORMAT_VERSION, MOST_BLOCK_ROWS, FactorBlock, Factors, even_spans, rows_per_block
 from gum_dask.options import FactorOptions
 from gum_dask.records import RECORD_FILES, FactorsRecord, Json
@@ -184,11 +184,11 @@ def join_sides(users: Side, items: Side, user_ids: pa.Array | None, item_ids: pa
     n_users = sum(users.rows)
     small = users.whole is None and n_users <= FEW_USERS
     factors = Factors(
-        user_blocks=[node(block, "factors") for block in compute(users.pieces)] if small else users.pieces,
+        user_blocks=[literal(block, "factors") for block in compute(users.pieces)] if small else users.pieces,
         id_pieces=users.id_pieces or [task(_row_numbers, *span) for span in _spans(users.rows)],
         block_rows=tuple(users.rows),
         item_factors=item_factors,
-        items_node=read_items if items.whole is None and not small else node(item_factors, "item-factors"),
+        items_node=read_items if items.whole is None and not small else literal(item_factors, "item-factors"),
         item_ids=np.arange(len(item_factors)) if item_ids is None else item_ids.to_numpy(zero_copy_only=False),
         has_user_ids=users.id_pieces is not None,
         has_item_ids=items.id_pieces is not None,
@@ -218,7 +218,7 @@ def _named(factors: Side, ids: pa.Array | None, side: str) -> Side:
     if factors.id_pieces is not None:
         raise InputError(f"The {side} factors have ids of their own, so leave out --{side}-ids.")
     ids = distinct_ids(ids, f"{side}_ids", sum(factors.rows))
-    id_pieces = [node(ids[start:stop], "ids") for start, stop in _spans(factors.rows)]
+    id_pieces = [literal(ids[start:stop], "ids") for start, stop in _spans(factors.rows)]
     pieces = [task(_with_ids, *pair) for pair in zip(factors.pieces, id_pieces, strict=True)]
     return replace(factors, pieces=pieces, id_pieces=id_pieces)
 
@@ -241,7 +241,7 @@ def write_factors(
     def write(folder: Folder) -> FactorsRecord:
         firsts = accumulate(block_rows[:-1], initial=0)
         write_table(folder, "users", [task(_as_table, *each) for each in zip(users, firsts, strict=True)])
-        named, spans = task(FactorBlock, items, node(pa.array(item_ids))), even_spans(len(item_ids), MOST_BLOCK_ROWS)
+        named, spans = task(FactorBlock, items, literal(pa.array(item_ids))), even_spans(len(item_ids), MOST_BLOCK_ROWS)
         write_table(folder, "items", [task(_as_table, task(getitem, named, slice(*span)), span[0]) for span in spans])
         write_merges(folder, merges)
         return record

@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gum_dask.blocks import literal
 from gum_dask.errors import InputError
 from gum_dask.io.side_files import read_named_columns
 from gum_dask.matrix.ids.arrays import as_text
 from gum_dask.matrix.offers import Offers
-from gum_dask.matrix.running.passes import node
 
 SHORT_LIST = 16  # lists up to this length share one block
 # One mailed user's list says little about what a far larger control would have had, and its copies could fill memory.
@@ -34,12 +34,12 @@ def read_list_table(source: Any, encoding: str | None) -> Offers:
         lists = _with_lists_for_the_control(lists, groups, is_control)
     blocks = _blocks_of_like_length(lists.lengths)
     return Offers(
-        id_blocks=[node(users.dictionary.take(block)) for block in blocks],
-        item_blocks=[node(lists.padded(block)) for block in blocks],
+        id_blocks=[literal(users.dictionary.take(block)) for block in blocks],
+        item_blocks=[literal(lists.padded(block)) for block in blocks],
         block_rows=tuple(map(len, blocks)),
         item_ids=items.dictionary.to_numpy(False),
-        control=[node(is_control[block]) for block in blocks] if is_control.any() else None,
-        groups=[node(groups[block]) for block in blocks],
+        control=[literal(is_control[block]) for block in blocks] if is_control.any() else None,
+        groups=[literal(groups[block]) for block in blocks],
     )
 
 

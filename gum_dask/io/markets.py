@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from dask.delayed import Delayed
 from scipy import sparse
 
+from gum_dask.blocks import Blocks, Delayed, compute, literal, persist, task
 from gum_dask.errors import InputError
 from gum_dask.io.matching import goes_by_id
 from gum_dask.io.side_content import SideFile
@@ -19,7 +19,6 @@ from gum_dask.matrix.block import csr_from_parts
 from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.ids.axis import Axis
 from gum_dask.matrix.ids.codes import code_by_arrival
-from gum_dask.matrix.running.passes import compute, node, persist, task, tree_reduce
 from gum_dask.trace import warn
 
 # Each worker holds a bit for every market and item.
@@ -61,8 +60,8 @@ def match_user_markets(given: SideFile, users: Axis, names: pa.Array, chosen: li
     else:
         whole = np.zeros(users.size, np.int32)
         whole[users.locate(ids, "--user-markets", unknown="raise")] = numbers
-        blocks = [node(whole[start:stop]) for start, stop in pairwise(accumulate(users.block_sizes, initial=0))]
-    rows = [node(slice(None))] * len(blocks) if chosen is None else chosen
+        blocks = [literal(whole[start:stop]) for start, stop in pairwise(accumulate(users.block_sizes, initial=0))]
+    rows = [literal(slice(None))] * len(blocks) if chosen is None else chosen
     sizes = compute([tree_reduce([task(_count, *each, len(known) + 1) for each in zip(blocks, rows, strict=True)])])[0]
     if sizes[0]:
         warn(f"{sizes[0]:,} of {sizes.sum():,} users have no market, and get no list. Add them to --user-markets.")
@@ -71,7 +70,7 @@ def match_user_markets(given: SideFile, users: Axis, names: pa.Array, chosen: li
             f"{sizes[1 + empty].sum():,} users are in a market that has no items, such as "
             f"{markets.dictionary[int(empty[0])].as_py()!r}, and get no list. Add it to --item-markets."
         )
-    shared = node(np.r_[-1, known].astype(np.int32))
+    shared = literal(np.r_[-1, known].astype(np.int32))
     return [task(np.take, shared, block) for block in blocks]
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from dask.delayed import Delayed
 from scipy import sparse
 
+from gum_dask.blocks import Blocks, Delayed, compute, persist, task
 from gum_dask.errors import InputError
 from gum_dask.io.files import is_location
 from gum_dask.io.respelling import respelt_rows
@@ -26,7 +26,6 @@ from gum_dask.matrix.arrays import matrix_from_array
 from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.ids.axis import Axis, Unknown
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.running.passes import compute, persist, task
 from gum_dask.options import Column
 from gum_dask.spelling import flag
 from gum_dask.trace import note, warn

@@ -6,9 +6,10 @@ from itertools import repeat
 
 import numpy as np
 import pyarrow as pa
-from dask.delayed import Delayed
 from pyarrow import parquet
 
+from gum_dask.blocks import Blocks, Delayed, task
+from gum_dask.blocks.memory import FEW_USERS
 from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder
 from gum_dask.io.opt_outs import HashedIds
@@ -17,7 +18,6 @@ from gum_dask.io.side_content import SideFile, is_result
 from gum_dask.io.writing import writing_tasks
 from gum_dask.matrix.block import Block, csr_from_parts
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.running.passes import FEW_USERS, settle, task
 from gum_dask.options import RuleOptions
 from gum_dask.records import Json
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from dask.delayed import Delayed
 
+from gum_dask.blocks import Blocks, Delayed, compute, literal, task
 from gum_dask.io.folder import Folder
 from gum_dask.io.list_layouts import with_lists
 from gum_dask.io.one_user import find_part
@@ -15,7 +15,6 @@ from gum_dask.io.result_tables import numbered_names, part_names, read_part, wri
 from gum_dask.matrix.ids.arrays import as_text, positions_of
 from gum_dask.matrix.ids.order import is_sampled
 from gum_dask.matrix.offers import Offers, without_lists_of
-from gum_dask.matrix.running.passes import compute, node, settle, task
 from gum_dask.records import RECORD_FILES, Json
 
 RECORD_FILE = RECORD_FILES["recommendations"]
@@ -90,7 +89,7 @@ class SavedLists:
 
     def offers(self) -> Offers:
         item_ids = self.catalogue["item"].combine_chunks()
-        items = [task(listed_items, block, node(item_ids)) for block in self.blocks]
+        items = [task(listed_items, block, literal(item_ids)) for block in self.blocks]
         control = self.field("control") if "control" in self.record else None
         offers = Offers(self.field("users"), items, self.block_rows, item_ids.to_numpy(False), control=control)
         return offers.within_budget(self.field("selected")) if "budget" in self.record else offers
@@ -121,7 +120,7 @@ def read_block_with(folder: Folder, record: Json, user: str) -> SavedBlock | Non
 
 def _saved_blocks(folder: Folder, record: Json) -> list[Delayed]:
     layout, names = record.get("out_layout", "long"), part_names(folder, "recommendations")
-    shared, schema = node(folder, "folder"), node(_schema(record, names[0], is_whole=True))
+    shared, schema = literal(folder, "folder"), literal(_schema(record, names[0], is_whole=True))
     present, blocks = set(part_names(folder, "unlisted", may_be_absent=True)), []
     scores = part_names(folder, "scores", may_be_absent=True)  # earlier releases saved none beside a wide layout
     for number, other in enumerate(numbered_names("unlisted", len(names), "parquet")):
@@ -146,7 +145,7 @@ def read_item_indices(folder: Folder, lists: SavedLists) -> np.ndarray | None:
 def read_sampled_pairs(folder: Folder, share: float) -> pa.Table:
     """As `sampled_pairs` gives them."""
     record, names = folder.read_json(RECORD_FILE), part_names(folder, "recommendations")
-    shared, schema = node(folder, "folder"), node(_schema(record, names[0], is_whole=False))
+    shared, schema = literal(folder, "folder"), literal(_schema(record, names[0], is_whole=False))
     tables, layout = [task(read_part, shared, name, schema) for name in names], record.get("out_layout", "long")
     return pa.concat_tables(compute([task(_sampled_pairs, table, layout, share) for table in tables]))
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
+from gum_dask.blocks import compute, literal, task
 from gum_dask.errors import InputError
 from gum_dask.io.layouts.cells import is_empty, marks, matching
 from gum_dask.io.side_content import SideFile
@@ -19,7 +20,6 @@ from gum_dask.matrix.ids.join import absent_rows, align_rows
 from gum_dask.matrix.ids.loose import Matches, kinds_of, loose, loose_matches, loose_positions, patterns_of
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.merging import with_moved_items
-from gum_dask.matrix.running.passes import compute, node, task
 from gum_dask.matrix.users_by_items import UsersByItems
 from gum_dask.trace import note
 
@@ -179,7 +179,7 @@ def respelt_rows(rows: Matrix, option: str, shown: str, users: Axis, n_exact: in
     id_blocks = rows.id_blocks
     if not checks_all:
         absent = absent_rows(id_blocks, users.id_blocks, users.size)
-        id_blocks = [task(pa.Array.take, ids, node(at)) for ids, at in zip(id_blocks, absent, strict=True)]
+        id_blocks = [task(pa.Array.take, ids, literal(at)) for ids, at in zip(id_blocks, absent, strict=True)]
     ids = pa.concat_arrays([as_text(each) for each in compute(id_blocks)])
     matches, own_ids, _ = KnownIds(users).match(ids, option, shown, rows.shape[0] - len(ids))
     if matches.is_exact.all():
@@ -192,8 +192,8 @@ def respelt_rows(rows: Matrix, option: str, shown: str, users: Axis, n_exact: in
     if option == "user_weights" and len(owners.dictionary) < len(own):
         repeated = owners.dictionary[int(np.bincount(owners.indices).argmax())].as_py()
         raise InputError(f"Several rows of {shown} stand for {repeated!r}. Give it one row, under that id.")
-    (picked,), _ = align_rows([node(given, "ids")], rows)
-    block = task(_by_owner, picked, node(owners, "ids"))
+    (picked,), _ = align_rows([literal(given, "ids")], rows)
+    block = task(_by_owner, picked, literal(owners, "ids"))
     sizes = (len(owners.dictionary),)
     return replace(rows, blocks=[block], block_rows=sizes, events=None, in_memory=False), n_rescued
 

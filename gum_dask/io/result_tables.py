@@ -5,15 +5,14 @@ from json import loads
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from dask.delayed import Delayed
 from pyarrow import csv, json, parquet
 
+from gum_dask.blocks import Blocks, Delayed, compute, literal, task
 from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder
 from gum_dask.io.json_text import as_json, as_json_lines
 from gum_dask.io.publish import read_success_marker
 from gum_dask.io.writing import writing_tasks
-from gum_dask.matrix.running.passes import compute, node, task
 from gum_dask.records import ITEM_TABLE
 
 # A spreadsheet runs such a cell as a formula, unless an apostrophe comes first. Text that already has apostrophes
@@ -53,7 +52,7 @@ def write_part(folder: Folder, name: str, table: pa.Table) -> int:
 
 def read_table(folder: Folder, name: str, schema: pa.Schema | None = None) -> list[Delayed]:
     """The parts that `write_table` wrote, in order, each a pa.Table. Only Parquet can do without a `schema`."""
-    shared, columns = node(folder, "folder"), node(schema, "schema")
+    shared, columns = literal(folder, "folder"), literal(schema, "schema")
     return [task(read_part, shared, part, columns) for part in part_names(folder, name)]
 
 

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from dask.base import tokenize
-from dask.delayed import Delayed
 
+from gum_dask.blocks import Blocks, Delayed, compute
 from gum_dask.errors import InputError
 from gum_dask.io.files import File, find_files, is_location
 from gum_dask.io.layouts.cells import is_empty, read_ids
@@ -28,7 +28,6 @@ from gum_dask.log import logger
 from gum_dask.matrix.ids.arrays import as_text
 from gum_dask.matrix.ids.axis import Axis
 from gum_dask.matrix.ids.loose import kinds_of, loose
-from gum_dask.matrix.running.passes import compute
 from gum_dask.options import Column, ReadOptions
 from gum_dask.trace import note_side_input
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from gum_dask import __version__
+from gum_dask.blocks import compute, literal, task
 from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder, Location, is_database_url
 from gum_dask.io.merged_items import read_merges, write_merges
@@ -20,7 +21,6 @@ from gum_dask.io.writing import writing_tasks
 from gum_dask.matrix.block import Block, canonical, csr_from_parts, narrowest_floats
 from gum_dask.matrix.events import EventBlock, Events, Extent
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.running.passes import compute, node, task
 from gum_dask.records import RECORD_FILES, Json, StoreRecord
 
 FORMAT_VERSION = 2  # version 1 is the same without events, and is still written for an input that has no dates
@@ -108,7 +108,7 @@ def read_store(location: Location) -> Matrix:
             raise InputError(f"{name} of the store {folder.shown} {fault}. Copy the whole store, or ingest again.")
     with _refusing_damage(folder, "items.parquet"):
         item_ids = _read(folder, "items.parquet")["item"].to_numpy()
-    shared = node(folder, "folder")
+    shared = literal(folder, "folder")
     matrix = Matrix(
         blocks=[
             task(_read_block, shared, at, rows, values, len(item_ids), has_user_ids, n_bytes=12 * values + 20 * rows)
@@ -165,7 +165,7 @@ def _write_event_block(folder: Folder, number: int, block: EventBlock) -> None:
 
 
 def _read_events(folder: Folder, record: Json, matrix: Matrix) -> Events:
-    items, shared = _read(folder, "event_items.parquet"), node(folder, "folder")
+    items, shared = _read(folder, "event_items.parquet"), literal(folder, "folder")
     n_bytes = (24 * record["n_events"] + 20 * matrix.shape[0]) // len(matrix.block_rows)
     blocks = [
         task(_read_event_block, shared, at, rows, len(items), n_bytes=n_bytes)

@@ -7,8 +7,8 @@ from typing import Any, cast
 import numpy as np
 import pyarrow as pa
 from dask.base import tokenize
-from dask.delayed import Delayed
 
+from gum_dask.blocks import Blocks, Delayed, compute, literal, task
 from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder, Location
 from gum_dask.io.list_layouts import with_lists
@@ -19,7 +19,6 @@ from gum_dask.io.result_tables import read_item_table, read_table, write_part, w
 from gum_dask.io.results import Job, save
 from gum_dask.matrix.ids.arrays import as_ids
 from gum_dask.matrix.offers import Offers
-from gum_dask.matrix.running.passes import compute, node, task
 from gum_dask.models.reasons import Reasons
 from gum_dask.options import OutputOptions
 from gum_dask.records import ITEM_TABLE, ItemRecord, SummaryRecord
@@ -98,7 +97,7 @@ def laid_out(summary: StoredSummary, layout: str) -> list[Delayed]:
     catalogue = {"item": as_ids([item["id"] for item in items], "The summary")}
     if any("name" in item for item in items):
         catalogue["name"] = pa.array([item.get("name") for item in items])
-    shared, size = node(pa.table(catalogue)), summary.record["items_per_group"]
+    shared, size = literal(pa.table(catalogue)), summary.record["items_per_group"]
     return [task(_with_items, members, shared, size, layout) for members in summary.members]
 
 

@@ -4,20 +4,18 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from dask.delayed import Delayed
-
+from gum_dask.blocks import Blocks, Delayed, compute, literal, persist, task
+from gum_dask.blocks.scheduling import current_client
 from gum_dask.io.folder import Folder
-from gum_dask.matrix.running.crew import current_client
-from gum_dask.matrix.running.passes import compute, node, persist, task
 
 
 def writing_tasks(folder: Folder, write: Callable[..., Any], parts: Iterable[Sequence[Any]]) -> list[Delayed]:
     """A node for each `write(folder, *part)`. A part may hold nodes."""
     if _workers_see(folder):
-        shared = node(folder, "folder")
+        shared = literal(folder, "folder")
         return [task(write, shared, *part) for part in parts]
     kept = persist([task(tuple, list(part)) for part in parts])
-    return [node(write(folder, *compute([part])[0])) for part in kept]
+    return [literal(write(folder, *compute([part])[0])) for part in kept]
 
 
 def _workers_see(folder: Folder) -> bool:

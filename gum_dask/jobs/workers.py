@@ -10,10 +10,10 @@ from typing import Any
 import dask
 import dask.threaded
 
+from gum_dask.blocks.scheduling import count_threads
 from gum_dask.errors import InputError, whole_number
 from gum_dask.jobs.worker_settings import MAX_THREADS
 from gum_dask.log import running_step
-from gum_dask.matrix.running.crew import count_threads
 
 
 def workers(

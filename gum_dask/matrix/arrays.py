@@ -10,13 +10,14 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from gum_dask.blocks import compute, literal, persist, task
+from gum_dask.blocks.memory import fits_in_memory
+from gum_dask.blocks.scheduling import count_threads
 from gum_dask.errors import InputError
 from gum_dask.matrix.block import ROW_WORK, Block, canonical, count_blocks, row_slice
+from gum_dask.matrix.finishing import block_size
 from gum_dask.matrix.ids.arrays import distinct_ids
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.running.crew import count_threads
-from gum_dask.matrix.running.passes import compute, fits_in_memory, node, persist, task
-from gum_dask.matrix.running.scratch import block_size
 
 MOST_ITEMS = 2**31 - 1
 
@@ -84,7 +85,7 @@ def _local_blocks(array: Any, users: pa.Array | None, keep_zeros: bool) -> tuple
     with ThreadPoolExecutor(count_threads()) as pool:
         blocks = list(pool.map(cut, spans))
     nnz = sum(block.values.nnz for block in blocks)
-    nodes = [node(block, "block", sys.getsizeof(block)) for block in blocks]
+    nodes = [literal(block, "block", sys.getsizeof(block)) for block in blocks]
     return nodes, tuple(stop - start for start, stop in spans), nnz, True
 
 
@@ -98,7 +99,7 @@ def _dask_blocks(array: Any, users: pa.Array | None, keep_zeros: bool) -> tuple[
         chunks = persist(chunks)
     keep_zeros = keep_zeros or any(compute([task(_has_nan, chunk) for chunk in chunks]))
     blocks = [
-        task(_block, chunk, first, None if users is None else node(users[first : first + count]), keep_zeros)
+        task(_block, chunk, first, None if users is None else literal(users[first : first + count]), keep_zeros)
         for chunk, first, count in zip(chunks, first_rows, rows, strict=False)
         if count
     ]

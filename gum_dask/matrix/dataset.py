@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
+from gum_dask.blocks import task
 from gum_dask.matrix.block import Block
 from gum_dask.matrix.dated import events_of, log_of, remade
 from gum_dask.matrix.events import DAY, NEVER, Events
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.running.passes import task
 from gum_dask.matrix.users_by_items import UsersByItems
 
 

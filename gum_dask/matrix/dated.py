@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from gum_dask.blocks import task
 from gum_dask.errors import InputError
 from gum_dask.matrix.block import Block, csr_from_parts
 from gum_dask.matrix.events import DAY, EventBlock, Events, as_date
+from gum_dask.matrix.finishing import finish_blocks
 from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.repeats import combine_repeats
-from gum_dask.matrix.running.passes import task
-from gum_dask.matrix.running.scratch import finish_blocks
 from gum_dask.matrix.selection import count_users, most_stored, select_items
 from gum_dask.matrix.transform import transformed
 from gum_dask.matrix.users_by_items import UsersByItems

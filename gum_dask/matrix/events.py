@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from dask.delayed import Delayed
 from scipy import sparse
 
+from gum_dask.blocks import Blocks, Delayed, compute, literal, persist, task
+from gum_dask.blocks.memory import fits_in_memory
 from gum_dask.errors import InputError
 from gum_dask.matrix.block import Block, count_by_item, csr_from_parts, keep_values, row_slice
 from gum_dask.matrix.ids.arrays import as_text, positions_of
 from gum_dask.matrix.ids.order import encode
-from gum_dask.matrix.running.passes import compute, fits_in_memory, node, persist, task, tree_reduce
 from gum_dask.matrix.users_by_items import UsersByItems
 from gum_dask.records import Json
 
@@ -215,7 +215,7 @@ class Events(UsersByItems):
         """The events of the marked items. All users stay, and so does the log's extent."""
         if wanted.all():
             return self
-        shared = node(wanted, "items")
+        shared = literal(wanted, "items")
         blocks = [task(EventBlock.items, block, shared) for block in self.blocks]
         allowed = None if self.allowed is None else self.allowed[wanted]
         blocks = persist(blocks) if self.in_memory else blocks

@@ -6,14 +6,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
-from dask.delayed import Delayed
 from scipy import sparse
 
+from gum_dask.blocks import Blocks, Delayed, task
+from gum_dask.blocks.memory import fits_in_memory
 from gum_dask.log import with_warnings
 from gum_dask.matrix.block import Block
 from gum_dask.matrix.events import Events
-from gum_dask.matrix.running.bundles import hold, stream
-from gum_dask.matrix.running.passes import fits_in_memory, task
 from gum_dask.matrix.users_by_items import UsersByItems
 
 if TYPE_CHECKING:

@@ -7,17 +7,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
+from gum_dask.blocks import literal, task
 from gum_dask.errors import InputError
 from gum_dask.matrix.block import Block, as_marks, csr_from_parts, rows_of
 from gum_dask.matrix.dated import events_of, remade
 from gum_dask.matrix.events import EventBlock
+from gum_dask.matrix.finishing import finish_blocks
 from gum_dask.matrix.ids.arrays import as_text, positions_of
 from gum_dask.matrix.ids.loose import loose_positions
 from gum_dask.matrix.ids.order import encode
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.repeats import combine_repeats
-from gum_dask.matrix.running.passes import node, task
-from gum_dask.matrix.running.scratch import finish_blocks
 
 
 def merged(matrix: Matrix, parents: pa.Table, duplicates: str | None) -> Matrix:
@@ -25,7 +25,7 @@ def merged(matrix: Matrix, parents: pa.Table, duplicates: str | None) -> Matrix:
     rows = _rows_of_items(matrix.item_ids, parents["id"].combine_chunks())
     new_ids = parents["value"].combine_chunks().take(pa.array(rows, mask=rows < 0)).fill_null(as_text(matrix.item_ids))
     ids, columns = encode([new_ids])
-    shared, item_ids = node(columns, "columns"), ids.to_numpy(zero_copy_only=False)
+    shared, item_ids = literal(columns, "columns"), ids.to_numpy(zero_copy_only=False)
     if matrix.events is not None:
         log = events_of(matrix, "")
         transforms = tuple({"transform": step["transform"]} for step in log.steps if "transform" in step)
@@ -59,7 +59,7 @@ def _rows_of_items(item_ids: np.ndarray, listed: pa.Array) -> np.ndarray:
 
 def with_moved_items(pairs: Matrix, old: np.ndarray, new: np.ndarray, item_ids: np.ndarray) -> Matrix:
     """Each pair of the column `old[i]` becomes one of the column `new[i]`. Only its presence and its dates stay."""
-    moves = node(sparse.csr_array((np.ones(len(old), np.float32), (old, new)), (pairs.shape[1], len(item_ids))))
+    moves = literal(sparse.csr_array((np.ones(len(old), np.float32), (old, new)), (pairs.shape[1], len(item_ids))))
     if pairs.events is None:
         return replace(pairs, blocks=[task(_moved, each, moves) for each in pairs.blocks], item_ids=item_ids)
     log = events_of(pairs, "")

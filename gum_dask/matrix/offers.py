@@ -4,14 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
-from dask.delayed import Delayed
 from scipy import sparse
 
+from gum_dask.blocks import Blocks, Delayed, literal, persist, task
 from gum_dask.matrix.block import Block, csr_from_parts
 from gum_dask.matrix.ids.arrays import as_text
 from gum_dask.matrix.ids.order import is_sampled
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.running.passes import node, persist, task
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +36,7 @@ class Offers:
     ) -> "Offers":
         """A user whose label is -1 is offered nothing."""
         slots = {item: at for at, item in enumerate(dict.fromkeys(item for ids in lists for item in ids))}
-        table = node(np.array([*([slots[item] for item in ids] for ids in lists), [-1] * len(lists[0])], np.int32))
+        table = literal(np.array([*([slots[item] for item in ids] for ids in lists), [-1] * len(lists[0])], np.int32))
         item_blocks = [task(np.take, table, part, 0) for part in labels]
         return cls(id_blocks, item_blocks, rows, np.array(list(slots), object), lists, groups=labels)
 
@@ -45,7 +44,7 @@ class Offers:
         """Only the marked users take part."""
         others = [task(np.logical_not, marks) for marks in selected]
         items = [task(without_lists_of, *each) for each in zip(self.item_blocks, others, strict=True)]
-        everyone = self.groups or [node(0)] * len(others)
+        everyone = self.groups or [literal(0)] * len(others)
         groups = [task(np.where, marks, -1, own) for marks, own in zip(others, everyone, strict=True)]
         ranked = None if worth is None else (replace(self, control=None), worth)
         return replace(self, item_blocks=items, groups=groups, ranked=ranked)

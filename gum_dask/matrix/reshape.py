@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from dask.delayed import Delayed
 from scipy import sparse
 
+from gum_dask.blocks import Blocks, Delayed, literal, persist, task
+from gum_dask.blocks.shuffling import shuffle
+from gum_dask.blocks.spilling import Scratch, Stash, scratch_space
 from gum_dask.errors import InputError
 from gum_dask.matrix.arrays import MOST_ITEMS
 from gum_dask.matrix.block import Block, count_blocks, csr_from_parts, narrowest_floats, row_slice
+from gum_dask.matrix.finishing import block_size, finish_blocks
 from gum_dask.matrix.ids.arrays import as_text, distinct_ids
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.running.exchange import exchange
-from gum_dask.matrix.running.passes import node, persist, persist_and_compute, task
-from gum_dask.matrix.running.scratch import Scratch, Stash, block_size, finish_blocks, waiting_room
 
 _TRANSPOSED = "Transposing a matrix drops them, so give --transpose when the table is first read."
 Span = tuple[int, int]
@@ -41,7 +41,7 @@ class RowStack:
 
     def __init__(self, parts: list[Delayed]) -> None:
         """Each of `parts` gives a function that yields Blocks of any size, and counts what it skips in a tally."""
-        scratch = waiting_room()
+        scratch = scratch_space()
         read = [task(_read_part, part, scratch) for part in parts]
         self._parts, notes = persist_and_compute(read, [task(_notes_of, part) for part in read])
         self._rows = [[rows for rows, _ in part.sizes] for part in notes]
@@ -69,7 +69,7 @@ def transposed(matrix: Matrix) -> Matrix:
     n_users, n_items = matrix.shape
     if n_users > MOST_ITEMS:
         raise InputError(f"Transposed, the matrix would have {n_users:,} items, and the limit is {MOST_ITEMS:,}.")
-    scratch = waiting_room()
+    scratch = scratch_space()
     parts = persist([task(_transpose, block, scratch) for block in matrix.blocks])
     blocks = exchange(_cut_rows, _side_by_side, parts, _even_spans(n_items, matrix.nnz), 12 * matrix.nnz)
     bare = replace(
@@ -94,7 +94,7 @@ def with_ids(matrix: Matrix, user_ids: Any, item_ids: Any) -> Matrix:
     if user_ids is not None:
         users = distinct_ids(user_ids, "user_ids", matrix.shape[0])
         blocks = [
-            task(_with_users, block, node(pa.concat_arrays([users[first : first + rows]]), "user-ids"))
+            task(_with_users, block, literal(pa.concat_arrays([users[first : first + rows]]), "user-ids"))
             for block, first, rows in zip(matrix.blocks, matrix.first_rows, matrix.block_rows, strict=True)
         ]
         matrix = replace(matrix, blocks=persist(blocks) if matrix.in_memory else blocks, has_user_ids=True)

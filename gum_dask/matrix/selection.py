@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from gum_dask.blocks import compute, literal, persist, task
 from gum_dask.matrix.block import Block, count_by_item, keep_values, renumber_columns
+from gum_dask.matrix.finishing import block_size
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.running.passes import compute, node, persist, task, tree_reduce
-from gum_dask.matrix.running.scratch import block_size
 
 
 def select_items(matrix: Matrix, wanted: np.ndarray) -> Matrix:
@@ -40,7 +40,7 @@ def without_value(matrix: Matrix, marker: float) -> Matrix:
 
 def map_values(matrix: Matrix, change: Callable[..., sparse.csr_array], *arguments: Any) -> Matrix:
     """Apply `change(values, *arguments)` to every block. It runs once now, so that its errors come now."""
-    shared = [node(argument) for argument in arguments]
+    shared = [literal(argument) for argument in arguments]
     blocks = [task(_change_block, block, change, *shared) for block in matrix.blocks]
     if matrix.in_memory:
         blocks = persist(blocks)

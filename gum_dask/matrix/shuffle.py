@@ -18,18 +18,18 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from dask.delayed import Delayed
 
+from gum_dask.blocks import Blocks, Delayed, literal, task
+from gum_dask.blocks.shuffling import shuffle
+from gum_dask.blocks.spilling import Scratch, Stash, scratch_space
 from gum_dask.matrix.block import ROW_WORK, Block, count_blocks
 from gum_dask.matrix.dated import matrix_of
 from gum_dask.matrix.events import NO_EXTENT, EventBlock, Events, Extent, joined_extent
+from gum_dask.matrix.finishing import finish_blocks
 from gum_dask.matrix.ids.arrays import as_text
 from gum_dask.matrix.ids.order import Id, encode, hash_ids
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.repeats import combine_repeats
-from gum_dask.matrix.running.exchange import exchange
-from gum_dask.matrix.running.passes import node, persist_and_compute, task, tree_reduce
-from gum_dask.matrix.running.scratch import Scratch, Stash, finish_blocks, waiting_room
 from gum_dask.matrix.runs import Entries, SortedRun, merge_dated_runs, merge_runs, sort_run
 
 RUN_ENTRIES = 3_000_000
@@ -97,7 +97,7 @@ class Shuffle:
 
     def __init__(self, parts: list[Delayed], ids_are_text: bool) -> None:
         """Each of `parts` gives a `Part`. With `ids_are_text`, integers stand for the text that they print as."""
-        self._scratch = waiting_room()
+        self._scratch = scratch_space()
         # A run is copied twice when it is sent.
         sorted_parts = [task(_sort_part, part, self._scratch, n_bytes=3 * ENTRY_BYTES * RUN_ENTRIES) for part in parts]
         census = tree_reduce([task(_census_of, part) for part in sorted_parts])
@@ -110,7 +110,7 @@ class Shuffle:
 
     def matrix(self, duplicates: str | None, is_dated: bool = False) -> Matrix:
         """The matrix of at least one user, with its events where the entries have times. This uses the runs up."""
-        placing = task(_placing, node(self.census.item_ids, "item-ids"), self._scratch)
+        placing = task(_placing, literal(self.census.item_ids, "item-ids"), self._scratch)
         spans = pairwise([None, *self.census.boundaries(), None])
         plans = [_BlockPlan(*span, len(self.item_ids), self._user_type, duplicates) for span in spans]
         merge = _merge_events if is_dated else _merge

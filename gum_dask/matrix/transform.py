@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
+from gum_dask.blocks import compute, task
 from gum_dask.errors import InputError
 from gum_dask.matrix.block import LARGEST_VALUE, Block, csr_from_parts, keep_values, narrowest_floats
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.running.passes import compute, task, tree_reduce
 from gum_dask.matrix.selection import map_values
 from gum_dask.trace import warn
 

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from dask.delayed import Delayed
 
+from gum_dask.blocks import Blocks, Delayed, literal, task
+from gum_dask.blocks.per_user import PerUser
 from gum_dask.matrix.ids.axis import Axis
-from gum_dask.matrix.running.passes import node, task
-from gum_dask.matrix.running.per_user import PerUser
 from gum_dask.records import Json
 
 
@@ -64,7 +63,7 @@ class UsersByItems:
     def item_axis(self) -> Axis:
         ids = self.item_ids
         return Axis(
-            "item", [task(pa.array, node(ids))], [len(ids)], self.has_item_ids, self._owner, self._side_encoding, ids
+            "item", [task(pa.array, literal(ids))], [len(ids)], self.has_item_ids, self._owner, self._side_encoding, ids
         )
 
     @property

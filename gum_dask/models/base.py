@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from dask.delayed import Delayed
 from scipy import sparse
 
+from gum_dask.blocks import Blocks, Delayed
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.users_by_items import UsersByItems

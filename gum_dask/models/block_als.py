@@ -9,15 +9,13 @@ from functools import partial
 from itertools import pairwise
 
 import numpy as np
-from dask.delayed import Delayed
 
+from gum_dask.blocks import Blocks, Delayed, persist, task
 from gum_dask.compiled.lanes import aligned_zeros
 from gum_dask.errors import InputError
 from gum_dask.log import Progress
 from gum_dask.matrix.block import Block, row_slice
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.running.passes import persist, task
-from gum_dask.matrix.running.runner import DaskBlocks, persist_with
 from gum_dask.models.als import Descent, add_pair_terms, confidences, solve_rows, widened
 from gum_dask.models.factors import FactorBlock, checked_factors
 from gum_dask.models.train import CALMER_ALS, NOTHING_TO_LEARN

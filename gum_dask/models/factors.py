@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from dask.delayed import Delayed
 
+from gum_dask.blocks import Blocks, Delayed, task
+from gum_dask.blocks.per_user import PerUser
 from gum_dask.errors import InputError
 from gum_dask.log import with_warnings
-from gum_dask.matrix.running.passes import task
-from gum_dask.matrix.running.per_user import PerUser
 from gum_dask.matrix.users_by_items import UsersByItems
 from gum_dask.records import FactorsRecord, Json
 

@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from gum_dask.blocks import compute, literal, task
 from gum_dask.errors import InputError
 from gum_dask.matrix.block import LARGEST_VALUE, Block, canonical, row_slice, rows_of
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.events import EventBlock, Events
 from gum_dask.matrix.ids.arrays import as_ids, positions_of
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.running.passes import compute, node, task
 from gum_dask.models.stored import StoredScorer
 
 COLUMNS = ("user", "item", "score")
@@ -36,7 +36,7 @@ class OwnModel:
         ids = compute(events.id_blocks)
         scores = self._as_matrix(table, pa.concat_arrays(ids), events.item_ids)
         blocks = [
-            node(Block(row_slice(scores, first, first + len(some)), some))
+            literal(Block(row_slice(scores, first, first + len(some)), some))
             for first, some in zip(events.first_rows, ids, strict=True)
         ]
         assert isinstance(data.source, Matrix)
@@ -73,7 +73,7 @@ class OwnModel:
 
 
 def _as_frame(events: Events) -> Any:
-    item_ids = node(pa.array(events.item_ids))
+    item_ids = literal(pa.array(events.item_ids))
     table = pa.concat_tables(compute([task(_as_table, block, item_ids) for block in events.blocks]))
     return table.sort_by("date").to_pandas()
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gum_dask.matrix.running.passes import node, task
+from gum_dask.blocks import literal, task
 from gum_dask.matrix.users_by_items import UsersByItems
 from gum_dask.models.factors import FactorBlock, Factors
 from gum_dask.models.stored import FactorScorer
@@ -16,7 +16,7 @@ def popularity_scorer(source: UsersByItems, counts: np.ndarray) -> FactorScorer:
         id_pieces=source.id_blocks,
         block_rows=source.block_rows,
         item_factors=items,
-        items_node=node(items, "popularity"),
+        items_node=literal(items, "popularity"),
         item_ids=source.item_ids,
         has_user_ids=source.has_user_ids,
         has_item_ids=source.has_item_ids,

@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from dask.delayed import Delayed
 from scipy import sparse
 
+from gum_dask.blocks import Blocks, Delayed, literal
 from gum_dask.matrix.block import Block, row_slice
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.running.passes import node
 from gum_dask.matrix.selection import map_values
 from gum_dask.models.base import RunScores, Scorer
 from gum_dask.models.factors import Factors
@@ -56,7 +55,7 @@ class StoredScorer(Scorer):
         return np.full(self.source.shape[1], -np.inf)  # a user's own pairs are all there is
 
     def for_candidates(self, candidates: np.ndarray) -> Delayed:
-        return node(OwnPairs(candidates))
+        return literal(OwnPairs(candidates))
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,15 +5,14 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 import pyarrow as pa
-from dask.delayed import Delayed
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from gum_dask import __version__
+from gum_dask.blocks import Blocks, Delayed, compute, literal, task
+from gum_dask.blocks.scheduling import count_threads
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.running.crew import count_threads
-from gum_dask.matrix.running.passes import compute, node, settle, task
 from gum_dask.models.base import fitted
 from gum_dask.models.block_als import train_blocks
 from gum_dask.models.factors import FORMAT_VERSION, FactorBlock, Factors, checked_factors, even_spans, rows_per_block
@@ -58,7 +57,7 @@ class Training:
             id_pieces=[task(FactorBlock.ids, *each) for each in zip(users, firsts, strict=True)],
             block_rows=self.block_rows,
             item_factors=items,
-            items_node=node(items, "item-factors"),
+            items_node=literal(items, "item-factors"),
             item_ids=matrix.item_ids,
             has_user_ids=matrix.has_user_ids,
             has_item_ids=matrix.has_item_ids,
@@ -82,8 +81,8 @@ def trained(matrix: Matrix, options: TrainOptions, threads: int | None = None) -
     of_users, of_items = (checked_factors(side, "The trained factors") for side in sides)
     ids = pa.concat_arrays([block.user_ids for block in blocks]) if matrix.has_user_ids else None
     whole, spans = FactorBlock(of_users, ids), even_spans(len(of_users), rows_per_block(len(of_users), of_items.size))
-    pieces, rows = [node(whole[start:stop]) for start, stop in spans], tuple(stop - start for start, stop in spans)
-    return Training(matrix, pieces, rows, node(of_items), _record(matrix, options, of_items.shape[1]))
+    pieces, rows = [literal(whole[start:stop]) for start, stop in spans], tuple(stop - start for start, stop in spans)
+    return Training(matrix, pieces, rows, literal(of_items), _record(matrix, options, of_items.shape[1]))
 
 
 def _record(matrix: Matrix, options: TrainOptions, rank: int) -> FactorsRecord:

@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from gum_dask.blocks import Blocks, literal
 from gum_dask.matrix.block import Block
 from gum_dask.matrix.dataset import Dataset
+from gum_dask.matrix.hashing import mixed_bits
 from gum_dask.matrix.ids.order import hash_ids
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.running.passes import mixed_bits, node
-from gum_dask.matrix.running.runner import DaskBlocks
 from gum_dask.models.factors import FactorBlock, Factors
 from gum_dask.rules.rules import Rules
 from gum_dask.rules.users import Audience
@@ -42,14 +42,14 @@ def _period(data: Dataset) -> list[int]:
     if (events := source.events) is not None:
         # One mistyped date, far ahead, would end every month's log on the same day. The count still differs.
         return [events.end, events.extent.n_events - events.extent.n_negative]
-    items = node(_item_hashes(source.item_ids))
+    items = literal(_item_hashes(source.item_ids))
     return [DaskBlocks(source.blocks).total(_hash_values, source.id_blocks, items=items) % 2**64]
 
 
 def _audience(users: Audience, item_ids: np.ndarray) -> list[int]:
     """An earlier result may have shaped any of these, even as a plain table of who was sent what."""
     rules = (users.each(rule) for rule in (users.excluded, users.forbidden, users.candidates))
-    sums = DaskBlocks(users.id_blocks).total(_hash_audience, *rules, items=node(_item_hashes(item_ids)))
+    sums = DaskBlocks(users.id_blocks).total(_hash_audience, *rules, items=literal(_item_hashes(item_ids)))
     return [each % 2**64 for each in sums]
 
 

@@ -5,9 +5,9 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 import pyarrow as pa
-from dask.delayed import Delayed
 from scipy import sparse
 
+from gum_dask.blocks import Blocks, Delayed, compute, literal, persist, task
 from gum_dask.errors import InputError
 from gum_dask.io.markets import match_item_markets, match_user_markets
 from gum_dask.io.matching import (
@@ -25,7 +25,6 @@ from gum_dask.matrix.block import csr_from_parts
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.ids.arrays import as_text, positions_of
 from gum_dask.matrix.ids.axis import Unknown
-from gum_dask.matrix.running.passes import compute, node, persist, task
 from gum_dask.matrix.users_by_items import UsersByItems
 from gum_dask.models.factors import Factors
 from gum_dask.options import ITEM_LISTS, RuleOptions
@@ -188,7 +187,7 @@ class Matcher:
         if not users.has_ids:
             marks = np.zeros(users.size, bool)
             marks[users.locate(ids, name, unknown="raise")] = True
-            return [node(marks[start:stop]) for start, stop in pairwise(accumulate(users.block_sizes, initial=0))]
+            return [literal(marks[start:stop]) for start, stop in pairwise(accumulate(users.block_sizes, initial=0))]
         table = matrix_from_array(np.ones((len(ids), 1), np.float32), user_ids=ids)
         parts, n_matched = users.align(table, listed.shown(option), unknown="warn", may_all_be_unknown=listed.is_reused)
         self.unknown.setdefault(option, len(ids) - n_matched)
@@ -215,7 +214,7 @@ class Matcher:
                 f"With --exclude-self, user i is item i, but there are {users.size:,} users and {items.size:,} items. "
                 "Give both sides ids, or pick some rows with --only-users."
             )
-        item_ids = node(as_text(items.ids), "item-ids")
+        item_ids = literal(as_text(items.ids), "item-ids")
         own = [task(positions_of, ids, item_ids) for ids in users.id_blocks]
         if max(compute([task(np.max, positions) for positions in own])) < 0:
             raise InputError("--exclude-self has nothing to exclude: no user has the id of an item. Leave it out.")

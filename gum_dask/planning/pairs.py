@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from dask.base import tokenize
-from dask.delayed import Delayed
 from scipy import sparse
 
+from gum_dask.blocks import Blocks, Delayed, literal, task
 from gum_dask.errors import InputError
 from gum_dask.io.files import find_files, is_location
 from gum_dask.io.folder import Folder
@@ -36,7 +36,6 @@ from gum_dask.matrix.ids.axis import Axis, Unknown
 from gum_dask.matrix.ids.join import rows_by_position
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.reshape import transposed
-from gum_dask.matrix.running.passes import node, task
 from gum_dask.matrix.users_by_items import UsersByItems
 from gum_dask.options import DatabaseOptions, DateOptions, ReadOptions
 from gum_dask.records import RECORD_FILES, Json
@@ -152,7 +151,7 @@ class PairMatcher:
         n_rows = self.source.shape[0] - pairs.shape[0]
         if pairs.has_user_ids or pairs.shape[0] != self.n_known or not n_rows:
             return pairs
-        empty = node(Block(sparse.csr_array((n_rows, pairs.shape[1]), dtype=np.float32)))
+        empty = literal(Block(sparse.csr_array((n_rows, pairs.shape[1]), dtype=np.float32)))
         return replace(pairs, blocks=[*pairs.blocks, empty], block_rows=(*pairs.block_rows, n_rows))
 
     def _aligned(self, pairs: Matrix, side: SideFile, unknown: Unknown) -> tuple[list[list[Delayed]], dict[str, int]]:

@@ -7,6 +7,7 @@ from typing import Any, Generic, Self, TypeVar
 
 import pyarrow as pa
 
+from gum_dask.blocks.memory import FEW_USERS
 from gum_dask.declaring import Options
 from gum_dask.errors import InputError
 from gum_dask.io.layouts.saved_form import FORM_OPTIONS
@@ -21,7 +22,6 @@ from gum_dask.matrix.dated import STEP_OPTIONS
 from gum_dask.matrix.events import as_date
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.offers import Offers
-from gum_dask.matrix.running.passes import FEW_USERS, rests_on_workers, settle
 from gum_dask.matrix.strays import without_strays
 from gum_dask.matrix.users_by_items import UsersByItems
 from gum_dask.models.base import Model, Scorer, fitted

@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from dask.delayed import Delayed
 
+from gum_dask.blocks import Blocks, Delayed
 from gum_dask.errors import InputError
+from gum_dask.matrix.hashing import hashed_uniform
 from gum_dask.matrix.ids.order import hash_ids
-from gum_dask.matrix.running.passes import hashed_uniform
-from gum_dask.matrix.running.runner import DaskBlocks
 from gum_dask.rules.totals import NO_LIMIT, Totals
 
 MOST_BINS = 2**18

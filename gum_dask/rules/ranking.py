@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from dask.delayed import Delayed
 
-from gum_dask.matrix.running.runner import DaskBlocks
+from gum_dask.blocks import Blocks, Delayed
 
 # A key is an item's number, and then 40 bits that order the users.
 ORDER_BITS, ROW_BITS = np.uint64(40), np.uint64(28)

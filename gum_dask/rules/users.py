@@ -7,11 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-from dask.delayed import Delayed
 from scipy import sparse
 
+from gum_dask.blocks import Blocks, Delayed, compute, persist, task
 from gum_dask.matrix.ids.axis import Axis
-from gum_dask.matrix.running.passes import compute, for_each_block, persist, task
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

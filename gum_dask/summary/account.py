@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gum_dask.blocks import LocalBlocks
 from gum_dask.compiled.kernel import frozen
 from gum_dask.matrix.block import kernel_arrays
-from gum_dask.matrix.running.runner import LocalBlocks
 from gum_dask.summary.records import Itemset, Itemsets
 from gum_dask.summary.row_kernels import place_users
 from gum_dask.summary.rows import Rows

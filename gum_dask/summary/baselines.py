@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
+from gum_dask.blocks.memory import fits_in_memory
 from gum_dask.errors import InputError, import_extra
 from gum_dask.matrix.block import csr_from_parts
-from gum_dask.matrix.running.passes import fits_in_memory
 from gum_dask.options import SearchOptions
 from gum_dask.summary.block_ops import stack
 from gum_dask.summary.problem import Problem

@@ -9,7 +9,7 @@ from scipy import sparse
 from gum_dask.compiled.kernel import frozen
 from gum_dask.compiled.lanes import LANES, aligned_zeros
 from gum_dask.matrix.block import kernel_arrays
-from gum_dask.matrix.running.passes import hashed_uniform
+from gum_dask.matrix.hashing import hashed_uniform
 from gum_dask.summary import row_kernels, score_kernels
 from gum_dask.summary.records import Itemset, Itemsets, padded
 from gum_dask.summary.rows import Rows, StoredRows

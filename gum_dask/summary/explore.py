@@ -11,9 +11,9 @@ from itertools import islice
 import numpy as np
 from scipy import sparse
 
+from gum_dask.blocks import LocalBlocks
 from gum_dask.clock import Clock
 from gum_dask.log import Progress
-from gum_dask.matrix.running.runner import LocalBlocks
 from gum_dask.summary.allowed_lists import AllowedLists
 from gum_dask.summary.block_ops import best_scores, group_values, stack
 from gum_dask.summary.moves import Scored, grow, grow_unheld, replaced, swap, without

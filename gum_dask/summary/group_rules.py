@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from gum_dask.blocks import LocalBlocks
 from gum_dask.errors import InputError
-from gum_dask.matrix.running.runner import LocalBlocks
 from gum_dask.rules.totals import Totals
 from gum_dask.summary.transport import transport
 

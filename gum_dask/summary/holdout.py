@@ -8,9 +8,9 @@ from functools import partial
 
 import numpy as np
 
+from gum_dask.blocks import LocalBlocks
 from gum_dask.clock import Clock
-from gum_dask.matrix.running.passes import hashed_uniform
-from gum_dask.matrix.running.runner import LocalBlocks
+from gum_dask.matrix.hashing import hashed_uniform
 from gum_dask.summary import block_ops
 from gum_dask.summary.problem import Problem
 from gum_dask.summary.records import Itemsets, itemset_of

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from gum_dask.blocks import LocalBlocks
 from gum_dask.clock import Clock
 from gum_dask.log import Progress
-from gum_dask.matrix.running.passes import hashed_uniform
-from gum_dask.matrix.running.runner import LocalBlocks
+from gum_dask.matrix.hashing import hashed_uniform
 from gum_dask.options import SearchOptions
 from gum_dask.summary.allowed_lists import AllowedLists
 from gum_dask.summary.block_ops import Slack, stack

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from gum_dask.blocks import LocalBlocks
 from gum_dask.compiled.lanes import LANES
 from gum_dask.matrix.block import count_blocks
-from gum_dask.matrix.running.runner import LocalBlocks
 from gum_dask.summary import block_ops
 from gum_dask.summary.allowed_lists import AllowedLists
 from gum_dask.summary.block_ops import Slack

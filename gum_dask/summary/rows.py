@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
+from gum_dask.blocks import Blocks
 from gum_dask.compiled.kernel import frozen
 from gum_dask.matrix.block import Block, csr_from_parts, kernel_arrays, narrowest_floats, without_pairs
-from gum_dask.matrix.running.runner import DaskBlocks
 from gum_dask.models.base import CELLS_AT_ONCE, BlockScorer
 from gum_dask.summary import row_kernels
 from gum_dask.summary.score_kernels import TILE

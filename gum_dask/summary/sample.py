@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gum_dask.matrix.running.runner import LocalBlocks
+from gum_dask.blocks import LocalBlocks
 from gum_dask.summary import block_ops
 from gum_dask.summary.problem import Problem
 

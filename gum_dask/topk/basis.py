@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from gum_dask.blocks.scheduling import share_among_threads
 from gum_dask.compiled.instructions import prefetch, transpose_eight
 from gum_dask.compiled.kernel import frozen, inlined, kernel
 from gum_dask.compiled.lanes import (
@@ -22,7 +23,6 @@ from gum_dask.compiled.lanes import (
     splat,
     store,
 )
-from gum_dask.matrix.running.passes import share_among_threads
 
 # A shorter vector's squares could underflow, so it is given no direction.
 SHORTEST = 1e-100

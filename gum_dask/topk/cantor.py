@@ -8,10 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from dask.delayed import Delayed
 from scipy import sparse
 
-from gum_dask.matrix.running.passes import compute, node, persist, task
+from gum_dask.blocks import Blocks, Delayed, compute, literal, persist, task
 from gum_dask.options import CantorOptions
 from gum_dask.topk.basis import unit_rows
 from gum_dask.topk.catalogue import bases_for, prepare
@@ -79,8 +78,8 @@ def cantor_plan(
     if not len(directions):
         return None
     centres, groups = affinity_groups(directions, options.cantor_groups, seed)
-    members = [node(directions[groups == group], "members") for group in range(len(centres))]
-    covers = persist([task(representatives, part, node(options), seed + at) for at, part in enumerate(members)])
+    members = [literal(directions[groups == group], "members") for group in range(len(centres))]
+    covers = persist([task(representatives, part, literal(options), seed + at) for at, part in enumerate(members)])
     for listed in [options.cantor_depth] if options.cantor_depth else tuning.depths:
         preferred = compute([task(preferred_items, exact, cover, listed) for cover in covers])
         depth = options.cantor_depth or _least_depth(centres, preferred, tuning)
@@ -89,7 +88,7 @@ def cantor_plan(
     else:
         return None
     candidates = [group.within(depth) for group in preferred]
-    scans = [task(_group_scan, exact, part, node(items)) for part, items in zip(members, candidates, strict=True)]
+    scans = [task(_group_scan, exact, part, literal(items)) for part, items in zip(members, candidates, strict=True)]
     chosen = {
         "groups": len(centres),
         "sample": len(directions),
@@ -97,7 +96,7 @@ def cantor_plan(
         "depth": int(depth),
         "mean_candidates": round(float(np.mean([len(items) for items in candidates])), 1),
     }
-    return persist([task(Cantor, node(centres), scans, exact)])[0], chosen
+    return persist([task(Cantor, literal(centres), scans, exact)])[0], chosen
 
 
 def affinity_groups(directions: np.ndarray, n_groups: int, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gum_dask.blocks.scheduling import share_among_threads
 from gum_dask.compiled.instructions import rounded
 from gum_dask.compiled.kernel import frozen, kernel
 from gum_dask.compiled.lanes import LANES, convert, load, maximum, select, splat, store
-from gum_dask.matrix.running.passes import share_among_threads
 from gum_dask.topk.basis import padded, rotated, same_basis
 from gum_dask.topk.catalogue import PANEL, Catalogue
 from gum_dask.topk.tiles import (

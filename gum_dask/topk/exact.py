@@ -6,9 +6,8 @@ from itertools import accumulate, pairwise
 from typing import Any, Protocol
 
 import numpy as np
-from dask.delayed import Delayed
 
-from gum_dask.matrix.running.passes import compute, node, task
+from gum_dask.blocks import Blocks, Delayed, compute, literal, task
 from gum_dask.rules.items import ItemRules
 from gum_dask.topk.catalogue import Bases, Catalogue, prepare
 from gum_dask.topk.lists import TopK
@@ -79,7 +78,7 @@ def fetch_lists(plan: Delayed, blocks: Sequence[Delayed], block_rows: Sequence[i
     whole = TopK.unfilled(sum(block_rows), top, dtype)
     parts = [whole[start:stop] for start, stop in pairwise(accumulate(block_rows, initial=0))]
     made = compute(
-        [task(_fill_in, plan, users, top, node(_Rows(part))) for part, users in zip(parts, blocks, strict=True)]
+        [task(_fill_in, plan, users, top, literal(_Rows(part))) for part, users in zip(parts, blocks, strict=True)]
     )
     whole.work = sum(
         lists.work if lists is part else part.put(slice(None), lists) for part, lists in zip(parts, made, strict=True)

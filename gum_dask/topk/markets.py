@@ -3,9 +3,8 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from dask.delayed import Delayed
 
-from gum_dask.matrix.running.passes import node, task
+from gum_dask.blocks import Blocks, Delayed, literal, task
 from gum_dask.rules.items import ItemRules
 from gum_dask.topk.catalogue import Bases
 from gum_dask.topk.exact import Scan, scan_of
@@ -44,12 +43,12 @@ def market_plan(items: Delayed, bases: Delayed | None, rules: ItemRules) -> Dela
     small = np.flatnonzero((sizes > 0) & (sizes <= SMALL_SHARE * rules.n_items))
     small = small[np.argsort(sizes[small], kind="stable")][:MOST_CATALOGUES]
     small = small[sizes[small].cumsum() <= MOST_COPIES * rules.n_items]
-    numbers, shared = np.where(sizes > 0, len(small), -1), node(rules, "rules")
+    numbers, shared = np.where(sizes > 0, len(small), -1), literal(rules, "rules")
     numbers[small] = np.arange(len(small))
     scans = [task(_own_scan, items, bases, shared, market) for market in small.tolist()]
     if len(small) in numbers:
         scans.append(task(scan_of, items, bases, shared))
-    return task(ByMarket, scans, node(numbers))
+    return task(ByMarket, scans, literal(numbers))
 
 
 def _own_scan(items: np.ndarray, bases: Bases | None, rules: ItemRules, market: int) -> Scan:

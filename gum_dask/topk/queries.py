@@ -8,10 +8,9 @@ from operator import getitem
 from typing import Any
 
 import numpy as np
-from dask.delayed import Delayed
 from scipy import sparse
 
-from gum_dask.matrix.running.passes import compute, task
+from gum_dask.blocks import Blocks, Delayed, compute, task
 from gum_dask.models.factors import FactorBlock, Factors
 from gum_dask.rules.users import Audience, UserRules
 from gum_dask.topk.basis import unit_rows

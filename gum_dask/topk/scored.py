@@ -4,12 +4,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from dask.delayed import Delayed
 from scipy import sparse
 
+from gum_dask.blocks import Blocks, Delayed, compute, persist, task
 from gum_dask.compiled.kernel import frozen, kernel
 from gum_dask.matrix.block import Block, common_entries, csr_from_parts, row_slice, rows_of
-from gum_dask.matrix.running.passes import compute, persist, task, tree_reduce
 from gum_dask.models.base import CELLS_AT_ONCE, BlockScorer, Scorer
 from gum_dask.rules.items import ItemRules
 from gum_dask.rules.users import Audience, UserRules

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gum_dask.blocks.scheduling import share_among_threads
 from gum_dask.compiled.instructions import (
     SPAN,
     add_byte_products,
@@ -30,7 +31,6 @@ from gum_dask.compiled.instructions import (
 )
 from gum_dask.compiled.kernel import inlined, kernel
 from gum_dask.compiled.lanes import LANES, aligned_zeros, lane_max, load, maximum, select, splat, store
-from gum_dask.matrix.running.passes import share_among_threads
 from gum_dask.topk.basis import NEGLIGIBLE, ROWS_PER_THREAD, magnitude, prefetch_row, transpose
 
 # Vectors are coded a sheet at a time.

@@ -6,10 +6,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from dask.delayed import Delayed
 
+from gum_dask.blocks import Blocks, Delayed, literal, persist, task
 from gum_dask.log import logger
-from gum_dask.matrix.running.passes import node, persist, task
 from gum_dask.models.base import Scorer
 from gum_dask.models.factors import Factors
 from gum_dask.models.stored import OwnPairs
@@ -52,7 +51,7 @@ def exact_plan(
 
     It is prepared now. Left to the graph, blocks of users would pile up in memory while they waited for it.
     """
-    shared = node(rules, "rules")
+    shared = literal(rules, "rules")
     if has_candidates or direct:
         plan = task(OwnCandidates if has_candidates else Direct, items, shared)
     else:
@@ -114,8 +113,8 @@ def prepare_search(
         prepared = _among_factors(scorer.factors, rules, options)
     search, score_type, popular = prepared.choice.plan, prepared.queries.score_type, None
     if popularity is not None:
-        counts = node(popularity.astype(score_type)[:, None], "popularity")
-        make = partial(_exact, counts, node(np.ones((1, 1))), rules.users)
+        counts = literal(popularity.astype(score_type)[:, None], "popularity")
+        make = partial(_exact, counts, literal(np.ones((1, 1))), rules.users)
 
         def make_fallback(own: ItemRules, prices: np.ndarray | None = None) -> Delayed:
             return task(_AsOnes, make(own, prices), score_type)
@@ -137,20 +136,20 @@ def _among_candidates(scorer: Scorer, rules: Rules, top: int) -> Prepared:
         queries = gather(blocks, ScoredUsers.of, scorer.score_type, users)
     else:
         scored, candidates = score_pairs(scorer, users)
-        block_scorer = node(OwnPairs(np.empty(0, np.int64)))
+        block_scorer = literal(OwnPairs(np.empty(0, np.int64)))
         both = [task(list, [block, pairs]) for block, pairs in zip(blocks, scored, strict=True)]
         queries = gather(both, ScoredUsers.of_scored_pairs, scorer.score_type, users)
 
     def make(own: ItemRules, prices: np.ndarray | None = None) -> Delayed:
-        shared = node(own, "rules")
-        return task(capped, task(ScoredSearch, block_scorer, shared, scorer.score_type, node(prices)), shared)
+        shared = literal(own, "rules")
+        return task(capped, task(ScoredSearch, block_scorer, shared, scorer.score_type, literal(prices)), shared)
 
     return Prepared(queries, Choice(_whole(make, rules.items), scorer.name), make, candidates=candidates)
 
 
 def _whole(make: SearchMaker, rules: ItemRules) -> Delayed:
     search = make(rules, None)
-    return task(WithNewItems, search, node(rules, "rules")) if rules.least_new else search
+    return task(WithNewItems, search, literal(rules, "rules")) if rules.least_new else search
 
 
 def _among_factors(factors: Factors, rules: Rules, options: RecommendOptions) -> Prepared:
@@ -178,7 +177,7 @@ def _among_factors(factors: Factors, rules: Rules, options: RecommendOptions) ->
         paying = replace(queries, blocks=[task(paying_block, block) for block in queries.blocks])
         search = partial(_among_priced_items, items, typical, rules.users, own, prices)
         choice = choose_fastest(search, paying, depth, target, options.seed)
-        return replace(choice, plan=task(Priced, choice.plan, items, node(own.weights)))
+        return replace(choice, plan=task(Priced, choice.plan, items, literal(own.weights)))
 
     return Prepared(queries, Choice(exact()), make, shortcut=shortcut)
 
@@ -188,13 +187,13 @@ def _exact(
 ) -> Delayed:
     if prices is None or not prices.any():
         return _suited_plan(items, typical, users, rules)
-    return task(Priced, _among_priced_items(items, typical, users, rules, prices), items, node(rules.weights))
+    return task(Priced, _among_priced_items(items, typical, users, rules, prices), items, literal(rules.weights))
 
 
 def _among_priced_items(
     items: Delayed, typical: Delayed | None, users: Audience, rules: ItemRules, prices: np.ndarray
 ) -> Delayed:
-    priced = task(priced_items, items, node(rules.weights), node(prices))
+    priced = task(priced_items, items, literal(rules.weights), literal(prices))
     paying = None if typical is None else task(paying_users, typical)
     return _suited_plan(priced, paying, users, replace(rules, weights=None))
 

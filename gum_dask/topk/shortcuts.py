@@ -9,9 +9,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from dask.delayed import Delayed
 
-from gum_dask.matrix.running.passes import compute, node, persist, task
+from gum_dask.blocks import Blocks, Delayed, compute, literal, persist, task
 from gum_dask.topk.caps import Capped
 from gum_dask.topk.cell_scan import CellScan, Promise
 from gum_dask.topk.cells import build_cells, without_screen
@@ -48,7 +47,7 @@ def choose_fastest(make_exact: Callable[[], Delayed], queries: Queries, top: int
         path, plan, settings = "early-stop", exact, {}
     else:
         exact = persist([task(_with_scans, exact, _without_screen_if_largest)])[0]
-        plan = persist([task(_in_cells, exact, node(prospect, "prospect"))])[0]
+        plan = persist([task(_in_cells, exact, literal(prospect, "prospect"))])[0]
         path, settings = "cells", {"cells": prospect.layout.n_cells, "slope": prospect.slope}
     del exact
 
@@ -59,7 +58,7 @@ def choose_fastest(make_exact: Callable[[], Delayed], queries: Queries, top: int
     if work > 0.9 * exact_work - 0.1 * n_probes * top * WORK_PER_ITEM:
         if path == "early-stop":
             return Choice(plan)
-        plan = node(None)
+        plan = literal(None)
         return Choice(make_exact())
     settings["slack" if path == "cells" else "trust"] = round(setting, 4)
     choice = Choice(persist([plan_at(setting)])[0], path, settings)

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 import gum_dask as gd
-from gum_dask.matrix.running.passes import hashed_uniform
+from gum_dask.matrix.hashing import hashed_uniform
 
 
 def ratings(seed, n_users=300):

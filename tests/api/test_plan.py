@@ -11,9 +11,9 @@ from scipy import sparse
 from typer.testing import CliRunner
 
 import gum_dask as gd
+from gum_dask.blocks import literal
 from gum_dask.cli.main import app
 from gum_dask.evaluation.effect_statistics import arm_moments, effect
-from gum_dask.matrix.running.passes import node
 from gum_dask.models import registry
 from gum_dask.models.base import RunScores, Scorer
 from gum_dask.topk import scored
@@ -395,7 +395,7 @@ class LastItemScorer(Scorer):
         return np.arange(self.source.shape[1], dtype=float)
 
     def for_candidates(self, candidates):
-        return node(LastItem(candidates))
+        return literal(LastItem(candidates))
 
 
 @pytest.mark.parametrize("is_shared", [False, True])

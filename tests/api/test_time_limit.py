@@ -6,7 +6,7 @@ import pytest
 
 import gum_dask as gd
 from gum_dask import clock, log
-from gum_dask.matrix.running.runner import DaskBlocks, LocalBlocks
+from gum_dask.blocks import Blocks, LocalBlocks
 
 VALUES = np.random.default_rng(0).integers(0, 6, (60, 12))
 

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gum_dask.blocks import compute, literal
 from gum_dask.errors import InputError
 from gum_dask.io.publish import open_result, publish
 from gum_dask.io.result_tables import read_table, write_table
-from gum_dask.matrix.running.passes import compute, node
 
 SCHEMA = pa.schema({"user": pa.string(), "group": pa.int64(), "utility": pa.float64(), "served": pa.bool_()})
 ROWS = st.tuples(
@@ -25,7 +25,7 @@ def table(rows):
 
 def save(out, tables, out_format):
     with publish(out, job={}) as folder:
-        return write_table(folder, "members", [node(part) for part in tables], out_format)
+        return write_table(folder, "members", [literal(part) for part in tables], out_format)
 
 
 def load(out):

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import gum_dask as gd
-from gum_dask.matrix.running.passes import compute
+from gum_dask.blocks import compute
 from tests.reading import act_large, as_blocks, as_csv, by_pair, cells, ratings, refusal, save
 
 ROWS = ratings(user="u{}", item="0{}")

@@ -13,6 +13,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
+from gum_dask.matrix.running import exchange
 from pyarrow import parquet
 
 import gum_dask as gd
@@ -20,7 +21,6 @@ from gum_dask.jobs.cluster_file import Existing
 from gum_dask.jobs.clusters import connected
 from gum_dask.log import LONGEST_SILENCE, breaking_silence, logger
 from gum_dask.matrix import block
-from gum_dask.matrix.running import exchange
 from tests.jobs.hosts import Hosts, enter_own_network
 from tests.jobs.processes import ROOT, eventually, gum_dask
 from tests.jobs.trials import ratings, tables, timed

@@ -6,8 +6,8 @@ import pytest
 from scipy import sparse
 
 import gum_dask as gd
+from gum_dask.blocks import compute, literal
 from gum_dask.matrix import block
-from gum_dask.matrix.running.passes import compute, node, tree_reduce
 
 
 @pytest.fixture
@@ -63,4 +63,4 @@ def test_user_ids_act_as_an_array():
 
 
 def test_a_fold_follows_the_order_of_its_parts():
-    assert compute([tree_reduce([node([at]) for at in range(100)])]) == [list(range(100))]
+    assert compute([tree_reduce([literal([at]) for at in range(100)])]) == [list(range(100))]

@@ -3,10 +3,10 @@ import pyarrow as pa
 import pytest
 from scipy import sparse
 
+from gum_dask.blocks import compute, literal
 from gum_dask.matrix import block
 from gum_dask.matrix.arrays import matrix_from_array
 from gum_dask.matrix.ids import join
-from gum_dask.matrix.running.passes import compute, node
 
 
 @pytest.mark.parametrize("users_per_partition", [7, 1000])
@@ -20,7 +20,7 @@ def test_rows_match_a_lookup_by_id(monkeypatch, seed, users_per_partition):
     wanted = [[str(user) for user in rng.integers(0, 60, size)] + ["007"] for size in (0, 25, 3)]
     positions = np.array([4, -1, 0, 2, -1, 1])
 
-    targets = [node(pa.array(part)) for part in wanted]
+    targets = [literal(pa.array(part)) for part in wanted]
     parts, n_matched = join.align_rows(targets, matrix_from_array(cells, ids), positions, 5)
 
     rows = dict(zip(map(str, ids), cells, strict=True))
@@ -40,5 +40,5 @@ def test_rows_match_a_lookup_by_id(monkeypatch, seed, users_per_partition):
 def test_a_source_without_ids_goes_by_row_number(on_cluster):
     source = matrix_from_array(sparse.csr_array(np.diag([1.0, 2, 3])))
     with on_cluster():
-        (part,) = compute(join.align_rows([node(pa.array([2, 5, 0]))], source)[0])
+        (part,) = compute(join.align_rows([literal(pa.array([2, 5, 0]))], source)[0])
     assert part.toarray().tolist() == [[0, 0, 3], [0, 0, 0], [1, 0, 0]]

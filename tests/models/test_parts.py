@@ -8,9 +8,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import ndcg_score
 
 import gum_dask as gd
+from gum_dask.blocks import compute
 from gum_dask.evaluation import metrics
 from gum_dask.matrix.events import DAY
-from gum_dask.matrix.running.passes import compute
 from gum_dask.models.forecast import logistic
 from gum_dask.models.forecast.functions import chance_of, logarithm
 from gum_dask.models.forecast.history import HALF_LIVES, History

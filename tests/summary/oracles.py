@@ -8,8 +8,8 @@ from itertools import combinations, islice, pairwise
 import numpy as np
 from scipy import sparse
 
+from gum_dask.blocks import LocalBlocks
 from gum_dask.matrix.block import canonical
-from gum_dask.matrix.running.runner import LocalBlocks
 from gum_dask.summary.allowed_lists import AllowedLists
 from gum_dask.summary.problem import Problem
 from gum_dask.summary.rows import StoredRows

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from gum_dask.blocks import LocalBlocks
 from gum_dask.clock import Clock
-from gum_dask.matrix.running.runner import LocalBlocks
 from gum_dask.options import SearchOptions
 from gum_dask.summary import best_itemset, certificate, greedy, proof, sample
 from gum_dask.summary.allowed_lists import AllowedLists

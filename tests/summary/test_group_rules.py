@@ -7,7 +7,7 @@ import pytest
 from scipy import optimize, sparse
 
 import gum_dask as gd
-from gum_dask.matrix.running.runner import LocalBlocks
+from gum_dask.blocks import LocalBlocks
 from gum_dask.summary import group_rules
 from gum_dask.summary.group_rules import GroupSizes, assign_within
 from tests.summary.oracles import random_case

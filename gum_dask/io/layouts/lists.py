@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gum_dask.blocks import persist, task
 from gum_dask.errors import InputError
 from gum_dask.io.layouts.cells import is_empty, marks, matching, read_ids
 from gum_dask.io.tables.records import SPACES, split_records
@@ -15,7 +16,6 @@ from gum_dask.io.tables.table import SKIP_ADVICE, Batch, Request, Table
 from gum_dask.io.tables.text import LinesPiece
 from gum_dask.matrix.block import Block
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.running.passes import persist, task
 from gum_dask.matrix.runs import Entries
 from gum_dask.options import ReadOptions
 from gum_dask.trace import warn

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from gum_dask.blocks import compute, task
 from gum_dask.errors import InputError
 from gum_dask.io.layouts.cells import marks
 from gum_dask.io.layouts.dates import UnreadableDatesError, UnsettledOrderError, orders_shown
@@ -19,7 +20,6 @@ from gum_dask.io.tables.table import Piece, Table, nothing_left
 from gum_dask.matrix.ids.arrays import as_text
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.repeats import RepeatedPairError
-from gum_dask.matrix.running.passes import compute, task
 from gum_dask.matrix.shuffle import Shuffle
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gum_dask.blocks import compute, task
 from gum_dask.errors import InputError
 from gum_dask.io.layouts.cells import marks, matching
 from gum_dask.io.layouts.columns import Columns
@@ -14,7 +15,6 @@ from gum_dask.io.tables import words
 from gum_dask.matrix.block import Block
 from gum_dask.matrix.ids.arrays import as_text
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.running.passes import compute, task
 from gum_dask.matrix.selection import count_users
 from gum_dask.options import ReadOptions
 from gum_dask.trace import warn

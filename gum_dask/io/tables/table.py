@@ -11,12 +11,11 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 import pyarrow as pa
-from dask.delayed import Delayed
 
+from gum_dask.blocks import Blocks, Delayed, compute, literal, persist, task
+from gum_dask.blocks.scheduling import current_client
 from gum_dask.errors import InputError
 from gum_dask.io.tables.words import plain_name
-from gum_dask.matrix.running.crew import current_client
-from gum_dask.matrix.running.passes import compute, node, persist, task
 
 SAMPLE_ROWS = 2_000
 MOST_COLUMNS = 1_000_000
@@ -131,7 +130,7 @@ class Table:
         """A node for each task's worth of pieces. It gives a function of a tally, which yields `read(piece, tally)`."""
         if self.is_in_database and current_client() is not None:
             return _read_by_driver(read, self.pieces[0])
-        shared = node(read, "reader")
+        shared = literal(read, "reader")
         groups: list[list[Piece | Delayed]] = []
         size = 0
         for piece in self.pieces:
@@ -141,7 +140,7 @@ class Table:
                 size = 0
             groups[-1].append(piece)
             size += extra
-        nodes = [[group[0]] if isinstance(group[0], Delayed) else node(group, "pieces") for group in groups or [[]]]
+        nodes = [[group[0]] if isinstance(group[0], Delayed) else literal(group, "pieces") for group in groups or [[]]]
         return [task(_Part, shared, group) for group in nodes]
 
     def raise_first_fault(self, read: Callable[..., Iterator[Any]], n_batches: int | None = None) -> None:
@@ -172,8 +171,8 @@ def _read_by_driver(read: Callable[..., Iterator[Any]], piece: Any) -> list[Dela
     tally, parts = Counter[str](), list[Delayed]()
     results = read(piece, tally)
     while some := list(islice(results, BATCHES_PER_PART)):
-        parts += persist([node(_ReadPart(some, Counter()), "rows")])
-    return [*parts, node(_ReadPart([], tally), "rows")]
+        parts += persist([literal(_ReadPart(some, Counter()), "rows")])
+    return [*parts, literal(_ReadPart([], tally), "rows")]
 
 
 @dataclass(frozen=True)

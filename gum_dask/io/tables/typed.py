@@ -16,11 +16,11 @@ import pyarrow as pa
 from pyarrow import parquet
 from scipy import sparse
 
+from gum_dask.blocks import compute, task
 from gum_dask.errors import InputError
 from gum_dask.io.files import File
 from gum_dask.io.tables import table
 from gum_dask.io.tables.table import BYTES_PER_CELL, SAMPLE_ROWS, Batch, Request, Table, check_width
-from gum_dask.matrix.running.passes import compute, task
 
 _BATCH_CELLS = 3_000_000
 

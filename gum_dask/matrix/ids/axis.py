@@ -8,14 +8,13 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from dask.delayed import Delayed
 
+from gum_dask.blocks import Blocks, Delayed, compute, literal, task
 from gum_dask.errors import InputError
 from gum_dask.matrix.ids.arrays import as_text, positions_of
 from gum_dask.matrix.ids.join import RowsById, align_rows, rows_by_position
 from gum_dask.matrix.ids.loose import has_many_twins, loose
 from gum_dask.matrix.ids.order import hash_ids, is_in_sorted, is_sampled
-from gum_dask.matrix.running.passes import compute, node, task
 from gum_dask.trace import note, warn
 
 Unknown = Literal["raise", "warn", "note", "ignore"]
@@ -102,7 +101,7 @@ class Axis:
         """The ids, as text, for which `is_wanted` is true. It runs where the blocks are."""
         if self.ids is not None:
             return _selected(pa.array(self.ids), is_wanted)
-        shared = node(is_wanted, "test")
+        shared = literal(is_wanted, "test")
         return pa.concat_arrays(compute([task(_selected, ids, shared) for ids in self.id_blocks]))
 
     def spelt_like(self, ids: pa.Array) -> pa.Array:

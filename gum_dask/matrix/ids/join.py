@@ -14,15 +14,14 @@ from typing import Protocol
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from dask.delayed import Delayed
 from scipy import sparse
 
+from gum_dask.blocks import Blocks, Delayed, compute, literal, persist, task
+from gum_dask.blocks.scheduling import current_client
+from gum_dask.blocks.shuffling import shuffle
 from gum_dask.matrix.block import Block, csr_from_parts, renumber_columns, row_slice
 from gum_dask.matrix.ids.arrays import as_text, has_zero_decimals, without_zero_decimals
 from gum_dask.matrix.ids.order import hash_ids
-from gum_dask.matrix.running.crew import current_client
-from gum_dask.matrix.running.exchange import exchange
-from gum_dask.matrix.running.passes import compute, node, persist, persist_and_compute, task
 
 USERS_PER_PARTITION = 1_000_000
 ID_BYTES, MATCH_BYTES = 20, 12  # for one user
@@ -62,7 +61,7 @@ def align_rows(
     ):
         sides = [[task(without_zero_decimals, ids) for ids in side] for side in sides]
         origins, found = _kept_origins(sides, source.shape[0])
-    positions = node(item_positions, "item-positions")
+    positions = literal(item_positions, "item-positions")
     parts = []
     for origin, (needed, _) in zip(origins, found, strict=True):
         pieces = [task(_pick_rows, blocks[at], at, origin, positions, n_items) for at in needed]
@@ -88,7 +87,7 @@ def rows_by_position(
     matrix: RowsById, block_rows: Sequence[int], item_positions: np.ndarray | None, n_items: int
 ) -> list[Delayed]:
     """The matrix cut again, into blocks of `block_rows`. Column c becomes `item_positions[c]`, as in `align_rows`."""
-    positions, parts = node(item_positions, "item-positions"), []
+    positions, parts = literal(item_positions, "item-positions"), []
     for start, stop in pairwise(accumulate(block_rows, initial=0)):
         pieces = [
             task(_block_rows, block, max(start - first, 0), min(stop - first, n_rows))

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gum_dask.matrix.hashing import hashed_uniform, mixed_bits
 from gum_dask.matrix.ids import codes
 from gum_dask.matrix.ids.arrays import as_text
-from gum_dask.matrix.running.passes import hashed_uniform, mixed_bits
 
 Id = int | str
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field, replace
 from operator import getitem
 
 import numpy as np
-from dask.delayed import Delayed
 from threadpoolctl import threadpool_limits
 
+from gum_dask.blocks import Blocks, Delayed, compute, literal, persist, task
 from gum_dask.errors import InputError
 from gum_dask.matrix.block import csr_from_parts
 from gum_dask.matrix.dataset import Dataset
@@ -20,7 +20,6 @@ from gum_dask.matrix.dated import log_of
 from gum_dask.matrix.events import DAY, NEVER, EventBlock, Events, as_date, stack_events
 from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.ids.order import is_sampled
-from gum_dask.matrix.running.passes import compute, node, persist, task, tree_reduce
 from gum_dask.models.base import RunScores, Scorer
 from gum_dask.models.forecast.anniversaries import InSeason, had_then
 from gum_dask.models.forecast.functions import chance_of, logarithm
@@ -197,7 +196,7 @@ class Forecaster(Scorer):
             knows_last_year=_knows_last_year(events, self.model.period),
             n_users=events.shape[0],
         )
-        forecast = persist([task(_forecast, self.sample, node((fitted, candidates)))])[0]
+        forecast = persist([task(_forecast, self.sample, literal((fitted, candidates)))])[0]
         self.last_made[:] = [(candidates, forecast)]
         return forecast
 
@@ -207,7 +206,7 @@ class Forecaster(Scorer):
         items = np.sort(items[np.argsort(ranks[items])[:MOST_ITEMS]])
         made = [forecast for candidates, forecast in self.last_made if np.isin(items, candidates).all()]
         forecast = made[0] if made else self.for_candidates(items)
-        return compute([task(reasons_of, forecast, node(items), node(self.events.item_ids), node(ranks))])[0]
+        return compute([task(reasons_of, forecast, literal(items), literal(self.events.item_ids), literal(ranks))])[0]
 
     def n_sampled_users(self) -> float:
         return _sampled_share(self.events) * self.events.shape[0]

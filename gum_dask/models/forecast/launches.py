@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
+from gum_dask.blocks import compute, literal, task
 from gum_dask.matrix.events import DAY, NEVER, EventBlock, Events
 from gum_dask.matrix.ids.arrays import positions_of
-from gum_dask.matrix.running.passes import compute, node, task, tree_reduce
 from gum_dask.models.forecast.history import History, ItemTotals
 
 HALF_LIFE = 3  # a number in `history.HALF_LIVES`
@@ -71,7 +71,7 @@ def _earlier_launches(log: Events, period: int) -> tuple[np.ndarray, np.ndarray]
     """Marks the items that first sold after the log's first period and before its last; and their first buyers."""
     firsts = compute([tree_reduce([task(_first_events, block) for block in log.blocks], np.minimum)])[0]
     is_launch = (firsts >= log.start + period * DAY) & (firsts <= log.end - period * DAY)
-    ends = node(np.where(is_launch, firsts + period * DAY, -NEVER), "ends")
+    ends = literal(np.where(is_launch, firsts + period * DAY, -NEVER), "ends")
     return is_launch, compute([tree_reduce([task(_buyers_before, block, ends) for block in log.blocks])])[0]
 
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gum_dask.blocks import compute, literal, task
 from gum_dask.matrix.events import DAY, EventBlock, Events
-from gum_dask.matrix.running.passes import compute, node, task, tree_reduce
 from gum_dask.models.forecast.holidays import movable_holidays
 
 YEAR, WEEK = 364, 7  # whole weeks, so that weekdays match
@@ -49,7 +49,7 @@ def find_seasons(events: Events, n_days_by_item: np.ndarray, period: int, lead_t
         return None
     n_days, slots = min((events.end - events.start) // DAY, 2 * YEAR + _PADDING), np.full(events.shape[1], -1)
     slots[items] = np.arange(len(items))
-    shared = node(slots, "slots")
+    shared = literal(slots, "slots")
     daily = compute([tree_reduce([task(_daily, block, shared, events.end, n_days) for block in events.blocks])])[0]
     calendar = _Calendar.of(daily, events.end // DAY)
     outlook = calendar.outlook(n_days, lead_time, period)

@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from dask.delayed import Delayed
 
+from gum_dask.blocks import Blocks, Delayed, literal, persist, task
+from gum_dask.blocks.memory import fits_in_memory
 from gum_dask.errors import InputError
-from gum_dask.matrix.running.passes import fits_in_memory, for_each_block, node, persist, task
-from gum_dask.matrix.running.runner import DaskBlocks
 from gum_dask.rules.control import Control, control_sizes, draw_control
 from gum_dask.rules.ranking import MOST_LIMITED_ITEMS, best_users
 from gum_dask.rules.rules import Rules
@@ -51,7 +50,7 @@ def allocate(
     lists = [task(list_items, search.choice.plan, block, size, n_bytes=n_bytes) for block in search.queries.blocks]
     if totals.max_users is not None or fits_in_memory(12 * size * users.size):
         lists = persist(lists)
-        allocation = Allocation(replace(search.queries, blocks=lists), node(AsMade()))
+        allocation = Allocation(replace(search.queries, blocks=lists), literal(AsMade()))
     has_list = persist([task(_has_list, each) for each in lists])
     n_selected = min(totals.n_selected(users.size), _count(has_list, totals))
     allocation = replace(allocation, n_without_list=totals.n_selected(users.size) - n_selected)
@@ -129,7 +128,9 @@ def _under_offers(search: Prepared, rules: Rules, item_ids: np.ndarray, size: in
     worth = None if totals.max_users is None else [task(_worth, each, True) for each in lists]
     queries = replace(search.queries, blocks=lists)
     approximation = min(market.approximations, key=lambda choice: choice.precision, default=None)
-    allocation = Allocation(queries, node(AsMade()), selected, control, worth, allocator.prices, bound, approximation)
+    allocation = Allocation(
+        queries, literal(AsMade()), selected, control, worth, allocator.prices, bound, approximation
+    )
     return replace(allocation, n_without_list=totals.n_selected(users.size) - n_selected)
 
 

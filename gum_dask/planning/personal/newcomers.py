@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from dask.delayed import Delayed
 
+from gum_dask.blocks import Blocks, Delayed, compute, literal, task
 from gum_dask.errors import InputError
 from gum_dask.io.matching import listed_ids
 from gum_dask.log import logger
@@ -16,7 +16,6 @@ from gum_dask.matrix.events import EventBlock
 from gum_dask.matrix.ids.arrays import as_text
 from gum_dask.matrix.ids.join import absent_rows
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.running.passes import compute, node, task
 from gum_dask.matrix.selection import count_users
 from gum_dask.matrix.users_by_items import Roster
 from gum_dask.models.base import Scorer
@@ -67,13 +66,13 @@ def _with_new_users(scorer: Scorer, events: Matrix, matcher: PairMatcher, folds_
             f"Without ids, the new users are the rows of --new-users after the factors' {source.shape[0]:,}, but it "
             f"has only {events.shape[0]:,}. Put them there, or give the factors ids with --user-ids."
         )
-    columns = node(matcher.columns_of(events, "warn" if folds_in else "ignore", not folds_in))
-    solver = None if factors is None else task(FoldIn.of, factors.items_node, node(factors.settings))
+    columns = literal(matcher.columns_of(events, "warn" if folds_in else "ignore", not folds_in))
+    solver = None if factors is None else task(FoldIn.of, factors.items_node, literal(factors.settings))
     absent = absent_rows(events.id_blocks, source.id_blocks, source.shape[0])
     blocks, ids, sizes = [], [], []
     for block, known, new_rows in zip(events.blocks, events.id_blocks, absent, strict=True):
         for start, stop in _spans(len(new_rows)):
-            rows = node(new_rows[start:stop], "rows")
+            rows = literal(new_rows[start:stop], "rows")
             if factors is None:
                 blocks.append(_blank(scorer, stop - start))
             else:
@@ -86,10 +85,10 @@ def _with_new_users(scorer: Scorer, events: Matrix, matcher: PairMatcher, folds_
 def _with_unknown_users(scorer: Scorer, ids: pa.Array) -> Scorer:
     if not len(ids):
         return scorer
-    absent = ids.take(absent_rows([node(ids, "ids")], scorer.source.id_blocks, scorer.source.shape[0])[0])
+    absent = ids.take(absent_rows([literal(ids, "ids")], scorer.source.id_blocks, scorer.source.shape[0])[0])
     parts = [absent[start:stop] for start, stop in _spans(len(absent))]
     blocks = [_blank(scorer, len(part)) for part in parts]
-    return _extended(scorer, blocks, [node(part, "ids") for part in parts], list(map(len, parts)))
+    return _extended(scorer, blocks, [literal(part, "ids") for part in parts], list(map(len, parts)))
 
 
 def _spans(n_rows: int) -> list[tuple[int, int]]:

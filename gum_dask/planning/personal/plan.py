@@ -10,6 +10,8 @@ from scipy import sparse
 
 from gum_dask import __version__
 from gum_dask.api.recommendations import ListSource, Recommendations
+from gum_dask.blocks import compute, task
+from gum_dask.blocks.memory import fits_in_memory
 from gum_dask.errors import InputError
 from gum_dask.io.factors import digest, open_factors
 from gum_dask.io.layouts.reading import ROW_COUNTS
@@ -19,7 +21,6 @@ from gum_dask.io.results import recorded
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.events import as_date
 from gum_dask.matrix.offers import Offers
-from gum_dask.matrix.running.passes import compute, fits_in_memory, task
 from gum_dask.models.base import Scorer
 from gum_dask.models.factors import Factors
 from gum_dask.models.stored import FactorScorer

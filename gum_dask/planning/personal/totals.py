@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from dask.delayed import Delayed
 
+from gum_dask.blocks import Blocks, Delayed
 from gum_dask.evaluation.effects import control_record
-from gum_dask.matrix.running.runner import DaskBlocks
 from gum_dask.models.base import Scorer
 from gum_dask.options import RecommendOptions
 from gum_dask.planning.item_table import budget_record, item_table, note_cost, offers_record

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-from dask.delayed import Delayed
 
+from gum_dask.blocks import Blocks, Delayed, task
 from gum_dask.io.summary_folder import StoredSummary, listed_ids, members_schema
 from gum_dask.matrix.offers import Offers
-from gum_dask.matrix.running.passes import settle, task
 from gum_dask.planning.shared.choosing import Chosen
 from gum_dask.planning.shared.prepare import Prepared
 from gum_dask.rules.control import Control, control_sizes, draw_control

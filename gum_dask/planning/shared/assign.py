@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gum_dask.blocks import Blocks
 from gum_dask.errors import InputError
 from gum_dask.io.summary_folder import StoredSummary, every_item, listed_ids, member_column
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.running.runner import DaskBlocks
 from gum_dask.matrix.users_by_items import Roster
 from gum_dask.models.base import Scorer
 from gum_dask.options import ITEM_LISTS, OFFER_LIMITS, TYING_RULES, AssignOptions, ReadOptions, SummarizeOptions

@@ -6,16 +6,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from dask.delayed import Delayed
 from scipy import sparse
 
+from gum_dask.blocks import Blocks, Delayed
 from gum_dask.errors import InputError
 from gum_dask.io.side_files import read_attributes
 from gum_dask.io.summary_folder import StoredSummary
 from gum_dask.log import logger
 from gum_dask.matrix.arrays import matrix_from_array
 from gum_dask.matrix.ids.axis import Axis
-from gum_dask.matrix.running.runner import DaskBlocks
 from gum_dask.planning.shared.disclosure import shown_means, shown_shares
 from gum_dask.records import Json
 from gum_dask.report.campaigns import MIN_PEOPLE

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from gum_dask.blocks import Blocks
 from gum_dask.io.summary_folder import StoredSummary
 from gum_dask.io.tables.words import plain_name
 from gum_dask.matrix.block import rows_of
-from gum_dask.matrix.running.runner import DaskBlocks
 from gum_dask.matrix.users_by_items import UsersByItems
 from gum_dask.options import RuleOptions
 from gum_dask.records import SummaryRecord

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from dask.delayed import Delayed
 from scipy import sparse
 
+from gum_dask.blocks import Blocks, Delayed, compute, persist, task
 from gum_dask.errors import InputError
 from gum_dask.io.plan_folder import SavedPlan
 from gum_dask.io.summary_folder import StoredSummary, listed_ids, member_ids
@@ -16,7 +16,6 @@ from gum_dask.matrix.block import Block, csr_from_parts
 from gum_dask.matrix.ids.arrays import as_ids
 from gum_dask.matrix.ids.axis import Axis
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.running.passes import compute, persist, task, tree_reduce
 from gum_dask.options import GROUP_SIZES, OFFER_LIMITS
 from gum_dask.records import Json, SummaryRecord, n_members
 from gum_dask.rules.totals import Totals

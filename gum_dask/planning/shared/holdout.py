@@ -2,10 +2,10 @@
 
 from dataclasses import asdict, dataclass
 
+from gum_dask.blocks import Blocks
 from gum_dask.clock import Clock
 from gum_dask.errors import InputError, MissingExtraError, import_extra
 from gum_dask.log import logger
-from gum_dask.matrix.running.runner import DaskBlocks, held_if
 from gum_dask.planning.shared.prepare import Prepared
 from gum_dask.records import Json
 from gum_dask.summary.holdout import CONFIDENCE, count_weighted, estimate, kmeans_lists, one_side

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from gum_dask.blocks import Blocks
 from gum_dask.errors import InputError
-from gum_dask.matrix.running.passes import hashed_uniform
-from gum_dask.matrix.running.runner import DaskBlocks
+from gum_dask.matrix.hashing import hashed_uniform
 from gum_dask.options import SearchOptions
 from gum_dask.planning.shared.prepare import Prepared
 from gum_dask.records import Json

@@ -3,12 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
-from dask.delayed import Delayed
 from scipy import sparse
 
+from gum_dask.blocks import Blocks, Delayed, literal, task
+from gum_dask.blocks.memory import fits_in_memory
 from gum_dask.matrix.block import csr_from_parts
-from gum_dask.matrix.running.passes import fits_in_memory, node, task
-from gum_dask.matrix.running.runner import DaskBlocks, held_if
 from gum_dask.models.factors import FactorBlock, Factors
 from gum_dask.rules.rules import Rules
 from gum_dask.summary.rows import FactorRows, PreparedRows, in_whole_tiles
@@ -27,12 +26,12 @@ def factor_rows(factors: Factors, rules: Rules, size: int) -> PreparedRows:
     factors = replace(factors, user_blocks=blocks, id_pieces=users.id_blocks, block_rows=users.block_rows)
     if n_absent := rules.items.n_items - factors.shape[1]:
         padded = np.pad(factors.item_factors, ((0, n_absent), (0, 0)))
-        factors = replace(factors, item_factors=padded, items_node=node(padded), item_ids=np.arange(len(padded)))
+        factors = replace(factors, item_factors=padded, items_node=literal(padded), item_ids=np.arange(len(padded)))
     scaled = factors
     if item_weights is not None:
         item_factors = factors.item_factors * item_weights[:, None]
         blocks = [task(_as_float64, block) for block in factors.user_blocks]
-        scaled = replace(factors, user_blocks=blocks, item_factors=item_factors, items_node=node(item_factors))
+        scaled = replace(factors, user_blocks=blocks, item_factors=item_factors, items_node=literal(item_factors))
     n_users, n_blocks = factors.shape[0], len(factors.block_rows)
     sources, items = DaskBlocks(scaled.user_blocks), [scaled.items_node] * n_blocks
     pairs = users.each(excluded)

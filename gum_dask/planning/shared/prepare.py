@@ -6,16 +6,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from dask.delayed import Delayed
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
+from gum_dask.blocks import Blocks, Delayed, compute, persist, task
+from gum_dask.blocks.memory import fits_in_memory
 from gum_dask.errors import InputError
 from gum_dask.matrix.block import Block, csr_from_parts
+from gum_dask.matrix.finishing import block_size
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.running.passes import compute, fits_in_memory, persist, task
-from gum_dask.matrix.running.runner import DaskBlocks, held_if
-from gum_dask.matrix.running.scratch import block_size
 from gum_dask.models.base import Scorer
 from gum_dask.planning.pairs import joined
 from gum_dask.planning.shared.sampled import scored_rows

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from gum_dask.blocks import compute, task
 from gum_dask.matrix.block import Block
 from gum_dask.matrix.dated import events_of, log_of, remade
 from gum_dask.matrix.events import DAY
 from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.running.passes import compute, task, tree_reduce
 from gum_dask.records import Json, SummaryRecord
 from gum_dask.summary.allowed_lists import AllowedLists
 

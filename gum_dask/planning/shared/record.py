@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from gum_dask import __version__
+from gum_dask.blocks import compute, task
 from gum_dask.evaluation.effects import control_record, usual_hits
 from gum_dask.io.results import recorded
 from gum_dask.io.summary_folder import FORMAT_VERSION, StoredSummary, weights_by_id
@@ -16,7 +17,6 @@ from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.dated import log_of
 from gum_dask.matrix.events import DAY
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.running.passes import compute, task
 from gum_dask.planning.item_table import budget_record, item_table, offers_record
 from gum_dask.planning.shared.allocation import Allocation
 from gum_dask.planning.shared.choosing import Chosen

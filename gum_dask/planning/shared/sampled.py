@@ -4,12 +4,10 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from gum_dask.blocks import Blocks, compute, literal, persist, task
 from gum_dask.errors import InputError
 from gum_dask.matrix.block import Block, count_blocks
 from gum_dask.matrix.ids.order import is_sampled
-from gum_dask.matrix.running.bundles import hold
-from gum_dask.matrix.running.passes import compute, node, persist, task
-from gum_dask.matrix.running.runner import DaskBlocks
 from gum_dask.models.base import BlockScorer, Scorer
 from gum_dask.models.factors import even_spans
 from gum_dask.rules.rules import Rules
@@ -34,15 +32,15 @@ def scored_rows(scorer: Scorer, rules: Rules, candidates: np.ndarray, seed: int)
     )
     blocks, rows, weights = _drawn(users, scorer.n_sampled_users() / users.size, len(candidates), seed)
     scale = None if rules.items.weights is None else rules.items.weights[candidates]
-    shared, nnz, sample = node(candidates, "candidates"), len(rows) * len(candidates), []
+    shared, nnz, sample = literal(candidates, "candidates"), len(rows) * len(candidates), []
     # The sample's blocks do not depend on the input's.
     for start, stop in even_spans(len(rows), -(-len(rows) // count_blocks(len(rows), nnz))):
         span = slice(start, stop)
         parts = [
-            task(ScoredRows.columns, everyone[at], node(rows[span][blocks[span] == at]), shared)
+            task(ScoredRows.columns, everyone[at], literal(rows[span][blocks[span] == at]), shared)
             for at in np.unique(blocks[span]).tolist()
         ]
-        sample.append(task(_stacked, parts, node(weights[span]), start, node(scale)))
+        sample.append(task(_stacked, parts, literal(weights[span]), start, literal(scale)))
     return PreparedRows(DaskBlocks(everyone), DaskBlocks(hold(sample)), len(rows), nnz, True, candidates=candidates)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gum_dask.matrix.running.runner import DaskBlocks
+from gum_dask.blocks import Blocks
 from gum_dask.options import SearchOptions
 from gum_dask.planning.shared.prepare import Prepared
 from gum_dask.records import Json

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from gum_dask.matrix.running.runner import LocalBlocks
+from gum_dask.blocks import LocalBlocks
 from gum_dask.rules.control import control_sizes
 from gum_dask.summary.account import LEFT_OUT
 from gum_dask.summary.block_ops import group_values

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from gum_dask.blocks import LocalBlocks
 from gum_dask.clock import Clock
-from gum_dask.matrix.running.runner import LocalBlocks
 from gum_dask.summary.allowed_lists import AllowedLists
 from gum_dask.summary.block_ops import Slack, stack
 from gum_dask.summary.joint.fitting import fitted_lists

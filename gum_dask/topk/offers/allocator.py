@@ -6,12 +6,10 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from dask.delayed import Delayed
 
+from gum_dask.blocks import Blocks, Delayed, compute, literal
+from gum_dask.blocks.spilling import Stash
 from gum_dask.log import Progress
-from gum_dask.matrix.running.passes import compute, node
-from gum_dask.matrix.running.runner import DaskBlocks
-from gum_dask.matrix.running.scratch import Stash
 from gum_dask.rules.ranking import best_users
 from gum_dask.topk.offers import program
 from gum_dask.topk.offers.handout import Handout
@@ -156,7 +154,7 @@ class Allocator:
         picks[mailed] = is_picked
         held = take(everyone.emptied(market.size), everyone, np.where(picks, 0, -np.inf), terms)
         spans = pairwise([*market.first_rows, market.queries.size])
-        parts = [node(held.of_rows(np.arange(*span))) for span in spans]
+        parts = [literal(held.of_rows(np.arange(*span))) for span in spans]
         return Handout(market, parts, count_offers(shortlist.items, is_picked, len(self.prices)).astype(np.int64))
 
     def _fetched(self, roles: Sequence[Any], wanted: list[int]) -> tuple[np.ndarray, Shortlist]:
@@ -168,7 +166,7 @@ class Allocator:
         return np.concatenate(compute(blocks))
 
     def _in_blocks(self, per_user: np.ndarray) -> list[Delayed]:
-        return [node(part) for part in np.split(per_user, self.market.first_rows[1:])]
+        return [literal(part) for part in np.split(per_user, self.market.first_rows[1:])]
 
 
 def _range_of_scores(stash: Stash) -> list[tuple[float, float]]:

@@ -11,11 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from gum_dask.blocks import Blocks, literal, persist, task
+from gum_dask.blocks.spilling import Held, Stash
 from gum_dask.matrix.block import union
 from gum_dask.matrix.offers import as_ranks
-from gum_dask.matrix.running.passes import node, persist, task
-from gum_dask.matrix.running.runner import DaskBlocks
-from gum_dask.matrix.running.scratch import Held, Stash
 from gum_dask.rules.ranking import ROW_BITS, Lowest, lots, sortable
 from gum_dask.topk.exact import Search
 from gum_dask.topk.new_items import shortlist_of
@@ -86,7 +85,7 @@ class Handout:
         """New shortlists, for some of the users who have an empty place; and whether that is all of them."""
         n_open = DaskBlocks(self.held).total(_count_open, roles)
         if not n_open:
-            return DaskBlocks([node((np.empty(0, np.intp), Held(None)))] * len(roles)), True
+            return DaskBlocks([literal((np.empty(0, np.intp), Held(None)))] * len(roles)), True
         search, depth = market.search(prices, depth, among)
         share, self._round = PLACES_PER_SEARCH / (n_open * depth), self._round + 1
         blocks = zip(market.queries.blocks, self.held, roles, market.first_rows, strict=True)

@@ -7,11 +7,9 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
-from dask.delayed import Delayed
 
-from gum_dask.matrix.running.passes import node, persist, task
-from gum_dask.matrix.running.runner import DaskBlocks
-from gum_dask.matrix.running.scratch import Scratch, Stash, waiting_room
+from gum_dask.blocks import Blocks, Delayed, literal, persist, task
+from gum_dask.blocks.spilling import Scratch, Stash, scratch_space
 from gum_dask.rules.items import ItemRules
 from gum_dask.rules.ranking import best_users
 from gum_dask.rules.totals import NO_LIMIT, OfferLimits
@@ -73,8 +71,8 @@ class Market:
             choice = self.shortcut(rules, prices, depth)
             search = choice.plan
             if not choice.exact:
-                self.approximations.append(replace(choice, plan=node(None)))
-        scratch = waiting_room(8 * depth * self.queries.size)
+                self.approximations.append(replace(choice, plan=literal(None)))
+        scratch = scratch_space(8 * depth * self.queries.size)
         n_bytes = 8 * depth * max(self.queries.block_rows)
         lists = [task(_stashed, search, users, depth, scratch, n_bytes=n_bytes) for users in self.queries.blocks]
         return DaskBlocks(persist(lists))
@@ -110,7 +108,7 @@ def count_offers(items: np.ndarray, wanted: np.ndarray, n_items: int) -> np.ndar
 
 
 def joined(first: DaskBlocks, second: DaskBlocks) -> DaskBlocks:
-    scratch = waiting_room()
+    scratch = scratch_space()
     return DaskBlocks(persist([task(_both, *each, scratch) for each in zip(first.blocks, second.blocks, strict=True)]))
 
 

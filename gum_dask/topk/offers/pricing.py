@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from gum_dask.matrix.running.runner import DaskBlocks
-from gum_dask.matrix.running.scratch import Stash
+from gum_dask.blocks import Blocks
+from gum_dask.blocks.spilling import Stash
 from gum_dask.rules.ranking import Lowest, best_users, from_sortable, sortable
 from gum_dask.rules.totals import OfferLimits
 from gum_dask.topk.offers.market import MAILED, Market, count_offers

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pytest
 
 import gum_dask as gd
+from gum_dask.blocks import compute
 from gum_dask.io.sql import reading, sessions
-from gum_dask.matrix.running.passes import compute
 from tests.conftest import ROOT
 from tests.databases import PASSWORD, connect, fetch, load, new_database, run_sql
 from tests.jobs.processes import gum_dask

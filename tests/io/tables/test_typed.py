@@ -12,7 +12,7 @@ import pytest
 from pyarrow import parquet
 
 import gum_dask as gd
-from gum_dask.matrix.running.passes import compute
+from gum_dask.blocks import compute
 from tests.reading import act_large, by_pair, cells, ratings, read, refusal, save, text_cells
 
 ROWS = ratings(user="u{}")

@@ -9,17 +9,19 @@ import sys
 import tempfile
 import threading
 import weakref
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import dask
-from dask.delayed import Delayed
 from dask.utils import parse_bytes
 
-from gum_dask.matrix.block import Block
-from gum_dask.matrix.running.crew import current_client
-from gum_dask.matrix.running.passes import compute, fits_in_memory, node, persist_and_compute, task
+from gum_dask.blocks.collection import Blocks
+from gum_dask.blocks.scheduling import current_client
+
+T = TypeVar("T")
+Fact = TypeVar("Fact")
 
 # Results that only wait for the next step get this much memory, so that the finished matrix has the rest.
 WAITING_BYTES = 2**28
@@ -102,12 +104,12 @@ class Scratch:
         return start, start + len(content)
 
 
-def waiting_room(n_bytes: int = 0) -> Delayed:
-    """A node with the scratch space of one shuffle. Where `n_bytes` would far outgrow it, all go to disk."""
+def scratch_space(n_bytes: int = 0) -> Scratch:
+    """For results that wait for the next step. Where `n_bytes` would far outgrow it, all go to disk."""
     budget = parse_bytes(dask.config.get("gum-dask.memory-budget", None) or WAITING_BYTES)
     if n_bytes > 2 * WAITING_BYTES:
         budget = 0
-    return node(Scratch(float("inf") if current_client() else min(budget, WAITING_BYTES)), "scratch")
+    return Scratch(float("inf") if current_client() else min(budget, WAITING_BYTES))
 
 
 def passing_through() -> AbstractContextManager[Any]:
@@ -117,26 +119,15 @@ def passing_through() -> AbstractContextManager[Any]:
     return dask.config.set({"gum-dask.memory-budget": WAITING_BYTES})
 
 
-def finish_blocks(blocks: list[Delayed], n_rows: int, n_values: int) -> dict[str, Any]:
-    """Compute blocks of about this total size once, into memory or else scratch space. Gives a Matrix's fields."""
-    in_memory = current_client() is not None or fits_in_memory(12 * n_values + 20 * n_rows)
-    if in_memory:
-        blocks, sizes = persist_and_compute(blocks, [task(block_size, block) for block in blocks])
-    else:
-        scratch = node(Scratch(0), "scratch")
-        spilled = compute([task(_spill, block, scratch) for block in blocks])
-        blocks, sizes = [task(_load, node(stash, "spilled")) for stash, _ in spilled], [size for _, size in spilled]
-    rows, values = zip(*sizes, strict=True)
-    return {"blocks": blocks, "block_rows": rows, "nnz": sum(values), "in_memory": in_memory}
+def spilled(blocks: Blocks[T], describe: Callable[[T], Fact]) -> tuple[Blocks[T], list[Fact]]:
+    """Like `Blocks.persist_with`, for threads: the blocks go to a scratch file, and each pass loads them again."""
+    stashes, facts = zip(*blocks.map(_spill, Scratch(0), describe).compute(), strict=True)
+    return Blocks.of(stashes).map(_load), list(facts)
 
 
-def block_size(block: Block) -> tuple[int, int]:
-    return block.values.shape[0], int(block.values.nnz)
+def _spill(block: Any, scratch: Scratch, describe: Callable[[Any], Any]) -> tuple[Stash, Any]:
+    return scratch.put(block), describe(block)
 
 
-def _spill(block: Block, scratch: Scratch) -> tuple[Stash, tuple[int, int]]:
-    return scratch.put(block), block_size(block)
-
-
-def _load(stash: Stash) -> Block:
+def _load(stash: Stash) -> Any:
     return stash.get()

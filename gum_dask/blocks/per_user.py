@@ -1,25 +1,24 @@
 """An array with one entry per user that stays in its blocks until someone looks at it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from dask.delayed import Delayed
 
-from gum_dask.matrix.running.passes import compute
+from gum_dask.blocks.collection import Blocks
 
 
 class PerUser(np.lib.mixins.NDArrayOperatorsMixin):
     """Acts as a NumPy array. Only `len` and `shape` are free; any other use fetches the parts, once."""
 
-    def __init__(self, parts: Sequence[Delayed], shape: tuple[int, ...]) -> None:
+    def __init__(self, parts: Blocks[Any], shape: tuple[int, ...]) -> None:
         self._parts = parts
         self.shape = shape
 
     @cached_property
     def _array(self) -> np.ndarray:
-        return np.concatenate([np.asarray(part) for part in compute(self._parts)])
+        return np.concatenate([np.asarray(part) for part in self._parts.compute()])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self._array, dtype, copy=copy)

@@ -1,0 +1,87 @@
+"""Where a graph runs: on the caller's cluster, on threads or, for a call inside a task, in that task."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import dask
+import dask.threaded
+from dask.base import get_scheduler
+from dask.delayed import Delayed
+from dask.system import CPU_COUNT
+
+_own = threading.local()
+
+
+def current_client() -> Any:
+    """The client that Dask would compute with, or None where the work stays in this process."""
+    if "distributed" not in sys.modules:  # then there is none, and that import is slow
+        return None
+    distributed = sys.modules["distributed"]
+    if isinstance(configured := dask.config.get("scheduler", None), distributed.Client):
+        return configured
+    if _is_in_task():
+        return None
+    client = getattr(get_scheduler(), "__self__", None)
+    return client if isinstance(client, distributed.Client) and not _is_inherited(client) else None
+
+
+def _is_in_task() -> bool:
+    """A task that waited for other tasks could hold the very thread that they need."""
+    try:
+        sys.modules["distributed"].get_worker()
+    except (KeyError, ValueError):
+        return False
+    return True
+
+
+def _is_inherited(client: Any) -> bool:
+    """A forked child has its parent's client, but not the thread that runs it, so it would never get an answer."""
+    thread = getattr(client.loop.asyncio_loop, "_thread_id", None) if client.loop else None
+    return thread is not None and thread not in sys._current_frames()
+
+
+def count_threads() -> int:
+    return 1 if _is_in_task() else int(dask.config.get("num_workers", None) or CPU_COUNT)
+
+
+def run(graphs: Sequence[Delayed]) -> list[Any]:
+    # Each task is a whole chain already, and fusing would drop the hints of where it should run.
+    if (client := current_client()) is not None:
+        return list(dask.compute(*graphs, optimize_graph=False, scheduler=client))
+    if _is_in_task():
+        return _run_in_task(graphs)
+    scheduler = get_scheduler()
+    if scheduler not in (None, dask.threaded.get) and not hasattr(scheduler, "__self__"):
+        return list(dask.compute(*graphs, optimize_graph=False))
+    pool = dask.config.get("pool", None) or _pool()
+    return list(dask.compute(*graphs, optimize_graph=False, scheduler="threads", pool=pool))
+
+
+def _run_in_task(graphs: Sequence[Delayed]) -> list[Any]:
+    distributed = sys.modules["distributed"]
+    if not distributed.futures_of(list(graphs)):
+        return list(dask.compute(*graphs, optimize_graph=False, scheduler="synchronous"))
+    with distributed.worker_client() as client:  # it gives up the task's thread while it waits
+        return list(dask.compute(*graphs, optimize_graph=False, scheduler=client))
+
+
+def _pool() -> ThreadPoolExecutor:
+    """Dask's own pool would hang in a forked child, where its threads are gone."""
+    wanted = os.getpid(), count_threads()
+    if getattr(_own, "made_for", None) != wanted:
+        _own.made_for, _own.pool = wanted, dask.threaded.ContextAwareThreadPoolExecutor(wanted[1])
+    return _own.pool
+
+
+def share_among_threads(work: Callable[[slice], object], size: int, min_size: int) -> None:
+    """Cut 0 to `size` into slices of at least `min_size`, for a step that every other task is waiting for."""
+    count = max(min(count_threads(), size // min_size), 1)
+    parts = [slice(size * at // count, size * (at + 1) // count) for at in range(count)]
+    with ThreadPoolExecutor(count) as pool:
+        others = pool.map(work, parts[1:])
+        work(parts[0])
+        list(others)
