@@ -11,7 +11,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from gum_dask.blocks import Blocks, Delayed, literal, task
+from gum_dask.blocks import Blocks
 from gum_dask.errors import InputError
 from gum_dask.io.files import File
 from gum_dask.io.side_files import read_id_list
@@ -150,19 +150,20 @@ def read_npy(file: File, block_rows: Callable[[tuple[int, ...], int], int | None
         step = block_rows(shape, n_bytes) if can_be_cut else None
         if not step:
             return np.frombuffer(stream.read(n_bytes), dtype).reshape(shape, order="F" if is_fortran else "C")
-        layout, spans = literal((file, stream.tell(), dtype, shape[1]), "file"), even_spans(shape[0], step)
-    return RowBlocks([task(_read_rows, layout, *span) for span in spans], spans, shape[1], dtype)
+        layout, spans = (file, stream.tell(), dtype, shape[1]), even_spans(shape[0], step)
+    blocks = Blocks.of(spans, step * shape[1] * dtype.itemsize).map(_read_rows, layout)
+    return RowBlocks(blocks, spans, shape[1], dtype)
 
 
 class RowBlocks(NamedTuple):
-    blocks: list[Delayed]
+    blocks: Blocks[np.ndarray]
     spans: list[tuple[int, int]]
     width: int
     dtype: np.dtype
 
 
-def _read_rows(layout: tuple[File, int, np.dtype, int], first: int, last: int) -> np.ndarray:
-    file, start, dtype, width = layout
+def _read_rows(span: tuple[int, int], layout: tuple[File, int, np.dtype, int]) -> np.ndarray:
+    (first, last), (file, start, dtype, width) = span, layout
     n_bytes = (last - first) * width * dtype.itemsize
     with file.open_raw() as raw:
         raw.seek(start + first * width * dtype.itemsize)
@@ -179,7 +180,8 @@ def _load_npy(file: File) -> Any:
     import dask.array as da
 
     shapes = [(stop - start, found.width) for start, stop in found.spans]
-    return da.concatenate([da.from_delayed(*each, found.dtype) for each in zip(found.blocks, shapes, strict=True)])
+    chunks = zip(found.blocks.to_delayed(), shapes, strict=True)
+    return da.concatenate([da.from_delayed(chunk, shape, found.dtype) for chunk, shape in chunks])
 
 
 def _load_npz(file: File) -> Any:

@@ -15,7 +15,7 @@ import pyarrow as pa
 from pyarrow import parquet
 from scipy import sparse
 
-from gum_dask.blocks import Blocks, Delayed, literal, task
+from gum_dask.blocks import Blocks
 from gum_dask.errors import InputError
 from gum_dask.io.array_files import read_npy
 from gum_dask.io.embeddings import Roles, as_arrow, find_roles
@@ -31,14 +31,14 @@ from gum_dask.records import Json
 class Side:
     """The users' or the items' factors, in pieces that Dask loads."""
 
-    pieces: list[Delayed]  # each gives a FactorBlock, checked
-    id_pieces: list[Delayed] | None  # the pieces' ids alone, where they have any
+    pieces: Blocks[FactorBlock]  # they are checked as they are loaded
+    id_pieces: Blocks[pa.Array] | None  # the pieces' ids alone, where they have any
     rows: list[int]
     rank: int
     dtype: np.dtype
     source: Json
     whole: np.ndarray | None = None  # where the factors are in this process already
-    position_pieces: list[Delayed] | None = None  # without ids: each row's position in the matrix it was trained on
+    position_pieces: Blocks[pa.Array] | None = None  # without ids: each row's position in the training matrix
     roles: Roles | None = None  # where it is a table
 
 
@@ -104,11 +104,9 @@ def _local_side(values: np.ndarray, ids: pa.Array | None, name: str, identity: J
     _require_shape(values.shape, name)
     whole = FactorBlock(checked_factors(values, name, 0, ids), ids)
     blocks = [whole[start:stop] for start, stop in even_spans(len(values), rows_per_block(len(values)))]
-    id_pieces = None if ids is None else [literal(block.user_ids, "ids") for block in blocks]
-    pieces, rows = (
-        [literal(block, "factors", block.factors.nbytes) for block in blocks],
-        [len(block.factors) for block in blocks],
-    )
+    id_pieces = None if ids is None else Blocks.of(block.user_ids for block in blocks)
+    pieces = Blocks.of(blocks, max(block.factors.nbytes for block in blocks))
+    rows = [len(block.factors) for block in blocks]
     return Side(pieces, id_pieces, rows, values.shape[1], whole.factors.dtype, identity, whole.factors)
 
 
@@ -116,14 +114,21 @@ def _dask_side(array: Any, name: str, identity: Json) -> Side:
     if np.isnan(array.shape).any():
         array = array.compute_chunk_sizes()
     _require_shape(array.shape, name)
-    chunks = zip(array.to_delayed(), accumulate(array.chunks[0], initial=0), array.chunks[0], strict=False)
-    pieces = [task(_joined_chunks, list(row), name, first) for row, first, count in chunks if count]
-    rows = [int(count) for count in array.chunks[0] if count]
+    filled = np.flatnonzero(array.chunks[0])
+    rows = [int(array.chunks[0][at]) for at in filled]
+    numbers = np.arange(array.npartitions).reshape(array.numblocks)
+    chunks = Blocks.from_delayed(array.to_delayed().ravel().tolist()).gather(numbers[filled])
+    pieces = chunks.map(_joined_chunks, name, Blocks.of(accumulate(rows[:-1], initial=0)))
     return Side(pieces, None, rows, array.shape[1], factor_type(array.dtype, name), identity)
 
 
-def _joined_chunks(chunks: list[np.ndarray], name: str, first_row: int) -> FactorBlock:
-    return FactorBlock(checked_factors(np.hstack(chunks) if len(chunks) > 1 else chunks[0], name, first_row))
+def _joined_chunks(chunks: Iterator[np.ndarray], name: str, first_row: int) -> FactorBlock:
+    parts = list(chunks)
+    return _checked_block(np.hstack(parts) if len(parts) > 1 else parts[0], name, first_row)
+
+
+def _checked_block(values: np.ndarray, name: str, first_row: int) -> FactorBlock:
+    return FactorBlock(checked_factors(values, name, first_row))
 
 
 def _read_npz(file: File, key: str) -> np.ndarray:
@@ -145,17 +150,17 @@ def _npy_side(file: File, name: str, identity: Json) -> Side:
         found = read_npy(file, lambda shape, _: rows_per_block(shape[0]))
     if isinstance(found, np.ndarray):
         return _local_side(found, None, name, identity)
-    pieces = [task(_joined_chunks, [rows], name, span[0]) for rows, span in zip(found.blocks, found.spans, strict=True)]
+    pieces = found.blocks.map(_checked_block, name, Blocks.of(start for start, _ in found.spans))
     rows = [stop - start for start, stop in found.spans]
     return Side(pieces, None, rows, found.width, factor_type(found.dtype, name), identity)
 
 
 def _parquet_side(files: list[File], roles_in: Callable[[pa.Schema], Roles], name: str, identity: Json) -> Side:
     """A piece for each row group."""
-    pieces, id_pieces, rows, rank, dtypes, id_kinds, roles = [], [], [0], 0, set(), set(), None
+    groups, rows, rank, dtypes, id_kinds, roles = [], [], 0, set(), set(), None
     for file in files:
         with _refusing_damage(file, "Parquet"), file.open_seekable() as opened:
-            reader, shared = parquet.ParquetFile(opened), literal(file, "file")
+            reader = parquet.ParquetFile(opened)
             roles = roles or roles_in(reader.schema_arrow)
             present = [None, *reader.schema_arrow.names]
             lacking = [each for each in (roles.id, *roles.features) if each not in present]
@@ -167,15 +172,19 @@ def _parquet_side(files: list[File], roles_in: Callable[[pa.Schema], Roles], nam
         dtypes.add(roles.number_type(reader.schema_arrow))
         id_kinds.add(roles.id and pa.types.is_integer(reader.schema_arrow.field(roles.id).type))
         for group in np.flatnonzero(counts).tolist():
-            if roles.id:
-                id_pieces.append(task(_read_group_ids, shared, group, roles.id))
-            pieces.append(task(_read_group, shared, group, literal(roles), name, rank, sum(rows)))
+            groups.append((file, group))
             rows.append(counts[group])
     _require_shape((sum(rows), rank), name)
     if len(id_kinds) > 1:
         raise InputError(f"{name} have integer ids in some files and text in others. Write them with one type.")
     dtype = factor_type(np.result_type(*dtypes), name)
-    return Side(pieces, id_pieces or None, rows[1:], rank, dtype, identity, roles=roles)
+    assert roles is not None
+    owners, numbers = Blocks.of(file for file, _ in groups), Blocks.of(group for _, group in groups)
+    pieces = owners.map(_read_group, numbers, roles, name, rank, Blocks.of(accumulate(rows[:-1], initial=0)))
+    id_pieces = owners.map(_read_group_ids, numbers, roles.id) if roles.id else None
+    return Side(
+        pieces.with_block_bytes(max(rows) * rank * dtype.itemsize), id_pieces, rows, rank, dtype, identity, roles=roles
+    )
 
 
 def _read_group_ids(file: File, group: int, column: str) -> pa.Array:

@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate, pairwise
 from numbers import Integral
-from operator import getitem
 from typing import Any, cast
 
 import numpy as np
@@ -157,7 +156,7 @@ def _read_saved(model: Folder, manifest: Json, side: str) -> Side:
         raise InputError(f"Parts of {side}s/ are missing from {model.shown}. Copy the whole folder, or write it again.")
     if manifest.get(f"has_{side}_ids"):
         return saved
-    pieces = [task(_with_ids, piece, None) for piece in saved.pieces]
+    pieces = saved.pieces.map(_with_ids, None)
     return replace(saved, pieces=pieces, id_pieces=None, position_pieces=saved.id_pieces)
 
 
@@ -171,21 +170,21 @@ def join_sides(users: Side, items: Side, user_ids: pa.Array | None, item_ids: pa
             f"The user factors have rank {users.rank}, but the item factors have rank {items.rank}. "
             f"Both must come from one model.{turned}"
         )
-    if users.id_pieces:
+    if users.id_pieces is not None:
         repeated = find_repeated_user(users.id_pieces, sum(users.rows))
         if repeated is not None:
             raise InputError(f"The user factors repeat the id {repeated!r}. Give each user one row.")
     users, items = _named(users, user_ids, "user"), _named(items, item_ids, "item")
     dtype = np.result_type(users.dtype, items.dtype).name
-    read_items = task(_stacked, items.pieces, dtype)
-    item_factors = compute([read_items])[0] if items.whole is None else items.whole.astype(dtype, copy=False)
+    read_items = task(_stacked, items.pieces.to_list(), dtype)
+    item_factors = compute(read_items) if items.whole is None else items.whole.astype(dtype, copy=False)
     if pieces := items.id_pieces or items.position_pieces:
-        item_ids = distinct_ids(pa.concat_arrays(compute(pieces)), "The item factors' id column")
+        item_ids = distinct_ids(pa.concat_arrays(pieces.compute()), "The item factors' id column")
     n_users = sum(users.rows)
     small = users.whole is None and n_users <= FEW_USERS
     factors = Factors(
-        user_blocks=[literal(block, "factors") for block in compute(users.pieces)] if small else users.pieces,
-        id_pieces=users.id_pieces or [task(_row_numbers, *span) for span in _spans(users.rows)],
+        user_blocks=users.pieces.materialize(n_users) if small else users.pieces,
+        id_pieces=users.id_pieces or Blocks.of(_spans(users.rows)).map(_row_numbers),
         block_rows=tuple(users.rows),
         item_factors=item_factors,
         items_node=read_items if items.whole is None and not small else literal(item_factors, "item-factors"),
@@ -196,7 +195,7 @@ def join_sides(users: Side, items: Side, user_ids: pa.Array | None, item_ids: pa
         source={"user_factors": users.source, "item_factors": items.source},
     )
     if small and factors.has_user_ids:
-        factors = replace(factors, id_pieces=[task(getattr, block, "user_ids") for block in factors.user_blocks])
+        factors = replace(factors, id_pieces=Blocks.of(block.user_ids for block in factors.user_blocks.compute()))
     return factors.cut(rows_per_block(n_users, item_factors.size))
 
 
@@ -204,8 +203,8 @@ def _spans(rows: list[int]) -> list[tuple[int, int]]:
     return list(pairwise(accumulate(rows, initial=0)))
 
 
-def _row_numbers(start: int, stop: int) -> pa.Array:
-    return pa.array(np.arange(start, stop))
+def _row_numbers(span: tuple[int, int]) -> pa.Array:
+    return pa.array(np.arange(*span))
 
 
 def _stacked(pieces: list[FactorBlock], dtype: str) -> np.ndarray:
@@ -218,9 +217,9 @@ def _named(factors: Side, ids: pa.Array | None, side: str) -> Side:
     if factors.id_pieces is not None:
         raise InputError(f"The {side} factors have ids of their own, so leave out --{side}-ids.")
     ids = distinct_ids(ids, f"{side}_ids", sum(factors.rows))
-    id_pieces = [literal(ids[start:stop], "ids") for start, stop in _spans(factors.rows)]
-    pieces = [task(_with_ids, *pair) for pair in zip(factors.pieces, id_pieces, strict=True)]
-    return replace(factors, pieces=pieces, id_pieces=id_pieces)
+    # A slice would be pickled with all the ids that it was cut from.
+    id_pieces = Blocks.of(pa.concat_arrays([ids[start:stop]]) for start, stop in _spans(factors.rows))
+    return replace(factors, pieces=factors.pieces.map(_with_ids, id_pieces), id_pieces=id_pieces)
 
 
 def _with_ids(block: FactorBlock, ids: pa.Array | None) -> FactorBlock:
@@ -228,7 +227,7 @@ def _with_ids(block: FactorBlock, ids: pa.Array | None) -> FactorBlock:
 
 
 def write_factors(
-    users: Sequence[Delayed],
+    users: Blocks[FactorBlock],
     block_rows: Sequence[int],
     items: Delayed,
     item_ids: np.ndarray,
@@ -239,14 +238,17 @@ def write_factors(
     """Write both sides in Spark's layout, with the record of their training. Tasks write where the factors are."""
 
     def write(folder: Folder) -> FactorsRecord:
-        firsts = accumulate(block_rows[:-1], initial=0)
-        write_table(folder, "users", [task(_as_table, *each) for each in zip(users, firsts, strict=True)])
-        named, spans = task(FactorBlock, items, literal(pa.array(item_ids))), even_spans(len(item_ids), MOST_BLOCK_ROWS)
-        write_table(folder, "items", [task(_as_table, task(getitem, named, slice(*span)), span[0]) for span in spans])
+        write_table(folder, "users", users.map(_as_table, Blocks.of(accumulate(block_rows[:-1], initial=0))))
+        spans = Blocks.of(even_spans(len(item_ids), MOST_BLOCK_ROWS))
+        write_table(folder, "items", spans.map(_item_table, items, literal(pa.array(item_ids), "item-ids")))
         write_merges(folder, merges)
         return record
 
     save(Job.of("factors", record), out, write)
+
+
+def _item_table(span: tuple[int, int], factors: np.ndarray, ids: pa.Array) -> pa.Table:
+    return _as_table(FactorBlock(factors, ids)[slice(*span)], span[0])
 
 
 def _as_table(block: FactorBlock, first_row: int) -> pa.Table:

@@ -1,6 +1,5 @@
 """Read who is in which market, and which items each market has."""
 
-from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from gum_dask.blocks import Blocks, Delayed, compute, literal, persist, task
+from gum_dask.blocks import Blocks
 from gum_dask.errors import InputError
 from gum_dask.io.matching import goes_by_id
 from gum_dask.io.side_content import SideFile
@@ -43,7 +42,9 @@ def match_item_markets(given: SideFile, items: Axis, allowed: np.ndarray | None)
     return names, bits
 
 
-def match_user_markets(given: SideFile, users: Axis, names: pa.Array, chosen: list[Delayed] | None) -> list[Delayed]:
+def match_user_markets(
+    given: SideFile, users: Axis, names: pa.Array, chosen: Blocks[np.ndarray] | None
+) -> Blocks[np.ndarray]:
     """For each block, every user's market as a position in `names`, or -1. It warns only of the `chosen`."""
     ids, markets = _one_each(given.ids, given.values.dictionary_encode())
     known = positions_of(markets.dictionary, names)
@@ -56,13 +57,12 @@ def match_user_markets(given: SideFile, users: Axis, names: pa.Array, chosen: li
     if users.has_ids:
         column = csr_from_parts(numbers.astype(np.float32), np.zeros(len(ids), np.int32), np.arange(len(ids) + 1), 1)
         parts, _ = users.align(matrix_from_array(column, user_ids=ids), "--user-markets", unknown="note")
-        blocks = persist([task(_only_column, part) for part in parts])
+        blocks = parts.map(_only_column).persist()
     else:
         whole = np.zeros(users.size, np.int32)
         whole[users.locate(ids, "--user-markets", unknown="raise")] = numbers
-        blocks = [literal(whole[start:stop]) for start, stop in pairwise(accumulate(users.block_sizes, initial=0))]
-    rows = [literal(slice(None))] * len(blocks) if chosen is None else chosen
-    sizes = compute([tree_reduce([task(_count, *each, len(known) + 1) for each in zip(blocks, rows, strict=True)])])[0]
+        blocks = Blocks.of(np.split(whole, np.cumsum(users.block_sizes)[:-1]))
+    sizes = blocks.map(_count, slice(None) if chosen is None else chosen, len(known) + 1).reduce()
     if sizes[0]:
         warn(f"{sizes[0]:,} of {sizes.sum():,} users have no market, and get no list. Add them to --user-markets.")
     if len(empty := np.flatnonzero((known < 0) & (sizes[1:] > 0))):
@@ -70,8 +70,7 @@ def match_user_markets(given: SideFile, users: Axis, names: pa.Array, chosen: li
             f"{sizes[1 + empty].sum():,} users are in a market that has no items, such as "
             f"{markets.dictionary[int(empty[0])].as_py()!r}, and get no list. Add it to --item-markets."
         )
-    shared = literal(np.r_[-1, known].astype(np.int32))
-    return [task(np.take, shared, block) for block in blocks]
+    return blocks.map(_renumbered, np.r_[-1, known].astype(np.int32))
 
 
 def read_market_table(given: Any, axis: Axis, may_be_longer: bool = False) -> SideFile:
@@ -113,3 +112,7 @@ def _only_column(rows: sparse.csr_array) -> np.ndarray:
 
 def _count(numbers: np.ndarray, rows: np.ndarray | slice, size: int) -> np.ndarray:
     return np.bincount(numbers[rows], minlength=size)
+
+
+def _renumbered(numbers: np.ndarray, new_numbers: np.ndarray) -> np.ndarray:
+    return new_numbers[numbers]

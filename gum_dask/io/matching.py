@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from gum_dask.blocks import Blocks, Delayed, compute, persist, task
+from gum_dask.blocks import Blocks
 from gum_dask.errors import InputError
 from gum_dask.io.files import is_location
 from gum_dask.io.respelling import respelt_rows
@@ -94,15 +94,15 @@ def read_numbers(weights: Any, axis: Axis, option: str, column: Column | None = 
     return SideFile(weights, pa.table({"id": axis.ids, "value": numbers}))
 
 
-def match_user_weights(weights: SideFile, users: Axis) -> list[Delayed]:
+def match_user_weights(weights: SideFile, users: Axis) -> Blocks[np.ndarray]:
     """A float64 weight for each user of each block. Those who are not named get 1, with a warning."""
     name = "--user-weights"
     parts, n_matched = align_loosely(users, weights.matrices[0], "user_weights", weights, "note")
     if n_matched < users.size:
         warn(f"{users.size - n_matched:,} of {users.size:,} users are not in {name}, and weigh 1.")
-    matched = persist([task(_first_weights, list(each)) for each in zip(*parts, strict=True)])
+    matched = parts[0].map(_first_weights, *parts[1:]).persist()
     if weights.matrices[0].has_user_ids:
-        compute([task(_check_weights, *each, name) for each in zip(matched, users.id_blocks, strict=True)])
+        matched.map(_check_weights, users.id_blocks, name).compute()
     return matched
 
 
@@ -114,7 +114,7 @@ def align_loosely(
     unknown: Unknown,
     columns: np.ndarray | None = None,
     n_columns: int = 0,
-) -> tuple[list[list[Delayed]], int]:
+) -> tuple[list[Blocks[sparse.csr_array]], int]:
     """`Axis.align` of the rows, and then of any that spell their user otherwise; and how many ids are known."""
     align = partial(
         users.align, name=flag(option), unknown="ignore", may_all_be_unknown=True, columns=columns, n_columns=n_columns
@@ -240,7 +240,7 @@ def _check_weights(weights: np.ndarray, ids: pa.Array | None, name: str) -> None
         )
 
 
-def _first_weights(columns: list[sparse.csr_array]) -> np.ndarray:
+def _first_weights(*columns: sparse.csr_array) -> np.ndarray:
     """Each user's weight in the first column that has one, or else 1."""
     weights = np.ones(columns[0].shape[0])
     for column in reversed(columns):

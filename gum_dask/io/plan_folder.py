@@ -2,20 +2,19 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import repeat
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from gum_dask.blocks import Blocks, Delayed, task
+from gum_dask.blocks import Blocks, compute_all
 from gum_dask.blocks.memory import FEW_USERS
 from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder
 from gum_dask.io.opt_outs import HashedIds
 from gum_dask.io.result_tables import numbered_names, read_part, read_table, write_part
 from gum_dask.io.side_content import SideFile, is_result
-from gum_dask.io.writing import writing_tasks
+from gum_dask.io.writing import written
 from gum_dask.matrix.block import Block, csr_from_parts
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.options import RuleOptions
@@ -109,9 +108,8 @@ def _described(side: SideFile) -> Json:
     return {"inputs": inputs}
 
 
-def writing_side_files(folder: Folder, side_files: SideFiles | None) -> list[Delayed]:
-    """Write the small tables now. Returns the tasks that write the others."""
-    tasks = []
+def write_side_files(folder: Folder, side_files: SideFiles | None) -> None:
+    writes = []
     for name, side in (side_files or {}).items():
         if side.table is not None:
             write_part(folder, f"plan/{name}.parquet", side.table if side.hashed is None else side.hashed.to_table())
@@ -119,9 +117,8 @@ def writing_side_files(folder: Folder, side_files: SideFiles | None) -> list[Del
             place = f"plan/{name}-{number}"
             write_part(folder, f"{place}/items.parquet", pa.table({"item": matrix.item_ids}))
             names = numbered_names(place, len(matrix.blocks), "parquet")
-            has_values = name == "user_weights"
-            tasks += writing_tasks(folder, _write_block, zip(names, matrix.blocks, repeat(has_values)))
-    return tasks
+            writes.append(written(folder, _write_block, Blocks.of(names), matrix.blocks, name == "user_weights"))
+    compute_all(*writes)
 
 
 def _write_block(folder: Folder, name: str, block: Block, has_values: bool) -> None:
@@ -159,10 +156,10 @@ def read_side_files(folder: Folder, record: Mapping, only: Collection[str] | Non
 
 def _read_matrix(folder: Folder, place: str, described: Json) -> Matrix:
     item_ids = read_part(folder, f"{place}/items.parquet", None)["item"].to_numpy()
-    blocks = [task(_as_block, part, len(item_ids)) for part in read_table(folder, place)]
+    blocks = read_table(folder, place).map(_as_block, len(item_ids))
     n_users = sum(described["rows"])
     return Matrix(
-        blocks=settle(blocks, n_users) if n_users <= FEW_USERS else blocks,
+        blocks=blocks.materialize(n_users) if n_users <= FEW_USERS else blocks,
         block_rows=tuple(described["rows"]),
         nnz=0,
         item_ids=item_ids,

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from gum_dask.blocks import compute, literal, task
+from gum_dask.blocks import Blocks
 from gum_dask.errors import InputError
 from gum_dask.io.layouts.cells import is_empty, marks, matching
 from gum_dask.io.side_content import SideFile
@@ -179,8 +179,8 @@ def respelt_rows(rows: Matrix, option: str, shown: str, users: Axis, n_exact: in
     id_blocks = rows.id_blocks
     if not checks_all:
         absent = absent_rows(id_blocks, users.id_blocks, users.size)
-        id_blocks = [task(pa.Array.take, ids, literal(at)) for ids, at in zip(id_blocks, absent, strict=True)]
-    ids = pa.concat_arrays([as_text(each) for each in compute(id_blocks)])
+        id_blocks = id_blocks.map(_take, Blocks.of(absent))
+    ids = pa.concat_arrays([as_text(each) for each in id_blocks.compute()])
     matches, own_ids, _ = KnownIds(users).match(ids, option, shown, rows.shape[0] - len(ids))
     if matches.is_exact.all():
         return None, 0
@@ -192,10 +192,14 @@ def respelt_rows(rows: Matrix, option: str, shown: str, users: Axis, n_exact: in
     if option == "user_weights" and len(owners.dictionary) < len(own):
         repeated = owners.dictionary[int(np.bincount(owners.indices).argmax())].as_py()
         raise InputError(f"Several rows of {shown} stand for {repeated!r}. Give it one row, under that id.")
-    (picked,), _ = align_rows([literal(given, "ids")], rows)
-    block = task(_by_owner, picked, literal(owners, "ids"))
+    picked, _ = align_rows(Blocks.of([given]), rows)
+    blocks = picked.map(_by_owner, owners)
     sizes = (len(owners.dictionary),)
-    return replace(rows, blocks=[block], block_rows=sizes, events=None, in_memory=False), n_rescued
+    return replace(rows, blocks=blocks, block_rows=sizes, events=None, in_memory=False), n_rescued
+
+
+def _take(ids: pa.Array, rows: np.ndarray) -> pa.Array:
+    return ids.take(rows)
 
 
 def _by_owner(rows: sparse.csr_array, owners: pa.DictionaryArray) -> Block:

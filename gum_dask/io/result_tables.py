@@ -1,18 +1,18 @@
 """A result's per-user tables, as Parquet, CSV or JSON Lines parts that the workers write and read themselves."""
 
-from collections.abc import Sequence
+from functools import partial
 from json import loads
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv, json, parquet
 
-from gum_dask.blocks import Blocks, Delayed, compute, literal, task
+from gum_dask.blocks import Blocks
 from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder
 from gum_dask.io.json_text import as_json, as_json_lines
 from gum_dask.io.publish import read_success_marker
-from gum_dask.io.writing import writing_tasks
+from gum_dask.io.writing import written
 from gum_dask.records import ITEM_TABLE
 
 # A spreadsheet runs such a cell as a formula, unless an apostrophe comes first. Text that already has apostrophes
@@ -21,14 +21,14 @@ _FORMULA = r"['\s]*[-=+@\t\r]"
 TEXT_BYTES_AT_ONCE = 2**22
 
 
-def write_table(folder: Folder, name: str, parts: Sequence[Delayed], out_format: str = "parquet") -> list[int]:
+def write_table(folder: Folder, name: str, parts: Blocks[pa.Table], out_format: str = "parquet") -> list[int]:
     """Write each part, a pa.Table, as name/part-00000.parquet and so on. Returns the rows of each."""
-    return compute(writing(folder, name, parts, out_format))
+    return writing(folder, name, parts, out_format).compute()
 
 
-def writing(folder: Folder, name: str, parts: Sequence[Delayed], out_format: str) -> list[Delayed]:
-    """The tasks of `write_table`, for a caller who computes more in the same pass."""
-    return writing_tasks(folder, write_part, zip(numbered_names(name, len(parts), out_format), parts, strict=True))
+def writing(folder: Folder, name: str, parts: Blocks[pa.Table], out_format: str) -> Blocks[int]:
+    """A lazy `write_table`, for a caller who computes more in the same pass."""
+    return written(folder, write_part, Blocks.of(numbered_names(name, len(parts), out_format)), parts)
 
 
 def numbered_names(name: str, n_parts: int, out_format: str) -> list[str]:
@@ -50,10 +50,9 @@ def write_part(folder: Folder, name: str, table: pa.Table) -> int:
     return table.num_rows
 
 
-def read_table(folder: Folder, name: str, schema: pa.Schema | None = None) -> list[Delayed]:
+def read_table(folder: Folder, name: str, schema: pa.Schema | None = None) -> Blocks[pa.Table]:
     """The parts that `write_table` wrote, in order, each a pa.Table. Only Parquet can do without a `schema`."""
-    shared, columns = literal(folder, "folder"), literal(schema, "schema")
-    return [task(read_part, shared, part, columns) for part in part_names(folder, name)]
+    return Blocks.of(part_names(folder, name)).map(partial(read_part, folder), schema)
 
 
 def read_item_table(folder: Folder) -> pa.Table | None:

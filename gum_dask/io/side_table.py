@@ -12,7 +12,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dask.base import tokenize
 
-from gum_dask.blocks import Blocks, Delayed, compute
 from gum_dask.errors import InputError
 from gum_dask.io.files import File, find_files, is_location
 from gum_dask.io.layouts.cells import is_empty, read_ids
@@ -93,9 +92,8 @@ class SideTable:
         """Each batch with its ids. A row without an id is dropped or, with `needs_ids`, refused unless it is empty."""
         wanted: Wanted = dict.fromkeys([self.key, *others], "any")
         label = self.table.label(self.key)
-        for piece in self.table.pieces:
-            opened = compute([piece])[0] if isinstance(piece, Delayed) else piece
-            for batch in opened.batches(Request(wanted), Counter()):
+        for piece in self.table.each_piece():
+            for batch in piece.batches(Request(wanted), Counter()):
                 blank = wanted if needs_ids else [self.key]
                 batch.drop(np.logical_and.reduce([is_empty(batch.columns[at]) for at in blank]))
                 yield batch, read_ids(batch, batch.columns[self.key], label)

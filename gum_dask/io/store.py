@@ -3,21 +3,21 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import count
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
 from gum_dask import __version__
-from gum_dask.blocks import compute, literal, task
+from gum_dask.blocks import Blocks
 from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder, Location, is_database_url
 from gum_dask.io.merged_items import read_merges, write_merges
 from gum_dask.io.one_user import find_part
 from gum_dask.io.publish import open_result, read_success_marker
 from gum_dask.io.results import Job, save
-from gum_dask.io.writing import writing_tasks
+from gum_dask.io.writing import written
 from gum_dask.matrix.block import Block, canonical, csr_from_parts, narrowest_floats
 from gum_dask.matrix.events import EventBlock, Events, Extent
 from gum_dask.matrix.matrix import Matrix
@@ -37,11 +37,12 @@ _ENCODINGS = {
 
 def write_store(matrix: Matrix, out: Location) -> None:
     def write(folder: Folder) -> StoreRecord:
-        blocks = list(zip(count(), matrix.blocks, matrix.first_rows))
-        sizes, are_narrow = zip(*compute(writing_tasks(folder, _write_block, blocks)), strict=True)
-        if not all(are_narrow):  # other programs read all the parts with the types of the first
-            narrow = [(at, block, False) for at, block, _ in blocks if are_narrow[at]]
-            compute(writing_tasks(folder, _write_values, narrow))
+        numbers = Blocks.of(range(len(matrix.blocks)))
+        facts = written(folder, _write_block, numbers, matrix.blocks, Blocks.of(matrix.first_rows)).compute()
+        sizes, are_narrow = zip(*facts, strict=True)
+        if any(are_narrow) and not all(are_narrow):  # other programs read all the parts with the types of the first
+            narrow = np.flatnonzero(are_narrow)
+            written(folder, _write_values, numbers.take(narrow), matrix.blocks.take(narrow), False).compute()
         _write(folder, "items.parquet", {"item": pa.array(matrix.item_ids)})
         write_merges(folder, matrix.merges)
         record: StoreRecord = {**store_record(matrix), "blocks": list(sizes)}
@@ -108,12 +109,9 @@ def read_store(location: Location) -> Matrix:
             raise InputError(f"{name} of the store {folder.shown} {fault}. Copy the whole store, or ingest again.")
     with _refusing_damage(folder, "items.parquet"):
         item_ids = _read(folder, "items.parquet")["item"].to_numpy()
-    shared = literal(folder, "folder")
+    numbers = Blocks.of(range(len(sizes)), max((12 * values + 20 * rows for rows, values in sizes), default=0))
     matrix = Matrix(
-        blocks=[
-            task(_read_block, shared, at, rows, values, len(item_ids), has_user_ids, n_bytes=12 * values + 20 * rows)
-            for at, (rows, values) in enumerate(sizes)
-        ],
+        blocks=numbers.map(partial(_read_block, folder), Blocks.of(sizes), len(item_ids), has_user_ids),
         block_rows=tuple(n_users for n_users, _ in sizes),
         nnz=sum(n_values for _, n_values in sizes),
         item_ids=item_ids,
@@ -142,13 +140,13 @@ def read_block_of(location: Location, user: str) -> Matrix:
         return matrix
     number = find_part(open_result(location, "store"), names, user) or 0
     rows = (matrix.block_rows[number],)
-    events = matrix.events and replace(matrix.events, blocks=[matrix.events.blocks[number]], block_rows=rows)
-    return replace(matrix, blocks=[matrix.blocks[number]], block_rows=rows, events=events)
+    events = matrix.events and replace(matrix.events, blocks=matrix.events.blocks.take([number]), block_rows=rows)
+    return replace(matrix, blocks=matrix.blocks.take([number]), block_rows=rows, events=events)
 
 
 def _write_events(folder: Folder, log: Events) -> Json:
     allowed = np.ones(log.shape[1], bool) if log.allowed is None else log.allowed
-    compute(writing_tasks(folder, _write_event_block, enumerate(log.blocks)))
+    written(folder, _write_event_block, Blocks.of(range(len(log.blocks))), log.blocks).compute()
     _write(folder, "event_items.parquet", {"item": pa.array(log.item_ids), "allowed": pa.array(allowed)})
     return log.extent._asdict() | {name: getattr(log, name) for name in ("until", "half_life", "duplicates", "steps")}
 
@@ -165,14 +163,11 @@ def _write_event_block(folder: Folder, number: int, block: EventBlock) -> None:
 
 
 def _read_events(folder: Folder, record: Json, matrix: Matrix) -> Events:
-    items, shared = _read(folder, "event_items.parquet"), literal(folder, "folder")
+    items = _read(folder, "event_items.parquet")
     n_bytes = (24 * record["n_events"] + 20 * matrix.shape[0]) // len(matrix.block_rows)
-    blocks = [
-        task(_read_event_block, shared, at, rows, len(items), n_bytes=n_bytes)
-        for at, rows in enumerate(matrix.block_rows)
-    ]
+    numbers = Blocks.of(range(len(matrix.block_rows)), n_bytes)
     return Events(
-        blocks=blocks,
+        blocks=numbers.map(partial(_read_event_block, folder), Blocks.of(matrix.block_rows), len(items)),
         block_rows=matrix.block_rows,
         item_ids=items["item"].to_numpy(),
         has_user_ids=True,
@@ -238,8 +233,8 @@ def _read(folder: Folder, name: str) -> pa.Table:
     return parquet.ParquetFile(content, page_checksum_verification=True).read(use_threads=False)
 
 
-def _read_block(folder: Folder, number: int, n_users: int, n_values: int, n_items: int, has_user_ids: bool) -> Block:
-    users_name, values_name = _names(number)
+def _read_block(folder: Folder, number: int, size: tuple[int, int], n_items: int, has_user_ids: bool) -> Block:
+    (n_users, n_values), (users_name, values_name) = size, _names(number)
     with _refusing_damage(folder, f"Block {number}"):
         users, values = _read(folder, users_name), _read(folder, values_name)
         indptr = np.r_[0, users["n_values"].to_numpy().cumsum()]

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from gum_dask.blocks import Blocks, literal
+from gum_dask.blocks import literal
 from gum_dask.matrix.block import Block
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.hashing import mixed_bits
@@ -36,20 +36,20 @@ def _period(data: Dataset) -> list[int]:
     """Without dates, only their values tell one month's data from another's."""
     source = data.source
     if isinstance(source, Factors):
-        of_users = DaskBlocks(source.user_blocks).total(_hash_user_factors, source.id_blocks)
+        of_users = source.user_blocks.map(_hash_user_factors, source.id_blocks).sum()
         return [of_users % 2**64, _hash_factors(source.item_factors, _item_hashes(source.item_ids))]
     assert isinstance(source, Matrix)
     if (events := source.events) is not None:
         # One mistyped date, far ahead, would end every month's log on the same day. The count still differs.
         return [events.end, events.extent.n_events - events.extent.n_negative]
     items = literal(_item_hashes(source.item_ids))
-    return [DaskBlocks(source.blocks).total(_hash_values, source.id_blocks, items=items) % 2**64]
+    return [source.blocks.map(_hash_values, source.id_blocks, items).sum() % 2**64]
 
 
 def _audience(users: Audience, item_ids: np.ndarray) -> list[int]:
     """An earlier result may have shaped any of these, even as a plain table of who was sent what."""
-    rules = (users.each(rule) for rule in (users.excluded, users.forbidden, users.candidates))
-    sums = DaskBlocks(users.id_blocks).total(_hash_audience, *rules, items=literal(_item_hashes(item_ids)))
+    rules = users.excluded, users.forbidden, users.candidates
+    sums = users.id_blocks.map(_hash_audience, *rules, items=literal(_item_hashes(item_ids))).sum()
     return [each % 2**64 for each in sums]
 
 

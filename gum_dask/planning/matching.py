@@ -1,13 +1,12 @@
 """Match a plan's rules to the users and items of a scorer. Every command does that here."""
 
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, pairwise
 
 import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from gum_dask.blocks import Blocks, Delayed, compute, literal, persist, task
+from gum_dask.blocks import Blocks, literal
 from gum_dask.errors import InputError
 from gum_dask.io.markets import match_item_markets, match_user_markets
 from gum_dask.io.matching import (
@@ -115,7 +114,7 @@ class Matcher:
             raise InputError(f"No user is left after {' and '.join(given)}. Check that the ids are those of the input.")
         return audience
 
-    def excluded_pairs(self) -> list[Delayed] | None:
+    def excluded_pairs(self) -> Blocks[sparse.csr_array] | None:
         """For each block, the pairs that any rule excludes."""
         options, inputs = self.options, []
         if options.exclude_pairs is not None:
@@ -133,18 +132,18 @@ class Matcher:
         sides = [side for side in ("user", "item") if f"{side}_ids" in named]
         return PairMatcher(self.source, option, sides, self.data.source.shape[0])
 
-    def _pairs(self, option: str, undirected: bool = False) -> list[list[Delayed]]:
+    def _pairs(self, option: str, undirected: bool = False) -> list[Blocks[sparse.csr_array]]:
         aligned, unknown = self.pair_matcher(option).match(getattr(self.options, option), undirected)
         self.unknown.update(unknown)
         return aligned
 
-    def _recent_pairs(self, days: int | None, option: str) -> list[list[Delayed]]:
+    def _recent_pairs(self, days: int | None, option: str) -> list[Blocks[sparse.csr_array]]:
         if isinstance(self.data.source, Factors):
             advice = "Use --forecast, or give the log as --exclude-pairs, perhaps with --since."
             raise InputError(f"{flag(option)} needs events, and factors hold none. {advice}")
         pairs = self.data.recent_pairs(days, flag(option))
         if self.data.has_rows_of(self.source):
-            return [[task(getattr, block, "values") for block in pairs.blocks]]
+            return [pairs.blocks.map(getattr, "values")]
         with muted():  # the scorer may well have other users
             return PairMatcher(self.source, option).match(SideFile(None, matrices=(pairs,), is_reused=True))[0]
 
@@ -165,15 +164,15 @@ class Matcher:
         at = self.source.item_axis.locate(named.ids, flag(option), unknown=unknown, may_all_be_unknown=True)
         return tuple(sorted(at[at >= 0].tolist()))
 
-    def _chosen_users(self) -> list[Delayed] | None:
+    def _chosen_users(self) -> Blocks[np.ndarray] | None:
         """For each block, marks the users who get a list. None for all."""
         only, excluded = self._listed_users("only_users"), self._listed_users("exclude_users")
         if excluded is None:
             return only
-        others = [task(np.logical_not, marks) for marks in excluded]
-        return others if only is None else [task(np.logical_and, *each) for each in zip(only, others, strict=True)]
+        others = excluded.map(np.logical_not)
+        return others if only is None else only.map(np.logical_and, others)
 
-    def _listed_users(self, option: str) -> list[Delayed] | None:
+    def _listed_users(self, option: str) -> Blocks[np.ndarray] | None:
         if (listed := getattr(self.options, option)) is None:
             return None
         users, name = self.source.user_axis, flag(option)
@@ -187,11 +186,11 @@ class Matcher:
         if not users.has_ids:
             marks = np.zeros(users.size, bool)
             marks[users.locate(ids, name, unknown="raise")] = True
-            return [literal(marks[start:stop]) for start, stop in pairwise(accumulate(users.block_sizes, initial=0))]
+            return Blocks.of(np.split(marks, np.cumsum(users.block_sizes)[:-1]))
         table = matrix_from_array(np.ones((len(ids), 1), np.float32), user_ids=ids)
         parts, n_matched = users.align(table, listed.shown(option), unknown="warn", may_all_be_unknown=listed.is_reused)
         self.unknown.setdefault(option, len(ids) - n_matched)
-        return persist([task(_has_row, part) for part in parts])
+        return parts.map(_has_row).persist()
 
     def _opted_out(self, listed: SideFile) -> pa.Array:
         """The input's own ids of those who opted out."""
@@ -205,7 +204,7 @@ class Matcher:
             say(f"{n_unknown:,} of the {len(hashed):,} user ids in {shown} are not among {users.owner} users.")
         return found
 
-    def _own_items(self) -> list[Delayed]:
+    def _own_items(self) -> Blocks[sparse.csr_array]:
         """For each block, the pair of each user with the item that has their id."""
         users, items = self.source.user_axis, self.source.item_axis
         items.require_same_kind("the users of --exclude-self", users.has_ids)
@@ -215,10 +214,10 @@ class Matcher:
                 "Give both sides ids, or pick some rows with --only-users."
             )
         item_ids = literal(as_text(items.ids), "item-ids")
-        own = [task(positions_of, ids, item_ids) for ids in users.id_blocks]
-        if max(compute([task(np.max, positions) for positions in own])) < 0:
+        own = users.id_blocks.map(positions_of, item_ids)
+        if own.map(np.max).reduce(max) < 0:
             raise InputError("--exclude-self has nothing to exclude: no user has the id of an item. Leave it out.")
-        return [task(_one_pair_each, positions, items.size) for positions in own]
+        return own.map(_one_pair_each, items.size)
 
 
 def _has_row(rows: sparse.csr_array) -> np.ndarray:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from dask.base import tokenize
 from scipy import sparse
 
-from gum_dask.blocks import Blocks, Delayed, literal, task
+from gum_dask.blocks import Blocks
 from gum_dask.errors import InputError
 from gum_dask.io.files import find_files, is_location
 from gum_dask.io.folder import Folder
@@ -40,6 +40,9 @@ from gum_dask.matrix.users_by_items import UsersByItems
 from gum_dask.options import DatabaseOptions, DateOptions, ReadOptions
 from gum_dask.records import RECORD_FILES, Json
 from gum_dask.spelling import flag
+
+# For each block of users, their pairs as the rows of a sparse array.
+Pairs = Blocks[sparse.csr_array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +107,7 @@ class PairMatcher:
     named_here: Collection[str] = ()  # the sides, "user" or "item", that got their ids in this very call
     n_known: int | None = None  # how many users came before any new ones
 
-    def match(self, pairs: SideFile, undirected: bool = False) -> tuple[list[list[Delayed]], dict[str, int]]:
+    def match(self, pairs: SideFile, undirected: bool = False) -> tuple[list[Pairs], dict[str, int]]:
         """For each input, a CSR array for each block of users; and how many ids the users and the items lack."""
         unknown, aligned = Counter[str](), []
         for matrix in pairs.matrices:
@@ -135,7 +138,7 @@ class PairMatcher:
             pairs = replace(pairs, item_ids=source.item_ids, has_item_ids=True)
         if source.has_user_ids and not pairs.has_user_ids:
             parts = rows_by_position(self._for_all_users(pairs), source.block_rows, None, pairs.shape[1])
-            blocks = [task(Block, *each) for each in zip(parts, source.id_blocks, strict=True)]
+            blocks = parts.map(Block, source.id_blocks)
             pairs = replace(pairs, blocks=blocks, block_rows=source.block_rows, has_user_ids=True)
         return pairs
 
@@ -151,10 +154,10 @@ class PairMatcher:
         n_rows = self.source.shape[0] - pairs.shape[0]
         if pairs.has_user_ids or pairs.shape[0] != self.n_known or not n_rows:
             return pairs
-        empty = literal(Block(sparse.csr_array((n_rows, pairs.shape[1]), dtype=np.float32)))
-        return replace(pairs, blocks=[*pairs.blocks, empty], block_rows=(*pairs.block_rows, n_rows))
+        empty = Blocks.of([Block(sparse.csr_array((n_rows, pairs.shape[1]), dtype=np.float32))])
+        return replace(pairs, blocks=Blocks.concat([pairs.blocks, empty]), block_rows=(*pairs.block_rows, n_rows))
 
-    def _aligned(self, pairs: Matrix, side: SideFile, unknown: Unknown) -> tuple[list[list[Delayed]], dict[str, int]]:
+    def _aligned(self, pairs: Matrix, side: SideFile, unknown: Unknown) -> tuple[list[Pairs], dict[str, int]]:
         users, counts = self.source.user_axis, {}
         if not is_result(pairs):
             pairs = self._for_all_users(pairs)
@@ -167,11 +170,11 @@ class PairMatcher:
         return parts, counts
 
 
-def joined(inputs: Sequence[Sequence[Delayed]]) -> list[Delayed] | None:
+def joined(inputs: Sequence[Pairs]) -> Pairs | None:
     """For each block, the pairs of any of the inputs."""
     if len(inputs) > 1:
-        return [task(union, list(parts)) for parts in zip(*inputs, strict=True)]
-    return list(inputs[0]) if inputs else None
+        return inputs[0].zip(*inputs[1:]).map(union)
+    return inputs[0] if inputs else None
 
 
 def identity_of(pairs: SideFile) -> Json | list[Json]:

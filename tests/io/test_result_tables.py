@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gum_dask.blocks import compute, literal
+from gum_dask.blocks import Blocks
 from gum_dask.errors import InputError
 from gum_dask.io.publish import open_result, publish
 from gum_dask.io.result_tables import read_table, write_table
@@ -25,11 +25,11 @@ def table(rows):
 
 def save(out, tables, out_format):
     with publish(out, job={}) as folder:
-        return write_table(folder, "members", [literal(part) for part in tables], out_format)
+        return write_table(folder, "members", Blocks.of(tables), out_format)
 
 
 def load(out):
-    return compute(read_table(open_result(out, "summary"), "members", SCHEMA))
+    return read_table(open_result(out, "summary"), "members", SCHEMA).compute()
 
 
 @given(st.lists(st.lists(ROWS, max_size=6), min_size=1, max_size=3), st.sampled_from(["parquet", "csv"]))

@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 
 import gum_dask as gd
-from gum_dask.blocks import compute
 from tests.reading import act_large, as_blocks, as_csv, by_pair, cells, ratings, refusal, save
 
 ROWS = ratings(user="u{}", item="0{}")
@@ -96,7 +95,7 @@ def test_a_flipped_bit_is_noticed(store):
     content[60] ^= 1
     (store / "values/part-00000.parquet").write_bytes(content)
     with pytest.raises(gd.InputError, match=r"Block 0 .* is damaged"):
-        compute(gd.read_matrix(store).blocks)
+        gd.read_matrix(store).blocks.compute()
 
 
 def test_a_store_takes_no_reading_options_and_no_company(store):

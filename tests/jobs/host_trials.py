@@ -13,10 +13,10 @@ from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
-from gum_dask.matrix.running import exchange
 from pyarrow import parquet
 
 import gum_dask as gd
+from gum_dask.blocks import shuffling
 from gum_dask.jobs.cluster_file import Existing
 from gum_dask.jobs.clusters import connected
 from gum_dask.log import LONGEST_SILENCE, breaking_silence, logger
@@ -196,7 +196,7 @@ def main():
     with (
         tempfile.TemporaryDirectory() as scratch,
         patch.multiple(block, ONE_BLOCK_WORK=50_000, MOST_BLOCK_WORK=50_000),
-        patch.object(exchange, "MOST_COPIED_BYTES", 1_000_000),
+        patch.object(shuffling, "MAX_COPIED_BYTES", 1_000_000),
     ):
         folder, rng = Path(scratch), random.Random(given.seed)
         lines = campaign(folder) if given.trial == "campaign" else faults(given.trial, folder, given.count, rng)

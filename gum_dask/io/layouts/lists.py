@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gum_dask.blocks import persist, task
 from gum_dask.errors import InputError
 from gum_dask.io.layouts.cells import is_empty, marks, matching, read_ids
 from gum_dask.io.tables.records import SPACES, split_records
@@ -65,7 +64,7 @@ class ItemLists:
 def item_lists(table: Table, options: ReadOptions) -> tuple[Table, ItemLists]:
     """The table with its pieces numbered, and how to read them. Warns where the layout is a doubtful guess."""
     lines, separator = [line for line in table.sample[0].to_pylist() if line[0] not in "#%"], table.separator or " "
-    pieces = [replace(piece, number=at) for at, piece in enumerate(table.pieces) if isinstance(piece, LinesPiece)]
+    pieces = [replace(piece, number=at) for at, piece in enumerate(table.each_piece()) if isinstance(piece, LinesPiece)]
     if not options.layout:
         if matching(table.sample[0], r"\S+(\s+\d+:[-+.\deE]+)+").mean() > 0.5:
             raise InputError(f"{table.shown} has item:value pairs, as LIBSVM writes them. Export it in long layout.")
@@ -90,5 +89,9 @@ def item_lists(table: Table, options: ReadOptions) -> tuple[Table, ItemLists]:
 
 
 def without_user_ids(matrix: Matrix) -> Matrix:
-    blocks = [task(Block, task(getattr, block, "values")) for block in matrix.blocks]
-    return replace(matrix, blocks=persist(blocks) if matrix.in_memory else blocks, has_user_ids=False)
+    blocks = matrix.blocks.map(_without_ids)
+    return replace(matrix, blocks=blocks.persist() if matrix.in_memory else blocks, has_user_ids=False)
+
+
+def _without_ids(block: Block) -> Block:
+    return Block(block.values)

@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from gum_dask.blocks import compute, task
 from gum_dask.errors import InputError
 from gum_dask.io.layouts.cells import marks
 from gum_dask.io.layouts.dates import UnreadableDatesError, UnsettledOrderError, orders_shown
 from gum_dask.io.layouts.entries import Long
 from gum_dask.io.layouts.lists import ItemLists
-from gum_dask.io.tables.table import Piece, Table, nothing_left
+from gum_dask.io.tables.table import Part, Piece, Table, nothing_left
 from gum_dask.matrix.ids.arrays import as_text
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.repeats import RepeatedPairError
@@ -58,10 +57,10 @@ def read_pairs(table: Table, layout: Long | ItemLists, duplicates: str | None) -
 
 def _scan(table: Table, search: Callable[..., Iterator[Any]]) -> list[Any]:
     """The first two finds of `search(piece, tally)` in each part, in the table's order."""
-    return [find for finds in compute([task(_first_two, part) for part in table.parts(search)]) for find in finds]
+    return [find for finds in table.parts(search).map(_first_two).compute() for find in finds]
 
 
-def _first_two(part: Callable[[Counter[str]], Iterator[Any]]) -> list[Any]:
+def _first_two(part: Part) -> list[Any]:
     return list(islice(part(Counter()), 2))
 
 

@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gum_dask.blocks import compute, task
 from gum_dask.errors import InputError
 from gum_dask.io.layouts.cells import marks, matching
 from gum_dask.io.layouts.columns import Columns
@@ -42,7 +41,7 @@ class _Survey(NamedTuple):
 def warn_of_suspects(matrix: Matrix, layout: Long, columns: Columns) -> None:
     options = columns.options
     _warn_of_swapped_columns(matrix, columns)
-    surveys = compute([task(_survey, block) for block in matrix.blocks])
+    surveys = matrix.blocks.map(_survey).compute()
     users = {kind: example for survey in surveys for kind, example in survey.odd_users.items()}
     for role, examples in (("user", users), ("item", _odd_ids(pa.array(matrix.item_ids)))):
         label = layout.labels[role]
@@ -77,7 +76,7 @@ def warn_of_suspects(matrix: Matrix, layout: Long, columns: Columns) -> None:
 def refuse_missing_users(matrix: Matrix, place: str, options: ReadOptions) -> None:
     """For the layouts that get no other survey."""
     if matrix.has_user_ids and "skip_missing_ids" not in options.given:
-        for examples in compute([task(_odd_ids, ids) for ids in matrix.id_blocks]):
+        for examples in matrix.id_blocks.map(_odd_ids).compute():
             _check_missing_ids(examples, "item" if options.transpose else "user", place, options)
 
 

@@ -12,7 +12,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 import pyarrow as pa
 
-from gum_dask.blocks import Blocks, Delayed, compute, literal, persist, task
+from gum_dask.blocks import Blocks, Delayed, literal, persist
 from gum_dask.blocks.scheduling import current_client
 from gum_dask.errors import InputError
 from gum_dask.io.tables.words import plain_name
@@ -28,6 +28,8 @@ SKIP_ADVICE = ", or give --skip-bad-lines to skip such lines."
 
 # The columns to read, by position. Text may be converted to int64 for an "id" and float64 for a "number".
 Wanted = dict[int, Literal["id", "number", "any"]]
+# A part yields what it reads, and counts the rows that it skips in the tally that it is given.
+Part = Callable[[Counter[str]], Iterator[Any]]
 
 
 class EmptyTableError(InputError):
@@ -97,7 +99,7 @@ class Table:
     container: str  # as the guess prints it, such as "tab-separated text"
     names: list[str] | None  # the header; an unnamed column has ""
     sample: list[pa.Array]  # the first rows of each column
-    pieces: list[Piece | Delayed]
+    pieces: list[Piece] | Blocks[Piece]  # the partitions of a Dask table are lazy
     is_text: bool = False  # whether every cell is text, so that ids are
     has_integer_names: bool = False  # whether the names were integers, which ids from them stay
     separator: str | None = None
@@ -126,22 +128,25 @@ class Table:
             return f"column {self.names[column]!r}"
         return "the index" if column in self.index else f"column {bisect_left(self.positions, column) + 1}"
 
-    def parts(self, read: Callable[..., Iterator[Any]]) -> list[Delayed]:
-        """A node for each task's worth of pieces. It gives a function of a tally, which yields `read(piece, tally)`."""
+    def each_piece(self) -> Iterator[Piece]:
+        """The pieces in order, for reading on the driver."""
+        return self.pieces.one_at_a_time() if isinstance(self.pieces, Blocks) else iter(self.pieces)
+
+    def parts(self, read: Callable[..., Iterator[Any]]) -> Blocks[Part]:
+        """The pieces in groups of about `PART_BYTES`. Each part yields `read(piece, tally)` for its pieces."""
+        if isinstance(self.pieces, Blocks):
+            return self.pieces.zip().map(_LazyPart, read)
         if self.is_in_database and current_client() is not None:
             return _read_by_driver(read, self.pieces[0])
-        shared = literal(read, "reader")
-        groups: list[list[Piece | Delayed]] = []
+        groups: list[list[Piece]] = [[]]
         size = 0
         for piece in self.pieces:
-            extra = PART_BYTES if isinstance(piece, Delayed) else piece.size
-            if not groups or size + extra > PART_BYTES:
+            if groups[-1] and size + piece.size > PART_BYTES:
                 groups.append([])
                 size = 0
             groups[-1].append(piece)
-            size += extra
-        nodes = [[group[0]] if isinstance(group[0], Delayed) else literal(group, "pieces") for group in groups or [[]]]
-        return [task(_Part, shared, group) for group in nodes]
+            size += piece.size
+        return Blocks.of(groups).map(_LazyPart, read)
 
     def raise_first_fault(self, read: Callable[..., Iterator[Any]], n_batches: int | None = None) -> None:
         """Read the parts in turn. Side by side, whichever met a fault first would name its line.
@@ -150,12 +155,11 @@ class Table:
         """
         parts = self.parts(read)
         if n_batches is not None:
-            parts = parts[:1]
-        for part in parts:
-            compute([task(_read_through, part, n_batches)])
+            parts = parts.take([0])
+        deque(parts.map(_read_through, n_batches).one_at_a_time(), maxlen=0)
 
     @contextmanager
-    def naming_first_fault(self, read: Callable[..., Iterator[Any]]) -> Iterator[list[Delayed]]:
+    def naming_first_fault(self, read: Callable[..., Iterator[Any]]) -> Iterator[Blocks[Part]]:
         """The parts, for a body whose error should be about the table's first bad line."""
         parts = self.parts(read)
         try:
@@ -166,13 +170,13 @@ class Table:
             raise
 
 
-def _read_by_driver(read: Callable[..., Iterator[Any]], piece: Any) -> list[Delayed]:
+def _read_by_driver(read: Callable[..., Iterator[Any]], piece: Any) -> Blocks[Part]:
     """No worker then needs the database, its driver or its password. The scheduler keeps the rows, in case of loss."""
     tally, parts = Counter[str](), list[Delayed]()
     results = read(piece, tally)
     while some := list(islice(results, BATCHES_PER_PART)):
-        parts += persist([literal(_ReadPart(some, Counter()), "rows")])
-    return [*parts, literal(_ReadPart([], tally), "rows")]
+        parts.append(persist(literal(_ReadPart(some, Counter()), "rows")))
+    return Blocks.from_delayed([*parts, literal(_ReadPart([], tally), "rows")])
 
 
 @dataclass(frozen=True)
@@ -185,14 +189,14 @@ class _ReadPart:
         return iter(self.results)
 
 
-def _read_through(part: Callable[[Counter[str]], Iterator[Any]], n_batches: int | None) -> None:
+def _read_through(part: Part, n_batches: int | None) -> None:
     deque(islice(part(Counter()), n_batches), maxlen=0)
 
 
 @dataclass(frozen=True)
-class _Part:
+class _LazyPart:
+    pieces: Sequence[Piece]
     read: Callable[..., Iterator[Any]]
-    pieces: list[Piece]
 
     def __call__(self, tally: Counter[str]) -> Iterator[Any]:
         for piece in self.pieces:
@@ -217,17 +221,16 @@ def one_table(tables: Sequence[Table]) -> Table:
     if not filled:
         raise EmptyTableError(f"{tables[0].shown} is empty: it has no rows of data. Check the export that wrote it.")
     first, *others = filled
-    sample, pieces = first.sample, list(first.pieces)
+    if not others:
+        return first
+    sample, pieces = first.sample, list(first.each_piece())
     for table in others:
         order = _matching_columns(first, table)
-        pieces += [piece if order == sorted(order) else _Reordered(piece, order) for piece in table.pieces]
+        pieces += [piece if order == sorted(order) else _Reordered(piece, order) for piece in table.each_piece()]
         more = [table.sample[at] for at in order]
         if len(sample[0]) < SAMPLE_ROWS and [part.type for part in more] == [part.type for part in sample]:
             sample = [pa.concat_arrays(pair) for pair in zip(sample, more, strict=True)]
-    shown = first.shown
-    if others:
-        files = "file" if len(others) == 1 else "files"
-        shown += f" and {len(others):,} more {files}"
+    shown = f"{first.shown} and {len(others):,} more {'file' if len(others) == 1 else 'files'}"
     return replace(first, shown=shown, sample=sample, pieces=pieces, is_text=any(table.is_text for table in filled))
 
 

@@ -16,7 +16,7 @@ import pyarrow as pa
 from pyarrow import parquet
 from scipy import sparse
 
-from gum_dask.blocks import compute, task
+from gum_dask.blocks import Blocks
 from gum_dask.errors import InputError
 from gum_dask.io.files import File
 from gum_dask.io.tables import table
@@ -177,8 +177,9 @@ def _open_dask(frame: Any) -> Table:
     # An unnamed index starts again in every partition, unless Dask knows its divisions and they are text.
     is_text = frame.known_divisions and isinstance(frame.divisions[0], str)
     n_levels = int(frame.index.name is not None or is_text)
-    pieces = [task(_partition_piece, part, n_levels, at) for at, part in enumerate(frame.to_delayed())]
-    samples = (compute([task(_sample_of, piece)])[0] for piece in pieces)
+    partitions = Blocks.from_delayed(frame.to_delayed())
+    pieces = partitions.map(_partition_piece, n_levels, Blocks.of(range(len(partitions))))
+    samples = pieces.map(_sample_of).one_at_a_time()
     sample: list[pa.Array] = next((columns for columns in samples if columns and len(columns[0])), [])
     return _typed_table(
         "The table", "a Dask table", _frame_names(frame, n_levels), set(range(n_levels)), sample, pieces
@@ -194,14 +195,14 @@ def _sample_of(piece: ArrowPiece) -> list[pa.Array]:
 
 
 def _typed_table(
-    shown: str, container: str, labels: Sequence[Any], index: set[int], sample: list[pa.Array], pieces: Sequence[Any]
+    shown: str, container: str, labels: Sequence[Any], index: set[int], sample: list[pa.Array], pieces: Any
 ) -> Table:
     names = [re.sub(r"^__(index_level_\d+|null_dask_index)__$", "", str(label)) for label in labels]
     own = [label for at, label in enumerate(labels) if at not in index]
     # pandas numbers the columns of a table that has no header.
     has_header = own != list(range(len(own))) or any(names[at] for at in index)
     whole = all(isinstance(label, int | np.integer) for label in own)
-    opened = Table(shown, container, names if has_header else None, sample, list(pieces), index=frozenset(index))
+    opened = Table(shown, container, names if has_header else None, sample, pieces, index=frozenset(index))
     return replace(opened, has_integer_names=whole)
 
 

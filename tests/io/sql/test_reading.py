@@ -7,7 +7,6 @@ import pyarrow as pa
 import pytest
 
 import gum_dask as gd
-from gum_dask.blocks import compute
 from gum_dask.io.sql import reading, sessions
 from tests.conftest import ROOT
 from tests.databases import PASSWORD, connect, fetch, load, new_database, run_sql
@@ -20,7 +19,7 @@ LINES = pa.table({"user": ["ann", "ann", "bob"], "item": ["tea", "jam", "tea"], 
 
 
 def events(matrix):
-    blocks = compute(matrix.events.blocks)
+    blocks = matrix.events.blocks.compute()
     return [
         np.concatenate([part(block) for block in blocks]).tolist()
         for part in (lambda b: b.times, lambda b: b.values.indices)

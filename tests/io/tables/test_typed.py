@@ -12,7 +12,6 @@ import pytest
 from pyarrow import parquet
 
 import gum_dask as gd
-from gum_dask.blocks import compute
 from tests.reading import act_large, by_pair, cells, ratings, read, refusal, save, text_cells
 
 ROWS = ratings(user="u{}")
@@ -104,11 +103,10 @@ def test_the_driver_never_holds_a_dask_table(on_cluster):
         return pd.DataFrame({"user": users, "item": np.tile(np.arange(20), 1000) + 20 * number, "rating": users % 5})
 
     frame = dd.from_delayed([dask.delayed(partition)(number) for number in range(4)], meta=partition(0)[:0])
-    with on_cluster() as client:
+    with on_cluster():
         matrix = gd.read_matrix(frame)
-        held = [value for block in matrix.blocks for value in dict(block.dask).values()]
-        assert len(client.futures_of(matrix.blocks)) == len(held) == len(matrix.blocks)
-        assert sum(block.values.sum() for block in compute(matrix.blocks)) == 2 * matrix.nnz == 160_000
+        assert matrix.blocks.needs_cluster
+        assert sum(block.values.sum() for block in matrix.blocks.compute()) == 2 * matrix.nnz == 160_000
 
 
 def test_json_lines(tmp_path, monkeypatch):
