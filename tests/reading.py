@@ -5,7 +5,6 @@ import pytest
 from scipy import sparse
 
 import gum_dask as gd
-from gum_dask.blocks import compute
 from gum_dask.io.tables import chunks, opening, table
 from gum_dask.matrix import block, runs, shuffle
 from gum_dask.matrix.ids import codes
@@ -14,7 +13,7 @@ from gum_dask.spelling import spelling_flags
 
 def cells(matrix):
     """Every stored value, by its user's and its item's id."""
-    values = sparse.vstack([part.values for part in compute(matrix.blocks)]).tocoo()
+    values = sparse.vstack([part.values for part in matrix.blocks.compute()]).tocoo()
     users, items = np.asarray(matrix.user_ids).tolist(), matrix.item_ids.tolist()
     found = {(users[row], items[at]): value for row, at, value in zip(*values.coords, values.data, strict=True)}
     assert len(found) == values.nnz == matrix.nnz
@@ -34,7 +33,7 @@ def as_blocks(matrix):
             part.values.indices.tolist(),
             part.values.data.tolist(),
         )
-        for part in compute(matrix.blocks)
+        for part in matrix.blocks.compute()
     ]
 
 

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, groupby, pairwise
 from typing import Any, Generic, TypeVar
@@ -26,9 +26,11 @@ from gum_dask.blocks.sources import (
     TaskPlan,
     Values,
     ancestors,
+    stored_edges,
+    stored_part,
 )
 from gum_dask.blocks.sums import Partial, Tree, add_parts
-from gum_dask.blocks.tasks import compute, literal, needs_cluster, persist_graphs, task
+from gum_dask.blocks.tasks import compute, holders_of, literal, needs_cluster, persist_graphs, task
 from gum_dask.trace import note_cut_short, tracing
 
 T = TypeVar("T")
@@ -91,7 +93,7 @@ class Blocks(Generic[T]):
             Argument(keyword, each.source) if isinstance(each, Blocks) else Argument(keyword, None, _shared(each))
             for keyword, each in given
         ]
-        is_named = getattr(getattr(function, "func", function), "__module__", "").startswith("gum_dask")
+        is_named = (getattr(getattr(function, "func", function), "__module__", None) or "").startswith("gum_dask")
         name = funcname(function) if is_named and function is not _as_tuple else self.name
         return Blocks(Mapped(function, arguments), len(self), name, _largest(parts))
 
@@ -117,20 +119,20 @@ class Blocks(Generic[T]):
 
     def block(self, number: int) -> Delayed:
         number = range(len(self))[number]
-        return self._task(range(number, number + 1), _only, present_workers())
+        return self._task(range(number, number + 1), _only, self._home(number, present_workers()))
 
     def to_delayed(self) -> list[Delayed]:
         """A key for each block, from which other Dask collections are made."""
         workers = present_workers()
-        return [self._task(range(at, at + 1), _only, workers) for at in range(len(self))]
+        return [self._task(range(at, at + 1), _only, self._home(at, workers)) for at in range(len(self))]
 
-    def map_partitions(self, function: Callable[[Iterator[T], int], Any]) -> list[Delayed]:
-        """For each partition, `function` of an iterator over its blocks and the number of the first."""
-        return self._tasks(function)[0]
+    def to_partitions(self) -> Partitions:
+        """A key for each partition, which gives the list of its blocks."""
+        return self._partitions(_listed)
 
     def to_list(self) -> Delayed:
         """One key with all the blocks, which must be small."""
-        return task(_chained, self._tasks(_listed)[0], name=self.name)
+        return task(_chained, self.to_partitions().lists, name=self.name)
 
     def compute(self) -> list[T]:
         return compute_all(self)[0]
@@ -148,7 +150,7 @@ class Blocks(Generic[T]):
 
     def lazy_sum(self, then: Callable[[Any], Any] | None = None) -> Delayed:
         tree = Tree(add_parts, 2, len(self))
-        return _total(tree, *self._tasks(tree.of_blocks), then)
+        return _total(tree, self._partitions(tree.of_blocks), then)
 
     def reduce(self, combine: Callable[[T, T], T] = operator.add) -> T:
         """Like `sum`, with any associative function, in a tree that combines eight neighbours at a time."""
@@ -156,7 +158,7 @@ class Blocks(Generic[T]):
 
     def lazy_reduce(self, combine: Callable[[T, T], T] = operator.add) -> Delayed:
         tree = Tree(combine, FAN_IN, len(self))
-        return _total(tree, *self._tasks(tree.of_blocks), None)
+        return _total(tree, self._partitions(tree.of_blocks), None)
 
     def persist(self) -> "Blocks[T]":
         """Compute the blocks now, and keep them where they were made."""
@@ -176,8 +178,7 @@ class Blocks(Generic[T]):
         """Ends the chain here, so that several consumers within one computation share its tasks."""
         if isinstance(self.source, Values | Partitions):
             return self
-        lists, edges = self._tasks(_listed)
-        return Blocks(Partitions(lists, edges), len(self), self.name, self.block_bytes)
+        return Blocks(self.to_partitions(), len(self), self.name, self.block_bytes)
 
     def advance(self) -> tuple["Blocks[Any]", Any]:
         """For blocks that are each (new state, partial result): the new state, persisted, and the sum of the rest."""
@@ -185,15 +186,14 @@ class Blocks(Generic[T]):
         return state, compute(total)
 
     def lazy_advance(self) -> tuple["Blocks[Any]", Delayed]:
-        tree, workers = Tree(add_parts, 2, len(self)), present_workers()
-        pairs, edges = self._tasks(partial(_split_off_sums, tree))
-        sides: tuple[list[Delayed], list[Delayed]] = [], []
-        for pair, start in zip(pairs, edges, strict=False):
-            with preferring(workers.home(start, len(self))):
-                for at, side in enumerate(sides):
-                    side.append(task(operator.getitem, pair, at, name=f"{self.name}-{('state', 'sum')[at]}"))
-        state: Blocks[Any] = Blocks(Partitions(sides[0], edges), len(self), self.name, self.block_bytes)
-        return state, _total(tree, sides[1], edges, None)
+        tree = Tree(add_parts, 2, len(self))
+        pairs, states, sums = self._partitions(partial(_split_off_sums, tree)), [], []
+        for pair, home in zip(pairs.lists, pairs.homes, strict=True):
+            with preferring(home):
+                states.append(task(operator.getitem, pair, 0, name=f"{self.name}-state"))
+                sums.append(task(operator.getitem, pair, 1, name=f"{self.name}-sum"))
+        state: Blocks[Any] = Blocks(replace(pairs, lists=states), len(self), self.name, self.block_bytes)
+        return state, _total(tree, replace(pairs, lists=sums), None)
 
     def run(self, jobs: Sequence[Callable[[list[T]], Result]]) -> list[Result]:
         """Give all the blocks to each job, inside one task. That spares a small problem a round trip for each pass."""
@@ -212,22 +212,35 @@ class Blocks(Generic[T]):
         plan.reader(self.source, range(len(self)))
         return needs_cluster(plan.inputs)
 
-    def _tasks(self, finish: Callable[[Iterator[T], int], Any]) -> tuple[list[Delayed], tuple[int, ...]]:
-        """A task for each partition, and the partitions' edges."""
+    def _partitions(self, finish: Callable[[Iterator[T], int], Any]) -> Partitions:
+        """A task for each partition, which gives `finish` of its blocks and the number of the first."""
         workers = present_workers()
         for source in ancestors(self.source):
             if isinstance(source, Partitions) and source.persisted_on not in (None, workers.addresses):
                 _rebalance(source, workers)
         if finish is _listed and isinstance(self.source, Partitions):
-            return self.source.lists, self.source.edges
-        edges = workers.edges(len(self), self.block_bytes)
-        return [self._task(range(*span), finish, workers) for span in pairwise(edges)], edges
+            return self.source
+        edges = tuple(sorted({*workers.edges(len(self), self.block_bytes), *stored_edges(self.source)}))
+        return self._cut_at(edges, [self._home(start, workers) for start in edges[:-1]], finish)
 
-    def _task(self, blocks: range, finish: Callable[[Iterator[T], int], Any], workers: Workers) -> Delayed:
+    def _cut_at(
+        self, edges: tuple[int, ...], homes: list[str | None], finish: Callable[[Iterator[T], int], Any]
+    ) -> Partitions:
+        spans = zip(pairwise(edges), homes, strict=True)
+        return Partitions([self._task(range(*span), finish, home) for span, home in spans], edges, homes)
+
+    def _home(self, block: int, workers: Workers) -> str | None:
+        """Work goes to where its blocks are. Blocks that are yet to be read are shared out evenly."""
+        if not workers.addresses or not len(self):
+            return None
+        if (stored := stored_part(self.source, block)) is None:
+            return workers.home(block, len(self))
+        return stored[0].home(stored[1]) if isinstance(stored[0], Partitions) else None
+
+    def _task(self, blocks: range, finish: Callable[[Iterator[T], int], Any], home: str | None) -> Delayed:
         plan = TaskPlan(self.source)
         function = PartitionTask(plan.reader(self.source, blocks), blocks, finish)
-        # A few blocks of a longer list belong where their inputs are, and not where their new numbers would put them.
-        with preferring(None if plan.follows_picked_inputs else workers.home(blocks.start, len(self))):
+        with preferring(home):
             return task(function, *plan.inputs, name=self.name)
 
 
@@ -254,24 +267,28 @@ def persist_all(*collections: Blocks[Any] | Delayed) -> list[Any]:
             Blocks.of(value, _known_bytes(each)) if isinstance(each, Blocks) else literal(value)
             for each, value in pairs
         ]
-    addresses = present_workers().addresses
-    parts = [each._tasks(_listed) if isinstance(each, Blocks) else ([each], ()) for each in collections]
-    persisted = iter(persist_graphs([graph for graphs, _ in parts for graph in graphs]))
+    parts = [each.to_partitions() if isinstance(each, Blocks) else Partitions([each], (), ()) for each in collections]
+    persisted = iter(persist_graphs([graph for part in parts for graph in part.lists]))
     found: list[Any] = []
-    for each, (graphs, edges) in zip(collections, parts, strict=True):
-        own = [next(persisted) for _ in graphs]
-        if isinstance(each, Blocks):
-            size = _known_bytes(each)
-            found.append(Blocks(Partitions(own, edges, addresses, size), len(each), each.name, size))
-        else:
-            found += own
+    for each, part in zip(collections, parts, strict=True):
+        part = replace(part, lists=[next(persisted) for _ in part.lists])
+        found.append(as_persisted(part, each.name, _known_bytes(each)) if isinstance(each, Blocks) else part.lists[0])
     return found
+
+
+def as_persisted(partitions: Partitions, name: str, block_bytes: float | None) -> Blocks[Any]:
+    """From partitions that the cluster has computed."""
+    homes = partitions.homes
+    if None in homes and len(homes) > 1:
+        homes = holders_of(partitions.lists)
+    source = replace(partitions, homes=homes, persisted_on=present_workers().addresses, block_bytes=block_bytes)
+    return Blocks(source, source.edges[-1], name, block_bytes)
 
 
 def _graphs_of(collection: Blocks[Any] | Delayed) -> list[Delayed]:
     if isinstance(collection, Delayed):
         return [collection]
-    return [] if isinstance(collection.source, Values) else collection._tasks(_listed)[0]
+    return [] if isinstance(collection.source, Values) else collection.to_partitions().lists
 
 
 def _rebalance(source: Partitions, workers: Workers) -> None:
@@ -280,19 +297,17 @@ def _rebalance(source: Partitions, workers: Workers) -> None:
         source.persisted_on = workers.addresses
         blocks: Blocks[Any] = Blocks(source, source.edges[-1], "rebalance", source.block_bytes)
         edges = workers.edges(len(blocks), source.block_bytes)
-        lists = persist_graphs([blocks._task(range(*span), _listed, workers) for span in pairwise(edges)])
-        source.lists, source.edges = lists, edges
+        moved = blocks._cut_at(edges, [workers.home(start, len(blocks)) for start in edges[:-1]], _listed)
+        source.lists, source.edges, source.homes = persist_graphs(moved.lists), edges, moved.homes
 
 
-def _total(tree: Tree, partials: list[Delayed], edges: tuple[int, ...], then: Callable[[Any], Any] | None) -> Delayed:
-    workers = present_workers()
-    if len(set(workers.addresses)) > 1 and len(partials) > len(set(workers.addresses)):
-        # Each worker first adds up its own, and sends only that.
-        homes, gathered = [workers.home(start, edges[-1]) for start in edges], []
-        for home, own in groupby(zip(homes, partials, strict=False), operator.itemgetter(0)):
+def _total(tree: Tree, sums: Partitions, then: Callable[[Any], Any] | None) -> Delayed:
+    partials = sums.lists
+    if len(set(sums.homes)) > 1:  # each worker first adds up its own, and sends only that
+        partials = []
+        for home, own in groupby(zip(sums.homes, sums.lists, strict=True), operator.itemgetter(0)):
             with preferring(home):
-                gathered += _gathered_to(1, tree, [partial for _, partial in own])
-        partials = gathered
+                partials += _gathered_to(1, tree, [each for _, each in own])
     return task(partial(tree.total, then), _gathered_to(FAN_IN, tree, partials), name="total")
 
 

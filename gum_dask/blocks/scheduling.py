@@ -38,6 +38,11 @@ def _is_in_task() -> bool:
     return True
 
 
+def worker_folder() -> str | None:
+    """Inside a task on a worker: the folder that it has for spilling."""
+    return sys.modules["distributed"].get_worker().local_directory if _is_in_task() else None
+
+
 def _is_inherited(client: Any) -> bool:
     """A forked child has its parent's client, but not the thread that runs it, so it would never get an answer."""
     thread = getattr(client.loop.asyncio_loop, "_thread_id", None) if client.loop else None

@@ -36,7 +36,6 @@ class TaskPlan:
 
     def __init__(self, root: Source) -> None:
         self.inputs: list[Delayed] = []
-        self.follows_picked_inputs = False
         self._slots: dict[Any, int] = {}
         self._readers: dict[tuple[int, Any], Reader] = {}
         self._n_uses = Counter(id(parent) for source in ancestors(root) for parent in source.parents)
@@ -63,6 +62,25 @@ def ancestors(root: Source) -> Iterator[Source]:
             seen.add(id(source))
             pending += source.parents
             yield source
+
+
+def stored_part(source: Source, block: int) -> tuple[Source, int] | None:
+    """The first source in the chain whose blocks are keys of the graph, with the block that this one needs of it."""
+    if isinstance(source, Partitions | Keys):
+        return source, block
+    parents = source.first_picks(block) if isinstance(source, Picked) else [(each, block) for each in source.parents]
+    return next(filter(None, (stored_part(*each) for each in parents)), None)
+
+
+def stored_edges(source: Source) -> set[int]:
+    """Where the partitions that a chain reads begin. A task that spanned two might have to fetch one of them."""
+    edges, seen, pending = set[int](), set(), [source]
+    while pending:
+        if id(source := pending.pop()) not in seen:
+            seen.add(id(source))
+            edges.update(source.edges if isinstance(source, Partitions) else ())
+            pending += source.parents if isinstance(source, Mapped) else ()
+    return edges
 
 
 @dataclass(frozen=True)
@@ -101,9 +119,13 @@ class Partitions:
 
     lists: list[Delayed]
     edges: tuple[int, ...]
+    homes: Sequence[str | None]  # the worker of each, as far as that is known
     persisted_on: tuple[str, ...] | None = None  # the workers that there were, where it is persisted
     block_bytes: float | None = None
     parents: Sequence[Source] = ()
+
+    def home(self, block: int) -> str | None:
+        return self.homes[bisect_right(self.edges, block) - 1]
 
     def reader(self, blocks: Sequence[int], plan: TaskPlan) -> Reader:
         numbers = {at: bisect_right(self.edges, at) - 1 for at in blocks}
@@ -206,11 +228,16 @@ class Picked:
     sizes: Sequence[int]
     picks: Sequence[int] | Sequence[Sequence[int]]
 
+    def first_picks(self, block: int) -> list[tuple[Source, int]]:
+        """The parent and the block that this block starts with, if it needs any."""
+        picked, starts = self.picks[block], list(accumulate(self.sizes, initial=0))
+        numbers = [picked] if isinstance(picked, int) else picked[:1]
+        parents = [bisect_right(starts, one) - 1 for one in numbers]
+        return [(self.parents[at], one - starts[at]) for at, one in zip(parents, numbers, strict=True)]
+
     def reader(self, blocks: Sequence[int], plan: TaskPlan) -> Reader:
         picks = {at: self.picks[at] for at in blocks}
         needed = sorted({one for each in picks.values() for one in ([each] if isinstance(each, int) else each)})
-        is_sample = 2 * len(self.picks) <= sum(self.sizes)
-        plan.follows_picked_inputs |= is_sample
         starts, readers = list(accumulate(self.sizes, initial=0)), {}
         for parent, start, stop in zip(self.parents, starts, starts[1:], strict=False):
             if own := tuple(one - start for one in needed if start <= one < stop):

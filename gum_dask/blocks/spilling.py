@@ -1,4 +1,6 @@
-"""Room for results that outgrow memory. A cluster's workers spill by themselves, but Dask's threads never do.
+"""Room for results that outgrow memory.
+
+Dask's threads never spill, and its workers do so only when they are nearly full, which leaves a task little room.
 
 The scratch file has no name, so the system frees it with the last result that uses it, even after SIGKILL.
 """
@@ -12,13 +14,16 @@ import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import IO, Any, TypeVar
 
 import dask
 from dask.utils import parse_bytes
 
 from gum_dask.blocks.collection import Blocks
-from gum_dask.blocks.scheduling import current_client
+from gum_dask.blocks.memory import fits_in_memory
+from gum_dask.blocks.scheduling import current_client, worker_folder
+from gum_dask.blocks.sources import Mapped
 
 T = TypeVar("T")
 Fact = TypeVar("Fact")
@@ -63,7 +68,7 @@ Stash = Held | Spilled
 
 
 class Scratch:
-    """Holds the first `allowance` bytes in memory and spills the rest. In another process it holds everything."""
+    """Holds the first `allowance` bytes in memory and spills the rest."""
 
     def __init__(self, allowance: float) -> None:
         self._allowance = allowance
@@ -71,7 +76,7 @@ class Scratch:
         self._file: IO[bytes] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Scratch, (float("inf"),)
+        return Scratch, (self._allowance,)  # each task on a worker gets a file of its own
 
     def put(self, value: Any) -> Stash:
         with self._lock:
@@ -89,7 +94,7 @@ class Scratch:
         return [whole[start:stop] for start, stop in spans]
 
     def _append(self, content: memoryview) -> tuple[int, int]:
-        folder = dask.config.get("temporary-directory", None) or tempfile.gettempdir()
+        folder = worker_folder() or dask.config.get("temporary-directory", None) or tempfile.gettempdir()
         try:
             if self._file is None:
                 self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 - it lives as long as this object
@@ -106,10 +111,12 @@ class Scratch:
 
 def scratch_space(n_bytes: int = 0) -> Scratch:
     """For results that wait for the next step. Where `n_bytes` would far outgrow it, all go to disk."""
+    if current_client() is not None:
+        return Scratch(float("inf") if fits_in_memory(n_bytes) else 0)
     budget = parse_bytes(dask.config.get("gum-dask.memory-budget", None) or WAITING_BYTES)
     if n_bytes > 2 * WAITING_BYTES:
         budget = 0
-    return Scratch(float("inf") if current_client() else min(budget, WAITING_BYTES))
+    return Scratch(min(budget, WAITING_BYTES))
 
 
 def passing_through() -> AbstractContextManager[Any]:
@@ -120,14 +127,16 @@ def passing_through() -> AbstractContextManager[Any]:
 
 
 def spilled(blocks: Blocks[T], describe: Callable[[T], Fact]) -> tuple[Blocks[T], list[Fact]]:
-    """Like `Blocks.persist_with`, for threads: the blocks go to a scratch file, and each pass loads them again."""
-    stashes, facts = zip(*blocks.map(_spill, Scratch(0), describe).compute(), strict=True)
-    return Blocks.of(stashes).map(_load), list(facts)
+    """Like `Blocks.persist_with`, but the blocks go to scratch files, and each pass loads them again."""
+    if isinstance(blocks.source, Mapped) and blocks.source.function is load:  # a shuffle has put them there
+        return blocks, blocks.map(describe).compute()
+    pairs, facts = blocks.map(_spill, Scratch(0), describe).persist_with(itemgetter(1))
+    return pairs.map(itemgetter(0)).map(load), facts
 
 
 def _spill(block: Any, scratch: Scratch, describe: Callable[[Any], Any]) -> tuple[Stash, Any]:
     return scratch.put(block), describe(block)
 
 
-def _load(stash: Stash) -> Any:
+def load(stash: Stash) -> Any:
     return stash.get()

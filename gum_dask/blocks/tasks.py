@@ -56,6 +56,11 @@ def persist_graphs(graphs: Sequence[Delayed]) -> list[Delayed]:
     return persisted
 
 
+def holders_of(persisted: Sequence[Delayed]) -> list[str | None]:
+    holders = current_client().who_has(sys.modules["distributed"].futures_of(list(persisted)))
+    return [min(holders.get(each.key, ()), default=None) for each in persisted]
+
+
 def needs_cluster(graphs: Sequence[Delayed]) -> bool:
     """Whether they need results that a cluster holds, and so end with it."""
     return "distributed" in sys.modules and bool(sys.modules["distributed"].futures_of(list(graphs)))

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from gum_dask.blocks import compute, literal, persist, task
+from gum_dask.blocks import Blocks, compute, task
 from gum_dask.blocks.memory import fits_in_memory
 from gum_dask.blocks.scheduling import count_threads
 from gum_dask.errors import InputError
@@ -63,7 +63,9 @@ def _as_dense(array: Any) -> np.ndarray:
         raise InputError(f"A {type(array).__name__} is not a matrix of numbers: {error}") from None
 
 
-def _local_blocks(array: Any, users: pa.Array | None, keep_zeros: bool) -> tuple[list, tuple[int, ...], int, bool]:
+def _local_blocks(
+    array: Any, users: pa.Array | None, keep_zeros: bool
+) -> tuple[Blocks[Block], tuple[int, ...], int, bool]:
     n_rows = array.shape[0]
     if sparse.issparse(array):
         # Repeated entries add up on conversion, and a narrow integer type would overflow there.
@@ -85,28 +87,26 @@ def _local_blocks(array: Any, users: pa.Array | None, keep_zeros: bool) -> tuple
     with ThreadPoolExecutor(count_threads()) as pool:
         blocks = list(pool.map(cut, spans))
     nnz = sum(block.values.nnz for block in blocks)
-    nodes = [literal(block, "block", sys.getsizeof(block)) for block in blocks]
-    return nodes, tuple(stop - start for start, stop in spans), nnz, True
+    return Blocks.of(blocks, max(map(sys.getsizeof, blocks))), tuple(stop - start for start, stop in spans), nnz, True
 
 
-def _dask_blocks(array: Any, users: pa.Array | None, keep_zeros: bool) -> tuple[list, tuple[int, ...], int, bool]:
-    chunks = [task(_side_by_side, list(row)) for row in array.to_delayed()]
-    rows = [int(count) for count in array.chunks[0]]
-    first_rows = np.cumsum([0, *rows]).tolist()
-    # Estimate the size from the first chunk: a sparse array's nbytes is that of its dense form.
-    in_memory = fits_in_memory(int(compute([task(_bytes_per_row, chunks[0])])[0] * array.shape[0]))
-    if in_memory:
-        chunks = persist(chunks)
-    keep_zeros = keep_zeros or any(compute([task(_has_nan, chunk) for chunk in chunks]))
-    blocks = [
-        task(_block, chunk, first, None if users is None else literal(users[first : first + count]), keep_zeros)
-        for chunk, first, count in zip(chunks, first_rows, rows, strict=False)
-        if count
+def _dask_blocks(
+    array: Any, users: pa.Array | None, keep_zeros: bool
+) -> tuple[Blocks[Block], tuple[int, ...], int, bool]:
+    rows = [int(count) for count in array.chunks[0] if count]
+    keys = [
+        task(_side_by_side, list(row)) for row, count in zip(array.to_delayed(), array.chunks[0], strict=True) if count
     ]
-    if in_memory:
-        blocks = persist(blocks)
-    nnz = sum(n_values for _, n_values in compute([task(block_size, block) for block in blocks]))
-    return blocks, tuple(count for count in rows if count), nnz, in_memory
+    chunks, first_rows = Blocks.from_delayed(keys), np.cumsum([0, *rows]).tolist()
+    # The first chunk gives the estimate, since a sparse array's nbytes is that of its dense form.
+    row_bytes = compute(chunks.map(_bytes_per_row).block(0))
+    if in_memory := fits_in_memory(int(row_bytes * array.shape[0])):
+        chunks = chunks.persist().with_block_bytes(row_bytes * max(rows) + 1)
+    keep_zeros = keep_zeros or chunks.map(_has_nan).reduce(max)
+    ids = None if users is None else Blocks.of(pa.concat_arrays([users[slice(*span)]]) for span in pairwise(first_rows))
+    blocks = chunks.map(_block, Blocks.of(first_rows[:-1]), ids, keep_zeros)
+    blocks, sizes = blocks.persist_with(block_size) if in_memory else (blocks, blocks.map(block_size).compute())
+    return blocks, tuple(rows), sum(n_values for _, n_values in sizes), in_memory
 
 
 def _side_by_side(chunks: list[Any]) -> Any:

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-from gum_dask.blocks import task
 from gum_dask.matrix.block import Block
 from gum_dask.matrix.dated import events_of, log_of, remade
 from gum_dask.matrix.events import DAY, NEVER, Events
@@ -62,6 +61,6 @@ class Dataset:
         if days is not None and events.until is None and 0 < events.extent.n_negative < events.extent.n_events:
             end = self.log(needed_by).purchases().end  # a late return does not move the present
         pairs = events.pairs(-NEVER if days is None else end - days * DAY, end)
-        blocks = [task(Block, *each) for each in zip(pairs, events.id_blocks, strict=True)]
+        blocks = pairs.map(Block, events.id_blocks)
         assert isinstance(self.source, Matrix)
         return replace(self.source, blocks=blocks, block_rows=events.block_rows, events=None, in_memory=False)

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from gum_dask.blocks import task
 from gum_dask.errors import InputError
 from gum_dask.matrix.block import Block, csr_from_parts
 from gum_dask.matrix.events import DAY, EventBlock, Events, as_date
@@ -44,7 +43,7 @@ def matrix_of(log: Events) -> Matrix:
             f"The log runs from {log.describe_span()}, so by {as_date(now)} a --half-life of {log.half_life} days "
             "leaves nothing of any value. Choose an earlier --until, or a longer half-life."
         )
-    blocks = [task(_combined, block, log.duplicates, log.half_life, now) for block in log.blocks]
+    blocks = log.blocks.map(_combined, log.duplicates, log.half_life, now)
     return Matrix(
         **finish_blocks(blocks, log.shape[0], log.extent.n_events),
         item_ids=log.item_ids,

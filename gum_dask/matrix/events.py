@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from gum_dask.blocks import Blocks, Delayed, compute, literal, persist, task
+from gum_dask.blocks import Blocks
 from gum_dask.blocks.memory import fits_in_memory
 from gum_dask.errors import InputError
 from gum_dask.matrix.block import Block, count_by_item, csr_from_parts, keep_values, row_slice
@@ -131,7 +131,7 @@ NO_EXTENT = Extent(0, 0, NEVER, -NEVER)
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Events(UsersByItems):
-    blocks: list[Delayed]  # each gives an EventBlock
+    blocks: Blocks[EventBlock]
     extent: Extent
     until: int | None = None  # where the log was cut off
     # How its matrix was made, in this order. Each is done again for other dates, so no later event has a say.
@@ -144,8 +144,8 @@ class Events(UsersByItems):
     categories: pa.Table | None = None  # `id` and `value`
 
     @property
-    def id_blocks(self) -> list[Delayed]:
-        return [task(getattr, block, "user_ids") for block in self.blocks]
+    def id_blocks(self) -> Blocks[pa.Array]:
+        return self.blocks.map(getattr, "user_ids")
 
     @property
     def start(self) -> int:
@@ -169,7 +169,7 @@ class Events(UsersByItems):
         """With the blocks in memory where they fit the budget, for work that takes several passes."""
         if self.in_memory or not fits_in_memory(24 * self.extent.n_events + 20 * self.shape[0]):
             return self
-        return replace(self, blocks=persist(self.blocks), in_memory=True)
+        return replace(self, blocks=self.blocks.persist(), in_memory=True)
 
     def purchases(self, since: int = -NEVER, until: int = NEVER) -> "Events":
         """Like `between`, without the returns."""
@@ -177,16 +177,15 @@ class Events(UsersByItems):
 
     def between(self, since: int = -NEVER, until: int = NEVER, purchases_only: bool = False) -> "Events":
         """The events of a span, with only the users and the items that have one."""
-        blocks = [task(_within, block, since, until, purchases_only) for block in self.blocks]
-        blocks = persist(blocks) if self.in_memory else blocks
-        counts = tree_reduce([task(count_by_item, block) for block in blocks])
-        counts, *sizes = compute([counts, *(task(_size_of, block) for block in blocks)])
+        blocks = self.blocks.map(_within, since, until, purchases_only)
+        blocks = blocks.persist() if self.in_memory else blocks
+        counts, sizes = blocks.map(_measured).sum()
         if not counts.any():
             raise InputError(f"No event lies within --since and --until. The log runs from {self.describe_span()}.")
         filled = [at for at, (n_users, _) in enumerate(sizes) if n_users]
         kept = replace(
             self,
-            blocks=[blocks[at] for at in filled],
+            blocks=blocks.take(filled),
             block_rows=tuple(sizes[at][0] for at in filled),
             extent=joined_extent([sizes[at][1] for at in filled]),
             until=self.until if until == NEVER else min(until, self.until or NEVER),
@@ -205,7 +204,7 @@ class Events(UsersByItems):
         ids, codes = encode([pa.array(self.item_ids), new])
         if self.item_ids.dtype == object:  # text stays text, even where every id is a number
             ids = as_text(ids)
-        blocks = [task(_widened, block, len(ids)) for block in self.blocks]
+        blocks = self.blocks.map(_widened, len(ids))
         allowed = self.allowed
         if allowed is not None:
             allowed = np.r_[allowed, positions_of(new, [str(item) for item in left_out]) < 0]
@@ -215,24 +214,21 @@ class Events(UsersByItems):
         """The events of the marked items. All users stay, and so does the log's extent."""
         if wanted.all():
             return self
-        shared = literal(wanted, "items")
-        blocks = [task(EventBlock.items, block, shared) for block in self.blocks]
+        blocks = self.blocks.map(EventBlock.items, wanted)
         allowed = None if self.allowed is None else self.allowed[wanted]
-        blocks = persist(blocks) if self.in_memory else blocks
+        blocks = blocks.persist() if self.in_memory else blocks
         return replace(self, blocks=blocks, item_ids=self.item_ids[wanted], allowed=allowed)
 
-    def pairs(self, since: int = -NEVER, until: int = NEVER, first_only: bool = False) -> list[Delayed]:
-        return [task(EventBlock.pairs, block, since, until, first_only) for block in self.blocks]
+    def pairs(self, since: int = -NEVER, until: int = NEVER, first_only: bool = False) -> Blocks[sparse.csr_array]:
+        return self.blocks.map(EventBlock.pairs, since, until, first_only)
 
     def count_users(self, since: int, until: int, first_only: bool = False) -> np.ndarray:
         """For each item, the users with an event in the span; with `first_only`, with their first one."""
-        counts = [task(count_by_item, task(Block, pairs)) for pairs in self.pairs(since, until, first_only)]
-        return compute([tree_reduce(counts)])[0]
+        return self.pairs(since, until, first_only).map(Block).map(count_by_item).sum()
 
     def count_by_day(self, first_day: int, n_days: int, purchases_only: bool = False) -> np.ndarray:
         """The events on each of these days, which are counted from 1970."""
-        counts = [task(_by_day, block, first_day, n_days, purchases_only) for block in self.blocks]
-        return compute([tree_reduce(counts)])[0]
+        return self.blocks.map(_by_day, first_day, n_days, purchases_only).sum()
 
 
 def _by_day(block: EventBlock, first_day: int, n_days: int, purchases_only: bool) -> np.ndarray:
@@ -250,8 +246,9 @@ def _widened(block: EventBlock, n_items: int) -> EventBlock:
     return replace(block, values=csr_from_parts(block.values.data, block.values.indices, block.values.indptr, n_items))
 
 
-def _size_of(block: EventBlock) -> tuple[int, Extent]:
-    return block.values.shape[0], Extent.of(block.values.data, block.times)
+def _measured(block: EventBlock) -> tuple[np.ndarray, list[tuple[int, Extent]]]:
+    """Each item's events, and the block's users and extent."""
+    return count_by_item(block), [(block.values.shape[0], Extent.of(block.values.data, block.times))]
 
 
 def joined_extent(extents: list[Extent]) -> Extent:

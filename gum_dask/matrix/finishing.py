@@ -4,7 +4,6 @@ from typing import Any
 
 from gum_dask.blocks import Blocks
 from gum_dask.blocks.memory import fits_in_memory
-from gum_dask.blocks.scheduling import current_client
 from gum_dask.blocks.spilling import spilled
 from gum_dask.matrix.block import Block
 
@@ -12,7 +11,7 @@ from gum_dask.matrix.block import Block
 def finish_blocks(blocks: Blocks[Any], n_rows: int, n_values: int) -> dict[str, Any]:
     """Compute blocks of about this total size into memory, or else into scratch space. Gives a Matrix's fields."""
     n_bytes = 12 * n_values + 20 * n_rows
-    in_memory = current_client() is not None or fits_in_memory(n_bytes)  # workers spill by themselves
+    in_memory = fits_in_memory(n_bytes)
     blocks, sizes = blocks.persist_with(block_size) if in_memory else spilled(blocks, block_size)
     rows, values = zip(*sizes, strict=True)
     blocks = blocks.with_block_bytes(n_bytes // len(blocks) + 1)

@@ -1,6 +1,5 @@
 """The user × item matrix: row blocks that Dask loads, with their sizes and the item ids on the driver."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -8,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from gum_dask.blocks import Blocks, Delayed, task
+from gum_dask.blocks import Blocks
 from gum_dask.blocks.memory import fits_in_memory
 from gum_dask.log import with_warnings
 from gum_dask.matrix.block import Block
@@ -41,14 +40,14 @@ class Matrix(UsersByItems):
     ((3, 3), 3, [])
     """
 
-    blocks: Sequence[Delayed]  # each gives a Block; at least one
+    blocks: Blocks[Block]  # at least one
     nnz: int
     events: Events | None = None  # where the input had dates
     why_undated: str | None = None  # where it may have had some: what stood in the way, and the fix
 
     @property
-    def id_blocks(self) -> list[Delayed]:
-        return [task(_row_ids, block, first) for block, first in zip(self.blocks, self.first_rows, strict=True)]
+    def id_blocks(self) -> Blocks[pa.Array]:
+        return self.blocks.map(_row_ids, Blocks.of(self.first_rows))
 
     def to_dask_array(self) -> "dask.array.Array":
         """Return a Dask array of float64 CSR chunks, cut by rows only."""
@@ -56,18 +55,16 @@ class Matrix(UsersByItems):
 
         meta = sparse.csr_array((0, 0), dtype=np.float64)
         chunks = [
-            da.from_delayed(task(_float64_values, block), (rows, self.shape[1]), meta=meta)
-            for block, rows in zip(self.blocks, self.block_rows, strict=True)
+            da.from_delayed(block, (rows, self.shape[1]), meta=meta)
+            for block, rows in zip(self.blocks.map(_float64_values).to_delayed(), self.block_rows, strict=True)
         ]
         return da.concatenate(chunks)
 
     def held(self) -> "Matrix":
         """This matrix with its blocks in memory where they fit the budget, for work that takes many passes."""
-        if self.in_memory:
+        if self.in_memory or not fits_in_memory(12 * self.nnz + 20 * self.shape[0]):
             return self
-        if not fits_in_memory(12 * self.nnz + 20 * self.shape[0]):
-            return replace(self, blocks=stream(self.blocks))
-        return replace(self, blocks=hold(self.blocks), in_memory=True)
+        return replace(self, blocks=self.blocks.persist(), in_memory=True)
 
     def describe_size(self) -> str:
         return f"{self.shape[0]:,} users × {self.shape[1]:,} items with {self.nnz:,} values"

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from gum_dask.blocks import literal, task
+from gum_dask.blocks import literal
 from gum_dask.errors import InputError
 from gum_dask.matrix.block import Block, as_marks, csr_from_parts, rows_of
 from gum_dask.matrix.dated import events_of, remade
@@ -29,12 +29,12 @@ def merged(matrix: Matrix, parents: pa.Table, duplicates: str | None) -> Matrix:
     if matrix.events is not None:
         log = events_of(matrix, "")
         transforms = tuple({"transform": step["transform"]} for step in log.steps if "transform" in step)
-        blocks = [task(_merged_events, block, shared, len(ids)) for block in log.blocks]
+        blocks = log.blocks.map(_merged_events, shared, len(ids))
         log = replace(log, blocks=blocks, item_ids=item_ids, allowed=None, steps=transforms, in_memory=False)
         return remade(replace(log, duplicates=log.duplicates or duplicates or "sum", merges=parents).held())
     if duplicates == "last":
         raise InputError("--duplicates last needs dates to tell which of the merged items came last. Choose another.")
-    blocks = [task(_merged_values, block, shared, len(ids), duplicates or "sum") for block in matrix.blocks]
+    blocks = matrix.blocks.map(_merged_values, shared, len(ids), duplicates or "sum")
     return replace(matrix, **finish_blocks(blocks, matrix.shape[0], matrix.nnz), item_ids=item_ids, merges=parents)
 
 
@@ -61,9 +61,9 @@ def with_moved_items(pairs: Matrix, old: np.ndarray, new: np.ndarray, item_ids: 
     """Each pair of the column `old[i]` becomes one of the column `new[i]`. Only its presence and its dates stay."""
     moves = literal(sparse.csr_array((np.ones(len(old), np.float32), (old, new)), (pairs.shape[1], len(item_ids))))
     if pairs.events is None:
-        return replace(pairs, blocks=[task(_moved, each, moves) for each in pairs.blocks], item_ids=item_ids)
+        return replace(pairs, blocks=pairs.blocks.map(_moved, moves), item_ids=item_ids)
     log = events_of(pairs, "")
-    blocks = [task(_moved_events, block, moves) for block in log.blocks]
+    blocks = log.blocks.map(_moved_events, moves)
     return remade(replace(log, blocks=blocks, item_ids=item_ids, allowed=None, steps=(), duplicates="max").held())
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from gum_dask.blocks import Blocks, Delayed, literal, persist, task
+from gum_dask.blocks import Blocks
 from gum_dask.blocks.shuffling import shuffle
 from gum_dask.blocks.spilling import Scratch, Stash, scratch_space
 from gum_dask.errors import InputError
@@ -39,11 +39,9 @@ class _ReadPart:
 class RowStack:
     """Reads parts of consecutive rows when made. `blocks()` then cuts them at places that depend on the data alone."""
 
-    def __init__(self, parts: list[Delayed]) -> None:
-        """Each of `parts` gives a function that yields Blocks of any size, and counts what it skips in a tally."""
-        scratch = scratch_space()
-        read = [task(_read_part, part, scratch) for part in parts]
-        self._parts, notes = persist_and_compute(read, [task(_notes_of, part) for part in read])
+    def __init__(self, parts: Blocks[Callable[[Counter[str]], Iterable[Block]]]) -> None:
+        """Each of `parts` is a function that yields Blocks of any size, and counts what it skips in a tally."""
+        self._parts, notes = parts.map(_read_part, scratch_space()).persist_with(_notes_of)
         self._rows = [[rows for rows, _ in part.sizes] for part in notes]
         self._n_values = sum(values for part in notes for _, values in part.sizes)
         self._ids_differ = len({kind for part in notes for kind in part.id_types}) > 1
@@ -52,15 +50,16 @@ class RowStack:
 
     def blocks(self) -> dict[str, Any]:
         """The fields of a Matrix that describe its blocks."""
-        blocks = []
+        cuts: list[dict[int, list[tuple[int, Span]]]] = []  # for each block and each part: its stashes, and their rows
         for start, stop in _even_spans(self.n_rows, self._n_values):
-            cuts, first = [], 0
-            for part, heights in zip(self._parts, self._rows, strict=True):
+            cuts.append({})
+            first = 0
+            for number, heights in enumerate(self._rows):
                 for at, rows in enumerate(heights):
                     if first < stop and start < first + rows:
-                        cuts.append(task(_cut_part, part, at, max(start - first, 0), min(stop - first, rows)))
+                        cuts[-1].setdefault(number, []).append((at, (max(start - first, 0), min(stop - first, rows))))
                     first += rows
-            blocks.append(task(_stack, cuts, self._ids_differ))
+        blocks = self._parts.gather(cuts).map(_stack, Blocks.of(list(own.values()) for own in cuts), self._ids_differ)
         return finish_blocks(blocks, self.n_rows, self._n_values)
 
 
@@ -69,9 +68,8 @@ def transposed(matrix: Matrix) -> Matrix:
     n_users, n_items = matrix.shape
     if n_users > MOST_ITEMS:
         raise InputError(f"Transposed, the matrix would have {n_users:,} items, and the limit is {MOST_ITEMS:,}.")
-    scratch = scratch_space()
-    parts = persist([task(_transpose, block, scratch) for block in matrix.blocks])
-    blocks = exchange(_cut_rows, _side_by_side, parts, _even_spans(n_items, matrix.nnz), 12 * matrix.nnz)
+    parts = matrix.blocks.map(_transpose, scratch_space(12 * matrix.nnz)).persist()
+    blocks = shuffle(parts, _cut_rows, _side_by_side, _even_spans(n_items, matrix.nnz), 12 * matrix.nnz)
     bare = replace(
         matrix,
         **finish_blocks(blocks, n_items, matrix.nnz),
@@ -93,11 +91,9 @@ def with_ids(matrix: Matrix, user_ids: Any, item_ids: Any) -> Matrix:
         matrix = replace(matrix, item_ids=items.to_numpy(zero_copy_only=False), has_item_ids=True)
     if user_ids is not None:
         users = distinct_ids(user_ids, "user_ids", matrix.shape[0])
-        blocks = [
-            task(_with_users, block, literal(pa.concat_arrays([users[first : first + rows]]), "user-ids"))
-            for block, first, rows in zip(matrix.blocks, matrix.first_rows, matrix.block_rows, strict=True)
-        ]
-        matrix = replace(matrix, blocks=persist(blocks) if matrix.in_memory else blocks, has_user_ids=True)
+        spans = pairwise([*matrix.first_rows, len(users)])
+        blocks = matrix.blocks.map(_with_users, Blocks.of(pa.concat_arrays([users[slice(*span)]]) for span in spans))
+        matrix = replace(matrix, blocks=blocks.persist() if matrix.in_memory else blocks, has_user_ids=True)
     return matrix
 
 
@@ -120,13 +116,8 @@ def _notes_of(part: _ReadPart) -> _ReadPart:
     return replace(part, stashes=[])
 
 
-def _cut_part(part: _ReadPart, at: int, start: int, stop: int) -> tuple[Stash, Span]:
-    # What is spilled stays so until its block is stacked: threads might otherwise hold every cut at once.
-    return part.stashes[at], (start, stop)
-
-
-def _stack(cuts: list[tuple[Stash, Span]], ids_as_text: bool) -> Block:
-    blocks = [(stash.get(), span) for stash, span in cuts]
+def _stack(parts: Iterable[_ReadPart], cuts: list[list[tuple[int, Span]]], ids_as_text: bool) -> Block:
+    blocks = [(part.stashes[at].get(), span) for part, own in zip(parts, cuts, strict=True) for at, span in own]
     values = _narrowed(sparse.vstack([row_slice(block.values, *span) for block, span in blocks], format="csr"))
     ids = [block.user_ids[slice(*span)] for block, span in blocks if block.user_ids is not None]
     if not ids:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gum_dask.blocks import compute, literal, persist, task
 from gum_dask.matrix.block import Block, count_by_item, keep_values, renumber_columns
 from gum_dask.matrix.finishing import block_size
 from gum_dask.matrix.matrix import Matrix
@@ -24,7 +23,7 @@ def select_items(matrix: Matrix, wanted: np.ndarray) -> Matrix:
 
 def count_users(matrix: Matrix) -> np.ndarray:
     """For each item, the users with a stored value."""
-    return compute([tree_reduce([task(count_by_item, block) for block in matrix.blocks])])[0]
+    return matrix.blocks.map(count_by_item).sum()
 
 
 def most_stored(counts: np.ndarray, among: np.ndarray, n_items: int) -> np.ndarray:
@@ -40,11 +39,8 @@ def without_value(matrix: Matrix, marker: float) -> Matrix:
 
 def map_values(matrix: Matrix, change: Callable[..., sparse.csr_array], *arguments: Any) -> Matrix:
     """Apply `change(values, *arguments)` to every block. It runs once now, so that its errors come now."""
-    shared = [literal(argument) for argument in arguments]
-    blocks = [task(_change_block, block, change, *shared) for block in matrix.blocks]
-    if matrix.in_memory:
-        blocks = persist(blocks)
-    sizes = compute([task(block_size, block) for block in blocks])
+    blocks = matrix.blocks.map(_change_block, change, *arguments)
+    blocks, sizes = blocks.persist_with(block_size) if matrix.in_memory else (blocks, blocks.map(block_size).compute())
     return replace(matrix, blocks=blocks, nnz=sum(n_values for _, n_values in sizes))
 
 

@@ -12,14 +12,14 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gum_dask.blocks import Blocks, Delayed, literal, task
+from gum_dask.blocks import Blocks, compute, literal, persist_all
+from gum_dask.blocks.scheduling import current_client
 from gum_dask.blocks.shuffling import shuffle
 from gum_dask.blocks.spilling import Scratch, Stash, scratch_space
 from gum_dask.matrix.block import ROW_WORK, Block, count_blocks
@@ -95,14 +95,15 @@ class _BlockPlan:
 class Shuffle:
     """Sorts the runs when made. `tally` and `census` then say what was read, and `matrix()` merges them."""
 
-    def __init__(self, parts: list[Delayed], ids_are_text: bool) -> None:
-        """Each of `parts` gives a `Part`. With `ids_are_text`, integers stand for the text that they print as."""
-        self._scratch = scratch_space()
+    def __init__(self, parts: Blocks[Part], ids_are_text: bool) -> None:
+        """With `ids_are_text`, integers stand for the text that they print as."""
+        part_bytes = ENTRY_BYTES * RUN_ENTRIES
+        self._scratch = scratch_space(len(parts) * part_bytes if current_client() else 0)
         # A run is copied twice when it is sent.
-        sorted_parts = [task(_sort_part, part, self._scratch, n_bytes=3 * ENTRY_BYTES * RUN_ENTRIES) for part in parts]
-        census = tree_reduce([task(_census_of, part) for part in sorted_parts])
-        figures = [census, *(task(_notes_of, part) for part in sorted_parts)]
-        self._parts, (self.census, *notes) = persist_and_compute(sorted_parts, figures)
+        runs = parts.map(_sort_part, self._scratch).with_block_bytes(max(3 * part_bytes, parts.block_bytes or 0))
+        runs = runs.computed_once()
+        self._parts, facts = persist_all(runs, runs.map(_census_of).zip(runs.map(_notes_of)).lazy_sum())
+        self.census, notes = compute(facts)
         self.tally: Counter[str] = sum((tally for tally, _ in notes), Counter())
         types = [pair for _, pairs in notes for pair in pairs]
         self._user_type, item_type = (_common_type({pair[side] for pair in types}, ids_are_text) for side in (0, 1))
@@ -110,12 +111,12 @@ class Shuffle:
 
     def matrix(self, duplicates: str | None, is_dated: bool = False) -> Matrix:
         """The matrix of at least one user, with its events where the entries have times. This uses the runs up."""
-        placing = task(_placing, literal(self.census.item_ids, "item-ids"), self._scratch)
+        parts = self._parts.map(_place_items, literal(self.census.item_ids, "item-ids"), self._scratch)
         spans = pairwise([None, *self.census.boundaries(), None])
         plans = [_BlockPlan(*span, len(self.item_ids), self._user_type, duplicates) for span in spans]
         merge = _merge_events if is_dated else _merge
-        blocks = exchange(_cut, merge, self._parts, plans, ENTRY_BYTES * self.census.n_values, placing)
-        self._parts = []
+        blocks = shuffle(parts, _cut, merge, plans, ENTRY_BYTES * self.census.n_values)
+        del self._parts, parts
         n_stored = self.census.n_values
         if is_dated:
             n_stored *= 2  # each value has a time
@@ -169,12 +170,8 @@ def _census_of(part: _SortedPart) -> Census:
     return sum((census.get() for _, census in part.runs), Census(nobody, nobody, np.empty(0, np.int64), 0))
 
 
-def _notes_of(part: _SortedPart) -> tuple[Counter[str], set[IdTypes]]:
-    return part.tally, part.id_types
-
-
-def _placing(item_ids: pa.Array, scratch: Scratch) -> Callable[[_SortedPart], _SortedPart]:
-    return partial(_place_items, item_ids=item_ids, scratch=scratch)
+def _notes_of(part: _SortedPart) -> list[tuple[Counter[str], set[IdTypes]]]:
+    return [(part.tally, part.id_types)]
 
 
 def _place_items(part: _SortedPart, item_ids: pa.Array, scratch: Scratch) -> _SortedPart:

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from gum_dask.blocks import compute, task
 from gum_dask.errors import InputError
 from gum_dask.matrix.block import LARGEST_VALUE, Block, csr_from_parts, keep_values, narrowest_floats
 from gum_dask.matrix.matrix import Matrix
@@ -20,7 +19,7 @@ _SIGN = np.uint64(1 << 63)
 def transformed(matrix: Matrix, chain: str) -> Matrix:
     for name, _, argument in (step.partition(":") for step in chain.split(",")):
         if name == "binary":
-            n_negative = sum(compute([task(_count_negative, block) for block in matrix.blocks]))
+            n_negative = matrix.blocks.map(_count_negative).sum()
             if n_negative:
                 warn(
                     f"binary turns {n_negative:,} negative values into 1. "
@@ -78,9 +77,7 @@ def percentile(matrix: Matrix, percent: float) -> float:
     place = (matrix.nnz - 1) * percent / 100
     ranks, prefixes = [int(place), min(int(place) + 1, matrix.nnz - 1)], [0, 0]
     for shift in range(64 - _DIGIT_BITS, -1, -_DIGIT_BITS):
-        counts = compute(
-            [tree_reduce([task(_count_digits, block, tuple(prefixes), shift) for block in matrix.blocks])]
-        )[0]
+        counts = matrix.blocks.map(_count_digits, tuple(prefixes), shift).sum()
         for side, up_to in enumerate(counts.cumsum(axis=1)):
             digit = int(np.searchsorted(up_to, ranks[side], side="right"))
             ranks[side] -= int(up_to[digit] - counts[side, digit])

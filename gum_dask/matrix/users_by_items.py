@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gum_dask.blocks import Blocks, Delayed, literal, task
+from gum_dask.blocks import Blocks
 from gum_dask.blocks.per_user import PerUser
 from gum_dask.matrix.ids.axis import Axis
 from gum_dask.records import Json
@@ -33,7 +33,7 @@ class UsersByItems:
     _owner = "the input's"
 
     @property
-    def id_blocks(self) -> list[Delayed]:
+    def id_blocks(self) -> Blocks[pa.Array]:
         """Each block's user ids, or its row numbers, as an Arrow array."""
         raise NotImplementedError
 
@@ -63,7 +63,7 @@ class UsersByItems:
     def item_axis(self) -> Axis:
         ids = self.item_ids
         return Axis(
-            "item", [task(pa.array, literal(ids))], [len(ids)], self.has_item_ids, self._owner, self._side_encoding, ids
+            "item", Blocks.of([ids]).map(pa.array), [len(ids)], self.has_item_ids, self._owner, self._side_encoding, ids
         )
 
     @property
@@ -76,10 +76,10 @@ class UsersByItems:
 class Roster(UsersByItems):
     """Users and items, without any values."""
 
-    id_pieces: list[Delayed]
+    id_pieces: Blocks[pa.Array]
 
     @classmethod
-    def of(cls, items_of: UsersByItems, id_blocks: list[Delayed], block_rows: Sequence[int]) -> "Roster":
+    def of(cls, items_of: UsersByItems, id_blocks: Blocks[pa.Array], block_rows: Sequence[int]) -> "Roster":
         """These users, with the items and the origin of an input."""
         return cls(
             id_pieces=id_blocks,
@@ -92,5 +92,5 @@ class Roster(UsersByItems):
         )
 
     @property
-    def id_blocks(self) -> list[Delayed]:
+    def id_blocks(self) -> Blocks[pa.Array]:
         return self.id_pieces

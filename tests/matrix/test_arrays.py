@@ -6,7 +6,6 @@ import pytest
 from scipy import sparse
 
 import gum_dask as gd
-from gum_dask.blocks import compute, literal
 from gum_dask.matrix import block
 
 
@@ -51,7 +50,7 @@ def test_a_damaged_sparse_matrix_is_refused():
 @pytest.mark.usefixtures("several_blocks")
 def test_a_block_travels_without_the_ids_of_the_others():
     ids = [f"{user:0100}" for user in range(1000)]
-    blocks = compute(gd.read_matrix(np.ones((1000, 1)), user_ids=ids).blocks)
+    blocks = gd.read_matrix(np.ones((1000, 1)), user_ids=ids).blocks.compute()
     assert sum(len(pickle.dumps(each)) for each in blocks) < 1.5 * 100 * 1000
 
 
@@ -60,7 +59,3 @@ def test_user_ids_act_as_an_array():
     ids = gd.read_matrix(np.ones((20, 2)), user_ids=range(100, 120)).user_ids
     assert (len(ids), ids[3], ids.max(), int((ids > 110).sum())) == (20, 103, 119, 9)
     assert np.asarray(ids).tolist() == list(ids) == list(range(100, 120))
-
-
-def test_a_fold_follows_the_order_of_its_parts():
-    assert compute([tree_reduce([literal([at]) for at in range(100)])]) == [list(range(100))]

@@ -3,15 +3,17 @@ import pyarrow as pa
 import pytest
 from scipy import sparse
 
-from gum_dask.blocks import compute, literal
+from gum_dask.blocks import Blocks
 from gum_dask.matrix import block
 from gum_dask.matrix.arrays import matrix_from_array
 from gum_dask.matrix.ids import join
 
 
 @pytest.mark.parametrize("users_per_partition", [7, 1000])
+@pytest.mark.parametrize("max_reads", [0, 100])
 @pytest.mark.parametrize("seed", range(5))
-def test_rows_match_a_lookup_by_id(monkeypatch, seed, users_per_partition):
+def test_rows_match_a_lookup_by_id(monkeypatch, seed, max_reads, users_per_partition):
+    monkeypatch.setattr(join, "MAX_READS_PER_BLOCK", max_reads)
     monkeypatch.setattr(join, "USERS_PER_PARTITION", users_per_partition)
     monkeypatch.setattr(block, "ONE_BLOCK_WORK", 10)
     rng = np.random.default_rng(seed)
@@ -20,11 +22,11 @@ def test_rows_match_a_lookup_by_id(monkeypatch, seed, users_per_partition):
     wanted = [[str(user) for user in rng.integers(0, 60, size)] + ["007"] for size in (0, 25, 3)]
     positions = np.array([4, -1, 0, 2, -1, 1])
 
-    targets = [literal(pa.array(part)) for part in wanted]
+    targets = Blocks.of(map(pa.array, wanted))
     parts, n_matched = join.align_rows(targets, matrix_from_array(cells, ids), positions, 5)
 
     rows = dict(zip(map(str, ids), cells, strict=True))
-    for users, part in zip(wanted, compute(parts), strict=True):
+    for users, part in zip(wanted, parts.compute(), strict=True):
         assert part.shape == (len(users), 5)
         assert part.has_sorted_indices
         found = part.tocoo()
@@ -40,5 +42,5 @@ def test_rows_match_a_lookup_by_id(monkeypatch, seed, users_per_partition):
 def test_a_source_without_ids_goes_by_row_number(on_cluster):
     source = matrix_from_array(sparse.csr_array(np.diag([1.0, 2, 3])))
     with on_cluster():
-        (part,) = compute(join.align_rows([literal(pa.array([2, 5, 0]))], source)[0])
+        (part,) = join.align_rows(Blocks.of([pa.array([2, 5, 0])]), source)[0].compute()
     assert part.toarray().tolist() == [[0, 0, 3], [0, 0, 0], [1, 0, 0]]

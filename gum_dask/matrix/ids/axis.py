@@ -8,8 +8,9 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy import sparse
 
-from gum_dask.blocks import Blocks, Delayed, compute, literal, task
+from gum_dask.blocks import Blocks, compute, literal
 from gum_dask.errors import InputError
 from gum_dask.matrix.ids.arrays import as_text, positions_of
 from gum_dask.matrix.ids.join import RowsById, align_rows, rows_by_position
@@ -26,7 +27,7 @@ class Axis:
     """Where an input has no ids, positions serve as ids. Items keep their original positions after a selection."""
 
     noun: str  # "user" or "item"
-    id_blocks: list[Delayed]  # each gives an Arrow array
+    id_blocks: Blocks[pa.Array]
     block_sizes: Sequence[int]
     has_ids: bool
     owner: str  # as messages name it, such as "the input's"
@@ -80,7 +81,7 @@ class Axis:
         may_all_be_unknown: bool = False,
         columns: np.ndarray | None = None,
         n_columns: int = 0,
-    ) -> tuple[list[Delayed], int]:
+    ) -> tuple[Blocks[sparse.csr_array], int]:
         """For each block, a CSR array with the table's row for each id, or an empty row; and how many have one.
 
         A table without user ids goes by position. Its column c becomes `columns[c]` of `n_columns`, or goes at -1.
@@ -102,7 +103,7 @@ class Axis:
         if self.ids is not None:
             return _selected(pa.array(self.ids), is_wanted)
         shared = literal(is_wanted, "test")
-        return pa.concat_arrays(compute([task(_selected, ids, shared) for ids in self.id_blocks]))
+        return pa.concat_arrays(self.id_blocks.map(_selected, shared).compute())
 
     def spelt_like(self, ids: pa.Array) -> pa.Array:
         """The ids that equal one of `ids`, letter case, spaces and leading zeros aside."""
@@ -131,8 +132,8 @@ class Axis:
             say(f"{count:,} of the {total:,} {self.noun} ids in {name} are not {among}, and are ignored.")
 
 
-def _first_id(id_blocks: list[Delayed]) -> Any:
-    return compute([task(pa.Array.__getitem__, id_blocks[0], 0)])[0].as_py()
+def _first_id(id_blocks: Blocks[pa.Array]) -> Any:
+    return compute(id_blocks.map(pa.Array.__getitem__, 0).block(0)).as_py()
 
 
 def _selected(ids: pa.Array, is_wanted: Callable[[pa.Array], np.ndarray]) -> pa.Array:

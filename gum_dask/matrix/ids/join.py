@@ -5,35 +5,38 @@ where its rows are. Rows then travel only between blocks that share users, so tw
 stream through with a block or two in memory.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import accumulate, pairwise
 from operator import getitem
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from gum_dask.blocks import Blocks, Delayed, compute, literal, persist, task
+from gum_dask.blocks import Blocks, Delayed, compute, literal
 from gum_dask.blocks.scheduling import current_client
 from gum_dask.blocks.shuffling import shuffle
+from gum_dask.blocks.spilling import Scratch, Stash, scratch_space
 from gum_dask.matrix.block import Block, csr_from_parts, renumber_columns, row_slice
 from gum_dask.matrix.ids.arrays import as_text, has_zero_decimals, without_zero_decimals
 from gum_dask.matrix.ids.order import hash_ids
 
 USERS_PER_PARTITION = 1_000_000
 ID_BYTES, MATCH_BYTES = 20, 12  # for one user
+# Inputs in about the same order need each block of the source this often at most, and so are not shuffled.
+MAX_READS_PER_BLOCK = 2
 
 
 class RowsById(Protocol):
     """What the join needs of a matrix."""
 
     @property
-    def blocks(self) -> Sequence[Delayed]: ...
+    def blocks(self) -> Blocks[Any]: ...
     @property
-    def id_blocks(self) -> list[Delayed]: ...
+    def id_blocks(self) -> Blocks[pa.Array]: ...
     @property
     def block_rows(self) -> tuple[int, ...]: ...
     @property
@@ -45,38 +48,60 @@ class RowsById(Protocol):
 
 
 def align_rows(
-    target_ids: list[Delayed], source: RowsById, item_positions: np.ndarray | None = None, n_items: int | None = None
-) -> tuple[list[Delayed], int]:
+    target_ids: Blocks[pa.Array], source: RowsById, item_positions: np.ndarray | None = None, n_items: int | None = None
+) -> tuple[Blocks[sparse.csr_array], int]:
     """The source's row for each target id, or an empty row; and how many target ids it has. Stored zeros stay.
 
-    Each of `target_ids` gives an Arrow array. A source without user ids goes by its row numbers. Column c becomes
+    A source without user ids goes by its row numbers. Column c becomes
     `item_positions[c]` of `n_items`, and is dropped where that is -1. The ids are matched now, the rows when needed.
     """
     if n_items is None:
         n_items = source.shape[1]
-    sides, blocks = [target_ids, source.id_blocks], list(source.blocks)
-    origins, found = _kept_origins(sides, source.shape[0])
-    if not any(n_found for _, n_found in found) and any(
-        compute([task(has_zero_decimals, ids[0]) for ids in sides if ids])
-    ):
-        sides = [[task(without_zero_decimals, ids) for ids in side] for side in sides]
-        origins, found = _kept_origins(sides, source.shape[0])
-    positions = literal(item_positions, "item-positions")
-    parts = []
-    for origin, (needed, _) in zip(origins, found, strict=True):
-        pieces = [task(_pick_rows, blocks[at], at, origin, positions, n_items) for at in needed]
-        parts.append(task(_in_target_order, pieces, origin, n_items))
-    return parts, sum(n_found for _, n_found in found)
+    sides = target_ids, source.id_blocks
+    origins, found = _find_origins(*sides, source.shape[0]).persist_with(_blocks_needed)
+    if not any(n_found for _, n_found in found) and any(compute(ids.map(has_zero_decimals).block(0)) for ids in sides):
+        sides = target_ids.map(without_zero_decimals), source.id_blocks.map(without_zero_decimals)
+        origins, found = _find_origins(*sides, source.shape[0]).persist_with(_blocks_needed)
+    needed, positions = [numbers for numbers, _ in found], literal(item_positions, "item-positions")
+    if sum(map(len, needed)) <= MAX_READS_PER_BLOCK * (len(needed) + len(source.blocks)):
+        pieces = source.blocks.gather(needed).map(_pick_rows, Blocks.of(needed), origins, positions, n_items)
+    else:
+        pieces = _shuffled_rows(source, origins, sum(n_found for _, n_found in found), positions, n_items)
+    return pieces.map(_in_target_order, origins, n_items), sum(n_found for _, n_found in found)
 
 
-def _kept_origins(sides: list[list[Delayed]], n_source_ids: int) -> tuple[list[Delayed], list[tuple[list[int], int]]]:
-    origins = _find_origins(sides[0], sides[1], n_source_ids)
-    return persist_and_compute(origins, [task(_blocks_needed, origin) for origin in origins])
+def _shuffled_rows(
+    source: RowsById, origins: Blocks[np.ndarray], n_users: int, positions: Delayed, n_items: int
+) -> Blocks[list[sparse.csr_array]]:
+    """For inputs in different orders: each source block is read once, and cut into the rows that each target wants."""
+    n_bytes = 20 * n_users + 12 * getattr(source, "nnz", 0)
+    wanted = shuffle(origins, _rows_wanted_of, _as_list, range(len(source.blocks)), MATCH_BYTES * n_users)
+    parts = source.blocks.map(_cut_for_targets, wanted.persist(), positions, n_items, scratch_space(n_bytes)).persist()
+    pieces = shuffle(parts, _piece_for, _as_list, range(len(origins)), n_bytes)
+    return pieces if current_client() is None else pieces.persist()
 
 
-def absent_rows(target_ids: list[Delayed], known_ids: list[Delayed], n_known: int) -> list[np.ndarray]:
+def _rows_wanted_of(origin: np.ndarray, block: int) -> np.ndarray:
+    return origin[1, origin[0] == block]
+
+
+def _as_list(shards: list[Any], _span: int) -> list[Any]:
+    return shards
+
+
+def _cut_for_targets(
+    block: Block, wanted: list[np.ndarray], item_positions: np.ndarray | None, n_items: int, scratch: Scratch
+) -> list[Stash]:
+    return [scratch.put(_stack([block.values[rows]], item_positions, n_items)) for rows in wanted]
+
+
+def _piece_for(pieces: list[Stash], target: int) -> sparse.csr_array:
+    return pieces[target].get()
+
+
+def absent_rows(target_ids: Blocks[pa.Array], known_ids: Blocks[pa.Array], n_known: int) -> list[np.ndarray]:
     """For each block of `target_ids`, the rows whose id is not among `known_ids`."""
-    return compute([task(_unmatched, origin) for origin in _find_origins(target_ids, known_ids, n_known)])
+    return _find_origins(target_ids, known_ids, n_known).map(_unmatched).compute()
 
 
 def _unmatched(origin: np.ndarray) -> np.ndarray:
@@ -85,21 +110,23 @@ def _unmatched(origin: np.ndarray) -> np.ndarray:
 
 def rows_by_position(
     matrix: RowsById, block_rows: Sequence[int], item_positions: np.ndarray | None, n_items: int
-) -> list[Delayed]:
+) -> Blocks[sparse.csr_array]:
     """The matrix cut again, into blocks of `block_rows`. Column c becomes `item_positions[c]`, as in `align_rows`."""
-    positions, parts = literal(item_positions, "item-positions"), []
-    for start, stop in pairwise(accumulate(block_rows, initial=0)):
-        pieces = [
-            task(_block_rows, block, max(start - first, 0), min(stop - first, n_rows))
-            for block, first, n_rows in zip(matrix.blocks, matrix.first_rows, matrix.block_rows, strict=True)
+    sources = list(enumerate(zip(matrix.first_rows, matrix.block_rows, strict=True)))
+    cuts = [
+        {
+            number: (max(start - first, 0), min(stop - first, n_rows))
+            for number, (first, n_rows) in sources
             if first < stop and start < first + n_rows
-        ]
-        parts.append(task(_stack, pieces, positions, n_items))
-    return parts
+        }
+        for start, stop in pairwise(accumulate(block_rows, initial=0))
+    ]
+    pieces = matrix.blocks.gather(cuts).map(_slices, Blocks.of(list(own.values()) for own in cuts))
+    return pieces.map(_stack, literal(item_positions, "item-positions"), n_items)
 
 
-def _block_rows(block: Block, start: int, stop: int) -> sparse.csr_array:
-    return row_slice(block.values, start, stop)
+def _slices(blocks: Iterable[Block], spans: list[tuple[int, int]]) -> list[sparse.csr_array]:
+    return [row_slice(block.values, *span) for block, span in zip(blocks, spans, strict=True)]
 
 
 def _stack(pieces: list[sparse.csr_array], item_positions: np.ndarray | None, n_items: int) -> sparse.csr_array:
@@ -107,11 +134,11 @@ def _stack(pieces: list[sparse.csr_array], item_positions: np.ndarray | None, n_
     return rows if item_positions is None else renumber_columns(rows, item_positions, n_items)
 
 
-def find_repeated_user(id_blocks: list[Delayed], n_users: int) -> str | None:
+def find_repeated_user(id_blocks: Blocks[pa.Array], n_users: int) -> str | None:
     """An id that two rows share, if there is one."""
     partitions = range(_count_partitions(n_users))
-    splits = [task(_split, ids, len(partitions)) for ids in id_blocks]
-    repeats = compute(exchange(getitem, _first_repeat, splits, partitions, ID_BYTES * n_users))
+    splits = id_blocks.map(_split, len(partitions))
+    repeats = shuffle(splits, getitem, _first_repeat, partitions, ID_BYTES * n_users).compute()
     return min((repeat for repeat in repeats if repeat is not None), default=None)
 
 
@@ -119,14 +146,13 @@ def _count_partitions(n_users: int) -> int:
     return -(-n_users // USERS_PER_PARTITION)
 
 
-def _find_origins(target_ids: list[Delayed], source_ids: list[Delayed], n_source_ids: int) -> list[Delayed]:
+def _find_origins(target_ids: Blocks[pa.Array], source_ids: Blocks[pa.Array], n_source_ids: int) -> Blocks[np.ndarray]:
     """For each target block, a (2, rows) array: the source block and the row in it, or -1 twice."""
     partitions = range(_count_partitions(n_source_ids))
-    splits = [task(_split, ids, len(partitions)) for ids in [*target_ids, *source_ids]]
-    matches = exchange(getitem, partial(_match, len(target_ids)), splits, partitions, 2 * ID_BYTES * n_source_ids)
-    if current_client() is not None:  # one shuffle at a time, since a lost worker starts each of them again
-        matches = persist(matches)
-    return exchange(getitem, _collect, matches, range(len(target_ids)), MATCH_BYTES * n_source_ids)
+    splits = Blocks.concat([ids.map(_split, len(partitions)).computed_once() for ids in (target_ids, source_ids)])
+    matches = shuffle(splits, getitem, partial(_match, len(target_ids)), partitions, 2 * ID_BYTES * n_source_ids)
+    origins = shuffle(matches, getitem, _collect, range(len(target_ids)), MATCH_BYTES * n_source_ids)
+    return origins
 
 
 def _split(ids: pa.Array, n_partitions: int) -> list[pa.Table]:
@@ -165,10 +191,10 @@ def _blocks_needed(origin: np.ndarray) -> tuple[list[int], int]:
 
 
 def _pick_rows(
-    block: Block, number: int, origin: np.ndarray, item_positions: np.ndarray | None, n_items: int
-) -> sparse.csr_array:
-    rows = block.values[origin[1, origin[0] == number]]
-    return rows if item_positions is None else renumber_columns(rows, item_positions, n_items)
+    blocks: Iterable[Block], numbers: list[int], origin: np.ndarray, item_positions: np.ndarray | None, n_items: int
+) -> list[sparse.csr_array]:
+    picked = (block.values[_rows_wanted_of(origin, at)] for block, at in zip(blocks, numbers, strict=True))
+    return [_stack([rows], item_positions, n_items) for rows in picked]
 
 
 def _in_target_order(pieces: list[sparse.csr_array], origin: np.ndarray, n_items: int) -> sparse.csr_array:
