@@ -1,6 +1,6 @@
 """What both jobs ask of any kind of score. A new kind is a `Model` with its `Scorer`, and a row in `registry.py`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -43,7 +43,7 @@ class Scorer:
     """A fitted model. With `priority` and `for_candidates`, both jobs can use it under every rule."""
 
     source: UsersByItems  # its users and items
-    blocks: Sequence[Delayed]  # each gives what it knows of some users: a Block, an EventBlock or a FactorBlock
+    blocks: Blocks[Any]  # what it knows of the users: a Block, an EventBlock or a FactorBlock
 
     name = "scores"  # as a result's `path` shows it
     score_type = "float32"

@@ -4,13 +4,12 @@ Users' factors stay with their blocks. An item's pairs lie in every block, so th
 together: each step is a pass that sums every item's product. No factor comes to the driver.
 """
 
-from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
-from gum_dask.blocks import Blocks, Delayed, persist, task
+from gum_dask.blocks import Blocks, Delayed, persist, persist_all, task
 from gum_dask.compiled.lanes import aligned_zeros
 from gum_dask.errors import InputError
 from gum_dask.log import Progress
@@ -27,27 +26,27 @@ STEPS, START_SCALE = 3, 0.01
 PAIRS_AT_ONCE = 2**13
 
 
-def train_blocks(matrix: Matrix, rank: int, settings: Json, seed: int) -> tuple[Sequence[Delayed], Delayed]:
-    """A FactorBlock for each block of users, and a node for the items' factors. All are held by the workers."""
+def train_blocks(matrix: Matrix, rank: int, settings: Json, seed: int) -> tuple[Blocks[FactorBlock], Delayed]:
+    """The users' factors and the items', both persisted."""
     matrix = matrix.held()
-    blocks, alpha, progress = DaskBlocks(matrix.blocks), settings["alpha"], Progress()
-    if not blocks.total(_count_nonzero):
+    blocks, alpha, progress = matrix.blocks, settings["alpha"], Progress()
+    if not blocks.map(_count_nonzero).sum():
         raise InputError(NOTHING_TO_LEARN)
     gram = partial(_regularized, settings["regularization"])
-    users = blocks.each(_first_users, matrix.first_rows, rank=rank, seed=seed)
+    users = blocks.map(_first_users, Blocks.of(matrix.first_rows), rank, seed)
     items = task(_random_factors, matrix.shape[1], rank, seed, 0)
     for iteration in range(settings["iterations"]):
-        users, sums = blocks.advanced(_solve_users, users, items=task(_with_gram, gram, items), alpha=alpha)
+        users, sums = blocks.map(_solve_users, users, task(_with_gram, gram, items), alpha).lazy_advance()
         system = task(_first_descent, gram, items, sums)
         for _ in range(STEPS):
             if not matrix.in_memory:  # within one graph, Dask would keep each block for the later passes
-                users, system = persist_with(users, system)
+                users, system = persist_all(users, system)
             direction = task(_direction, system)
-            system = task(_stepped, system, blocks.summed(_item_products, users, direction=direction, alpha=alpha))
-        users, items = persist_with(users, task(_solution, system))
+            system = task(_stepped, system, blocks.map(_item_products, users, direction, alpha).lazy_sum())
+        users, items = persist_all(users, task(_solution, system))
         progress.note(f"Training: iteration {iteration + 1} of {settings['iterations']}.")
-    finished = blocks.hold(blocks.each(_finished_users, users, rank=rank))
-    return finished, persist([task(_finished, items, rank)])[0]
+    finished = blocks.map(_finished_users, users, rank).persist()
+    return finished, persist(task(_finished, items, rank))
 
 
 def _count_nonzero(block: Block) -> int:

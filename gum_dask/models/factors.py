@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gum_dask.blocks import Blocks, Delayed, task
+from gum_dask.blocks import Blocks, Delayed
 from gum_dask.blocks.per_user import PerUser
 from gum_dask.errors import InputError
 from gum_dask.log import with_warnings
@@ -64,8 +64,8 @@ class Factors(UsersByItems):
     ((3, 2), 2)
     """
 
-    user_blocks: list[Delayed]  # each gives a FactorBlock; at least one
-    id_pieces: list[Delayed]  # the blocks' ids alone, which are far cheaper to load
+    user_blocks: Blocks[FactorBlock]  # at least one
+    id_pieces: Blocks[pa.Array]  # the blocks' ids alone, which are far cheaper to load
     item_factors: np.ndarray  # float64 if either side is
     items_node: Delayed  # gives item_factors; a task that reads them, where they come from a file
     training: FactorsRecord | None = None  # where `factorize` made them
@@ -73,7 +73,7 @@ class Factors(UsersByItems):
     _owner = "the factors'"
 
     @property
-    def id_blocks(self) -> list[Delayed]:
+    def id_blocks(self) -> Blocks[pa.Array]:
         return self.id_pieces
 
     @property
@@ -82,25 +82,24 @@ class Factors(UsersByItems):
 
     @property
     def user_factors(self) -> PerUser:
-        return PerUser([task(getattr, block, "factors") for block in self.user_blocks], (self.shape[0], self.rank))
+        return PerUser(self.user_blocks.map(getattr, "factors"), (self.shape[0], self.rank))
 
     def cut(self, most_rows: int) -> "Factors":
         """The same factors in blocks of at most `most_rows`."""
-        blocks, ids, rows = [], [], []
-        for block, block_ids, n_rows in zip(self.user_blocks, self.id_blocks, self.block_rows, strict=True):
-            for start, stop in (spans := even_spans(n_rows, most_rows)):
-                blocks.append(block if len(spans) == 1 else task(_rows, block, start, stop))
-                ids.append(block_ids if len(spans) == 1 else task(_rows, block_ids, start, stop))
-                rows.append(stop - start)
-        return replace(self, user_blocks=blocks, id_pieces=ids, block_rows=tuple(rows))
+        if max(self.block_rows) <= most_rows:
+            return self
+        cuts = [(at, span) for at, n_rows in enumerate(self.block_rows) for span in even_spans(n_rows, most_rows)]
+        numbers, spans = zip(*cuts, strict=True)
+        blocks, ids = (each.take(numbers).map(_rows, Blocks.of(spans)) for each in (self.user_blocks, self.id_blocks))
+        return replace(self, user_blocks=blocks, id_pieces=ids, block_rows=tuple(stop - start for start, stop in spans))
 
     def __repr__(self) -> str:
         size = f"{self.shape[0]:,} users and {self.shape[1]:,} items"
         return with_warnings(f"<Factors of {size}, rank {self.rank}>", self.warnings)
 
 
-def _rows(block: Any, start: int, stop: int) -> Any:
-    return block[start:stop]
+def _rows(block: Any, span: tuple[int, int]) -> Any:
+    return block[slice(*span)]
 
 
 def rows_per_block(n_users: int, item_values: int = 1) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gum_dask.blocks import Blocks, Delayed, literal, persist, task
+from gum_dask.blocks import Delayed, literal, persist, task
 from gum_dask.models.base import BlockScorer, RunScores, Scorer
 from gum_dask.models.reasons import Reasons
 from gum_dask.records import Json
@@ -26,7 +26,7 @@ class Narrowed(Scorer):
 
     def for_candidates(self, candidates: np.ndarray) -> Delayed:
         whole = self.whole.for_candidates(self.columns[candidates])
-        return persist([task(_NarrowedBlocks, whole, literal(self.columns, "columns"))])[0]
+        return persist(task(_NarrowedBlocks, whole, literal(self.columns, "columns")))
 
     def n_sampled_users(self) -> float:
         return self.whole.n_sampled_users()

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from gum_dask.blocks import compute, literal, task
+from gum_dask.blocks import Blocks, literal
 from gum_dask.errors import InputError
 from gum_dask.matrix.block import LARGEST_VALUE, Block, canonical, row_slice, rows_of
 from gum_dask.matrix.dataset import Dataset
@@ -33,12 +33,12 @@ class OwnModel:
             table = self.function(frame)
         except Exception as error:
             raise InputError(f"The way {self.name} failed with {type(error).__name__}: {error}") from error
-        ids = compute(events.id_blocks)
+        ids = events.id_blocks.compute()
         scores = self._as_matrix(table, pa.concat_arrays(ids), events.item_ids)
-        blocks = [
-            literal(Block(row_slice(scores, first, first + len(some)), some))
+        blocks = Blocks.of(
+            Block(row_slice(scores, first, first + len(some)), some)
             for first, some in zip(events.first_rows, ids, strict=True)
-        ]
+        )
         assert isinstance(data.source, Matrix)
         matrix = replace(data.source, blocks=blocks, block_rows=events.block_rows, nnz=scores.nnz, in_memory=True)
         return StoredScorer(matrix, blocks)
@@ -74,7 +74,7 @@ class OwnModel:
 
 def _as_frame(events: Events) -> Any:
     item_ids = literal(pa.array(events.item_ids))
-    table = pa.concat_tables(compute([task(_as_table, block, item_ids) for block in events.blocks]))
+    table = pa.concat_tables(events.blocks.map(_as_table, item_ids).compute())
     return table.sort_by("date").to_pandas()
 
 

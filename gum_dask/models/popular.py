@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gum_dask.blocks import literal, task
+from gum_dask.blocks import Blocks, literal
 from gum_dask.matrix.users_by_items import UsersByItems
 from gum_dask.models.factors import FactorBlock, Factors
 from gum_dask.models.stored import FactorScorer
@@ -12,7 +12,7 @@ def popularity_scorer(source: UsersByItems, counts: np.ndarray) -> FactorScorer:
     """As factors of rank 1, for which the search is exact under every rule."""
     items = counts.astype(np.float32)[:, None]
     factors = Factors(
-        user_blocks=[task(_ones, n_users) for n_users in source.block_rows],
+        user_blocks=Blocks.of(source.block_rows).map(_ones),
         id_pieces=source.id_blocks,
         block_rows=source.block_rows,
         item_factors=items,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from gum_dask.blocks import Blocks, Delayed, literal
+from gum_dask.blocks import Delayed, literal
 from gum_dask.matrix.block import Block, row_slice
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.matrix import Matrix

@@ -1,6 +1,5 @@
 """Factors that are trained here, with the record of how."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -9,7 +8,7 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from gum_dask import __version__
-from gum_dask.blocks import Blocks, Delayed, compute, literal, task
+from gum_dask.blocks import Blocks, Delayed, compute, literal
 from gum_dask.blocks.scheduling import count_threads
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.matrix import Matrix
@@ -41,20 +40,20 @@ class Training:
     """Factors where they were trained, which may be on the workers."""
 
     matrix: Matrix
-    users: Sequence[Delayed]  # each gives a FactorBlock
+    users: Blocks[FactorBlock]
     block_rows: tuple[int, ...]
     items: Delayed
     record: FactorsRecord
 
     def factors(self) -> Factors:
         """This brings the item factors here, as every search needs them."""
-        matrix, record, items = self.matrix, self.record, compute([self.items])[0]
-        users = settle(self.users, matrix.shape[0])
+        matrix, record, items = self.matrix, self.record, compute(self.items)
+        users = self.users.materialize(matrix.shape[0])
         firsts = accumulate(self.block_rows[:-1], initial=0)
         job = {"kind": "factors", **{key: record.get(key) for key in ("options", "seed", "input")}}
         return Factors(
             user_blocks=users,
-            id_pieces=[task(FactorBlock.ids, *each) for each in zip(users, firsts, strict=True)],
+            id_pieces=users.map(FactorBlock.ids, Blocks.of(firsts)),
             block_rows=self.block_rows,
             item_factors=items,
             items_node=literal(items, "item-factors"),
@@ -75,13 +74,14 @@ def trained(matrix: Matrix, options: TrainOptions, threads: int | None = None) -
         with threadpool_limits(1, "blas"):  # Dask's threads already fill the cores
             users, items = train_blocks(matrix, options.rank, options.settings, options.seed)
         return Training(matrix, users, matrix.block_rows, items, _record(matrix, options, options.rank))
-    blocks = compute(matrix.blocks)
+    blocks = matrix.blocks.compute()
     values = sparse.vstack([block.values for block in blocks], format="csr")
     sides = train(values, options.model, options.rank, options.settings, options.seed, threads or count_threads())
     of_users, of_items = (checked_factors(side, "The trained factors") for side in sides)
     ids = pa.concat_arrays([block.user_ids for block in blocks]) if matrix.has_user_ids else None
     whole, spans = FactorBlock(of_users, ids), even_spans(len(of_users), rows_per_block(len(of_users), of_items.size))
-    pieces, rows = [literal(whole[start:stop]) for start, stop in spans], tuple(stop - start for start, stop in spans)
+    pieces = Blocks.of(whole[start:stop] for start, stop in spans)
+    rows = tuple(stop - start for start, stop in spans)
     return Training(matrix, pieces, rows, literal(of_items), _record(matrix, options, of_items.shape[1]))
 
 

@@ -301,8 +301,8 @@ def _kept(name: str, side: SideFile, matcher: Matcher) -> SideFile:
     for matrix in side.matrices:
         if name in PAIR_OPTIONS:
             matrix = matcher.pair_matcher(name).with_ids(matrix)
-        if matrix.shape[0] <= FEW_USERS and rests_on_workers(matrix.blocks):
-            matrix = replace(matrix, blocks=settle(matrix.blocks, matrix.shape[0]))
+        if matrix.shape[0] <= FEW_USERS and matrix.blocks.needs_cluster:
+            matrix = replace(matrix, blocks=matrix.blocks.materialize(matrix.shape[0]))
         matrices.append(replace(matrix, events=None))
     return replace(side, given="as in the saved plan", matrices=tuple(matrices), is_reused=True)
 

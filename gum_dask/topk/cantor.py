@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from gum_dask.blocks import Blocks, Delayed, compute, literal, persist, task
+from gum_dask.blocks import Delayed, compute_all, literal, persist, persist_all, task
 from gum_dask.options import CantorOptions
 from gum_dask.topk.basis import unit_rows
 from gum_dask.topk.catalogue import bases_for, prepare
@@ -79,9 +79,9 @@ def cantor_plan(
         return None
     centres, groups = affinity_groups(directions, options.cantor_groups, seed)
     members = [literal(directions[groups == group], "members") for group in range(len(centres))]
-    covers = persist([task(representatives, part, literal(options), seed + at) for at, part in enumerate(members)])
+    covers = persist_all(*(task(representatives, part, literal(options), seed + at) for at, part in enumerate(members)))
     for listed in [options.cantor_depth] if options.cantor_depth else tuning.depths:
-        preferred = compute([task(preferred_items, exact, cover, listed) for cover in covers])
+        preferred = compute_all(*(task(preferred_items, exact, cover, listed) for cover in covers))
         depth = options.cantor_depth or _least_depth(centres, preferred, tuning)
         if depth <= listed:
             break
@@ -92,11 +92,11 @@ def cantor_plan(
     chosen = {
         "groups": len(centres),
         "sample": len(directions),
-        "representatives": sum(compute([task(len, cover) for cover in covers])),
+        "representatives": sum(compute_all(*(task(len, cover) for cover in covers))),
         "depth": int(depth),
         "mean_candidates": round(float(np.mean([len(items) for items in candidates])), 1),
     }
-    return persist([task(Cantor, literal(centres), scans, exact)])[0], chosen
+    return persist(task(Cantor, literal(centres), scans, exact)), chosen
 
 
 def affinity_groups(directions: np.ndarray, n_groups: int, seed: int) -> tuple[np.ndarray, np.ndarray]:

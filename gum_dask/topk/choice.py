@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from gum_dask.blocks import Blocks, Delayed, literal
+from gum_dask.blocks import Blocks, Delayed
 from gum_dask.log import logger
 from gum_dask.models.factors import even_spans
 from gum_dask.options import CantorOptions
@@ -55,7 +55,7 @@ def choose_cantor(
 def lists_of(plan: Delayed, users: QueryBlock, top: int) -> TopK:
     """The lists of a few users, shared among a few tasks."""
     spans = even_spans(len(users), -(-len(users) // (4 if len(users) > PROBE_USERS else 2)))
-    blocks = [literal(users[start:stop]) for start, stop in spans]
+    blocks = Blocks.of(users[start:stop] for start, stop in spans)
     return fetch_lists(plan, blocks, [stop - start for start, stop in spans], top, users.factors.dtype)
 
 

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from gum_dask.blocks import Blocks, Delayed, compute, literal, task
+from gum_dask.blocks import Blocks, Delayed
 from gum_dask.rules.items import ItemRules
 from gum_dask.topk.catalogue import Bases, Catalogue, prepare
 from gum_dask.topk.lists import TopK
@@ -55,7 +55,7 @@ def scan_of(items: np.ndarray, bases: Bases | None, rules: ItemRules) -> Scan:
     return Scan(catalogue, scan_rules=scan_rules_in(catalogue, rules))
 
 
-def list_items(plan: Search, users: QueryBlock, top: int) -> TopK:
+def list_items(users: QueryBlock, plan: Search, top: int) -> TopK:
     return plan.lists(users, top)
 
 
@@ -69,17 +69,15 @@ class _Rows:
         return _Rows, ()
 
 
-def _fill_in(plan: Search, users: QueryBlock, top: int, rows: _Rows) -> TopK:
+def _fill_in(users: QueryBlock, plan: Search, top: int, rows: _Rows) -> TopK:
     return plan.lists(users, top, rows.lists)
 
 
-def fetch_lists(plan: Delayed, blocks: Sequence[Delayed], block_rows: Sequence[int], top: int, dtype: Any) -> TopK:
+def fetch_lists(plan: Delayed, blocks: Blocks[Any], block_rows: Sequence[int], top: int, dtype: Any) -> TopK:
     """Make the lists for blocks of users, and bring them here as one."""
     whole = TopK.unfilled(sum(block_rows), top, dtype)
     parts = [whole[start:stop] for start, stop in pairwise(accumulate(block_rows, initial=0))]
-    made = compute(
-        [task(_fill_in, plan, users, top, literal(_Rows(part))) for part, users in zip(parts, blocks, strict=True)]
-    )
+    made = blocks.map(_fill_in, plan, top, Blocks.of(map(_Rows, parts))).compute()
     whole.work = sum(
         lists.work if lists is part else part.put(slice(None), lists) for part, lists in zip(parts, made, strict=True)
     )

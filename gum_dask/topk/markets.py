@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gum_dask.blocks import Blocks, Delayed, literal, task
+from gum_dask.blocks import Delayed, literal, task
 from gum_dask.rules.items import ItemRules
 from gum_dask.topk.catalogue import Bases
 from gum_dask.topk.exact import Scan, scan_of

@@ -1,6 +1,6 @@
 """The users who get lists: their factors, their ids and the items that each may not be given, block by block."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
@@ -8,9 +8,10 @@ from operator import getitem
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from scipy import sparse
 
-from gum_dask.blocks import Blocks, Delayed, compute, task
+from gum_dask.blocks import Blocks, Delayed, task
 from gum_dask.models.factors import FactorBlock, Factors
 from gum_dask.rules.users import Audience, UserRules
 from gum_dask.topk.basis import unit_rows
@@ -41,8 +42,8 @@ class QueryBlock(UserRules):
 
 @dataclass(frozen=True)
 class Queries:
-    blocks: list[Delayed]  # each gives a QueryBlock
-    id_blocks: list[Delayed]  # each gives an Arrow array
+    blocks: Blocks[Any]  # a QueryBlock for factors, and ScoredUsers for any other scorer
+    id_blocks: Blocks[pa.Array]
     block_rows: list[int]
     score_type: str  # of their factors too
 
@@ -56,14 +57,14 @@ class Queries:
         order = np.argsort(drawn)
         firsts = list(accumulate(self.block_rows, initial=0))
         shares = np.split(drawn[order], np.searchsorted(drawn[order], firsts[1:-1]))
-        wanted = zip(self.blocks, shares, firsts, strict=False)
-        parts = compute([task(getitem, block, rows - first) for block, rows, first in wanted if len(rows)])
+        wanted = [at for at, rows in enumerate(shares) if len(rows)]
+        parts = self.blocks.take(wanted).map(getitem, Blocks.of(shares[at] - firsts[at] for at in wanted)).compute()
         return _joined(parts)[np.argsort(order)]
 
     def spaced(self, count: int) -> Delayed:
         """Gives about `count` users of the first, the middle and the last block. The others are not read."""
         picked = _first_middle_last(self.blocks)
-        return task(_joined, [task(_evenly_spaced, block, count // len(picked)) for block in picked])
+        return task(_joined, picked.map(_evenly_spaced, count // len(picked)).to_list())
 
 
 def _joined(parts: list[QueryBlock]) -> QueryBlock:
@@ -75,23 +76,22 @@ def _joined(parts: list[QueryBlock]) -> QueryBlock:
     return QueryBlock(**fields)
 
 
-def _first_middle_last(blocks: Sequence[Delayed]) -> list[Delayed]:
-    return [blocks[at] for at in sorted({0, len(blocks) // 2, len(blocks) - 1})]
+def _first_middle_last(blocks: Blocks[Any]) -> Blocks[Any]:
+    return blocks.take(sorted({0, len(blocks) // 2, len(blocks) - 1}))
 
 
 def _evenly_spaced(users: QueryBlock, count: int) -> QueryBlock:
     return users[np.arange(0, len(users), max(-(-len(users) // count), 1))]
 
 
-def gather(blocks: Sequence[Delayed], make: Callable[..., UserRules], score_type: str, users: Audience) -> Queries:
+def gather(blocks: Blocks[Any], make: Callable[..., UserRules], score_type: str, users: Audience) -> Queries:
     """`blocks` are those of `users`. `make` takes one, and the fields of `UserRules`."""
-    rules = map(users.each, (users.excluded, users.candidates, users.markets, users.old))
-    queries = [task(_with_rules, make, *each) for each in zip(blocks, *rules, strict=True)]
+    queries = blocks.map(_with_rules, make, users.excluded, users.candidates, users.markets, users.old)
     return Queries(queries, users.id_blocks, list(users.block_rows), score_type)
 
 
 def _with_rules(
-    make: Callable[..., UserRules], block: Any, seen: Any, candidates: Any, markets: Any, old: Any
+    block: Any, make: Callable[..., UserRules], seen: Any, candidates: Any, markets: Any, old: Any
 ) -> UserRules:
     return make(block, seen=seen, candidates=candidates, markets=markets, old=old)
 
@@ -110,8 +110,8 @@ def _users(block: FactorBlock, unit_length: bool, score_type: str, **rules: Any)
 def typical_users(factors: Factors) -> Delayed:
     """Factors of a few users, from the first, the middle and the last block. They only guide the choice of basis."""
     picked = _first_middle_last(factors.user_blocks)
-    return task(_spaced, picked, BASIS_SAMPLE // len(picked))
+    return task(np.concatenate, picked.map(_spaced, BASIS_SAMPLE // len(picked)).to_list())
 
 
-def _spaced(blocks: list[FactorBlock], count: int) -> np.ndarray:
-    return np.concatenate([block.factors[:: -(-len(block.factors) // count)] for block in blocks])
+def _spaced(block: FactorBlock, count: int) -> np.ndarray:
+    return block.factors[:: -(-len(block.factors) // count)].copy()  # a view would keep the whole block in memory

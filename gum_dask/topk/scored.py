@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gum_dask.blocks import Blocks, Delayed, compute, persist, task
+from gum_dask.blocks import Blocks
 from gum_dask.compiled.kernel import frozen, kernel
 from gum_dask.matrix.block import Block, common_entries, csr_from_parts, row_slice, rows_of
 from gum_dask.models.base import CELLS_AT_ONCE, BlockScorer, Scorer
@@ -28,7 +28,7 @@ class ScoredUsers(UserRules):
         return cls(block, np.diff(block.values.indptr) == 0, **rules)
 
     @classmethod
-    def of_scored_pairs(cls, both: list[Block], **rules: Any) -> "ScoredUsers":
+    def of_scored_pairs(cls, both: tuple[Block, Block], **rules: Any) -> "ScoredUsers":
         """`both` are a block, and what `score_pairs` made of it."""
         return replace(cls.of(both[0], **rules), block=both[1])
 
@@ -78,16 +78,16 @@ def _rows_at_once(candidates: np.ndarray) -> int:
     return max(1, CELLS_AT_ONCE // max(len(candidates), 1))
 
 
-def score_pairs(scorer: Scorer, users: Audience) -> tuple[list[Delayed], np.ndarray]:
+def score_pairs(scorer: Scorer, users: Audience) -> tuple[Blocks[Block], np.ndarray]:
     """For each block, the scores of the users' own candidates, with NaN where there is none; and all those items."""
     assert users.candidates is not None
-    pairs, blocks = persist(users.candidates), users.among(scorer.blocks)
-    is_wanted = compute([tree_reduce([task(_items_of, each) for each in pairs], np.logical_or)])[0]
+    pairs, blocks = users.candidates.persist(), users.among(scorer.blocks)
+    is_wanted = pairs.map(_items_of).reduce(np.logical_or)
     items = np.flatnonzero(is_wanted & (scorer.priority() > -np.inf))
-    scored = [task(_unscored, each, scorer.score_type) for each in pairs]
+    scored = pairs.map(_unscored, scorer.score_type)
     for start in range(0, max(len(items), 1), ITEMS_PER_PASS):
         some = scorer.for_candidates(items[start : start + ITEMS_PER_PASS])
-        scored = persist([task(_filled_in, *each, some) for each in zip(scored, blocks, strict=True)])
+        scored = scored.map(_filled_in, blocks, some).persist()
     return scored, items
 
 

@@ -1,6 +1,6 @@
 """Put a call's search together: the one that suits its scorer and its size, under its rules."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -57,7 +57,7 @@ def exact_plan(
     else:
         bases = None if typical is None else task(bases_for, items, typical, task(getattr, shared, "weights"))
         plan = task(scan_of, items, bases, shared) if rules.markets is None else market_plan(items, bases, rules)
-    return persist([task(capped, plan, shared)])[0]
+    return persist(task(capped, plan, shared))
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,14 +76,11 @@ class Everyone:
         return lists
 
 
-def exact_lists(factors: Factors, top: int, seen: Sequence[Delayed] | None = None) -> list[Delayed]:
-    """A lazy TopK for each block of `factors`."""
+def exact_lists(factors: Factors, top: int, seen: Blocks[Any] | None = None) -> Blocks[TopK]:
+    """Every user's exact list, made lazily."""
     rules, direct = ItemRules(factors.shape[1]), suits_one_product(*factors.shape)
     plan = exact_plan(factors.items_node, typical_users(factors), rules, direct=direct)
-    return [
-        task(list_items, plan, users, top)
-        for users in factor_queries(factors, Audience(factors.user_axis, excluded=seen)).blocks
-    ]
+    return factor_queries(factors, Audience(factors.user_axis, excluded=seen)).blocks.map(list_items, plan, top)
 
 
 # Gives a Search, from rules and, if any, each item's price.
@@ -137,8 +134,7 @@ def _among_candidates(scorer: Scorer, rules: Rules, top: int) -> Prepared:
     else:
         scored, candidates = score_pairs(scorer, users)
         block_scorer = literal(OwnPairs(np.empty(0, np.int64)))
-        both = [task(list, [block, pairs]) for block, pairs in zip(blocks, scored, strict=True)]
-        queries = gather(both, ScoredUsers.of_scored_pairs, scorer.score_type, users)
+        queries = gather(blocks.zip(scored), ScoredUsers.of_scored_pairs, scorer.score_type, users)
 
     def make(own: ItemRules, prices: np.ndarray | None = None) -> Delayed:
         shared = literal(own, "rules")
@@ -174,7 +170,7 @@ def _among_factors(factors: Factors, rules: Rules, options: RecommendOptions) ->
     def shortcut(own: ItemRules, prices: np.ndarray, depth: int) -> Choice:
         if not prices.any():
             return choose_fastest(partial(make, own), queries, depth, target, options.seed)
-        paying = replace(queries, blocks=[task(paying_block, block) for block in queries.blocks])
+        paying = replace(queries, blocks=queries.blocks.map(paying_block))
         search = partial(_among_priced_items, items, typical, rules.users, own, prices)
         choice = choose_fastest(search, paying, depth, target, options.seed)
         return replace(choice, plan=task(Priced, choice.plan, items, literal(own.weights)))

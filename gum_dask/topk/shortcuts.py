@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gum_dask.blocks import Blocks, Delayed, compute, literal, persist, task
+from gum_dask.blocks import Delayed, compute, literal, persist, task
 from gum_dask.topk.caps import Capped
 from gum_dask.topk.cell_scan import CellScan, Promise
 from gum_dask.topk.cells import build_cells, without_screen
@@ -36,7 +36,7 @@ def choose_fastest(make_exact: Callable[[], Delayed], queries: Queries, top: int
     if queries.size < max(LEAST_USERS, 10 * n_probes):
         return Choice(exact)
     pilots = queries.spaced(int(np.clip(queries.size / 150, 50, 300)))
-    prospect = compute([task(_prospect, exact, pilots, top, queries.size, target, seed)])[0]
+    prospect = compute(task(_prospect, exact, pilots, top, queries.size, target, seed))
     if prospect is None:
         return Choice(exact)
 
@@ -46,8 +46,8 @@ def choose_fastest(make_exact: Callable[[], Delayed], queries: Queries, top: int
     if prospect.layout is None:
         path, plan, settings = "early-stop", exact, {}
     else:
-        exact = persist([task(_with_scans, exact, _without_screen_if_largest)])[0]
-        plan = persist([task(_in_cells, exact, literal(prospect, "prospect"))])[0]
+        exact = persist(task(_with_scans, exact, _without_screen_if_largest))
+        plan = persist(task(_in_cells, exact, literal(prospect, "prospect")))
         path, settings = "cells", {"cells": prospect.layout.n_cells, "slope": prospect.slope}
     del exact
 
@@ -61,7 +61,7 @@ def choose_fastest(make_exact: Callable[[], Delayed], queries: Queries, top: int
         plan = literal(None)
         return Choice(make_exact())
     settings["slack" if path == "cells" else "trust"] = round(setting, 4)
-    choice = Choice(persist([plan_at(setting)])[0], path, settings)
+    choice = Choice(persist(plan_at(setting)), path, settings)
     return measured(choice, probes[n_probes:], truth[n_probes:])
 
 

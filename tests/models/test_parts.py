@@ -8,7 +8,6 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import ndcg_score
 
 import gum_dask as gd
-from gum_dask.blocks import compute
 from gum_dask.evaluation import metrics
 from gum_dask.matrix.events import DAY
 from gum_dask.models.forecast import logistic
@@ -21,7 +20,7 @@ from tests.logs import day, shop
 @pytest.fixture(scope="module")
 def history():
     events = gd.read_matrix(shop(), duplicates="sum").events
-    return History.at(compute(events.blocks)[0], events.start + 30 * DAY, 7)
+    return History.at(events.blocks.compute()[0], events.start + 30 * DAY, 7)
 
 
 def test_counts_are_decayed_days(history):

@@ -12,7 +12,8 @@ from operator import getitem
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from gum_dask.blocks import Blocks, Delayed, compute, literal, persist, task
+from gum_dask.blocks import Delayed, compute, compute_all, literal, persist, persist_all, task
+from gum_dask.blocks.sums import add_parts
 from gum_dask.errors import InputError
 from gum_dask.matrix.block import csr_from_parts
 from gum_dask.matrix.dataset import Dataset
@@ -136,9 +137,11 @@ class ForecastModel:
     def _fit(self, events: Events, seed: int) -> "Forecaster":
         period = self.period
         past = [events.end - (back * period + self.lead_time) * DAY for back in range(1, TRAINING_PERIODS + 1)]
-        moments, sample = [events.end, *past], draw_users(events, seed)
-        totals = tree_reduce([task(_item_totals, block, tuple(moments), period) for block in events.blocks])
-        sample, totals = persist([sample, totals])
+        moments = (events.end, *past)
+        # One pass gives both, since the log may have to be read again for each.
+        both = events.blocks.map(_sample_and_totals, _sampled_share(events), seed, moments, period)
+        total = both.lazy_reduce(add_parts)
+        sample, totals = persist_all(task(stack_events, task(getitem, total, 0)), task(getitem, total, 1))
         examples = [
             task(
                 _examples, sample, task(getitem, totals, at), moments[at], self, _knows_last_year(events, period), seed
@@ -147,7 +150,7 @@ class ForecastModel:
         ]
         fits = [task(_regression, [task(getitem, each, side) for each in examples]) for side in (0, 1)]
         with threadpool_limits(1, "blas"):  # its rounding would depend on the number of threads
-            summed, (seen, n_repeats), (unseen, n_firsts) = compute([task(getitem, totals, 0), *fits])
+            summed, (seen, n_repeats), (unseen, n_firsts) = compute_all(task(getitem, totals, 0), *fits)
         if not n_repeats + n_firsts:
             raise InputError(
                 f"No known user came back between {as_date(moments[-1])} and {as_date(events.end)}, so the forecast "
@@ -196,7 +199,7 @@ class Forecaster(Scorer):
             knows_last_year=_knows_last_year(events, self.model.period),
             n_users=events.shape[0],
         )
-        forecast = persist([task(_forecast, self.sample, literal((fitted, candidates)))])[0]
+        forecast = persist(task(_forecast, self.sample, literal((fitted, candidates))))
         self.last_made[:] = [(candidates, forecast)]
         return forecast
 
@@ -206,7 +209,7 @@ class Forecaster(Scorer):
         items = np.sort(items[np.argsort(ranks[items])[:MOST_ITEMS]])
         made = [forecast for candidates, forecast in self.last_made if np.isin(items, candidates).all()]
         forecast = made[0] if made else self.for_candidates(items)
-        return compute([task(reasons_of, forecast, literal(items), literal(self.events.item_ids), literal(ranks))])[0]
+        return compute(task(reasons_of, forecast, literal(items), literal(self.events.item_ids), literal(ranks)))
 
     def n_sampled_users(self) -> float:
         return _sampled_share(self.events) * self.events.shape[0]
@@ -242,7 +245,7 @@ def _knows_last_year(events: Events, period: int) -> bool:
 
 def draw_users(events: Events, seed: int) -> Delayed:
     """The events of a sample of users, as one block. The draw goes by id, so it does not depend on the blocks."""
-    return task(stack_events, [task(_drawn, block, _sampled_share(events), seed) for block in events.blocks])
+    return task(stack_events, events.blocks.map(_drawn, _sampled_share(events), seed).to_list())
 
 
 def _idle_days(events: Events, lead_time: int) -> tuple[int, str]:
@@ -285,8 +288,11 @@ def _drawn(block: EventBlock, share: float, seed: int) -> EventBlock:
     return block.users(np.flatnonzero(is_sampled(block.user_ids, share, seed)))
 
 
-def _item_totals(block: EventBlock, moments: tuple[int, ...], period: int) -> np.ndarray:
-    return np.array([History.at(block, moment, period).item_totals() for moment in moments])
+def _sample_and_totals(
+    block: EventBlock, share: float, seed: int, moments: tuple[int, ...], period: int
+) -> tuple[list[EventBlock], np.ndarray]:
+    totals = np.array([History.at(block, moment, period).item_totals() for moment in moments])
+    return [_drawn(block, share, seed)], totals
 
 
 def _item_features(totals: ItemTotals) -> np.ndarray:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from gum_dask.blocks import compute, literal, task
+from gum_dask.blocks import literal
 from gum_dask.matrix.events import DAY, NEVER, EventBlock, Events
 from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.models.forecast.history import History, ItemTotals
@@ -69,10 +69,10 @@ class Launches:
 
 def _earlier_launches(log: Events, period: int) -> tuple[np.ndarray, np.ndarray]:
     """Marks the items that first sold after the log's first period and before its last; and their first buyers."""
-    firsts = compute([tree_reduce([task(_first_events, block) for block in log.blocks], np.minimum)])[0]
+    firsts = log.blocks.map(_first_events).reduce(np.minimum)
     is_launch = (firsts >= log.start + period * DAY) & (firsts <= log.end - period * DAY)
     ends = literal(np.where(is_launch, firsts + period * DAY, -NEVER), "ends")
-    return is_launch, compute([tree_reduce([task(_buyers_before, block, ends) for block in log.blocks])])[0]
+    return is_launch, log.blocks.map(_buyers_before, ends).reduce()
 
 
 def _first_events(block: EventBlock) -> np.ndarray:

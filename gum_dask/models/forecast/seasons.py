@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gum_dask.blocks import compute, literal, task
+from gum_dask.blocks import literal
 from gum_dask.matrix.events import DAY, EventBlock, Events
 from gum_dask.models.forecast.holidays import movable_holidays
 
@@ -50,7 +50,7 @@ def find_seasons(events: Events, n_days_by_item: np.ndarray, period: int, lead_t
     n_days, slots = min((events.end - events.start) // DAY, 2 * YEAR + _PADDING), np.full(events.shape[1], -1)
     slots[items] = np.arange(len(items))
     shared = literal(slots, "slots")
-    daily = compute([tree_reduce([task(_daily, block, shared, events.end, n_days) for block in events.blocks])])[0]
+    daily = events.blocks.map(_daily, shared, events.end, n_days).reduce()
     calendar = _Calendar.of(daily, events.end // DAY)
     outlook = calendar.outlook(n_days, lead_time, period)
     if not (outlook.rises.any() or outlook.falls.any()):

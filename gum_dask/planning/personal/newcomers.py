@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gum_dask.blocks import Blocks, Delayed, compute, literal, task
+from gum_dask.blocks import Blocks, literal, task
 from gum_dask.errors import InputError
 from gum_dask.io.matching import listed_ids
 from gum_dask.log import logger
@@ -69,52 +69,53 @@ def _with_new_users(scorer: Scorer, events: Matrix, matcher: PairMatcher, folds_
     columns = literal(matcher.columns_of(events, "warn" if folds_in else "ignore", not folds_in))
     solver = None if factors is None else task(FoldIn.of, factors.items_node, literal(factors.settings))
     absent = absent_rows(events.id_blocks, source.id_blocks, source.shape[0])
-    blocks, ids, sizes = [], [], []
-    for block, known, new_rows in zip(events.blocks, events.id_blocks, absent, strict=True):
-        for start, stop in _spans(len(new_rows)):
-            rows = literal(new_rows[start:stop], "rows")
-            if factors is None:
-                blocks.append(_blank(scorer, stop - start))
-            else:
-                blocks.append(task(_folded_in, solver, block, rows, columns, factors.item_factors.dtype))
-            ids.append(task(pa.Array.take, known, rows))
-            sizes.append(stop - start)
-    return _extended(scorer, blocks, ids, sizes)
+    runs = [(at, rows[start:stop]) for at, rows in enumerate(absent) for start, stop in _spans(len(rows))]
+    if not runs:
+        return scorer
+    numbers, rows, sizes = [at for at, _ in runs], Blocks.of(own for _, own in runs), [len(own) for _, own in runs]
+    if factors is None:
+        blocks = _blank(scorer, sizes)
+    else:
+        blocks = events.blocks.take(numbers).map(_folded_in, rows, solver, columns, factors.item_factors.dtype)
+    return _extended(scorer, blocks, events.id_blocks.take(numbers).map(_take, rows), sizes)
+
+
+def _take(ids: pa.Array, rows: np.ndarray) -> pa.Array:
+    return ids.take(rows)
 
 
 def _with_unknown_users(scorer: Scorer, ids: pa.Array) -> Scorer:
     if not len(ids):
         return scorer
-    absent = ids.take(absent_rows([literal(ids, "ids")], scorer.source.id_blocks, scorer.source.shape[0])[0])
+    absent = ids.take(absent_rows(Blocks.of([ids]), scorer.source.id_blocks, scorer.source.shape[0])[0])
     parts = [absent[start:stop] for start, stop in _spans(len(absent))]
-    blocks = [_blank(scorer, len(part)) for part in parts]
-    return _extended(scorer, blocks, [literal(part, "ids") for part in parts], list(map(len, parts)))
+    sizes = list(map(len, parts))
+    return _extended(scorer, _blank(scorer, sizes), Blocks.of(parts), sizes) if parts else scorer
 
 
 def _spans(n_rows: int) -> list[tuple[int, int]]:
     return even_spans(n_rows, ROWS_FOLDED_AT_ONCE) if n_rows else []
 
 
-def _blank(scorer: Scorer, n_users: int) -> Delayed:
-    """A block of users of whom nothing is known."""
+def _blank(scorer: Scorer, sizes: list[int]) -> Blocks[Any]:
+    """Blocks of users of whom nothing is known."""
     if (factors := scorer.factors) is None:
-        return task(EventBlock.empty, n_users, scorer.source.shape[1])
-    return task(_zeros, n_users, factors.rank, factors.item_factors.dtype)
+        return Blocks.of(sizes).map(EventBlock.empty, scorer.source.shape[1])
+    return Blocks.of(sizes).map(_zeros, factors.rank, factors.item_factors.dtype)
 
 
-def _extended(scorer: Scorer, blocks: list[Delayed], ids: list[Delayed], sizes: list[int]) -> Scorer:
-    if not blocks:
-        return scorer
+def _extended(scorer: Scorer, blocks: Blocks[Any], ids: Blocks[pa.Array], sizes: list[int]) -> Scorer:
     source = scorer.source
-    blocks, ids, rows = [*scorer.blocks, *blocks], [*source.id_blocks, *ids], (*source.block_rows, *sizes)
-    if len(set(compute([task(getattr, each, "type") for each in (ids[0], ids[-1])]))) > 1:
-        ids = [task(as_text, each) for each in ids]
+    blocks, ids = Blocks.concat([scorer.blocks, blocks]), Blocks.concat([source.id_blocks, ids])
+    rows = (*source.block_rows, *sizes)
+    if len(set(ids.take([0, len(ids) - 1]).map(getattr, "type").compute())) > 1:
+        ids = ids.map(as_text)
     if scorer.factors is None:
         return replace(scorer, source=Roster.of(source, ids, rows), blocks=blocks)
     return FactorScorer.of(replace(scorer.factors, user_blocks=blocks, id_pieces=ids, block_rows=rows))
 
 
-def _folded_in(solver: FoldIn, block: Block, rows: np.ndarray, columns: np.ndarray | None, dtype: Any) -> FactorBlock:
+def _folded_in(block: Block, rows: np.ndarray, solver: FoldIn, columns: np.ndarray | None, dtype: Any) -> FactorBlock:
     events = block.values[rows]
     if columns is not None:
         events = renumber_columns(events, columns, len(solver.items))

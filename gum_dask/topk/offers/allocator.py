@@ -1,13 +1,11 @@
 """The whole allocation: search at some prices, set better ones, and repeat; then hand out the offers."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
-from gum_dask.blocks import Blocks, Delayed, compute, literal
+from gum_dask.blocks import Blocks
 from gum_dask.blocks.spilling import Stash
 from gum_dask.log import Progress
 from gum_dask.rules.ranking import best_users
@@ -30,10 +28,10 @@ class Allocator:
     """Call `select` under a budget, and then `allocate`."""
 
     market: Market
-    eligible: Sequence[Any]  # for each block: MAILED for the users who may get a list by their scores, else ABSENT
+    eligible: Blocks[np.ndarray]  # for each block: MAILED for the users who may get a list by their scores, else ABSENT
     prices: np.ndarray = field(init=False)
-    _widened: DaskBlocks | None = None  # shortlists that already have the items which lacked bids
-    _proofs: list[tuple[DaskBlocks, np.ndarray]] = field(default_factory=list)  # shortlists, and their prices
+    _widened: Blocks[Stash] | None = None  # shortlists that already have the items which lacked bids
+    _proofs: list[tuple[Blocks[Stash], np.ndarray]] = field(default_factory=list)  # shortlists, and their prices
 
     def __post_init__(self) -> None:
         market = self.market
@@ -49,17 +47,17 @@ class Allocator:
     def _worth_of_an_empty_place(self) -> float:
         """0, unless scores are negative. Then lists are still filled, if the stock allows."""
         market, n_users = self.market, self.market.queries.size
-        lowest, highest = np.array(self._shortlists.total(_range_of_scores)).T
+        lowest, highest = np.array(self._shortlists.map(_range_of_scores).sum()).T
         stock = np.minimum(market.limits.most[market.in_stock], n_users).sum()
         if lowest.min() >= 0 or stock < n_users * min(market.size, market.in_stock.sum()):
             return 0.0
         return float(2 * lowest.min() - highest.max())
 
-    def has_items(self) -> Sequence[Any]:
+    def has_items(self) -> Blocks[np.ndarray]:
         """Before any price is set: marks the users for whom the rules leave an item that is in stock."""
-        return self._shortlists.each(_has_items)
+        return self._shortlists.map(_has_items)
 
-    def select(self, count: int, n_mailed: int) -> list[Delayed]:
+    def select(self, count: int, n_mailed: int) -> Blocks[np.ndarray]:
         """Marks the `count` users whose lists are worth most under the limits, which are for `n_mailed` of them."""
         market = self.market
         pricing = Pricing(
@@ -76,13 +74,13 @@ class Allocator:
         self._proofs = [(self._shortlists, self._searched_at)]
         return best_users(pricing.worth(self._shortlists), market.first_rows, count)[0]
 
-    def allocate(self, roles: Sequence[Any]) -> Handout:
+    def allocate(self, roles: Blocks[np.ndarray]) -> Handout:
         market = self.market
         if self._is_small:
             return self._by_program(roles)
         self._set_prices(Pricing(market, market.limits, roles, self._floor, None, self._searched_at), None)
         self._proofs.append((self._shortlists, self._searched_at))
-        held = self._shortlists.hold(self._shortlists.each(_nothing, size=market.size))
+        held = self._shortlists.map(_nothing, market.size).persist()
         handout = Handout(market, held, np.zeros(len(self.prices), np.int64))
         handout.meet_minimums(self._shortlists, roles, self.prices)
         # A price below 0 has now done its work, and would only crowd the shortlists with poor items.
@@ -91,7 +89,7 @@ class Allocator:
         handout.fill(market, roles, self._floor, (shortlists, prices))
         return handout
 
-    def bound(self, roles: Sequence[Any], n_mailed: int | None) -> float:
+    def bound(self, roles: Blocks[np.ndarray], n_mailed: int | None) -> float:
         """For any `n_mailed` of the users whose role is MAILED."""
         market = self.market
         bounds = [market.bound(shortlists, prices, roles, n_mailed) for shortlists, prices in self._proofs]
@@ -134,7 +132,7 @@ class Allocator:
                 self._shortlists = self._widened = joined(self._shortlists, wanted)
         self.prices = pricing.prices
 
-    def _by_program(self, roles: Sequence[Any]) -> Handout:
+    def _by_program(self, roles: Blocks[np.ndarray]) -> Handout:
         """The shadows get their part of a solution in which they are mailed too, with stock in proportion."""
         market, terms = self.market, self._terms
         mailed, shortlist = self._fetched(roles, [MAILED])
@@ -154,19 +152,19 @@ class Allocator:
         picks[mailed] = is_picked
         held = take(everyone.emptied(market.size), everyone, np.where(picks, 0, -np.inf), terms)
         spans = pairwise([*market.first_rows, market.queries.size])
-        parts = [literal(held.of_rows(np.arange(*span))) for span in spans]
+        parts = Blocks.of(held.of_rows(np.arange(*span)) for span in spans)
         return Handout(market, parts, count_offers(shortlist.items, is_picked, len(self.prices)).astype(np.int64))
 
-    def _fetched(self, roles: Sequence[Any], wanted: list[int]) -> tuple[np.ndarray, Shortlist]:
+    def _fetched(self, roles: Blocks[np.ndarray], wanted: list[int]) -> tuple[np.ndarray, Shortlist]:
         rows = np.flatnonzero(np.isin(self._whole(roles), wanted))
-        parts = [stash.get() for stash in compute(self._shortlists.blocks)]
+        parts = [stash.get() for stash in self._shortlists.compute()]
         return rows, Shortlist(*map(np.concatenate, zip(*parts, strict=True))).of_rows(rows)
 
-    def _whole(self, blocks: Sequence[Any]) -> np.ndarray:
-        return np.concatenate(compute(blocks))
+    def _whole(self, blocks: Blocks[np.ndarray]) -> np.ndarray:
+        return np.concatenate(blocks.compute())
 
-    def _in_blocks(self, per_user: np.ndarray) -> list[Delayed]:
-        return [literal(part) for part in np.split(per_user, self.market.first_rows[1:])]
+    def _in_blocks(self, per_user: np.ndarray) -> Blocks[np.ndarray]:
+        return Blocks.of(np.split(per_user, self.market.first_rows[1:]))
 
 
 def _range_of_scores(stash: Stash) -> list[tuple[float, float]]:

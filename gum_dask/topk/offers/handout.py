@@ -5,13 +5,12 @@ largest margins. Items with a minimum go first, to the users who lose least by t
 their shortlist gets another.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from gum_dask.blocks import Blocks, literal, persist, task
+from gum_dask.blocks import Blocks
 from gum_dask.blocks.spilling import Held, Stash
 from gum_dask.matrix.block import union
 from gum_dask.matrix.offers import as_ranks
@@ -32,11 +31,11 @@ Batch = tuple[np.ndarray, Stash]  # some rows of a block, and their shortlist
 @dataclass(eq=False)
 class Handout:
     market: Market
-    held: Sequence[Any]  # for each block, a Shortlist of what its users have
+    held: Blocks[Shortlist]  # what the users have so far
     offers: np.ndarray  # by item
     _round: int = field(default=0, init=False)
 
-    def meet_minimums(self, shortlists: DaskBlocks, roles: Sequence[Any], prices: np.ndarray) -> None:
+    def meet_minimums(self, shortlists: Blocks[Stash], roles: Blocks[np.ndarray], prices: np.ndarray) -> None:
         """As far as the users with an empty place allow."""
         least, batches = self.market.limits.least, _whole(shortlists, roles)
         depth = max(2 * self.market.size, PLACES_PER_SEARCH // (8 * self.market.queries.size))
@@ -52,11 +51,11 @@ class Handout:
                 depth, n_idle = 2 * depth, n_idle + 1
             n_given = self.offers.sum()
             batches, is_everyone = self._further(self.market, roles, prices, depth, is_short)
-            batches = DaskBlocks(batches.hold(batches.each(_beside_their_own, shortlists.blocks)))
+            batches = batches.map(_beside_their_own, shortlists).persist()
             has_seen_all = (is_everyone and depth >= int(is_short.sum())) or n_idle > MOST_IDLE_SEARCHES
 
     def fill(
-        self, market: Market, roles: Sequence[Any], floor: float, first: tuple[DaskBlocks, np.ndarray] | None
+        self, market: Market, roles: Blocks[np.ndarray], floor: float, first: tuple[Blocks[Stash], np.ndarray] | None
     ) -> None:
         """`first` are shortlists that are at hand, and their prices."""
         depth, no_prices = 2 * market.size, np.zeros(len(self.offers))
@@ -67,11 +66,9 @@ class Handout:
         # What is left would go to waste, so it has no price. A user who finds nothing in a further search is done.
         while (is_open := market.in_stock & (self.offers < market.limits.most)).any():
             batches, _ = self._further(market, roles, no_prices, depth, is_open)
-            if not batches.total(_count_rows):
+            if not batches.map(_count_rows).sum():
                 return
-            roles = batches.hold(
-                batches.each(_without_the_done, self.held, roles, terms=self._open_at(no_prices, floor))
-            )
+            roles = batches.map(_without_the_done, self.held, roles, self._open_at(no_prices, floor)).persist()
             while self._give(batches, roles, self._open_at(no_prices, floor), market.limits.most - self.offers):
                 pass
             depth = min(2 * depth, int(np.sqrt(PLACES_PER_SEARCH)))
@@ -80,44 +77,42 @@ class Handout:
         return self.market.terms(np.where(self.offers < self.market.limits.most, prices, np.inf), floor)
 
     def _further(
-        self, market: Market, roles: Sequence[Any], prices: np.ndarray, depth: int, among: np.ndarray
-    ) -> tuple[DaskBlocks, bool]:
+        self, market: Market, roles: Blocks[np.ndarray], prices: np.ndarray, depth: int, among: np.ndarray
+    ) -> tuple[Blocks[Batch], bool]:
         """New shortlists, for some of the users who have an empty place; and whether that is all of them."""
-        n_open = DaskBlocks(self.held).total(_count_open, roles)
+        n_open = self.held.map(_count_open, roles).sum()
         if not n_open:
-            return DaskBlocks([literal((np.empty(0, np.intp), Held(None)))] * len(roles)), True
+            return Blocks.of([(np.empty(0, np.intp), Held(None))] * len(roles)), True
         search, depth = market.search(prices, depth, among)
         share, self._round = PLACES_PER_SEARCH / (n_open * depth), self._round + 1
-        blocks = zip(market.queries.blocks, self.held, roles, market.first_rows, strict=True)
-        return DaskBlocks(
-            persist([task(_batch, search, *each, len(prices), depth, share, self._round) for each in blocks])
-        ), share >= 1
+        own = self.held, roles, Blocks.of(market.first_rows)
+        batches = market.queries.blocks.map(_batch, *own, search, len(prices), depth, share, self._round)
+        return batches.persist(), share >= 1
 
     def _give(
-        self, batches: DaskBlocks, roles: Sequence[Any], terms: Terms, room: np.ndarray, is_forced: bool = False
+        self, batches: Blocks[Batch], roles: Blocks[np.ndarray], terms: Terms, room: np.ndarray, is_forced: bool = False
     ) -> bool:
         """One round, in which each item goes to at most `room` more users. Returns whether anybody got anything."""
         self._round += 1
-        state, room = (self.held, roles, self.market.first_rows), room.clip(0)
+        state, room = (self.held, roles, Blocks.of(self.market.first_rows)), room.clip(0)
         forced = np.append(room > 0, False) if is_forced else None
         shared: dict[str, Any] = {"terms": terms, "forced": forced, "draw": self._round}
-        demand, n_asked = batches.total(_asked, *state, **shared)
+        demand, n_asked = batches.map(_asked, *state, **shared).sum()
         if not n_asked:
             return False
         cut_offs = np.full(len(room) + 1, _HIGHEST)
         if len(contested := np.flatnonzero(demand > room)):
             slots = np.full(len(room) + 1, -1, np.int32)
             slots[contested] = np.arange(len(contested))
-            cut_offs[contested] = batches.total(
-                _ranked, *state, slots=slots, wanted=room[contested], then=Lowest.cut_offs, **shared
-            )[0]
-        self.held, (given, n_taken) = batches.advance(_granted, *state, cut_offs=cut_offs, **shared)
+            ranked = batches.map(_ranked, *state, slots=slots, wanted=room[contested], **shared)
+            cut_offs[contested] = ranked.sum(then=Lowest.cut_offs)[0]
+        self.held, (given, n_taken) = batches.map(_granted, *state, cut_offs=cut_offs, **shared).advance()
         self.offers = self.offers + given
         return n_taken > 0
 
 
-def _whole(shortlists: DaskBlocks, roles: Sequence[Any]) -> DaskBlocks:
-    return DaskBlocks(shortlists.each(_everyone, roles))
+def _whole(shortlists: Blocks[Stash], roles: Blocks[np.ndarray]) -> Blocks[Batch]:
+    return shortlists.map(_everyone, roles)
 
 
 def _everyone(stash: Stash, roles: np.ndarray) -> Batch:
@@ -143,11 +138,11 @@ def _count_rows(batch: Batch) -> int:
 
 
 def _batch(
-    search: Search,
     users: Any,
     held: Shortlist,
     roles: np.ndarray,
     first_row: int,
+    search: Search,
     n_items: int,
     depth: int,
     share: float,

@@ -1,6 +1,5 @@
 """The users' shortlists at given prices, and what those prove."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
@@ -8,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gum_dask.blocks import Blocks, Delayed, literal, persist, task
+from gum_dask.blocks import Blocks, Delayed, literal
 from gum_dask.blocks.spilling import Scratch, Stash, scratch_space
 from gum_dask.rules.items import ItemRules
 from gum_dask.rules.ranking import best_users
@@ -62,8 +61,8 @@ class Market:
             rules = replace(rules, categories=None)
         return rules, depth
 
-    def shortlists(self, prices: np.ndarray, depth: int, among: np.ndarray | None = None) -> DaskBlocks:
-        """Each block gives a Stash of a Shortlist, since those of many users outgrow the memory."""
+    def shortlists(self, prices: np.ndarray, depth: int, among: np.ndarray | None = None) -> Blocks[Stash]:
+        """Each block is a Stash of a Shortlist, since those of many users outgrow the memory."""
         rules, depth = self._rules_of_search(depth, among)
         if self.shortcut is None:
             search = self.make(rules, prices)
@@ -73,25 +72,26 @@ class Market:
             if not choice.exact:
                 self.approximations.append(replace(choice, plan=literal(None)))
         scratch = scratch_space(8 * depth * self.queries.size)
-        n_bytes = 8 * depth * max(self.queries.block_rows)
-        lists = [task(_stashed, search, users, depth, scratch, n_bytes=n_bytes) for users in self.queries.blocks]
-        return DaskBlocks(persist(lists))
+        lists = self.queries.blocks.map(_stashed, search, depth, scratch)
+        return lists.with_block_bytes(max(8 * depth * max(self.queries.block_rows), lists.block_bytes or 0)).persist()
 
-    def bound(self, shortlists: DaskBlocks, prices: np.ndarray, roles: Sequence[Any], n_mailed: int | None) -> float:
+    def bound(
+        self, shortlists: Blocks[Stash], prices: np.ndarray, roles: Blocks[np.ndarray], n_mailed: int | None
+    ) -> float:
         """No lists within the limits have a larger total. The shortlists are those of these very prices.
 
         Whatever the prices, a total is the sum of the scores less the prices, plus price × offers over the items. The
         first is at most what each user would pick, and the second at most price × limit.
         """
-        worth = shortlists.hold(shortlists.each(_worth_if_mailed, roles, terms=self.terms(prices, 0.0)))
+        worth = shortlists.map(_worth_if_mailed, roles, self.terms(prices, 0.0)).persist()
         least = 0.0 if n_mailed is None else best_users(worth, self.first_rows, n_mailed)[1]
-        above = DaskBlocks(worth).total(_sum_above, least=least) + least * (n_mailed or 0)
+        above = worth.map(_sum_above, least).sum() + least * (n_mailed or 0)
         most = np.where(self.limits.most < NO_LIMIT, self.limits.most, 0)
         charges = prices * np.where(prices > 0, most, self.limits.least)
         return float(above + charges.sum() + ROUNDING * (above + np.abs(charges).sum()))
 
 
-def _stashed(search: Search, users: Any, depth: int, scratch: Scratch) -> Stash:
+def _stashed(users: Any, search: Search, depth: int, scratch: Scratch) -> Stash:
     return scratch.put(shortlist_of(search, users, depth))
 
 
@@ -107,9 +107,8 @@ def count_offers(items: np.ndarray, wanted: np.ndarray, n_items: int) -> np.ndar
     return np.bincount(items[wanted], minlength=n_items).astype(np.int32)
 
 
-def joined(first: DaskBlocks, second: DaskBlocks) -> DaskBlocks:
-    scratch = scratch_space()
-    return DaskBlocks(persist([task(_both, *each, scratch) for each in zip(first.blocks, second.blocks, strict=True)]))
+def joined(first: Blocks[Stash], second: Blocks[Stash]) -> Blocks[Stash]:
+    return first.map(_both, second, scratch_space()).persist()
 
 
 def _both(first: Stash, second: Stash, scratch: Scratch) -> Stash:

@@ -4,7 +4,6 @@ A user's *margin* for an item says how far its price could move before they chan
 moves to the margin at which its demand would meet its limit, were the other prices to stay.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,7 +25,7 @@ FALL_WITHOUT_BIDS = 0.05
 class Pricing:
     market: Market
     limits: OfferLimits
-    roles: Sequence[Any]
+    roles: Blocks[np.ndarray]
     floor: float
     n_selected: int | None  # under a budget: only so many users, those whose lists are worth most, have a say
     prices: np.ndarray
@@ -48,16 +47,16 @@ class Pricing:
         if (moves < 0).any():
             self._most_fall = float(np.median(-moves[moves < 0]) / 4)
 
-    def worth(self, shortlists: DaskBlocks) -> Sequence[Any]:
-        return shortlists.hold(shortlists.each(_worth, self.roles, terms=self.market.terms(self.prices, self.floor)))
+    def worth(self, shortlists: Blocks[Stash]) -> Blocks[np.ndarray]:
+        return shortlists.map(_worth, self.roles, self.market.terms(self.prices, self.floor)).persist()
 
-    def step(self, shortlists: DaskBlocks) -> int:
+    def step(self, shortlists: Blocks[Stash]) -> int:
         """Returns how many offers were over or under the limits before it."""
         limits, prices, least_worth = self.limits, self.prices, -np.inf
         if self.n_selected is not None:
             least_worth = best_users(self.worth(shortlists), self.market.first_rows, self.n_selected)[1]
         shared: dict[str, Any] = {"terms": self.market.terms(prices, self.floor), "least_worth": least_worth}
-        demand = shortlists.total(_demand, self.roles, **shared)
+        demand = shortlists.map(_demand, self.roles, **shared).sum()
         target = np.where(prices > 0, limits.most, np.where(prices < 0, limits.least, demand))
         excess = demand - target.clip(limits.least, limits.most)
         if not len(moving := np.flatnonzero(excess)):
@@ -65,9 +64,8 @@ class Pricing:
         slots = np.full(len(prices) + 1, -1, np.int32)
         slots[moving] = np.arange(len(moving))
         wanted, rises = np.abs(excess[moving]), np.append(excess > 0, False)
-        orders, counts = shortlists.total(
-            _margins, self.roles, slots=slots, rises=rises, wanted=wanted, then=Lowest.cut_offs, **shared
-        )
+        margins = shortlists.map(_margins, self.roles, slots=slots, rises=rises, wanted=wanted, **shared)
+        orders, counts = margins.sum(then=Lowest.cut_offs)
         sizes = np.where(counts > 0, from_sortable(orders), 0).astype(float)
         # An item that is too dear drops off the shortlists. A fall to 0 would overshoot, and prices would swing.
         is_unwanted = (counts < wanted) & (prices[moving] > 0)
