@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from gum_dask.blocks import Blocks, Delayed
+from gum_dask.blocks import Blocks
 from gum_dask.errors import InputError
 from gum_dask.matrix.hashing import hashed_uniform
 from gum_dask.matrix.ids.order import hash_ids
@@ -16,7 +16,7 @@ MOST_BINS = 2**18
 
 
 class Control(NamedTuple):
-    marks: list[Delayed]  # for each block
+    marks: Blocks[np.ndarray]
     counts: np.ndarray  # for each group
 
 
@@ -37,7 +37,7 @@ def control_sizes(sizes: Sequence[int], totals: Totals) -> np.ndarray:
 
 
 def draw_control(
-    id_blocks: Sequence[Delayed], groups: Sequence[Delayed], wanted: np.ndarray, n_users: int, seed: int
+    id_blocks: Blocks[pa.Array], groups: Blocks[np.ndarray], wanted: np.ndarray, n_users: int, seed: int
 ) -> Control:
     """Each user draws a number from their id and the seed. In each group, the `wanted` lowest get nothing.
 
@@ -48,16 +48,14 @@ def draw_control(
             f"--control draws {n_control:,} of {n_users:,} users, but both the control and the "
             "rest need at least 2. Choose a share nearer to a half."
         )
-    users = DaskBlocks(list(id_blocks))
     # A histogram finds the bin in which each group's cut-off lies, and only that bin's numbers are fetched.
-    below = users.total(_histogram, groups, seed=seed, n_groups=len(wanted)).cumsum(axis=1)
+    below = id_blocks.map(_histogram, groups, seed, len(wanted)).sum().cumsum(axis=1)
     bins = (below < wanted[:, None]).sum(axis=1)
-    owners, numbers = map(np.concatenate, zip(*users.total(_in_bins, groups, seed=seed, bins=bins), strict=True))
+    owners, numbers = map(np.concatenate, zip(*id_blocks.map(_in_bins, groups, seed, bins).sum(), strict=True))
     cut_offs = np.zeros(len(wanted))
     for group in np.flatnonzero(wanted):
         cut_offs[group] = np.sort(numbers[owners == group])[wanted[group] - below[group, bins[group]] - 1]
-    marks, counts = users.advance(_marked, groups, seed=seed, cut_offs=cut_offs)
-    return Control(list(marks), counts)
+    return Control(*id_blocks.map(_marked, groups, seed, cut_offs).advance())
 
 
 def _numbers(ids: pa.Array, seed: int) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from gum_dask.blocks import Blocks, Delayed
+from gum_dask.blocks import Blocks
 
 # A key is an item's number, and then 40 bits that order the users.
 ORDER_BITS, ROW_BITS = np.uint64(40), np.uint64(28)
@@ -82,12 +82,11 @@ class _Highest:
         return _Highest(np.partition(self.keys, -self.count)[-self.count :].copy(), self.count)
 
 
-def best_users(worth: Sequence[Delayed], first_rows: Sequence[int], count: int) -> tuple[list[Delayed], float]:
-    """Marks the `count` users of highest worth, and gives the least worth among them. Lots settle a tie."""
-    blocks = DaskBlocks(list(worth))
-    cut_off = blocks.total(_highest, first_rows, count=count, then=_least_key)
-    marks = blocks.hold(blocks.each(_reaches, first_rows, cut_off=cut_off))
-    return list(marks), float(from_sortable(np.array([cut_off >> ROW_BITS]))[0])
+def best_users(worth: Blocks[np.ndarray], first_rows: Sequence[int], count: int) -> tuple[Blocks[np.ndarray], float]:
+    """A mask of the `count` users of highest worth, and the lowest worth among them. Random keys break a tie."""
+    starts = Blocks.of(first_rows)
+    cut_off = worth.map(_highest, starts, count).sum(then=_least_key)
+    return worth.map(_reaches, starts, cut_off).persist(), float(from_sortable(np.array([cut_off >> ROW_BITS]))[0])
 
 
 def _user_keys(worth: np.ndarray, first_row: int) -> np.ndarray:

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import accumulate
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from gum_dask.blocks import Blocks, Delayed, compute, persist, task
+from gum_dask.blocks import Blocks
 from gum_dask.matrix.ids.axis import Axis
 
 
@@ -31,7 +31,14 @@ class UserRules:
         return {each.name: getattr(self, each.name) for each in fields(UserRules)}
 
 
-PerBlock = Sequence[Delayed] | None
+class Origins(NamedTuple):
+    """Where each block of an audience comes from, if some users of the input get no list."""
+
+    blocks: list[int]  # the numbers of the input's blocks
+    rows: Blocks[np.ndarray]  # the rows within each
+
+
+PerBlock = Blocks[Any] | None
 _RULES = ("weights", "excluded", "candidates", "markets", "old", "forbidden")
 
 
@@ -46,15 +53,14 @@ class Audience:
     markets: PerBlock = None
     old: PerBlock = None
     forbidden: PerBlock = None
-    # Where some users get no list: for each of these blocks, the input's block and its rows.
-    origins: Sequence[tuple[int, Delayed]] | None = None
+    origins: Origins | None = None
 
     @property
     def size(self) -> int:
         return self.axis.size
 
     @property
-    def id_blocks(self) -> list[Delayed]:
+    def id_blocks(self) -> Blocks[pa.Array]:
         return self.axis.id_blocks
 
     @property
@@ -65,24 +71,20 @@ class Audience:
     def first_rows(self) -> list[int]:
         return list(accumulate(self.block_rows[:-1], initial=0))
 
-    def each(self, rule: PerBlock) -> Sequence[Delayed | None]:
-        """An entry for each block, also where the rule does not hold."""
-        return for_each_block(rule, len(self.block_rows))
-
-    def among(self, blocks: Sequence[Delayed]) -> Sequence[Delayed]:
+    def among(self, blocks: Blocks[Any]) -> Blocks[Any]:
         """These users' part of anything that has a row for each user of the input."""
         if self.origins is None:
             return blocks
-        return [task(_take, blocks[at], rows) for at, rows in self.origins]
+        return blocks.take(self.origins.blocks).map(_take, self.origins.rows)
 
-    def narrowed(self, marks: Sequence[Delayed]) -> "Audience":
-        """Only the marked users. A block without any is dropped."""
-        rows = persist([task(np.flatnonzero, each) for each in marks])
-        sizes = compute([task(len, each) for each in rows])
-        some = replace(self, origins=[(at, each) for at, each in enumerate(rows) if sizes[at]])
+    def narrowed(self, mask: Blocks[np.ndarray]) -> "Audience":
+        """Only the users for whom `mask` is true. A block without any is dropped."""
+        rows, sizes = mask.map(np.flatnonzero).persist_with(len)
+        numbers = [at for at, size in enumerate(sizes) if size]
+        some = replace(self, origins=Origins(numbers, rows.take(numbers)))
         axis = replace(
             self.axis,
-            id_blocks=list(some.among(self.id_blocks)),
+            id_blocks=some.among(self.id_blocks),
             block_sizes=[size for size in sizes if size],
             n_in_input=self.size,
         )
@@ -94,7 +96,8 @@ class Audience:
         """How many of these users are among the input's first `n_rows`. Its blocks start at `first_rows`."""
         if self.origins is None:
             return n_rows
-        return int(sum(compute([task(np.searchsorted, rows, n_rows - first_rows[at]) for at, rows in self.origins])))
+        ends = Blocks.of(n_rows - first_rows[at] for at in self.origins.blocks)
+        return int(self.origins.rows.map(np.searchsorted, ends).sum())
 
 
 def _take(block: Any, rows: np.ndarray) -> Any:

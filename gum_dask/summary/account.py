@@ -1,12 +1,11 @@
 """A summary's `Account`: the final assignment of users to groups, and each group's statistics, in float64."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gum_dask.blocks import LocalBlocks
+from gum_dask.blocks import Blocks
 from gum_dask.compiled.kernel import frozen
 from gum_dask.matrix.block import kernel_arrays
 from gum_dask.summary.records import Itemset, Itemsets
@@ -26,7 +25,7 @@ class Placement(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Account:
-    placements: Sequence[Any]  # a Placement per block
+    placements: Blocks[Placement]
     items: np.ndarray  # every listed item, ascending
     counts: np.ndarray  # (k, len(items)) members with a stored value
     sums: np.ndarray  # their values, before any weights
@@ -43,10 +42,10 @@ def in_result_order(lists: Itemsets, totals: np.ndarray) -> Itemsets:
 
 
 def take_account(
-    blocks: LocalBlocks,
+    blocks: Blocks[Any],
     lists: Itemsets,
     item_weights: np.ndarray | None,
-    labels: Sequence[Any] | None = None,
+    labels: Blocks[np.ndarray] | None = None,
     also: Itemset = (),
 ) -> Account:
     """`blocks` hold values before item weights. `labels`, per block, fix each user's group or leave them out.
@@ -55,8 +54,7 @@ def take_account(
     """
     items = np.union1d(lists, np.array(also, int))
     scale = np.ones(len(items)) if item_weights is None else item_weights[items]
-    state = () if labels is None else (labels,)
-    placements, (figures, by_group) = blocks.advance(_place, *state, lists=lists, items=items, scale=scale)
+    placements, (figures, by_group) = blocks.map(_place, labels, lists, items, scale).advance()
     counts, sums, totals = figures.transpose(2, 0, 1)
     sizes, served = by_group[:2].astype(np.int64)
     return Account(
@@ -71,7 +69,7 @@ def best_first(account: Account, group: int, itemset: Itemset) -> list[int]:
 
 
 def _place(
-    rows: Rows, fixed: np.ndarray | None = None, *, lists: Itemsets, items: np.ndarray, scale: np.ndarray
+    rows: Rows, fixed: np.ndarray | None, lists: Itemsets, items: np.ndarray, scale: np.ndarray
 ) -> tuple[Placement, tuple[np.ndarray, np.ndarray]]:
     slot_of = np.full(rows.n_items, -1, np.int32)
     slot_of[items] = np.arange(len(items))

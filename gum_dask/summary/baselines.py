@@ -49,7 +49,7 @@ def _coclust(problem: Problem, options: SearchOptions) -> Fit:
     from sklearn.cluster import SpectralCoclustering
     from threadpoolctl import threadpool_limits
 
-    rows = stack(problem.blocks.blocks)
+    rows = stack(problem.blocks.compute())
     weights = rows.weights[: rows.n_rows]
     # The spectral method reads values as edge weights, so none may be negative, and no row or column empty.
     graph = rows.values.astype(np.float64)
@@ -82,13 +82,13 @@ def kcpgc(problem: Problem, options: SearchOptions) -> Fit:
         while len(lists) < options.n_groups:
             columns = rng.random(problem.rules.n_items) < 0.5
             for _ in range(MOST_ALTERNATIONS):
-                sums, iterations = blocks.total(_sums_of_positive_rows, columns=columns), iterations + 1
+                sums, iterations = blocks.map(_sums_of_positive_rows, columns).sum(), iterations + 1
                 earlier, columns = columns, sums > 0
                 if np.array_equal(earlier, columns):
                     break
             lists += (problem.rules.best_unheld(sums, lists),)
-            zeroed = blocks.each(_zeroed, columns=columns)
-            blocks = type(blocks)(blocks.hold(zeroed) if fits_in_memory(24 * problem.nnz) else zeroed)
+            zeroed = blocks.map(_zeroed, columns)
+            blocks = zeroed.persist() if fits_in_memory(24 * problem.nnz) else zeroed
         found.append((lists, Run(problem.utility(lists), iterations, options.clock.elapsed)))
     return best_fit(found)
 

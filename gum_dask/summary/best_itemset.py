@@ -13,7 +13,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from operator import neg
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from gum_dask.log import Progress
 from gum_dask.summary.block_ops import Slack
 from gum_dask.summary.moves import ItemsetGain
 from gum_dask.summary.problem import ANSWER_CELLS, Problem
-from gum_dask.summary.records import ROUNDING, Itemset, Itemsets, distinct, itemset_of
+from gum_dask.summary.records import ROUNDING, AnyBlocks, Itemset, Itemsets, distinct, itemset_of
 from gum_dask.summary.score_kernels import Openings
 
 MOST_NODES_PER_PASS = 256
@@ -82,7 +82,7 @@ class BranchAndBound:
     best: ItemsetGain  # the itemset to beat
     clock: Clock
     banned: Collection[Itemset] = ()
-    baseline_scores: Sequence[Any] | None = None
+    baseline_scores: AnyBlocks | None = None
     tolerated: float = -math.inf  # itemsets that gain no more than this need not be found
     _frontier: dict[int, list[tuple[float, int, Branch]]] = field(default_factory=dict)  # a heap per items to go
     _cells: int = 0

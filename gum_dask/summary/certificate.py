@@ -5,8 +5,7 @@ steps over a pool of itemsets choose λ; they only make the bound tighter. The p
 that largest gain, over all itemsets.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from gum_dask.summary.block_ops import best_scores
 from gum_dask.summary.moves import BEAM, ItemsetGain, best_swaps, grow
 from gum_dask.summary.problem import Problem
 from gum_dask.summary.proof import Proof
-from gum_dask.summary.records import Itemset, Itemsets, beats, padded
+from gum_dask.summary.records import AnyBlocks, Itemset, Itemsets, beats, padded
 from gum_dask.summary.rows import StoredRows, in_whole_tiles
 
 ROUNDS = 30
@@ -53,7 +52,7 @@ def certify(problem: Problem, lists: Itemsets, n_groups: int, clock: Clock) -> f
         if tuning.must_stop():
             break
         progress.note(f"certificate: tuning, {done:.0%} done")
-    level, magnitude = problem.blocks.total(_weighted_sums, dual.baseline_scores)
+    level, magnitude = problem.blocks.map(_weighted_sums, dual.baseline_scores).sum()
     largest = _largest_gain(dual, lambda share: (utility / share - level) / n_groups if utility > 0 else -np.inf, clock)
     bound = level + n_groups * largest
     return min(problem.ceiling, bound + SAFETY * (magnitude + n_groups * largest))
@@ -84,8 +83,8 @@ class _Dual:
 
     def __init__(self, problem: Problem, lists: Itemsets, n_groups: int) -> None:
         self.problem, self.n_groups = problem, n_groups
-        self.limits = problem.blocks.hold(problem.blocks.each(_limits, size=problem.rules.size))
-        self.baseline_scores: Sequence[Any] = problem.blocks.hold(problem.blocks.each(_current_scores, lists=lists))
+        self.limits = problem.blocks.map(_limits, problem.rules.size).persist()
+        self.baseline_scores: AnyBlocks = problem.blocks.map(_current_scores, lists).persist()
         self.pool: dict[Itemset, float] = dict.fromkeys(lists, 0.0)
 
     def best(self, count: int) -> list[ItemsetGain]:
@@ -108,14 +107,14 @@ class _Dual:
         """Step against a soft maximum of the gains: the hard one would oscillate between the best itemsets."""
         gains = np.array(list(self.pool.values()))
         shares = np.exp((gains / gains.max() - 1) / softness) if gains.max() > 0 else np.ones(len(gains))
-        self.baseline_scores, gains = self.problem.blocks.advance(
+        self.baseline_scores, gains = self.problem.blocks.map(
             _move_baseline,
             self.baseline_scores,
             self.limits,
             itemsets=padded(list(self.pool)),
             shares=self.n_groups * shares / shares.sum(),
             step=size,
-        )
+        ).advance()
         self.pool = dict(zip(self.pool, gains.tolist(), strict=True))
 
 

@@ -5,7 +5,6 @@ that is over a *margin* below the user's best to just that margin, and reports i
 makes no assignment worse, so an optimum of these few rows that uses no raised value is a true optimum.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
@@ -16,6 +15,7 @@ import pyarrow as pa
 from gum_dask.blocks import LocalBlocks
 from gum_dask.errors import InputError
 from gum_dask.rules.totals import Totals
+from gum_dask.summary.records import AnyBlocks
 from gum_dask.summary.transport import transport
 
 MOST_GROUPS = 200
@@ -44,34 +44,32 @@ class GroupSizes:
 
 
 class Assignment(NamedTuple):
-    labels: Sequence[Any]  # for each block
+    labels: AnyBlocks  # for each block
     utility: float
     free_utility: float  # if every user got their best group
     prices: np.ndarray
 
 
-def assign_within(
-    limits: GroupSizes, values: LocalBlocks, n_groups: int, prices: np.ndarray | None = None
-) -> Assignment:
+def assign_within(limits: GroupSizes, values: AnyBlocks, n_groups: int, prices: np.ndarray | None = None) -> Assignment:
     """Each block of `values` is (users, groups). `prices` from similar values save time."""
     prices, margins = np.zeros(n_groups) if prices is None else prices.copy(), None
     if (step := -(-limits.n_users * n_groups // CELLS_AT_ONCE)) > 1:
-        sample = np.concatenate(values.total(_every_nth, step=step))
+        sample = np.concatenate(values.map(_every_nth, step).sum())
         prices = assign_within(limits.for_sample(len(sample)), LocalBlocks([sample]), 1, prices).prices
     solved, attempt = None, 0
     while solved is None:
         if step > 1:
             margins = _margins(sample - prices, attempt)
         solved, attempt = _solve_within(margins, limits, values, prices), attempt + 1
-    labels, (utility, free_utility) = values.advance(_share_out, *solved)
+    labels, (utility, free_utility) = values.map(_share_out, *solved).advance()
     return Assignment(labels, utility, free_utility, prices)
 
 
 def _solve_within(
-    margins: np.ndarray | None, limits: GroupSizes, values: LocalBlocks, prices: np.ndarray
-) -> tuple[Sequence[Any], list[np.ndarray]] | None:
+    margins: np.ndarray | None, limits: GroupSizes, values: AnyBlocks, prices: np.ndarray
+) -> tuple[AnyBlocks, AnyBlocks] | None:
     """Each block's codes of its rows, and their flows. None if those use a raised value. It updates `prices`."""
-    codes, parts = values.advance(_distinct_rows, prices=prices.copy(), margins=margins)
+    codes, parts = values.map(_distinct_rows, prices.copy(), margins).advance()
     edges = list(pairwise(accumulate((len(counts) for _, counts in parts), initial=0)))
     rows, counts = (np.concatenate(part) for part in zip(*parts, strict=True))
     del parts  # with millions of users, copies of these rows are most of the driver's memory
@@ -80,7 +78,7 @@ def _solve_within(
     flows = transport(rows, counts, prices, limits.least, limits.most)
     if is_raised is not None and flows.any(where=is_raised):
         return None
-    return codes, [flows[start:stop] for start, stop in edges]
+    return codes, values.of(flows[start:stop] for start, stop in edges)
 
 
 def _every_nth(values: np.ndarray, step: int) -> list[np.ndarray]:

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -14,7 +13,7 @@ from gum_dask.summary import block_ops, row_kernels
 from gum_dask.summary.allowed_lists import AllowedLists
 from gum_dask.summary.moved_sums import moved_sums
 from gum_dask.summary.problem import ANSWER_CELLS, Problem
-from gum_dask.summary.records import Itemset, Itemsets, distinct, itemset_of
+from gum_dask.summary.records import AnyBlocks, Itemset, Itemsets, distinct, itemset_of
 from gum_dask.summary.rows import Rows
 
 HEAD_WIDTH = 1024
@@ -35,14 +34,12 @@ class Groups:
         self._sums = np.zeros((n_restarts, n_groups, len(self._head)))
         self._sizes = np.zeros((n_restarts, n_groups), np.int64)
         self._sizes[:, 0] = problem.n_active
-        self._labels: Sequence[Any] = problem.blocks.each(
-            block_ops.first_labels, n_summaries=n_restarts, n_groups=n_groups
-        )
+        self._labels: AnyBlocks = problem.blocks.map(block_ops.first_labels, n_restarts, n_groups)
 
     def assign(self, summaries: Sequence[Itemsets], kept: Sequence[int]) -> np.ndarray:
         """Drop all restarts but `kept`, move users to their best groups under `summaries`, and return each f."""
         itemsets, groups = block_ops.plan_summaries(summaries)
-        self._labels, (utilities, sums, sizes) = self._problem.blocks.advance(
+        self._labels, (utilities, sums, sizes) = self._problem.blocks.map(
             _regroup,
             self._labels,
             kept=list(kept),
@@ -50,7 +47,7 @@ class Groups:
             groups=groups,
             head=self._head,
             score_type=self._problem.score_type,
-        )
+        ).advance()
         self._sums, self._sizes = self._sums[kept] + sums, self._sizes[kept] + sizes
         self._sums[:, 0] = self._problem.summand_totals[self._head] - self._sums[:, 1:].sum(axis=1)
         return utilities
@@ -68,7 +65,7 @@ class Groups:
             if len(rules.pins) < rules.size and row[self._head.searchsorted(chosen[-1])] <= beyond:
                 unsettled.append(key)
         for keys in self._batches(unsettled):
-            found = problem.blocks.total(member_sums, self._labels, keys=keys, then=partial(_best_of_sums, rules))
+            found = problem.blocks.map(member_sums, self._labels, keys).sum(then=partial(_best_of_sums, rules))
             best |= zip(keys, found, strict=True)
         return best
 

@@ -8,12 +8,11 @@ from functools import partial
 
 import numpy as np
 
-from gum_dask.blocks import LocalBlocks
 from gum_dask.clock import Clock
 from gum_dask.matrix.hashing import hashed_uniform
 from gum_dask.summary import block_ops
 from gum_dask.summary.problem import Problem
-from gum_dask.summary.records import Itemsets, itemset_of
+from gum_dask.summary.records import AnyBlocks, Itemsets, itemset_of
 from gum_dask.summary.rows import Rows, StoredRows, in_whole_tiles
 from gum_dask.trace import note_cut_short
 
@@ -40,14 +39,14 @@ def one_side(rows: Rows, fraction: float, seed: int, held_out: bool) -> Rows:
     return replace(rows, weights=in_whole_tiles(rows.weights[: rows.n_rows] * (is_held_out == held_out)))
 
 
-def estimate(held_out: LocalBlocks, contrasts: Sequence[tuple[Itemsets, Itemsets]]) -> list[Estimate]:
+def estimate(held_out: AnyBlocks, contrasts: Sequence[tuple[Itemsets, Itemsets]]) -> list[Estimate]:
     """For each pair, the weighted mean of a user's score under the first lists less that under the second, if any.
 
     The interval is Student's, with the variance of a ratio estimator and Kish's effective number of users.
     """
     from scipy import special  # slow to load, and most runs have no holdout
 
-    weight, squared_weight, moments = held_out.total(_moments, contrasts=contrasts)
+    weight, squared_weight, moments = held_out.map(_moments, contrasts).sum()
     effective = max(weight**2 / squared_weight, 2.0)
     quantile = special.stdtrit(effective - 1, (1 + CONFIDENCE) / 2)
     estimates = []
@@ -76,10 +75,10 @@ def kmeans_lists(training: Problem, n_groups: int, seed: int, clock: Clock) -> I
     n_values = training.scores.count_values(items)
     wanted = KMEANS_VALUES / max(n_values, 1) * training.n_users
     base = np.inf if wanted >= training.n_active else wanted / training.total_weight
-    sample = training.blocks.each(
+    sample = training.blocks.map(
         block_ops.draw_sample, items=items, size=training.rules.size, seed=seed, base=base, rate=0.0
     )
-    sums = type(training.blocks)(sample).run([partial(_cluster_sums, n_groups, seed, clock)])[0]
+    sums = sample.run([partial(_cluster_sums, n_groups, seed, clock)])[0]
     return None if sums is None else tuple(itemset_of(best) for best in training.rules.best(sums, items))
 
 

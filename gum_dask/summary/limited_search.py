@@ -39,7 +39,7 @@ def search_within(
     """The best lists of each chain. With `keeps_groups` no list is replaced whole, so each group keeps its meaning."""
     items = problem.head(WIDTH, *(itemset for lists in starts for itemset in lists))
     wanted = np.clip(problem.n_users * SAMPLE_VALUES / max(problem.scores.count_values(items), 1), *SAMPLE_USERS)
-    drawn = problem.blocks.each(_even_sample, items=items, seed=options.seed, share=wanted / problem.n_users)
+    drawn = problem.blocks.map(_even_sample, items=items, seed=options.seed, share=wanted / problem.n_users)
     local = [tuple(itemset_of(items.searchsorted(itemset)) for itemset in lists) for lists in starts]
     swaps, budget = options.method == "search", min(WORK_PER_SLOT * options.n_groups * problem.rules.size, MOST_WORK)
     kicks, rules = swaps and not keeps_groups, problem.rules.within(items)
@@ -47,7 +47,7 @@ def search_within(
         _Chain(rules, limits, local, swaps, kicks, (options.seed, at), budget, options.clock)
         for at in range(CHAINS if kicks else 1)
     ]
-    found = type(problem.blocks)(drawn).run(chains)
+    found = drawn.run(chains)
     return [tuple(itemset_of(items[list(itemset)]) for itemset in lists) for lists in found]
 
 
@@ -130,7 +130,7 @@ class _Searcher:
         found = assign_within(self.limits, LocalBlocks([values]), self.n_groups, near and near.prices)
         self.problem.work += PASS_OVERHEAD + 150 * values.size
         self.tried[frozenset(lists)] = found.utility
-        return _State(found.utility, lists, values, found.labels[0], found.prices)
+        return _State(found.utility, lists, values, found.labels.compute()[0], found.prices)
 
     def values_of(self, itemset: Itemset) -> np.ndarray:
         scores, columns = np.zeros(self.rows.n_rows), self.columns
@@ -177,10 +177,12 @@ class _Searcher:
             if beats(present.utility + rises[slot, item], present.utility):
                 yield float(rises[slot, item]), itemset_of((*slacks[slot].own, item))
 
-    def scores_to_beat(self, present: _State, group: int) -> list[np.ndarray]:
+    def scores_to_beat(self, present: _State, group: int) -> LocalBlocks[np.ndarray]:
         """The score at which each user would rather be in `group`, at the present prices."""
         elsewhere = np.delete(present.values - present.prices, group, axis=1).max(axis=1) + present.prices[group]
-        return [in_whole_tiles(np.divide(elsewhere, self.weights, np.zeros(len(elsewhere)), where=self.weights > 0))]
+        return LocalBlocks(
+            [in_whole_tiles(np.divide(elsewhere, self.weights, np.zeros(len(elsewhere)), where=self.weights > 0))]
+        )
 
     def kicked(self, present: _State, turn: int) -> Itemsets:
         """Regrow each list in turn; after that, give one or two groups the own top l of a random user."""

@@ -10,7 +10,7 @@ from gum_dask.compiled.kernel import frozen
 from gum_dask.compiled.lanes import LANES
 from gum_dask.summary.block_ops import Slack
 from gum_dask.summary.problem import Problem
-from gum_dask.summary.records import Itemset, Itemsets, beats, distinct, itemset_of
+from gum_dask.summary.records import AnyBlocks, Itemset, Itemsets, beats, distinct, itemset_of
 from gum_dask.summary.row_kernels import top_positions
 
 # One vector evaluates this many slacks, so a narrower beam would cost the same.
@@ -46,7 +46,7 @@ def grow(
     rivals: Itemsets,
     candidates: np.ndarray,
     banned: Collection[Itemset] = (),
-    baseline_scores: Sequence[Any] | None = None,
+    baseline_scores: AnyBlocks | None = None,
     start: Itemset | None = None,
 ) -> list[ItemsetGain]:
     """Beam search from `start` or the pins: itemsets with a high gain over `rivals` or `baseline_scores`, best first.
@@ -102,7 +102,7 @@ def best_swaps(
     problem: Problem,
     pairs: Sequence[tuple[Itemset, Itemsets]],
     candidates: np.ndarray,
-    baseline_scores: Sequence[Any] | None = None,
+    baseline_scores: AnyBlocks | None = None,
 ) -> Swaps:
     """Evaluate in one pass every one-item swap in each (itemset, rivals) pair. `candidates` hold their items."""
     slots = [

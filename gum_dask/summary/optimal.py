@@ -50,7 +50,7 @@ class _Path(NamedTuple):
 
 
 def _enumerate(problem: Problem, options: SearchOptions) -> Fit:
-    rows, k = stack(problem.blocks.blocks), options.n_groups
+    rows, k = stack(problem.blocks.compute()), options.n_groups
     itemsets = np.array(list(combinations(range(rows.n_items), problem.rules.size)))
     columns = np.zeros((rows.n_items, len(rows.weights)))
     columns[:, : rows.n_rows] = rows.values.toarray().T

@@ -13,7 +13,7 @@ from gum_dask.matrix.block import count_blocks
 from gum_dask.summary import block_ops
 from gum_dask.summary.allowed_lists import AllowedLists
 from gum_dask.summary.block_ops import Slack
-from gum_dask.summary.records import Itemset, Itemsets, distinct, itemset_of
+from gum_dask.summary.records import AnyBlocks, Itemset, Itemsets, distinct, itemset_of
 from gum_dask.summary.score_kernels import Openings
 from gum_dask.summary.scores import Scores, StoredScores
 from gum_dask.summary.swap_kernel import swap_deltas
@@ -29,7 +29,7 @@ SWAP_STEPS_PER_PLACE = 20
 
 @dataclass(eq=False)
 class Problem:
-    blocks: LocalBlocks
+    blocks: AnyBlocks
     rules: AllowedLists
     n_users: int
     nnz: int
@@ -46,10 +46,10 @@ class Problem:
 
     @classmethod
     def survey(
-        cls, blocks: LocalBlocks, rules: AllowedLists, n_users: int, nnz: int, model: Scores | None = None
+        cls, blocks: AnyBlocks, rules: AllowedLists, n_users: int, nnz: int, model: Scores | None = None
     ) -> "Problem":
         """Take the totals in one pass. Without a `model`, the blocks hold the scores themselves."""
-        totals, ceiling, weight, n_active, negative, inexact = blocks.total(block_ops.survey, size=rules.size)
+        totals, ceiling, weight, n_active, negative, inexact = blocks.map(block_ops.survey, rules.size).sum()
         sums, positive = np.ascontiguousarray(totals.T)
         scores, is_predicted = model or StoredScores(positive, nnz), model is not None
         return cls(
@@ -83,9 +83,7 @@ class Problem:
         for at in range(0, len(summaries), 64):  # each takes a byte per user
             itemsets, groups = block_ops.plan_summaries(summaries[at : at + 64])
             self.count_work(itemsets.size + 2 * groups.size)
-            answers.append(
-                self.blocks.total(block_ops.utilities, itemsets=itemsets, groups=groups, score_type=self.score_type)
-            )
+            answers.append(self.blocks.map(block_ops.utilities, itemsets, groups, self.score_type).sum())
         return np.concatenate(answers)
 
     def utility(self, lists: Itemsets) -> float:
@@ -95,7 +93,7 @@ class Problem:
         self,
         slacks: Sequence[Slack],
         candidates: np.ndarray,
-        baseline_scores: Sequence[Any] | None = None,
+        baseline_scores: AnyBlocks | None = None,
         openings: Openings | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """For each slack t: Σ (t)₊, and Δ(c) = Σ (t + r(c))₊ − (t)₊ for each of `candidates`.
@@ -114,9 +112,9 @@ class Problem:
             shared: dict[str, Any] = (
                 {"openings": openings} if openings is not None and len(some) == len(candidates) else {}
             )
-            positive, deltas = self.blocks.total(
+            positive, deltas = self.blocks.map(
                 block_ops.gains, *state, itemsets=itemsets, plan=plan, candidates=some, **shared
-            )
+            ).sum()
             parts.append(deltas.transpose(0, 2, 1).reshape(n_strips * LANES, len(some))[: len(slacks)])
         return positive, np.hstack(parts)
 
@@ -128,7 +126,7 @@ class Problem:
         for at in range(0, len(candidates), width):
             some = candidates[at : at + width]
             self.count_work(SWAP_STEPS_PER_PLACE * table.size, 4, len(some))
-            parts.append(self.blocks.total(swap_deltas, lists=table, candidates=some))
+            parts.append(self.blocks.map(swap_deltas, table, some).sum())
         return parts[0] if len(parts) == 1 else np.hstack(parts)
 
     def values_per_user(self, items: np.ndarray) -> float:

@@ -4,10 +4,8 @@ An item adds at most its priority. So a bound for itemsets of one item fewer rul
 branch and bound needs only the head.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from operator import itemgetter
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +15,7 @@ from gum_dask.summary.best_itemset import BranchAndBound, Found
 from gum_dask.summary.block_ops import NO_ITEMS, Slack
 from gum_dask.summary.moves import ItemsetGain
 from gum_dask.summary.problem import Problem
-from gum_dask.summary.records import beats
+from gum_dask.summary.records import AnyBlocks, beats
 from gum_dask.summary.rows import StoredRows, in_whole_tiles
 
 # The head that shorter itemsets aim for, and the widest that is searched.
@@ -32,7 +30,7 @@ MOST_COPIED_VALUES = 20_000_000
 @dataclass(frozen=True, eq=False)
 class Proof:
     problem: Problem
-    baseline_scores: Sequence[Any]
+    baseline_scores: AnyBlocks
     clock: Clock
 
     def largest_gain(self, best: ItemsetGain, tolerated: float) -> Found:
@@ -67,15 +65,13 @@ class Proof:
         n_free = max(0, rules.size - len(rules.pins) - 1)
         return float(of_pins + problem.scores.item_priority[problem.scores.shortlist(n_free)].sum())
 
-    def _narrowed(self, items: np.ndarray) -> tuple[Problem, Sequence[Any]]:
+    def _narrowed(self, items: np.ndarray) -> tuple[Problem, AnyBlocks]:
         problem, blocks = self.problem, self.problem.blocks
         if problem.scores.count_values(items) > MOST_COPIED_VALUES or self.clock.must_stop():
             return problem, self.baseline_scores
-        pairs = type(blocks)(
-            blocks.hold(blocks.each(_contested, self.baseline_scores, items=items, size=problem.rules.size))
-        )
-        rows, baseline_scores = (pairs.hold(pairs.each(itemgetter(side))) for side in (0, 1))
-        return replace(problem, blocks=type(blocks)(rows)), baseline_scores
+        pairs = blocks.map(_contested, self.baseline_scores, items, problem.rules.size).persist()
+        rows, baseline_scores = (pairs.map(itemgetter(side)).persist() for side in (0, 1))
+        return replace(problem, blocks=rows), baseline_scores
 
 
 def _contested(

@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from gum_dask.blocks import Blocks, LocalBlocks
 from gum_dask.records import Json
 
 Itemset = tuple[int, ...]  # column positions, ascending
 Itemsets = tuple[Itemset, ...]  # one itemset per group
+# The methods run unchanged on a Dask graph, and on blocks that one task holds.
+AnyBlocks = Blocks[Any] | LocalBlocks[Any]
 
 # Two float64 sums over the users count as equal within this share of their size.
 ROUNDING = 1e-12

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -160,8 +161,8 @@ Rows = StoredRows | FactorRows
 
 @dataclass(frozen=True, eq=False)
 class PreparedRows:
-    raw: DaskBlocks  # all users and items, with user weights and before item weights
-    weighted: DaskBlocks  # what the lists are chosen on, with both weights
+    raw: Blocks[Any]  # all users and items, with user weights and before item weights
+    weighted: Blocks[Any]  # what the lists are chosen on, with both weights
     n_users: int  # in `weighted`
     nnz: int
     in_memory: bool

@@ -2,23 +2,22 @@
 
 import numpy as np
 
-from gum_dask.blocks import LocalBlocks
 from gum_dask.summary import block_ops
 from gum_dask.summary.problem import Problem
+from gum_dask.summary.records import AnyBlocks
 
 # All users are taken where the shortlist has no more values than this, else a sample of half as many.
 MOST_EXPLORED_VALUES = 2_000_000
 SAMPLE_USERS = (10_000, 50_000)
 
 
-def draw_sample(problem: Problem, items: np.ndarray, seed: int) -> tuple[LocalBlocks, int]:
+def draw_sample(problem: Problem, items: np.ndarray, seed: int) -> tuple[AnyBlocks, int]:
     """The sample's blocks, whose columns are `items`, and its number of users."""
     base, rate = _sampling_rates(problem, items)
-    drawn = problem.blocks.each(
+    sample = problem.blocks.map(
         block_ops.draw_sample, items=items, size=problem.rules.size, seed=seed, base=base, rate=rate
-    )
-    sample = type(problem.blocks)(problem.blocks.hold(drawn))
-    return sample, sample.total(_count_rows)
+    ).persist()
+    return sample, sample.map(_count_rows).sum()
 
 
 def needs_sampling(problem: Problem, items: np.ndarray) -> bool:

@@ -40,7 +40,7 @@ def smart_start(problem: Problem, n_groups: int, clock: Clock) -> Itemsets:
     """Take the best new itemset for the remaining users, drop those whom it gives their own best score, and repeat."""
     lists: Itemsets = (problem.top_l,)
     while len(lists) < n_groups and not clock.is_overdue():
-        sums = problem.blocks.total(_sums_of_remaining, lists=lists, size=problem.rules.size)
+        sums = problem.blocks.map(_sums_of_remaining, lists, problem.rules.size).sum()
         lists += (problem.rules.best_unheld(problem.scores.item_totals(sums), lists),)
     return filled_up(problem, lists, n_groups)
 

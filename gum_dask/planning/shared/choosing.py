@@ -1,9 +1,9 @@
 """Choose a summary's lists: run the method, fit them to the limits, and prove or test them."""
 
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from gum_dask.blocks import Blocks
 from gum_dask.options import SearchOptions, SummarizeOptions
 from gum_dask.planning.shared.holdout import Split
 from gum_dask.planning.shared.limited import LimitedGroups
@@ -25,7 +25,7 @@ class Chosen:
     """Lists, in the problem's columns."""
 
     lists: Itemsets
-    labels: Sequence[Any] | None = None  # for each block, where users may not just take their best list
+    labels: Blocks[Any] | None = None  # for each block, where users may not just take their best list
     facts: Json = field(default_factory=dict)  # for the record
     top_l: tuple[int, ...] | None = None  # the one list to compare with, if not the best
     bound: float | None = None  # proven, on the problem's optimum

@@ -1,6 +1,7 @@
 """A holdout: the split of the users, and the figures of summary.json's "holdout"."""
 
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from gum_dask.blocks import Blocks
 from gum_dask.clock import Clock
@@ -17,17 +18,15 @@ from gum_dask.trace import warn
 @dataclass(frozen=True, eq=False)
 class Split:
     training: Problem
-    held_out: DaskBlocks
+    held_out: Blocks[Any]
     heading: Json
 
     @classmethod
     def of(cls, prepared: Prepared, fraction: float, seed: int) -> "Split":
         rows = prepared.rows
-        sides = [
-            held_if(rows.in_memory, rows.weighted.each(one_side, fraction=fraction, seed=seed, held_out=side))
-            for side in (False, True)
-        ]
-        n_training, n_held_out = (side.total(count_weighted) for side in sides)
+        sides = [rows.weighted.map(one_side, fraction, seed, held_out) for held_out in (False, True)]
+        sides = [side.persist() if rows.in_memory else side for side in sides]
+        n_training, n_held_out = (side.map(count_weighted).sum() for side in sides)
         if n_held_out < 2 or not n_training:
             raise InputError(
                 f"--holdout {fraction} leaves {n_training} users to fit on and {n_held_out} to test on, but it needs "

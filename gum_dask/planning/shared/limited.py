@@ -21,7 +21,7 @@ from gum_dask.summary.joint.limits import JointLimits
 from gum_dask.summary.joint.members import Members, allowed_values, best_members
 from gum_dask.summary.joint.search import Chain, Drawn
 from gum_dask.summary.limited_search import SAMPLE_USERS, SAMPLE_VALUES, WIDTH
-from gum_dask.summary.records import Itemsets, beats, itemset_of
+from gum_dask.summary.records import AnyBlocks, Itemsets, beats, itemset_of
 from gum_dask.summary.rows import Rows, StoredRows
 from gum_dask.summary.search import CHAINS
 from gum_dask.trace import warn
@@ -86,13 +86,11 @@ class LimitedGroups:
     def assign(self, lists: Itemsets) -> Members:
         prepared, raw, users = self.prepared, self.prepared.rows.raw, self.prepared.rules.users
         lists = prepared.among_all(lists)
-        shared = {"lists": lists, "item_weights": prepared.rules.items.weights}
-        values = raw.each(allowed_values, users.each(users.forbidden), **shared)
-        held = DaskBlocks(raw.hold(values))
-        members = best_members(self.limits, lists, held)
+        values = raw.map(allowed_values, users.forbidden, lists, prepared.rules.items.weights).persist()
+        members = best_members(self.limits, lists, values)
         if self.limits.offers is None and not self._unsent(lists, members).isdisjoint(np.ravel(lists).tolist()):
             # Limits on the offers take a slower method, which most required items do not need.
-            members = best_members(self.limits.with_required_offers(len(self.item_ids)), lists, held)
+            members = best_members(self.limits.with_required_offers(len(self.item_ids)), lists, values)
         return members
 
     def _unsent(self, lists: Itemsets, members: Members) -> set[int]:
@@ -146,14 +144,14 @@ class LimitedGroups:
         found = self._sample(columns, items, options.seed).run(chains)
         return [tuple(itemset_of(columns[list(itemset)]) for itemset in lists) for lists in found]
 
-    def _sample(self, columns: np.ndarray, items: np.ndarray, seed: int) -> DaskBlocks:
+    def _sample(self, columns: np.ndarray, items: np.ndarray, seed: int) -> AnyBlocks:
         prepared, problem, forbidden = self.prepared, self.prepared.problem, self.prepared.rules.users.forbidden
         wanted = np.clip(problem.n_users * SAMPLE_VALUES / max(problem.scores.count_values(columns), 1), *SAMPLE_USERS)
         if forbidden is None:
-            return DaskBlocks(problem.blocks.each(_drawn, items=columns, seed=seed, share=wanted / problem.n_users))
+            return problem.blocks.map(_drawn, items=columns, seed=seed, share=wanted / problem.n_users)
         # The problem's rows may be a sample already, of which the forbidden pairs are not known.
         shared = {"items": items, "seed": seed, "share": wanted / self.limits.n_users}
-        return DaskBlocks(prepared.rows.raw.each(_drawn, forbidden, weights=prepared.rules.items.weights, **shared))
+        return prepared.rows.raw.map(_drawn, forbidden, weights=prepared.rules.items.weights, **shared)
 
     def _grade(self, lists: Itemsets, members: Members) -> _Grade:
         limits, lists = self.limits, self.prepared.among_all(lists)
@@ -201,18 +199,18 @@ class LimitedGroups:
         if count == self.limits.n_users:
             return {}
         shared = {"lists": prepared.among_all((top_l,)), "item_weights": prepared.rules.items.weights}
-        found = {"top_l_utility": self._sum_of_best(raw.hold(raw.each(_one_list_values, **shared)), count)}
+        found = {"top_l_utility": self._sum_of_best(raw.map(_one_list_values, **shared).persist(), count)}
         if not prepared.is_sampled:
             blocks, size = prepared.rows.weighted, prepared.allowed.size
-            ceiling = self._sum_of_best(blocks.hold(blocks.each(_own_gains, size=size)), self.limits.n_selected)
+            ceiling = self._sum_of_best(blocks.map(_own_gains, size).persist(), self.limits.n_selected)
             if bound is not None and not prepared.problem.has_negative:
                 ceiling = min(ceiling, bound)
             found["upper_bound"] = max(ceiling, members.utility)
         return found
 
-    def _sum_of_best(self, worth: Sequence[Any], count: int) -> float:
+    def _sum_of_best(self, worth: Blocks[np.ndarray], count: int) -> float:
         marks = best_users(worth, self.prepared.rules.users.first_rows, count)[0]
-        return float(DaskBlocks(worth).total(np.dot, marks))
+        return float(worth.map(np.dot, marks).sum())
 
     def _named(self, items: Any) -> str:
         ids = self.item_ids[sorted(items)[:6]].tolist()

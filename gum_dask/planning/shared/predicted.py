@@ -1,11 +1,12 @@
 """Factors in place of a matrix: summaries of predicted scores, which are never built for all users and items."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from gum_dask.blocks import Blocks, Delayed, literal, task
+from gum_dask.blocks import Blocks, Delayed, literal
 from gum_dask.blocks.memory import fits_in_memory
 from gum_dask.matrix.block import csr_from_parts
 from gum_dask.models.factors import FactorBlock, Factors
@@ -22,7 +23,7 @@ VALUES_PER_USER = 64
 def factor_rows(factors: Factors, rules: Rules, size: int) -> PreparedRows:
     """The exact top-K search gives each user's own top l, and so both Θ and the shortlist of items."""
     users, item_weights, excluded = rules.users, rules.items.weights, rules.users.excluded
-    weights, blocks = users.each(users.weights), list(users.among(factors.user_blocks))
+    blocks = users.among(factors.user_blocks)
     factors = replace(factors, user_blocks=blocks, id_pieces=users.id_blocks, block_rows=users.block_rows)
     if n_absent := rules.items.n_items - factors.shape[1]:
         padded = np.pad(factors.item_factors, ((0, n_absent), (0, 0)))
@@ -30,18 +31,18 @@ def factor_rows(factors: Factors, rules: Rules, size: int) -> PreparedRows:
     scaled = factors
     if item_weights is not None:
         item_factors = factors.item_factors * item_weights[:, None]
-        blocks = [task(_as_float64, block) for block in factors.user_blocks]
+        blocks = factors.user_blocks.map(_as_float64)
         scaled = replace(factors, user_blocks=blocks, item_factors=item_factors, items_node=literal(item_factors))
-    n_users, n_blocks = factors.shape[0], len(factors.block_rows)
-    sources, items = DaskBlocks(scaled.user_blocks), [scaled.items_node] * n_blocks
-    pairs = users.each(excluded)
-    best_sums, votes = sources.advance(_own_best, items, exact_lists(scaled, size, seen=excluded), weights, pairs)
+    n_users, first_rows = factors.shape[0], Blocks.of(factors.first_rows)
+    own_lists = exact_lists(scaled, size, seen=excluded)
+    best_sums, votes = scaled.user_blocks.map(
+        _own_best, scaled.items_node, own_lists, users.weights, excluded
+    ).advance()
     in_memory = factors.in_memory or fits_in_memory(8 * n_users * factors.rank)
 
-    def rows_with(items: Delayed) -> DaskBlocks:
-        return held_if(
-            in_memory, sources.each(_factor_rows, [items] * n_blocks, weights, factors.first_rows, best_sums, pairs)
-        )
+    def rows_with(items: Delayed) -> Blocks[Any]:
+        rows = scaled.user_blocks.map(_factor_rows, items, users.weights, first_rows, best_sums, excluded)
+        return rows.persist() if in_memory else rows
 
     weighted = rows_with(scaled.items_node)
     raw = weighted if item_weights is None else rows_with(factors.items_node)

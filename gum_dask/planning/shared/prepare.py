@@ -4,12 +4,13 @@ from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from gum_dask.blocks import Blocks, Delayed, compute, persist, task
+from gum_dask.blocks import Blocks
 from gum_dask.blocks.memory import fits_in_memory
 from gum_dask.errors import InputError
 from gum_dask.matrix.block import Block, csr_from_parts
@@ -43,7 +44,7 @@ class Prepared:
     def is_sampled(self) -> bool:
         return self.rows.candidates is not None
 
-    def survey(self, blocks: DaskBlocks) -> Problem:
+    def survey(self, blocks: Blocks[Any]) -> Problem:
         rows = self.rows
         allowed = self.allowed if rows.candidates is None else self.allowed.within(rows.candidates)
         problem = Problem.survey(blocks, allowed, rows.n_users, rows.nnz, rows.model)
@@ -75,7 +76,7 @@ def prepare(
     users = rules.users
     if users.forbidden is not None:  # so that even the first search gains nothing from such a pair
         both = [users.forbidden] if users.excluded is None else [users.forbidden, users.excluded]
-        rules = replace(rules, users=replace(users, forbidden=persist(users.forbidden), excluded=joined(both)))
+        rules = replace(rules, users=replace(users, forbidden=users.forbidden.persist(), excluded=joined(both)))
     if scorer.factors is not None:
         from gum_dask.planning.shared.predicted import factor_rows  # the top-K layer is slow to load
 
@@ -95,7 +96,7 @@ def _with_more_items(rules: Rules, n_items: int) -> Rules:
     if items.weights is not None:
         items = replace(items, weights=np.pad(items.weights, (0, n_items - len(items.weights)), constant_values=1))
     if users.excluded is not None:
-        users = replace(users, excluded=DaskBlocks(users.excluded).each(_widened, n_items=n_items))
+        users = replace(users, excluded=users.excluded.map(_widened, n_items))
     return replace(rules, items=items, users=users)
 
 
@@ -107,18 +108,18 @@ def _stored_rows(matrix: Matrix, rules: Rules) -> PreparedRows:
     users, item_weights = rules.users, rules.items.weights
     if users.origins is not None:
         blocks = users.among(matrix.blocks)
-        nnz = sum(n_values for _, n_values in compute([task(block_size, block) for block in blocks]))
+        nnz = sum(n_values for _, n_values in blocks.map(block_size).compute())
         matrix = replace(matrix, blocks=blocks, block_rows=users.block_rows, nnz=nnz, in_memory=False)
     matrix = matrix.held()
-    weights: Sequence[Delayed | None] = users.each(users.weights)
-    rows = DaskBlocks(matrix.blocks).each(_as_rows, weights, users.first_rows, n_items=rules.items.n_items)
+    raw = matrix.blocks.map(_as_rows, users.weights, Blocks.of(users.first_rows), rules.items.n_items)
     if users.excluded is not None:
-        rows = DaskBlocks(rows).each(StoredRows.without, users.excluded)
+        raw = raw.map(StoredRows.without, users.excluded)
     in_memory = matrix.in_memory
-    raw = weighted = held_if(in_memory, rows)
+    raw = weighted = raw.persist() if in_memory else raw
     if item_weights is not None:
         in_memory = in_memory and fits_in_memory(20 * matrix.nnz)
-        weighted = held_if(in_memory, raw.each(StoredRows.scaled, item_weights=item_weights))
+        weighted = raw.map(StoredRows.scaled, item_weights)
+        weighted = weighted.persist() if in_memory else weighted
     return PreparedRows(raw, weighted, users.size, matrix.nnz, in_memory)
 
 

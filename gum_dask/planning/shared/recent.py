@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from gum_dask.blocks import compute, task
 from gum_dask.matrix.block import Block
 from gum_dask.matrix.dated import events_of, log_of, remade
 from gum_dask.matrix.events import DAY
@@ -30,7 +29,7 @@ def recent_bestsellers(
     else:
         log = log_of(matrix, "").between(since)
         recent, totals = remade(replace(log, allowed=None, steps=transforms)), np.zeros(matrix.shape[1] + 1)
-        sums = compute([tree_reduce([task(_column_sums, block) for block in recent.blocks])])[0]
+        sums = recent.blocks.map(_column_sums).reduce()
         totals[positions_of(recent.item_ids, matrix.item_ids)] = sums
         totals = totals[:-1]  # the last place took the items that the matrix lacks
     best = rules.best((totals * (1 if item_weights is None else item_weights))[None], np.arange(len(totals)))[0]

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gum_dask.blocks import Blocks
 from gum_dask.options import SearchOptions
 from gum_dask.planning.shared.prepare import Prepared
 from gum_dask.records import Json
@@ -33,11 +32,11 @@ class SizedGroups:
 
     def assign(self, lists: Itemsets) -> Assignment:
         prepared, raw = self.prepared, self.prepared.rows.raw
-        values = raw.each(group_values, lists=prepared.among_all(lists), item_weights=prepared.rules.items.weights)
-        return assign_within(self.sizes, DaskBlocks(raw.hold(values)), len(lists))
+        values = raw.map(group_values, lists=prepared.among_all(lists), item_weights=prepared.rules.items.weights)
+        return assign_within(self.sizes, values.persist(), len(lists))
 
     def utility_on_sample(self, problem: Problem, lists: Itemsets) -> float:
-        values = DaskBlocks(problem.blocks.hold(problem.blocks.each(group_values, lists=lists)))
+        values = problem.blocks.map(group_values, lists).persist()
         return assign_within(self.sizes.for_sample(problem.n_users), values, len(lists)).utility
 
     def record(self, chosen: Assignment, unlimited: Assignment) -> Json:
@@ -76,7 +75,7 @@ class SizedGroups:
             for _ in range(0 if self.prepared.is_sampled else POLISHING_ROUNDS):
                 lists = best()
                 items = problem.head(WIDTH, *lists)
-                sums = problem.blocks.total(member_sums, found[lists].labels, items=items, n_groups=len(lists))
+                sums = problem.blocks.map(member_sums, found[lists].labels, items, len(lists)).sum()
                 lists = ordered(best_for_members(problem.rules, lists, sums, items))
                 if lists in found or clock.must_stop():
                     break

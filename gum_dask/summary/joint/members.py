@@ -1,20 +1,18 @@
 """Who is selected, and for which list: first the groups' sizes, and then the best members for those."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from gum_dask.blocks import LocalBlocks
 from gum_dask.rules.control import control_sizes
 from gum_dask.summary.account import LEFT_OUT
 from gum_dask.summary.block_ops import group_values
 from gum_dask.summary.group_rules import GroupSizes, assign_within
 from gum_dask.summary.joint.limits import BELOW_A_MINIMUM, FEWER_USERS, JointLimits
 from gum_dask.summary.joint.size_program import Optimum, best_sizes, penalty
-from gum_dask.summary.records import Itemsets
+from gum_dask.summary.records import AnyBlocks, Itemsets
 from gum_dask.summary.rows import Rows
 
 # The sizes are chosen on a sample of at most so many users × groups.
@@ -22,7 +20,7 @@ MOST_CELLS = 1_000_000
 
 
 class Members(NamedTuple):
-    labels: Sequence[Any]  # for each block
+    labels: AnyBlocks  # for each block
     sizes: np.ndarray
     control: np.ndarray  # by group
     utility: float
@@ -46,15 +44,15 @@ def allowed_values(
     return values
 
 
-def best_members(limits: JointLimits, lists: Itemsets, values: LocalBlocks) -> Members:
+def best_members(limits: JointLimits, lists: Itemsets, values: AnyBlocks) -> Members:
     """`values` are from `allowed_values`. A minimum that cannot be met is missed, but a maximum is never passed."""
     k, n_users, totals = len(lists), limits.n_users, limits.totals
-    available, n_eligible, largest = values.total(_survey)
+    available, n_eligible, largest = values.map(_survey).sum()
     limits, largest = replace(limits, n_selected=min(limits.n_selected, n_eligible)), max(largest) or 1.0
     least, most = np.full(k, totals.min_members), np.full(k, min(totals.max_members or n_users, n_users))
     control, prices = None, dict[int, float]()
     if limits.offers is not None and n_eligible:
-        sample = np.concatenate(values.total(_every_nth, step=-(-n_eligible * k // MOST_CELLS))).T.copy()
+        sample = np.concatenate(values.map(_every_nth, step=-(-n_eligible * k // MOST_CELLS)).sum()).T.copy()
         optimum, prices = _sizes_and_prices(replace(limits, n_users=n_eligible), lists, sample, largest)
         least, control = limits.whole_sizes(lists, optimum.sizes, available)
         most = least
@@ -64,8 +62,8 @@ def best_members(limits: JointLimits, lists: Itemsets, values: LocalBlocks) -> M
     costs = {"of_none": 0.0, "of_forbidden": penalty(largest, k, BELOW_A_MINIMUM)}
     if (available < n_users).any():
         boxes, costs["of_none"] = replace(boxes, most=np.r_[most, n_users]), penalty(largest, k, FEWER_USERS)
-    placed = assign_within(boxes, type(values)(values.hold(values.each(_with_none, **costs))), k + 1)
-    labels, (sizes, utility) = values.advance(_settled, placed.labels)
+    placed = assign_within(boxes, values.map(_with_none, **costs).persist(), k + 1)
+    labels, (sizes, utility) = values.map(_settled, placed.labels).advance()
     if control is None:
         control = control_sizes(sizes.tolist(), totals)
     return Members(labels, sizes, np.minimum(control, sizes), utility, n_users - n_eligible, prices)

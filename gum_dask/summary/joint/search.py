@@ -185,7 +185,7 @@ class _Searcher:
         elsewhere = np.delete(choices.net, group, axis=0).max(axis=0, initial=0) + state.optimum.group_prices[group]
         elsewhere = np.where(state.values[group] > -np.inf, elsewhere, 2 * self.largest)
         to_beat = np.divide(elsewhere, self.weights, np.zeros(len(elsewhere)), where=self.weights > 0)
-        deltas = self.problem.gains(slacks, self.items, [in_whole_tiles(to_beat)])[1]
+        deltas = self.problem.gains(slacks, self.items, LocalBlocks([in_whole_tiles(to_beat)]))[1]
         rises = deltas - deltas[np.arange(len(leaving)), leaving, None]
         rises -= ((choices.labels == group) * choices.margins) @ self.forbidden
         rises += self.relief(state, group)[leaving, None]
