@@ -42,33 +42,53 @@ class Progress:
             logger.info(message)
 
 
-class _Step:
-    """The graph that is being computed. Whoever runs it says how many tasks are left."""
+class JobProgress:
+    """How far the running job has come. A search does not know how many passes it will make, so this is no share."""
 
     def __init__(self) -> None:
-        self._total = self._left = 0
+        self.start()
+        self._compiling = list[None]()  # an entry for each kernel, since threads append and pop safely
 
-    def note(self, left: int, total: int | None = None) -> None:
-        """Without a `total`, more tasks than before are a new step."""
-        if total is not None or left > self._left:
-            self._total = total or left
-        self._left = left
+    def start(self) -> None:
+        self.n_tasks_done = 0
+        self.n_workers_compiling = 0
+        self._has_explained_compiling = False
 
-    def describe(self) -> str:
-        if not self._left or self._total < 2:
-            return ""
-        return f" {100 * (self._total - self._left) // self._total}% of this step is done."
+    @property
+    def is_compiling(self) -> bool:
+        """Whether this process is."""
+        return bool(self._compiling)
+
+    def compilation_started(self) -> None:
+        self._compiling.append(None)
+        if not self._has_explained_compiling:
+            self._has_explained_compiling = True
+            logger.info("Compiling kernels for this machine. Later runs load them from a cache.")
+
+    def compilation_ended(self) -> None:
+        self._compiling.pop()
+
+    def describe(self, seconds: float) -> str:
+        sentences = [f"Still working, after {seconds:,.0f} s."]
+        if n_done := self.n_tasks_done:
+            sentences.append(f"Tasks done so far: {n_done:,}.")
+        if n_workers := self.n_workers_compiling:
+            sentences.append(f"Compiling kernels on {n_workers:,} worker(s).")
+        elif self.is_compiling:
+            sentences.append("Compiling kernels.")
+        return " ".join(sentences)
 
 
-running_step = _Step()
+job_progress = JobProgress()
 
 
 @contextmanager
 def breaking_silence() -> Iterator[None]:
-    """Show signs of life during steps that cannot report progress, such as a library's call or a task on a worker."""
+    """Log the job's progress whenever nothing else has been logged for a while. Only the outermost use counts."""
     if not logger.isEnabledFor(logging.INFO) or not _breaking_silence.acquire(blocking=False):
         yield
         return
+    job_progress.start()
     started = last_line = time.monotonic()
     ended = threading.Event()
 
@@ -80,7 +100,7 @@ def breaking_silence() -> Iterator[None]:
     def listen() -> None:
         while not ended.wait(LONGEST_SILENCE / 8):
             if time.monotonic() - last_line >= LONGEST_SILENCE:
-                logger.info(f"Still working, after {time.monotonic() - started:,.0f} s.{running_step.describe()}")
+                logger.info(job_progress.describe(time.monotonic() - started))
 
     logger.addFilter(heard)
     threading.Thread(target=listen, daemon=True).start()

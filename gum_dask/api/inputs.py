@@ -13,6 +13,7 @@ from gum_dask.io.store import read_store, write_store
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.models.factors import Factors
 from gum_dask.options import Column, FactorOptions, ReadOptions
+from gum_dask.trace import tracing
 
 
 @none_unless_passed
@@ -105,7 +106,7 @@ def ingest(source: Any, out: Location, **input_options: Any) -> Matrix:
     check_destination(out, "store")
     if any(value is not None for value in input_options.values()):  # without options, a store loses nothing
         check_spares(out, source if isinstance(source, list | tuple) else [source])
-    with passing_through():
+    with tracing(), passing_through():
         write_store(open_matrix(source, replace(ReadOptions.of(**input_options), is_for_store=True)), out)
     return read_store(out)
 

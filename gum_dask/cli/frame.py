@@ -50,11 +50,10 @@ def with_common_flags(
     own = inspect.signature(function).parameters
 
     def run(*, quiet: bool, threads: int | None, scheduler: str | None, cluster: str | None, **arguments: Any) -> None:
-        from gum_dask.compiled.kernel import announcing_compilation
         from gum_dask.jobs.workers import workers
 
         where: dict[str, Any] = {"threads": threads, "scheduler": scheduler, "cluster": cluster}
-        with log_on_stderr(quiet), announcing_compilation(), tracing():
+        with log_on_stderr(quiet), tracing():
             if "workers" in own:  # a pipeline, whose keys are keywords
                 with errors_as_exit_codes():
                     return function(**arguments, workers=where)

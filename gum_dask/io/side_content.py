@@ -9,7 +9,7 @@ from gum_dask.io.files import is_location
 from gum_dask.io.folder import redact
 from gum_dask.io.opt_outs import HashedIds
 from gum_dask.matrix.dated import log_of, remade
-from gum_dask.matrix.ids.arrays import as_text
+from gum_dask.matrix.ids.arrays import as_text, positions_of
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.spelling import flag
 
@@ -55,6 +55,11 @@ class SideFile:
     def values(self) -> pa.Array:
         assert self.table is not None
         return self.table["value"].combine_chunks()
+
+    def values_of(self, ids: Any) -> pa.Array:
+        """The value of each of `ids`, or null where the table has none. As NumPy floats, those nulls are NaN."""
+        rows = positions_of(ids, self.ids)
+        return self.values.take(pa.array(rows, mask=rows < 0))
 
     @property
     def is_dated(self) -> bool:

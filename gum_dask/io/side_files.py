@@ -16,9 +16,6 @@ import pyarrow.compute as pc
 from gum_dask.errors import InputError
 from gum_dask.io.files import File, is_location
 from gum_dask.io.layouts.cells import (
-    DECIMAL_ADVICE,
-    MARKER_ADVICE,
-    MISSING_ID_ADVICE,
     NumberFormat,
     is_among,
     is_empty,
@@ -32,8 +29,8 @@ from gum_dask.io.layouts.pairs import read_pairs
 from gum_dask.io.layouts.suspects import warn_of_letter_case
 from gum_dask.io.side_table import SideTable, is_one_line, open_columns
 from gum_dask.io.tables import words
+from gum_dask.io.tables.faults import ReadError
 from gum_dask.io.tables.table import (
-    SKIP_ADVICE,
     Batch,
     EmptyTableError,
     describe_columns,
@@ -55,15 +52,14 @@ _NAMES_OF_LIMITS = {"max_offers": r"max.*|.*stock.*|inventory|onhand|available",
 
 @contextmanager
 def _without_input_flags() -> Iterator[None]:
-    """The flags that say how to read the input do not reach these files, so no message may advise them."""
+    """Give errors the advice that fits a side file, which the input's flags do not reach.
+
+    They also lose their class, since a caller would take an `EmptyTableError` for one of its own input.
+    """
     try:
         yield
     except InputError as error:
-        message = error.args[0].replace("--encoding", "--side-encoding").replace(MARKER_ADVICE, "")
-        message = message.replace(SKIP_ADVICE, ".").replace(MISSING_ID_ADVICE, ".")
-        raise InputError(
-            message.replace(DECIMAL_ADVICE, "Write the numbers without thousands marks, as 1234.50.")
-        ) from None
+        raise InputError(error.for_side_file if isinstance(error, ReadError) else error.args[0]) from None
 
 
 @_without_input_flags()
@@ -269,7 +265,7 @@ def _checked_numbers(batch: Batch, at: int, label: str, numbers: NumberFormat, o
     cells = batch.columns[at]
     values = numbers.checked(batch, cells, label)
     if option.endswith("weights"):
-        batch.reject(np.isnan(values), lambda _: f", {label}: the number is missing. Fill it in.")
+        batch.reject(np.isnan(values), lambda _: ": the number is missing. Fill it in.", label)
         return values
     is_count = (values >= 0) & (np.nan_to_num(values) % 1 == 0) & ~is_among(cells, ("true", "false"))
     if option == "min_offers":

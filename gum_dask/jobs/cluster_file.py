@@ -20,7 +20,7 @@ from gum_dask.jobs.worker_settings import MAX_THREADS
 MAX_WORKERS = 10_000
 MIN_WORKER_MEMORY = "256MB"  # Python and the libraries take about this much
 _SKIP_NAMES = {"job-directives-skip", "job_directives_skip"}  # as dask-jobqueue's manual has it
-_OUR_DASK_SETTINGS = {"gum-dask": {"memory-budget": None, "lease": None, "expected-threads": None}}
+_OUR_DASK_SETTINGS = {"gum-dask": {"memory-budget": None, "lease": None}}
 
 
 def _size(text: str) -> str:

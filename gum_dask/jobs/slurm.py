@@ -63,7 +63,7 @@ async def _replace_ended_jobs(cluster: Any) -> None:
     numbers = count()
     while True:
         await asyncio.sleep(RESTART_SECONDS / 20)
-        now, names = time.monotonic(), {str(worker.name) for worker in cluster.scheduler.workers.values()}
+        now, names = time.monotonic(), {str(worker["name"]) for worker in cluster.scheduler_info["workers"].values()}
         running = names | {name.rpartition("-")[0] for name in names}  # a job's several workers are numbered
         last_seen |= dict.fromkeys(running & cluster.worker_spec.keys(), now)
         for name in [name for name, moment in last_seen.items() if now - moment > RESTART_SECONDS]:

@@ -1,8 +1,9 @@
 """Keep an eye on a cluster, which by itself would wait for workers for ever and accept any of them."""
 
+import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -10,17 +11,20 @@ from distributed import Client, Future, KilledWorker
 
 from gum_dask import __version__
 from gum_dask.errors import InputError
-from gum_dask.log import Progress, logger, running_step
+from gum_dask.jobs.cluster_progress import ClusterProgress, report_compiling
+from gum_dask.log import Progress, job_progress, logger
 
 SILENT_SECONDS = 10  # a worker reports to its scheduler at least every five
+MIN_BYTES_PER_THREAD = 10**9
+WorkerInfo = Mapping[str, Any]  # as in `Client.scheduler_info`
 
 
 @contextmanager
-def watching(client: Client, least_workers: int, wait_seconds: float) -> Iterator[None]:
+def watching(client: Client, min_workers: int, wait_seconds: float) -> Iterator[None]:
     """Wait for workers, then run the body. It fails if the work stalls for as long, or another version joins."""
     watch = _Watch(client, wait_seconds)
-    watch.wait_for(least_workers)
-    thread = threading.Thread(target=watch.run, daemon=True)
+    watch.wait_for(min_workers)
+    thread = threading.Thread(target=watch.run, args=[ClusterProgress(client)], daemon=True)
     thread.start()
     try:
         yield
@@ -40,6 +44,7 @@ def watching(client: Client, least_workers: int, wait_seconds: float) -> Iterato
         raise
     finally:
         watch.ended.set()
+        job_progress.n_workers_compiling = 0
 
 
 class _Watch:
@@ -51,16 +56,16 @@ class _Watch:
         self.failure: Exception | None = None
         self.ended = threading.Event()
 
-    def wait_for(self, least_workers: int) -> None:
+    def wait_for(self, min_workers: int) -> None:
         # The scheduler unpacks every graph, so it needs the package too.
         self._check_pythons()
         _check_version(f"The scheduler at {self.address}", self._client.run_on_scheduler(_version_probe()))
-        started, progress, bait = time.monotonic(), Progress(10), list[Future]()
+        started, progress, requests = time.monotonic(), Progress(10), list[Future]()
         threads = self.check_newcomers()
-        while len(threads) < least_workers:
+        while len(threads) < min_workers:
             # An adaptive cluster starts workers only for tasks.
-            bait = bait or self._client.map(abs, range(least_workers), pure=False)
-            state = f"The cluster at {self.address} has {len(threads)} of the {least_workers} worker(s) needed"
+            requests = requests or self._client.map(abs, range(min_workers), pure=False)
+            state = f"The cluster at {self.address} has {len(threads)} of the {min_workers} worker(s) needed"
             if time.monotonic() - started > self._wait_seconds:
                 raise InputError(
                     f"{state}, after {self._wait_seconds:g} s. Start some, or raise wait_seconds in a --cluster file."
@@ -80,6 +85,8 @@ class _Watch:
             for worker, version in answers.items():
                 _check_version(f"The worker at {worker}", version)
                 self._checked.add(worker)
+            if answers:
+                self._client.run(report_compiling, workers=list(answers), on_error="ignore")
         return threads
 
     def _check_pythons(self) -> set[str]:
@@ -92,43 +99,42 @@ class _Watch:
                 raise InputError(f"{who} runs Python {theirs}, but this command runs {ours}. Use one version on all.")
         return set(versions["workers"])
 
-    def _stall(self) -> tuple[str, str] | None:
+    def _stall(self, workers: Collection[WorkerInfo]) -> tuple[str, str] | None:
         """What the work waits for, and the advice, if no worker can go on with it."""
         if not self.check_newcomers():
             return "has had no workers", "See their logs."
-        workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
-        counts = [(worker["status"] == "paused", worker["metrics"].get("task_counts", {})) for worker in workers]
-        held_up = [bool(tasks.get("ready") or tasks.get("waiting")) for is_paused, tasks in counts if is_paused]
-        is_working = any(tasks.get("executing") for _, tasks in counts)
-        if held_up and not is_working and (any(held_up) or len(held_up) == len(counts)):
-            return (
-                f"has had {len(held_up)} of its {len(counts)} worker(s) paused for lack of memory",
-                "Give each worker more memory, at least 1 GB for each thread.",
-            )
+        paused = [worker for worker in workers if worker["status"] == "paused"]
+        is_working = any(_count_tasks(worker, "executing") for worker in workers)
+        has_stuck_tasks = any(_count_tasks(worker, "ready", "waiting") for worker in paused)
+        if paused and not is_working and (has_stuck_tasks or len(paused) == len(workers)):
+            state = f"has had {len(paused)} of its {len(workers)} worker(s) paused for lack of memory"
+            return state, memory_advice(paused)
         return None
 
-    def _check_pulse(self, progress: Progress) -> None:
+    def _check_heartbeats(self, workers: Mapping[str, WorkerInfo], now: float, progress: Progress) -> None:
         """A frozen or cut-off worker keeps its tasks, and Dask would wait five minutes for it."""
-        n_left, silences = self._client.run_on_scheduler(_pulse)
-        running_step.note(n_left)
-        for worker, seconds in silences.items():
+        for worker, info in workers.items():
+            seconds = now - info["last_seen"]
             if seconds > max(self._wait_seconds, SILENT_SECONDS):
                 logger.warning(
                     f"The worker at {worker} has been silent for {seconds:.0f} s. Others take over its work."
                 )
-                self._client.run_on_scheduler(_drop, worker)
+                self._client.run_on_scheduler(drop_worker, worker)
             elif seconds > SILENT_SECONDS:
                 progress.note(
                     f"The worker at {worker} has been silent for {seconds:.0f} s. "
                     f"Waiting up to {self._wait_seconds:g} s in all."
                 )
 
-    def run(self) -> None:
+    def run(self, cluster_progress: ClusterProgress) -> None:
         last_fine, progress = time.monotonic(), Progress(10)
         while self.failure is None and not self.ended.wait(1):
             try:
-                self._check_pulse(progress)
-                stall = self._stall()
+                now = self._client.run_on_scheduler(_clock)  # this machine's clock may differ
+                workers = self._client.scheduler_info(n_workers=-1)["workers"]
+                self._check_heartbeats(workers, now, progress)
+                cluster_progress.update(workers.values())
+                stall = self._stall(workers.values())
             except InputError as error:
                 self.failure = error
                 break
@@ -151,13 +157,25 @@ class _Watch:
                 self._client.close()  # this wakes the thread that waits for a result
 
 
-def _pulse(dask_scheduler: Any) -> tuple[int, dict[str, float]]:
-    """The tasks that are left, and for how long each worker has been silent, by the scheduler's own clock."""
-    n_left = sum(task.state not in ("memory", "released", "erred") for task in dask_scheduler.tasks.values())
-    return n_left, {address: time.time() - worker.last_seen for address, worker in dask_scheduler.workers.items()}
+def _count_tasks(worker: WorkerInfo, *states: str) -> int:
+    return sum(worker["metrics"].get("task_counts", {}).get(state, 0) for state in states)
 
 
-async def _drop(worker: str, dask_scheduler: Any) -> None:
+def memory_advice(paused: Iterable[WorkerInfo]) -> str:
+    """It always names more than any of these workers has."""
+    largest = max(paused, key=lambda worker: worker["memory_limit"] or 0)
+    has, n_threads = largest["memory_limit"] or 0, largest["nthreads"]
+    wanted = math.ceil(max(2 * has, MIN_BYTES_PER_THREAD * n_threads) / 1e9)
+    others = "fewer threads, or add workers" if n_threads > 1 else "add workers"
+    return f"Give each worker more memory, such as {wanted:,} GB in place of {round(has / 1e9, 1):,g} GB, or {others}."
+
+
+def _clock() -> float:
+    return time.time()
+
+
+async def drop_worker(worker: str, dask_scheduler: Any) -> None:
+    """Our only use of the scheduler's inner state. `Client.retire_workers` would wait for the worker to answer."""
     await dask_scheduler.remove_worker(worker, stimulus_id=f"gum-dask-silent-{time.time()}")
 
 

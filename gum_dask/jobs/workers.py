@@ -13,7 +13,7 @@ import dask.threaded
 from gum_dask.blocks.scheduling import count_threads
 from gum_dask.errors import InputError, whole_number
 from gum_dask.jobs.worker_settings import MAX_THREADS
-from gum_dask.log import running_step
+from gum_dask.log import job_progress
 
 
 def workers(
@@ -52,7 +52,7 @@ def _threads(count: int | None) -> Iterator[None]:
     def schedule(graph: Any, keys: Any, **options: Any) -> Any:
         if threading.current_thread() is not owner:
             return dask.threaded.get(graph, keys, **options)
-        after_each_task = (None, None, None, _note_tasks_left, None)
+        after_each_task = (None, None, None, _count_task, None)
         return dask.threaded.get(graph, keys, pool=pool, **{"callbacks": [after_each_task], **options})
 
     with ExitStack() as stack:
@@ -69,6 +69,5 @@ def _threads(count: int | None) -> Iterator[None]:
         yield
 
 
-def _note_tasks_left(_key: Any, _result: Any, _graph: Any, state: dict[str, Any], _thread: Any) -> None:
-    left = sum(len(state[kind]) for kind in ("waiting", "ready", "running"))
-    running_step.note(left, left + len(state["finished"]))
+def _count_task(*_finished: Any) -> None:
+    job_progress.n_tasks_done += 1

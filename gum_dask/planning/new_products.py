@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from gum_dask.io.side_content import SideFile
 from gum_dask.matrix.dated import log_of, remade
-from gum_dask.matrix.ids.arrays import as_text, positions_of
+from gum_dask.matrix.ids.arrays import as_text
 from gum_dask.matrix.matrix import Matrix
 
 NAMING_RULES = ("pin_items", "require_items", "only_items", "min_offers")
@@ -20,7 +20,7 @@ def with_new_products(matrix: Matrix, sides: Mapping[str, SideFile]) -> Matrix:
         return matrix
     categories = sides["categories"]
     ids = pa.concat_arrays(named).unique().sort()
-    ids = ids.filter(positions_of(ids, categories.ids.filter(categories.values.is_valid())) >= 0)
+    ids = ids.filter(categories.values_of(ids).is_valid())
     log = replace(log_of(matrix, ""), announced=tuple(ids.to_pylist()), categories=categories.table)
     longer = log.with_announced()
     return replace(matrix, events=log) if longer is log else remade(longer)

@@ -13,6 +13,7 @@ from scipy import sparse
 
 import gum_dask as gd
 from gum_dask.jobs.workers import workers
+from tests.conftest import missing
 from tests.jobs import trials
 from tests.jobs.processes import ROOT, DaskProcesses
 
@@ -33,7 +34,7 @@ def test_a_killed_driver_leaves_whole_results_and_the_next_run_clears_up(tmp_pat
 def test_a_full_disk_leaves_whole_results_and_the_next_run_clears_up(tmp_path):
     mounting = [*trials.OWN_MOUNTS, "mount", "-t", "tmpfs", "tmpfs", tmp_path]
     if not shutil.which("unshare") or subprocess.run(mounting, capture_output=True).returncode:
-        pytest.skip("this system allows no private mount")
+        missing("this system allows no private mount")
     command = [sys.executable, "-m", "tests.jobs.trials", "disk", "--count", "3"]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert (result.returncode, result.stdout.count("full disk")) == (0, 3), result.stderr

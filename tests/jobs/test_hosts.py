@@ -3,14 +3,14 @@ import sys
 
 import pytest
 
-from tests.conftest import ROOT
+from tests.conftest import ROOT, missing
 from tests.jobs.host_trials import FAULTS
 from tests.jobs.hosts import why_not
 
 
 def lines_of(trial, *programs):
     if reason := why_not(*programs):
-        pytest.skip(reason)
+        missing(reason)
     command = [sys.executable, "-m", "tests.jobs.host_trials", trial, "--count", "1"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stderr[-4000:]

@@ -11,15 +11,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gum_dask.errors import InputError
-from gum_dask.io.tables.table import MISSING_ID, SKIP_ADVICE, Batch
+from gum_dask.io.tables.faults import (
+    DECIMAL_ADVICE,
+    MARKER_ADVICE,
+    MISSING_ID_ADVICE,
+    SKIP_ADVICE,
+    Advice,
+    Fault,
+    ReadError,
+)
+from gum_dask.io.tables.table import MISSING_ID, Batch
 from gum_dask.io.tables.words import MISSING_WORDS, NO_WORDS, OTHER_TOTAL_WORDS, TOTAL_WORDS
 from gum_dask.matrix.block import LARGEST_VALUE
 from gum_dask.matrix.ids.arrays import as_text
 from gum_dask.options import ReadOptions
 
-DECIMAL_ADVICE = "Name the decimal mark: --decimal ',' or --decimal '.'."
-MARKER_ADVICE = ", declare it with --missing-marker"
-MISSING_ID_ADVICE = ", or give --skip-missing-ids to leave out such rows."
 CURRENCY = "[$€£¥₹]"
 _GAPS = " '\xa0\u202f"
 
@@ -48,10 +54,8 @@ def quoted(cell: pa.Scalar) -> str:
     return repr(text if len(text) <= 60 else f"{text[:57]}...")
 
 
-class EmptyIdError(InputError):
-    @property
-    def place(self) -> str:
-        return str(self.args[0]).partition(": the id is empty")[0]
+class EmptyIdError(ReadError):
+    """The cell at its `place` should have an id."""
 
 
 def is_among(cells: pa.Array, spellings: Sequence[str]) -> np.ndarray:
@@ -74,7 +78,7 @@ def read_ids(batch: Batch, cells: pa.Array, label: str, skip_missing: bool = Fal
         batch.drop_counted(is_empty(cells) | is_among(cells, MISSING_WORDS), MISSING_ID)
     elif may_be_empty(cells):
         batch.reject(
-            is_empty(cells), lambda _: f", {label}: the id is empty. Fill it in{MISSING_ID_ADVICE}", EmptyIdError
+            is_empty(cells), lambda _: (": the id is empty. Fill it in", MISSING_ID_ADVICE), label, EmptyIdError
         )
     if pa.types.is_floating(cells.type):
         return _float_ids(batch, cells, label)
@@ -90,7 +94,8 @@ def read_ids(batch: Batch, cells: pa.Array, label: str, skip_missing: bool = Fal
     if (np.frombuffer(characters or b"", np.uint8) == ord("+")).any():
         batch.reject(
             matching(ids, r"\d[.,]\d+[eE]\+[1-9]\d"),
-            lambda row: f", {label}: the id {quoted(ids[row])} has lost digits. Export the column as text.",
+            lambda row: f": the id {quoted(ids[row])} has lost digits. Export the column as text.",
+            label,
         )
     return ids
 
@@ -100,7 +105,7 @@ def reject_totals(batch: Batch, ids: pa.Array) -> None:
     if ids.type == pa.string():
         batch.reject(
             marks(pc.is_in(pc.utf8_lower(ids), pa.array(TOTAL_WORDS))),
-            lambda row: f": {quoted(ids[row])} is a row of totals. Delete it{SKIP_ADVICE}",
+            lambda row: (f": {quoted(ids[row])} is a row of totals. Delete it", SKIP_ADVICE),
         )
 
 
@@ -117,7 +122,8 @@ def reject_long_totals(batch: Batch, users: pa.Array, items: pa.Array) -> None:
     batch.reject(
         is_total,
         lambda row: (
-            f": {quoted(users[row] if users[row].as_py() else items[row])} is a row of totals. Delete it{SKIP_ADVICE}"
+            f": {quoted(users[row] if users[row].as_py() else items[row])} is a row of totals. Delete it",
+            SKIP_ADVICE,
         ),
     )
 
@@ -142,7 +148,8 @@ def _float_ids(batch: Batch, cells: pa.Array, label: str) -> pa.Array:
     numbers = np.nan_to_num(cells.to_numpy(zero_copy_only=False))
     batch.reject(
         np.abs(numbers) > 2.0 ** (np.finfo(numbers.dtype).nmant + 1),
-        lambda row: f", {label}: the id {numbers[row]} is a float that has lost digits. Keep ids as text or integers.",
+        lambda row: f": the id {numbers[row]} is a float that has lost digits. Keep ids as text or integers.",
+        label,
     )
     if np.array_equal(numbers, np.rint(numbers)):
         return pa.array(numbers.clip(-(2.0**53), 2.0**53).astype(np.int64))
@@ -193,23 +200,23 @@ class NumberFormat:
         """`numbers` is rows × columns, and `cell(row, column)` gives a column's label and its cell."""
         bad = (numbers > LARGEST_VALUE) | (numbers < -LARGEST_VALUE)
 
-        def fault(row: int) -> str:
+        def fault(row: int) -> Fault:
             label, content = cell(row, int(bad[row].argmax()))
-            return f", {label}: {quoted(content)} {self._complaint(str(content.as_py()), bad.shape[1] > 1)}"
+            return f", {label}: {quoted(content)} ", *self._complaint(str(content.as_py()), bad.shape[1] > 1)
 
         if bad.any():
             batch.reject(np.logical_or.reduce(bad, axis=1), fault)
 
-    def _complaint(self, text: str, is_wide: bool) -> str:
+    def _complaint(self, text: str, is_wide: bool) -> tuple[str | Advice, ...]:
         is_plain = matching(pa.array([text]), _plain_pattern(self.decimal or "."))[0]
         if is_plain or text.lower().lstrip("+-") in ("inf", "infinity"):
-            return f"is too large: values must be finite and at most {LARGEST_VALUE:g} in size. Mend it{SKIP_ADVICE}"
+            return f"is too large: values must be finite and at most {LARGEST_VALUE:g} in size. Mend it", SKIP_ADVICE
         if matching(pa.array([text]), r"[-+]?\d*[.,][\d.,]*\d")[0]:
-            return f"does not fit the decimal mark of the other values. {DECIMAL_ADVICE}"
+            return "does not fit the decimal mark of the other values. ", DECIMAL_ADVICE
         if self.currency and re.search(CURRENCY, text.replace(self.currency, "")):
-            return f"is in another currency than the values in {self.currency}. Convert it{SKIP_ADVICE}"
+            return f"is in another currency than the values in {self.currency}. Convert it", SKIP_ADVICE
         column = ", leave the column out with --drop-column" if is_wide else ""
-        return f"is not a number. Mend it{column}{MARKER_ADVICE}{SKIP_ADVICE}"
+        return f"is not a number. Mend it{column}", MARKER_ADVICE, SKIP_ADVICE
 
     def _parse_text(self, cells: pa.Array) -> np.ndarray:
         if self.decimal != ",":
@@ -270,8 +277,9 @@ def _guess_decimal(cells: pa.Array, separator: str | None, shown: str) -> str | 
     # A point is doubted only beside semicolons, which the spreadsheets that write 1.234 for a thousand use.
     doubtful &= matching(cells, ".*,.*") | (separator == ";")
     if doubtful.any():
-        raise InputError(
+        raise ReadError(
             f"{shown} has values such as {quoted(cells[int(doubtful.argmax())])}, which may be a fraction or over a "
-            f"thousand. {DECIMAL_ADVICE}"
+            "thousand. ",
+            DECIMAL_ADVICE,
         )
     return None

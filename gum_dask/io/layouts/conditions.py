@@ -5,8 +5,7 @@ Patterns go to RE2, whose time is linear in the text, so none can hang.
 
 import operator
 import re
-from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -17,16 +16,15 @@ from gum_dask.errors import InputError
 from gum_dask.io.layouts.cells import NumberFormat, is_empty, is_numeric, marks, matching, quoted
 from gum_dask.io.layouts.columns import Columns
 from gum_dask.io.layouts.dates import LEAST_TIME, as_seconds, from_serial_numbers, orders_shown, parse_moment
-from gum_dask.io.tables.table import SKIP_ADVICE, Batch, Wanted
+from gum_dask.io.tables.faults import SKIP_ADVICE
+from gum_dask.io.tables.table import Batch, Wanted
 from gum_dask.io.tables.words import DATE
 from gum_dask.options import split_condition
-from gum_dask.spelling import for_shell
 
 _SIGNS = {"=": operator.eq, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 # Without leading zeros, since 007 is an id and not the number 7.
 _PLAIN_NUMBER = r"[-+]?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+)([eE][-+]?\d+)?"
 _MONTH = r"\d{4}-(0[1-9]|1[0-2])"
-_WHOLE_SPAN = "All of a day or a month counts for "
 
 
 @dataclass(frozen=True)
@@ -41,8 +39,6 @@ class Condition:
     date_order: str | None
     end: float | None = None  # where the operand is the start of a whole day or month
     is_serial: bool = False
-    # What earlier releases took for equal to that day or month.
-    was_equal: Literal["all", "its start", "nothing"] = "all"
 
     @classmethod
     def of(cls, text: str, columns: Columns) -> "Condition":
@@ -57,11 +53,8 @@ class Condition:
                 raise InputError(f"--where {text!r} has a bad pattern. {error}.") from None
         elif re.fullmatch(f"{DATE}|{_MONTH}", operand) and (sign[0] in "<>" or _holds_dates(columns, at)):
             start = parse_moment(f"The date of --where {text!r}", operand)
-            condition = cls(text, at, table.label(at), sign, str(start), "date", numbers, order)
-            condition = replace(condition, end=_end_of(operand, start), is_serial=columns.holds_serial_dates(at))
-            if re.fullmatch(DATE, operand) and (sign[0] in "<>" or columns.kind(at) == "date"):
-                return replace(condition, was_equal="its start")
-            return condition if sign[0] in "<>" else replace(condition, was_equal="nothing")
+            end, is_serial = _end_of(operand, start), columns.holds_serial_dates(at)
+            return cls(text, at, table.label(at), sign, str(start), "date", numbers, order, end, is_serial)
         elif sign[0] in "<>" and not re.fullmatch(_PLAIN_NUMBER, operand):
             raise InputError(
                 f"--where {text!r} needs a number such as 2.5, or a date such as 2024-01-31, after {sign}."
@@ -98,10 +91,6 @@ class Condition:
             cells = pc.replace_substring_regex(cells, f"^({_MONTH})$", r"\1-01")
         return as_seconds(cells, self.date_order)
 
-    def _count_changes(self, batch: Batch, rows: np.ndarray) -> None:
-        if self.was_equal != "all" and self.sign not in ("<", ">="):
-            batch.tally[f"{_WHOLE_SPAN}--where {for_shell(self.text)}"] += int(np.count_nonzero(batch.kept(rows)))
-
     def _as_numbers(self, batch: Batch, cells: pa.Array) -> np.ndarray:
         if self.compares == "date":
             numbers = self._seconds(cells)
@@ -111,13 +100,11 @@ class Condition:
             is_bad = np.isinf(numbers)
         wanted = np.float32(self.operand) if cells.type == pa.float32() else float(self.operand)
         if self.end is not None:
-            is_inside = (numbers >= wanted) & (numbers < self.end)
-            self._count_changes(batch, is_inside & (numbers != wanted) if self.was_equal == "its start" else is_inside)
-            numbers = np.where(is_inside, wanted, numbers)
+            numbers = np.where((numbers >= wanted) & (numbers < self.end), wanted, numbers)
         meets = _SIGNS[self.sign.lstrip("!")](numbers, wanted)
         if self.sign[0] in "<>":
-            fault = f"is not a {self.compares}, which --where {self.text!r} needs. Mend it{SKIP_ADVICE}"
-            batch.reject(is_bad, lambda row: f", {self.label}: {quoted(cells[row])} {fault}")
+            fault = f"is not a {self.compares}, which --where {self.text!r} needs. Mend it"
+            batch.reject(is_bad, lambda row: (f": {quoted(cells[row])} {fault}", SKIP_ADVICE), self.label)
         elif self.compares == "number" and not is_numeric(cells.type) and meets.any():
             meets &= ~matching(cells, r"0\d.*")
         return meets
@@ -133,17 +120,6 @@ def _end_of(operand: str, start: float) -> float | None:
         return float((np.datetime64(operand) + np.timedelta64(1, "M")).astype("datetime64[s]").astype(np.int64))
     has_time = re.search(r":|\dT\d|\d ?[AaPp][Mm]", operand)
     return None if has_time else start + 86_400
-
-
-def take_doubts(tally: Counter[str]) -> list[str]:
-    """Take out of the tally what the conditions counted only to warn of."""
-    counts = {key: tally.pop(key) for key in list(tally) if key.startswith(_WHOLE_SPAN)}
-    return [
-        f"{key}. Earlier releases compared one moment, which gave another result for {count:,} rows. "
-        "To name a moment, give its time too."
-        for key, count in counts.items()
-        if count
-    ]
 
 
 def conditions_of(columns: Columns) -> tuple[Condition, ...]:

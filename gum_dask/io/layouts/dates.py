@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 from gum_dask.errors import InputError
 from gum_dask.io.layouts.cells import NumberFormat, is_numeric, matching, quoted
 from gum_dask.io.layouts.zones import in_utc, split_zones, unknown_zone
-from gum_dask.io.tables.table import SKIP_ADVICE, Batch
+from gum_dask.io.tables.faults import SKIP_ADVICE, Fault, ReadError
+from gum_dask.io.tables.table import Batch
 from gum_dask.io.tables.words import DATE
 from gum_dask.matrix.events import NEVER, SECOND
 from gum_dask.options import ReadOptions
@@ -30,7 +31,7 @@ LEAST_TIME = 1e6
 _EARLIEST, _LATEST = -62_135_596_800, 253_402_300_800  # the years 1 and 10000
 
 
-class UnreadableDatesError(InputError):
+class UnreadableDatesError(ReadError):
     """A cell is not a date. Where nothing needs the dates, the table is then read without them."""
 
 
@@ -75,23 +76,23 @@ class Window:
         if self.is_by_calendar:
             bad |= (seconds > 0) & (seconds < LEAST_TIME)
 
-        def fault(row: int) -> str:
+        def fault(row: int) -> Fault:
             if cells.type == pa.string() and (zone := unknown_zone(cells[row])):
                 return (
-                    f", {label}: the time zone {zone} of {quoted(cells[row])} is unknown, or has several meanings. "
+                    f": the time zone {zone} of {quoted(cells[row])} is unknown, or has several meanings. "
                     "Write an offset such as -06:00, or a name such as America/Chicago."
                 )
             return (
-                f", {label}: {quoted(cells[row])} is not {f'a {self.order} date' if self.order else 'a date'}. "
-                f"Write it as 2024-01-31 or as a Unix time, name another --date-column{SKIP_ADVICE}"
+                f": {quoted(cells[row])} is not {f'a {self.order} date' if self.order else 'a date'}. "
+                "Write it as 2024-01-31 or as a Unix time, name another --date-column",
+                SKIP_ADVICE,
             )
 
         if not self.is_needed:
             bad_rows = batch.kept(np.arange(len(batch)))[batch.kept(bad)]
             if len(bad_rows):
-                row = int(bad_rows[0])
-                raise UnreadableDatesError(f"{batch.place(row)}{fault(row)}")
-        batch.reject(bad, fault)
+                raise batch.error(int(bad_rows[0]), fault, label, UnreadableDatesError)
+        batch.reject(bad, fault, label)
         times = _microseconds(np.where(bad, 0, seconds))
         if (self.since, self.until) != (-NEVER, NEVER):
             batch.drop_counted((times < self.since) | (times >= self.until), OUTSIDE)

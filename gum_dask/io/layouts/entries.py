@@ -21,8 +21,9 @@ from gum_dask.io.layouts.cells import (
 )
 from gum_dask.io.layouts.conditions import Condition, with_conditions
 from gum_dask.io.layouts.dates import Window
+from gum_dask.io.tables.faults import SKIP_ADVICE
 from gum_dask.io.tables.records import SPACES
-from gum_dask.io.tables.table import SKIP_ADVICE, Batch, Piece, Request, Wanted
+from gum_dask.io.tables.table import Batch, Piece, Request, Wanted
 from gum_dask.io.tables.words import MISSING_WORDS
 from gum_dask.matrix.block import LARGEST_VALUE
 from gum_dask.matrix.runs import Entries
@@ -103,14 +104,14 @@ class Long:
                 values = amounts * prices
             batch.reject(
                 np.abs(values) > LARGEST_VALUE,
-                lambda _: f": value × price is above {LARGEST_VALUE:g}. Mend it{SKIP_ADVICE}",
+                lambda _: (f": value × price is above {LARGEST_VALUE:g}. Mend it", SKIP_ADVICE),
             )
         if self.quantity is not None:
             is_return = self.numbers.parse(batch.columns[self.quantity]) < 0
             values = np.where(is_return, -np.abs(values), values)
             batch.drop_counted(is_return & ~(values < 0), FREE_RETURNS)  # they add nothing, and 0 has no sign
         if "item" not in cells and not self.may_lack_values:
-            batch.reject(np.isnan(values), lambda _: f", {self.labels['value']}: the number is missing. Fill it in.")
+            batch.reject(np.isnan(values), lambda _: ": the number is missing. Fill it in.", self.labels["value"])
         batch.tally[MISSING] += int(np.count_nonzero(batch.kept(np.isnan(values))))
         return values
 
@@ -147,7 +148,7 @@ class Netflix(Long):
             form = "user,rating,date" if self.width == 3 else "user,rating"
             batch.reject(
                 pc.list_value_length(cells).to_numpy() != self.width,
-                lambda _: f": the line is neither `item:` nor `{form}`. Mend it{SKIP_ADVICE}",  # noqa: B023
+                lambda _: (f": the line is neither `item:` nor `{form}`. Mend it", SKIP_ADVICE),  # noqa: B023
             )
             flat, starts = pc.utf8_trim(cells.flatten(), SPACES), cells.offsets.to_numpy()[:-1]
             columns = [flat.take(np.minimum(starts + at, len(flat) - 1)) for at in range(self.width)]

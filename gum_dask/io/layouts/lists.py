@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 
 from gum_dask.errors import InputError
 from gum_dask.io.layouts.cells import is_empty, marks, matching, read_ids
+from gum_dask.io.tables.faults import SKIP_ADVICE
 from gum_dask.io.tables.records import SPACES, split_records
-from gum_dask.io.tables.table import SKIP_ADVICE, Batch, Request, Table
+from gum_dask.io.tables.table import Batch, Request, Table
 from gum_dask.io.tables.text import LinesPiece
 from gum_dask.matrix.block import Block
 from gum_dask.matrix.matrix import Matrix
@@ -56,7 +57,7 @@ class ItemLists:
             )
         split = [next(split_records(line, self.separator), (0, [""]))[1] for line in lines.to_pylist()]
         batch.reject(
-            np.array([cells is None for cells in split]), lambda _: f": a quote is never closed. Mend it{SKIP_ADVICE}"
+            np.array([cells is None for cells in split]), lambda _: (": a quote is never closed. Mend it", SKIP_ADVICE)
         )
         return pa.array([cells or [""] for cells in split])
 

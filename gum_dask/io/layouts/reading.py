@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from gum_dask.errors import InputError
 from gum_dask.io.layouts.cells import EmptyIdError, NumberFormat, is_empty
 from gum_dask.io.layouts.columns import Columns
-from gum_dask.io.layouts.conditions import conditions_of, take_doubts
+from gum_dask.io.layouts.conditions import conditions_of
 from gum_dask.io.layouts.dates import Window, orders_shown
 from gum_dask.io.layouts.entries import Long, Netflix
 from gum_dask.io.layouts.lists import item_lists, without_user_ids
@@ -59,7 +59,6 @@ def read_table(table: Table, options: ReadOptions) -> Reading:
             f"It has merged cells, as at {table.merged_cells}. All but the first of them are empty. "
             "If they hold values, unmerge and fill them."
         )
-    columns.doubts += take_doubts(reading.tally)
     for doubt in [*table.doubts, *columns.doubts]:
         warn(f"{table.shown}: {doubt}")
     understood = f"{table.shown}: {table.container}, {layout} layout, {reading.understood}"

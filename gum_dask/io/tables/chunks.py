@@ -12,6 +12,7 @@ import pyarrow as pa
 from gum_dask.errors import InputError
 from gum_dask.io.files import File
 from gum_dask.io.tables import table
+from gum_dask.io.tables.faults import ENCODING_FLAG, ReadError
 from gum_dask.io.tables.records import count_lines, end_of_records, has_standard_quotes
 
 CHUNK_BYTES = 2**21
@@ -45,8 +46,8 @@ class TextFile:
                     else pa.transcoding_input_stream(pa.input_stream(stream), self.encoding, "utf-8")
                 )
             except UnicodeError as error:
-                raise InputError(
-                    f"{self.file.shown} is not {self.encoding} text ({error}). Check --encoding."
+                raise ReadError(
+                    f"{self.file.shown} is not {self.encoding} text ({error}). Check ", ENCODING_FLAG, "."
                 ) from None
 
     def head(self) -> tuple[int, str]:
@@ -63,10 +64,10 @@ class TextFile:
                     break
         start = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0
         if not self.is_utf8 and data.startswith(codecs.BOM_UTF8.decode(self.encoding or "", "replace").encode()):
-            raise InputError(f"{self.file.shown} is marked as UTF-8, not {self.encoding}. Check --encoding.")
+            raise ReadError(f"{self.file.shown} is marked as UTF-8, not {self.encoding}. Check ", ENCODING_FLAG, ".")
         opening = data[:200]
         if opening.count(0) > len(opening) / 3:
-            raise InputError(f"{self.file.shown} is not UTF-8 text. If it is UTF-16, give --encoding 'utf-16'.")
+            raise ReadError(f"{self.file.shown} is not UTF-8 text. If it is UTF-16, give ", ENCODING_FLAG, " 'utf-16'.")
         return start, Chunk(self, start, data[start:]).text()
 
     def line_at(self, offset: int) -> str:
@@ -155,9 +156,11 @@ class Chunk:
         try:
             return self.data.decode()
         except UnicodeDecodeError as error:
-            raise InputError(
+            raise ReadError(
                 f"{self.source.line_at(self.start + error.start)}: the byte 0x{self.data[error.start]:02X} is not "
-                "UTF-8 text. Save the file as UTF-8, or name its encoding, as in --encoding 'cp1252'."
+                "UTF-8 text. Save the file as UTF-8, or name its encoding, as in ",
+                ENCODING_FLAG,
+                " 'cp1252'.",
             ) from None
 
     def line_at(self, character: int) -> str:

@@ -13,7 +13,8 @@ from pyarrow import json as arrow_json
 
 from gum_dask.errors import InputError
 from gum_dask.io.tables.chunks import Chunk, TextFile, TextRange
-from gum_dask.io.tables.table import SAMPLE_ROWS, SKIP_ADVICE, SKIPPED, Batch, Request, Table, check_width
+from gum_dask.io.tables.faults import SKIP_ADVICE, ReadError
+from gum_dask.io.tables.table import SAMPLE_ROWS, SKIPPED, Batch, Request, Table, check_width
 from gum_dask.io.tables.typed import as_column
 
 
@@ -87,9 +88,10 @@ def _objects(chunk: Chunk, skip_bad_lines: bool, tally: Counter[str]) -> Iterato
         elif line.strip() and skip_bad_lines:
             tally[SKIPPED] += 1
         elif line.strip():
-            raise InputError(
+            raise ReadError(
                 f"{chunk.source.line_at(offset)}: the line is not one whole JSON object, as JSON Lines requires. "
-                f"Mend it{SKIP_ADVICE}"
+                "Mend it",
+                SKIP_ADVICE,
             )
         offset += len(line)
 

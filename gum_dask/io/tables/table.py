@@ -15,6 +15,7 @@ import pyarrow as pa
 from gum_dask.blocks import Blocks, Delayed, literal, persist
 from gum_dask.blocks.scheduling import current_client
 from gum_dask.errors import InputError
+from gum_dask.io.tables.faults import Fault, ReadError
 from gum_dask.io.tables.words import plain_name
 
 SAMPLE_ROWS = 2_000
@@ -24,7 +25,6 @@ PART_BYTES = 2**25
 BYTES_PER_CELL = 4
 BATCHES_PER_PART = 2  # of a database, on a cluster: Dask warns of a graph above 10 MB
 SKIPPED, MISSING_ID = "Bad lines skipped", "Rows with a missing id"
-SKIP_ADVICE = ", or give --skip-bad-lines to skip such lines."
 
 # The columns to read, by position. Text may be converted to int64 for an "id" and float64 for a "number".
 Wanted = dict[int, Literal["id", "number", "any"]]
@@ -57,17 +57,22 @@ class Batch:
         self.tally[reason] += int(np.count_nonzero(rows if self.good is None else rows & self.good))
         self.drop(rows)
 
-    def reject(self, rows: np.ndarray, fault: Callable[[int], str], kind: type[InputError] = InputError) -> None:
-        """Refuse the first of the marked rows, or skip and count them all. `fault(row)` ends the message."""
+    def reject(
+        self, rows: np.ndarray, fault: Callable[[int], Fault], column: str = "", kind: type[ReadError] = ReadError
+    ) -> None:
+        """Refuse the first of the marked rows, or skip and count them all. `column` is the label of their cells."""
         if self.good is not None:
             rows = rows & self.good
         if not rows.any():
             return
         if not self.skips_bad_rows:
-            row = int(rows.argmax())
-            raise kind(f"{self.place(row)}{fault(row)}")
+            raise self.error(int(rows.argmax()), fault, column, kind)
         self.tally[SKIPPED] += int(rows.sum())
         self.drop(rows)
+
+    def error(self, row: int, fault: Callable[[int], Fault], column: str, kind: type[ReadError]) -> ReadError:
+        parts = (found,) if isinstance(found := fault(row), str) else found
+        return kind(*parts, place=f"{self.place(row)}, {column}" if column else self.place(row))
 
     def kept(self, values: Any) -> Any:
         """An Arrow or NumPy array without the dropped rows."""

@@ -14,9 +14,10 @@ from pyarrow import csv
 from gum_dask.errors import InputError
 from gum_dask.io.tables import dialect
 from gum_dask.io.tables.chunks import Chunk, TextFile, TextRange
+from gum_dask.io.tables.faults import SKIP_ADVICE, ReadError
 from gum_dask.io.tables.plain_numbers import read_plain_numbers
 from gum_dask.io.tables.records import NO_SEPARATOR, SPACES, split_records
-from gum_dask.io.tables.table import MOST_COLUMNS, SAMPLE_ROWS, SKIP_ADVICE, SKIPPED, Batch, Request, Table, check_width
+from gum_dask.io.tables.table import MOST_COLUMNS, SAMPLE_ROWS, SKIPPED, Batch, Request, Table, check_width
 from gum_dask.io.tables.words import is_figure
 from gum_dask.options import SEPARATOR_NAMES, ReadOptions
 
@@ -126,12 +127,12 @@ class TextPiece(TextRange):
             elif request.skip_bad_lines:
                 tally[SKIPPED] += 1
             else:
-                raise InputError(f"{chunk.line_at(offset)}: {self._fault(cells)}")
+                raise ReadError(f": {self._fault(cells)}", SKIP_ADVICE, place=chunk.line_at(offset))
         return offsets, {at: pa.array([row[at] for row in rows], pa.string()) for at in request.columns}
 
     def _fault(self, cells: list[str] | None) -> str:
         if cells is None:
-            return f"a quote is never closed, so the file may be cut short. Mend the line{SKIP_ADVICE}"
+            return "a quote is never closed, so the file may be cut short. Mend the line"
         cell_noun = "cells" if len(cells) > 1 else "cell"
         column_noun = "columns" if self.width > 1 else "column"
         fault = (
@@ -144,7 +145,7 @@ class TextPiece(TextRange):
                 ", give --layout adjacency if each line is a user and their items, "
                 "or --layout baskets if it has no user"
             )
-        return f"{fault}{SKIP_ADVICE}"
+        return fault
 
     def _place_of_row(self, chunk: Chunk, row: int) -> str:
         records = split_records(chunk.text(), self.separator)
@@ -185,76 +186,111 @@ def _place_of_line(chunk: Chunk, lines: pa.Array, row: int) -> str:
     return chunk.source.line_at(chunk.start + row + pc.sum(pc.binary_length(lines[:row]), min_count=0).as_py())
 
 
+@dataclass(frozen=True)
+class _Top:
+    """What stands above a table's data."""
+
+    names: list[str] | None
+    n_titles: int
+    n_rows: int  # of titles and header together
+
+
 def open_text(source: TextFile, head: tuple[int, str], options: ReadOptions, style: TextStyle) -> Table:
-    start, text = head
-    # Before the guess splits such a line into cells.
-    if len(text) > MOST_COLUMNS and options.layout not in ("adjacency", "baskets"):
-        first_line = text.partition("\n")[0].partition("\r")[0]
-        check_width(1 + max(map(first_line.count, dialect.SEPARATORS)), source.file.shown)
+    """`head` is the offset of the first text in the file, and that text. All guesses are made from it."""
+    _, text = head
+    if options.layout not in ("adjacency", "baskets"):
+        _check_first_line(text, source.file.shown)
     separator = options.separator or dialect.guess_separator(text, allow_spaces=not style.is_side_file)
     layout = options.layout or style.line_layout
-    may_be_lists = layout is None and not style.is_side_file and not options.column_names
-    if may_be_lists:
+    if _may_be_lists(options, style):
         layout = dialect.guess_line_layout(text, separator)
     if layout in ("adjacency", "baskets", "netflix"):
         return _open_lines(source, head, layout, options)
+    return _open_delimited(source, head, separator, options, style)
+
+
+def _check_first_line(text: str, shown: str) -> None:
+    """Refuse a line of millions of cells before a guess splits it."""
+    if len(text) > MOST_COLUMNS:
+        first_line = text.partition("\n")[0].partition("\r")[0]
+        check_width(1 + max(map(first_line.count, dialect.SEPARATORS)), shown)
+
+
+def _may_be_lists(options: ReadOptions, style: TextStyle) -> bool:
+    return not (options.layout or style.line_layout or style.is_side_file or options.column_names)
+
+
+def _open_delimited(
+    source: TextFile, head: tuple[int, str], separator: str, options: ReadOptions, style: TextStyle
+) -> Table:
+    (start, text), shown = head, source.file.shown
     records = _sample_records(text, separator, style.sample_rows)
-    rows = [cells for _, cells in records]
-    names: list[str] | None
-    header_at = dialect.find_header(rows, options.column_names, options.header)
-    if layout == "ticks" and options.header is not False and (survey := dialect.two_header_rows(rows)):
-        n_titles, names = survey
-        first = n_titles + 2
-    elif header_at is None:
-        names = None
-        n_titles = first = dialect.count_title_rows(rows)
-    else:
-        names = rows[header_at]
-        n_titles, first = header_at, header_at + 1
-    rows = rows[first:]
-    width, doubts = dialect.usual_width(rows), []
-    lists = dialect.guess_lists(rows) if may_be_lists and layout is None else None
-    if lists:
-        advice = (
-            f"If each line is {_LISTS[lists]}, give --layout {lists}. "
-            "If it is a table, give --layout long or --layout wide."
-        )
-        if not any(map(is_figure, (cell for row in rows for cell in row[1:]))) or (
-            names is None and len(set(map(len, rows))) > 1
-        ):
-            raise InputError(f"The lines of {source.file.shown} are lists of varying length. {advice}")
-        if names is None:
-            doubts.append(f"Its lines look like lists of varying length. {advice}")
+    top = _find_top([cells for _, cells in records], options)
+    rows = [cells for _, cells in records[top.n_rows :]]
+    warnings = _check_for_lists(rows, top, shown) if _may_be_lists(options, style) else []
+    if top.names is None and options.header is None and not style.is_side_file:
+        warnings += _check_first_row(rows)
+
+    names, width = top.names, dialect.usual_width(rows)
     if names is not None:
         names = _fit_header(names, width, rows)
         width = len(names)
-    check_width(width, source.file.shown)
-    if first:
-        # The data start after the header's line, so that a damaged line in between is not passed over.
-        offset_above, _ = records[first - 1]
+    check_width(width, shown)
+    if top.n_rows:
+        # The data start right after the header's line, so that a damaged line in between is not passed over.
+        offset_above, _ = records[top.n_rows - 1]
         start += len(text[: _next_record(text, separator, offset_above)].encode())
-    piece = TextPiece(source, start, None, True, separator, width, names, style.is_side_file, style.is_large)
-    sample = [row for row in map(piece.fitted, rows) if row]
+
+    whole = TextPiece(source, start, None, True, separator, width, names, style.is_side_file, style.is_large)
+    sample = [row for row in map(whole.fitted, rows) if row]
     if rows and not sample:
         sample = [[""] * width]
-    in_ranges = style.in_ranges and not any("\n" in cell for row in sample for cell in row)
-    ranges = source.ranges(start) if in_ranges else [(start, None)]
-    is_guess = names is None and options.header is None and not style.is_side_file
-    if is_guess and rows and not any(map(str.isdigit, "".join(rows[0]))):
-        doubts.append(
-            "Its first row was read as data. If it names the columns, give --header. "
-            "Otherwise confirm with --no-header."
-        )
+    has_line_breaks = any("\n" in cell for row in sample for cell in row)
+    ranges = source.ranges(start) if style.in_ranges and not has_line_breaks else [(start, None)]
     return Table(
-        shown=source.file.shown,
-        container=_describe(separator, names is not None, n_titles),
-        doubts=tuple(doubts),
+        shown=shown,
+        container=_describe(separator, names is not None, top.n_titles),
+        doubts=tuple(warnings),
         names=names,
         sample=[pa.array(column, pa.string()) for column in zip(*sample, strict=True)],
-        pieces=[replace(piece, start=start, stop=stop, is_whole=len(ranges) == 1) for start, stop in ranges],
+        pieces=[replace(whole, start=start, stop=stop, is_whole=len(ranges) == 1) for start, stop in ranges],
         is_text=True,
         separator=separator,
     )
+
+
+def _find_top(rows: list[list[str]], options: ReadOptions) -> _Top:
+    header_at = dialect.find_header(rows, options.column_names, options.header)
+    if options.layout == "ticks" and options.header is not False and (survey := dialect.two_header_rows(rows)):
+        n_titles, names = survey
+        return _Top(names, n_titles, n_titles + 2)
+    if header_at is not None:
+        return _Top(rows[header_at], header_at, header_at + 1)
+    n_titles = dialect.count_title_rows(rows)
+    return _Top(None, n_titles, n_titles)
+
+
+def _check_for_lists(rows: list[list[str]], top: _Top, shown: str) -> list[str]:
+    """Refuse rows that are surely lists of items, and give a warning for those that may be."""
+    if not (layout := dialect.guess_lists(rows)):
+        return []
+    advice = (
+        f"If each line is {_LISTS[layout]}, give --layout {layout}. "
+        "If it is a table, give --layout long or --layout wide."
+    )
+    has_figures = any(is_figure(cell) for row in rows for cell in row[1:])
+    if not has_figures or (top.names is None and len(set(map(len, rows))) > 1):
+        raise InputError(f"The lines of {shown} are lists of varying length. {advice}")
+    return [f"Its lines look like lists of varying length. {advice}"] if top.names is None else []
+
+
+def _check_first_row(rows: list[list[str]]) -> list[str]:
+    """A row without any digit may be a header that the guess missed."""
+    if not rows or any(map(str.isdigit, "".join(rows[0]))):
+        return []
+    return [
+        "Its first row was read as data. If it names the columns, give --header. Otherwise confirm with --no-header."
+    ]
 
 
 def _sample_records(text: str, separator: str, most_rows: int) -> list[tuple[int, list[str]]]:
