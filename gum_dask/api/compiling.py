@@ -27,7 +27,7 @@ from gum_dask.summary.transport import transport
 from gum_dask.topk import cells, pairs, searches
 from gum_dask.topk.basis import rotated
 from gum_dask.topk.catalogue import bases_for
-from gum_dask.topk.cell_scan import CellScan, Promise
+from gum_dask.topk.cell_scan import CellScan, ScoreEstimate
 from gum_dask.topk.exact import scan_of
 from gum_dask.topk.queries import QueryBlock
 
@@ -99,7 +99,7 @@ def _top_lists() -> None:
         factors = np.ones((int(searches.MOST_DIRECT_SCORES**0.5) + 1, 16), dtype)
         gd.recommend(factors, factors, top=1).to_dict()
         gd.recommend(factors, factors, top=1, max_offers=9).to_dict()
-        candidates = sparse.csr_array(np.ones((pairs.LEAST_PAIRS_TO_COMPILE // len(factors) + 1, len(factors))))
+        candidates = sparse.csr_array(np.ones((pairs.MIN_PAIRS_TO_COMPILE // len(factors) + 1, len(factors))))
         gd.recommend(factors[: candidates.shape[0]], factors, top=1, only_pairs=candidates).to_dict()
         _search_among_cells(factors)
 
@@ -109,4 +109,4 @@ def _search_among_cells(factors: np.ndarray) -> None:
     catalogue = scan_of(factors, bases_for(factors, factors), ItemRules(len(factors))).catalogue
     centres = cells.fit_centres(catalogue, len(factors), 2, seed=0)
     cells.cosines_of(centres.rows, rotated(factors, catalogue.user_basis)[0])
-    CellScan(*cells.build_cells(catalogue, centres)[:2], Promise(), 1.0).lists(QueryBlock(factors), 1)
+    CellScan(*cells.build_cells(catalogue, centres)[:2], ScoreEstimate(), 1.0).lists(QueryBlock(factors), 1)

@@ -42,9 +42,9 @@ def balanced_bases(users: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np
     # Woken BLAS threads would spin on the cores that the search is about to use.
     with _blas_limit_lock, _blas().limit(limits=1, user_api="blas"):
         directions = unit_rows(users)
-        spread, axes = _principal_axes(directions.T @ directions, least=1e-4)
+        spread, axes = _principal_axes(directions.T @ directions, ridge=1e-4)
         coloring = axes * spread**0.5
-        weight, rotation = _principal_axes(coloring.T @ _second_moment(items) @ coloring, least=1e-6)
+        weight, rotation = _principal_axes(coloring.T @ _second_moment(items) @ coloring, ridge=1e-6)
         return (axes * spread**-0.5) @ rotation * weight**0.25, coloring @ rotation * weight**-0.25
 
 
@@ -62,10 +62,10 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def _principal_axes(moment: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray]:
-    """Eigenvalues as shares of the largest, and their vectors. `least` keeps the basis well conditioned."""
+def _principal_axes(moment: np.ndarray, ridge: float) -> tuple[np.ndarray, np.ndarray]:
+    """Eigenvalues as shares of the largest, and their vectors. `ridge` keeps the basis well conditioned."""
     values, vectors = np.linalg.eigh(moment)
-    return values[::-1].clip(0) / max(values[-1], SHORTEST) + least, vectors[:, ::-1]
+    return values[::-1].clip(0) / max(values[-1], SHORTEST) + ridge, vectors[:, ::-1]
 
 
 def same_basis(rank: int) -> np.ndarray:

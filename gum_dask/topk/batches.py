@@ -10,7 +10,7 @@ from gum_dask.topk.catalogue import PANEL, Catalogue
 from gum_dask.topk.scan_rules import ScanRules, banned_bits
 from gum_dask.topk.shortlist import BELOW_ALL, Shortlists, rank_exactly, rough_error
 
-# In place of a count: more items nearly tie than a sorted shortlist holds.
+# This count says that more items nearly tie than a sorted shortlist holds.
 CROWDED = -1
 
 
@@ -54,8 +54,8 @@ def finish(
             scores[user].fill(0)
         else:
             if shortlists.is_sorted:
-                least = max(shortlists.floors[user] - error, BELOW_ALL / np.float32(2))
-                shortlists.sizes[user] = count_true(load(shortlists.rough, user * LANES) >= splat(least))
+                threshold = max(shortlists.floors[user] - error, BELOW_ALL / np.float32(2))
+                shortlists.sizes[user] = count_true(load(shortlists.rough, user * LANES) >= splat(threshold))
                 if shortlists.sizes[user] == LANES:
                     counts[user] = CROWDED
                     continue

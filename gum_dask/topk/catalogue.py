@@ -11,7 +11,7 @@ from gum_dask.topk.screen import SHEET, count_stages, item_codes
 # Items are scored a panel at a time, and a panel's excluded items fit one 64-bit mask.
 PANEL = SHEET // 2
 # A change of basis costs each user and item the square of the rank, which above this seldom pays off.
-MOST_ROTATED_RANK = 256
+MAX_ROTATED_RANK = 256
 # The basis is fitted to at most so many items.
 BASIS_ITEMS = 2**15
 
@@ -48,7 +48,7 @@ Bases = tuple[np.ndarray, np.ndarray]  # the users' and the items', padded
 def bases_for(items: np.ndarray, users: np.ndarray, weights: np.ndarray | None = None) -> Bases:
     """Tuned to a sample of `users`."""
     rank = items.shape[1]
-    if rank > MOST_ROTATED_RANK:
+    if rank > MAX_ROTATED_RANK:
         return padded(same_basis(rank)), padded(same_basis(rank))
     step = -(-len(items) // BASIS_ITEMS)
     sample = np.ascontiguousarray(items[::step])

@@ -1,8 +1,8 @@
 """The approximate search of one block of users, turned inside out: each cell meets all of its users at once.
 
-A cell's *promise* to a user is slope × their cosine to its centre + slack: the share of an item's length that it may
-well score. A user visits the cell's strips while promise × length reaches their floor. Everyone's most promising cell
-comes first, so that floors rise early. What is found by rough scores is then ranked by exact ones.
+A cell's *estimate* for a user is slope × their cosine to its centre + slack: the share of an item's length that the
+item is likely to score at most. A user visits the cell's strips while estimate × length reaches their floor. Each
+user's best cell comes first, so that floors rise early. Exact scores then rank what the rough scores have found.
 """
 
 from dataclasses import dataclass
@@ -23,23 +23,23 @@ from gum_dask.topk.scan_rules import NO_SCAN_RULES, ScanRules, banned_bits
 from gum_dask.topk.shortlist import Shortlists, buffer_room, rough_error, shortlists_of, trim
 from gum_dask.topk.tiles import NOISE, STRIP, TILE_ROWS, Rows, Strips, encode_rows, encode_strips, score_tile, six_of
 
-# Each round goes so far down from a user's best promise to their floor.
+# Each round goes so far down from a user's best estimate to their floor.
 ROUNDS = (0.0, 0.5, 1.0)
 # So many of a cell's users go through its strips together, and stay in the L1 cache meanwhile.
 GROUP = 8 * TILE_ROWS
-MOST_BATCH_USERS = 2**14
-# Counted work, in the steps of the exact scan: for a user to take up a strip, to keep an item, and to weigh a cell.
+MAX_BATCH_USERS = 2**14
+# The costs, in steps of the exact scan, of a user's visit to a strip, of keeping an item and of rating a cell.
 VISIT_WORK, KEEP_WORK, CELL_WORK = 3, 8, 0.4
 ZERO, ONE, NEVER = np.float32(0), np.float32(1), np.float32(np.inf)
 
 
-class Promise(NamedTuple):
+class ScoreEstimate(NamedTuple):
     slope: float = 0.0
     slack: float = 1.0  # from 1 on, only lengths rule a strip out
 
 
 def work_of_products(rank: int) -> float:
-    """Of one rough score."""
+    """The counted work of one rough score."""
     return rank / 256
 
 
@@ -47,7 +47,7 @@ def work_of_products(rank: int) -> float:
 class CellScan:
     catalogue: Catalogue  # in the order of the cells
     cells: Cells
-    promise: Promise = Promise()  # noqa: RUF009 - it is a tuple
+    estimate: ScoreEstimate = ScoreEstimate()  # noqa: RUF009 - it is a tuple
     listed_reach: float = 1.0  # of a typical listed item, whose rough score's error sets what counts as a near tie
     scan_rules: ScanRules = NO_SCAN_RULES
 
@@ -58,15 +58,15 @@ class CellScan:
         room = buffer_room(top, STRIP)
         size = self._batch_size(len(users), n_cells + 8 * room + rank)
         shortlists = shortlists_of(size, room, top, rank, False, 1.25 * NOISE * self.listed_reach)
-        promise = np.float32(self.promise.slope / COSINE_STEPS), np.float32(self.promise.slack)
+        estimate = np.float32(self.estimate.slope / COSINE_STEPS), np.float32(self.estimate.slack)
         lists.work = int(len(users) * n_cells * (work_of_products(rank) + CELL_WORK)) + _search(
             catalogue.frozen(),
             self.cells.frozen(),
-            promise,
+            estimate,
             frozen(users.factors, catalogue.factors.dtype),
             *seen_arrays(users.seen, len(users)),
             self.scan_rules.of(users).frozen(),
-            _Batch.empty(size, n_cells, rank, catalogue.user_basis.shape[1]),
+            _CellBatch.empty(size, n_cells, rank, catalogue.user_basis.shape[1]),
             shortlists,
             (lists.items, lists.scores, lists.counts),
         )
@@ -74,15 +74,15 @@ class CellScan:
 
     def _batch_size(self, n_users: int, bytes_per_user: int) -> int:
         """More users share the cost of fetching a cell. Their state takes about as much memory as the cells do."""
-        most = min(max(self.cells.nbytes // bytes_per_user, 2**23 // bytes_per_user, STRIP), MOST_BATCH_USERS)
-        n_batches = max(-(-n_users // most), 1)
+        max_size = min(max(self.cells.nbytes // bytes_per_user, 2**23 // bytes_per_user, STRIP), MAX_BATCH_USERS)
+        n_batches = max(-(-n_users // max_size), 1)
         return max(-(-n_users // (n_batches * STRIP)), 1) * STRIP
 
     def __sizeof__(self) -> int:  # for Dask's memory accounting
         return self.cells.nbytes + sum(getattr(part, "nbytes", 0) for part in self.catalogue)
 
 
-class _Batch(NamedTuple):
+class _CellBatch(NamedTuple):
     directions: np.ndarray  # (CHUNK, padded rank) float32
     strips: Strips  # the same users
     coded: Rows  # all of the batch
@@ -90,16 +90,16 @@ class _Batch(NamedTuple):
     numbers: np.ndarray  # 0, 1, 2 and so on, as int32
     cell_numbers: np.ndarray
     cosines: np.ndarray  # (cells, users) int8
-    best: np.ndarray  # by user: their highest promise × length
-    low: np.ndarray  # by user: a round visits the cells whose promise × length is from this up to `high`
+    best: np.ndarray  # by user: their highest estimate × length
+    low: np.ndarray  # by user: a round visits the cells whose estimate × length is from this up to `high`
     high: np.ndarray
     visitors: np.ndarray  # int32: the users of one cell
     group: np.ndarray  # int32: some of them
-    promises: np.ndarray  # float32: of the cell, to the group
+    estimates: np.ndarray  # float32: of the cell, to the group
     tile: np.ndarray
 
     @classmethod
-    def empty(cls, size: int, n_cells: int, rank: int, width: int) -> "_Batch":
+    def empty(cls, size: int, n_cells: int, rank: int, width: int) -> "_CellBatch":
         scales, best, low, high = aligned_zeros((4, size), np.float32)
         return cls(
             directions=aligned_zeros((CHUNK, width), np.float32),
@@ -114,7 +114,7 @@ class _Batch(NamedTuple):
             high=high,
             visitors=np.empty(size + LANES, np.int32),
             group=np.empty(GROUP, np.int32),
-            promises=np.empty(GROUP, np.float32),
+            estimates=np.empty(GROUP, np.float32),
             tile=aligned_zeros((TILE_ROWS, STRIP), np.float32),
         )
 
@@ -123,12 +123,12 @@ class _Batch(NamedTuple):
 def _search(
     catalogue: Catalogue,
     cells: Cells,
-    promise: tuple[float, float],
+    estimate: tuple[float, float],
     users: np.ndarray,
     indptr: np.ndarray,
     indices: np.ndarray,
     scan_rules: ScanRules,
-    batch: _Batch,
+    batch: _CellBatch,
     shortlists: Shortlists,
     lists: tuple[np.ndarray, np.ndarray, np.ndarray],
 ) -> int:
@@ -138,28 +138,40 @@ def _search(
     for start in range(0, len(users), size):
         stop = start + size
         vectors, offsets = users[start:stop], indptr[start : stop + 1]
-        theirs = ScanRules(
+        batch_rules = ScanRules(
             scan_rules.outside, scan_rules.categories, scan_rules.markets[start:stop], scan_rules.full[start:stop]
         )
         _meet_centres(catalogue, cells, vectors, batch, shortlists.lengths)
-        _start(cells, promise, vectors, batch, shortlists)
+        _start(cells, estimate, vectors, batch, shortlists)
         for share in ROUNDS:
             _set_round(share, batch, shortlists.floors)
             for cell in range(len(cells.reach)):
-                count = _find_visitors(cells.reach[cell], batch.cosines[cell], promise, batch, shortlists.floors)
+                count = _find_visitors(cells.reach[cell], batch.cosines[cell], estimate, batch, shortlists.floors)
                 for first in range(0, count, GROUP):
                     visit = cell, first, count
                     work += _visit(
-                        catalogue, cells, visit, promise, vectors, offsets, indices, theirs, everyone, batch, shortlists
+                        catalogue,
+                        cells,
+                        visit,
+                        estimate,
+                        vectors,
+                        offsets,
+                        indices,
+                        batch_rules,
+                        everyone,
+                        batch,
+                        shortlists,
                     )
             trim(shortlists, catalogue, vectors, everyone[: len(vectors)], shortlists.top)
         out = items[start:stop], scores[start:stop], counts[start:stop]
-        finish(catalogue, vectors, offsets, indices, theirs, shortlists, *out)
+        finish(catalogue, vectors, offsets, indices, batch_rules, shortlists, *out)
     return work
 
 
 @kernel
-def _meet_centres(catalogue: Catalogue, cells: Cells, vectors: np.ndarray, batch: _Batch, lengths: np.ndarray) -> None:
+def _meet_centres(
+    catalogue: Catalogue, cells: Cells, vectors: np.ndarray, batch: _CellBatch, lengths: np.ndarray
+) -> None:
     for first in range(0, len(vectors), CHUNK):
         count = min(len(vectors) - first, CHUNK)
         rotate(vectors[first : first + count], catalogue.user_basis, batch.directions, lengths[first:])
@@ -169,14 +181,14 @@ def _meet_centres(catalogue: Catalogue, cells: Cells, vectors: np.ndarray, batch
 
 
 @inlined
-def _promised(cosines: np.ndarray, user: int, promise: Any, reach: float) -> Any:
-    """Promise × length, for 16 users."""
-    share = convert(load(cosines, user), np.float32) * splat(promise[0]) + splat(promise[1])
+def _estimated(cosines: np.ndarray, user: int, estimate: Any, reach: float) -> Any:
+    """The estimate × the length, for 16 users."""
+    share = convert(load(cosines, user), np.float32) * splat(estimate[0]) + splat(estimate[1])
     return maximum(share, splat(ZERO)) * splat(reach)
 
 
 @kernel(_nrt=False)
-def _start(cells: Cells, promise: Any, vectors: np.ndarray, batch: _Batch, shortlists: Shortlists) -> None:
+def _start(cells: Cells, estimate: Any, vectors: np.ndarray, batch: _CellBatch, shortlists: Shortlists) -> None:
     admit(vectors, batch.visitors, shortlists)
     for user in range(len(batch.best)):
         if user < len(vectors) and shortlists.lengths[user] > 0:
@@ -188,12 +200,14 @@ def _start(cells: Cells, promise: Any, vectors: np.ndarray, batch: _Batch, short
     for cell, reach in enumerate(cells.reach):
         for user in range(0, len(batch.best), LANES):
             store(
-                batch.best, user, maximum(_promised(batch.cosines[cell], user, promise, reach), load(batch.best, user))
+                batch.best,
+                user,
+                maximum(_estimated(batch.cosines[cell], user, estimate, reach), load(batch.best, user)),
             )
 
 
 @kernel(_nrt=False)
-def _set_round(share: float, batch: _Batch, floors: np.ndarray) -> None:
+def _set_round(share: float, batch: _CellBatch, floors: np.ndarray) -> None:
     for user, best in enumerate(batch.best):
         batch.high[user] = batch.low[user]
         if share == 1:
@@ -205,11 +219,13 @@ def _set_round(share: float, batch: _Batch, floors: np.ndarray) -> None:
 
 
 @kernel(_nrt=False)
-def _find_visitors(reach: float, cosines: np.ndarray, promise: Any, batch: _Batch, floors: np.ndarray) -> int:
+def _find_visitors(reach: float, cosines: np.ndarray, estimate: Any, batch: _CellBatch, floors: np.ndarray) -> int:
     count = 0
     for user in range(0, len(batch.best), LANES):
-        promised = _promised(cosines, user, promise, reach)
-        is_due = (promised >= maximum(load(batch.low, user), load(floors, user))) & (promised < load(batch.high, user))
+        estimated = _estimated(cosines, user, estimate, reach)
+        is_due = (estimated >= maximum(load(batch.low, user), load(floors, user))) & (
+            estimated < load(batch.high, user)
+        )
         count = copy_where(batch.numbers, user, mask_bits(is_due), batch.visitors, count)
     return count
 
@@ -219,30 +235,30 @@ def _visit(
     catalogue: Catalogue,
     cells: Cells,
     visit: tuple[int, int, int],
-    promise: Any,
+    estimate: Any,
     vectors: np.ndarray,
     offsets: np.ndarray,
     indices: np.ndarray,
     scan_rules: ScanRules,
     everyone: np.ndarray,
-    batch: _Batch,
+    batch: _CellBatch,
     shortlists: Shortlists,
 ) -> int:
     """Take one group of a cell's visitors through it. `visit` is the cell, the group's start, and their number."""
     cell, first, n_visitors = visit
-    group, promises, floors, words = batch.group, batch.promises, shortlists.floors, batch.coded.words
+    group, estimates, floors, words = batch.group, batch.estimates, shortlists.floors, batch.coded.words
     size, error, work = min(n_visitors - first, GROUP), rough_error(shortlists, catalogue, 1.0), 0
     for at in range(size):
         user = group[at] = batch.visitors[first + at]
-        share = np.float32(batch.cosines[cell, np.uint32(user)]) * promise[0] + promise[1]
-        promises[at] = min(max(share, ZERO), ONE + error)
+        share = np.float32(batch.cosines[cell, np.uint32(user)]) * estimate[0] + estimate[1]
+        estimates[at] = min(max(share, ZERO), ONE + error)
         for word in range(0, words.shape[1], LANES):
             prefetch(words, user * words.shape[1] + word)
     for strip in range(cells.edges[cell], cells.edges[cell + 1]):
         n_left = 0
         for at in range(size):
-            user, share = group[at], promises[at]
-            group[np.uint64(n_left)], promises[np.uint64(n_left)] = user, share
+            user, share = group[at], estimates[at]
+            group[np.uint64(n_left)], estimates[np.uint64(n_left)] = user, share
             n_left += share * cells.strip_reach[strip] >= floors[np.uint32(user)]
         size = n_left
         if not size:
@@ -254,9 +270,9 @@ def _visit(
             )
             for row in range(min(size - start, TILE_ROWS)):
                 user = np.uint32(group[np.uint64(start + row)])
-                least = splat((floors[user] - error) * batch.scales[user])
-                bits = mask_bits(load(batch.tile, row * STRIP) >= least)
-                bits |= mask_bits(load(batch.tile, row * STRIP + LANES) >= least) << LANES
+                threshold = splat((floors[user] - error) * batch.scales[user])
+                bits = mask_bits(load(batch.tile, row * STRIP) >= threshold)
+                bits |= mask_bits(load(batch.tile, row * STRIP + LANES) >= threshold) << LANES
                 if bits:
                     seen, slot = indices[offsets[user] : offsets[user + 1]], strip * STRIP
                     bits &= ~(banned_bits(scan_rules, user, slot - slot % PANEL) >> slot % PANEL)

@@ -68,7 +68,7 @@ def fit_centres(catalogue: Catalogue, n_before_tail: int, n_cells: int, seed: in
 
 
 def _coded(directions: np.ndarray, rank: int) -> Rows:
-    """With the tail's centre."""
+    """The centres in 8 bits, followed by the tail's."""
     coded = Rows.empty(len(directions) + 1, rank)
     encode_rows(np.pad(directions, ((0, 1), (0, 0))), *coded)
     return coded
@@ -89,7 +89,7 @@ def cells_of(centres: Centres, catalogue: Catalogue, slots: np.ndarray) -> np.nd
 
 
 def nearest_cells(centres: Rows, directions: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """For the `directions` at `rows`. The tail is nobody's nearest."""
+    """The nearest cell of each of the `directions` at `rows`. The tail is nobody's nearest."""
     owners, coded = np.empty(len(rows), np.int32), Rows(*map(frozen, centres))
 
     def find(part: slice) -> None:

@@ -9,7 +9,14 @@ from gum_dask.rules.items import ItemRules
 from gum_dask.rules.users import UserRules
 from gum_dask.topk.exact import Search
 from gum_dask.topk.lists import TopK
-from gum_dask.topk.picking import Shortlist, Terms, pick, take
+from gum_dask.topk.picking import PickRules, Shortlist, pick, take
+
+
+def pick_rules_of(rules: ItemRules, size: int, floor: float = -np.inf) -> PickRules:
+    """The rules for lists of this size, with every price at 0."""
+    categories = (np.empty(0) if rules.categories is None else rules.categories).astype(np.int32)
+    max_old = max(size - rules.least_new, 0)
+    return PickRules(np.zeros(rules.n_items), categories, rules.most_per_category, size, max_old, floor)
 
 
 def shortlist_of(search: Search, users: UserRules, depth: int) -> Shortlist:
@@ -27,9 +34,9 @@ class WithNewItems:
     rules: ItemRules
 
     def lists(self, users: UserRules, top: int, out: TopK | None = None) -> TopK:
-        shortlist, terms = shortlist_of(self.search, users, top), Terms.of(self.rules, top)
-        priorities = np.where(pick(shortlist, terms).is_picked, 0, -np.inf)
-        lists = take(shortlist.emptied(top), shortlist, priorities, terms).as_lists()
+        shortlist, pick_rules = shortlist_of(self.search, users, top), pick_rules_of(self.rules, top)
+        priorities = np.where(pick(shortlist, pick_rules).is_picked, 0, -np.inf)
+        lists = take(shortlist.emptied(top), shortlist, priorities, pick_rules).as_lists()
         if out is None:
             return lists
         out.put(slice(None), lists)

@@ -15,7 +15,7 @@ from gum_dask.topk.queries import QueryBlock
 from gum_dask.topk.shortlist import exact_score, shell_sort
 
 # From so many pairs on, the kernel saves more than loading it costs.
-LEAST_PAIRS_TO_COMPILE = 300_000
+MIN_PAIRS_TO_COMPILE = 300_000
 PRODUCTS_AT_ONCE = 2**16
 
 
@@ -31,7 +31,7 @@ class OwnCandidates:
             pairs = without_pairs(pairs, users.seen)
         if self.rules.restrict(users):
             pairs = keep_values(pairs, self.rules.permit(users, rows_of(pairs), pairs.indices))
-        if pairs.nnz < LEAST_PAIRS_TO_COMPILE:
+        if pairs.nnz < MIN_PAIRS_TO_COMPILE:
             rank_pairs(users.factors, self.items, weights, rows_of(pairs), pairs.indices, lists)
         else:
             given = (users.factors, self.items, np.empty(0) if weights is None else weights)

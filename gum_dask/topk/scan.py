@@ -42,14 +42,14 @@ from gum_dask.topk.shortlist import (
 )
 
 # Work is counted in steps of eight vector products: one column of a panel, or one code of a sheet.
-VISIT_WORK = 3  # for a user to take up a panel or a sheet at all
+VISIT_WORK = 3  # the fixed cost of a user's visit to a panel or a sheet
 # This many users' scores and this many columns of a panel fit in the L1 cache together.
 GROUP, DEPTH = 36, 64
 # A scan is late once it has covered this many panel columns for each item of a list.
 LATE_COLUMNS = 40
 
 
-class _Batch(NamedTuple):
+class _ScanBatch(NamedTuple):
     directions: np.ndarray  # (users, padded rank) float32
     coded: UserCodes
     everyone: np.ndarray
@@ -106,7 +106,7 @@ def _fill(
     top = min(lists.items.shape[1], len(catalogue.factors))
     shortlists = empty_shortlists(top, users.shape[1], is_sorted, len(users))
     size, width = len(shortlists.sizes), catalogue.user_basis.shape[1]
-    batch = _Batch(
+    batch = _ScanBatch(
         directions=aligned_zeros((size, width), np.float32),
         coded=empty_user_codes(size, width, catalogue.codes.shape[1] // 4),
         everyone=np.arange(size, dtype=np.uint32),
@@ -136,7 +136,7 @@ def _search(
     indices: np.ndarray,
     scan_rules: ScanRules,
     trust: float,
-    batch: _Batch,
+    batch: _ScanBatch,
     shortlists: Shortlists,
     lists: tuple[np.ndarray, np.ndarray, np.ndarray],
 ) -> int:
@@ -147,12 +147,12 @@ def _search(
         vectors, offsets = users[start:stop], indptr[start : stop + 1]
         rotate(vectors, catalogue.user_basis, batch.directions, shortlists.lengths)
         _link_seen(catalogue.slots, offsets, indices, batch.latest_seen, batch.seen)
-        theirs = ScanRules(
+        batch_rules = ScanRules(
             scan_rules.outside, scan_rules.categories, scan_rules.markets[start:stop], scan_rules.full[start:stop]
         )
-        work += _scan(catalogue, vectors, theirs, trust, batch, shortlists)
+        work += _scan(catalogue, vectors, batch_rules, trust, batch, shortlists)
         out = items[start:stop], scores[start:stop], counts[start:stop]
-        finish(catalogue, vectors, offsets, indices, theirs, shortlists, *out)
+        finish(catalogue, vectors, offsets, indices, batch_rules, shortlists, *out)
     return work
 
 
@@ -179,13 +179,13 @@ def _scan(
     vectors: np.ndarray,
     scan_rules: ScanRules,
     trust: float,
-    batch: _Batch,
+    batch: _ScanBatch,
     shortlists: Shortlists,
 ) -> int:
     rank, n_stages, n_items = vectors.shape[1], len(batch.coded.roundings), len(catalogue.factors)
     rescoring_work = 5 + rank // 10
     # The screen pays while no more of a sheet's items than this pass it.
-    most_passing = (2 * rank + VISIT_WORK - 2 * n_stages) / rescoring_work
+    max_passing = (2 * rank + VISIT_WORK - 2 * n_stages) / rescoring_work
     n_active, stage, first, work = admit(vectors, batch.active, shortlists), n_stages - 1, 0, 0
     passing, encoded = float(SHEET), False
     while first < n_items:
@@ -197,7 +197,7 @@ def _scan(
             break
         users = batch.active[:n_active]
         _mark_excluded(batch, 0, first, n_items, scan_rules, users)
-        if n_stages and passing < most_passing and first % SHEET == 0:
+        if n_stages and passing < max_passing and first % SHEET == 0:
             if not encoded:
                 encode_users(batch.directions, batch.everyone[: -(-len(vectors) // LANES) * LANES], batch.coded)
                 encoded = True
@@ -215,8 +215,8 @@ def _scan(
         if not shortlists.is_sorted:
             # Early on most items enter the shortlists, so trimming can wait. Later a fresh floor saves whole sheets.
             late = first // PANEL * rank > LATE_COLUMNS * shortlists.top
-            most = shortlists.trim_to + shortlists.top // 8 if late else shortlists.limit - 1
-            trim(shortlists, catalogue, vectors, users, most)
+            max_size = shortlists.trim_to + shortlists.top // 8 if late else shortlists.limit - 1
+            trim(shortlists, catalogue, vectors, users, max_size)
     if not shortlists.is_sorted:
         trim(shortlists, catalogue, vectors, batch.everyone[: len(vectors)], shortlists.trim_to + 2)
     return work
@@ -243,7 +243,7 @@ def _retire(active: np.ndarray, n_active: int, floors: np.ndarray, best_to_come:
 
 @inlined
 def _mark_excluded(
-    batch: _Batch, half: int, first: int, n_items: int, scan_rules: ScanRules, users: np.ndarray
+    batch: _ScanBatch, half: int, first: int, n_items: int, scan_rules: ScanRules, users: np.ndarray
 ) -> None:
     """Set one half of `excluded` for the panel that starts at the slot `first`."""
     excluded, n_real = batch.excluded[half], max(n_items - first, 0)
@@ -259,7 +259,7 @@ def _mark_excluded(
 
 @kernel(_nrt=False)
 def _score_panel(
-    catalogue: Catalogue, first: int, users: np.ndarray, error: float, batch: _Batch, shortlists: Shortlists
+    catalogue: Catalogue, first: int, users: np.ndarray, error: float, batch: _ScanBatch, shortlists: Shortlists
 ) -> int:
     """Score `users` against every item of a panel. Returns how many items reached their floors."""
     panel, widest_error = batch.panel, rough_error(shortlists, catalogue, 1.0)
@@ -372,7 +372,7 @@ def _store_sorted(shortlists: Shortlists, user: int, rough: Any, rows: Any, wide
 
 @kernel(_nrt=False)
 def _screen_sheet(
-    catalogue: Catalogue, first: int, users: np.ndarray, stage: int, error: float, batch: _Batch, floors: np.ndarray
+    catalogue: Catalogue, first: int, users: np.ndarray, stage: int, error: float, batch: _ScanBatch, floors: np.ndarray
 ) -> int:
     """Fill `passed` with each user × SHEET + panel's first lane that has an item which may reach the floor."""
     sheet, scale = catalogue.codes[first // SHEET], catalogue.code_scales[first // SHEET]
@@ -394,7 +394,7 @@ def _screen_sheet(
 
 @kernel(_nrt=False)
 def _score_passed(
-    catalogue: Catalogue, first: int, n_passed: int, error: float, batch: _Batch, shortlists: Shortlists
+    catalogue: Catalogue, first: int, n_passed: int, error: float, batch: _ScanBatch, shortlists: Shortlists
 ) -> tuple[int, int]:
     """Score what passed the screen, and shortlist what reaches its floor. Returns the number of each.
 

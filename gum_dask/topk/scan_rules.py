@@ -45,7 +45,7 @@ NO_SCAN_RULES = ScanRules()
 
 
 def scan_rules_in(catalogue: Catalogue, rules: ItemRules) -> ScanRules:
-    """The items' half. `ScanRules.of` adds the users'."""
+    """The part of the rules that is about items. `ScanRules.of` adds the part about users."""
     if rules.categories is None and rules.markets is None:
         return NO_SCAN_RULES
     scan_rules, by_slot = NO_SCAN_RULES, catalogue.positions[catalogue.rows]
@@ -58,7 +58,7 @@ def scan_rules_in(catalogue: Catalogue, rules: ItemRules) -> ScanRules:
 
 
 def _packed(by_market: Iterable[np.ndarray]) -> np.ndarray:
-    bits = np.array([np.packbits(marks, bitorder="little") for marks in by_market])
+    bits = np.array([np.packbits(mask, bitorder="little") for mask in by_market])
     return np.ascontiguousarray(bits.view("<i8").T)
 
 

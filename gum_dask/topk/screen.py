@@ -35,12 +35,12 @@ from gum_dask.topk.basis import NEGLIGIBLE, ROWS_PER_THREAD, magnitude, prefetch
 
 # Vectors are coded a sheet at a time.
 SHEET = 8 * LANES
-# Columns in a stage.
+# A stage has this many columns.
 STAGE = 4
 # Below these ranks, coding the items tends to cost more than it saves. Above them `WHOLE` would be too small.
 SCREENED_RANKS = range(13, 3073)
 # Vectors with more stages than the first are cut into chunks of the second.
-MOST_UNCUT_STAGES, CHUNK_STAGES = 64, 16
+MAX_UNCUT_STAGES, CHUNK_STAGES = 64, 16
 
 ZERO, ONE, BYTE = np.float32(0), np.float32(1), np.float32(256)
 # Users' bytes are unsigned, so `OFFSET` is added to each. They then reach 255, and two of their products with an item
@@ -97,7 +97,7 @@ def item_codes(
 @inlined
 def _chunking(n_stages: int) -> tuple[int, int]:
     """The stages in a chunk, and the bits by which each chunk's sum is shifted."""
-    chunk, bits = n_stages if n_stages <= MOST_UNCUT_STAGES else CHUNK_STAGES, 0
+    chunk, bits = n_stages if n_stages <= MAX_UNCUT_STAGES else CHUNK_STAGES, 0
     while chunk << bits < n_stages:
         bits += 1
     return chunk, bits
@@ -212,12 +212,12 @@ def encode_users(directions: np.ndarray, rows: np.ndarray, coded: UserCodes) -> 
 
 
 @inlined
-def bound_to_reach(coded: UserCodes, user: int, stage: int, least: float, longest: float) -> np.int16:
-    """The least bound of an item whose product with the user's direction is `least`. `longest` is the largest |V|."""
+def bound_to_reach(coded: UserCodes, user: int, stage: int, floor: float, longest: float) -> np.int16:
+    """The lowest bound of an item whose product with the user's direction is `floor`. `longest` is the largest |V|."""
     # The 2 covers float32's own errors and the cut to a whole number, and each chunk's shift loses up to 1.
-    spare = 2 + (stage // CHUNK_STAGES + 1) * (len(coded.roundings) > MOST_UNCUT_STAGES)
-    least = least * coded.scales[user] - coded.roundings[np.uint64(stage), user] * longest - np.float32(spare)
-    return np.int16(min(max(least, np.float32(-32767)), np.float32(32767)))
+    spare = 2 + (stage // CHUNK_STAGES + 1) * (len(coded.roundings) > MAX_UNCUT_STAGES)
+    bound = floor * coded.scales[user] - coded.roundings[np.uint64(stage), user] * longest - np.float32(spare)
+    return np.int16(min(max(bound, np.float32(-32767)), np.float32(32767)))
 
 
 @inlined
@@ -231,7 +231,7 @@ def screen(
     n_stages, codes = len(coded.roundings), coded.codes
     one, other = np.uint32(first), np.uint32(second)
     for lane in range(0, SHEET, SPAN):
-        if n_stages <= MOST_UNCUT_STAGES:
+        if n_stages <= MAX_UNCUT_STAGES:
             sums = _chunk_sums(sheet, lane, coded, one, other, 0, stage)
         else:
             sums = _long_sums(sheet, lane, coded, one, other, stage)

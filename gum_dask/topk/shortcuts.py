@@ -12,7 +12,7 @@ import numpy as np
 
 from gum_dask.blocks import Delayed, compute, literal, persist, task
 from gum_dask.topk.caps import Capped
-from gum_dask.topk.cell_scan import CellScan, Promise
+from gum_dask.topk.cell_scan import CellScan, ScoreEstimate
 from gum_dask.topk.cells import build_cells, without_screen
 from gum_dask.topk.choice import PROBE_USERS, Choice, lists_of, measured
 from gum_dask.topk.exact import Scan, Search
@@ -128,12 +128,12 @@ def _in_cells(exact: Search, prospect: Prospect) -> Search:
             return scan
         catalogue, cells, earlier_slots = build_cells(scan.catalogue, centres)
         listed_reach = min(prospect.listed_length / catalogue.longest, 1.0)
-        return CellScan(catalogue, cells, Promise(), listed_reach, scan.scan_rules.reordered(earlier_slots))
+        return CellScan(catalogue, cells, ScoreEstimate(), listed_reach, scan.scan_rules.reordered(earlier_slots))
 
     return _with_scans(exact, change)
 
 
 def _set(path: str, slope: float, setting: float, scan: Scan | CellScan, _is_largest: bool) -> Search:
     if isinstance(scan, CellScan):
-        return replace(scan, promise=Promise(slope, setting))
+        return replace(scan, estimate=ScoreEstimate(slope, setting))
     return replace(scan, trust=max(setting, 0.0)) if path == "early-stop" else scan

@@ -34,7 +34,7 @@ from gum_dask.topk.catalogue import Catalogue
 from gum_dask.topk.screen import SHEET
 
 # Ranking by comparing all pairs, a vector at a time, beats sorting up to about this many entries.
-MOST_PAIRWISE = 2048
+MAX_PAIRWISE = 2048
 BELOW_ALL = np.float32(-4)
 
 
@@ -45,7 +45,7 @@ class Shortlists(NamedTuple):
     is_sorted: bool
     trim_to: int  # the size that cutting back aims for, at most
     limit: int  # no shortlist stays this long
-    rounding: float  # the most that a rough score is off, for an item of length 1
+    rounding: float  # the largest error of a rough score, for an item of length 1
     rough: np.ndarray  # (users, room) float32
     rows: np.ndarray  # (users, room) int32: of the catalogue
     sizes: np.ndarray
@@ -96,7 +96,7 @@ def shortlists_of(n_users: int, room: int, top: int, rank: int, is_sorted: bool,
 
 @inlined
 def rough_error(shortlists: Shortlists, catalogue: Catalogue, length: float) -> np.float32:
-    """The most that the rough score of an item of this scaled length is off, dropped components included."""
+    """The largest error in the rough score of an item of this scaled length, dropped components included."""
     return np.float32(shortlists.rounding * length + 4 * NEGLIGIBLE * catalogue.factors.shape[1])
 
 
@@ -125,10 +125,10 @@ def kth_of_lanes(scores: Any, top: int, scratch: np.ndarray) -> np.float32:
 
 
 @kernel(_nrt=False)
-def trim(shortlists: Shortlists, catalogue: Catalogue, vectors: np.ndarray, users: np.ndarray, most: int) -> None:
-    """Cut back the buffers of those `users` who hold more than `most` items."""
+def trim(shortlists: Shortlists, catalogue: Catalogue, vectors: np.ndarray, users: np.ndarray, max_size: int) -> None:
+    """Cut back the buffers of those `users` who hold more than `max_size` items."""
     for user in users:
-        if shortlists.sizes[user] > most:
+        if shortlists.sizes[user] > max_size:
             _cut_back(shortlists, catalogue, user)
             if shortlists.sizes[user] >= shortlists.limit:
                 _break_ties(shortlists, catalogue, vectors, user)
@@ -186,7 +186,7 @@ def _break_ties(shortlists: Shortlists, catalogue: Catalogue, vectors: np.ndarra
 def rank_exactly(shortlists: Shortlists, catalogue: Catalogue, vectors: np.ndarray, user: int) -> None:
     """Fill `exact` and `ranked` with the user's shortlist, best first; equal scores go to the lower row."""
     size, places = shortlists.sizes[user], shortlists.places
-    placed = not shortlists.is_sorted and size <= MOST_PAIRWISE
+    placed = not shortlists.is_sorted and size <= MAX_PAIRWISE
     if placed:
         _place_roughly(shortlists.rough[user], size, shortlists.keys, places)
     widen(vectors, user, shortlists.vector, 0)
@@ -200,7 +200,7 @@ def rank_exactly(shortlists: Shortlists, catalogue: Catalogue, vectors: np.ndarr
     for at in range(size):
         falling, previous = falling & (shortlists.exact[at] < previous), shortlists.exact[at]
     if not falling:
-        shell_sort(shortlists.exact, shortlists.ranked, size, 1 if size <= MOST_PAIRWISE else size // 3)
+        shell_sort(shortlists.exact, shortlists.ranked, size, 1 if size <= MAX_PAIRWISE else size // 3)
 
 
 @inlined
@@ -209,7 +209,7 @@ def _place_roughly(rough: np.ndarray, size: int, keys: np.ndarray, places: np.nd
     bits = rough.view(np.int32)
     for at in range(size):
         ordered = bits[at] ^ ((bits[at] >> 31) & 0x7FFFFFFF)
-        keys[at] = (ordered & -MOST_PAIRWISE) | (MOST_PAIRWISE - 1 - at)
+        keys[at] = (ordered & -MAX_PAIRWISE) | (MAX_PAIRWISE - 1 - at)
     one = splat(np.float32(1))
     for start in range(0, size, LANES):
         these = load(keys, start)

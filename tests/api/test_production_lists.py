@@ -83,7 +83,7 @@ def assert_case(seed, monkeypatch):
     for direct in (0, 10**9):
         monkeypatch.setattr(searches, "MOST_DIRECT_SCORES", direct)
         monkeypatch.setattr(searches, "MOST_DIRECT_USERS", 0)
-        monkeypatch.setattr(pairs, "LEAST_PAIRS_TO_COMPILE", direct)
+        monkeypatch.setattr(pairs, "MIN_PAIRS_TO_COMPILE", direct)
         found = gd.recommend(users, items, **options).to_frame()
         assert list(found.itertuples(index=False, name=None)) == expected, (seed, direct)
 

@@ -13,7 +13,7 @@ from gum_dask.rules.items import ItemRules
 from gum_dask.topk import prospects
 from gum_dask.topk.basis import unit_rows
 from gum_dask.topk.catalogue import bases_for
-from gum_dask.topk.cell_scan import CellScan, Promise
+from gum_dask.topk.cell_scan import CellScan, ScoreEstimate
 from gum_dask.topk.cells import build_cells, fit_centres
 from gum_dask.topk.exact import scan_of
 from gum_dask.topk.lists import TopK
@@ -25,10 +25,10 @@ from tests.topk.oracle import assert_true, tied, trained
 N_USERS, N_ITEMS = 12_000, 20_000
 
 
-def among_cells(users, items, n_cells, promise=Promise()):  # noqa: B008
+def among_cells(users, items, n_cells, estimate=ScoreEstimate()):  # noqa: B008
     scan = scan_of(items, bases_for(items, users), ItemRules(len(items)))
     centres = fit_centres(scan.catalogue, max(len(items) * 9 // 10, 1), n_cells, seed=0)
-    return CellScan(*build_cells(scan.catalogue, centres)[:2], promise, listed_reach=3.0)
+    return CellScan(*build_cells(scan.catalogue, centres)[:2], estimate, listed_reach=3.0)
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_with_every_cell_visited_the_lists_are_the_true_ones(kind, n_items, rank
 
 def test_a_users_list_is_full_and_does_not_depend_on_who_else_is_in_the_block():
     users, items = trained(np.random.default_rng(0), 1000, 3000, 12)
-    search = among_cells(users, items, 40, Promise(2.0, -1.5))
+    search = among_cells(users, items, 40, ScoreEstimate(2.0, -1.5))
     whole = search.lists(QueryBlock(users), 10)
     parts = [search.lists(QueryBlock(part), 10).items for part in np.split(users, [1, 8, 411])]
     assert np.array_equal(whole.items, np.concatenate(parts))

@@ -13,7 +13,7 @@ from gum_dask.topk.offers import program
 from gum_dask.topk.offers.handout import Handout
 from gum_dask.topk.offers.market import ABSENT, MAILED, SHADOW, Market, count_offers, joined
 from gum_dask.topk.offers.pricing import Pricing
-from gum_dask.topk.picking import Shortlist, Terms, pick, take
+from gum_dask.topk.picking import PickRules, Shortlist, pick, take
 
 MOST_PAIRS_OF_A_PROGRAM = 30_000
 # A shortlist has so many places for each of a list, and at least so many more than it.
@@ -65,7 +65,7 @@ class Allocator:
         )
         if self._is_small:
             rows, shortlist = self._fetched(self.eligible, [MAILED])
-            solution = program.solve(shortlist, self._terms, pricing.limits, count)
+            solution = program.solve(shortlist, self._pick_rules, pricing.limits, count)
             self._proofs.append((self._shortlists, solution.prices))
             claims = np.zeros(market.queries.size)  # the users of the fallback come last
             claims[rows] = np.where(solution.is_selected, 2, 1)
@@ -100,8 +100,8 @@ class Allocator:
         return market.bound(replace(market, shortcut=None).shortlists(prices, market.size), prices, roles, n_mailed)
 
     @property
-    def _terms(self) -> Terms:
-        return self.market.terms(np.zeros(len(self.prices)), self._floor)
+    def _pick_rules(self) -> PickRules:
+        return self.market.pick_rules(np.zeros(len(self.prices)), self._floor)
 
     def _set_prices(self, pricing: Pricing, n_mailed: int | None) -> None:
         """It ends with a search, whose shortlists prove a bound, and with some steps on those."""
@@ -134,12 +134,12 @@ class Allocator:
 
     def _by_program(self, roles: Blocks[np.ndarray]) -> Handout:
         """The shadows get their part of a solution in which they are mailed too, with stock in proportion."""
-        market, terms = self.market, self._terms
+        market, pick_rules = self.market, self._pick_rules
         mailed, shortlist = self._fetched(roles, [MAILED])
-        is_picked = pick(shortlist, terms).is_picked
+        is_picked = pick(shortlist, pick_rules).is_picked
         offers = count_offers(shortlist.items, is_picked, len(self.prices))
         if ((offers > market.limits.most) | (offers < market.limits.least)).any():
-            is_picked, _, self.prices = program.solve(shortlist, terms, market.limits)
+            is_picked, _, self.prices = program.solve(shortlist, pick_rules, market.limits)
         self._proofs.append((self._shortlists, self.prices))
         everyone = self._fetched(roles, [ABSENT, MAILED, SHADOW])[1]
         picks = np.zeros(everyone.items.shape, bool)
@@ -147,10 +147,12 @@ class Allocator:
         if len(rows) > len(mailed):
             limits = market.limits.scaled(len(rows) / max(len(mailed), 1))
             picks[rows] = (
-                program.solve(both, terms, limits).is_picked if self.prices.any() else pick(both, terms).is_picked
+                program.solve(both, pick_rules, limits).is_picked
+                if self.prices.any()
+                else pick(both, pick_rules).is_picked
             )
         picks[mailed] = is_picked
-        held = take(everyone.emptied(market.size), everyone, np.where(picks, 0, -np.inf), terms)
+        held = take(everyone.emptied(market.size), everyone, np.where(picks, 0, -np.inf), pick_rules)
         spans = pairwise([*market.first_rows, market.queries.size])
         parts = Blocks.of(held.of_rows(np.arange(*span)) for span in spans)
         return Handout(market, parts, count_offers(shortlist.items, is_picked, len(self.prices)).astype(np.int64))

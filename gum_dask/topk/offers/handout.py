@@ -18,7 +18,7 @@ from gum_dask.rules.ranking import ROW_BITS, Lowest, lots, sortable
 from gum_dask.topk.exact import Search
 from gum_dask.topk.new_items import shortlist_of
 from gum_dask.topk.offers.market import ABSENT, MAILED, Market, count_offers
-from gum_dask.topk.picking import Shortlist, Terms, pick, take
+from gum_dask.topk.picking import PickRules, Shortlist, pick, take
 
 # A further search fills at most about so many places, over all blocks.
 PLACES_PER_SEARCH = 2**23
@@ -42,8 +42,8 @@ class Handout:
         has_seen_all, n_given, n_idle = False, 0, 0
         while True:
             while (is_short := self.offers < least).any():
-                terms = self._open_at(np.where(is_short, prices, prices.clip(0)), LOWEST_FLOOR)
-                if not self._give(batches, roles, terms, least - self.offers, is_forced=True):
+                pick_rules = self._open_at(np.where(is_short, prices, prices.clip(0)), LOWEST_FLOOR)
+                if not self._give(batches, roles, pick_rules, least - self.offers, is_forced=True):
                     break
             if has_seen_all or not is_short.any():
                 return
@@ -73,8 +73,8 @@ class Handout:
                 pass
             depth = min(2 * depth, int(np.sqrt(PLACES_PER_SEARCH)))
 
-    def _open_at(self, prices: np.ndarray, floor: float) -> Terms:
-        return self.market.terms(np.where(self.offers < self.market.limits.most, prices, np.inf), floor)
+    def _open_at(self, prices: np.ndarray, floor: float) -> PickRules:
+        return self.market.pick_rules(np.where(self.offers < self.market.limits.most, prices, np.inf), floor)
 
     def _further(
         self, market: Market, roles: Blocks[np.ndarray], prices: np.ndarray, depth: int, among: np.ndarray
@@ -90,13 +90,18 @@ class Handout:
         return batches.persist(), share >= 1
 
     def _give(
-        self, batches: Blocks[Batch], roles: Blocks[np.ndarray], terms: Terms, room: np.ndarray, is_forced: bool = False
+        self,
+        batches: Blocks[Batch],
+        roles: Blocks[np.ndarray],
+        pick_rules: PickRules,
+        room: np.ndarray,
+        is_forced: bool = False,
     ) -> bool:
         """One round, in which each item goes to at most `room` more users. Returns whether anybody got anything."""
         self._round += 1
         state, room = (self.held, roles, Blocks.of(self.market.first_rows)), room.clip(0)
         forced = np.append(room > 0, False) if is_forced else None
-        shared: dict[str, Any] = {"terms": terms, "forced": forced, "draw": self._round}
+        shared: dict[str, Any] = {"pick_rules": pick_rules, "forced": forced, "draw": self._round}
         demand, n_asked = batches.map(_asked, *state, **shared).sum()
         if not n_asked:
             return False
@@ -160,12 +165,12 @@ def _batch(
     )
 
 
-def _without_the_done(batch: Batch, held: Shortlist, roles: np.ndarray, terms: Terms) -> np.ndarray:
+def _without_the_done(batch: Batch, held: Shortlist, roles: np.ndarray, pick_rules: PickRules) -> np.ndarray:
     rows, stash = batch
     if not len(rows):
         return roles
     roles = roles.copy()
-    roles[rows[~pick(stash.get(), terms, held.of_rows(rows)).is_picked.any(axis=1)]] = ABSENT
+    roles[rows[~pick(stash.get(), pick_rules, held.of_rows(rows)).is_picked.any(axis=1)]] = ABSENT
     return roles
 
 
@@ -181,7 +186,7 @@ class _Requests:
 
     @classmethod
     def of(
-        cls, batch: Batch, held: Shortlist, roles: np.ndarray, terms: Terms, forced: np.ndarray | None
+        cls, batch: Batch, held: Shortlist, roles: np.ndarray, pick_rules: PickRules, forced: np.ndarray | None
     ) -> "_Requests":
         """With `forced`, that is each of those items which a user could take."""
         rows, stash = batch
@@ -190,7 +195,7 @@ class _Requests:
             return cls(kept, held.of_rows(kept).emptied(1), nothing, nothing, nothing.astype(np.float32))
         shortlist = stash.get() if len(kept) == len(rows) else stash.get().of_rows(kept)
         rows = rows[kept]
-        is_asked, margins, _ = pick(shortlist, terms, held.of_rows(rows))
+        is_asked, margins, _ = pick(shortlist, pick_rules, held.of_rows(rows))
         if forced is not None:
             is_asked = forced[shortlist.items] & (margins > -np.inf)
         return cls(rows, shortlist, is_asked, is_asked & (roles[rows] == MAILED)[:, None], margins)
@@ -206,10 +211,18 @@ class _Requests:
 
 
 def _asked(
-    batch: Batch, held: Shortlist, roles: np.ndarray, first_row: int, terms: Terms, forced: np.ndarray | None, draw: int
+    batch: Batch,
+    held: Shortlist,
+    roles: np.ndarray,
+    first_row: int,
+    pick_rules: PickRules,
+    forced: np.ndarray | None,
+    draw: int,
 ) -> tuple[np.ndarray, int]:
-    requests = _Requests.of(batch, held, roles, terms, forced)
-    return count_offers(requests.shortlist.items, requests.is_counted, len(terms.prices)), int(requests.is_asked.sum())
+    requests = _Requests.of(batch, held, roles, pick_rules, forced)
+    return count_offers(requests.shortlist.items, requests.is_counted, len(pick_rules.prices)), int(
+        requests.is_asked.sum()
+    )
 
 
 def _ranked(
@@ -217,13 +230,13 @@ def _ranked(
     held: Shortlist,
     roles: np.ndarray,
     first_row: int,
-    terms: Terms,
+    pick_rules: PickRules,
     forced: np.ndarray | None,
     draw: int,
     slots: np.ndarray,
     wanted: np.ndarray,
 ) -> Lowest:
-    requests = _Requests.of(batch, held, roles, terms, forced)
+    requests = _Requests.of(batch, held, roles, pick_rules, forced)
     own_slots = slots[requests.shortlist.items]
     is_contested = requests.is_counted & (own_slots >= 0)
     return Lowest.of(own_slots[is_contested], requests.orders(is_contested, first_row, draw), wanted)
@@ -234,13 +247,13 @@ def _granted(
     held: Shortlist,
     roles: np.ndarray,
     first_row: int,
-    terms: Terms,
+    pick_rules: PickRules,
     forced: np.ndarray | None,
     draw: int,
     cut_offs: np.ndarray,
 ) -> tuple[Shortlist, tuple[np.ndarray, int]]:
     """What the users hold afterwards; each item's new offers; and all new places, the shadows' included."""
-    requests = _Requests.of(batch, held, roles, terms, forced)
+    requests = _Requests.of(batch, held, roles, pick_rules, forced)
     rows, is_asked = requests.rows, requests.is_asked
     is_granted = np.zeros_like(is_asked)
     is_granted[is_asked] = requests.orders(is_asked, first_row, draw) <= cut_offs[requests.shortlist.items[is_asked]]
@@ -248,11 +261,11 @@ def _granted(
         places = np.where(is_granted & (requests.margins < 0), requests.margins, -np.inf).argmax(axis=1)
         is_granted &= (requests.margins >= 0) | (np.arange(is_granted.shape[1]) == places[:, None])
     before = held.of_rows(rows)
-    after = take(before, requests.shortlist, np.where(is_granted, requests.margins, -np.inf), terms)
+    after = take(before, requests.shortlist, np.where(is_granted, requests.margins, -np.inf), pick_rules)
     is_new = (before.items < 0) & (after.items >= 0)
     if is_new.any():
         held = Shortlist(*(part.copy() for part in held))
         for part, changed in zip(held, after, strict=True):
             part[rows] = changed
-    given = count_offers(after.items, is_new & (roles[rows] == MAILED)[:, None], len(terms.prices))
+    given = count_offers(after.items, is_new & (roles[rows] == MAILED)[:, None], len(pick_rules.prices))
     return held, (given, int(is_new.sum()))

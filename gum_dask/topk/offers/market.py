@@ -14,8 +14,8 @@ from gum_dask.rules.ranking import best_users
 from gum_dask.rules.totals import NO_LIMIT, OfferLimits
 from gum_dask.topk.choice import Choice
 from gum_dask.topk.exact import Search
-from gum_dask.topk.new_items import shortlist_of
-from gum_dask.topk.picking import Terms, pick
+from gum_dask.topk.new_items import pick_rules_of, shortlist_of
+from gum_dask.topk.picking import PickRules, pick
 from gum_dask.topk.queries import Queries
 from gum_dask.topk.searches import SearchMaker, Shortcut
 
@@ -43,8 +43,8 @@ class Market:
     def in_stock(self) -> np.ndarray:
         return self.rules.sold_in() & (self.limits.most > 0)
 
-    def terms(self, prices: np.ndarray, floor: float) -> Terms:
-        return Terms.of(self.rules, self.size, floor)._replace(prices=prices)
+    def pick_rules(self, prices: np.ndarray, floor: float) -> PickRules:
+        return pick_rules_of(self.rules, self.size, floor)._replace(prices=prices)
 
     def search(self, prices: np.ndarray, depth: int, among: np.ndarray | None = None) -> tuple[Delayed, int]:
         """For shortlists that hold each user's best list at these prices; and their depth."""
@@ -83,7 +83,7 @@ class Market:
         Whatever the prices, a total is the sum of the scores less the prices, plus price × offers over the items. The
         first is at most what each user would pick, and the second at most price × limit.
         """
-        worth = shortlists.map(_worth_if_mailed, roles, self.terms(prices, 0.0)).persist()
+        worth = shortlists.map(_worth_if_mailed, roles, self.pick_rules(prices, 0.0)).persist()
         least = 0.0 if n_mailed is None else best_users(worth, self.first_rows, n_mailed)[1]
         above = worth.map(_sum_above, least).sum() + least * (n_mailed or 0)
         most = np.where(self.limits.most < NO_LIMIT, self.limits.most, 0)
@@ -95,8 +95,8 @@ def _stashed(users: Any, search: Search, depth: int, scratch: Scratch) -> Stash:
     return scratch.put(shortlist_of(search, users, depth))
 
 
-def _worth_if_mailed(stash: Stash, roles: np.ndarray, terms: Terms) -> np.ndarray:
-    return np.where(roles == MAILED, pick(stash.get(), terms).worth, 0)
+def _worth_if_mailed(stash: Stash, roles: np.ndarray, pick_rules: PickRules) -> np.ndarray:
+    return np.where(roles == MAILED, pick(stash.get(), pick_rules).worth, 0)
 
 
 def _sum_above(worth: np.ndarray, least: float) -> float:

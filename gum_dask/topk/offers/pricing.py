@@ -14,7 +14,7 @@ from gum_dask.blocks.spilling import Stash
 from gum_dask.rules.ranking import Lowest, best_users, from_sortable, sortable
 from gum_dask.rules.totals import OfferLimits
 from gum_dask.topk.offers.market import MAILED, Market, count_offers
-from gum_dask.topk.picking import Terms, pick
+from gum_dask.topk.picking import PickRules, pick
 
 # Items that compete must move together, which plain steps do only slowly. So a share of the last step is added.
 MOMENTUM = 0.3
@@ -48,14 +48,14 @@ class Pricing:
             self._most_fall = float(np.median(-moves[moves < 0]) / 4)
 
     def worth(self, shortlists: Blocks[Stash]) -> Blocks[np.ndarray]:
-        return shortlists.map(_worth, self.roles, self.market.terms(self.prices, self.floor)).persist()
+        return shortlists.map(_worth, self.roles, self.market.pick_rules(self.prices, self.floor)).persist()
 
     def step(self, shortlists: Blocks[Stash]) -> int:
         """Returns how many offers were over or under the limits before it."""
         limits, prices, least_worth = self.limits, self.prices, -np.inf
         if self.n_selected is not None:
             least_worth = best_users(self.worth(shortlists), self.market.first_rows, self.n_selected)[1]
-        shared: dict[str, Any] = {"terms": self.market.terms(prices, self.floor), "least_worth": least_worth}
+        shared: dict[str, Any] = {"pick_rules": self.market.pick_rules(prices, self.floor), "least_worth": least_worth}
         demand = shortlists.map(_demand, self.roles, **shared).sum()
         target = np.where(prices > 0, limits.most, np.where(prices < 0, limits.least, demand))
         excess = demand - target.clip(limits.least, limits.most)
@@ -85,21 +85,21 @@ class Pricing:
         return int(wanted.sum())
 
 
-def _worth(stash: Stash, roles: np.ndarray, terms: Terms) -> np.ndarray:
-    return np.where(roles == MAILED, pick(stash.get(), terms).worth, -np.inf)
+def _worth(stash: Stash, roles: np.ndarray, pick_rules: PickRules) -> np.ndarray:
+    return np.where(roles == MAILED, pick(stash.get(), pick_rules).worth, -np.inf)
 
 
-def _demand(stash: Stash, roles: np.ndarray, terms: Terms, least_worth: float) -> np.ndarray:
+def _demand(stash: Stash, roles: np.ndarray, pick_rules: PickRules, least_worth: float) -> np.ndarray:
     shortlist = stash.get()
-    picks = pick(shortlist, terms)
+    picks = pick(shortlist, pick_rules)
     counts = (roles == MAILED) & (picks.worth.astype(np.float32) >= least_worth)
-    return count_offers(shortlist.items, picks.is_picked & counts[:, None], len(terms.prices))
+    return count_offers(shortlist.items, picks.is_picked & counts[:, None], len(pick_rules.prices))
 
 
 def _margins(
     stash: Stash,
     roles: np.ndarray,
-    terms: Terms,
+    pick_rules: PickRules,
     least_worth: float,
     slots: np.ndarray,
     rises: np.ndarray,
@@ -107,7 +107,7 @@ def _margins(
 ) -> Lowest:
     """Of those who pick an item whose price must rise, and of the others for one whose price must fall."""
     shortlist = stash.get()
-    is_picked, margins, worth = pick(shortlist, terms)
+    is_picked, margins, worth = pick(shortlist, pick_rules)
     if least_worth > -np.inf:  # a change of price may also take a user into the budget, or out of it
         slack = (worth.astype(np.float32) - np.float32(least_worth))[:, None]
         margins = np.where(is_picked, np.minimum(margins, slack), margins + np.minimum(slack, 0))

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from gum_dask.rules.totals import NO_LIMIT, OfferLimits
-from gum_dask.topk.picking import Shortlist, Terms
+from gum_dask.topk.picking import PickRules, Shortlist
 
 # The solver's tolerance is 1e-7. This much more makes a place with a score of 0 better than an empty one.
 FILLING_BONUS = 1e-6
@@ -19,7 +19,7 @@ class Solution(NamedTuple):
     prices: np.ndarray
 
 
-def solve(shortlist: Shortlist, terms: Terms, limits: OfferLimits, n_selected: int | None = None) -> Solution:
+def solve(shortlist: Shortlist, pick_rules: PickRules, limits: OfferLimits, n_selected: int | None = None) -> Solution:
     """Where the minimums cannot be met, it comes as near to them as it can.
 
     The variables are the pairs, whether each user is selected, and what each item with a minimum falls short.
@@ -28,11 +28,11 @@ def solve(shortlist: Shortlist, terms: Terms, limits: OfferLimits, n_selected: i
 
     users, places = np.nonzero(shortlist.items >= 0)
     items, n_users, n_pairs = shortlist.items[users, places], len(shortlist.items), len(users)
-    gains = shortlist.scores[users, places].astype(float) - terms.floor
+    gains = shortlist.scores[users, places].astype(float) - pick_rules.floor
     scale = max(np.abs(gains).max(initial=0), np.finfo(float).tiny)
     capped, needed = np.flatnonzero(limits.most < NO_LIMIT), np.flatnonzero(limits.least > 0)
     offers = sparse.csr_array((np.ones(n_pairs), (items, np.arange(n_pairs))), (len(limits.most), n_pairs))
-    of_pairs, of_users = _each_users_rules(shortlist, terms, users, places, n_selected is not None)
+    of_pairs, of_users = _each_users_rules(shortlist, pick_rules, users, places, n_selected is not None)
     matrix = sparse.block_array(
         [
             [offers[capped], sparse.csr_array((len(capped), n_users)), sparse.csr_array((len(capped), len(needed)))],
@@ -43,7 +43,7 @@ def solve(shortlist: Shortlist, terms: Terms, limits: OfferLimits, n_selected: i
         format="csr",
     )
     upper = np.r_[limits.most[capped], -limits.least[needed], n_selected or n_users, np.zeros(of_pairs.shape[0])]
-    shortfall = 2.0 * (terms.size + np.count_nonzero(limits.is_limited))  # more than any chain of swaps can lose
+    shortfall = 2.0 * (pick_rules.size + np.count_nonzero(limits.is_limited))  # more than any chain of swaps can lose
     costs = np.r_[-gains / scale - FILLING_BONUS, np.full(n_users, -FILLING_BONUS), np.full(len(needed), shortfall)]
     lows = np.r_[np.zeros(n_pairs), np.full(n_users, n_selected is None), np.zeros(len(needed))]
     highs = np.r_[np.ones(n_pairs + n_users), limits.least[needed]]
@@ -67,19 +67,19 @@ def solve(shortlist: Shortlist, terms: Terms, limits: OfferLimits, n_selected: i
 
 
 def _each_users_rules(
-    shortlist: Shortlist, terms: Terms, users: np.ndarray, places: np.ndarray, has_budget: bool
+    shortlist: Shortlist, pick_rules: PickRules, users: np.ndarray, places: np.ndarray, has_budget: bool
 ) -> tuple[sparse.csr_array, sparse.csr_array]:
     """Rows that count some of one user's pairs, and how many that user may have if selected."""
     pairs = np.arange(len(users))
     rules = [
-        (pairs, np.zeros(len(users), int), terms.size)
+        (pairs, np.zeros(len(users), int), pick_rules.size)
     ]  # the pairs, their sets within a user, and the most of a set
-    if len(terms.categories):
-        kinds = terms.categories[shortlist.items[users, places]]
-        rules.append((pairs[kinds >= 0], kinds[kinds >= 0], terms.most_per_category))
+    if len(pick_rules.categories):
+        kinds = pick_rules.categories[shortlist.items[users, places]]
+        rules.append((pairs[kinds >= 0], kinds[kinds >= 0], pick_rules.max_per_category))
     if shortlist.is_old.shape[1]:
         old = pairs[shortlist.is_old[users, places]]
-        rules.append((old, np.zeros(len(old), int), terms.most_old))
+        rules.append((old, np.zeros(len(old), int), pick_rules.max_old))
     if has_budget:
         rules.append((pairs, places, 1))
     of_pairs, of_users = [], []
