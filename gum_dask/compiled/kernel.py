@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
@@ -12,7 +12,7 @@ import numba
 import numpy as np
 from numba.core import caching, codegen, event
 
-from gum_dask.log import logger
+from gum_dask.log import job_progress
 
 
 def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
@@ -94,18 +94,20 @@ def frozen(array: Any, dtype: Any = None) -> np.ndarray:
     return view
 
 
-def announcing_compilation() -> AbstractContextManager[object]:
-    """Within the body, log one line if a kernel has to be compiled, which explains the wait."""
-    return event.install_listener("numba:compile", _CompileNotice())
-
-
-class _CompileNotice(event.Listener):
-    announced = False
+class _CompileListener(event.Listener):
+    """Tells the progress display, which explains the wait. The caller's own Numba functions do not count."""
 
     def on_start(self, started: event.Event) -> None:
-        if not self.announced:
-            self.announced = True
-            logger.info("Compiling kernels for this machine. Later runs load them from a cache.")
+        if _is_kernel(started):
+            job_progress.compilation_started()
 
     def on_end(self, ended: event.Event) -> None:
-        """Numba requires this method; the end of a compilation needs no notice."""
+        if _is_kernel(ended):
+            job_progress.compilation_ended()
+
+
+def _is_kernel(compilation: Any) -> bool:
+    return isinstance(getattr(compilation.data["dispatcher"], "_cache", None), _Cache)
+
+
+event.register("numba:compile", _CompileListener())

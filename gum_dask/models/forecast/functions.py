@@ -18,7 +18,7 @@ _EXP_SERIES = tuple(np.float32(1 / factorial) for factorial in (720, 120, 24, 6,
 
 
 def logarithm(values: np.ndarray) -> np.ndarray:
-    """Of positive, normal numbers."""
+    """The values must be positive, and not subnormal."""
     return _logarithms(frozen(np.ascontiguousarray(values, np.float32).ravel())).reshape(values.shape)
 
 

@@ -50,9 +50,9 @@ class History:
     visits: np.ndarray  # (4, users): the days with any event, decayed
 
     @classmethod
-    def at(cls, block: EventBlock, moment: int, period: int) -> "History":
+    def at(cls, block: EventBlock, moment: int, period_days: int) -> "History":
         values, oldest = block.values, (moment - int(block.times.min(initial=moment))) // DAY
-        decay = np.exp2(-np.arange(oldest + 1)[:, None] / (HALF_LIVES * period))
+        decay = np.exp2(-np.arange(oldest + 1)[:, None] / (HALF_LIVES * period_days))
         indptr, items = np.zeros_like(values.indptr), np.empty(values.nnz, np.int32)
         days, counts = np.zeros(values.nnz, np.float32), np.zeros((6, values.nnz), np.float32)
         events = frozen(values.indptr), frozen(values.indices), frozen(block.times)
