@@ -64,8 +64,9 @@ def read_matrix(
     Parameters
     ----------
     source : path, table, array or Matrix
-        A file, glob, folder or URL, or a list of them; a pandas, Dask or Arrow table; a NumPy, SciPy or Dask array.
-        A PostgreSQL URL, a SQLite or DuckDB file, or an ADBC connection.
+        A file, glob, folder or URL, or a list of them; a pandas, Dask or Arrow table; a NumPy, SciPy, pydata/sparse or
+        Dask array; an xarray `DataArray`, whose coordinates are the ids. A PostgreSQL URL, a SQLite or DuckDB file, or
+        an ADBC connection.
     {options}
 
     Returns
@@ -127,7 +128,7 @@ def read_factors(
     ----------
     user_factors : path, array or table
         A whole model: a folder from `factorize`, implicit's model or its `.npz`, or a saved Spark ALS model. Or the
-        users' side, rows × rank: a NumPy or Dask array, a `.npy` file, or a table or Parquet of embeddings.
+        users' side, rows × rank: a NumPy, Dask or xarray array, a `.npy` file, or a table or Parquet of embeddings.
     {options}
 
     Returns

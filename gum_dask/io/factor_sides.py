@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import dask
@@ -21,7 +21,9 @@ from gum_dask.io.array_files import read_npy
 from gum_dask.io.embeddings import Roles, as_arrow, find_roles
 from gum_dask.io.files import File, files_in
 from gum_dask.io.folder import Folder
-from gum_dask.matrix.ids.arrays import as_ids
+from gum_dask.io.labelled import coordinate_ids, is_data_array
+from gum_dask.matrix.arrays import is_pydata_sparse
+from gum_dask.matrix.ids.arrays import as_ids, distinct_ids
 from gum_dask.models.factors import FactorBlock, checked_factors, even_spans, factor_type, rows_per_block
 from gum_dask.options import FactorOptions
 from gum_dask.records import Json
@@ -41,6 +43,11 @@ class Side:
     position_pieces: Blocks[pa.Array] | None = None  # without ids: each row's position in the training matrix
     roles: Roles | None = None  # where it is a table
 
+    @property
+    def spans(self) -> list[tuple[int, int]]:
+        """Each piece's first row, and the row after its last."""
+        return list(pairwise(accumulate(self.rows, initial=0)))
+
 
 def read_side(source: Any, side: str, options: FactorOptions | None = None) -> Side:
     """`side` is "user" or "item"."""
@@ -59,6 +66,9 @@ def read_side(source: Any, side: str, options: FactorOptions | None = None) -> S
             return _local_side(_read_npz(files[0], f"{side}_factors"), None, name, identity)
         return _npy_side(files[0], name, identity)
     identity = {"type": type(source).__name__}
+    if is_data_array(source):
+        unnamed = replace(read_side(source.data, side, options), source=identity)
+        return with_row_ids(unnamed, coordinate_ids(source, 0), side)
     if dask.is_dask_collection(source) and hasattr(source, "chunks"):
         return _dask_side(source, name, identity)
     if type(source).__name__ != "LazyFrame" and not hasattr(source, "columns"):
@@ -67,6 +77,22 @@ def read_side(source: Any, side: str, options: FactorOptions | None = None) -> S
     roles = find_roles(table.schema, side, options, name)
     ids = None if roles.id is None else as_ids(table[roles.id], f"The id column of {name}")
     return replace(_local_side(roles.factors(table, name), ids, name, identity), roles=roles)
+
+
+def with_row_ids(factors: Side, ids: pa.Array | None, side: str) -> Side:
+    """`ids` name the rows of a side that has none."""
+    if ids is None:
+        return factors
+    if factors.id_pieces is not None:
+        raise InputError(f"The {side} factors have ids of their own, so leave out --{side}-ids.")
+    ids = distinct_ids(ids, f"{side}_ids", sum(factors.rows))
+    # A slice would be pickled with all the ids that it was cut from.
+    id_pieces = Blocks.of(pa.concat_arrays([ids[start:stop]]) for start, stop in factors.spans)
+    return replace(factors, pieces=factors.pieces.map(with_block_ids, id_pieces), id_pieces=id_pieces)
+
+
+def with_block_ids(block: FactorBlock, ids: pa.Array | None) -> FactorBlock:
+    return FactorBlock(block.factors, ids)
 
 
 @contextmanager
@@ -83,7 +109,7 @@ def _refusing_damage(file: File, form: str) -> Iterator[None]:
 
 
 def _as_array(source: Any, name: str) -> np.ndarray:
-    if sparse.issparse(source):
+    if sparse.issparse(source) or is_pydata_sparse(source):
         raise InputError(f"{name} are sparse, but factors are dense. To train them on a matrix, use factorize.")
     if np.ma.is_masked(source):
         raise InputError(
@@ -123,7 +149,7 @@ def _dask_side(array: Any, name: str, identity: Json) -> Side:
 
 
 def _joined_chunks(chunks: Iterator[np.ndarray], name: str, first_row: int) -> FactorBlock:
-    parts = list(chunks)
+    parts = [_as_array(chunk, name) for chunk in chunks]
     return _checked_block(np.hstack(parts) if len(parts) > 1 else parts[0], name, first_row)
 
 

@@ -5,7 +5,7 @@ import zipfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from numbers import Integral
 from typing import Any, cast
 
@@ -17,7 +17,7 @@ from gum_dask.blocks import Blocks, Delayed, compute, literal, task
 from gum_dask.blocks.memory import FEW_USERS
 from gum_dask.errors import InputError
 from gum_dask.io.embeddings import Roles
-from gum_dask.io.factor_sides import Side, read_side
+from gum_dask.io.factor_sides import Side, read_side, with_block_ids, with_row_ids
 from gum_dask.io.files import files_in
 from gum_dask.io.folder import Folder, Location
 from gum_dask.io.merged_items import read_merges, write_merges
@@ -156,7 +156,7 @@ def _read_saved(model: Folder, manifest: Json, side: str) -> Side:
         raise InputError(f"Parts of {side}s/ are missing from {model.shown}. Copy the whole folder, or write it again.")
     if manifest.get(f"has_{side}_ids"):
         return saved
-    pieces = saved.pieces.map(_with_ids, None)
+    pieces = saved.pieces.map(with_block_ids, None)
     return replace(saved, pieces=pieces, id_pieces=None, position_pieces=saved.id_pieces)
 
 
@@ -174,7 +174,7 @@ def join_sides(users: Side, items: Side, user_ids: pa.Array | None, item_ids: pa
         repeated = find_repeated_user(users.id_pieces, sum(users.rows))
         if repeated is not None:
             raise InputError(f"The user factors repeat the id {repeated!r}. Give each user one row.")
-    users, items = _named(users, user_ids, "user"), _named(items, item_ids, "item")
+    users, items = with_row_ids(users, user_ids, "user"), with_row_ids(items, item_ids, "item")
     dtype = np.result_type(users.dtype, items.dtype).name
     read_items = task(_stacked, items.pieces.to_list(), dtype)
     item_factors = compute(read_items) if items.whole is None else items.whole.astype(dtype, copy=False)
@@ -184,7 +184,7 @@ def join_sides(users: Side, items: Side, user_ids: pa.Array | None, item_ids: pa
     small = users.whole is None and n_users <= FEW_USERS
     factors = Factors(
         user_blocks=users.pieces.materialize(n_users) if small else users.pieces,
-        id_pieces=users.id_pieces or Blocks.of(_spans(users.rows)).map(_row_numbers),
+        id_pieces=users.id_pieces or Blocks.of(users.spans).map(_row_numbers),
         block_rows=tuple(users.rows),
         item_factors=item_factors,
         items_node=read_items if items.whole is None and not small else literal(item_factors, "item-factors"),
@@ -199,31 +199,12 @@ def join_sides(users: Side, items: Side, user_ids: pa.Array | None, item_ids: pa
     return factors.cut(rows_per_block(n_users, item_factors.size))
 
 
-def _spans(rows: list[int]) -> list[tuple[int, int]]:
-    return list(pairwise(accumulate(rows, initial=0)))
-
-
 def _row_numbers(span: tuple[int, int]) -> pa.Array:
     return pa.array(np.arange(*span))
 
 
 def _stacked(pieces: list[FactorBlock], dtype: str) -> np.ndarray:
     return np.concatenate([piece.factors for piece in pieces], dtype=dtype)
-
-
-def _named(factors: Side, ids: pa.Array | None, side: str) -> Side:
-    if ids is None:
-        return factors
-    if factors.id_pieces is not None:
-        raise InputError(f"The {side} factors have ids of their own, so leave out --{side}-ids.")
-    ids = distinct_ids(ids, f"{side}_ids", sum(factors.rows))
-    # A slice would be pickled with all the ids that it was cut from.
-    id_pieces = Blocks.of(pa.concat_arrays([ids[start:stop]]) for start, stop in _spans(factors.rows))
-    return replace(factors, pieces=factors.pieces.map(_with_ids, id_pieces), id_pieces=id_pieces)
-
-
-def _with_ids(block: FactorBlock, ids: pa.Array | None) -> FactorBlock:
-    return FactorBlock(block.factors, ids)
 
 
 def write_factors(

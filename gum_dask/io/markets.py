@@ -9,6 +9,7 @@ from scipy import sparse
 
 from gum_dask.blocks import Blocks
 from gum_dask.errors import InputError
+from gum_dask.io.labelled import as_series
 from gum_dask.io.matching import goes_by_id
 from gum_dask.io.side_content import SideFile
 from gum_dask.io.side_files import market_names, one_row_each, read_markets
@@ -75,16 +76,17 @@ def match_user_markets(
 
 def read_market_table(given: Any, axis: Axis, may_be_longer: bool = False) -> SideFile:
     """The rows that have a market. Markets in the users' order `may_be_longer`, where new users will follow."""
-    if goes_by_id(given, axis, name := f"--{axis.noun}-markets"):
-        ids, markets = read_markets(given, axis.noun, axis.encoding, axis)
+    values = as_series(given)
+    if goes_by_id(values, axis, name := f"--{axis.noun}-markets"):
+        ids, markets = read_markets(values, axis.noun, axis.encoding, axis)
     else:
         import pandas as pd
 
-        if len(given) < axis.size or (len(given) > axis.size and not may_be_longer):
+        if len(values) < axis.size or (len(values) > axis.size and not may_be_longer):
             raise InputError(
-                f"{name} has {len(given):,} entries, but needs one for each of {axis.size:,} {axis.noun}s."
+                f"{name} has {len(values):,} entries, but needs one for each of {axis.size:,} {axis.noun}s."
             )
-        rows = one_row_each(pd.Series(given))
+        rows = one_row_each(pd.Series(values))
         ids = pa.array(rows.index.to_numpy() if axis.ids is None else axis.ids[rows.index])
         markets = market_names(as_column(rows).combine_chunks())
     if markets.null_count == len(markets):

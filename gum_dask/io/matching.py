@@ -11,6 +11,7 @@ from scipy import sparse
 from gum_dask.blocks import Blocks
 from gum_dask.errors import InputError
 from gum_dask.io.files import is_location
+from gum_dask.io.labelled import as_series
 from gum_dask.io.respelling import respelt_rows
 from gum_dask.io.side_content import SideFile
 from gum_dask.io.side_files import (
@@ -73,11 +74,12 @@ def allowed_items(
 
 def read_numbers(weights: Any, axis: Axis, option: str, column: Column | None = None) -> SideFile:
     """Weights or limits: a matrix of one column for users, of whom there may be many; a table for items."""
-    if goes_by_id(weights, axis, name := flag(option)):
+    values = as_series(weights, may_be_lazy=axis.has_ids)
+    if goes_by_id(values, axis, name := flag(option)):
         if axis.ids is None:
-            return SideFile(weights, matrices=(read_user_weights(weights, axis.encoding, axis),))
-        return SideFile(weights, read_item_numbers(weights, option, axis.encoding, column, axis))
-    in_order = _in_order(weights, axis, name)
+            return SideFile(weights, matrices=(read_user_weights(values, axis.encoding, axis),))
+        return SideFile(weights, read_item_numbers(values, option, axis.encoding, column, axis))
+    in_order = _in_order(values, axis, name)
     try:
         numbers = in_order.astype(np.float64)
     except (TypeError, ValueError) as error:
@@ -169,9 +171,9 @@ def match_offer_limits(limits: SideFile, items: Axis, name: str) -> np.ndarray:
 
 
 def read_categories(categories: Any, items: Axis, column: Column | None) -> SideFile:
-    if goes_by_id(categories, items, "--categories"):
-        return _texts_by_id(categories, read_item_labels(categories, items.encoding, column, items))
-    labels = _in_order(categories, items, "--categories").tolist()
+    if goes_by_id(values := as_series(categories), items, "--categories"):
+        return _texts_by_id(categories, read_item_labels(values, items.encoding, column, items))
+    labels = _in_order(values, items, "--categories").tolist()
     texts = [None if label is None or label != label or label == "" else str(label) for label in labels]
     return SideFile(categories, pa.table({"id": items.ids, "value": pa.array(texts, pa.string())}))
 
@@ -187,9 +189,10 @@ def match_categories(categories: SideFile, items: Axis, allowed: np.ndarray | No
 
 
 def read_titles(names: Any, items: Axis, column: Column | None) -> SideFile:
-    if (isinstance(names, Mapping) and not items.has_ids) or goes_by_id(names, items, "--names"):
-        return _texts_by_id(names, read_names(names, items.encoding, column, items))
-    return SideFile(names, pa.table({"id": items.ids, "value": list(map(str, _in_order(names, items, "--names")))}))
+    values = as_series(names)
+    if (isinstance(values, Mapping) and not items.has_ids) or goes_by_id(values, items, "--names"):
+        return _texts_by_id(names, read_names(values, items.encoding, column, items))
+    return SideFile(names, pa.table({"id": items.ids, "value": list(map(str, _in_order(values, items, "--names")))}))
 
 
 def match_titles(names: SideFile, items: Axis) -> dict[int, str]:

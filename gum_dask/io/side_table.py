@@ -14,6 +14,7 @@ from dask.base import tokenize
 
 from gum_dask.errors import InputError
 from gum_dask.io.files import File, find_files, is_location
+from gum_dask.io.labelled import as_series
 from gum_dask.io.layouts.cells import is_empty, read_ids
 from gum_dask.io.layouts.columns import Columns
 from gum_dask.io.sql.locations import database_at
@@ -22,7 +23,7 @@ from gum_dask.io.tables import words
 from gum_dask.io.tables.opening import container_of, open_files
 from gum_dask.io.tables.table import Batch, EmptyTableError, Request, Table, Wanted, describe_columns, one_table
 from gum_dask.io.tables.text import TextStyle
-from gum_dask.io.tables.typed import as_column, is_table, open_in_memory
+from gum_dask.io.tables.typed import is_table, open_by_id, open_in_memory
 from gum_dask.log import logger
 from gum_dask.matrix.ids.arrays import as_text
 from gum_dask.matrix.ids.axis import Axis
@@ -125,12 +126,12 @@ def open_columns(source: Any, encoding: str | None, column: Column | None = None
                 "Give --side-encoding 'utf-8'."
             )
         return columns
-    if not is_table(source):
-        if not hasattr(source, "items"):
-            raise InputError(f"Expected a file, a table, a Series or a dict by id, but got a {type(source).__name__}.")
-        sides = (list(source), list(source.values())) if isinstance(source, Mapping) else (source.index, source)
-        source = pa.table(list(map(as_column, sides)), names=["id", "value"])
-    return Columns(one_table([open_in_memory(source)]), options)
+    if is_table(source):
+        return Columns(one_table([open_in_memory(source)]), options)
+    series = as_series(source, may_be_lazy=True)
+    if not (isinstance(series, Mapping) or hasattr(series, "to_frame")):
+        raise InputError(f"Expected a file, a table, a Series or a dict by id, but got a {type(source).__name__}.")
+    return Columns(one_table([open_by_id(series)]), options)
 
 
 def refuse_blank_files(files: Sequence[File]) -> None:

@@ -11,6 +11,7 @@ from gum_dask.io.duplicate_files import refuse_duplicate_files
 from gum_dask.io.factors import holds_factors, is_live_model, open_factors
 from gum_dask.io.files import File, find_files, is_location
 from gum_dask.io.folder import Location, redact
+from gum_dask.io.labelled import LabelledArray, as_frame_of_pairs, as_labelled_matrix, is_data_array
 from gum_dask.io.layouts.dates import Window
 from gum_dask.io.layouts.reading import Reading, read_table
 from gum_dask.io.layouts.saved_form import TEXT_OPTIONS, with_saved_form
@@ -55,8 +56,11 @@ def open_matrix(source: Any, options: ReadOptions, defaults: Json | None = None)
         if database is None:
             options.refuse(DatabaseOptions.declared, "an input that is not a database")
         source, shown = _stored(database or source)
-        is_array = hasattr(source, "shape") and not hasattr(source, "columns")
-        done = {"duplicates", *getattr(source, "reading", ())} if is_array else set()
+        done = (
+            {"duplicates", *getattr(source, "reading", ())}
+            if hasattr(source, "shape") and not is_table(source)
+            else set()
+        )
         options = options.with_defaults({name: value for name, value in (defaults or {}).items() if name not in done})
         if isinstance(source, Matrix):
             options.allow_only([*DateOptions.declared, "encoding"], shown)
@@ -91,7 +95,7 @@ def _database_among(source: Any) -> Database | None:
 
 
 def _stored(source: Any) -> tuple[Any, str]:
-    """The Matrix of a store or of SHAP values, and its name in messages. Any other source is returned as it is."""
+    """The Matrix of a store or of SHAP values, and its name in messages. A lazy table or a Series becomes a table."""
     locations = source if isinstance(source, list | tuple) else [source]
     if stores := [location for location in locations if is_location(location) and is_store(location)]:
         if len(locations) > 1:
@@ -108,7 +112,7 @@ def _stored(source: Any) -> tuple[Any, str]:
         if np.ndim(source.values) == 3:
             raise InputError(f"The explanation has {source.values.shape[2]} outputs. Choose one: explanation[:, :, 1].")
         source = matrix_from_array(source.values, item_ids=source.feature_names, keep_zeros=True)  # 0 is an attribution
-    return source, "a matrix that is already read"
+    return as_frame_of_pairs(source), "a matrix that is already read"
 
 
 def _reported(reading: Reading) -> Matrix:
@@ -134,16 +138,21 @@ def _read(source: Any, options: ReadOptions) -> Reading:
         return _read_locations([source], options)
     if isinstance(source, list | tuple) and source and all(map(is_location, source)):
         return _read_locations(list(source), options)
+    if is_data_array(source):
+        return _read_labelled(as_labelled_matrix(source, options.transpose), options, "a DataArray")
     if found := as_sparse_array(source):
-        array, *ids = found
-        matrix = from_array(array, options, "a sparse table")
-        return Reading(with_ids(matrix, *(ids[::-1] if options.transpose else ids)), "")
+        return _read_labelled(found, options, "a sparse table")
     if is_table(source):
         options.refuse(TEXT_OPTIONS, "a table in memory")
         return _from(_read_typed(one_table([open_in_memory(source)]), options), {"type": type(source).__name__})
     if not isinstance(source, list | tuple) and not hasattr(source, "shape") and not hasattr(source, "__array__"):
         raise InputError(f"A {type(source).__name__} is not a matrix. Give a path, a table or an array of numbers.")
     return Reading(from_array(source, options, "an array"), "")
+
+
+def _read_labelled(array: LabelledArray, options: ReadOptions, shown: str) -> Reading:
+    values, *ids = array
+    return Reading(with_ids(from_array(values, options, shown), *(ids[::-1] if options.transpose else ids)), "")
 
 
 def _read_typed(table: Table, options: ReadOptions) -> Reading:

@@ -1,4 +1,4 @@
-"""A matrix from a NumPy, SciPy or Dask array."""
+"""A matrix from a NumPy, SciPy or pydata/sparse array, or a Dask array of any of them."""
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -31,7 +31,7 @@ def matrix_from_array(array: Any, user_ids: Any = None, item_ids: Any = None, ke
     if dask.is_dask_collection(array):
         if np.isnan(array.shape).any():
             array = array.compute_chunk_sizes()
-    elif not sparse.issparse(array):
+    elif not (sparse.issparse(array) or is_pydata_sparse(array)):
         array = _as_dense(array)
     if array.ndim != 2 or 0 in array.shape:
         raise InputError(f"The matrix has shape {array.shape}, but it must be users × items, with at least one each.")
@@ -53,10 +53,26 @@ def matrix_from_array(array: Any, user_ids: Any = None, item_ids: Any = None, ke
     )
 
 
+def is_pydata_sparse(array: Any) -> bool:
+    return isinstance(array, getattr(sys.modules.get("sparse"), "SparseArray", ()))
+
+
+def _as_numpy_or_scipy(array: Any) -> Any:
+    """Masked cells become NaN."""
+    if not is_pydata_sparse(array):
+        return array if sparse.issparse(array) else _as_dense(array)
+    if array.fill_value != 0 and not np.isnan(array.fill_value):
+        return array.todense()  # the cells that it does not store have values too
+    cells = array.asformat("coo")
+    values = cells.data.astype(np.float32) if cells.dtype == np.float16 else cells.data  # SciPy has no float16
+    return sparse.coo_array((values, tuple(cells.coords)), cells.shape)
+
+
 def _as_dense(array: Any) -> np.ndarray:
-    if isinstance(array, np.ma.MaskedArray):
-        return np.asarray(np.ma.filled(array.astype(float), np.nan))
     try:
+        if isinstance(array, np.ma.MaskedArray):
+            floats = array if array.dtype.kind in "fc" else array.astype(float)
+            return np.asarray(floats.filled(np.nan))
         dense = np.asarray(array)
         return dense.astype(float) if dense.dtype == object else dense
     except (TypeError, ValueError) as error:
@@ -66,7 +82,7 @@ def _as_dense(array: Any) -> np.ndarray:
 def _local_blocks(
     array: Any, users: pa.Array | None, keep_zeros: bool
 ) -> tuple[Blocks[Block], tuple[int, ...], int, bool]:
-    n_rows = array.shape[0]
+    n_rows, array = array.shape[0], _as_numpy_or_scipy(array)
     if sparse.issparse(array):
         # Repeated entries add up on conversion, and a narrow integer type would overflow there.
         if array.format != "csr" and array.dtype.kind in "biu":
@@ -110,9 +126,12 @@ def _dask_blocks(
 
 
 def _side_by_side(chunks: list[Any]) -> Any:
-    if len(chunks) == 1:
-        return _as_dense(chunks[0]) if isinstance(chunks[0], np.ndarray) else chunks[0]
-    return sparse.hstack(chunks, format="csr") if sparse.issparse(chunks[0]) else np.hstack(chunks)
+    parts = list(map(_as_numpy_or_scipy, chunks))
+    if len(parts) == 1:
+        return parts[0]
+    if any(map(sparse.issparse, parts)):
+        return sparse.hstack([part if sparse.issparse(part) else canonical(part) for part in parts], format="csr")
+    return np.hstack(parts)
 
 
 def _bytes_per_row(chunk: Any) -> float:

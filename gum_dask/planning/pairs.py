@@ -16,6 +16,7 @@ from gum_dask.blocks import Blocks
 from gum_dask.errors import InputError
 from gum_dask.io.files import find_files, is_location
 from gum_dask.io.folder import Folder
+from gum_dask.io.labelled import as_frame_of_pairs
 from gum_dask.io.layouts.columns import UnknownColumnError
 from gum_dask.io.layouts.saved_form import TEXT_OPTIONS
 from gum_dask.io.matching import align_loosely
@@ -29,6 +30,7 @@ from gum_dask.io.sql.locations import database_at
 from gum_dask.io.store import is_store, read_store
 from gum_dask.io.summary_folder import read_summary
 from gum_dask.io.tables.table import EmptyTableError
+from gum_dask.io.tables.typed import is_table
 from gum_dask.io.tables.words import ITEM_NAMES, plain_name
 from gum_dask.log import logger
 from gum_dask.matrix.block import Block, union
@@ -219,7 +221,7 @@ def _is_saved_result(one: Any) -> bool:
 def _takes_options(one: Any) -> bool:
     if is_location(one):
         return not (is_store(one) or _is_saved_result(one))
-    return hasattr(one, "columns") or hasattr(one, "collect") or database_at(one) is not None
+    return is_table(as_frame_of_pairs(one)) or hasattr(one, "collect") or database_at(one) is not None
 
 
 def _has_events(one: Any) -> bool:

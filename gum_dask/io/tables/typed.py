@@ -4,7 +4,7 @@ import json
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,6 +19,7 @@ from scipy import sparse
 from gum_dask.blocks import Blocks
 from gum_dask.errors import InputError
 from gum_dask.io.files import File
+from gum_dask.io.labelled import LabelledArray, empty_index, is_dask_series, is_instance
 from gum_dask.io.tables import table
 from gum_dask.io.tables.table import BYTES_PER_CELL, SAMPLE_ROWS, Batch, Request, Table, check_width
 
@@ -107,7 +108,7 @@ def is_table(source: Any) -> bool:
     return is_frame and hasattr(source, "columns")
 
 
-def as_sparse_array(source: Any) -> tuple[sparse.csc_array, Any, Any] | None:
+def as_sparse_array(source: Any) -> LabelledArray | None:
     """For a pandas table of sparse columns, its stored values and any ids. As a table, each 0 would be a value."""
     if not (_is_pandas_frame(source) and source.size and all(map(_is_sparse, source.dtypes))):
         return None
@@ -119,12 +120,12 @@ def as_sparse_array(source: Any) -> tuple[sparse.csc_array, Any, Any] | None:
         (np.concatenate(values), np.concatenate(rows), np.cumsum([0, *map(len, rows)])), source.shape
     )
     items = None if list(source.columns) == list(range(len(columns))) else source.columns
-    return array, None if _has_default_index(source) else source.index, items
+    return LabelledArray(array, None if _has_default_index(source) else source.index, items)
 
 
 def open_in_memory(source: Any) -> Table:
     if _is_dask_frame(source):
-        return _open_dask(source)
+        return _open_dask(source, _count_index_levels(source))
     if _is_pandas_frame(source):
         n_levels = 0 if _has_default_index(source) else source.index.nlevels
         names, columns, kind = _frame_names(source, n_levels), _frame_columns(source, n_levels), "a pandas table"
@@ -173,10 +174,33 @@ def _cells(rows: pa.Table | pa.RecordBatch, column: int | str) -> pa.Array:
     return pa.array(texts, pa.string()).take(coded.indices)
 
 
-def _open_dask(frame: Any) -> Table:
-    # An unnamed index starts again in every partition, unless Dask knows its divisions and they are text.
-    is_text = frame.known_divisions and isinstance(frame.divisions[0], str)
-    n_levels = int(frame.index.name is not None or is_text)
+def open_by_id(source: Any) -> Table:
+    """A dict, or a pandas or Dask Series, as a table with the columns `id` and `value`."""
+    if is_dask_series(source):
+        _require_one_level(source)
+        return replace(_open_dask(source.to_frame("value"), n_levels=1), names=["id", "value"], index=frozenset())
+    if isinstance(source, Mapping):
+        ids, values = list(source), list(source.values())
+    else:
+        _require_one_level(source)
+        ids, values = source.index, source
+    return open_in_memory(pa.table({"id": as_column(ids), "value": as_column(values)}))
+
+
+def _require_one_level(series: Any) -> None:
+    if len(names := list(empty_index(series).names)) > 1:
+        raise InputError(
+            f"The Series has an index with the levels {names}, but needs one of ids. Group by the id alone."
+        )
+
+
+def _count_index_levels(frame: Any) -> int:
+    """Of a Dask table. Row numbers do not count, since they may start again in every partition."""
+    index = empty_index(frame)
+    return 0 if list(index.names) == [None] and index.dtype.kind in "iu" else index.nlevels
+
+
+def _open_dask(frame: Any, n_levels: int) -> Table:
     partitions = Blocks.from_delayed(frame.to_delayed())
     pieces = partitions.map(_partition_piece, n_levels, Blocks.of(range(len(partitions))))
     samples = pieces.map(_sample_of).one_at_a_time()
@@ -211,11 +235,11 @@ def _is_sparse(dtype: Any) -> bool:
 
 
 def _is_dask_frame(source: Any) -> bool:
-    return "dask.dataframe" in sys.modules and isinstance(source, sys.modules["dask.dataframe"].DataFrame)
+    return is_instance(source, "dask.dataframe", "DataFrame")
 
 
 def _is_pandas_frame(source: Any) -> bool:
-    return "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame)
+    return is_instance(source, "pandas", "DataFrame")
 
 
 def _has_default_index(frame: Any) -> bool:
@@ -223,7 +247,7 @@ def _has_default_index(frame: Any) -> bool:
 
 
 def _frame_names(frame: Any, n_levels: int) -> list[Any]:
-    levels = frame.index.names if n_levels > 1 else [frame.index.name] * n_levels
+    levels = empty_index(frame).names[:n_levels]
     columns = frame.columns
     while columns.nlevels > 1 and len(columns.unique(0)) == 1:  # as `pivot` leaves them without `values=`
         columns = columns.droplevel(0)
