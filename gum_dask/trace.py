@@ -68,7 +68,7 @@ def muted(is_muted: bool = True) -> Iterator[None]:
 
 
 def warn(message: str) -> None:
-    """Say what may make the result wrong, and name the option that settles it."""
+    """Say what may make the result wrong, and name the option that confirms or corrects it."""
     if _is_muted.get():
         return
     logger.warning(message := for_caller(message))

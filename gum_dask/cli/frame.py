@@ -58,12 +58,12 @@ def with_common_flags(
                 with errors_as_exit_codes():
                     return function(**arguments, workers=where)
             with spelling_flags(), errors_as_exit_codes():
-                crew = workers(**where)
+                on_workers = workers(**where)
                 if cluster is not None:
                     if check_outputs is not None:
                         check_outputs(arguments)
                     _check_inputs(arguments.get("inputs") or [])
-                with crew:
+                with on_workers:
                     function(**arguments)
 
     shown = parameters or [each for each in own.values() if each.name not in ("as_json", "workers")]

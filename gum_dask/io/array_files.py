@@ -214,19 +214,19 @@ def _load_matrix_market(file: File) -> Any:
     with file.open() as stream:
         n_rows, n_items, n_values, form, field, symmetry = mminfo(stream)
     if form == "coordinate":
-        least_bytes = n_values * 4
+        min_bytes = n_values * 4
     elif symmetry == "general":
-        least_bytes = n_values * 2
+        min_bytes = n_values * 2
     else:
-        least_bytes = n_values * 0.5
-    _check_claim(file, (n_rows, n_items), int(least_bytes) - 1, file.compression() is not None)
+        min_bytes = n_values * 0.5
+    _check_claim(file, (n_rows, n_items), int(min_bytes) - 1, file.compression() is not None)
     with file.open() as stream:
         array = mmread(stream, spmatrix=False)
-    _refuse_stray_characters(file, b"" if field in ("integer", "pattern") else b".eEnaNA")
+    _refuse_other_characters(file, b"" if field in ("integer", "pattern") else b".eEnaNA")
     return array
 
 
-def _refuse_stray_characters(file: File, in_numbers: bytes) -> None:
+def _refuse_other_characters(file: File, in_numbers: bytes) -> None:
     """SciPy stops at the end of what it can read, so that 1,5 would be 1, and so would 1.5 in a file of integers."""
     source, allowed = TextFile(file, "latin-1"), b"0123456789+- \t\r\n" + in_numbers
     for chunk in source.chunks(0, None, None, is_whole=True):

@@ -222,7 +222,7 @@ def _read_group_ids(file: File, group: int, column: str) -> pa.Array:
 def _read_group(file: File, group: int, roles: Roles, name: str, rank: int, first_row: int) -> FactorBlock:
     ids, done = None if roles.id is None else _read_group_ids(file, group, roles.id), 0
     with _refusing_damage(file, "Parquet"), file.open_seekable() as opened:
-        # In batches, because decoding a list column takes several times its size.
+        # The rows are read in batches, because decoding a list column takes several times its size.
         reader = parquet.ParquetFile(opened, buffer_size=2**22, pre_buffer=False)
         dtype = factor_type(roles.number_type(reader.schema_arrow), name)
         values = np.empty((reader.metadata.row_group(group).num_rows, rank), dtype)

@@ -24,7 +24,7 @@ _KEY_FILES = {
 
 
 @dataclass(frozen=True)
-class Entry:
+class HostKeyLine:
     place: str  # the file and the line, for messages
     marker: str  # such as @revoked, or empty
     hosts: str
@@ -94,7 +94,7 @@ def _ssh_settings(host: str) -> dict[str, str]:
     return settings
 
 
-def _entries(file: Path) -> Iterator[Entry]:
+def _entries(file: Path) -> Iterator[HostKeyLine]:
     try:
         lines = file.read_text(encoding="utf-8", errors="replace").split("\n")
     except OSError:
@@ -103,7 +103,7 @@ def _entries(file: Path) -> Iterator[Entry]:
         words = line.split()
         marker = words.pop(0) if words and words[0].startswith("@") else ""
         if len(words) >= 3 and not words[0].startswith("#"):
-            yield Entry(f"{file}, line {number}", marker, *words[:3])
+            yield HostKeyLine(f"{file}, line {number}", marker, *words[:3])
 
 
 def _matches(pattern: str, name: str) -> bool:

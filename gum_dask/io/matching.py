@@ -130,7 +130,7 @@ def align_loosely(
 
 
 def weight_of_the_rest(weights: SideFile, items: Axis, allowed: np.ndarray | None = None) -> float | None:
-    """For the items that a table of weights lacks; None if it lacks none that may be listed.
+    """The weight of the items that a table of weights lacks; None if it lacks none that may be listed.
 
     A table that covers most items is one of margins, say, beside which 1 may be huge. A short one boosts a few items.
     """

@@ -22,7 +22,7 @@ from gum_dask.records import Json
 
 FORMAT_VERSION = 2
 SideFiles = Mapping[str, SideFile]
-# What the record of a release without plans holds in full.
+# The record of a release without plans holds these options in full.
 _RECORDED_WHOLE = ("forecast", "new_items", "control", "min_group_size", "max_group_size", "exclude_self")
 
 

@@ -36,7 +36,7 @@ _KIND_NAMES = {
     "factors": "factors",
     "recommendations": "recommendations",
 }
-# What file browsers, office programs and NFS leave behind. It holds nothing of the user's.
+# File browsers, office programs and NFS leave these behind. They hold nothing of the user's.
 _LITTER = re.compile(r"\.DS_Store|\._.*|\.directory|Thumbs\.db|desktop\.ini|~\$.*|\.~lock\..*#|\.nfs[0-9a-f]{16,}")
 
 Review = Callable[[Folder], Json]
@@ -121,10 +121,10 @@ def _is_same_on_disk(target: Folder, subject: Folder) -> bool:
 
 def _check_kind(folder: Folder, kind: str | None) -> None:
     files = (read_success_marker(locate(folder.path) if folder.on_disk else folder) or {}).get("files", {})
-    held = next((name for name, record_file in RECORD_FILES.items() if record_file in files), None)
-    if held is not None and kind not in (None, held):
+    old_kind = next((name for name, record_file in RECORD_FILES.items() if record_file in files), None)
+    if old_kind is not None and kind not in (None, old_kind):
         raise InputError(
-            f"{folder.shown} holds {_KIND_NAMES[held]}, which this result would replace. Choose another folder."
+            f"{folder.shown} holds {_KIND_NAMES[old_kind]}, which this result would replace. Choose another folder."
         )
 
 
@@ -274,7 +274,7 @@ def _staged(target: Folder, job: Json, table: Transaction | None) -> Iterator[Fo
     place.parent.mkdir(parents=True, exist_ok=True)
     with disk_lock(_lock_file(place), target.shown):
         _clear_leftovers(place)
-        # A fresh name, because the workers of a killed run may still be writing under the last one.
+        # The name is new, because the workers of a killed run may still be writing under the last one.
         staging = place.with_name(f".{place.name}.partial-{uuid4().hex}")
         try:
             staging.mkdir()

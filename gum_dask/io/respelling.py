@@ -10,7 +10,7 @@ from scipy import sparse
 
 from gum_dask.blocks import Blocks
 from gum_dask.errors import InputError
-from gum_dask.io.layouts.cells import is_empty, marks, matching
+from gum_dask.io.layouts.cells import as_mask, is_empty, matching
 from gum_dask.io.side_content import SideFile
 from gum_dask.io.tables.words import SPREADSHEET_ERROR
 from gum_dask.matrix.block import Block, as_marks
@@ -26,9 +26,9 @@ from gum_dask.trace import note
 # So many ids that match nobody, and that look unlike the input's, are from another numbering.
 MIN_FOREIGN_IDS = 10
 _BETWEEN_IDS = r"[\s,;|<>()\[\]/:#]+|\.$"
-# These keep something from being sent, so a doubt goes against sending.
+# These keep something from being sent, so an ambiguous id is read in the way that sends less.
 LIMITS = ("exclude_users", "exclude_items", "exclude_pairs", "forbid_pairs", "max_offers")
-# How the values of the items that were merged into one are combined. Texts must agree.
+# This says how to combine the values of items that were merged into one. Texts must agree.
 _OF_MERGED_ITEMS = {"max_offers": "sum", "min_offers": "sum", "item_weights": "mean"}
 
 
@@ -51,7 +51,7 @@ class KnownIds:
 
     @property
     def with_merged(self) -> Axis:
-        """For telling which column of a table holds ids."""
+        """The axis with the merged ids too, which shows which column of a table holds ids."""
         if self.merges is None or self.axis.ids is None:
             return self.axis
         ids = np.concatenate([self.axis.ids, self.merges["id"].to_numpy()])
@@ -119,14 +119,14 @@ class KnownIds:
                 )
 
     def _cell_that_hides_an_id(self, cells: pa.Array) -> str | None:
-        """As `u1;u2` and `u1 (moved)` do. Names and titles have spaces too, so one plain word among others is no id."""
+        """A cell such as `u1;u2` or `u1 (moved)`. Titles have spaces too, so one plain word among others is no id."""
         cells = cells.filter(pc.match_substring_regex(cells, _BETWEEN_IDS))
         if not len(cells):
             return None
         lists = pc.split_pattern_regex(cells, _BETWEEN_IDS)
         parts, owners = lists.flatten(), pc.list_parent_indices(lists).to_numpy()
         is_blank = is_empty(parts)
-        is_known = marks(pc.is_in(loose(parts), loose(self.axis.spelt_like(parts)))) & ~is_blank
+        is_known = as_mask(pc.is_in(loose(parts), loose(self.axis.spelt_like(parts)))) & ~is_blank
         is_sure = is_known & (matching(parts, r".*[\d@].*") | matching(cells, r".*[,;|\t<>].*")[owners])
         hides = (np.bincount(owners, is_sure) > 0) | (np.bincount(owners, ~(is_known | is_blank)) == 0)
         return next(iter(cells.filter(hides & (np.bincount(owners, is_known) > 0)).to_pylist()), None)

@@ -23,7 +23,7 @@ from gum_dask.options import ITEM_LISTS, ReadOptions
 from gum_dask.records import Json
 from gum_dask.spelling import flag
 
-_SETTLED_BY_FALSE = ("header", "skip_missing_ids")  # for other switches, false is the same as not given
+_FALSE_IS_A_CHOICE = ("header", "skip_missing_ids")  # for other switches, false is the same as not given
 
 
 def selected(matrix: Matrix, options: ReadOptions) -> Matrix:
@@ -77,7 +77,7 @@ def _parents(matrix: Matrix, options: ReadOptions) -> pa.Table:
 
 
 def _remembering(log: Events, step: Json, lists: dict[str, pa.Array]) -> Events:
-    """With what `remade` needs to make the same choice for other dates."""
+    """The log, with the record that `remade` needs to make the same choice for other dates."""
     listed = {name: as_text(lists[name]).to_pylist() for name in ITEM_LISTS if name in lists}
     if log.steps:  # which items those steps leave depends on the dates, so the lists must wait for them
         step = listed | step
@@ -89,7 +89,7 @@ def _remembering(log: Events, step: Json, lists: dict[str, pa.Array]) -> Events:
 
 def _record(earlier: Json, options: ReadOptions, lists: dict[str, pa.Array]) -> Json:
     """The options as plain JSON, after those that a store or a Matrix was read with."""
-    given = {name: value for name, value in options.given.items() if value is not False or name in _SETTLED_BY_FALSE}
+    given = {name: value for name, value in options.given.items() if value is not False or name in _FALSE_IS_A_CHOICE}
     record = earlier | {name: _as_json(value) for name, value in (given | lists).items()}
     if options.transform:
         record["transform"] = ",".join(filter(None, [earlier.get("transform"), options.transform]))

@@ -26,7 +26,7 @@ class SideFile:
     hashed: HashedIds | None = None  # the opt-outs of a saved plan, which are not in `table`
 
     def shown(self, option: str) -> str:
-        """As a message names it."""
+        """Its name in a message."""
         is_file = is_location(self.given) and not self.is_reused
         return f"{redact(self.given)} ({flag(option)})" if is_file else flag(option)
 

@@ -25,8 +25,8 @@ from gum_dask.io.layouts.cells import (
 )
 from gum_dask.io.layouts.columns import NUMERIC, Columns
 from gum_dask.io.layouts.entries import Long
+from gum_dask.io.layouts.input_checks import warn_of_letter_case
 from gum_dask.io.layouts.pairs import read_pairs
-from gum_dask.io.layouts.suspects import warn_of_letter_case
 from gum_dask.io.side_table import SideTable, is_one_line, open_columns
 from gum_dask.io.tables import words
 from gum_dask.io.tables.faults import ReadError
@@ -330,7 +330,7 @@ def read_attributes(
         if columns.is_quantity(at)
     }
     # Among a few values, such as a household's size, "5+" is a class and no typing error.
-    doubtful = {at: formats.pop(at) for at in list(formats) if 0 < len(set(columns.texts(at))) <= MOST_CLASSES}
+    ambiguous = {at: formats.pop(at) for at in list(formats) if 0 < len(set(columns.texts(at))) <= MOST_CLASSES}
     parts: dict[int, list[pa.Array]] = {at: [] for at in [key, *used]}
     for batch, ids in side.batches(used):
         for at, numbers in formats.items():
@@ -349,7 +349,7 @@ def read_attributes(
         cells = last[f"{at}_last"].combine_chunks()
         if at in formats:
             cells = cells.to_numpy(zero_copy_only=False)
-        elif at in doubtful and not np.isinf(figures := doubtful[at].parse(cells)).any():
+        elif at in ambiguous and not np.isinf(figures := ambiguous[at].parse(cells)).any():
             cells = figures
         found[columns.name(at) or table.label(at)] = cells
     return last[str(key)].combine_chunks(), found

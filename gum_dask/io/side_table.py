@@ -217,11 +217,11 @@ def matching_column(columns: Columns, known: Axis, among: list[int], is_in_order
     found = found or [at for at in cells if n_known[at]]
     if len(found) < 2:
         return next(iter(found), None)
-    most = max(n_known[at] for at in found)
+    max_known = max(n_known[at] for at in found)
     if is_in_order:
-        return next(at for at in found if 2 * n_known[at] >= most)
-    best = next(at for at in found if n_known[at] == most)
-    rivals = [at for at in found if _is_rival(cells[at], n_known[at], cells[best], most)]
+        return next(at for at in found if 2 * n_known[at] >= max_known)
+    best = next(at for at in found if n_known[at] == max_known)
+    rivals = [at for at in found if _is_rival(cells[at], n_known[at], cells[best], max_known)]
     if rivals:
         choices = " or ".join(columns.table.label(at) for at in sorted([best, *rivals]))
         raise InputError(
@@ -248,7 +248,7 @@ def _refuse_chance_matches(columns: Columns, noun: str, key: int) -> None:
 
 
 def column_of_pairs(axes: Mapping[str, Axis], columns: Columns, noun: str, among: list[int]) -> int | None:
-    """For a table of pairs whose header has no usual name for the users or the items."""
+    """Find the users or the items by their ids, in a table of pairs whose header has no usual name for them."""
     if not axes[noun].has_ids or columns.table.names is None or columns.by_name(noun, among)[2]:
         return None
     return matching_column(columns, axes[noun], among, is_in_order=len(_may_hold_ids(columns, columns.data)) == 2)
@@ -268,12 +268,12 @@ def _named_for(columns: Columns, noun: str, among: Collection[int]) -> list[int]
     return [at for at in among if at in usual or words.is_likely_name(noun, columns.name(at))]
 
 
-def _is_rival(cells: pa.Array, n_known: int, best: pa.Array, most: int) -> bool:
+def _is_rival(cells: pa.Array, n_known: int, best: pa.Array, max_known: int) -> bool:
     """Few matches are enough among numbers, since the best column may be the row numbers of an export."""
     if loose(cells).equals(loose(best)):
         return False
     is_varied = 2 * len(cells.unique()) > len(best.unique())
-    return is_varied and (2 * n_known >= most or kinds_of(best) == {"number"})
+    return is_varied and (2 * n_known >= max_known or kinds_of(best) == {"number"})
 
 
 def _id_cells(columns: Columns, at: int) -> pa.Array:

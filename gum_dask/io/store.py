@@ -25,8 +25,8 @@ from gum_dask.records import RECORD_FILES, Json, StoreRecord
 
 FORMAT_VERSION = 2  # version 1 is the same without events, and is still written for an input that has no dates
 MANIFEST = RECORD_FILES["store"]
-# Ratings take a third of the room this way, and these are quicker to write than dictionaries.
 _UNDATED = "This store holds no events. Run ingest again on the dated log, and the new store will."
+# Ratings take a third of the room this way, and these are quicker to write than dictionaries.
 _ENCODINGS = {
     "user_row": "DELTA_BINARY_PACKED",
     "item_index": "DELTA_BINARY_PACKED",
@@ -74,7 +74,7 @@ def store_record(matrix: Matrix) -> StoreRecord:
 
 
 def is_store(location: Location) -> bool:
-    """Also where it is half-written, or lies aside in the moment of being replaced, so that it is never misread."""
+    """A store also counts while it is half-written or is being replaced, so that it is never read as a table."""
     if str(location) in ("", "-") or is_database_url(location):
         return False
     folder = Folder.at(location)

@@ -142,9 +142,11 @@ def read_cluster_file(name: str | Path) -> ClusterFile:
 
 
 def _check_local(local: Local, place: str) -> None:
-    most = max(1, MEMORY_LIMIT // parse_bytes(MIN_WORKER_MEMORY))
-    if (local.workers or 0) > most:
-        raise InputError(f"{place} workers is {local.workers:,}, but this machine has memory for {most:,}. Lower it.")
+    max_workers = max(1, MEMORY_LIMIT // parse_bytes(MIN_WORKER_MEMORY))
+    if (local.workers or 0) > max_workers:
+        raise InputError(
+            f"{place} workers is {local.workers:,}, but this machine has memory for {max_workers:,}. Lower it."
+        )
 
 
 def _check_our_settings(settings: dict[str, Any], place: str) -> None:

@@ -40,15 +40,15 @@ def connected(settings: ClusterFile, is_patient: bool = True) -> Iterator[Client
         stack.enter_context(dask.config.set(defaults | flattened(settings.dask)))
         if isinstance(settings, Existing):
             client = stack.enter_context(_join(settings, settings.wait_seconds if is_patient else 0))
-            least = settings.least_workers
+            min_workers = settings.least_workers
         else:
             assert isinstance(settings, Local | Slurm)
             cluster = stack.enter_context(_local(settings) if isinstance(settings, Local) else slurm_cluster(settings))
             client = stack.enter_context(Client(cluster))
-            least = settings.least_workers if isinstance(settings, Slurm) else len(cluster.workers)
+            min_workers = settings.least_workers if isinstance(settings, Slurm) else len(cluster.workers)
             if settings.dashboard_port:
                 logger.info(f"Dashboard: {cluster.dashboard_link}")
-        stack.enter_context(watching(client, least, settings.wait_seconds))
+        stack.enter_context(watching(client, min_workers, settings.wait_seconds))
         yield client
 
 
@@ -91,7 +91,7 @@ def _wait_for_scheduler(address: str, security: Security, wait_seconds: float) -
     deadline, progress = time.monotonic() + wait_seconds, Progress(10)
     while True:
         try:
-            return asyncio.run(_knock(address, security))
+            return asyncio.run(_try_to_connect(address, security))
         except CommClosedError:  # it is there and turned us away, as over a wrong certificate
             raise
         except OSError:
@@ -101,7 +101,7 @@ def _wait_for_scheduler(address: str, security: Security, wait_seconds: float) -
         time.sleep(0.1)
 
 
-async def _knock(address: str, security: Security) -> None:
+async def _try_to_connect(address: str, security: Security) -> None:
     """A Client's own timeout ends when the port accepts, so it would wait for ever on a frozen scheduler."""
     async with asyncio.timeout(CONNECT_SECONDS + 0.5):
         comm = await connect(address, timeout=CONNECT_SECONDS, **security.get_connection_args("client"))

@@ -52,11 +52,11 @@ def run_pipeline(
     if not path.is_file():
         raise InputError(f"There is no pipeline file {file}. Check the name.")
     chosen = {flag: value for flag, value in (where or {}).items() if value is not None}
-    crew = workers(**chosen) if chosen else None
+    on_workers = workers(**chosen) if chosen else None
     with chdir(path.parent):  # relative paths start at the file, wherever the scheduler starts the command
         pipeline = read_pipeline(path, str(file), day, variables or {})
-        crew = crew or workers(cluster=pipeline.cluster)
-        return _plan(pipeline, fresh) if dry_run else _run(pipeline, crew, fresh)
+        on_workers = on_workers or workers(cluster=pipeline.cluster)
+        return _plan(pipeline, fresh) if dry_run else _run(pipeline, on_workers, fresh)
 
 
 def _plan(pipeline: Pipeline, fresh: bool) -> PipelineRecord:
@@ -80,7 +80,7 @@ def _plan(pipeline: Pipeline, fresh: bool) -> PipelineRecord:
     return {"pipeline": pipeline.name, "date": pipeline.day.isoformat(), "status": "planned", "steps": entries}
 
 
-def _run(pipeline: Pipeline, crew: AbstractContextManager[object], fresh: bool) -> PipelineRecord:
+def _run(pipeline: Pipeline, on_workers: AbstractContextManager[object], fresh: bool) -> PipelineRecord:
     with exclusive(pipeline.records):
         for out in abandoned_outs(pipeline):  # this run may skip that step, or write under another date
             with suppress(InputError, OSError):
@@ -89,7 +89,9 @@ def _run(pipeline: Pipeline, crew: AbstractContextManager[object], fresh: bool) 
         try:
             _check_files(pipeline)
             with ExitStack() as stack:
-                start_workers = cache(lambda: stack.enter_context(crew))  # a run with nothing to do starts no cluster
+                start_workers = cache(
+                    lambda: stack.enter_context(on_workers)
+                )  # a run with nothing to do starts no cluster
                 for step in pipeline.steps:
                     entry = record.content["steps"][step.name]
                     entry["status"] = "running"

@@ -21,7 +21,7 @@ from gum_dask.jobs.worker_settings import LOOPBACK, worker_environment
 from gum_dask.log import logger
 
 _ROLES = ("client", "scheduler", "worker")
-# Time for a job's nanny to restart a worker that died, before the job counts as ended.
+# A job's nanny has this long to restart a worker that died, before the job counts as ended.
 RESTART_SECONDS = 10.0
 
 

@@ -76,7 +76,7 @@ class Matcher:
         return np.where(items.sold_in(), as_count(limit, n_users, rounds_up=option == "min_offers"), np.nan)
 
     def item_rules(self) -> tuple[ItemRules, pa.Array | None]:
-        """And the names of any markets."""
+        """The rules about items, and the names of any markets."""
         options, items, market_names = self.options, self.source.item_axis, None
         rules = ItemRules(items.size, self.allowed_items(), least_new=options.min_new_items or 0)
         rules = replace(rules, pins=self._named_items("pin_items"), required=self._named_items("require_items"))
@@ -165,7 +165,7 @@ class Matcher:
         return tuple(sorted(at[at >= 0].tolist()))
 
     def _chosen_users(self) -> Blocks[np.ndarray] | None:
-        """For each block, marks the users who get a list. None for all."""
+        """For each block, a mask of the users who get a list; None where all do."""
         only, excluded = self._listed_users("only_users"), self._listed_users("exclude_users")
         if excluded is None:
             return only
@@ -184,9 +184,9 @@ class Matcher:
                 raise InputError("--only-users is empty, which leaves no users. List at least one, or leave it out.")
             return None
         if not users.has_ids:
-            marks = np.zeros(users.size, bool)
-            marks[users.locate(ids, name, unknown="raise")] = True
-            return Blocks.of(np.split(marks, np.cumsum(users.block_sizes)[:-1]))
+            mask = np.zeros(users.size, bool)
+            mask[users.locate(ids, name, unknown="raise")] = True
+            return Blocks.of(np.split(mask, np.cumsum(users.block_sizes)[:-1]))
         table = matrix_from_array(np.ones((len(ids), 1), np.float32), user_ids=ids)
         parts, n_matched = users.align(table, listed.shown(option), unknown="warn", may_all_be_unknown=listed.is_reused)
         self.unknown.setdefault(option, len(ids) - n_matched)

@@ -185,7 +185,7 @@ def identity_of(pairs: SideFile) -> Json | list[Json]:
 
 
 def reading_beside(source: UsersByItems, also: Collection[str] = ()) -> ReadOptions:
-    """For side inputs of a main input, which the input options describe. They may well be rows of the same log."""
+    """The main input's options that its side inputs share, since those may well be rows of the same log."""
     columns = {name: source.reading.get(name) for name in ("user_column", "item_column", "date_column")}
     by_name = {name: column for name, column in columns.items() if isinstance(column, str) and not column.isdigit()}
     others = {name: source.reading.get(name) for name in ("skip_missing_ids", "date_order", *also)}
@@ -225,7 +225,7 @@ def _takes_options(one: Any) -> bool:
 
 
 def _has_events(one: Any) -> bool:
-    """Of an input that is read already."""
+    """Whether a store or a Matrix has events."""
     if is_location(one) and is_store(one):
         one = read_store(one)
     return isinstance(one, Matrix) and one.events is not None

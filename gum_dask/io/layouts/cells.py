@@ -30,18 +30,18 @@ CURRENCY = "[$€£¥₹]"
 _GAPS = " '\xa0\u202f"
 
 
-def marks(flags: pa.Array) -> np.ndarray:
+def as_mask(flags: pa.Array) -> np.ndarray:
     return flags.fill_null(False).to_numpy(zero_copy_only=False)
 
 
 def matching(cells: pa.Array, pattern: str) -> np.ndarray:
-    return marks(pc.match_substring_regex(cells, f"^(?:{pattern})$"))
+    return as_mask(pc.match_substring_regex(cells, f"^(?:{pattern})$"))
 
 
 def is_empty(cells: pa.Array) -> np.ndarray:
     if cells.type == pa.string():
         return pc.binary_length(cells).fill_null(0).to_numpy() == 0
-    return marks(cells.is_null(nan_is_null=True))
+    return as_mask(cells.is_null(nan_is_null=True))
 
 
 def may_be_empty(cells: pa.Array) -> bool:
@@ -64,7 +64,7 @@ def is_among(cells: pa.Array, spellings: Sequence[str]) -> np.ndarray:
         return np.zeros(len(cells), bool)
     coded = cells.fill_null("").dictionary_encode()
     plain = pc.utf8_lower(pc.utf8_trim(coded.dictionary, " "))
-    return marks(pc.is_in(plain, pa.array(spellings)))[coded.indices.to_numpy()]
+    return as_mask(pc.is_in(plain, pa.array(spellings)))[coded.indices.to_numpy()]
 
 
 def are_ticked(cells: pa.Array, marker: str | None) -> np.ndarray:
@@ -101,10 +101,10 @@ def read_ids(batch: Batch, cells: pa.Array, label: str, skip_missing: bool = Fal
 
 
 def reject_totals(batch: Batch, ids: pa.Array) -> None:
-    """For tables that have a row for each id, which people sum up at the foot."""
+    """People often add a row of totals to a table that has a row for each id."""
     if ids.type == pa.string():
         batch.reject(
-            marks(pc.is_in(pc.utf8_lower(ids), pa.array(TOTAL_WORDS))),
+            as_mask(pc.is_in(pc.utf8_lower(ids), pa.array(TOTAL_WORDS))),
             lambda row: (f": {quoted(ids[row])} is a row of totals. Delete it", SKIP_ADVICE),
         )
 
@@ -158,7 +158,7 @@ def _float_ids(batch: Batch, cells: pa.Array, label: str) -> pa.Array:
 
 @dataclass(frozen=True)
 class NumberFormat:
-    decimal: str | None = None  # None where nothing settles it: then a point is read, and no thousands marks
+    decimal: str | None = None  # None where nothing shows it: then a point is read, and no thousands marks
     marker: str | None = None
     marker_number: float | None = None
     reads_percent: bool = False
@@ -230,7 +230,7 @@ class NumberFormat:
 
     def _parse_spellings(self, cells: pa.Array) -> np.ndarray:
         point, lower = self.decimal or ".", pc.utf8_lower(cells)
-        missing = marks(pc.is_in(lower, pa.array([*MISSING_WORDS, (self.marker or "").lower()])))
+        missing = as_mask(pc.is_in(lower, pa.array([*MISSING_WORDS, (self.marker or "").lower()])))
         # Exports put an apostrophe before a minus sign, so that a spreadsheet does not take it for a formula.
         cells = pc.replace_substring_regex(pc.replace_substring(cells, "−", "-"), "^'-", "-")
         cells = _without_currency(cells, self.currency)
@@ -242,7 +242,7 @@ class NumberFormat:
         valid = matching(cells, _plain_pattern(point))
         numbers = np.full(len(cells), np.inf)
         numbers[valid] = pc.replace_substring(cells.filter(valid), ",", ".").cast(pa.float64()).to_numpy()
-        numbers[marks(pc.equal(lower, "true"))], numbers[marks(pc.equal(lower, "false"))] = 1, 0
+        numbers[as_mask(pc.equal(lower, "true"))], numbers[as_mask(pc.equal(lower, "false"))] = 1, 0
         numbers[missing] = np.nan
         numbers[is_percent] /= 100
         return numbers
@@ -264,21 +264,21 @@ def _plain_pattern(point: str) -> str:
 
 
 def _guess_decimal(cells: pa.Array, separator: str | None, shown: str) -> str | None:
-    """1,234 and 1.234 could each be a fraction or a thousand. Any other number with a mark settles it."""
+    """1,234 and 1.234 could each be a fraction or a thousand. Any other number with a mark decides it."""
     cells = pc.utf8_trim(cells, "' %")
-    doubtful = matching(cells, r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
+    ambiguous = matching(cells, r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
     votes = {}
     for point, other in (".,", ",."):
         fraction = rf"[-+−]?[\d{other}{_GAPS}]*[{point}]\d+([eE][-+]?\d+)?"
         millions = rf"[-+−]?\d{{1,3}}([{other}]\d{{3}}){{2,}}"
-        votes[point] = np.count_nonzero(matching(cells, f"{fraction}|{millions}") & ~doubtful)
+        votes[point] = np.count_nonzero(matching(cells, f"{fraction}|{millions}") & ~ambiguous)
     if any(votes.values()):
         return max(votes, key=votes.__getitem__)
-    # A point is doubted only beside semicolons, which the spreadsheets that write 1.234 for a thousand use.
-    doubtful &= matching(cells, ".*,.*") | (separator == ";")
-    if doubtful.any():
+    # A point is ambiguous only beside semicolons, which the spreadsheets that write 1.234 for a thousand use.
+    ambiguous &= matching(cells, ".*,.*") | (separator == ";")
+    if ambiguous.any():
         raise ReadError(
-            f"{shown} has values such as {quoted(cells[int(doubtful.argmax())])}, which may be a fraction or over a "
+            f"{shown} has values such as {quoted(cells[int(ambiguous.argmax())])}, which may be a fraction or over a "
             "thousand. ",
             DECIMAL_ADVICE,
         )

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gum_dask.errors import InputError, did_you_mean
-from gum_dask.io.layouts.cells import CURRENCY, NumberFormat, are_ticked, is_empty, is_numeric, marks, matching
+from gum_dask.io.layouts.cells import CURRENCY, NumberFormat, are_ticked, as_mask, is_empty, is_numeric, matching
 from gum_dask.io.layouts.dates import from_serial_numbers
 from gum_dask.io.tables import words
 from gum_dask.io.tables.table import Table, describe_columns
@@ -35,7 +35,7 @@ class Columns:
         self._names = table.names or [""] * table.width
         self._plain_names = [words.plain_name(name) for name in self._names]
         self.kind = cache(self._kind)
-        self.doubts: list[str] = []
+        self.warnings: list[str] = []
         dropped = {self.find(column, "--drop-column") for column in options.drop_column}
         self.kept = [at for at in range(table.width) if at not in dropped]
         # Row labels are what pandas and R write first without a name.
@@ -80,9 +80,9 @@ class Columns:
             self.named(weak, among),
         )
 
-    def doubt(self, message: str) -> None:
-        """Note a guess that the evidence does not settle. It becomes a warning if the table is then read."""
-        self.doubts.append(message)
+    def warn(self, message: str) -> None:
+        """Note a guess that the evidence does not confirm. It becomes a warning if the table is then read."""
+        self.warnings.append(message)
 
     def name(self, at: int) -> str:
         return self._names[at]
@@ -183,7 +183,7 @@ class Columns:
         if cells.type != pa.string():
             return "text"
         missing = pa.array([*words.MISSING_WORDS, (self.options.missing_marker or "").lower()])
-        cells = cells.filter(~marks(pc.is_in(pc.utf8_lower(cells), missing)))
+        cells = cells.filter(~as_mask(pc.is_in(pc.utf8_lower(cells), missing)))
         if not len(cells):
             return "empty"
         if matching(cells, words.DATE).mean() > 0.5:

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gum_dask.errors import InputError
-from gum_dask.io.layouts.cells import NumberFormat, is_empty, is_numeric, marks, matching, quoted
+from gum_dask.io.layouts.cells import NumberFormat, as_mask, is_empty, is_numeric, matching, quoted
 from gum_dask.io.layouts.columns import Columns
 from gum_dask.io.layouts.dates import LEAST_TIME, as_seconds, from_serial_numbers, orders_shown, parse_moment
 from gum_dask.io.tables.faults import SKIP_ADVICE
@@ -22,7 +22,7 @@ from gum_dask.io.tables.words import DATE
 from gum_dask.options import split_condition
 
 _SIGNS = {"=": operator.eq, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-# Without leading zeros, since 007 is an id and not the number 7.
+# A number has no leading zeros, since 007 is an id and not the number 7.
 _PLAIN_NUMBER = r"[-+]?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+)([eE][-+]?\d+)?"
 _MONTH = r"\d{4}-(0[1-9]|1[0-2])"
 
@@ -80,9 +80,9 @@ class Condition:
             raise InputError(f"--where {self.text!r} cannot compare {self.label}, whose type is {cells.type}.")
         texts, operand = cells.cast(pa.string()), self.operand.lower() if cells.type == pa.bool_() else self.operand
         if "~" not in self.sign:
-            return marks(pc.equal(texts, operand))
+            return as_mask(pc.equal(texts, operand))
         coded = texts.dictionary_encode(null_encoding="encode")  # a pattern costs more than a hash, and cells repeat
-        return marks(pc.match_substring_regex(coded.dictionary, operand))[coded.indices.to_numpy()]
+        return as_mask(pc.match_substring_regex(coded.dictionary, operand))[coded.indices.to_numpy()]
 
     def _seconds(self, cells: pa.Array) -> np.ndarray:
         if self.is_serial:

@@ -22,7 +22,7 @@ from gum_dask.options import ReadOptions
 OUTSIDE = "Rows outside the dates"
 
 _YEAR_LAST = r"^(?P<first>\d\d?)[-/.](?P<second>\d\d?)[-/.](?P<year>\d{4}|\d\d)(?P<time>[T ,].*)?$"
-# The last reads any spelling, a hundred times more slowly.
+# The last parser reads any spelling, a hundred times more slowly.
 _SPELLINGS = ("ISO8601", "%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p", "%b %d, %Y %I:%M:%S %p", "mixed")
 _SERIAL_OF_1970 = 25_569
 _EPOCH = np.datetime64(0, "s")
@@ -35,7 +35,7 @@ class UnreadableDatesError(ReadError):
     """A cell is not a date. Where nothing needs the dates, the table is then read without them."""
 
 
-class UnsettledOrderError(UnreadableDatesError):
+class AmbiguousOrderError(UnreadableDatesError):
     """A date such as 01/02/2024 turned up, and nothing has yet said whether days or months come first."""
 
 
@@ -66,10 +66,10 @@ class Window:
         """Each row's time. Drops the rows outside the window, and rejects those without a date."""
         try:
             seconds = from_serial_numbers(cells) if self.is_serial else as_seconds(cells, self.order)
-        except UnsettledOrderError:
+        except AmbiguousOrderError:
             row = int(matching(cells, _YEAR_LAST).argmax())
-            raise UnsettledOrderError(
-                f"{batch.place(row)}, {label}: nothing in the input settles whether {quoted(cells[row])} has the day "
+            raise AmbiguousOrderError(
+                f"{batch.place(row)}, {label}: nothing in the input shows whether {quoted(cells[row])} has the day "
                 "or the month first. Give --date-order day-first or --date-order month-first."
             ) from None
         bad = ~((seconds >= _EARLIEST) & (seconds < _LATEST))
@@ -169,7 +169,7 @@ def _from_spellings(cells: pa.Array, order: str | None) -> np.ndarray:
 
     if matching(cells, _YEAR_LAST).any():
         if order is None:
-            raise UnsettledOrderError
+            raise AmbiguousOrderError
         cells = _year_first(cells, order)
     cells, zones = split_zones(cells)
     seconds = np.full(len(cells), np.nan)

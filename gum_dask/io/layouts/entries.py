@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 
 from gum_dask.io.layouts.cells import (
     NumberFormat,
+    as_mask,
     is_among,
     is_empty,
-    marks,
     may_be_empty,
     read_ids,
     reject_long_totals,
@@ -141,7 +141,7 @@ class Netflix(Long):
         item = pa.nulls(1, pa.string())
         for batch in piece.batches(Request({0: "any"}, self.skip_bad_lines), tally):
             lines = batch.columns[0]
-            is_heading = marks(pc.ends_with(lines, ":"))
+            is_heading = as_mask(pc.ends_with(lines, ":"))
             batch.drop(is_heading | is_empty(lines))
             items = pa.concat_arrays([item, pc.utf8_rtrim(lines.filter(is_heading), ": ")])
             item, cells = items[-1:], pc.split_pattern(lines, ",")

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gum_dask.errors import InputError
-from gum_dask.io.layouts.cells import is_empty, marks, matching, read_ids
+from gum_dask.io.layouts.cells import as_mask, is_empty, matching, read_ids
 from gum_dask.io.tables.faults import SKIP_ADVICE
 from gum_dask.io.tables.records import SPACES, split_records
 from gum_dask.io.tables.table import Batch, Request, Table
@@ -51,7 +51,7 @@ class ItemLists:
 
     def _split(self, batch: Batch) -> pa.ListArray:
         lines = batch.columns[0]
-        if not marks(pc.match_substring(lines, '"')).any():
+        if not as_mask(pc.match_substring(lines, '"')).any():
             return (
                 pc.ascii_split_whitespace(lines) if self.separator == " " else pc.split_pattern(lines, self.separator)
             )
@@ -63,7 +63,7 @@ class ItemLists:
 
 
 def item_lists(table: Table, options: ReadOptions) -> tuple[Table, ItemLists]:
-    """The table with its pieces numbered, and how to read them. Warns where the layout is a doubtful guess."""
+    """The table with its pieces numbered, and how to read them. Warns where the layout is an uncertain guess."""
     lines, separator = [line for line in table.sample[0].to_pylist() if line[0] not in "#%"], table.separator or " "
     pieces = [replace(piece, number=at) for at, piece in enumerate(table.each_piece()) if isinstance(piece, LinesPiece)]
     if not options.layout:

@@ -66,7 +66,7 @@ def _is_quantity(columns: Columns, at: int) -> bool:
     return words.is_count_name(columns.name(at)) and columns.kind(at) in NUMERIC
 
 
-def _doubt_unsigned_returns(columns: Columns, roles: Roles) -> None:
+def _warn_of_unsigned_returns(columns: Columns, roles: Roles) -> None:
     """A matrix or a store keeps the values as they are written, and a later forecast has only those to go by."""
     table, quantity = columns.table, quantity_column(columns, roles)
     if quantity is None or quantity == roles["value"]:
@@ -75,19 +75,19 @@ def _doubt_unsigned_returns(columns: Columns, roles: Roles) -> None:
         return
     numbers = NumberFormat.guess([table.sample[roles["value"]]], columns.options, table.separator, table.shown)
     if ((numbers.parse(table.sample[quantity]) < 0) & (numbers.parse(table.sample[roles["value"]]) > 0)).any():
-        columns.doubt(
+        columns.warn(
             f"Rows that are below 0 in {table.label(quantity)} are above 0 in {table.label(roles['value'])}, so they "
             f"count as purchases. If they are returns, drop them with {columns.where(quantity, '>0')}."
         )
 
 
-def doubt_the_meaning(columns: Columns, roles: Roles) -> None:
+def warn_of_misread_orders(columns: Columns, roles: Roles) -> None:
     if "value" in roles and not columns.options.counts_events:
-        _doubt_unsigned_returns(columns, roles)
+        _warn_of_unsigned_returns(columns, roles)
     if {"value", "price"} <= roles.keys():
         item = roles["user" if columns.options.transpose else "item"]
         if _holds_line_totals(columns, item, roles["value"], roles["price"]):
-            columns.doubt(
+            columns.warn(
                 f"The figures of {columns.table.label(roles['price'])} grow with the quantity, so they seem to be each "
                 f"line's total. If so, give --value-column {columns.choice(roles['price'])} --duplicates sum, "
                 "without --price-column."
@@ -95,26 +95,26 @@ def doubt_the_meaning(columns: Columns, roles: Roles) -> None:
     given = map(split_condition, columns.options.where)
     conditions = [(columns.find(name, "--where"), sign, operand) for name, sign, operand in given]
     for at in set(columns.data) - {*roles.values(), *(at for at, _, _ in conditions)}:
-        _doubt_kinds_of_event(columns, at)
+        _warn_of_kinds_of_event(columns, at)
     for at, sign, operand in conditions:
         if sign == "=" and operand and (at, "!=", "") not in conditions:
-            _doubt_empty_later_lines(columns, roles["item" if columns.options.transpose else "user"], at, operand)
+            _warn_of_empty_later_lines(columns, roles["item" if columns.options.transpose else "user"], at, operand)
 
 
-def _doubt_kinds_of_event(columns: Columns, at: int) -> None:
+def _warn_of_kinds_of_event(columns: Columns, at: int) -> None:
     kinds = sorted(set(columns.texts(at)))
     if len(kinds) > 20:
         return
     looking, buying = ([kind for kind in kinds if re.fullmatch(pattern, kind)] for pattern in (_LOOKING, _BUYING))
     if looking and buying:
-        columns.doubt(
+        columns.warn(
             f"Rows with {looking[-1]!r} in {columns.table.label(at)} count like those with {buying[0]!r}. "
             f"For purchases alone, give {columns.where(at, f'={buying[0]}')}. "
             f"To count all, give --drop-column {columns.choice(at)}."
         )
 
 
-def _doubt_empty_later_lines(columns: Columns, user: int, at: int, operand: str) -> None:
+def _warn_of_empty_later_lines(columns: Columns, user: int, at: int, operand: str) -> None:
     """Some shops write what holds for a whole order only on its first line."""
     cells, users = columns.table.sample[at], np.array(list(map(str, columns.table.sample[user].to_pylist())))
     is_blank, rows = is_empty(cells), np.arange(len(cells))
@@ -124,7 +124,7 @@ def _doubt_empty_later_lines(columns: Columns, user: int, at: int, operand: str)
     first_of_user = np.maximum.accumulate(np.where(np.r_[True, users[1:] != users[:-1]], rows, 0))
     if np.mean((last_filled >= first_of_user)[is_blank]) >= 0.9:
         pattern = re.sub(r"([][\\^$.|?*+(){}])", r"\\\1", operand)
-        columns.doubt(
+        columns.warn(
             f"Rows fail --where only because {columns.table.label(at)} is empty, and it seems to be filled only on an "
             f"order's first line. To keep the later lines, give {columns.where(at, f'~^({pattern})?$')} instead. That "
             "keeps those of other orders too, so it is better to fill the column in. "

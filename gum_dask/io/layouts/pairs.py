@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow.compute as pc
 
 from gum_dask.errors import InputError
-from gum_dask.io.layouts.cells import marks
-from gum_dask.io.layouts.dates import UnreadableDatesError, UnsettledOrderError, orders_shown
+from gum_dask.io.layouts.cells import as_mask
+from gum_dask.io.layouts.dates import AmbiguousOrderError, UnreadableDatesError, orders_shown
 from gum_dask.io.layouts.entries import Long
 from gum_dask.io.layouts.lists import ItemLists
 from gum_dask.io.tables.table import Part, Piece, Table, nothing_left
@@ -29,7 +29,7 @@ def read_pairs(table: Table, layout: Long | ItemLists, duplicates: str | None) -
             shuffle = Shuffle(parts, table.is_text)
     except UnreadableDatesError as error:
         assert isinstance(layout, Long)
-        if window and isinstance(error, UnsettledOrderError) and not window.order:
+        if window and isinstance(error, AmbiguousOrderError) and not window.order:
             orders = _scan(table, partial(_orders_in, layout))
             if orders:
                 # Where the file has both orders, the strict parse names a line that does not fit the first.
@@ -73,5 +73,5 @@ def _places_of(layout: Long, user: str, item: str, piece: Piece, tally: Counter[
     for batch in layout.batches(piece, tally):
         entries = replace(layout, listing=None).convert(batch)
         is_pair = pc.and_(pc.equal(as_text(entries.users), user), pc.equal(as_text(entries.items), item))
-        for row in batch.kept(np.arange(len(batch)))[marks(is_pair) & ~np.isnan(entries.values)]:
+        for row in batch.kept(np.arange(len(batch)))[as_mask(is_pair) & ~np.isnan(entries.values)]:
             yield batch.place(int(row))

@@ -11,12 +11,12 @@ from gum_dask.io.layouts.columns import Columns
 from gum_dask.io.layouts.conditions import conditions_of
 from gum_dask.io.layouts.dates import Window, orders_shown
 from gum_dask.io.layouts.entries import Long, Netflix
+from gum_dask.io.layouts.input_checks import check_long_table, refuse_missing_users, warn_of_letter_case
 from gum_dask.io.layouts.lists import item_lists, without_user_ids
-from gum_dask.io.layouts.order_logs import doubt_the_meaning, quantity_column
+from gum_dask.io.layouts.order_logs import quantity_column, warn_of_misread_orders
 from gum_dask.io.layouts.pairs import read_pairs
 from gum_dask.io.layouts.roles import Roles, date_role, id_roles, value_role, wide_roles
 from gum_dask.io.layouts.shapes import guess_layout
-from gum_dask.io.layouts.suspects import refuse_missing_users, warn_of_letter_case, warn_of_suspects
 from gum_dask.io.layouts.wide import Wide, read_wide
 from gum_dask.io.tables.table import Table
 from gum_dask.log import printable
@@ -55,12 +55,12 @@ def read_table(table: Table, options: ReadOptions) -> Reading:
             "only the first of them holds the value. Unmerge them and fill each in."
         ) from None
     if table.merged_cells:
-        columns.doubt(
+        columns.warn(
             f"It has merged cells, as at {table.merged_cells}. All but the first of them are empty. "
             "If they hold values, unmerge and fill them."
         )
-    for doubt in [*table.doubts, *columns.doubts]:
-        warn(f"{table.shown}: {doubt}")
+    for warning in [*table.warnings, *columns.warnings]:
+        warn(f"{table.shown}: {warning}")
     understood = f"{table.shown}: {table.container}, {layout} layout, {reading.understood}"
     return replace(reading, matrix=replace(reading.matrix, header=header_of(table)), understood=understood)
 
@@ -95,12 +95,12 @@ def _long(columns: Columns) -> Reading:
     if matrix.events is None:
         unread = roles.pop("date", None)
         if unread is not None and options.duplicates == "last":
-            columns.doubt(f"The last line of each pair was kept, since the dates cannot be read. {matrix.why_undated}")
+            columns.warn(f"The last line of each pair was kept, since the dates cannot be read. {matrix.why_undated}")
         elif unread is not None and options.is_for_store and columns.kind(unread) == "date":
-            columns.doubt(f"The store has no dates, since they cannot be read. {matrix.why_undated}")
+            columns.warn(f"The store has no dates, since they cannot be read. {matrix.why_undated}")
         matrix = replace(matrix, why_undated=matrix.why_undated or why_undated)
-    doubt_the_meaning(columns, roles)
-    warn_of_suspects(matrix, layout, columns)
+    warn_of_misread_orders(columns, roles)
+    check_long_table(matrix, layout, columns)
     parts = [
         f"{role}s in {layout.labels[role]}" for role in ("user", "item", "value", "price", "date") if role in roles
     ]
@@ -160,8 +160,8 @@ def _lists(table: Table, options: ReadOptions) -> Reading:
         matrix = without_user_ids(matrix)
         warn_of_letter_case(matrix.item_ids, table.shown)
     refuse_missing_users(matrix, table.shown, options)
-    for doubt in table.doubts:
-        warn(f"{table.shown}: {doubt}")
+    for warning in table.warnings:
+        warn(f"{table.shown}: {warning}")
     understood = (
         f"{table.shown}: "
         f"{table.line_layout} layout, {'a user and their' if has_users else 'one basket of'} items on each line"

@@ -1,4 +1,4 @@
-"""Give each column its role. An option settles a role, and so does a usual name or being the only candidate.
+"""Give each column its role. An option decides a role, and so does a usual name or being the only candidate.
 
 Any other choice is the likeliest one, and comes with a warning that names the option.
 """
@@ -42,7 +42,7 @@ def id_roles(columns: Columns) -> Roles:
     if options.item_column is None and not options.item_separator:
         mark = _list_mark(columns.texts(roles["item"]))
         if mark:
-            columns.doubt(
+            columns.warn(
                 f"Cells of {table.label(roles['item'])} seem to hold several items, and each was read as one. "
                 f"Give --item-separator {for_shell(mark)}, or confirm with --item-column."
             )
@@ -81,10 +81,10 @@ def _guess_ids(columns: Columns, roles: Roles, open_roles: list[str]) -> None:
     if not is_sure:
         taken = " and ".join(f"the {role}s in {table.label(roles[role])}" for role in open_roles)
         flags = " and ".join(f"--{role}-column" for role in open_roles)
-        doubt = f"It was read with {taken}, which is a guess. Confirm or correct it with {flags}."
+        warning = f"It was read with {taken}, which is a guess. Confirm or correct it with {flags}."
         if table.names is None and table.is_text:
-            doubt += " If each line is a basket of items, give --layout baskets."
-        columns.doubt(doubt)
+            warning += " If each line is a basket of items, give --layout baskets."
+        columns.warn(warning)
 
 
 def _seems_a_figure(columns: Columns, at: int, candidates: list[int]) -> bool:
@@ -148,10 +148,12 @@ def value_role(columns: Columns, roles: Roles) -> Roles:
     numeric = [at for at in free if columns.kind(at) in NUMERIC and not columns.is_identifier(at) and at not in aside]
     candidates = sorted({*values, *amounts, *numeric})
     counts = [at for at in candidates if words.is_count_name(columns.name(at))]
-    if options.counts_events and len(candidates) > 1:  # a value then only shows returns, so a doubt is no error
+    if (
+        options.counts_events and len(candidates) > 1
+    ):  # a value then only shows returns, so an uncertain guess is no error
         at = (counts or values or amounts or candidates)[0]
         if len(counts) != 1:
-            columns.doubt(
+            columns.warn(
                 f"The values, by which returns are told, were taken from {table.label(at)}, though "
                 f"{' or '.join(table.label(other) for other in candidates if other != at)} could hold them. "
                 f"Confirm that with --value-column {columns.choice(at)}, or name another."
@@ -162,14 +164,14 @@ def value_role(columns: Columns, roles: Roles) -> Roles:
     if candidates:
         at = candidates[0]
         if table.names is not None and not words.is_value_name(columns.name(at)):
-            columns.doubt(
+            columns.warn(
                 f"The values were taken from {table.label(at)}. Confirm that with --value-column "
                 f"{columns.choice(at)}, or count the rows with --drop-column {columns.choice(at)}."
             )
         return {"value": at}
     for at in _free(columns, roles):
         if columns.may_be_measure(at) and not options.counts_events:
-            columns.doubt(
+            columns.warn(
                 f"Each row was counted as 1, though {table.label(at)} holds figures such as "
                 f"{quoted(table.sample[at].drop_null()[0])}. Give --value-column {columns.choice(at)}, or "
                 f"confirm with --drop-column {columns.choice(at)}."
@@ -202,9 +204,9 @@ def date_role(columns: Columns, roles: Roles) -> tuple[Roles, str | None]:
     if needed_by := columns.options.needs_dates:
         raise InputError(f"{needed_by} needs dates, but {table.shown} has {count}. Give --date-column.")
     if dates and columns.options.duplicates == "last":
-        columns.doubt(f"It has {count}, so the last line of a pair was kept. For the latest date, give --date-column.")
+        columns.warn(f"It has {count}, so the last line of a pair was kept. For the latest date, give --date-column.")
     elif dates and columns.options.is_for_store:
-        columns.doubt(
+        columns.warn(
             f"It has {count}, so the store has no dates, and no forecast can be made from it. Choose one, as with "
             f"--date-column {columns.choice(dates[0])}, or leave {columns.dropping(dates)}."
         )
@@ -223,12 +225,12 @@ def wide_roles(columns: Columns) -> tuple[int | None, list[int]]:
         odd = [at for at in items if len(columns.tick_marks(at)) > 1 and not options.missing_marker]
         if odd:
             marks = " and ".join(map(repr, columns.tick_marks(odd[0])[:2]))
-            columns.doubt(
+            columns.warn(
                 f"In {table.label(odd[0])}, {marks} both count as a tick. "
                 f"Name one that means no with --missing-marker, or leave {columns.dropping(odd)}."
             )
         if always := [at for at in items if _is_one_remark(columns, at, items)]:
-            columns.doubt(
+            columns.warn(
                 f"Every row has {columns.tick_marks(always[0])[0]!r} in {table.label(always[0])}, which counts as a "
                 f"tick. If that is no answer, leave {columns.dropping(always)}."
             )
@@ -239,8 +241,8 @@ def wide_roles(columns: Columns) -> tuple[int | None, list[int]]:
             "each row is a user and an item, give --layout long. If any text is a tick, give --layout ticks."
         )
     if options.layout is None:
-        suspects = items if len(items) <= MOST_UNNAMED_LONG_COLUMNS else columns.named(words.TIMESTAMP_NAMES, items)
-        times = [at for at in suspects if columns.holds_unix_times(at)]
+        candidates = items if len(items) <= MOST_UNNAMED_LONG_COLUMNS else columns.named(words.TIMESTAMP_NAMES, items)
+        times = [at for at in candidates if columns.holds_unix_times(at)]
         if 0 < len(times) < len(items):
             raise InputError(
                 f"In {table.shown}, {table.label(times[0])} seems to hold times. Leave it out with --drop-column, or "
@@ -248,7 +250,7 @@ def wide_roles(columns: Columns) -> tuple[int | None, list[int]]:
             )
         ids = [at for at in items if words.ends_like_an_id(columns.name(at))]
         if ids and (len(ids) < len(items) or user is None):
-            columns.doubt(
+            columns.warn(
                 "Ids seem to be read as values. "
                 f"Leave {columns.dropping(ids)}, give --layout long, or confirm with --layout wide."
             )
@@ -283,7 +285,7 @@ def _wide_user(columns: Columns) -> int | None:
     if keys := [at for at in named if columns.kind(at) in ("text", "empty") or columns.is_key(at)]:
         return keys[0]
     if columns.table.names is not None and columns.table.sampled_rows > 2 and columns.counts_up(first):
-        columns.doubt(
+        columns.warn(
             f"The rising numbers of {columns.table.label(first)} were read as an item's values. "
             f"If they are ids, give --user-column {columns.choice(first)}."
         )

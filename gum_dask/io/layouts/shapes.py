@@ -25,7 +25,7 @@ def guess_layout(columns: Columns) -> str:
     if not is_sure:
         readings = {"long": "a user and an item on each row", "wide": "a user on each row and an item in each column"}
         other = "wide" if layout == "long" else "long"
-        columns.doubt(
+        columns.warn(
             f"It was read as {readings[layout]}; --layout {layout} confirms that. "
             f"If it has {readings[other]}, give --layout {other}."
         )
@@ -47,7 +47,7 @@ def _has_long_names(columns: Columns) -> bool:
         return False
     # A wide table's items may be called "book" and "game". Then no user comes twice.
     has_user = (users or given_user is not None) and (len(usual + weak) < 3 or columns.repeats(data[0]))
-    # And so may a model's features, whose attributions are fractions.
+    # A model's features may have such names too, but their attributions are fractions.
     return bool(has_user or has_value) and (not columns.has_fractions(items[0]) or bool(users and has_value))
 
 

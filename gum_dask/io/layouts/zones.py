@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-# In hours east of UTC. Exports use each of these for one zone only.
+# The offsets are in hours east of UTC. Exports use each of these for one zone only.
 _OFFSETS = {
     **dict.fromkeys(("UTC", "GMT", "WET"), 0),
     **dict.fromkeys(("CET", "WEST", "WAT", "MEZ"), 1),

@@ -21,7 +21,7 @@ from gum_dask.records import Json
 
 BATCH_CELLS = 2**19
 MOST_NAMED_TABLES = 12
-# By the name that a result records. Only this process knows their passwords.
+# The keys are the names that results record. Only this process knows their passwords.
 opened_databases: dict[str, Database] = {}
 
 
@@ -70,12 +70,12 @@ class SqlPiece:
         return cells
 
 
-def _enlarged(batches: Iterable[pa.RecordBatch], least_rows: int) -> Iterator[pa.Table]:
+def _enlarged(batches: Iterable[pa.RecordBatch], min_rows: int) -> Iterator[pa.Table]:
     waiting, n_rows = [], 0
     for batch in batches:
         waiting.append(batch)
         n_rows += len(batch)
-        if n_rows >= max(least_rows, 1):
+        if n_rows >= max(min_rows, 1):
             yield pa.Table.from_batches(waiting)
             waiting, n_rows = [], 0
     if n_rows:

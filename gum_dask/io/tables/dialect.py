@@ -95,12 +95,12 @@ def find_header(rows: Sequence[Row], named: Collection[str], header: bool | None
         if wanted and wanted <= set(map(plain_name, row)):
             return at
     width = usual_width(rows)
-    most = max(_filled(row) for row in rows[:_GUESS_ROWS] if len(row) == width or not any(row))
+    max_filled = max(_filled(row) for row in rows[:_GUESS_ROWS] if len(row) == width or not any(row))
     full = []
     for at, row in enumerate(top):
         # pandas leaves the index's name empty, and R leaves its cell out.
-        least = most - 1 if not row[0] or width > 3 else most
-        if _filled(row) >= max(least, 1):
+        min_filled = max_filled - 1 if not row[0] or width > 3 else max_filled
+        if _filled(row) >= max(min_filled, 1):
             full.append(at)
     if width == 1:
         for at, row in enumerate(top[:5]):

@@ -111,7 +111,7 @@ class Table:
     line_layout: str | None = None  # "adjacency", "baskets" or "netflix", whose one column holds whole lines
     index: frozenset[int] = field(default_factory=frozenset)  # the columns that pandas calls its index
     partition: frozenset[int] = field(default_factory=frozenset)  # the columns that come from folder names
-    doubts: tuple[str, ...] = ()  # guesses about its form that the evidence does not settle
+    warnings: tuple[str, ...] = ()  # guesses about its form that the evidence does not confirm
     merged_cells: str | None = None  # the first cell of a workbook that is merged with those below it
     is_in_database: bool = False
 
@@ -180,12 +180,12 @@ def _read_by_driver(read: Callable[..., Iterator[Any]], piece: Any) -> Blocks[Pa
     tally, parts = Counter[str](), list[Delayed]()
     results = read(piece, tally)
     while some := list(islice(results, BATCHES_PER_PART)):
-        parts.append(persist(literal(_ReadPart(some, Counter()), "rows")))
-    return Blocks.from_delayed([*parts, literal(_ReadPart([], tally), "rows")])
+        parts.append(persist(literal(_FetchedPart(some, Counter()), "rows")))
+    return Blocks.from_delayed([*parts, literal(_FetchedPart([], tally), "rows")])
 
 
 @dataclass(frozen=True)
-class _ReadPart:
+class _FetchedPart:
     results: list[Any]
     tally: Counter[str]
 
@@ -260,10 +260,10 @@ def describe_columns(table: Table) -> str:
     if table.names is None:
         columns = "column" if table.width == 1 else "columns"
         return f"{table.width:,} {columns} and no header"
-    most_named = 12
-    text = ", ".join(map(repr, table.names[:most_named]))
-    if table.width > most_named:
-        text += f" and {table.width - most_named:,} more"
+    max_named = 12
+    text = ", ".join(map(repr, table.names[:max_named]))
+    if table.width > max_named:
+        text += f" and {table.width - max_named:,} more"
     return text
 
 

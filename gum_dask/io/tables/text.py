@@ -250,7 +250,7 @@ def _open_delimited(
     return Table(
         shown=shown,
         container=_describe(separator, names is not None, top.n_titles),
-        doubts=tuple(warnings),
+        warnings=tuple(warnings),
         names=names,
         sample=[pa.array(column, pa.string()) for column in zip(*sample, strict=True)],
         pieces=[replace(whole, start=start, stop=stop, is_whole=len(ranges) == 1) for start, stop in ranges],
@@ -293,9 +293,9 @@ def _check_first_row(rows: list[list[str]]) -> list[str]:
     ]
 
 
-def _sample_records(text: str, separator: str, most_rows: int) -> list[tuple[int, list[str]]]:
+def _sample_records(text: str, separator: str, max_rows: int) -> list[tuple[int, list[str]]]:
     records, n_cells = [], 0
-    for offset, cells in islice(split_records(text, separator), most_rows):
+    for offset, cells in islice(split_records(text, separator), max_rows):
         if cells and any(cells):
             records.append((offset, cells))
             n_cells += len(cells)
@@ -319,7 +319,7 @@ def _fit_header(names: list[str], width: int, rows: Sequence[list[str]]) -> list
 
 
 def _open_lines(source: TextFile, head: tuple[int, str], layout: str, options: ReadOptions) -> Table:
-    (start, text), doubts = head, []
+    (start, text), warnings = head, []
     top = text.splitlines(keepends=True)[:SAMPLE_ROWS]
     separator = "," if layout == "netflix" else options.separator
     separator = separator or dialect.guess_list_separator([line for line in top if line.strip()], layout == "baskets")
@@ -333,7 +333,7 @@ def _open_lines(source: TextFile, head: tuple[int, str], layout: str, options: R
             and all(map(any, rows[first + 2 : first + 4]))
         )
         if is_alone and options.header is None and not is_header and not rows[first][0].isdecimal():
-            doubts.append(
+            warnings.append(
                 f"{rows[first][0][:60]!r} was read as data. If it is a title, give --header. "
                 "Otherwise confirm with --no-header."
             )
@@ -351,7 +351,7 @@ def _open_lines(source: TextFile, head: tuple[int, str], layout: str, options: R
         is_text=True,
         separator=separator,
         line_layout=layout,
-        doubts=tuple(doubts),
+        warnings=tuple(warnings),
     )
 
 

@@ -195,7 +195,7 @@ def _require_one_level(series: Any) -> None:
 
 
 def _count_index_levels(frame: Any) -> int:
-    """Of a Dask table. Row numbers do not count, since they may start again in every partition."""
+    """Row numbers do not count as an index, since in a Dask table they may start again in every partition."""
     index = empty_index(frame)
     return 0 if list(index.names) == [None] and index.dtype.kind in "iu" else index.nlevels
 

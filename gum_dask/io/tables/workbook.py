@@ -96,12 +96,12 @@ def _inspect(file: File, content: bytes) -> bool:
             rows = set(re.findall(rb'c r="[A-Z]+(\d+)"[^>/]*>', sheet))
             last_column = max(columns, key=lambda letters: (len(letters), letters), default=b"")
             width = sum((letter - ord("A") + 1) * 26**at for at, letter in enumerate(reversed(last_column)))
-            most_cells = int(min(MOST_CELLS, max(SMALL_CELLS, sheet.count(b"c r=") / LEAST_FILLED_SHARE)))
+            max_cells = int(min(MOST_CELLS, max(SMALL_CELLS, sheet.count(b"c r=") / LEAST_FILLED_SHARE)))
             height = max(map(int, rows), default=0)
-            if width * height > most_cells:
+            if width * height > max_cells:
                 raise InputError(
                     f"{file.shown} has a sheet that reaches to {last_column.decode()}{height}, and the limit is "
-                    f"{most_cells:,} cells for one as full as this. Delete the stray cells, or save it as CSV."
+                    f"{max_cells:,} cells for one as full as this. Delete the stray cells, or save it as CSV."
                 )
             # Every cell gets its own copy of a shared string.
             uses = Counter(re.findall(rb't="s"[^>]*>\s*<(?:\w+:)?v>(\d{1,18})', sheet))
@@ -112,10 +112,10 @@ def _inspect(file: File, content: bytes) -> bool:
 
 
 def _check_bytes(file: File, n_bytes: int, n_packed: int) -> None:
-    most = min(MOST_SHEET_BYTES, max(SMALL_BYTES, BEST_COMPRESSION * n_packed))
-    if n_bytes > most:
+    limit = min(MOST_SHEET_BYTES, max(SMALL_BYTES, BEST_COMPRESSION * n_packed))
+    if n_bytes > limit:
         raise InputError(
-            f"{file.shown} unpacks to {n_bytes:,} bytes, and the limit is {most:,} for a file of its size. "
+            f"{file.shown} unpacks to {n_bytes:,} bytes, and the limit is {limit:,} for a file of its size. "
             "Save it as CSV."
         )
 

@@ -1,4 +1,4 @@
-"""After a long table is read: signs in the whole matrix that some rows are not what they were taken for."""
+"""Checks of the whole matrix, after a long table is read, for signs that some rows were misread."""
 
 from typing import Any, NamedTuple
 
@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gum_dask.errors import InputError
-from gum_dask.io.layouts.cells import marks, matching
+from gum_dask.io.layouts.cells import as_mask, matching
 from gum_dask.io.layouts.columns import Columns
 from gum_dask.io.layouts.entries import Long
 from gum_dask.io.tables import words
@@ -21,12 +21,12 @@ from gum_dask.trace import warn
 _PRODUCT_CODE = r"\d{9}[\dXx]|\d{13}|B0[0-9A-Z]{8}"  # ISBN, EAN or ASIN
 _ODD_IDS = {
     "missing": " *(?i:" + "|".join(words.MISSING_WORDS[1:]).replace("\\", "\\\\") + ") *",
-    "null": r"(?i:null|\\n|#n/a|<na>)",  # only programs write these, whereas None or NA may be an answer in a survey
+    "null": r"(?i:null|\\n|#n/a|<na>)",  # only programs write these, whereas None or NA may be an answer in a block
     "float": r"\d+\.0+",
 }
 
 
-class _Survey(NamedTuple):
+class _BlockFacts(NamedTuple):
     """One block's odd user ids, and the figures of its values."""
 
     odd_users: dict[str, str]
@@ -38,11 +38,11 @@ class _Survey(NamedTuple):
     largest_is_alone: bool = False  # its user has no other value
 
 
-def warn_of_suspects(matrix: Matrix, layout: Long, columns: Columns) -> None:
+def check_long_table(matrix: Matrix, layout: Long, columns: Columns) -> None:
     options = columns.options
     _warn_of_swapped_columns(matrix, columns)
-    surveys = matrix.blocks.map(_survey).compute()
-    users = {kind: example for survey in surveys for kind, example in survey.odd_users.items()}
+    facts = matrix.blocks.map(_facts_of).compute()
+    users = {kind: example for block in facts for kind, example in block.odd_users.items()}
     for role, examples in (("user", users), ("item", _odd_ids(pa.array(matrix.item_ids)))):
         label = layout.labels[role]
         _check_missing_ids(examples, role, f"{columns.table.shown}, {label}", options)
@@ -56,14 +56,14 @@ def warn_of_suspects(matrix: Matrix, layout: Long, columns: Columns) -> None:
     name = columns.name(layout.roles["value"])
     is_amount = name and words.plain_name(name) not in words.VALUE_NAMES
     if is_amount and not options.transform:
-        n_negative = matrix.events.extent.n_negative if matrix.events else sum(each.n_negative for each in surveys)
+        n_negative = matrix.events.extent.n_negative if matrix.events else sum(each.n_negative for each in facts)
         if n_negative:
             warn(
                 f"Values below 0 in {layout.labels['value']} count against their items, and there are {n_negative:,}. "
                 f"If they are returns, drop them with {columns.where(layout.roles['value'], '>0')} "
                 "or --transform positive."
             )
-    _warn_of_a_total(matrix, surveys)
+    _warn_of_a_total(matrix, facts)
     starts_with_digit = matching(pa.array(matrix.item_ids).cast(pa.string()), r"\d.*")
     if options.price_column is not None and 0.9 < starts_with_digit.mean() < 1 and columns.table.names:
         warn(
@@ -74,7 +74,7 @@ def warn_of_suspects(matrix: Matrix, layout: Long, columns: Columns) -> None:
 
 
 def refuse_missing_users(matrix: Matrix, place: str, options: ReadOptions) -> None:
-    """For the layouts that get no other survey."""
+    """The check of user ids, for the layouts that `check_long_table` does not cover."""
     if matrix.has_user_ids and "skip_missing_ids" not in options.given:
         for examples in matrix.id_blocks.map(_odd_ids).compute():
             _check_missing_ids(examples, "item" if options.transpose else "user", place, options)
@@ -101,14 +101,14 @@ def _warn_of_swapped_columns(matrix: Matrix, columns: Columns) -> None:
         return
     has_product_codes = matching(as_text(matrix.item_ids), _PRODUCT_CODE).mean() > 0.5  # then they are surely the items
     if not has_product_codes and np.median(count_users(matrix)) <= 2:
-        columns.doubt(
+        columns.warn(
             f"It gives {n_users:,} users and {n_items:,} items, so the columns may be swapped. If the items come "
             "first, give --user-column 2 --item-column 1. Otherwise confirm with --user-column 1."
         )
 
 
 def warn_of_letter_case(item_ids: np.ndarray, shown: str) -> None:
-    """For lists of items, which people type."""
+    """People type lists of items by hand, so one item may come in two spellings."""
     first_spelling: dict[str, str] = {}
     for item in map(str, item_ids):
         other = first_spelling.setdefault(item.casefold(), item)
@@ -117,11 +117,11 @@ def warn_of_letter_case(item_ids: np.ndarray, shown: str) -> None:
             return
 
 
-def _warn_of_a_total(matrix: Matrix, surveys: list[_Survey]) -> None:
+def _warn_of_a_total(matrix: Matrix, facts: list[_BlockFacts]) -> None:
     """In any language, a row of totals has the sum of all the others, and ids that occur nowhere else."""
-    top = max(surveys, key=lambda survey: survey.largest)
+    top = max(facts, key=lambda block: block.largest)
     user, item = top.user_of_largest, top.item_of_largest
-    is_sum = top.largest > 0 and np.isclose(2 * top.largest, sum(survey.total for survey in surveys), rtol=1e-9)
+    is_sum = top.largest > 0 and np.isclose(2 * top.largest, sum(block.total for block in facts), rtol=1e-9)
     is_no_accident = matrix.nnz > 4 or (matrix.nnz > 2 and str(user) == str(matrix.item_ids[item]))
     if is_sum and top.largest_is_alone and is_no_accident and count_users(matrix)[item] == 1:
         warn(
@@ -130,14 +130,14 @@ def _warn_of_a_total(matrix: Matrix, surveys: list[_Survey]) -> None:
         )
 
 
-def _survey(block: Block) -> _Survey:
+def _facts_of(block: Block) -> _BlockFacts:
     values, ids = block.values, block.user_ids
     assert ids is not None
     if not values.nnz:
-        return _Survey(_odd_ids(ids))
+        return _BlockFacts(_odd_ids(ids))
     at = int(values.data.argmax())
     row = int(np.searchsorted(values.indptr, at, side="right")) - 1
-    return _Survey(
+    return _BlockFacts(
         odd_users=_odd_ids(ids),
         n_negative=int(np.count_nonzero(values.data < 0)),
         total=float(values.data.sum(dtype=float)),
@@ -152,7 +152,7 @@ def _odd_ids(ids: pa.Array) -> dict[str, str]:
     """An example of each kind of id that there is."""
     if ids.type != pa.string():
         return {"whole": str(ids[0])} if len(ids) else {}
-    is_whole = marks(pc.ascii_is_decimal(ids))
+    is_whole = as_mask(pc.ascii_is_decimal(ids))
     others = ids.filter(~is_whole)
     found = {kind: others.filter(matching(others, pattern)) for kind, pattern in _ODD_IDS.items()}
     return {kind: some[0].as_py() for kind, some in (found | {"whole": ids.filter(is_whole)}).items() if len(some)}
