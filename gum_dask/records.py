@@ -14,6 +14,75 @@ RECORD_FILES = {
 ITEM_TABLE = "items.csv"
 
 
+class ControlRecord(TypedDict):
+    share: float
+    n_users: int
+    power: float
+    detectable_deviations: float
+    days: NotRequired[int]
+    usual_hits: NotRequired[float]
+    detectable_effect: NotRequired[float]
+    generation: NotRequired[int]
+
+
+class BudgetRecord(TypedDict):
+    max_users: int | None
+    selected: int
+    mailed: int
+
+
+class CostRecord(TypedDict):
+    per_user: float
+    mailed: int
+    total: float
+    expected_margin: NotRequired[float]
+    break_even_lift: NotRequired[float | None]
+    net_effect: NotRequired[dict[str, float]]
+
+
+class OfferLimitsRecord(TypedDict):
+    total: int
+    items_at_most: int
+    items_at_least: int
+    dearest: list[Json]
+    bound_covers_all_items: NotRequired[bool]
+
+
+class HealthRecord(TypedDict):
+    full_list_share: float
+    coverage: float
+    top_ten_share: float
+    overlap: float | None
+    sources: dict[str, int]
+
+
+class SizeLimitsRecord(TypedDict):
+    min_group_size: int | None
+    max_group_size: int | None
+    unlimited_utility: float
+    cost: float
+
+
+class RecentBestsellersRecord(TypedDict):
+    days: int
+    items: list[int | str]
+    utility: NotRequired[float]
+
+
+class ExclusionsRecord(TypedDict):
+    input: Json
+    unknown_ids: Json
+
+
+class AssignedRecord(TypedDict):
+    keep_groups: bool
+    missing_items: list[int | str]
+    unknown_items: int
+    new_users: NotRequired[int]
+    gone_users: NotRequired[int]
+    recent_bestsellers: NotRequired[RecentBestsellersRecord]
+
+
 class ResultRecord(TypedDict):
     """What every result's file has. Its options, seed, reading and inputs identify the job."""
 
@@ -32,11 +101,11 @@ class ResultRecord(TypedDict):
     dates: NotRequired[dict[str, str]]
     forecast: NotRequired[Json]
     plan: NotRequired[Json]
-    control: NotRequired[Json]
-    budget: NotRequired[Json]
+    control: NotRequired[ControlRecord]
+    budget: NotRequired[BudgetRecord]
     n_without_list: NotRequired[int]
-    offers: NotRequired[Json]
-    cost: NotRequired[Json]
+    offers: NotRequired[OfferLimitsRecord]
+    cost: NotRequired[CostRecord]
     backtest: NotRequired["BacktestRecord"]
 
 
@@ -93,12 +162,12 @@ class SummaryRecord(ResultRecord, total=False):
     evaluated_itemsets: int
     holdout: Json
     previous: Json
-    assigned: Json
-    recent_bestsellers: Json
-    limits: Json
+    assigned: AssignedRecord
+    recent_bestsellers: RecentBestsellersRecord
+    limits: SizeLimitsRecord
     n_input_users: int
     attributes: list[Json]
-    exclusions: Json
+    exclusions: ExclusionsRecord
 
 
 class ComparisonRecord(ResultRecord, total=False):
@@ -161,7 +230,7 @@ class RecommendationsRecord(ResultRecord, total=False):
     has_item_ids: bool
     out_layout: str
     id_types: dict[str, str]
-    health: Json | None
+    health: HealthRecord | None
     n_allowed_items: int
     utility: float
     upper_bound: float
@@ -185,7 +254,8 @@ def n_mailed(record: ResultRecord) -> int:
     """Of a summary or of recommendations: the users who are sent their list."""
     if "budget" in record:
         return record["budget"]["mailed"]
-    return record["n_users"] - record.get("control", {}).get("n_users", 0) - record.get("n_without_list", 0)
+    n_control = record["control"]["n_users"] if "control" in record else 0
+    return record["n_users"] - n_control - record.get("n_without_list", 0)
 
 
 def n_members(record: SummaryRecord) -> int:
@@ -197,7 +267,7 @@ def offered_items(record: SummaryRecord) -> list[tuple[ItemRecord, int, float]]:
     """For each item of each list: the users who are sent it, and the sum of their values, such as expected hits."""
     found = []
     for group in record["groups"]:
-        n_sent = group["size"] - group.get("control", 0)  # the control is drawn by lot, so it takes its share
+        n_sent = group["size"] - group.get("control", 0)  # the control is drawn at random, so it takes its share
         for item in group["items"]:
             found.append((item, n_sent, (item["mean"] or 0) * item["count"] * n_sent / max(group["size"], 1)))
     return found

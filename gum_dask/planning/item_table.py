@@ -1,10 +1,10 @@
-"""items.csv: what each listed or limited item is sent to, and what one more offer of it would add."""
+"""What both jobs say of their totals: items.csv, and the records of the budget, the cost and the offers."""
 
 import numpy as np
 import pyarrow as pa
 
 from gum_dask.matrix.ids.arrays import as_ids
-from gum_dask.records import Json, ResultRecord, n_mailed
+from gum_dask.records import BacktestRecord, BudgetRecord, CostRecord, OfferLimitsRecord, ResultRecord, n_mailed
 from gum_dask.rules.rules import Rules
 from gum_dask.rules.totals import NO_LIMIT
 
@@ -30,30 +30,37 @@ def item_table(
     return pa.table(columns)
 
 
-def budget_record(rules: Rules, n_selected: int, n_control: int) -> Json:
-    """The key that a result has where not everyone need be selected."""
+def budget_record(rules: Rules, n_selected: int, n_mailed: int) -> BudgetRecord | None:
+    """None where there is no budget, and everyone is selected."""
     if rules.totals.max_users is None and n_selected == rules.users.size:
-        return {}
-    return {"budget": {"max_users": rules.totals.max_users, "selected": n_selected, "mailed": n_selected - n_control}}
+        return None
+    return {"max_users": rules.totals.max_users, "selected": n_selected, "mailed": n_mailed}
 
 
-def note_cost(record: ResultRecord, cost_per_user: float | None) -> None:
-    if cost_per_user is not None:
-        mailed = n_mailed(record)
-        record["cost"] = {"per_user": cost_per_user, "mailed": mailed, "total": cost_per_user * mailed}
-
-
-def note_break_even(record: ResultRecord, expected_margin: float | None) -> None:
-    """By what share the mailing must raise the margin on its items. A backtest can only raise that hurdle."""
-    if "cost" not in record or not expected_margin:
-        return
-    rows = record["backtest"]["rows"] if "backtest" in record else []
+def cost_record(
+    n_mailed: int, cost_per_user: float, expected_margin: float | None = None, backtest: BacktestRecord | None = None
+) -> CostRecord:
+    """With a margin, it says by what share the mailing must raise that. A backtest can only raise this hurdle."""
+    cost: CostRecord = {"per_user": cost_per_user, "mailed": n_mailed, "total": cost_per_user * n_mailed}
+    if not expected_margin:
+        return cost
+    rows = [] if backtest is None else backtest["rows"]
     came_true = min([1, *(row["hits"] / row["estimated_hits"] for row in rows if row.get("estimated_hits"))])
-    lift = record["cost"]["total"] / (expected_margin * came_true) if came_true else None
-    record["cost"] |= {"expected_margin": expected_margin, "break_even_lift": lift}
+    lift = cost["total"] / (expected_margin * came_true) if came_true else None
+    return {**cost, "expected_margin": expected_margin, "break_even_lift": lift}
 
 
-def offers_record(table: pa.Table) -> Json:
+def note_cost(record: ResultRecord, cost_per_user: float | None) -> None:  # TEMPORARY
+    if cost_per_user is not None:
+        record["cost"] = cost_record(n_mailed(record), cost_per_user)
+
+
+def note_break_even(record: ResultRecord, margin: float | None) -> None:  # TEMPORARY
+    if "cost" in record:
+        record["cost"] = cost_record(n_mailed(record), record["cost"]["per_user"], margin, record.get("backtest"))
+
+
+def offers_record(table: pa.Table) -> OfferLimitsRecord:
     """For the report: how many items have run out, or just meet their minimum, and the dearest."""
     offers = table["offers"].to_numpy()
     dearest = table.sort_by([("price", "descending")]).slice(0, 3).to_pylist()
