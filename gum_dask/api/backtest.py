@@ -5,16 +5,9 @@ from typing import Any
 from gum_dask.api.backtest_result import Backtest
 from gum_dask.api.summary import stored_form
 from gum_dask.declaring import documents, none_unless_passed
-from gum_dask.evaluation.replay import Replay
-from gum_dask.evaluation.ways import Lineup
-from gum_dask.io.summary_folder import ListsAlone, StoredSummary, listed_ids
-from gum_dask.matrix.dataset import Dataset
-from gum_dask.options import ITEM_LISTS, BacktestOptions, Column, ReadOptions
-from gum_dask.planning.matching import Matcher
-from gum_dask.planning.plan import Plan
-from gum_dask.planning.shared.earlier import plan_of
-from gum_dask.planning.shared.inheriting import with_previous_plan
-from gum_dask.trace import muted, tracing
+from gum_dask.evaluation.backtest import run_backtest
+from gum_dask.options import BacktestOptions, Column, ReadOptions
+from gum_dask.trace import tracing
 
 
 @none_unless_passed
@@ -92,39 +85,6 @@ def backtest(
     """
     options = BacktestOptions.among(locals())
     with tracing() as trace:
-        reading = ReadOptions.of(**input_options).for_events("backtest")
+        reading = ReadOptions.of(**input_options)
         earlier = None if previous is None else stored_form(previous)
-        plan = _plan_of(options, reading, earlier)
-        options, lineup = plan.options, Lineup.of(plan.options)
-        plan, data, all_items = _opened(plan, events, lineup)
-        Matcher(plan.rules.without(["new_items"]), data.events("backtest"), data).rules()  # for its warnings
-        ways = lineup.ways(plan, data, all_items, earlier)
-        size, ks = options.items_per_group, options.n_groups
-        replay = Replay(plan, data, ways, options.period, options.cuts, size, ks, options.seed, lineup.left_out)
-        used = {name: getattr(options, name) for name in ("n_groups", "cuts", "new_items", "seed")}
-        return Backtest(
-            replay.run(trace, {**options.given, **used, "previous": earlier and listed_ids(earlier.record)})
-        )
-
-
-def _plan_of(options: BacktestOptions, reading: ReadOptions, earlier: StoredSummary | None) -> Plan[BacktestOptions]:
-    saved = None if earlier is None or isinstance(options.previous, ListsAlone) else plan_of(earlier)
-    keywords = dict(options.given) if saved is None else with_previous_plan(options.given, saved, reading)
-    if "forecast" in keywords:
-        keywords.setdefault("period", keywords["forecast"])
-    start = options.init if earlier is None else listed_ids(earlier.record)
-    if not isinstance(start, str):
-        keywords = {"n_groups": len(start), "items_per_group": len(start[0]), **keywords}
-    options = BacktestOptions.among({"n_groups": BacktestOptions.n_groups, **keywords})
-    options.check_with_plan()
-    return Plan(options, reading, saved)
-
-
-def _opened(plan: Plan[BacktestOptions], events: Any, lineup: Lineup) -> tuple[Plan[BacktestOptions], Dataset, Dataset]:
-    """The data; and the same before `only_items` and `exclude_items`, which is what `recommend` learns from."""
-    plan, whole = plan.read_whole(events)
-    data = all_items = Dataset(plan.select(whole))
-    if not all(entry.is_shared for entry in lineup.entries) and plan.side_files.keys() & set(ITEM_LISTS):
-        with muted():
-            all_items = Dataset(plan.select(whole, keeps_all_items=True))
-    return plan.with_side_files(data, None, may_cut=True), data, all_items
+        return Backtest(run_backtest(events, options, reading, earlier, trace))

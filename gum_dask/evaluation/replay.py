@@ -14,9 +14,10 @@ from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.events import DAY, Events, as_date
 from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.offers import Offers
-from gum_dask.models.forecast.chances import TRAINING_PERIODS, ForecastModel
+from gum_dask.models.base import Model
 from gum_dask.models.forecast.holes import warn_of_holes
-from gum_dask.options import ITEM_LISTS, OFFER_LIMITS, RuleOptions
+from gum_dask.models.period import Period
+from gum_dask.options import ITEM_LISTS, OFFER_LIMITS, RuleOptions, SummarizeOptions
 from gum_dask.planning.plan import Plan
 from gum_dask.records import BacktestRecord, Json
 from gum_dask.spelling import flag, listed_flags
@@ -41,23 +42,26 @@ class Replay:
     plan: Plan  # its rules hold for the baselines, and say what a hit is
     data: Dataset
     ways: list[Way]  # besides the bestsellers
-    period: int  # in days
+    period_days: int
     n_cuts: int
     size: int
     ks: list[int | None]
     seed: int
     left_out: dict[str, str] = field(default_factory=dict)  # ways that cannot obey a rule, and why
+    # The messages name the options of the command that asked for the test.
+    period_flag: str = "--period"
+    fewer_cuts: str = "fewer --cuts"
 
     def run(self, trace: Trace, options: Mapping[str, Any]) -> BacktestRecord:
         log = self.data.log("backtest")
-        cuts, board = self._cuts(log), Scoreboard.of(log, self.size, self.plan.rules)
-        self._warn_of_side_files([cut - self.plan.lead_time * DAY for cut in cuts])
+        periods, board = self._periods(log), Scoreboard.of(log, self.size, self.plan.rules)
+        self._warn_of_side_files(periods[0].known_until)
         curves = Curves(board, any(getattr(self.plan.rules, name) for name in OFFER_LIMITS))
-        periods = [self._at(cut, curves) for cut in cuts]
+        by_period = [self._test(period, curves) for period in periods]
         results, names = board.results(), self.names
         shared = {way.key.way for way in self.ways if way.key.n_groups}
         for key, figures in results.figures.items():
-            own = [row for each in periods for row in each["rows"] if Key(row["way"], row["n_groups"]) == key]
+            own = [row for each in by_period for row in each["rows"] if Key(row["way"], row["n_groups"]) == key]
             if own and "estimated_hits" in own[0]:
                 figures["estimated_hits"] = sum(row["estimated_hits"] for row in own)
         rows = [
@@ -65,7 +69,7 @@ class Replay:
             for k in self.ks
             for name in names
         ]
-        record = board.record(trace, {**options, "ways": names, "period": f"{self.period}d"}, periods, rows)
+        record = board.record(trace, {**options, "ways": names, "period": f"{self.period_days}d"}, by_period, rows)
         record.update({"seed": self.seed, **self._verdict(results)})  # type: ignore[typeddict-item]
         record.update({"left_out": self.left_out, "personal_bestsellers": self._is_personal})
         if self.plan.lead_time:
@@ -81,7 +85,7 @@ class Replay:
 
     @property
     def _lead(self) -> Way | None:
-        """Chosen by name and not by hits: the best of many ways would look better than it is."""
+        """The way that the report leads with. It goes by name, since the best of many would look better than it is."""
         order = ["forecast", "history", "kmeans", *self.names]
         return min(self.ways, key=lambda way: order.index(way.key.way), default=None)
 
@@ -91,26 +95,28 @@ class Replay:
         is_shared = rules.pin_items is not None or any(way.key.n_groups for way in self.ways)
         return needs_personal_lists(rules, is_shared)
 
-    def _cuts(self, log: Events) -> list[int]:
-        end, step = min(log.end, (log.extent.last // DAY + 1) * DAY), self.period * DAY
-        forecasts = any(way.plan and isinstance(way.plan.chosen_model(), ForecastModel) for way in self.ways)
-        learning = TRAINING_PERIODS + 1 if forecasts else 1
-        n_waited = self.plan.lead_time * (2 if forecasts else 1)  # the forecast learns across such a gap too
-        if (end - log.start) < (self.n_cuts + learning) * step + n_waited * DAY:
-            waiting, less = (
-                (f", with {n_waited} days for --lead-time,", ", a shorter --lead-time") if n_waited else ("", "")
-            )
+    def _periods(self, log: Events) -> list[Period]:
+        """The last whole periods of the log, if it is long enough for every way to learn before the first."""
+        end, days, lead_time = min(log.end, (log.extent.last // DAY + 1) * DAY), self.period_days, self.plan.lead_time
+        first = Period.starting(end - self.n_cuts * days * DAY, days, lead_time)
+        # The base class stands for the baselines, which need one period.
+        models = [Model(), *(way.plan.chosen_model() for way in self.ways if way.plan)]
+        slowest = max(models, key=lambda model: model.days_of_log(days, lead_time))
+        since = first.known_until - slowest.days_of_log(days, lead_time) * DAY
+        if since < log.start:
+            n_days, n_learning = (end - since) // DAY, slowest.n_training_periods + 1
+            n_waited = n_days - (self.n_cuts + n_learning) * days
+            waiting = f", with {n_waited} days for --lead-time," if n_waited else ""
+            less = ", a shorter --lead-time" if n_waited else ""
             raise InputError(
-                f"{self.n_cuts} periods of {self.period} days to test and {learning} before them to learn from"
-                f"{waiting} take "
-                f"{(self.n_cuts + learning) * self.period + n_waited} days, and the log has {(end - log.start) // DAY} "
-                f"({log.describe_span()}). Choose a shorter --period{less} or fewer --cuts, "
-                "or weigh a summary by --half-life."
+                f"{self.n_cuts} periods of {days} days to test and {n_learning} before them to learn from{waiting} "
+                f"take {n_days} days, and the log has {(end - log.start) // DAY} ({log.describe_span()}). "
+                f"Choose a shorter {self.period_flag}{less} or {self.fewer_cuts}, or weigh a summary by --half-life."
             )
-        warn_of_holes(log, end - (self.n_cuts + learning) * step - n_waited * DAY, end)
-        return [end - back * step for back in range(self.n_cuts, 0, -1)]
+        warn_of_holes(log, since, end)
+        return [Period.starting(start, days, lead_time) for start in range(first.start, end, first.length)]
 
-    def _warn_of_side_files(self, cuts: list[int]) -> None:
+    def _warn_of_side_files(self, first_cut: int) -> None:
         sides = self.plan.side_files
         undated = [name for name in _MAY_KNOW_LATER if name in sides and not sides[name].is_dated]
         if any(getattr(way.plan, "earlier", None) for way in self.ways):
@@ -118,23 +124,22 @@ class Replay:
         if undated:
             warn(
                 f"Every cut gets the whole of {listed_flags(undated)}. Whatever in it was decided after "
-                f"{as_date(cuts[0])} carries later knowledge into the test, and can flatter it."
+                f"{as_date(first_cut)} carries later knowledge into the test, and can flatter it."
             )
         for name in ("exclude_pairs", "forbid_pairs"):
-            if (pairs := sides.get(name)) and pairs.matrices and not pairs.before(cuts[0]).matrices:
+            if (pairs := sides.get(name)) and pairs.matrices and not pairs.before(first_cut).matrices:
                 warn(
-                    f"{flag(name)} has no row before {as_date(cuts[0])}, so it excludes nothing at that cut. "
+                    f"{flag(name)} has no row before {as_date(first_cut)}, so it excludes nothing at that cut. "
                     "To exclude the last days before each cut, give --exclude-recent."
                 )
 
-    def _at(self, cut: int, curves: Curves) -> Json:
-        board, step = curves.board, self.period * DAY
-        known_until = cut - self.plan.lead_time * DAY
-        for since in (known_until - step, cut):
-            if not board.log.count_users(since, since + step).any():
+    def _test(self, period: Period, curves: Curves) -> Json:
+        known_until, cut, step = period.known_until, period.start, period.length
+        for since in (period.recent_start, cut):
+            if not curves.board.log.count_users(since, since + step).any():
                 raise InputError(
                     f"The period from {as_date(since)} to {as_date(since + step)} has no event. "
-                    "Choose a longer --period or fewer --cuts, or end the log earlier with --until."
+                    f"Choose a longer {self.period_flag} or {self.fewer_cuts}, or end the log earlier with --until."
                 )
         pasts = {data: data.before(known_until) for data in {self.data, *(way.data for way in self.ways)}}
         past, rules = pasts[self.data], self.plan.before(known_until).rules
@@ -143,15 +148,17 @@ class Replay:
         _warn_of_unsold_pins(rules, past, cut)
         try:
             with muted():
-                rows = self._score_ways(curves, cut, rules, pasts)
+                rows = self._score_ways(curves, period, rules, pasts)
         except InputError as error:
             raise InputError(f"At the cut of {as_date(cut)}: {error.args[0]}") from error.__cause__
-        return {"since": as_date(cut), "until": as_date(cut + step), "n_users": past.source.shape[0], "rows": rows}
+        return {"since": as_date(cut), "until": as_date(period.end), "n_users": past.source.shape[0], "rows": rows}
 
-    def _score_ways(self, curves: Curves, cut: int, rules: RuleOptions, pasts: dict[Dataset, Dataset]) -> list[Json]:
-        board, past, step = curves.board, pasts[self.data], self.period * DAY
-        happened, rows = board.what_happened(cut, cut + step), dict[Key, Json]()
-        baselines = Baselines(past, rules, step, self.size, self.seed)
+    def _score_ways(
+        self, curves: Curves, period: Period, rules: RuleOptions, pasts: dict[Dataset, Dataset]
+    ) -> list[Json]:
+        board, past = curves.board, pasts[self.data]
+        happened, rows = board.what_happened(period.start, period.end), dict[Key, Json]()
+        baselines = Baselines(past, rules, period.length, self.size, self.seed)
 
         def score(key: Key, offers: Offers, data: Dataset = past) -> None:
             hits = board.add(key, offers, happened, data.source.shape[1])
@@ -162,13 +169,13 @@ class Replay:
                 if offers.estimated_hits is not None:
                     rows[key]["estimated_hits"] = offers.estimated_hits
                 size = f" with k = {key.n_groups}" if key.n_groups else ""
-                logger.info(f"Cut at {as_date(cut)}: {key.way}{size} has {hits:,} hits.")
+                logger.info(f"Cut at {as_date(period.start)}: {key.way}{size} has {hits:,} hits.")
 
         for way in self.ways:
             if way.plan is None:
-                offers = baselines.kmeans(way.key.n_groups or 1, self.period)
+                offers = baselines.kmeans(way.key.n_groups or 1, self.period_days)
             else:
-                offers = way.plan.before(cut - self.plan.lead_time * DAY).offers(pasts[way.data])
+                offers = way.plan.before(period.known_until).offers(pasts[way.data])
             score(way.key, offers, pasts[way.data])
             if baselines.budget:
                 continue
@@ -183,7 +190,7 @@ class Replay:
         return [rows[key] for key in (BESTSELLERS, *(way.key for way in self.ways))]
 
     def _verdict(self, results: Results) -> Json:
-        """The way that the report leads with, the least k that no larger one clearly beats, and its nearest rival."""
+        """The way that the report leads with, the smallest k that no larger one clearly beats, and its best rival."""
         lead = BESTSELLERS if self._lead is None else self._lead.key
         if lead.n_groups is None:
             return {"lead_way": lead.way, "enough_groups": None}
@@ -206,20 +213,15 @@ def _warn_of_unsold_pins(rules: RuleOptions, past: Dataset, cut: int) -> None:
             )
 
 
-def own_backtest(plan: Plan, data: Dataset, name: str) -> BacktestRecord:
+def own_backtest(plan: Plan, data: Dataset, default_name: str) -> BacktestRecord:
     """The test that `backtest=` asks for: this very plan, beside the bestsellers."""
-    options, is_shared = plan.options, name == "forecast"
-    if options.forecast is None:
+    options = plan.options
+    if (days := plan.period_days) is None:
         raise InputError("--backtest needs a forecast to test, and none can be made from this input.")
+    is_shared = isinstance(options, SummarizeOptions)
     k, size = (options.n_groups, options.items_per_group) if is_shared else (None, options.top)
-    replay = Replay(
-        plan, data, [Way(Key(name, k), plan, data)], options.forecast, options.backtest, size, [k], options.seed
-    )
+    way = Way(Key(default_name if plan.model is None else plan.model.name, k), plan, data)
+    flags = {"period_flag": "--forecast", "fewer_cuts": "a lower --backtest"}
+    replay = Replay(plan, data, [way], days, options.backtest, size, [k], options.seed, {}, **flags)
     with tracing() as trace:
-        try:
-            return replay.run(
-                trace, {"cuts": options.backtest, "n_groups": [k] if k else None, "items_per_group": size}
-            )
-        except InputError as error:
-            message = error.args[0].replace("--period", "--forecast").replace("fewer --cuts", "a lower --backtest")
-            raise InputError(message) from error.__cause__
+        return replay.run(trace, {"cuts": options.backtest, "n_groups": [k] if k else None, "items_per_group": size})

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any
 from uuid import uuid4
 
-from gum_dask.errors import InputError, MissingExtraError, import_extra
+from gum_dask.errors import InputError, MissingExtraError, import_extra, one_of
 from gum_dask.evaluation.replay import Way
 from gum_dask.evaluation.scoreboard import BESTSELLERS, Key
 from gum_dask.io.summary_folder import StoredSummary
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.models.base import Model
-from gum_dask.models.registry import way_model
-from gum_dask.models.training import FactorModel
+from gum_dask.models.own import OwnModel
+from gum_dask.models.registry import KINDS, ModelRequest, model_named
 from gum_dask.options import (
     GROUP_SIZES,
     ITEM_LISTS,
@@ -34,13 +34,17 @@ _SEARCH_SETTINGS = ("method", "restarts", "init", "threshold", "epsilon", "time_
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
+class WaySpec:
     name: str
     model: Model | None  # None for kmeans
     is_shared: bool
 
-    def obstacle(self, options: BacktestOptions) -> str | None:
-        """Why it cannot obey the rules, if so."""
+    @property
+    def gives_factors(self) -> bool:
+        return self.model is not None and self.model.gives_factors
+
+    def reason_to_leave_out(self, options: BacktestOptions) -> str | None:
+        """Why it cannot obey the rules, or None if it can."""
         if not self.is_shared:
             cannot = dict.fromkeys(["pin_items", "require_items", *GROUP_SIZES], "that is a rule of shared lists")
             cannot["forbid_pairs"] = "that is a rule of shared lists. For personal ones, --exclude-pairs is strict"
@@ -54,33 +58,33 @@ class Entry:
 
 
 @dataclass(eq=False)
-class Lineup:
-    """The ways besides the bestsellers. All that can be told without the data is checked as it is made."""
+class WaySelection:
+    """The ways besides the bestsellers. Whatever can be checked without the data is checked here."""
 
-    entries: list[Entry] = field(default_factory=list)
+    specs: list[WaySpec] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, options: BacktestOptions) -> "Lineup":
-        lineup = cls()
-        for entry in _entries(options):
-            if reason := entry.obstacle(options):
-                lineup.left_out[entry.name] = reason
+    def of(cls, options: BacktestOptions) -> "WaySelection":
+        selection = cls()
+        for spec in _specs(options):
+            if reason := spec.reason_to_leave_out(options):
+                selection.left_out[spec.name] = reason
             else:
-                lineup.entries.append(entry)
-        if lineup.left_out and not lineup.entries:
-            name, reason = next(iter(lineup.left_out.items()))
+                selection.specs.append(spec)
+        if selection.left_out and not selection.specs:
+            name, reason = next(iter(selection.left_out.items()))
             raise InputError(f"No way is left to test. {name} is left out. {reason} Choose other --ways or rules.")
-        lineup._refuse_idle_settings(options)
-        return lineup
+        selection._refuse_unused_settings(options)
+        return selection
 
-    def _refuse_idle_settings(self, options: BacktestOptions) -> None:
-        idle: list[str] = []
-        if not any(entry.is_shared and entry.model is not None for entry in self.entries):
-            idle += _SEARCH_SETTINGS
-        if not any(isinstance(entry.model, FactorModel) for entry in self.entries):
-            idle += FactorSearchOptions.declared
-        if unused := [name for name in idle if name in options.given]:
+    def _refuse_unused_settings(self, options: BacktestOptions) -> None:
+        pointless: list[str] = []
+        if not any(spec.is_shared and spec.model is not None for spec in self.specs):
+            pointless += _SEARCH_SETTINGS
+        if not any(spec.gives_factors for spec in self.specs):
+            pointless += FactorSearchOptions.declared
+        if unused := [name for name in pointless if name in options.given]:
             raise InputError(f"None of the ways takes {flag(unused[0])}. Leave it out, or choose other --ways.")
 
     def ways(self, plan: Plan, data: Dataset, all_items: Dataset, earlier: StoredSummary | None) -> list[Way]:
@@ -88,13 +92,13 @@ class Lineup:
         for name, reason in self.left_out.items():
             warn(f"The way {name} is left out. {reason}")
         options, ways = plan.options, []
-        for entry in self.entries:
-            if not entry.is_shared:
-                ways.append(Way(Key(entry.name), _personal_plan(entry, plan), all_items))
+        for spec in self.specs:
+            if not spec.is_shared:
+                ways.append(Way(Key(spec.name), _personal_plan(spec, plan), all_items))
                 continue
             for k in options.n_groups:
-                own = None if entry.model is None else _summary_plan(entry, options, k, earlier)
-                ways.append(Way(Key(entry.name, k), own, data))
+                own = None if spec.model is None else _summary_plan(spec, options, k, earlier)
+                ways.append(Way(Key(spec.name, k), own, data))
         return ways
 
 
@@ -103,18 +107,29 @@ def _in_force(options: BacktestOptions, names: Any) -> list[str]:
     return [name for name, value in values.items() if value is not None and not (isinstance(value, int) and not value)]
 
 
-def _entries(options: BacktestOptions) -> list[Entry]:
-    entries: dict[str, Entry] = {}
+def _specs(options: BacktestOptions) -> list[WaySpec]:
+    specs: dict[str, WaySpec] = {}
     for way in options.ways or WAYS:
         if way == BESTSELLERS.way or (way == "kmeans" and not _has_kmeans(is_asked_for=bool(options.ways))):
             continue
-        name = _name_of(way, [*entries, *WAYS, "result"]) if callable(way) else way
-        if way == "kmeans":
-            entries[name] = Entry(name, None, is_shared=True)
+        if callable(way):
+            name = _name_of(way, [*specs, *WAYS, "result"])
+            specs[name] = WaySpec(name, OwnModel(way, name), is_shared=False)
         else:
-            model, is_shared = way_model(way, name, options.period, options.new_items, options.lead_time or 0)
-            entries[name] = Entry(name, model, is_shared)
-    return list(entries.values())
+            specs[way] = _named_spec(way, ModelRequest(options.period, options.new_items, options.lead_time or 0))
+    return list(specs.values())
+
+
+def _named_spec(way: str, request: ModelRequest) -> WaySpec:
+    """Every model of the registry is a way. "personal" is the forecast once more, with a list for each user."""
+    if way == "kmeans":
+        return WaySpec(way, None, is_shared=True)
+    if way == "personal":
+        return WaySpec(way, model_named("forecast", request), is_shared=False)
+    if ":" not in way:
+        one_of("--ways", way, list(dict.fromkeys([*WAYS, *KINDS])))
+    model = model_named(way, request, "--ways")
+    return WaySpec(way, model, KINDS[way.partition(":")[0]].is_shared)
 
 
 def _has_kmeans(is_asked_for: bool) -> bool:
@@ -141,16 +156,16 @@ def _passed_on(options: BacktestOptions, names: Set[str]) -> dict[str, Any]:
     return {name: value for name, value in options.given.items() if name in names}
 
 
-def _summary_plan(entry: Entry, options: BacktestOptions, k: int, earlier: StoredSummary | None) -> SummaryPlan:
+def _summary_plan(spec: WaySpec, options: BacktestOptions, k: int, earlier: StoredSummary | None) -> SummaryPlan:
     names = SummarizeOptions.declared.keys() - {"n_groups", "new_items", "lead_time"}
     own = SummarizeOptions.of(**_passed_on(options, names), n_groups=k)
-    return SummaryPlan(with_sizes(own, earlier), model=entry.model, earlier=earlier)
+    return SummaryPlan(with_sizes(own, earlier), model=spec.model, earlier=earlier)
 
 
-def _personal_plan(entry: Entry, plan: Plan) -> PersonalPlan:
+def _personal_plan(spec: WaySpec, plan: Plan) -> PersonalPlan:
     options, names = plan.options, RecommendOptions.declared.keys() - {"method", "previous", "new_items", "lead_time"}
-    if not isinstance(entry.model, FactorModel):
+    if not spec.gives_factors:
         names -= FactorSearchOptions.declared.keys()
     lists = {name: side for name, side in plan.side_files.items() if name in ITEM_LISTS}
     own = RecommendOptions.of(**_passed_on(options, names), **lists, top=options.items_per_group)
-    return PersonalPlan(own.changed(new_items=options.new_items), model=entry.model)
+    return PersonalPlan(own.changed(new_items=options.new_items), model=spec.model)

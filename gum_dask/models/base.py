@@ -1,17 +1,24 @@
-"""What both jobs ask of any kind of score. A new kind is a `Model` with its `Scorer`, and a row in `registry.py`."""
+"""What the jobs ask of a model. A new one is a `Model` with its `Scorer`, and a row in `registry.py`.
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+A `Model` holds settings, and declares what it needs of the input. Its `Scorer` is the fit to one dataset, and declares
+what its scores mean and what it can do. The jobs read these declarations, and never ask which model they have.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
+import pyarrow as pa
 from scipy import sparse
 
 from gum_dask.blocks import Blocks, Delayed
 from gum_dask.matrix.dataset import Dataset
+from gum_dask.matrix.events import EventBlock, as_date
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.users_by_items import UsersByItems
+from gum_dask.matrix.users_by_items import Roster, UsersByItems
 from gum_dask.models.factors import Factors
+from gum_dask.models.period import Period
 from gum_dask.models.reasons import Reasons
 from gum_dask.records import Json
 
@@ -31,7 +38,7 @@ class BlockScorer(Protocol):
 
     @property
     def candidates(self) -> np.ndarray:
-        """Positions among all items, ascending."""
+        """Their positions among all items, in ascending order."""
 
     def of_candidates(self, slots: np.ndarray) -> "BlockScorer": ...
 
@@ -40,16 +47,36 @@ class BlockScorer(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Scorer:
-    """A fitted model. With `priority` and `for_candidates`, both jobs can use it under every rule."""
+    """A fitted model. With `factors`, or `priority` and `for_candidates`, both jobs can use it under every rule."""
 
     source: UsersByItems  # its users and items
-    blocks: Blocks[Any]  # what it knows of the users: a Block, an EventBlock or a FactorBlock
+    blocks: Blocks[Any]  # what it knows of the users: each is a Block, an EventBlock or a FactorBlock
 
     name = "scores"  # as a result's `path` shows it
     score_type = "float32"
     largest_score = np.inf
     is_exact = True  # false where an item that is no candidate might have had a better score
-    leaves_out_old_pairs = False  # whether it sees to `new_items` by itself
+    leaves_out_old_pairs = False  # whether it applies `new_items` by itself
+
+    @property
+    def period(self) -> Period | None:
+        """Where a score is the probability of an event, this is the period of that event."""
+        return None
+
+    @property
+    def gives_chances(self) -> bool:
+        """Whether scores are probabilities, so that their sum is the number of hits to expect."""
+        return self.period is not None
+
+    @property
+    def counts_first_events(self) -> bool:
+        """Whether a chance is that of the user's first event for the item."""
+        return False
+
+    @property
+    def folds_in(self) -> bool:
+        """Whether it can score new users from their events, without being fitted again."""
+        return False
 
     @property
     def factors(self) -> Factors | None:
@@ -62,30 +89,68 @@ class Scorer:
         return None
 
     def priority(self) -> np.ndarray:
-        """For each item, how likely it is to be listed. The highest become the candidates, and -inf never does."""
+        """How likely each item is to be listed. The highest become the candidates, and an item at -inf never does."""
         raise NotImplementedError
 
     def for_candidates(self, candidates: np.ndarray) -> Delayed:
-        """Gives a BlockScorer."""
+        """The BlockScorer for these items."""
         raise NotImplementedError
 
     def n_sampled_users(self) -> float:
         """About how many users shared lists should be chosen on."""
         return SAMPLED_USERS
 
+    def unknown_users(self, sizes: Sequence[int]) -> Blocks[Any]:
+        """Blocks like its own, of users of whom it knows nothing."""
+        return Blocks.of(sizes).map(EventBlock.empty, self.source.shape[1])
+
+    def with_users(self, blocks: Blocks[Any], id_blocks: Blocks[pa.Array], block_rows: tuple[int, ...]) -> "Scorer":
+        """The same fit, for these users in place of its own."""
+        return replace(self, source=Roster.of(self.source, id_blocks, block_rows), blocks=blocks)
+
     def record(self, candidates: np.ndarray | None) -> Json:
-        """The keys that it adds to a result's record."""
-        return {}
+        """The keys that it adds to a result's record. A saved result's scores are chances if it has `forecast`."""
+        if (period := self.period) is None:
+            return {}
+        forecast = {
+            "days": period.days,
+            "since": as_date(period.start),
+            "until": as_date(period.end),
+            "new_items": self.counts_first_events,
+            "candidates": 0 if candidates is None else len(candidates),
+        }
+        return {"forecast": forecast | ({"lead_time": period.lead_time} if period.lead_time else {})}
 
     def reasons(self, items: np.ndarray) -> Reasons | None:
-        """What `explain` needs to know of these items, where a score can be taken apart."""
+        """What `explain` needs to know of these items, where a score can be taken apart. It is made when first used."""
         return None
 
 
-class Model(Protocol):
-    """Settings alone. Equal models are fitted only once to one dataset, so they must be hashable."""
+class Model:
+    """Subclasses are frozen dataclasses, since equal models are fitted only once to one dataset."""
 
-    def fit(self, data: Dataset, seed: int) -> Scorer: ...
+    learns_from_events: ClassVar[bool] = True  # false where the input holds the scores or the factors themselves
+    needs_dates: ClassVar[bool] = False
+    uses_values: ClassVar[bool] = True  # false where `transform` and `half_life` would change nothing
+    gives_factors: ClassVar[bool] = False  # whether `precision` and `metric` apply to its search
+    n_training_periods: ClassVar[int] = 0  # it learns from what happened in so many of the last periods
+
+    @property
+    def name(self) -> str:
+        """As the way of a backtest is called."""
+        return type(self).__name__.lower()
+
+    @property
+    def shown(self) -> str:
+        """As a message names it."""
+        return f"The model {self.name}"
+
+    def days_of_log(self, period_days: int, lead_time: int) -> int:
+        """How many days of events it needs. A training period is seen across the lead time, as the planned one is."""
+        return (self.n_training_periods + 1) * period_days + (lead_time if self.n_training_periods else 0)
+
+    def fit(self, data: Dataset, seed: int) -> Scorer:
+        raise NotImplementedError
 
 
 def fitted(model: Model, data: Dataset, seed: int) -> Scorer:

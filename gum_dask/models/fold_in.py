@@ -9,7 +9,6 @@ from gum_dask.errors import InputError
 from gum_dask.models.als import confidences, solve_rows, widened
 from gum_dask.records import Json
 
-FOLDABLE = ("als", "distributed-als", "nmf")
 # Directions in which the items have less than this share of their largest spread are left out.
 LEAST_SPREAD = 1e-13
 

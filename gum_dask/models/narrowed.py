@@ -8,6 +8,7 @@ import numpy as np
 
 from gum_dask.blocks import Delayed, literal, persist, task
 from gum_dask.models.base import BlockScorer, RunScores, Scorer
+from gum_dask.models.period import Period
 from gum_dask.models.reasons import Reasons
 from gum_dask.records import Json
 
@@ -20,6 +21,14 @@ class Narrowed(Scorer):
     def __post_init__(self) -> None:
         for name in ("name", "score_type", "largest_score", "is_exact", "leaves_out_old_pairs"):
             object.__setattr__(self, name, getattr(self.whole, name))
+
+    @property
+    def period(self) -> Period | None:
+        return self.whole.period
+
+    @property
+    def counts_first_events(self) -> bool:
+        return self.whole.counts_first_events
 
     def priority(self) -> np.ndarray:
         return self.whole.priority()[self.columns]

@@ -15,15 +15,22 @@ from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.events import EventBlock, Events
 from gum_dask.matrix.ids.arrays import as_ids, positions_of
 from gum_dask.matrix.matrix import Matrix
+from gum_dask.models.base import Model
 from gum_dask.models.stored import StoredScorer
 
 COLUMNS = ("user", "item", "score")
 
 
 @dataclass(frozen=True, eq=False)
-class OwnModel:
+class OwnModel(Model):
     function: Callable[[Any], Any]
-    name: str
+    function_name: str
+
+    needs_dates = True
+
+    @property
+    def name(self) -> str:
+        return self.function_name
 
     def fit(self, data: Dataset, seed: int) -> StoredScorer:
         """The function runs in this process, so the events must fit its memory."""

@@ -1,8 +1,9 @@
 """What a result keeps of its model, so that `explain` can say what raised a score."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -70,10 +71,34 @@ class Reasons:
         return [known[row.argmax()][0] if row.max() > 0 else None for row in terms]
 
 
-def of_factors(item_ids: np.ndarray, item_factors: np.ndarray, settings: Json) -> Reasons | None:
+class LazyReasons(Reasons):
+    """They are made when a result is first saved or explained, which many never are."""
+
+    def __init__(self, make: Callable[[], Reasons]) -> None:
+        self._make = make
+
+    @cached_property
+    def _made(self) -> Reasons:
+        return self._make()
+
+    @property
+    def table(self) -> pa.Table:
+        return self._made.table
+
+    @property
+    def settings(self) -> Json:
+        return self._made.settings
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Reasons, (self.table, self.settings)
+
+
+def can_explain(item_factors: np.ndarray, settings: Json) -> bool:
     """Only ALS has scores that can be taken apart."""
-    if settings.get("model") not in ("als", "distributed-als") or item_factors.size > MOST_KEPT_FACTORS:
-        return None
+    return settings.get("model") in ("als", "distributed-als") and item_factors.size <= MOST_KEPT_FACTORS
+
+
+def of_factors(item_ids: np.ndarray, item_factors: np.ndarray, settings: Json) -> Reasons:
     rows = pa.FixedSizeListArray.from_arrays(item_factors.astype(np.float32).ravel(), item_factors.shape[1])
     kept = {"model": "als", "alpha": settings["alpha"], "regularization": settings.get("regularization", 0)}
     return Reasons(pa.table({"item": item_ids, "factors": rows}), kept)

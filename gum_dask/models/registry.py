@@ -1,18 +1,17 @@
-"""The one table of models. Options, pipeline keys and the ways of a backtest all find their model here."""
+"""The one table of models. `summarize`, `recommend` and the ways of a backtest all find their model here."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from gum_dask.errors import InputError, one_of
 from gum_dask.models.base import Model
 from gum_dask.models.forecast.chances import ForecastModel
-from gum_dask.models.own import OwnModel
 from gum_dask.models.stored import AsGiven, PastValues
 from gum_dask.models.train import check_installed
 from gum_dask.models.training import FactorModel
-from gum_dask.options import MODELS, WAYS, TrainOptions
+from gum_dask.options import MODELS, TrainOptions
 
 # For a matrix of ones. The libraries' defaults can lose to popularity; docs/performance.md has the measurements.
 MEASURED_SETTINGS: dict[str, dict[str, float]] = {
@@ -24,34 +23,31 @@ MEASURED_SETTINGS: dict[str, dict[str, float]] = {
 
 
 @dataclass(frozen=True)
-class Request:
-    """All that a model may be made from."""
+class ModelRequest:
+    """What a job tells the model that it asks for."""
 
-    name: str
-    period: int = 0  # in days
+    period_days: int | None = None  # None where the job plans for no period
     new_items: bool = False
     lead_time: int = 0  # in days
     settings: tuple[str, ...] = ()  # what follows the name in `als:64:alpha=2`
-    function: Callable[[Any], Any] | None = None
 
 
 @dataclass(frozen=True)
 class Kind:
-    make: Callable[[Request], Model]
-    is_shared: bool = False  # as a way: whether it makes k shared lists, and not one for each user
+    """A row of the table. Both jobs can use its model."""
+
+    make: Callable[[ModelRequest], Model]
+    is_shared: bool = False  # whether the way of this name makes k shared lists, and not a list for each user
     has_settings: bool = False
 
 
-def _forecast(request: Request) -> Model:
-    return ForecastModel(request.period, request.new_items, request.lead_time)
+def _forecast(request: ModelRequest) -> Model:
+    if request.period_days is None:
+        raise InputError("A forecast needs a period to plan for. Add --forecast '28d'.")
+    return ForecastModel(request.period_days, request.new_items, request.lead_time)
 
 
-def _own(request: Request) -> Model:
-    assert request.function is not None
-    return OwnModel(request.function, request.name)
-
-
-def _factors(model: str, request: Request) -> Model:
+def _factors(model: str, request: ModelRequest) -> Model:
     way, given = ":".join([model, *request.settings]), dict[str, Any]()
     for setting in request.settings:
         name, has_name, text = setting.partition("=")
@@ -72,24 +68,17 @@ def _factors(model: str, request: Request) -> Model:
 KINDS: dict[str, Kind] = {
     "history": Kind(lambda _: PastValues(), is_shared=True),
     "forecast": Kind(_forecast, is_shared=True),
-    "personal": Kind(_forecast),
-    "function": Kind(_own),
     **{model: Kind(partial(_factors, model), has_settings=True) for model in MODELS},
 }
 
 
-def model_for(forecast: int | None, new_items: bool, lead_time: int) -> Model:
-    """The model that a command's options ask for."""
-    if forecast is None:
-        return AsGiven()
-    return KINDS["forecast"].make(Request("forecast", forecast, new_items, lead_time))
+def model_named(name: str, request: ModelRequest, option: str = "The model") -> Model:
+    """`name` is a row of the table, perhaps with settings as in `als:64`. An error says that it came from `option`."""
+    kind, *settings = name.split(":")
+    one_of(option, kind, [each for each, row in KINDS.items() if row.has_settings or not settings])
+    return KINDS[kind].make(replace(request, settings=tuple(settings)))
 
 
-def way_model(way: Any, name: str, period: int, new_items: bool, lead_time: int) -> tuple[Model, bool]:
-    """The model of a way, which is a function or a name with settings; and whether its lists are shared."""
-    if callable(way):
-        return KINDS["function"].make(Request(name, function=way)), False
-    kind, *settings = way.split(":")
-    named = [each for each in dict.fromkeys([*WAYS, *KINDS]) if each != "function"]
-    one_of("--ways", kind, [each for each in KINDS if KINDS[each].has_settings] if settings else named)
-    return KINDS[kind].make(Request(name, period, new_items, lead_time, tuple(settings))), KINDS[kind].is_shared
+def default_model(request: ModelRequest) -> Model:
+    """A job that names no model forecasts its period, if it has one. Else it takes the input as it is."""
+    return AsGiven() if request.period_days is None else model_named("forecast", request)

@@ -1,24 +1,34 @@
 """The scores that an input brings along: a matrix's stored values, or a model's factors."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from scipy import sparse
 
-from gum_dask.blocks import Delayed, literal
+from gum_dask.blocks import Blocks, Delayed, literal
+from gum_dask.errors import InputError
 from gum_dask.matrix.block import Block, row_slice
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.selection import map_values
-from gum_dask.models.base import RunScores, Scorer
-from gum_dask.models.factors import Factors
-from gum_dask.models.reasons import Reasons, of_factors
+from gum_dask.models.base import Model, RunScores, Scorer
+from gum_dask.models.factors import FactorBlock, Factors
+from gum_dask.models.reasons import LazyReasons, Reasons, can_explain, of_factors
 from gum_dask.records import Json
+
+FOLDABLE = ("als", "distributed-als", "nmf")
 
 
 @dataclass(frozen=True)
-class AsGiven:
+class AsGiven(Model):
+    """The input's own values or factors are the scores."""
+
+    learns_from_events = False
+
     def fit(self, data: Dataset, seed: int) -> Scorer:
         if isinstance(data.source, Factors):
             return FactorScorer.of(data.source)
@@ -27,12 +37,16 @@ class AsGiven:
 
 
 @dataclass(frozen=True)
-class PastValues:
+class PastValues(Model):
     """A 1 for each pair of the past, unless the caller has said how to value the rows."""
 
+    @property
+    def name(self) -> str:
+        return "history"
+
     def fit(self, data: Dataset, seed: int) -> "StoredScorer":
-        matrix = data.source
-        assert isinstance(matrix, Matrix)
+        if not isinstance(matrix := data.source, Matrix):
+            raise InputError("The model learns from a log or a matrix, but the input is factors. Give their events.")
         if not matrix.reading.keys() & {"transform", "half_life"}:
             matrix = map_values(matrix, _ones)
         return StoredScorer(matrix, matrix.blocks)
@@ -60,6 +74,8 @@ class StoredScorer(Scorer):
 
 @dataclass(frozen=True, eq=False)
 class OwnPairs:
+    """The BlockScorer of stored values. It scores only the pairs that a user has."""
+
     candidates: np.ndarray
 
     def of_candidates(self, slots: np.ndarray) -> "OwnPairs":
@@ -82,9 +98,28 @@ class FactorScorer(Scorer):
         assert isinstance(self.source, Factors)
         return self.source
 
+    @property
+    def folds_in(self) -> bool:
+        return self.factors.settings.get("model") in FOLDABLE
+
+    def unknown_users(self, sizes: Sequence[int]) -> Blocks[Any]:
+        return Blocks.of(sizes).map(_zero_factors, self.factors.rank, self.factors.item_factors.dtype)
+
+    def with_users(self, blocks: Blocks[Any], id_blocks: Blocks[pa.Array], block_rows: tuple[int, ...]) -> Scorer:
+        return FactorScorer.of(replace(self.factors, user_blocks=blocks, id_pieces=id_blocks, block_rows=block_rows))
+
     def record(self, candidates: np.ndarray | None) -> Json:
         training: Json = dict(self.factors.training or {})
         return {"dates": training["dates"]} if "dates" in training else {}
 
     def reasons(self, items: np.ndarray) -> Reasons | None:
-        return of_factors(self.factors.item_ids, self.factors.item_factors, self.factors.settings)
+        factors, item_factors = self.factors, self.factors.item_factors
+        if not can_explain(item_factors, factors.settings):
+            return None
+        if factors.training is None:  # they may be those of the caller's model, which can be trained further
+            item_factors = item_factors.astype(np.float32)
+        return LazyReasons(partial(of_factors, factors.item_ids, item_factors, factors.settings))
+
+
+def _zero_factors(n_rows: int, rank: int, dtype: Any) -> FactorBlock:
+    return FactorBlock(np.zeros((n_rows, rank), dtype))

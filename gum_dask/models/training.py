@@ -12,7 +12,7 @@ from gum_dask.blocks import Blocks, Delayed, compute, literal
 from gum_dask.blocks.scheduling import count_threads
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.models.base import fitted
+from gum_dask.models.base import Model, fitted
 from gum_dask.models.block_als import train_blocks
 from gum_dask.models.factors import FORMAT_VERSION, FactorBlock, Factors, checked_factors, even_spans, rows_per_block
 from gum_dask.models.stored import FactorScorer, PastValues
@@ -22,10 +22,16 @@ from gum_dask.records import FactorsRecord
 
 
 @dataclass(frozen=True)
-class FactorModel:
+class FactorModel(Model):
     """Factors of the past, as `PastValues` values it."""
 
     options: TrainOptions
+
+    gives_factors = True
+
+    @property
+    def name(self) -> str:
+        return self.options.model
 
     def fit(self, data: Dataset, seed: int) -> FactorScorer:
         matrix = fitted(PastValues(), data, seed).stored

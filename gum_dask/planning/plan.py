@@ -25,7 +25,7 @@ from gum_dask.matrix.offers import Offers
 from gum_dask.matrix.strays import without_strays
 from gum_dask.matrix.users_by_items import UsersByItems
 from gum_dask.models.base import Model, Scorer, fitted
-from gum_dask.models.registry import model_for
+from gum_dask.models.registry import ModelRequest, default_model, model_named
 from gum_dask.options import GROUP_SIZES, ITEM_LISTS, ReadOptions, RuleOptions
 from gum_dask.planning.matching import Matcher
 from gum_dask.planning.new_products import NAMING_RULES, with_new_products
@@ -73,12 +73,12 @@ class Plan(Generic[JobOptions]):
 
     def open(self, source: Any, may_cut: bool = False) -> tuple[Self, Dataset]:
         """Read the data and the side files. With `may_cut`, the side files keep their dates for `before`."""
-        plan, whole = self.read_whole(source)
+        plan, whole = replace(self, reading=reading_for_model(self.chosen_model(), self.reading)).read_whole(source)
         data = Dataset(plan.select(whole))
         return plan.with_side_files(data, None, may_cut), data
 
     def read_whole(self, source: Any) -> tuple[Self, UsersByItems]:
-        """The input before `select`: with its items merged, its new products, and no stray dates."""
+        """The input before `select`: with its items merged, its new products, and no date outliers."""
         parsed = self.parsed(source)
         if not isinstance(parsed, Matrix):
             self.reading.refuse(SELECTION_OPTIONS, "a model's factors")
@@ -126,8 +126,8 @@ class Plan(Generic[JobOptions]):
     ) -> dict[str, SideFile]:
         """The side files among these options, whether new or saved, in the ids of `source`."""
         reader = SideReader(self.rules, source, pair_reading, needs_dates, self.reading.kept_items)
-        held = {name: side for name, side in self.rules.given.items() if name in names and isinstance(side, SideFile)}
-        sides = held | self._with_saved_bans(reader.read(names))
+        known = {name: side for name, side in self.rules.given.items() if name in names and isinstance(side, SideFile)}
+        sides = known | self._with_saved_bans(reader.read(names))
         return {name: reader.in_own_ids(name, side) for name, side in sides.items()}
 
     def _with_saved_bans(self, found: dict[str, SideFile]) -> dict[str, SideFile]:
@@ -162,8 +162,21 @@ class Plan(Generic[JobOptions]):
         cut = {name: replace(side.before(moment), is_reused=True) for name, side in sides.items()}
         return replace(self, options=self.options.changed(**cut), is_replay=True)
 
+    def with_model(self, name: str) -> Self:
+        """The same plan with a model of the registry, such as "history" or "als:64"."""
+        return replace(self, model=model_named(name, self._model_request))
+
     def chosen_model(self) -> Model:
-        return self.model or model_for(getattr(self.options, "forecast", None), self.rules.new_items, self.lead_time)
+        return self.model or default_model(self._model_request)
+
+    @property
+    def period_days(self) -> int | None:
+        """The length of the period that the lists are for, if the options name one."""
+        return getattr(self.options, "forecast", None)
+
+    @property
+    def _model_request(self) -> ModelRequest:
+        return ModelRequest(self.period_days, self.rules.new_items, self.lead_time)
 
     def fit(self, data: Dataset) -> Scorer:
         return fitted(self.chosen_model(), data, getattr(self.options, "seed", 0))
@@ -236,24 +249,32 @@ class Plan(Generic[JobOptions]):
         return {name: side for name, side in sides.items() if name in ITEM_LISTS and name not in self.options.given}
 
 
+def reading_for_model(model: Model, reading: ReadOptions) -> ReadOptions:
+    """With what the model needs of the input, unless the job has already said that it counts events."""
+    if reading.counts_events or not model.learns_from_events:
+        return reading
+    if not model.uses_values:
+        for name in sorted(reading.given.keys() & {"transform", "half_life"}):
+            warn(f"{flag(name)} changes values, and {model.shown} counts events whatever their value. Leave it out.")
+    return reading.for_events(model.shown) if model.needs_dates else replace(reading, counts_events=True)
+
+
 def for_forecast(reading: ReadOptions) -> ReadOptions:
-    for name in sorted(reading.given.keys() & {"transform", "half_life"}):
-        warn(f"{flag(name)} changes values, and --forecast counts events whatever their value. Leave it out.")
-    return reading.for_events("--forecast")
+    return reading_for_model(default_model(ModelRequest(1)), reading)
 
 
 def with_saved_options(given: Mapping[str, Any], saved: SavedPlan, names: Collection[str]) -> Json:
     """The `given` keywords, and the saved plan's for those of `names` that they lack."""
     given = {name: value for name, value in given.items() if value is not None}
-    if stray := [(column, table) for table, column in _COLUMN_OF.items() if column in given and table not in given]:
-        raise InputError(f"{flag(stray[0][0])} is about {flag(stray[0][1])}, which is not given.")
+    if unused := [(column, table) for table, column in _COLUMN_OF.items() if column in given and table not in given]:
+        raise InputError(f"{flag(unused[0][0])} is about {flag(unused[0][1])}, which is not given.")
     replaced = set(given)
     if replaced & set(GROUP_SIZES):  # half of an old range would make no sense with half of a new one
         replaced |= set(GROUP_SIZES)
     if "item_weights" in given:
         replaced.add("missing_weight")
-    held = {**saved.options, **saved.side_files}
-    return {name: value for name, value in held.items() if name in names and name not in replaced} | dict(given)
+    known = {**saved.options, **saved.side_files}
+    return {name: value for name, value in known.items() if name in names and name not in replaced} | dict(given)
 
 
 def warn_of_lacks(saved: SavedPlan, needed: Collection[str], given: Collection[str]) -> None:

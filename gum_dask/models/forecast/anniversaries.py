@@ -17,29 +17,31 @@ OWN_MARGIN, SEASON_MARGIN = 7, 35
 USUAL_LOYALTY = 1.5
 
 
-def in_earlier_years(block: EventBlock, start: int, period: int, margin: int, n_years: int = 10) -> sparse.csr_array:
+def in_earlier_years(
+    block: EventBlock, start: int, period_days: int, margin: int, n_years: int = 10
+) -> sparse.csr_array:
     """A 1 for each pair with an event near the period's dates, in one of so many years before it."""
     years, days = np.divmod((block.times - start) / DAY + margin, SOLAR_YEAR)
-    return block.where((years < 0) & (years >= -n_years) & (days < period + 2 * margin)).pairs(-NEVER, NEVER)
+    return block.where((years < 0) & (years >= -n_years) & (days < period_days + 2 * margin)).pairs(-NEVER, NEVER)
 
 
-def had_then(block: EventBlock, pairs: sparse.csr_array, start: int, period: int) -> np.ndarray:
-    """The same as a feature of these pairs."""
+def earlier_years_feature(block: EventBlock, pairs: sparse.csr_array, start: int, period_days: int) -> np.ndarray:
+    """`in_earlier_years` as a feature of these pairs."""
     feature = np.zeros((1, pairs.nnz), np.float32)
-    feature[0, common_entries(pairs, in_earlier_years(block, start, period, OWN_MARGIN))] = 1
+    feature[0, common_entries(pairs, in_earlier_years(block, start, period_days, OWN_MARGIN))] = 1
     return feature
 
 
 @dataclass(frozen=True, eq=False)
 class InSeason:
-    """For rising items. The regression for first events ranks the users, and last year sets the level."""
+    """The chances of items whose season begins. The regression ranks the users, and last year sets the level."""
 
     items: np.ndarray  # ascending
     offsets: np.ndarray
     loyalty: float
     trust: float
     start: int
-    period: int
+    period_days: int
 
     @classmethod
     def of(
@@ -49,13 +51,15 @@ class InSeason:
         sample: EventBlock,
         logits: np.ndarray,
         start: int,
-        period: int,
+        period_days: int,
         n_users: int,
     ) -> "InSeason":
         """`logits` are (sampled users, items)."""
-        fitted = cls(items, np.zeros(len(items)), _loyalty(sample, items, start, period), seasons.trust, start, period)
+        fitted = cls(
+            items, np.zeros(len(items)), _loyalty(sample, items, start, period_days), seasons.trust, start, period_days
+        )
         since = start - int(SOLAR_YEAR * DAY)
-        last_year = sample.where((sample.times >= since) & (sample.times < since + period * DAY))
+        last_year = sample.where((sample.times >= since) & (sample.times < since + period_days * DAY))
         days = last_year.where(last_year.starts_pair() | (np.diff(last_year.times // DAY, prepend=0) != 0))
         n_buyers, n_days = (np.diff(each[:, items].tocsc().indptr) for each in (days.pairs(-NEVER, NEVER), days.values))
         wanted = np.minimum(seasons.rising[items] * (n_buyers + 1) / (n_days + 1) / n_users, 0.95)
@@ -74,14 +78,14 @@ class InSeason:
         return otherwise + self.trust * np.maximum(seasonal - otherwise, 0)
 
     def _with_loyalty(self, block: EventBlock, logits: np.ndarray) -> np.ndarray:
-        had = in_earlier_years(block, self.start, self.period, SEASON_MARGIN)[:, self.items].toarray()
+        had = in_earlier_years(block, self.start, self.period_days, SEASON_MARGIN)[:, self.items].toarray()
         return logits + np.float32(self.loyalty) * had
 
 
-def _loyalty(sample: EventBlock, items: np.ndarray, start: int, period: int) -> float:
+def _loyalty(sample: EventBlock, items: np.ndarray, start: int, period_days: int) -> float:
     """The odds ratio between the last two seasons, pooled over the items (Mantel and Haenszel, 1959)."""
     last, before = (
-        in_earlier_years(sample, moment, period, SEASON_MARGIN, 1)[:, items].toarray() > 0
+        in_earlier_years(sample, moment, period_days, SEASON_MARGIN, 1)[:, items].toarray() > 0
         for moment in (start, start - int(SOLAR_YEAR * DAY))
     )
     alike = (last & before).sum(axis=0) @ (~last & ~before).sum(axis=0) / len(last)

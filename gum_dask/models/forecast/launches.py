@@ -28,7 +28,7 @@ class Launches:
     total: float
 
     @classmethod
-    def of(cls, log: Events, totals: ItemTotals, period: int) -> "Launches | None":
+    def of(cls, log: Events, totals: ItemTotals, period_days: int) -> "Launches | None":
         if log.categories is None or totals.n_users.all():
             return None
         rows = positions_of(log.item_ids, log.categories["id"].combine_chunks())
@@ -39,9 +39,9 @@ class Launches:
         def by_category(values: np.ndarray) -> np.ndarray:
             return np.bincount(categories + 1, values, codes.max() + 2)[categories + 1]
 
-        recent, is_sold = log.count_users(log.end - period * DAY, log.end), totals.n_users > 0
+        recent, is_sold = log.count_users(log.end - period_days * DAY, log.end), totals.n_users > 0
         mean_item = (by_category(recent) + recent.sum() / is_sold.sum()) / (by_category(is_sold) + 1)
-        is_launch, first_buyers = _earlier_launches(log, period)
+        is_launch, first_buyers = _earlier_launches(log, period_days)
         guess = mean_item * (first_buyers.sum() + USUAL_START) / (mean_item[is_launch].sum() + 1)
         buyers = (by_category(first_buyers) + GUESSED_LAUNCHES * guess) / (by_category(is_launch) + GUESSED_LAUNCHES)
         counts = totals.counts[HALF_LIFE]
@@ -67,11 +67,11 @@ class Launches:
         return -np.expm1(-self.buyers * shares)
 
 
-def _earlier_launches(log: Events, period: int) -> tuple[np.ndarray, np.ndarray]:
+def _earlier_launches(log: Events, period_days: int) -> tuple[np.ndarray, np.ndarray]:
     """Marks the items that first sold after the log's first period and before its last; and their first buyers."""
     firsts = log.blocks.map(_first_events).reduce(np.minimum)
-    is_launch = (firsts >= log.start + period * DAY) & (firsts <= log.end - period * DAY)
-    ends = literal(np.where(is_launch, firsts + period * DAY, -NEVER), "ends")
+    is_launch = (firsts >= log.start + period_days * DAY) & (firsts <= log.end - period_days * DAY)
+    ends = literal(np.where(is_launch, firsts + period_days * DAY, -NEVER), "ends")
     return is_launch, log.blocks.map(_buyers_before, ends).reduce()
 
 

@@ -19,7 +19,7 @@ MOST_ITEMS, MOST_RELATED = 5000, 100
 def reasons_of(forecast: "Forecast", items: np.ndarray, item_ids: np.ndarray, sales_ranks: np.ndarray) -> Reasons:
     """`items` are among its candidates. Of the two similarities, it takes the one that the regression weighs more."""
     forecast, ids = forecast.of_candidates(forecast.candidates.searchsorted(items)), as_text(pa.array(item_ids))
-    weights = forecast.unseen[-len(similarity.HALF_LIVES) :]
+    weights = forecast.first_weights[-len(similarity.HALF_LIVES) :]
     chosen = int(weights.argmax())
     ratios = forecast.similarity.tables[chosen].T / np.exp(forecast.usual_similarity[chosen], dtype=float)[:, None]
     n_related = min(MOST_RELATED, ratios.shape[1])
@@ -36,8 +36,8 @@ def reasons_of(forecast: "Forecast", items: np.ndarray, item_ids: np.ndarray, sa
     }
     settings = {
         "model": "forecast",
-        "day": forecast.moment // DAY,
-        "half_life": float(history.HALF_LIVES[similarity.HALF_LIVES[chosen]] * forecast.model.period),
+        "day": forecast.known_until // DAY,
+        "half_life": float(history.HALF_LIVES[similarity.HALF_LIVES[chosen]] * forecast.model.period_days),
         "strength": float(np.float32(weights.sum())),
     }
     return Reasons(pa.table(table), settings)

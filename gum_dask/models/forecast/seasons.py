@@ -38,24 +38,24 @@ class Seasons:
     trust: float  # how far last year's peaks come back in this log. A film's first weeks never do
 
 
-def reaches_back_a_year(events: Events, period: int) -> bool:
-    return period <= LONGEST_PERIOD and events.end - events.start >= (YEAR + WEEK) * DAY
+def reaches_back_a_year(events: Events, period_days: int) -> bool:
+    return period_days <= LONGEST_PERIOD and events.end - events.start >= (YEAR + WEEK) * DAY
 
 
-def find_seasons(events: Events, n_days_by_item: np.ndarray, period: int, lead_time: int) -> Seasons | None:
+def find_seasons(events: Events, n_days_by_item: np.ndarray, period_days: int, lead_time: int) -> Seasons | None:
     items = np.argsort(-n_days_by_item, kind="stable")[:MOST_ITEMS]
     items = items[n_days_by_item[items] >= LEAST_EVENTS]
-    if not reaches_back_a_year(events, period) or not len(items):
+    if not reaches_back_a_year(events, period_days) or not len(items):
         return None
     n_days, slots = min((events.end - events.start) // DAY, 2 * YEAR + _PADDING), np.full(events.shape[1], -1)
     slots[items] = np.arange(len(items))
     shared = literal(slots, "slots")
     daily = events.blocks.map(_daily, shared, events.end, n_days).reduce()
     calendar = _Calendar.of(daily, events.end // DAY)
-    outlook = calendar.outlook(n_days, lead_time, period)
+    outlook = calendar.outlook(n_days, lead_time, period_days)
     if not (outlook.rises.any() or outlook.falls.any()):
         return None
-    trust, (rising, factors) = calendar.trust(outlook, period), np.zeros((2, events.shape[1]))
+    trust, (rising, factors) = calendar.trust(outlook, period_days), np.zeros((2, events.shape[1]))
     rising[items[outlook.rises]], factors[:] = outlook.expected[outlook.rises], 1
     factors[items[outlook.falls]] = 1 - trust * (1 - outlook.expected[outlook.falls] / outlook.present[outlook.falls])
     return Seasons(rising, factors, trust)
@@ -120,8 +120,8 @@ class _Calendar:
         expected, before = last_year(now + lead_time), last_year(now - length)
         present, usual = self.count(now - length, length), self.usual * length
         # An item whose season is under way shows how it does this year. It may have left the range.
-        doubt = LEAST_EVENTS + expected / 4
-        expected *= np.minimum((present + doubt) / (before + doubt), 2)
+        smoothing = LEAST_EVENTS + expected / 4
+        expected *= np.minimum((present + smoothing) / (before + smoothing), 2)
         falls = _stands_out(present, np.maximum(expected, usual)) & (before > present / 4)
         return _Outlook(expected, present, _stands_out(expected, usual) & ~falls, falls)
 
@@ -135,22 +135,22 @@ class _Calendar:
             weights.append(np.where(peaked_then, HOLIDAY_WEIGHT, 0))
         return lags, np.array(weights)
 
-    def trust(self, now: _Outlook, period: int) -> float:
+    def trust(self, now: _Outlook, period_days: int) -> float:
         """The share of the rises that came, of those that would have been expected in the last periods."""
         expected = came = n_checked = 0.0
         for back in range(MOST_CHECKS):
-            end = self.n_days - back * period
-            length = min(period, end - YEAR - 1)
+            end = self.n_days - back * period_days
+            length = min(period_days, end - YEAR - 1)
             if length < WEEK - 1:
                 break
             then = self.outlook(end - length, 0, length)
             rises = (then.expected - self.usual * length)[then.rises]
             expected += rises.sum()
             came += np.clip((self.count(end - length, length) - self.usual * length)[then.rises], 0, rises).sum()
-            n_checked += length / period
+            n_checked += length / period_days
         # Where little was expected then, nothing speaks against the seasons.
-        benefit = np.maximum(now.expected, now.present)[now.rises | now.falls].max() * min(n_checked, 1) + 1
-        return float((came + benefit) / (expected + benefit))
+        prior = np.maximum(now.expected, now.present)[now.rises | now.falls].max() * min(n_checked, 1) + 1
+        return float((came + prior) / (expected + prior))
 
 
 def _stands_out(high: np.ndarray, low: np.ndarray) -> np.ndarray:

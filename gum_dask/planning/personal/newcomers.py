@@ -1,6 +1,5 @@
 """The users whom a scorer lacks: those of `new_users`, folded in, and those of `only_users` who get the fallback."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,16 +11,13 @@ from gum_dask.io.matching import listed_ids
 from gum_dask.log import logger
 from gum_dask.matrix.block import Block, renumber_columns
 from gum_dask.matrix.dataset import Dataset
-from gum_dask.matrix.events import EventBlock
 from gum_dask.matrix.ids.arrays import as_text
 from gum_dask.matrix.ids.join import absent_rows
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.selection import count_users
-from gum_dask.matrix.users_by_items import Roster
 from gum_dask.models.base import Scorer
 from gum_dask.models.factors import FactorBlock, even_spans
-from gum_dask.models.fold_in import FOLDABLE, FoldIn
-from gum_dask.models.stored import FactorScorer
+from gum_dask.models.fold_in import FoldIn
 from gum_dask.options import RuleOptions
 from gum_dask.planning.matching import Matcher
 from gum_dask.planning.pairs import PairMatcher
@@ -30,7 +26,7 @@ ROWS_FOLDED_AT_ONCE = 2**14
 
 
 def with_newcomers(scorer: Scorer, options: RuleOptions, data: Dataset) -> Scorer:
-    """They come after the scorer's own users."""
+    """The scorer with those users added after its own."""
     if options.new_users is not None:
         folds_in = _can_fold_in(scorer, options.fallback is not None)
         for events in options.new_users.matrices:
@@ -42,9 +38,9 @@ def with_newcomers(scorer: Scorer, options: RuleOptions, data: Dataset) -> Score
 
 
 def _can_fold_in(scorer: Scorer, has_fallback: bool) -> bool:
-    model = None if scorer.factors is None else scorer.factors.settings.get("model")
-    if model in FOLDABLE:
+    if scorer.folds_in:
         return True
+    model = None if scorer.factors is None else scorer.factors.settings.get("model")
     advice = "use ALS or NMF from factorize, or implicit's ALS"
     if scorer.factors is None:
         reason, advice = "Only factors can fold in new users", "add their rows to the input"
@@ -74,7 +70,7 @@ def _with_new_users(scorer: Scorer, events: Matrix, matcher: PairMatcher, folds_
         return scorer
     numbers, rows, sizes = [at for at, _ in runs], Blocks.of(own for _, own in runs), [len(own) for _, own in runs]
     if factors is None:
-        blocks = _blank(scorer, sizes)
+        blocks = scorer.unknown_users(sizes)
     else:
         blocks = events.blocks.take(numbers).map(_folded_in, rows, solver, columns, factors.item_factors.dtype)
     return _extended(scorer, blocks, events.id_blocks.take(numbers).map(_take, rows), sizes)
@@ -90,18 +86,11 @@ def _with_unknown_users(scorer: Scorer, ids: pa.Array) -> Scorer:
     absent = ids.take(absent_rows(Blocks.of([ids]), scorer.source.id_blocks, scorer.source.shape[0])[0])
     parts = [absent[start:stop] for start, stop in _spans(len(absent))]
     sizes = list(map(len, parts))
-    return _extended(scorer, _blank(scorer, sizes), Blocks.of(parts), sizes) if parts else scorer
+    return _extended(scorer, scorer.unknown_users(sizes), Blocks.of(parts), sizes) if parts else scorer
 
 
 def _spans(n_rows: int) -> list[tuple[int, int]]:
     return even_spans(n_rows, ROWS_FOLDED_AT_ONCE) if n_rows else []
-
-
-def _blank(scorer: Scorer, sizes: list[int]) -> Blocks[Any]:
-    """Blocks of users of whom nothing is known."""
-    if (factors := scorer.factors) is None:
-        return Blocks.of(sizes).map(EventBlock.empty, scorer.source.shape[1])
-    return Blocks.of(sizes).map(_zeros, factors.rank, factors.item_factors.dtype)
 
 
 def _extended(scorer: Scorer, blocks: Blocks[Any], ids: Blocks[pa.Array], sizes: list[int]) -> Scorer:
@@ -110,9 +99,7 @@ def _extended(scorer: Scorer, blocks: Blocks[Any], ids: Blocks[pa.Array], sizes:
     rows = (*source.block_rows, *sizes)
     if len(set(ids.take([0, len(ids) - 1]).map(getattr, "type").compute())) > 1:
         ids = ids.map(as_text)
-    if scorer.factors is None:
-        return replace(scorer, source=Roster.of(source, ids, rows), blocks=blocks)
-    return FactorScorer.of(replace(scorer.factors, user_blocks=blocks, id_pieces=ids, block_rows=rows))
+    return scorer.with_users(blocks, ids, rows)
 
 
 def _folded_in(block: Block, rows: np.ndarray, solver: FoldIn, columns: np.ndarray | None, dtype: Any) -> FactorBlock:
@@ -120,10 +107,6 @@ def _folded_in(block: Block, rows: np.ndarray, solver: FoldIn, columns: np.ndarr
     if columns is not None:
         events = renumber_columns(events, columns, len(solver.items))
     return FactorBlock(solver.factors(events).astype(dtype))
-
-
-def _zeros(n_rows: int, rank: int, dtype: Any) -> FactorBlock:
-    return FactorBlock(np.zeros((n_rows, rank), dtype))
 
 
 def fallback_popularity(scorer: Scorer, options: RuleOptions, data: Dataset) -> np.ndarray | None:

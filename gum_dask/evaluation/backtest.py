@@ -1,0 +1,56 @@
+"""The job of `backtest`: open the log, make a plan for each way, and replay them."""
+
+from typing import Any
+
+from gum_dask.evaluation.replay import Replay
+from gum_dask.evaluation.ways import WaySelection
+from gum_dask.io.summary_folder import ListsAlone, StoredSummary, listed_ids
+from gum_dask.matrix.dataset import Dataset
+from gum_dask.options import ITEM_LISTS, BacktestOptions, ReadOptions
+from gum_dask.planning.matching import Matcher
+from gum_dask.planning.plan import Plan
+from gum_dask.planning.shared.earlier import plan_of
+from gum_dask.planning.shared.inheriting import with_previous_plan
+from gum_dask.records import BacktestRecord
+from gum_dask.trace import Trace, muted
+
+
+def run_backtest(
+    events: Any, options: BacktestOptions, reading: ReadOptions, earlier: StoredSummary | None, trace: Trace
+) -> BacktestRecord:
+    """`earlier` is the summary that `previous` names."""
+    plan = _plan_of(options, reading.for_events("backtest"), earlier)
+    options, selection = plan.options, WaySelection.of(plan.options)
+    plan, data, all_items = _opened(plan, events, selection)
+    # The cuts are muted, so the rules are matched once here, to give their warnings.
+    Matcher(plan.rules.without(["new_items"]), data.events("backtest"), data).rules()
+    ways = selection.ways(plan, data, all_items, earlier)
+    size, ks = options.items_per_group, options.n_groups
+    replay = Replay(plan, data, ways, options.period, options.cuts, size, ks, options.seed, selection.left_out)
+    used = {name: getattr(options, name) for name in ("n_groups", "cuts", "new_items", "seed")}
+    return replay.run(trace, {**options.given, **used, "previous": earlier and listed_ids(earlier.record)})
+
+
+def _plan_of(options: BacktestOptions, reading: ReadOptions, earlier: StoredSummary | None) -> Plan[BacktestOptions]:
+    saved = None if earlier is None or isinstance(options.previous, ListsAlone) else plan_of(earlier)
+    keywords = dict(options.given) if saved is None else with_previous_plan(options.given, saved, reading)
+    if "forecast" in keywords:
+        keywords.setdefault("period", keywords["forecast"])
+    start = options.init if earlier is None else listed_ids(earlier.record)
+    if not isinstance(start, str):
+        keywords = {"n_groups": len(start), "items_per_group": len(start[0]), **keywords}
+    options = BacktestOptions.among({"n_groups": BacktestOptions.n_groups, **keywords})
+    options.check_with_plan()
+    return Plan(options, reading, saved)
+
+
+def _opened(
+    plan: Plan[BacktestOptions], events: Any, selection: WaySelection
+) -> tuple[Plan[BacktestOptions], Dataset, Dataset]:
+    """Returns the data, and also the data before `only_items` and `exclude_items`, from which personal lists learn."""
+    plan, whole = plan.read_whole(events)
+    data = all_items = Dataset(plan.select(whole))
+    if not all(spec.is_shared for spec in selection.specs) and plan.side_files.keys() & set(ITEM_LISTS):
+        with muted():
+            all_items = Dataset(plan.select(whole, keeps_all_items=True))
+    return plan.with_side_files(data, None, may_cut=True), data, all_items
