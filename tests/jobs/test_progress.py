@@ -1,6 +1,7 @@
 """The one display of a job's progress, and what the command learns from a cluster for it."""
 
 import re
+import runpy
 import time
 from contextlib import contextmanager
 
@@ -50,9 +51,9 @@ def test_the_count_of_tasks_rises_through_all_passes_and_starts_anew_for_a_job(d
         assert "Compiling" not in shown.text
 
 
-def test_it_says_when_a_kernel_is_being_compiled_and_no_longer(display):
-    scope = {"np": np}
-    exec("def total(values):\n    return np.sort(values).sum()", scope)  # it has no file, so no cache has it
+def test_it_says_when_a_kernel_is_being_compiled_and_no_longer(display, tmp_path):
+    (tmp_path / "new.py").write_text("def total(values):\n    return values.sum()\n")  # no cache has it
+    scope = runpy.run_path(str(tmp_path / "new.py"))
     with display() as shown:
         assert kernel(scope["total"])(np.ones(3)) == 3
         assert "Compiling kernels for this machine" in shown.text

@@ -69,7 +69,7 @@ class Window:
         except AmbiguousOrderError:
             row = int(matching(cells, _YEAR_LAST).argmax())
             raise AmbiguousOrderError(
-                f"{batch.place(row)}, {label}: nothing in the input shows whether {quoted(cells[row])} has the day "
+                f"{batch.place(row)}, {label}: nothing in the input settles whether {quoted(cells[row])} has the day "
                 "or the month first. Give --date-order day-first or --date-order month-first."
             ) from None
         bad = ~((seconds >= _EARLIEST) & (seconds < _LATEST))
