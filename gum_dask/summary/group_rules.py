@@ -43,14 +43,17 @@ class GroupSizes:
         return GroupSizes(self.least * n_users // self.n_users, -(-self.most * n_users // self.n_users), n_users)
 
 
-class Assignment(NamedTuple):
-    labels: AnyBlocks  # for each block
+class SizedMembers(NamedTuple):
+    labels: Any  # blocks of the same kind as the values
+    sizes: np.ndarray
     utility: float
     free_utility: float  # if every user got their best group
     prices: np.ndarray
 
 
-def assign_within(limits: GroupSizes, values: AnyBlocks, n_groups: int, prices: np.ndarray | None = None) -> Assignment:
+def assign_within(
+    limits: GroupSizes, values: AnyBlocks, n_groups: int, prices: np.ndarray | None = None
+) -> SizedMembers:
     """Each block of `values` is (users, groups). `prices` from similar values save time."""
     prices, margins = np.zeros(n_groups) if prices is None else prices.copy(), None
     if (step := -(-limits.n_users * n_groups // CELLS_AT_ONCE)) > 1:
@@ -61,13 +64,14 @@ def assign_within(limits: GroupSizes, values: AnyBlocks, n_groups: int, prices: 
         if step > 1:
             margins = _margins(sample - prices, attempt)
         solved, attempt = _solve_within(margins, limits, values, prices), attempt + 1
-    labels, (utility, free_utility) = values.map(_share_out, *solved).advance()
-    return Assignment(labels, utility, free_utility, prices)
+    codes, flows = solved
+    labels, (utility, free_utility) = values.map(_share_out, codes, values.of(flows)).advance()
+    return SizedMembers(labels, np.sum([own.sum(axis=0) for own in flows], axis=0), utility, free_utility, prices)
 
 
 def _solve_within(
     margins: np.ndarray | None, limits: GroupSizes, values: AnyBlocks, prices: np.ndarray
-) -> tuple[AnyBlocks, AnyBlocks] | None:
+) -> tuple[AnyBlocks, list[np.ndarray]] | None:
     """Each block's codes of its rows, and their flows. None if those use a raised value. It updates `prices`."""
     codes, parts = values.map(_distinct_rows, prices.copy(), margins).advance()
     edges = list(pairwise(accumulate((len(counts) for _, counts in parts), initial=0)))
@@ -78,7 +82,7 @@ def _solve_within(
     flows = transport(rows, counts, prices, limits.least, limits.most)
     if is_raised is not None and flows.any(where=is_raised):
         return None
-    return codes, values.of(flows[start:stop] for start, stop in edges)
+    return codes, [flows[start:stop] for start, stop in edges]
 
 
 def _every_nth(values: np.ndarray, step: int) -> list[np.ndarray]:

@@ -47,8 +47,8 @@ def test_a_comparison_says_which_rows_were_cut():
 @pytest.mark.parametrize("options", [{"method": "greedy"}, {"method": "kmax", "init": "smart"}, {"certify": True}])
 @pytest.mark.parametrize("rules", [{}, {"pin_items": [3], "categories": np.arange(12) % 4, "max_per_category": 1}])
 def test_many_groups_out_of_time_cost_no_pass_each(options, rules, monkeypatch):
-    passes, total = count(), LocalBlocks.total
-    monkeypatch.setattr(LocalBlocks, "total", lambda *given, **shared: (next(passes), total(*given, **shared))[1])
+    passes, total = count(), LocalBlocks.sum
+    monkeypatch.setattr(LocalBlocks, "sum", lambda *given, **shared: (next(passes), total(*given, **shared))[1])
     record = gd.summarize(VALUES, 25, 3, time_limit=1, **options, **rules).to_dict()
     lists = {frozenset(item["id"] for item in group["items"]) for group in record["groups"]}
     assert record["timed_out"]
@@ -70,9 +70,9 @@ def test_a_step_that_reports_nothing_still_shows_signs_of_life(monkeypatch, capl
             time.sleep(0.01)
         return total(*given, **shared)
 
-    total = DaskBlocks.total
+    total = Blocks.sum
     monkeypatch.setattr(log, "LONGEST_SILENCE", 0.05)
-    monkeypatch.setattr(DaskBlocks, "total", wait_for_a_line)
+    monkeypatch.setattr(Blocks, "sum", wait_for_a_line)
     with caplog.at_level("INFO", "gum_dask"):
         gd.summarize(VALUES, 2, 2, method="top-l")
     assert "Still working" in caplog.text

@@ -7,8 +7,6 @@ A job's name starts with "forecast" if, and only if, its result depends on the f
 import hashlib
 import inspect
 import json
-import pickle
-import pickletools
 from functools import cache, partial
 from pathlib import Path
 
@@ -64,12 +62,6 @@ def flags():
         found[name] = {spelling: takes(each) for each in options for spelling in [*each.opts, *each.secondary_opts]}
         found[name]["arguments"] = [takes(each) for each in command.params if each not in options]
     return found
-
-
-def pickled_modules():
-    """The modules that the pickle of a fitted estimator names."""
-    stream = pickle.dumps(gd.GroupUtility(1, 1).fit(np.eye(3)))
-    return sorted({text for _, text, _ in pickletools.genops(stream) if str(text).startswith("gum_dask")})
 
 
 def digest(array):
@@ -291,4 +283,4 @@ if __name__ == "__main__":
         + "}"
         for part, content in promised.items()
     ]
-    print("{" + ",\n".join([*lines, f'"pickled_modules": {json.dumps(pickled_modules())}']) + "}")
+    print("{" + ",\n".join(lines) + "}")

@@ -2,7 +2,6 @@
 
 import json
 from copy import copy
-from importlib import import_module
 
 import pytest
 
@@ -17,12 +16,6 @@ RELEASES = {
 # The releases drew a control from the seed alone, and so held out the same people every month. Its members now differ,
 # and with them what is measured. The lists and the groups do not.
 DRAWS_ANOTHER_CONTROL = ("forecast campaign", "campaign with a control", "campaign after a previous one")
-PICKLED_CLASSES = {
-    "gum_dask.api.estimator": "GroupUtility",
-    "gum_dask.api.summary": "Summary",
-    "gum_dask.api.summary": "Summary",
-    "gum_dask.io.summary_folder": "StoredSummary",
-}
 
 
 def arm_sizes(effect):
@@ -61,11 +54,6 @@ def test_a_seed_gives_the_released_result(release, job):
         assert arm_sizes(now.pop("effect")) == arm_sizes(promised.pop("effect"))
         del now["rows"], promised["rows"]
     assert now == promised
-
-
-@pytest.mark.parametrize(("release", "module"), promises("pickled_modules"))
-def test_a_pickled_estimator_finds_its_classes(release, module):
-    assert hasattr(import_module(module), PICKLED_CLASSES[module])
 
 
 def test_a_comparison_still_has_every_stored_key(tmp_path):

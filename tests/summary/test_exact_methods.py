@@ -138,7 +138,9 @@ def test_the_proof_covers_every_itemset_however_narrow_its_head(with_rules, seed
         allowed = rules.ranked(np.zeros(9), np.arange(9))
         largest = max(np.maximum(values[:, itemset].sum(axis=1) - levels, 0).sum() for itemset in allowed)
         problem, tolerated = Problem.survey(LocalBlocks([rows]), rules, 30, rows.values.nnz), largest + seed % 4 - 2
-        found = proof.Proof(problem, [in_whole_tiles(levels)], Clock()).largest_gain(ItemsetGain(0.0, ()), tolerated)
+        found = proof.Proof(problem, LocalBlocks([in_whole_tiles(levels)]), Clock()).largest_gain(
+            ItemsetGain(0.0, ()), tolerated
+        )
         assert found.bound >= largest >= found.best.gain
         assert seed % 2 or found.bound == pytest.approx(max(largest, tolerated))
 

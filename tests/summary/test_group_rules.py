@@ -46,7 +46,8 @@ def test_members_are_optimal_for_any_blocks_and_first_prices(cells_at_once, monk
         edges = sorted({0, n_users, *rng.integers(0, n_users, 3).tolist()})
         blocks = LocalBlocks([values[start:stop] for start, stop in pairwise(edges)])
         found = assign_within(GroupSizes(least, most, n_users), blocks, k, rng.normal(size=k) if seed % 2 else None)
-        labels = np.concatenate(found.labels)
+        labels = np.concatenate(found.labels.compute())
+        assert found.sizes.tolist() == np.bincount(labels, minlength=k).tolist()
         assert least <= np.bincount(labels, minlength=k).min() <= np.bincount(labels).max() <= most
         assert values[np.arange(n_users), labels].sum() == pytest.approx(found.utility)
         assert found.utility == pytest.approx(by_linear_program(values, least, most), abs=1e-7)

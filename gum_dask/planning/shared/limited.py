@@ -1,40 +1,57 @@
-"""A summary under a budget, limits on the offers, required items or forbidden pairs: its lists, members and record."""
+"""A summary under limits on the groups' sizes, a budget, limits on the offers, required items or forbidden pairs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
-from scipy import sparse
 
 from gum_dask.blocks import Blocks
 from gum_dask.errors import InputError
-from gum_dask.matrix.hashing import hashed_uniform
 from gum_dask.options import SearchOptions
 from gum_dask.planning.shared.prepare import Prepared
-from gum_dask.records import Json
+from gum_dask.records import SizeLimitsRecord
 from gum_dask.rules.ranking import best_users
 from gum_dask.summary.account import in_result_order
 from gum_dask.summary.block_ops import group_values
 from gum_dask.summary.group_rules import GroupSizes
 from gum_dask.summary.joint.limits import JointLimits
-from gum_dask.summary.joint.members import Members, allowed_values, best_members
-from gum_dask.summary.joint.search import Chain, Drawn
-from gum_dask.summary.limited_search import SAMPLE_USERS, SAMPLE_VALUES, WIDTH
+from gum_dask.summary.joint.members import Members, allowed_values, best_members, members_within_sizes
+from gum_dask.summary.joint.objective import JointObjective
+from gum_dask.summary.limited_objective import ChainSettings
+from gum_dask.summary.limited_search import SHORTLIST_WIDTH, LimitedChain, MakeObjective, count_sampled, even_sample
 from gum_dask.summary.records import AnyBlocks, Itemsets, beats, itemset_of
-from gum_dask.summary.rows import Rows, StoredRows
+from gum_dask.summary.rows import Rows
 from gum_dask.summary.search import CHAINS
+from gum_dask.summary.size_objective import SizeObjective, best_for_members, member_sums
 from gum_dask.trace import warn
 
-# In rough processor cycles, for each place on the lists. A budget alone changes the best lists little.
-WORK_PER_SLOT, WORK_PER_SLOT_OF_A_BUDGET, LEAST_WORK, MOST_WORK = 4e7, 4e6, 5e8, 3e9
-MOST_GROUPS = 50
+# A chain's work is counted in rough processor cycles, and grows with the number of places on the lists.
+WORK_PER_PLACE, MIN_WORK, MAX_WORK = 4e7, 5e8, 3e9
+WORK_PER_PLACE_FOR_SIZES = 0.75e8
+WORK_PER_PLACE_FOR_A_BUDGET = 4e6  # a budget alone changes the best lists little
+POLISHING_ROUNDS = 2
+MAX_GROUPS_WITH_OFFERS = 50
+
+
+class LimitedLists(NamedTuple):
+    lists: Itemsets
+    members: Members
+    unlimited: Members  # the members of the lists that were chosen without the limits
+
+
+class BudgetComparisons(TypedDict, total=False):
+    """These replace the record's usual figures, which assume that everyone gets a list."""
+
+    top_l_utility: float
+    upper_bound: float
 
 
 class _Grade(NamedTuple):
     """Higher is better, and an earlier field outranks a later one."""
 
-    surplus: int  # 0, or less by what the minimums lack
+    surplus: int  # the negative of what the minimums lack
     n_selected: int
     utility: float
 
@@ -45,26 +62,29 @@ class _Grade(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class LimitedGroups:
-    """Its lists are in the problem's columns."""
+    """Chooses lists and members under the limits. Its lists are in the problem's columns."""
 
     prepared: Prepared
     limits: JointLimits  # by all items
     item_ids: np.ndarray
+    only_sizes: GroupSizes | None  # where nothing else is limited; then everyone is a member, by an exact method
 
     @classmethod
     def of(cls, prepared: Prepared, n_groups: int, item_ids: np.ndarray) -> "LimitedGroups | None":
+        """None if there are no limits."""
         rules, totals, n_users = prepared.rules, prepared.rules.totals, prepared.rules.users.size
-        if not (totals.max_users or totals.offers or rules.items.required or rules.users.forbidden):
-            return None
         limits = JointLimits(totals, n_users, totals.n_selected(n_users), totals.offers, rules.items.required)
-        if totals.limits_groups:
-            GroupSizes.of(totals, limits.n_selected, n_groups)  # for its refusals
+        sizes = GroupSizes.of(totals, limits.n_selected, n_groups) if totals.limits_groups else None
+        if not (totals.max_users or totals.offers or rules.items.required or rules.users.forbidden):
+            return None if sizes is None else cls(prepared, limits, item_ids, sizes)
         if totals.offers is not None:
-            if n_groups > MOST_GROUPS:
-                raise InputError(f"Offers can be limited for up to {MOST_GROUPS} groups, but there are {n_groups:,}.")
+            if n_groups > MAX_GROUPS_WITH_OFFERS:
+                raise InputError(
+                    f"Offers can be limited for up to {MAX_GROUPS_WITH_OFFERS} groups, but there are {n_groups:,}."
+                )
             totals.offers.check(item_ids, np.ones(len(item_ids), bool), _n_mailed(limits), prepared.allowed.size)
             limits = limits.with_required_offers(len(item_ids))
-        return cls(prepared, limits, item_ids)
+        return cls(prepared, limits, item_ids, None)
 
     def refuse_impossible_lists(self, n_groups: int) -> None:
         limits, allowed = self.limits, self.prepared.allowed
@@ -87,6 +107,8 @@ class LimitedGroups:
         prepared, raw, users = self.prepared, self.prepared.rows.raw, self.prepared.rules.users
         lists = prepared.among_all(lists)
         values = raw.map(allowed_values, users.forbidden, lists, prepared.rules.items.weights).persist()
+        if self.only_sizes is not None:
+            return members_within_sizes(self.only_sizes, self.limits.totals, values, len(lists))
         members = best_members(self.limits, lists, values)
         if self.limits.offers is None and not self._unsent(lists, members).isdisjoint(np.ravel(lists).tolist()):
             # Limits on the offers take a slower method, which most required items do not need.
@@ -100,19 +122,48 @@ class LimitedGroups:
 
     def choose(
         self, unlimited: Itemsets, earlier: Sequence[Itemsets], options: SearchOptions, keeps_groups: bool
-    ) -> tuple[Itemsets, Members]:
-        """Lists that are at least as good under the limits as the `unlimited` ones, and as any `earlier` ones."""
-        tried = list(dict.fromkeys([*earlier, unlimited]))
-        if options.method in ("search", "kmax") and self._costs_something(unlimited):
-            totals = self.prepared.problem.totals
-            for lists in self._search(tried, options, keeps_groups):
-                tried.append(lists if keeps_groups else in_result_order(lists, totals))
-        members = {lists: self.assign(lists) for lists in dict.fromkeys(tried)}
-        grades = {lists: self._grade(lists, each) for lists, each in members.items()}
-        best = next(lists for lists, grade in grades.items() if grade.is_as_good_as(max(grades.values())))
-        return best, members[best]
+    ) -> LimitedLists:
+        """Lists that are at least as good under the limits as the `unlimited` ones, and as any `earlier` ones.
 
-    def _costs_something(self, unlimited: Itemsets) -> bool:
+        With `keeps_groups` no list is replaced whole or moved, so each group keeps its meaning.
+        """
+        problem = self.prepared.problem
+        found = {lists: self.assign(lists) for lists in dict.fromkeys([*earlier, unlimited])}
+
+        def ordered(lists: Itemsets) -> Itemsets:
+            return lists if keeps_groups else in_result_order(lists, problem.totals)
+
+        if self._is_worth_a_search(unlimited, found[unlimited], options):
+            for lists in map(ordered, self._search(list(found), options, keeps_groups)):
+                found[lists] = found.get(lists) or self.assign(lists)
+            # The search saw a sample, so k-max steps on all users follow. They know no limit on items, and need a
+            # label for each row of the problem, which a forecast's sample does not have.
+            for _ in range(POLISHING_ROUNDS if self.only_sizes and not self.prepared.is_sampled else 0):
+                best = self._best(found)
+                lists = ordered(self._refitted(best, found[best]))
+                if lists in found or options.clock.must_stop():
+                    break
+                found[lists] = self.assign(lists)
+        best = self._best(found)
+        return LimitedLists(best, found[best], found[unlimited])
+
+    def _best(self, found: dict[Itemsets, Members]) -> Itemsets:
+        """The first of the best."""
+        grades = {lists: self._grade(lists, members) for lists, members in found.items()}
+        return next(lists for lists, grade in grades.items() if grade.is_as_good_as(max(grades.values())))
+
+    def _refitted(self, lists: Itemsets, members: Members) -> Itemsets:
+        problem = self.prepared.problem
+        items = problem.head(SHORTLIST_WIDTH, *lists)
+        sums = problem.blocks.map(member_sums, members.labels, items, len(lists)).sum()
+        return best_for_members(problem.rules, lists, sums, items)
+
+    def _is_worth_a_search(self, unlimited: Itemsets, members: Members, options: SearchOptions) -> bool:
+        """Whether the limits may cost the `unlimited` lists anything."""
+        if members.free_utility is not None:
+            return beats(members.free_utility, members.utility) and not options.clock.must_stop()
+        if options.method not in ("search", "kmax"):
+            return False
         limits, listed = self.limits, {item for itemset in self.prepared.among_all(unlimited) for item in itemset}
         if limits.n_selected < limits.n_users or limits.totals.limits_groups or set(limits.needed) - listed:
             return True
@@ -121,37 +172,47 @@ class LimitedGroups:
         return self.prepared.rules.users.forbidden is not None
 
     def _search(self, starts: list[Itemsets], options: SearchOptions, keeps_groups: bool) -> list[Itemsets]:
-        prepared, problem, limits = self.prepared, self.prepared.problem, self.limits
-        needed = tuple(prepared.columns_of(limits.needed))
-        columns = problem.head(WIDTH, needed, *(itemset for lists in starts for itemset in lists))
+        """The best lists of each chain. The chains work on a sample of the users and a shortlist of the columns."""
+        prepared, problem = self.prepared, self.prepared.problem
+        needed = tuple(prepared.columns_of(self.limits.needed))
+        columns = problem.head(SHORTLIST_WIDTH, needed, *(itemset for lists in starts for itemset in lists))
         items = np.array(prepared.items_at(columns.tolist()))
-        local = replace(
-            limits,
-            offers=limits.offers and limits.offers[items],
-            required=tuple(items.searchsorted(limits.required).tolist()),
-        )
         starts = [tuple(itemset_of(columns.searchsorted(itemset)) for itemset in lists) for lists in starts]
-        is_budget_alone = not (limits.offers or limits.required or prepared.rules.users.forbidden)
-        n_slots, swaps = options.n_groups * problem.rules.size, options.method == "search"
-        work = float(np.clip(WORK_PER_SLOT * n_slots, LEAST_WORK, MOST_WORK))
-        if is_budget_alone:
-            work = min(work, WORK_PER_SLOT_OF_A_BUDGET * n_slots)
-        kicks, rules = swaps and not keeps_groups, problem.rules.within(columns)
+        swaps, work = options.method == "search", self._work_budget(options.n_groups * problem.rules.size)
+        kicks, rules, objective = swaps and not keeps_groups, problem.rules.within(columns), self._objective(items)
         chains = [
-            Chain(rules, local, starts, swaps, kicks, (options.seed, at), work, options.clock)
-            for at in range(CHAINS if kicks and not is_budget_alone else 1)
+            LimitedChain(objective, ChainSettings(rules, starts, swaps, kicks, options.seed, at, work, options.clock))
+            for at in range(CHAINS if kicks and not self._is_budget_alone else 1)
         ]
         found = self._sample(columns, items, options.seed).run(chains)
         return [tuple(itemset_of(columns[list(itemset)]) for itemset in lists) for lists in found]
 
+    def _objective(self, items: np.ndarray) -> MakeObjective:
+        if self.only_sizes is not None:
+            return partial(SizeObjective, self.only_sizes)
+        offers, required = self.limits.offers, tuple(items.searchsorted(self.limits.required).tolist())
+        return partial(JointObjective, replace(self.limits, offers=offers and offers[items], required=required))
+
+    @property
+    def _is_budget_alone(self) -> bool:
+        return not (
+            self.only_sizes or self.limits.offers or self.limits.required or self.prepared.rules.users.forbidden
+        )
+
+    def _work_budget(self, n_places: int) -> float:
+        if self.only_sizes is not None:
+            return min(WORK_PER_PLACE_FOR_SIZES * n_places, MAX_WORK)
+        work = float(np.clip(WORK_PER_PLACE * n_places, MIN_WORK, MAX_WORK))
+        return min(work, WORK_PER_PLACE_FOR_A_BUDGET * n_places) if self._is_budget_alone else work
+
     def _sample(self, columns: np.ndarray, items: np.ndarray, seed: int) -> AnyBlocks:
         prepared, problem, forbidden = self.prepared, self.prepared.problem, self.prepared.rules.users.forbidden
-        wanted = np.clip(problem.n_users * SAMPLE_VALUES / max(problem.scores.count_values(columns), 1), *SAMPLE_USERS)
+        wanted = count_sampled(problem, columns)
         if forbidden is None:
-            return problem.blocks.map(_drawn, items=columns, seed=seed, share=wanted / problem.n_users)
+            return problem.blocks.map(even_sample, columns, seed, wanted / problem.n_users)
         # The problem's rows may be a sample already, of which the forbidden pairs are not known.
-        shared = {"items": items, "seed": seed, "share": wanted / self.limits.n_users}
-        return prepared.rows.raw.map(_drawn, forbidden, weights=prepared.rules.items.weights, **shared)
+        share = wanted / self.limits.n_users
+        return prepared.rows.raw.map(even_sample, items, seed, share, forbidden, prepared.rules.items.weights)
 
     def _grade(self, lists: Itemsets, members: Members) -> _Grade:
         limits, lists = self.limits, self.prepared.among_all(lists)
@@ -162,7 +223,7 @@ class LimitedGroups:
         return _Grade(-lack, int(members.sizes.sum()), members.utility)
 
     def offers(self, lists: Itemsets, members: Members) -> np.ndarray:
-        """Of each item. These lists go by all items."""
+        """How many users are sent each item. These lists go by all items."""
         mailed = np.repeat(members.pieces, len(lists[0]))
         return np.bincount(np.ravel(lists), mailed, len(self.item_ids)).astype(np.int64)
 
@@ -193,24 +254,34 @@ class LimitedGroups:
                 "Ask for more or shorter lists, or loosen the limits."
             )
 
-    def rivals(self, top_l: tuple[int, ...], members: Members, bound: float | None) -> Json:
+    def size_record(self, found: LimitedLists) -> SizeLimitsRecord:
+        """What the limits cost, where only the sizes are limited."""
+        free = max(each.free_utility for each in (found.members, found.unlimited) if each.free_utility is not None)
+        return {
+            "min_group_size": self.limits.totals.min_group_size,
+            "max_group_size": self.limits.totals.max_group_size,
+            "unlimited_utility": free,
+            "cost": max(free - found.members.utility, 0.0),
+        }
+
+    def comparisons(self, top_l: tuple[int, ...], members: Members, bound: float | None) -> BudgetComparisons:
         """Where some users get nothing: the utility of one list for its own best users, and a bound that holds."""
-        prepared, raw, count = self.prepared, self.prepared.rows.raw, int(members.sizes.sum())
+        prepared, count = self.prepared, int(members.sizes.sum())
         if count == self.limits.n_users:
             return {}
-        shared = {"lists": prepared.among_all((top_l,)), "item_weights": prepared.rules.items.weights}
-        found = {"top_l_utility": self._sum_of_best(raw.map(_one_list_values, **shared).persist(), count)}
-        if not prepared.is_sampled:
-            blocks, size = prepared.rows.weighted, prepared.allowed.size
-            ceiling = self._sum_of_best(blocks.map(_own_gains, size).persist(), self.limits.n_selected)
-            if bound is not None and not prepared.problem.has_negative:
-                ceiling = min(ceiling, bound)
-            found["upper_bound"] = max(ceiling, members.utility)
-        return found
+        values = prepared.rows.raw.map(_one_list_values, prepared.among_all((top_l,)), prepared.rules.items.weights)
+        top_l_utility = self._sum_of_best(values.persist(), count)
+        if prepared.is_sampled:
+            return {"top_l_utility": top_l_utility}
+        own_gains = prepared.rows.weighted.map(_own_gains, prepared.allowed.size).persist()
+        ceiling = self._sum_of_best(own_gains, self.limits.n_selected)
+        if bound is not None and not prepared.problem.has_negative:
+            ceiling = min(ceiling, bound)
+        return {"top_l_utility": top_l_utility, "upper_bound": max(ceiling, members.utility)}
 
     def _sum_of_best(self, worth: Blocks[np.ndarray], count: int) -> float:
-        marks = best_users(worth, self.prepared.rules.users.first_rows, count)[0]
-        return float(worth.map(np.dot, marks).sum())
+        mask = best_users(worth, self.prepared.rules.users.first_rows, count)[0]
+        return float(worth.map(np.dot, mask).sum())
 
     def _named(self, items: Any) -> str:
         ids = self.item_ids[sorted(items)[:6]].tolist()
@@ -219,24 +290,6 @@ class LimitedGroups:
 
 def _n_mailed(limits: JointLimits) -> int:
     return limits.n_selected - limits.totals.n_control(limits.n_selected)
-
-
-def _drawn(
-    rows: Rows,
-    forbidden: sparse.csr_array | None = None,
-    *,
-    items: np.ndarray,
-    seed: int,
-    share: float,
-    weights: np.ndarray | None = None,
-) -> Drawn:
-    """Users' weights play no part in the draw, since limits count heads."""
-    drawn = np.flatnonzero(hashed_uniform(seed, rows.first_row + np.arange(rows.n_rows)) < share)
-    nothing = sparse.csr_array((len(drawn), len(items)))
-    some = StoredRows.of(rows.columns(drawn, items) if len(drawn) else nothing, rows.weights[drawn])
-    marks = nothing if forbidden is None else forbidden[drawn][:, items]
-    marks = sparse.csr_array((np.ones(marks.nnz), marks.indices, marks.indptr), marks.shape)
-    return some if weights is None else some.scaled(weights[items]), marks
 
 
 def _one_list_values(rows: Rows, lists: Itemsets, item_weights: np.ndarray | None) -> np.ndarray:

@@ -6,13 +6,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from gum_dask.blocks import Blocks
 from gum_dask.rules.control import control_sizes
+from gum_dask.rules.totals import Totals
 from gum_dask.summary.account import LEFT_OUT
 from gum_dask.summary.block_ops import group_values
 from gum_dask.summary.group_rules import GroupSizes, assign_within
 from gum_dask.summary.joint.limits import BELOW_A_MINIMUM, FEWER_USERS, JointLimits
 from gum_dask.summary.joint.size_program import Optimum, best_sizes, penalty
-from gum_dask.summary.records import AnyBlocks, Itemsets
+from gum_dask.summary.records import Itemsets
 from gum_dask.summary.rows import Rows
 
 # The sizes are chosen on a sample of at most so many users × groups.
@@ -20,12 +22,13 @@ MOST_CELLS = 1_000_000
 
 
 class Members(NamedTuple):
-    labels: AnyBlocks  # for each block
+    labels: Blocks[np.ndarray]
     sizes: np.ndarray
     control: np.ndarray  # by group
     utility: float
     n_barred: int  # users for whom every list holds a forbidden item
     item_prices: dict[int, float]
+    free_utility: float | None = None  # if everyone got their best group; known only where just the sizes are limited
 
     @property
     def pieces(self) -> np.ndarray:
@@ -44,7 +47,14 @@ def allowed_values(
     return values
 
 
-def best_members(limits: JointLimits, lists: Itemsets, values: AnyBlocks) -> Members:
+def members_within_sizes(sizes: GroupSizes, totals: Totals, values: Blocks[np.ndarray], n_groups: int) -> Members:
+    """The optimal members where only the groups' sizes are limited."""
+    found = assign_within(sizes, values, n_groups)
+    control = control_sizes(found.sizes.tolist(), totals)
+    return Members(found.labels, found.sizes, control, found.utility, 0, {}, found.free_utility)
+
+
+def best_members(limits: JointLimits, lists: Itemsets, values: Blocks[np.ndarray]) -> Members:
     """`values` are from `allowed_values`. A minimum that cannot be met is missed, but a maximum is never passed."""
     k, n_users, totals = len(lists), limits.n_users, limits.totals
     available, n_eligible, largest = values.map(_survey).sum()
@@ -63,7 +73,7 @@ def best_members(limits: JointLimits, lists: Itemsets, values: AnyBlocks) -> Mem
     if (available < n_users).any():
         boxes, costs["of_none"] = replace(boxes, most=np.r_[most, n_users]), penalty(largest, k, FEWER_USERS)
     placed = assign_within(boxes, values.map(_with_none, **costs).persist(), k + 1)
-    labels, (sizes, utility) = values.map(_settled, placed.labels).advance()
+    labels, (sizes, utility) = values.map(_final_labels, placed.labels).advance()
     if control is None:
         control = control_sizes(sizes.tolist(), totals)
     return Members(labels, sizes, np.minimum(control, sizes), utility, n_users - n_eligible, prices)
@@ -98,7 +108,7 @@ def _with_none(values: np.ndarray, of_none: float, of_forbidden: float) -> np.nd
     return np.c_[np.maximum(values, -of_forbidden), np.full(len(values), -of_none)]
 
 
-def _settled(values: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, tuple[np.ndarray, float]]:
+def _final_labels(values: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, tuple[np.ndarray, float]]:
     k = values.shape[1]
     own = values[np.arange(len(labels)), np.minimum(labels, k - 1)]
     is_member = (labels < k) & (own > -np.inf)
