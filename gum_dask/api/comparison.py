@@ -13,8 +13,6 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-FORMAT_VERSION = 1
-
 
 class Comparison:
     """Utility, time and iterations by k and method, as `compare` returns them.

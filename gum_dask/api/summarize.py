@@ -1,17 +1,13 @@
 """Which k lists of l items serve these users best, and who gets which?"""
 
+from functools import partial
 from typing import Any
 
 from gum_dask.api.summary import Summary, stored_form
 from gum_dask.declaring import documents, none_unless_passed
 from gum_dask.evaluation.replay import own_backtest
-from gum_dask.io.summary_folder import ListsAlone
 from gum_dask.options import Column, ReadOptions, SummarizeOptions
-from gum_dask.planning.item_table import note_break_even
-from gum_dask.planning.shared.earlier import plan_of
-from gum_dask.planning.shared.inheriting import as_far_as_data_allow, reading_for, with_previous_plan
-from gum_dask.planning.shared.plan import SummaryPlan, with_sizes
-from gum_dask.trace import tracing
+from gum_dask.planning.shared.summarize import run_summary
 
 
 @none_unless_passed
@@ -85,25 +81,6 @@ def summarize(
     ([['a', 'b'], ['c', 'd']], [0, 0, 1], 27.0)
     """
     options = SummarizeOptions.among(locals())
-    with tracing() as trace:
-        plan = _plan_of(options, ReadOptions.of(**input_options))
-        plan, data = reading_for(plan, options.given).open(matrix, may_cut=backtest is not None)
-        plan = as_far_as_data_allow(plan, options.given, data)
-        test = None if backtest is None else own_backtest(plan, data, "forecast")  # a log too short for it shows first
-        stored = plan.run(data)
-    stored.record.update({"timed_out": trace.cut_short, "side_inputs": trace.side_inputs, "warnings": trace.warnings})
-    if test is not None:
-        stored.record["backtest"] = test
-        note_break_even(stored.record, stored.record.get("cost", {}).get("expected_margin"))
-    return Summary(stored)
-
-
-def _plan_of(options: SummarizeOptions, reading: ReadOptions) -> SummaryPlan:
-    if options.previous is None:
-        return SummaryPlan(with_sizes(options, None), reading)
-    earlier = stored_form(options.previous)
-    saved = None if isinstance(options.previous, ListsAlone) else plan_of(earlier)
-    if saved is not None:
-        options = SummarizeOptions.of(**with_previous_plan(options.given, saved, reading))
-    options.check_with_plan()
-    return SummaryPlan(with_sizes(options, earlier), reading, saved, earlier=earlier)
+    earlier = None if options.previous is None else stored_form(options.previous)
+    run_backtest = partial(own_backtest, way="forecast")
+    return Summary(run_summary(matrix, options, ReadOptions.of(**input_options), earlier, run_backtest))

@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 
 import gum_dask as gd
-from gum_dask.api.compare import elbow
+from gum_dask.planning.shared.compare import elbow
 from tests.api.test_holdout import ratings
 from tests.summary.oracles import TOY
 
