@@ -45,10 +45,10 @@ def _best(priority: np.ndarray, allowed: np.ndarray, rules: ItemRules, size: int
     order = order[allowed[order] & (priority[order] > -np.inf)]
     if rules.categories is not None and len(order) > count:
         # A category gets no larger share of the candidates than it may have of a list.
-        most = max(rules.most_per_category, count * rules.most_per_category // size)
+        per_category = max(rules.most_per_category, count * rules.most_per_category // size)
         codes = rules.categories[order]
         by_category = np.argsort(codes, kind="stable")
         rank = np.empty(len(order), np.int64)
         rank[by_category] = np.arange(len(order)) - np.searchsorted(codes[by_category], codes[by_category])
-        order = order[(codes < 0) | (rank < most)]
+        order = order[(codes < 0) | (rank < per_category)]
     return order[:count]

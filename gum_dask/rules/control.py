@@ -26,13 +26,17 @@ def control_sizes(sizes: Sequence[int], totals: Totals) -> np.ndarray:
     if totals.max_users is None:
         return (exact + 0.5).astype(np.int64)
     # The roundings must also leave each group as many pieces as its limits ask for.
-    most = (np.array(sizes) - (totals.min_group_size or 0)).clip(0)
-    least = (np.array(sizes) - (totals.max_group_size or NO_LIMIT)).clip(0)
-    wanted, n_control = exact.astype(np.int64).clip(least, most), totals.n_control(sum(sizes))
+    max_counts = (np.array(sizes) - (totals.min_group_size or 0)).clip(0)
+    min_counts = (np.array(sizes) - (totals.max_group_size or NO_LIMIT)).clip(0)
+    wanted, n_control = exact.astype(np.int64).clip(min_counts, max_counts), totals.n_control(sum(sizes))
     while wanted.sum() < n_control:  # the budget outranks a minimum, which the caller then finds unmet
-        wanted[np.argmax(np.where(wanted < (most if (wanted < most).any() else sizes), exact - wanted, -np.inf))] += 1
-    while wanted.sum() > n_control and (wanted > least).any():
-        wanted[np.argmin(np.where(wanted > least, exact - wanted, np.inf))] -= 1
+        wanted[
+            np.argmax(
+                np.where(wanted < (max_counts if (wanted < max_counts).any() else sizes), exact - wanted, -np.inf)
+            )
+        ] += 1
+    while wanted.sum() > n_control and (wanted > min_counts).any():
+        wanted[np.argmin(np.where(wanted > min_counts, exact - wanted, np.inf))] -= 1
     return wanted
 
 
@@ -55,26 +59,28 @@ def draw_control(
     cut_offs = np.zeros(len(wanted))
     for group in np.flatnonzero(wanted):
         cut_offs[group] = np.sort(numbers[owners == group])[wanted[group] - below[group, bins[group]] - 1]
-    return Control(*id_blocks.map(_marked, groups, seed, cut_offs).advance())
+    return Control(*id_blocks.map(_below_cut_offs, groups, seed, cut_offs).advance())
 
 
-def _numbers(ids: pa.Array, seed: int) -> np.ndarray:
-    # A stream of its own, apart from those of the samples and the holdout.
+def _random_keys(ids: pa.Array, seed: int) -> np.ndarray:
+    # The control has its own random stream, so that it is independent of the samples and the holdout.
     return hashed_uniform(seed + 2**65, hash_ids(ids))
 
 
 def _histogram(ids: pa.Array, groups: np.ndarray, seed: int, n_groups: int) -> np.ndarray:
     n_bins = MOST_BINS // n_groups
-    cells = groups * n_bins + (_numbers(ids, seed) * n_bins).astype(int)
+    cells = groups * n_bins + (_random_keys(ids, seed) * n_bins).astype(int)
     return np.bincount(cells[groups >= 0], minlength=n_groups * n_bins).reshape(n_groups, -1)
 
 
 def _in_bins(ids: pa.Array, groups: np.ndarray, seed: int, bins: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-    numbers = _numbers(ids, seed)
+    numbers = _random_keys(ids, seed)
     is_inside = (groups >= 0) & ((numbers * (MOST_BINS // len(bins))).astype(int) == bins[groups])
     return [(groups[is_inside], numbers[is_inside])]
 
 
-def _marked(ids: pa.Array, groups: np.ndarray, seed: int, cut_offs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    is_control = (groups >= 0) & (_numbers(ids, seed) <= cut_offs[groups])
+def _below_cut_offs(
+    ids: pa.Array, groups: np.ndarray, seed: int, cut_offs: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    is_control = (groups >= 0) & (_random_keys(ids, seed) <= cut_offs[groups])
     return is_control, np.bincount(groups[is_control], minlength=len(cut_offs))

@@ -16,7 +16,7 @@ class ItemRules:
     weights: np.ndarray | None = None  # float64
     categories: np.ndarray | None = None  # numbers from 0, or -1 for an item without a limit
     most_per_category: int = 0
-    # Packed bits, with a row for each market. The last row is empty, and is the market -1 of a user who has none.
+    # These are packed bits, with a row for each market. The last row, -1, is empty, for users without a market.
     markets: np.ndarray | None = None
     pins: tuple[int, ...] = ()  # ascending
     required: tuple[int, ...] = ()  # each is on some list
@@ -28,7 +28,7 @@ class ItemRules:
         return 0 if self.markets is None else len(self.markets) - 1
 
     def sold_in(self, market: int | None = None) -> np.ndarray:
-        """Marks the allowed items of a market, or of any."""
+        """A mask of the allowed items of a market, or of any."""
         if self.markets is None:
             return np.ones(self.n_items, bool) if self.allowed is None else self.allowed
         bits = np.bitwise_or.reduce(self.markets) if market is None else self.markets[market]

@@ -26,7 +26,7 @@ def from_sortable(bits: np.ndarray) -> np.ndarray:
 
 
 def lots(rows: np.ndarray, draw: int | np.ndarray = 0) -> np.ndarray:
-    """A different number for each row, in a random order. They settle ties, so that no cut-off falls on two users."""
+    """A different number for each row, in a random order. They break ties, so that no cut-off falls on two users."""
     mixed = (rows.astype(np.uint64) + np.asarray(draw, np.uint64) * np.uint64(0x632BE5)) * np.uint64(
         0x9E3779B1
     ) & _ROW_MASK
@@ -85,7 +85,7 @@ class _Highest:
 def best_users(worth: Blocks[np.ndarray], first_rows: Sequence[int], count: int) -> tuple[Blocks[np.ndarray], float]:
     """A mask of the `count` users of highest worth, and the lowest worth among them. Random keys break a tie."""
     starts = Blocks.of(first_rows)
-    cut_off = worth.map(_highest, starts, count).sum(then=_least_key)
+    cut_off = worth.map(_highest, starts, count).sum(then=_lowest_key)
     return worth.map(_reaches, starts, cut_off).persist(), float(from_sortable(np.array([cut_off >> ROW_BITS]))[0])
 
 
@@ -97,7 +97,7 @@ def _highest(worth: np.ndarray, first_row: int, count: int) -> _Highest:
     return _Highest(_user_keys(worth, first_row), count).trimmed()
 
 
-def _least_key(highest: _Highest) -> np.uint64:
+def _lowest_key(highest: _Highest) -> np.uint64:
     return highest.keys.min()
 
 

@@ -13,7 +13,7 @@ NO_LIMIT = 2**62
 
 @dataclass(frozen=True, eq=False)
 class OfferLimits:
-    """For each item, the fewest and the most users who may be sent it."""
+    """For each item, the minimum and the maximum number of users who may be sent it."""
 
     least: np.ndarray
     most: np.ndarray  # NO_LIMIT for none
@@ -27,27 +27,27 @@ class OfferLimits:
 
     def scaled(self, factor: float) -> "OfferLimits":
         """For more users than are mailed. Both limits are rounded outwards."""
-        most = np.where(self.most < NO_LIMIT, np.ceil(self.most * factor).clip(max=NO_LIMIT), NO_LIMIT)
-        return OfferLimits((self.least * factor).astype(np.int64), most.astype(np.int64))
+        maximum = np.where(self.most < NO_LIMIT, np.ceil(self.most * factor).clip(max=NO_LIMIT), NO_LIMIT)
+        return OfferLimits((self.least * factor).astype(np.int64), maximum.astype(np.int64))
 
     def check(self, item_ids: np.ndarray, allowed: np.ndarray, n_mailed: int, size: int) -> None:
         """Refuse the limits that cannot be met, whatever the scores."""
-        least, most = self.least, self.most
+        minimum, maximum = self.least, self.most
         for is_wrong, reason in (
-            (least > most, "its --max-offers is {most:,}. Make them agree."),
-            ((least > 0) & ~allowed, "the other rules let nobody have it. Allow it, or lower that to 0."),
-            (least > n_mailed, f"only {n_mailed:,} users are mailed. Lower it, or mail more."),
+            (minimum > maximum, "its --max-offers is {maximum:,}. Make them agree."),
+            ((minimum > 0) & ~allowed, "the other rules let nobody have it. Allow it, or lower that to 0."),
+            (minimum > n_mailed, f"only {n_mailed:,} users are mailed. Lower it, or mail more."),
         ):
             if len(wrong := np.flatnonzero(is_wrong)):
                 item, more = wrong[0], f" The same holds for {len(wrong) - 1:,} more items." if len(wrong) > 1 else ""
                 raise InputError(
-                    f"The item {item_ids[[item]].tolist()[0]!r} needs {least[item]:,} offers (--min-offers), but "
-                    f"{reason.format(most=most[item])}{more}"
+                    f"The item {item_ids[[item]].tolist()[0]!r} needs {minimum[item]:,} offers (--min-offers), but "
+                    f"{reason.format(maximum=maximum[item])}{more}"
                 )
-        if least.sum() > n_mailed * size:
+        if minimum.sum() > n_mailed * size:
             raise InputError(
-                f"--min-offers asks for {least.sum():,} offers of {np.count_nonzero(least):,} items, but {n_mailed:,} "
-                f"lists of {size:,} hold only {n_mailed * size:,}. Lower it, or mail more."
+                f"--min-offers asks for {minimum.sum():,} offers of {np.count_nonzero(minimum):,} items, but "
+                f"{n_mailed:,} lists of {size:,} hold only {n_mailed * size:,}. Lower it, or mail more."
             )
 
     def unmet(self, offers: np.ndarray, item_ids: np.ndarray) -> InputError:
@@ -100,25 +100,29 @@ class Totals:
 
     def n_printable(self, n_users: int, n_groups: int) -> int:
         """`n_groups`, or fewer where only the control leaves too few pieces for each to have its minimum."""
-        n_selected, least = self.n_selected(n_users), self.min_group_size
-        if not least or least * n_groups > n_selected:
+        n_selected, min_size = self.n_selected(n_users), self.min_group_size
+        if not min_size or min_size * n_groups > n_selected:
             return n_groups
-        count = min(n_groups, (n_selected - self.n_control(n_selected)) // least, n_selected // self.min_members)
+        count = min(n_groups, (n_selected - self.n_control(n_selected)) // min_size, n_selected // self.min_members)
         return count if count * (self.max_members or n_selected) >= n_selected else n_groups
 
     def check_group_sizes(self, n_selected: int, n_groups: int) -> None:
         """Refuse sizes that so many groups cannot have, whatever the scores."""
-        n_mailed, least, most = n_selected - self.n_control(n_selected), self.min_group_size or 0, self.max_group_size
+        n_mailed, min_size, max_size = (
+            n_selected - self.n_control(n_selected),
+            self.min_group_size or 0,
+            self.max_group_size,
+        )
         there_are = f"there are {n_mailed:,}{' outside the control' if self.control else ''}"
-        if least * n_groups > n_mailed or self.min_members * n_groups > n_selected:
+        if min_size * n_groups > n_mailed or self.min_members * n_groups > n_selected:
             raise InputError(
-                f"{n_groups:,} groups of at least {least:,} need {least * n_groups:,} users, but {there_are}. "
-                f"Give --min-group-size {min(n_mailed // n_groups, least - 1)} or less, or ask for fewer groups."
+                f"{n_groups:,} groups of at least {min_size:,} need {min_size * n_groups:,} users, but {there_are}. "
+                f"Give --min-group-size {min(n_mailed // n_groups, min_size - 1)} or less, or ask for fewer groups."
             )
-        if most and (most * n_groups < n_mailed or (self.max_members or 0) * n_groups < n_selected):
+        if max_size and (max_size * n_groups < n_mailed or (self.max_members or 0) * n_groups < n_selected):
             raise InputError(
-                f"{n_groups:,} groups of at most {most:,} hold {most * n_groups:,} users, but {there_are}. "
-                f"Give --max-group-size {max(-(-n_mailed // n_groups), most + 1)} or more, or ask for more groups."
+                f"{n_groups:,} groups of at most {max_size:,} hold {max_size * n_groups:,} users, but {there_are}. "
+                f"Give --max-group-size {max(-(-n_mailed // n_groups), max_size + 1)} or more, or ask for more groups."
             )
 
     def n_selected(self, n_users: int) -> int:

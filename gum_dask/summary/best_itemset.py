@@ -50,7 +50,7 @@ class Branch:
     base: float  # m·Σ(t)₊
     to_go: int
     next_child: int = 0
-    bound: float = field(init=False)  # the most that the next child, and so any later one, can gain
+    bound: float = field(init=False)  # neither the next child nor any later one can gain more
 
     def __post_init__(self) -> None:
         self._rate_next_child()
@@ -118,8 +118,8 @@ class BranchAndBound:
         if len(head) < problem.rules.n_items:
             positive, deltas = problem.gains([self._slack(pins)], head, self.baseline_scores)
             others = np.maximum(np.sort(deltas[0])[::-1][: to_go - 1], problem.priority_beyond(ROOT_WIDTH)).sum()
-            least_priority = self.best.gain - to_go * positive[0] - others
-            head = problem.head(max(ROOT_WIDTH, problem.count_above_priority(least_priority)))
+            min_priority = self.best.gain - to_go * positive[0] - others
+            head = problem.head(max(ROOT_WIDTH, problem.count_above_priority(min_priority)))
         return Node(pins, head)
 
     def _expand(self, nodes: list[Node]) -> None:
@@ -154,7 +154,7 @@ class BranchAndBound:
             row = deltas[at]
             alive = np.flatnonzero(row >= min(self._to_beat - all_but_last[at], last[at]))
             order = alive[np.argsort(-row[alive], kind="stable")]
-            ranked = array("d", row[order].tobytes())  # read one number at a time, which is slow in NumPy
+            ranked = array("d", row[order].tobytes())  # it is read one number at a time, which is slow in NumPy
             branch = Branch(nodes[at].items, columns[order], ranked, float(bases[at]), int(to_go[at]))
             if branch.to_go == 1:
                 self._take_best_leaf(branch)

@@ -13,7 +13,7 @@ from gum_dask.matrix.hashing import hashed_uniform
 from gum_dask.summary import row_kernels, score_kernels
 from gum_dask.summary.records import Itemset, Itemsets, padded
 from gum_dask.summary.rows import Rows, StoredRows
-from gum_dask.summary.score_kernels import TILE, Openings, SlackPlan, make_kept, make_tile
+from gum_dask.summary.score_kernels import TILE, Openings, SlackPlan, make_candidate_values, make_tile
 
 NO_ITEMS = frozen(np.empty(0, np.int64))
 NO_BASELINE = frozen(np.empty(0))
@@ -69,13 +69,13 @@ def gains(
         offset_of_slot = offset_of_slot[:0]
     positive, deltas = np.zeros(len(plan.own)), aligned_zeros((-(-len(plan.own) // LANES), len(candidates), LANES))
     for span, values in rows.pieces(itemsets, candidates):
-        kept = make_kept(candidates, rows.n_items, values.indptr, TILE)
+        selected = make_candidate_values(candidates, rows.n_items, values.indptr, TILE)
         positive += score_kernels.gains(
             kernel_arrays(values),
             frozen(rows.weights[span]),
             frozen(baseline_scores[span]),
             tile,
-            kept,
+            selected,
             plan,
             openings,
             frozen(offset_of_slot),

@@ -32,7 +32,7 @@ PROOF_WORK, PROOF_WORK_PER_VALUE = 2e10, 2000
 PROVEN_SHARES = (0.5, 0.65, 0.801, 0.9, 0.9801, 0.99, 1.0)
 # Each further percent costs several times all before it, so only a cheap proof, or one with a time limit, goes on.
 GOOD_SHARE, WORK_PAST_GOOD = 0.9801, 0.1
-# Covers the rounding of float64 sums, with much to spare.
+# This margin covers the rounding of float64 sums, with much to spare.
 SAFETY = 1e-10
 
 
@@ -60,11 +60,11 @@ def certify(problem: Problem, lists: Itemsets, n_groups: int, clock: Clock) -> f
 
 def _largest_gain(dual: "_Dual", gain_proving: Callable[[float], float], clock: Clock) -> float:
     """Prove one share of the optimum after another. A loose bound is far cheaper, and stands if the next one fails."""
-    most_work = np.inf if clock.limit < np.inf else max(PROOF_WORK, PROOF_WORK_PER_VALUE * dual.problem.nnz)
-    problem, best, largest = dual.problem.allowed(most_work), dual.best(1)[0], np.inf
+    max_work = np.inf if clock.limit < np.inf else max(PROOF_WORK, PROOF_WORK_PER_VALUE * dual.problem.nnz)
+    problem, best, largest = dual.problem.allowed(max_work), dual.best(1)[0], np.inf
     for share in PROVEN_SHARES:
         if share > GOOD_SHARE:
-            problem.work_limit = min(problem.work_limit, dual.problem.work + most_work * WORK_PAST_GOOD)
+            problem.work_limit = min(problem.work_limit, dual.problem.work + max_work * WORK_PAST_GOOD)
         if largest < np.inf and (problem.budget_spent or clock.must_stop()):
             break
         found = Proof(problem, dual.baseline_scores, clock).largest_gain(best, gain_proving(share))

@@ -124,8 +124,10 @@ class _Explorer:
     def unlike_itemsets(self, lists: Itemsets) -> list[Itemset]:
         """Those of the best optima that one swap would not turn into a present itemset."""
         known = dict.fromkeys(itemset for optimum in self.optima() for itemset in optimum.lists)
-        present, least = [set(itemset) for itemset in lists], min(2, self.chain.rules.size)
-        unlike = (itemset for itemset in known if all(len(own.difference(itemset)) >= least for own in present))
+        present, min_difference = [set(itemset) for itemset in lists], min(2, self.chain.rules.size)
+        unlike = (
+            itemset for itemset in known if all(len(own.difference(itemset)) >= min_difference for own in present)
+        )
         return list(islice(unlike, MOST_POOLED))
 
     def best_exchanges(self, lists: Itemsets, pool: list[Itemset], count: int) -> Iterator[Itemsets]:
@@ -156,6 +158,6 @@ class _Explorer:
         indptr, values = self.rows.values.indptr, np.zeros(len(self.items))
         stored = slice(indptr[user], indptr[user + 1])
         values[self.rows.values.indices[stored]] = self.rows.values.data[stored]
-        # Counts and ratings tie a lot; lean towards popular items there, but not always the same ones.
+        # Counts and ratings often tie. The draw then favours popular items, but not always the same ones.
         order = np.lexsort((-self.problem.scores.item_priority * self.rng.random(len(values)), -values))
         return itemset_of(self.problem.rules.fill(self.problem.rules.pins, order))

@@ -22,25 +22,25 @@ MOST_GROUPS = 200
 # Up to so many users × groups are solved at once. Beyond, a sample of this size gives the first prices.
 CELLS_AT_ONCE = 500_000
 FIRST_TORN_SHARE = 0.02
-LEAST_TORN = 20  # of the sample, for each pair of groups
+LEAST_TORN = 20  # users of the sample, for each pair of groups
 
 
 @dataclass(frozen=True)
 class GroupSizes:
-    least: int | np.ndarray  # for all groups, or for each
-    most: int | np.ndarray
+    min_size: int | np.ndarray  # for all groups, or for each
+    max_size: int | np.ndarray
     n_users: int
 
     @classmethod
     def of(cls, totals: Totals, n_users: int, n_groups: int) -> "GroupSizes":
-        """In members, the control included."""
+        """The limits count members, the control included."""
         if n_groups > MOST_GROUPS:
             raise InputError(f"Group sizes can be limited for up to {MOST_GROUPS} groups, but there are {n_groups:,}.")
         totals.check_group_sizes(n_users, n_groups)
         return cls(totals.min_members, min(totals.max_members or n_users, n_users), n_users)
 
     def for_sample(self, n_users: int) -> "GroupSizes":
-        return GroupSizes(self.least * n_users // self.n_users, -(-self.most * n_users // self.n_users), n_users)
+        return GroupSizes(self.min_size * n_users // self.n_users, -(-self.max_size * n_users // self.n_users), n_users)
 
 
 class SizedMembers(NamedTuple):
@@ -65,7 +65,7 @@ def assign_within(
             margins = _margins(sample - prices, attempt)
         solved, attempt = _solve_within(margins, limits, values, prices), attempt + 1
     codes, flows = solved
-    labels, (utility, free_utility) = values.map(_share_out, codes, values.of(flows)).advance()
+    labels, (utility, free_utility) = values.map(_labels_from_flows, codes, values.of(flows)).advance()
     return SizedMembers(labels, np.sum([own.sum(axis=0) for own in flows], axis=0), utility, free_utility, prices)
 
 
@@ -79,7 +79,7 @@ def _solve_within(
     del parts  # with millions of users, copies of these rows are most of the driver's memory
     is_raised = None if margins is None else rows <= (-margins)[rows.argmax(axis=1)]
     rows += prices
-    flows = transport(rows, counts, prices, limits.least, limits.most)
+    flows = transport(rows, counts, prices, limits.min_size, limits.max_size)
     if is_raised is not None and flows.any(where=is_raised):
         return None
     return codes, [flows[start:stop] for start, stop in edges]
@@ -123,7 +123,9 @@ def _distinct_rows(values: np.ndarray, prices: np.ndarray, margins: np.ndarray |
     return codes, [(rows.reshape(-1, len(prices)), np.bincount(codes))]
 
 
-def _share_out(values: np.ndarray, codes: np.ndarray, flows: np.ndarray) -> tuple[np.ndarray, tuple[float, float]]:
+def _labels_from_flows(
+    values: np.ndarray, codes: np.ndarray, flows: np.ndarray
+) -> tuple[np.ndarray, tuple[float, float]]:
     """Users with equal rows fill their groups in row order."""
     labels = flows.argmax(axis=1).astype(np.int32)[codes]
     is_split = np.count_nonzero(flows, axis=1) > 1

@@ -59,12 +59,12 @@ class Groups:
         if not problem.scores.bounds_gains:
             return {key: itemset_of(rules.best(*self._item_totals(key))[0]) for key in wanted}
         sums = self._sums[tuple(np.array(wanted, np.int64).reshape(-1, 2).T)]
-        beyond, best, unsettled = problem.priority_beyond(self._width), {}, []
+        beyond, best, undecided = problem.priority_beyond(self._width), {}, []
         for key, row, chosen in zip(wanted, sums, rules.best(sums, self._head), strict=True):
             best[key] = itemset_of(chosen)
             if len(rules.pins) < rules.size and row[self._head.searchsorted(chosen[-1])] <= beyond:
-                unsettled.append(key)
-        for keys in self._batches(unsettled):
+                undecided.append(key)
+        for keys in self._batches(undecided):
             found = problem.blocks.map(member_sums, self._labels, keys).sum(then=partial(_best_of_sums, rules))
             best |= zip(keys, found, strict=True)
         return best

@@ -34,7 +34,7 @@ class Estimate:
 
 def one_side(rows: Rows, fraction: float, seed: int, held_out: bool) -> Rows:
     """The same rows, with no weight for the users on the other side of the split."""
-    # Its own stream of numbers: with the samples' stream, a sample would fall wholly among the held-out users.
+    # The split has its own random stream. With the samples' stream, a sample would hold only held-out users.
     is_held_out = hashed_uniform(seed + 2**64, rows.first_row + np.arange(rows.n_rows)) < fraction
     return replace(rows, weights=in_whole_tiles(rows.weights[: rows.n_rows] * (is_held_out == held_out)))
 
@@ -44,7 +44,7 @@ def estimate(held_out: AnyBlocks, contrasts: Sequence[tuple[Itemsets, Itemsets]]
 
     The interval is Student's, with the variance of a ratio estimator and Kish's effective number of users.
     """
-    from scipy import special  # slow to load, and most runs have no holdout
+    from scipy import special  # it is slow to load, and most runs have no holdout
 
     weight, squared_weight, moments = held_out.map(_moments, contrasts).sum()
     effective = max(weight**2 / squared_weight, 2.0)

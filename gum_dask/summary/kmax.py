@@ -11,7 +11,7 @@ from gum_dask.summary.starts import starts_for
 
 # Every restart in a pass holds a label per user.
 RESTARTS_PER_PASS = 64
-# And sums for each group. A pass cannot be cut short, so this also keeps a time limit.
+# Every group in a pass holds its sums. A pass cannot be cut short, so this limit also helps to keep a time limit.
 GROUPS_PER_PASS = 1024
 
 

@@ -41,9 +41,9 @@ def moved_sums(
     """
     csr, labels = kernel_arrays(values), (frozen(before), frozen(after))
     if values.nnz < LEAST_DENSITY * values.shape[0] * values.shape[1]:
-        kept = score_kernels.make_kept(items, values.shape[1], values.indptr, TILES_PER_SWEEP * TILE)
+        selected = score_kernels.make_candidate_values(items, values.shape[1], values.indptr, TILES_PER_SWEEP * TILE)
         sums = np.zeros((before.shape[1], k, len(items)))
-        return sums, score_kernels.move_users(csr, frozen(weights), kept, *labels, sums)
+        return sums, score_kernels.move_users(csr, frozen(weights), selected, *labels, sums)
     sweep = _make_sweep(values, weights, items, k)
     sums = aligned_zeros((before.shape[1], k, (len(sweep.cells) - 1) * STRIP))
     sizes = _move_densely(csr, frozen(weights), sweep, *labels, sums)

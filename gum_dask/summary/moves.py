@@ -95,7 +95,7 @@ def grow_unheld(problem: Problem, lists: Itemsets, candidates: np.ndarray, start
 
 class Swaps(NamedTuple):
     best: list[ItemsetGain]  # for each itemset, the best one an item away, and how much more that gains
-    weakest_slot: float  # the least Δ of a present item: no item of lower priority can replace any
+    weakest_slot: float  # the lowest Δ of a present item: no item of lower priority can replace any
 
 
 def best_swaps(

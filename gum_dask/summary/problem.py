@@ -20,7 +20,7 @@ from gum_dask.summary.swap_kernel import swap_deltas
 
 Result = TypeVar("Result")
 
-# The most float64 numbers in one block's result for one pass.
+# One block's result for one pass holds at most this many float64 numbers.
 ANSWER_CELLS = 2**20
 # Work is counted in rough processor cycles, never in seconds, so that a budget gives one answer everywhere.
 PASS_OVERHEAD = 600_000

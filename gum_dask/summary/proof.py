@@ -18,7 +18,7 @@ from gum_dask.summary.problem import Problem
 from gum_dask.summary.records import AnyBlocks, beats
 from gum_dask.summary.rows import StoredRows, in_whole_tiles
 
-# The head that shorter itemsets aim for, and the widest that is searched.
+# The bound for shorter itemsets tries to narrow the head to the first width. No head is wider than the second.
 HEAD_WIDTH, MOST_HEAD_WIDTH = 160, 2**17
 LONGEST_NESTED = 12
 # A bound for shorter itemsets below this share of the gain to beat would cost more than it saves.

@@ -44,7 +44,7 @@ class Tile(NamedTuple):
     scores: np.ndarray  # (n_itemsets + 1, TILE); the last row is for a per-user rival score
 
 
-class Kept(NamedTuple):
+class CandidateValues(NamedTuple):
     """Scratch space for some rows' values on the candidate items alone."""
 
     slot_of: np.ndarray  # (n_items,) a candidate's number, or NO_SLOT
@@ -62,12 +62,12 @@ def make_tile(itemsets: np.ndarray, n_items: int, dtype: type = np.float64) -> T
     return Tile(frozen(offset_of), frozen(offset_of[itemsets]), cells, scores)
 
 
-def make_kept(candidates: np.ndarray, n_items: int, indptr: np.ndarray, n_rows: int) -> Kept:
+def make_candidate_values(candidates: np.ndarray, n_items: int, indptr: np.ndarray, n_rows: int) -> CandidateValues:
     """Room for any `n_rows` rows that start at a multiple of `n_rows`."""
     slot_of = np.full(n_items, NO_SLOT, np.uint32)
     slot_of[candidates] = np.arange(len(candidates))
     room = int(np.diff(indptr[::n_rows], append=indptr[-1]).max()) + 1
-    return Kept(frozen(slot_of), np.zeros(n_rows + 1, np.uint64), np.empty(room, np.uint32), np.empty(room))
+    return CandidateValues(frozen(slot_of), np.zeros(n_rows + 1, np.uint64), np.empty(room, np.uint32), np.empty(room))
 
 
 @kernel
@@ -89,13 +89,13 @@ def _score_tile(csr: Csr, start: int, tile: Tile) -> None:
 
 
 @kernel
-def _keep_candidates(csr: Csr, start: int, kept: Kept) -> None:
+def _select_candidates(csr: Csr, start: int, selected: CandidateValues) -> None:
     indptr, items, data = csr
-    slot_of, ends, slots, values = kept
+    slot_of, ends, slots, values = selected
     filled = np.uint64(0)
     for row in range(min(len(ends) - 1, len(indptr) - 1 - start)):
         for at in range(np.uint64(indptr[start + row]), np.uint64(indptr[start + row + 1])):
-            # Always write, and advance only for a candidate: a branch here would be mispredicted.
+            # The loop always writes, and advances only for a candidate, since a branch here would be mispredicted.
             slot = slot_of[items[at]]
             slots[filled], values[filled] = slot, data[at]
             filled += np.uint64(slot != NO_SLOT)
@@ -136,17 +136,17 @@ def assign(
 
 @kernel
 def move_users(
-    csr: Csr, weights: np.ndarray, kept: Kept, before: np.ndarray, after: np.ndarray, sums: np.ndarray
+    csr: Csr, weights: np.ndarray, selected: CandidateValues, before: np.ndarray, after: np.ndarray, sums: np.ndarray
 ) -> np.ndarray:
     """Add to `sums` (n_summaries, k, n_candidates) the change caused by the users who changed group.
 
     Group 0 is left out, since it is the total less the others. Returns the change in each group's size.
     """
     n_summaries, n_groups, width = sums.shape
-    _, ends, slots, values = kept
+    _, ends, slots, values = selected
     flat, sizes = sums.reshape(-1), np.zeros((n_summaries, n_groups), np.int64)
     for first in range(0, len(weights), TILES_PER_SWEEP * TILE):
-        _keep_candidates(csr, first, kept)
+        _select_candidates(csr, first, selected)
         for summary in range(n_summaries):
             for start in range(first, min(first + TILES_PER_SWEEP * TILE, len(weights)), TILE):
                 at = start * n_summaries + summary * TILE
@@ -194,17 +194,17 @@ class Openings(NamedTuple):
 
 
 @inlined
-def _tightened(shortfall: Any, kept: Kept, lane: int, openings: Openings, strip: int) -> Any:
+def _tightened(shortfall: Any, selected: CandidateValues, lane: int, openings: Openings, strip: int) -> Any:
     """A shortfall comes shared among `to_go` items. A user with fewer open values can share it among just those.
 
     One whose open values do not make it up at all gains nothing.
     """
     zero = count = total = splat(0.0)
-    for entry in range(kept.ends[lane], kept.ends[lane + 1]):
-        if kept.values[entry] > 0:
-            is_open = mask_of(openings.bits[strip, kept.slots[entry]])
+    for entry in range(selected.ends[lane], selected.ends[lane + 1]):
+        if selected.values[entry] > 0:
+            is_open = mask_of(openings.bits[strip, selected.slots[entry]])
             count = select(is_open, count + splat(1.0), count)
-            total = select(is_open, total + splat(kept.values[entry]), total)
+            total = select(is_open, total + splat(selected.values[entry]), total)
     to_go = load(openings.to_go, strip * LANES)
     whole = shortfall * to_go
     shared = select(count < to_go, whole / maximum(count, splat(1.0)), shortfall)
@@ -217,7 +217,7 @@ def gains(
     weights: np.ndarray,
     baseline_scores: np.ndarray,
     tile: Tile,
-    kept: Kept,
+    selected: CandidateValues,
     plan: SlackPlan,
     openings: Openings,
     offset_of_slot: np.ndarray,
@@ -230,13 +230,13 @@ def gains(
     """
     own, against, scales, rivals = plan
     scores, zero = tile.scores, splat(0.0)
-    _, ends, slots, values = kept
+    _, ends, slots, values = selected
     n_strips, width, _ = deltas.shape
     best_rival, slacks = np.empty((len(rivals), TILE)), np.zeros((n_strips * LANES, TILE))
     positive = np.zeros((len(own), LANES))
     for start in range(0, len(weights), TILE):
         if width:
-            _keep_candidates(csr, start, kept)
+            _select_candidates(csr, start, selected)
         if len(offset_of_slot):
             rows = (ends[: min(TILE, len(csr[0]) - 1 - start) + 1], slots, values)
             _score_tile(rows, np.int64(0), Tile(offset_of_slot, tile.members, tile.cells, scores))
@@ -268,7 +268,7 @@ def gains(
                 floor = zero - maximum(slack, zero)
                 shortfall = slack + floor
                 if len(openings.bits):
-                    shortfall = _tightened(shortfall, kept, lane, openings, strip)
+                    shortfall = _tightened(shortfall, selected, lane, openings, strip)
                     if not mask_bits(shortfall > splat(-1e300)):
                         continue
                 for entry in range(ends[lane], ends[lane + 1]):
@@ -295,7 +295,8 @@ def move_baseline(
     """One subgradient step on the certificate's λ (`baseline_scores`), in place; returns each itemset's new gain.
 
     `shares` says how much of the k lists each itemset stands for. λ rises where the shares of the itemsets that
-    score above it add up to over 1, and else falls. `limits` is (3, n_users): the least and most λ, and the step unit.
+    score above it add up to over 1, and else falls. `limits` is (3, n_users): the lowest and highest λ, and the
+    unit of a step.
     """
     scores, zero = tile.scores, splat(0.0)
     gained = np.zeros((len(shares), LANES))
@@ -307,8 +308,8 @@ def move_baseline(
             for itemset in range(len(shares)):
                 pull = pull + select(load(scores, itemset * TILE + half) > level, splat(shares[itemset]), zero)
             level = level + splat(step) * load(limits, 2 * len(baseline_scores) + at) * pull
-            most = load(limits, len(baseline_scores) + at)
-            level = maximum(select(level > most, most, level), load(limits, at))
+            highest = load(limits, len(baseline_scores) + at)
+            level = maximum(select(level > highest, highest, level), load(limits, at))
             store(baseline_scores, at, level)
             for itemset in range(len(shares)):
                 excess = maximum(load(scores, itemset * TILE + half) - level, zero)

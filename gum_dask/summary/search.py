@@ -12,7 +12,7 @@ from gum_dask.summary.problem import Problem
 from gum_dask.summary.records import Fit, Itemsets, beats, itemset_of
 from gum_dask.summary.sample import draw_sample, needs_sampling
 
-# A constant, not the number of cores: the answer must not depend on the machine.
+# This is a constant and not the number of cores, since the answer must not depend on the machine.
 CHAINS = 2
 STARTS_PER_CHAIN = 6
 FINALISTS_PER_CHAIN = 8

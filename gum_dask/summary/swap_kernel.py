@@ -49,11 +49,11 @@ def _add_deltas(
     group_of = (np.arange(len(by_place)) // size).astype(np.uint32)
     for row in range(len(indptr) - 1):
         n_kept = n_held = n_touched = 0
-        most = least = 0.0
+        highest = lowest = 0.0
         for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
             item, value = items[at], np.float64(data[at])
             slots[np.uint64(n_kept)], values[np.uint64(n_kept)] = slot_of[item], value
-            n_kept, most, least = n_kept + (slot_of[item] >= 0), max(most, value), min(least, value)
+            n_kept, highest, lowest = n_kept + (slot_of[item] >= 0), max(highest, value), min(lowest, value)
             for entry in range(np.uint64(first_place[item]), np.uint64(first_place[item + np.uint32(1)])):
                 held[np.uint64(n_held)], held_values[np.uint64(n_held)] = places[entry], value
                 n_held += 1
@@ -68,9 +68,9 @@ def _add_deltas(
         best, second = 0.0 if n_touched < n_groups else -np.inf, 0.0 if n_touched + 1 < n_groups else -np.inf
         for at in range(n_touched):
             best, second = max(best, slacks[touched[at]]), max(second, min(best, slacks[touched[at]]))
-        user = slots, values, n_kept, weights[row], least, most
-        untouched = -most if n_touched == n_groups else -second if best == 0 else -best
-        _add_change(by_group, n_groups, user, -most, untouched)
+        user = slots, values, n_kept, weights[row], lowest, highest
+        untouched = -highest if n_touched == n_groups else -second if best == 0 else -best
+        _add_change(by_group, n_groups, user, -highest, untouched)
         for at in range(n_touched):
             group = touched[at]
             slacks[group] -= second if slacks[group] == best else best
@@ -83,8 +83,8 @@ def _add_deltas(
 @inlined
 def _add_change(deltas: np.ndarray, row: int, user: tuple, before: float, after: float) -> None:
     """Add what the user's Δ for each of their items changes by, as their slack goes from `before` to `after`."""
-    slots, values, n_kept, weight, least, most = user
-    if max(before, after) + most > 0 and min(before, after) + least < 0:
+    slots, values, n_kept, weight, lowest, highest = user
+    if max(before, after) + highest > 0 and min(before, after) + lowest < 0:
         shift = max(after, 0.0) - max(before, 0.0)
         for at in range(n_kept):
             change = max(after + values[at], 0.0) - max(before + values[at], 0.0) - shift

@@ -14,26 +14,27 @@ ROW, CHILD, SIBLING = range(3)
 
 
 def transport(
-    values: np.ndarray, counts: np.ndarray, prices: np.ndarray, least: int | np.ndarray, most: int | np.ndarray
+    values: np.ndarray, counts: np.ndarray, prices: np.ndarray, min_sizes: int | np.ndarray, max_sizes: int | np.ndarray
 ) -> np.ndarray:
     """How many of the `counts` users of each row of `values` (rows, k) join each group.
 
     Any `prices` will do as a start, and they are changed to the optimal ones. The limits must be possible to meet.
     """
     n_rows, k = values.shape
-    least, most = np.full(k, least, np.int64), np.full(k, most, np.int64)
+    min_sizes, max_sizes = np.full(k, min_sizes, np.int64), np.full(k, max_sizes, np.int64)
     flows, groups = np.zeros((n_rows, k), np.int64), (values - prices).argmax(axis=1)
     flows[np.arange(n_rows), groups] = counts
     members = np.bincount(groups, counts, k).astype(np.int64)
-    sizes = np.where(prices > 0, most, np.where(prices < 0, least, members.clip(least, most)))  # as the sink has them
+    # The sink starts with the sizes that fit these prices.
+    sizes = np.where(prices > 0, max_sizes, np.where(prices < 0, min_sizes, members.clip(min_sizes, max_sizes)))
     excess, potentials = np.append(members - sizes, sizes.sum() - members.sum()), np.append(prices, 0.0)
     room = (2 * n_rows + k) * k
     while excess.any():
         heaps = np.full((k, k), -1), np.empty(room), np.empty((room, 3), np.int64)
-        _augment(values, flows, sizes, excess, potentials, least, most, *heaps)
+        _augment(values, flows, sizes, excess, potentials, min_sizes, max_sizes, *heaps)
         del heaps
         room *= 2
-    prices[:] = np.where((sizes == least) | (sizes == most), potentials[:k] - potentials[k], 0)
+    prices[:] = np.where((sizes == min_sizes) | (sizes == max_sizes), potentials[:k] - potentials[k], 0)
     return flows
 
 
@@ -92,8 +93,8 @@ def _augment(
     sizes: np.ndarray,
     excess: np.ndarray,
     potentials: np.ndarray,
-    least: np.ndarray,
-    most: np.ndarray,
+    min_sizes: np.ndarray,
+    max_sizes: np.ndarray,
     roots: np.ndarray,
     losses: np.ndarray,
     links: np.ndarray,
@@ -124,7 +125,7 @@ def _augment(
                 if is_done[node]:
                     continue
                 if max(end, node) == k:
-                    is_allowed = sizes[node] > least[node] if end == k else sizes[end] < most[end]
+                    is_allowed = sizes[node] > min_sizes[node] if end == k else sizes[end] < max_sizes[end]
                     if is_allowed:
                         loss = 0.0
                 else:
@@ -140,7 +141,9 @@ def _augment(
         while parents[node] >= 0:
             parent = parents[node]
             if max(parent, node) == k:
-                amount = min(amount, sizes[node] - least[node] if parent == k else most[parent] - sizes[parent])
+                amount = min(
+                    amount, sizes[node] - min_sizes[node] if parent == k else max_sizes[parent] - sizes[parent]
+                )
             else:
                 amount = min(amount, flows[carried[node], parent])
             node = parent

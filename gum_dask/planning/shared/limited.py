@@ -216,11 +216,11 @@ class LimitedGroups:
 
     def _grade(self, lists: Itemsets, members: Members) -> _Grade:
         limits, lists = self.limits, self.prepared.among_all(lists)
-        lack = len(self._unsent(lists, members)) * limits.n_users
-        lack += int(((limits.totals.min_group_size or 0) - members.pieces).clip(0).sum())
+        shortfall = len(self._unsent(lists, members)) * limits.n_users
+        shortfall += int(((limits.totals.min_group_size or 0) - members.pieces).clip(0).sum())
         if limits.offers is not None:
-            lack += int((limits.offers.least - self.offers(lists, members)).clip(0).sum())
-        return _Grade(-lack, int(members.sizes.sum()), members.utility)
+            shortfall += int((limits.offers.least - self.offers(lists, members)).clip(0).sum())
+        return _Grade(-shortfall, int(members.sizes.sum()), members.utility)
 
     def offers(self, lists: Itemsets, members: Members) -> np.ndarray:
         """How many users are sent each item. These lists go by all items."""

@@ -19,25 +19,25 @@ def allowed_lists(rules: ItemRules, items: Axis, size: int) -> AllowedLists:
             f"--items-per-group is {size}, but the input has {items.size:,} items. "
             "Ask for fewer, or check that the user and item columns are not swapped."
         )
-    pins, codes, most, names = rules.pins, rules.categories, rules.most_per_category, rules.category_names
+    pins, codes, limit, names = rules.pins, rules.categories, rules.most_per_category, rules.category_names
     if len(pins) > size:
         raise InputError(f"--pin-items has {len(pins)} items, but a list holds only {size}. Pin fewer.")
     if codes is None:
         return AllowedLists(items.size, size, pins)
     for code, count in Counter(codes[list(pins)].tolist()).items():
-        if code >= 0 and count > most:
+        if code >= 0 and count > limit:
             pinned = np.asarray(items.ids)[[pin for pin in pins if codes[pin] == code]].tolist()
             raise InputError(
                 f"--pin-items has {count} items of the category {names[code]!r} ({pinned}), but --max-per-category is "
-                f"{most}. Pin fewer of them, or raise that limit."
+                f"{limit}. Pin fewer of them, or raise that limit."
             )
-    room = int(np.count_nonzero(codes < 0) + np.minimum(np.bincount(codes[codes >= 0]), most).sum())
+    room = int(np.count_nonzero(codes < 0) + np.minimum(np.bincount(codes[codes >= 0]), limit).sum())
     if room < size:
         raise InputError(
-            f"With --max-per-category {most}, the {len(names)} categories fill only {room} places, but a list needs "
+            f"With --max-per-category {limit}, the {len(names)} categories fill only {room} places, but a list needs "
             f"{size} (--items-per-group). Raise that limit, or ask for shorter lists."
         )
-    return AllowedLists(items.size, size, pins, codes, most)
+    return AllowedLists(items.size, size, pins, codes, limit)
 
 
 def _find(wanted: Any, items: Axis, name: str) -> Itemset:

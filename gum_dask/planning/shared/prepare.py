@@ -74,7 +74,7 @@ def prepare(
     if n_items > rules.items.n_items:
         rules = _with_more_items(rules, n_items)
     users = rules.users
-    if users.forbidden is not None:  # so that even the first search gains nothing from such a pair
+    if users.forbidden is not None:  # a forbidden pair counts 0, so that even the first search gains nothing from it
         both = [users.forbidden] if users.excluded is None else [users.forbidden, users.excluded]
         rules = replace(rules, users=replace(users, forbidden=users.forbidden.persist(), excluded=joined(both)))
     if scorer.factors is not None:

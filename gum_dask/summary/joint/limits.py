@@ -9,19 +9,20 @@ import numpy as np
 from gum_dask.rules.totals import NO_LIMIT, OfferLimits, Totals
 from gum_dask.summary.records import Itemsets
 
-# How bad it is to break a row. Any breach is worse than all those of a lower rank, and than any loss of utility.
+# These ranks say how bad it is to break a constraint. Any breach is worse than all those of a lower rank, and than
+# any loss of utility.
 FEWER_USERS, BELOW_A_MINIMUM, ABOVE_A_MAXIMUM = range(3)
 MOST_NODES = 2000
 
 
-class Row(NamedTuple):
-    """sign × (the users of these groups) ≤ sign × limit."""
+class Constraint(NamedTuple):
+    """A row of the linear program: sign × (the users of these groups) ≤ sign × limit."""
 
     groups: tuple[int, ...]
     sign: int
     limit: int
     rank: int
-    items: tuple[int, ...] = ()  # whose limit it is. Their offers leave out the control
+    items: tuple[int, ...] = ()  # the items that have this limit; their offers leave out the control
 
     @property
     def identity(self) -> tuple[tuple[int, ...], int, int, bool]:
@@ -29,7 +30,7 @@ class Row(NamedTuple):
         return self.groups, self.sign, self.rank, bool(self.items)
 
 
-class Sizes(NamedTuple):
+class WholeSizes(NamedTuple):
     members: np.ndarray
     control: np.ndarray
 
@@ -42,16 +43,19 @@ class JointLimits:
     offers: OfferLimits | None  # by the columns of the lists
     required: tuple[int, ...] = ()
 
-    def rows(self, lists: Itemsets) -> list[Row]:
+    def rows(self, lists: Itemsets) -> list[Constraint]:
         everyone, totals = tuple(range(len(lists))), self.totals
-        rows = [Row(everyone, -1, self.n_selected, FEWER_USERS), Row(everyone, 1, self.n_selected, ABOVE_A_MAXIMUM)]
+        rows = [
+            Constraint(everyone, -1, self.n_selected, FEWER_USERS),
+            Constraint(everyone, 1, self.n_selected, ABOVE_A_MAXIMUM),
+        ]
         if totals.min_group_size:
-            rows += [Row((group,), -1, totals.min_members, BELOW_A_MINIMUM) for group in everyone]
-        if most := totals.max_members:
-            rows += [Row((group,), 1, min(most, self.n_users), ABOVE_A_MAXIMUM) for group in everyone]
+            rows += [Constraint((group,), -1, totals.min_members, BELOW_A_MINIMUM) for group in everyone]
+        if max_members := totals.max_members:
+            rows += [Constraint((group,), 1, min(max_members, self.n_users), ABOVE_A_MAXIMUM) for group in everyone]
         return rows if self.offers is None else rows + self._item_rows(lists, self.offers)
 
-    def _item_rows(self, lists: Itemsets, offers: OfferLimits) -> list[Row]:
+    def _item_rows(self, lists: Itemsets, offers: OfferLimits) -> list[Constraint]:
         """Of the items that the same groups list, only the tightest have a row."""
         holders, alike, rows = defaultdict(list), defaultdict(list), []
         for group, itemset in enumerate(lists):
@@ -60,14 +64,14 @@ class JointLimits:
         for item, groups in holders.items():
             alike[tuple(groups)].append(item)
         for key, items in alike.items():
-            mosts, leasts = offers.most[items].tolist(), offers.least[items].tolist()
+            maxima, minima = offers.most[items].tolist(), offers.least[items].tolist()
             for limits, limit, sign, rank in (
-                (mosts, min(mosts), 1, ABOVE_A_MAXIMUM),
-                (leasts, max(leasts), -1, BELOW_A_MINIMUM),
+                (maxima, min(maxima), 1, ABOVE_A_MAXIMUM),
+                (minima, max(minima), -1, BELOW_A_MINIMUM),
             ):
                 if limit < NO_LIMIT if sign > 0 else limit > 0:
                     tightest = tuple(item for item, own in zip(items, limits, strict=True) if own == limit)
-                    rows.append(Row(key, sign, limit, rank, tightest))
+                    rows.append(Constraint(key, sign, limit, rank, tightest))
         return rows
 
     @property
@@ -75,15 +79,15 @@ class JointLimits:
         """The items that some list must hold, the one with the largest minimum first."""
         if self.offers is None:
             return list(self.required)
-        least = self.offers.least
-        return sorted({*np.flatnonzero(least).tolist(), *self.required}, key=lambda item: (-least[item], item))
+        minima = self.offers.least
+        return sorted({*np.flatnonzero(minima).tolist(), *self.required}, key=lambda item: (-minima[item], item))
 
-    def _rows_of_pieces(self, n_groups: int) -> list[Row]:
+    def _rows_of_pieces(self, n_groups: int) -> list[Constraint]:
         """`rows` limits the members. The control's rounding must also leave the right number of them to be mailed."""
         totals = self.totals
         limits = [(-1, totals.min_group_size, BELOW_A_MINIMUM), (1, totals.max_group_size, ABOVE_A_MAXIMUM)]
         return [
-            Row((group,), sign, limit, rank)
+            Constraint((group,), sign, limit, rank)
             for sign, limit, rank in limits
             if limit and totals.control
             for group in range(n_groups)
@@ -92,17 +96,17 @@ class JointLimits:
     def with_required_offers(self, n_items: int) -> "JointLimits":
         """A list without members would hold a required item in vain, so each gets a minimum of one offer."""
         offers = self.offers or OfferLimits(np.zeros(n_items, np.int64), np.full(n_items, NO_LIMIT))
-        least, required = offers.least.copy(), list(self.required)
-        least[required] = least[required].clip(1)
-        return replace(self, offers=replace(offers, least=least))
+        minima, required = offers.least.copy(), list(self.required)
+        minima[required] = minima[required].clip(1)
+        return replace(self, offers=OfferLimits(minima, offers.most))
 
-    def whole_sizes(self, lists: Itemsets, wanted: np.ndarray, available: np.ndarray) -> Sizes:
+    def whole_sizes(self, lists: Itemsets, wanted: np.ndarray, available: np.ndarray) -> WholeSizes:
         """Whole numbers of members and of the control, as near to the `wanted` sizes as the limits allow.
 
         `available` has the number of users who may get each list. The variables are the members, the control, the
         distances from the wanted sizes, and each row's breach.
         """
-        from scipy import optimize  # slow to load
+        from scipy import optimize  # it is slow to load, and few runs need it
 
         rows, k, share = self.rows(lists), len(lists), self.totals.control or 0
         of_pieces = self._rows_of_pieces(k)
@@ -123,19 +127,19 @@ class JointLimits:
             optimize.LinearConstraint(part(eye, 0 * eye, eye), lb=wanted),
         ]
         breaches = [(4.0 * k + 4) ** (row.rank + 1) for row in rows]
-        most_breach = [0 if row.rank == ABOVE_A_MAXIMUM else np.inf for row in rows]
+        max_breach = [0 if row.rank == ABOVE_A_MAXIMUM else np.inf for row in rows]
         found = optimize.milp(
             np.r_[np.zeros(k), np.full(k, 0.01 if share else 0), np.ones(k), breaches],
             integrality=np.r_[np.ones(2 * k), np.zeros(k + n_rows)],
-            bounds=optimize.Bounds(0, np.r_[available, available, np.full(k, np.inf), most_breach]),
+            bounds=optimize.Bounds(0, np.r_[available, available, np.full(k, np.inf), max_breach]),
             constraints=constraints,
             options={"node_limit": MOST_NODES, "mip_rel_gap": 1e-9},
         )
         whole = np.zeros(2 * k) if found.x is None else found.x[: 2 * k].round()
-        return Sizes(*whole.astype(np.int64).reshape(2, k))
+        return WholeSizes(*whole.astype(np.int64).reshape(2, k))
 
 
-def signs_of(rows: list[Row], n_groups: int) -> np.ndarray:
+def signs_of(rows: list[Constraint], n_groups: int) -> np.ndarray:
     signed = np.zeros((len(rows), n_groups))
     for at, row in enumerate(rows):
         signed[at, list(row.groups)] = row.sign

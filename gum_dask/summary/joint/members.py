@@ -59,20 +59,21 @@ def best_members(limits: JointLimits, lists: Itemsets, values: Blocks[np.ndarray
     k, n_users, totals = len(lists), limits.n_users, limits.totals
     available, n_eligible, largest = values.map(_survey).sum()
     limits, largest = replace(limits, n_selected=min(limits.n_selected, n_eligible)), max(largest) or 1.0
-    least, most = np.full(k, totals.min_members), np.full(k, min(totals.max_members or n_users, n_users))
+    min_sizes, max_sizes = np.full(k, totals.min_members), np.full(k, min(totals.max_members or n_users, n_users))
     control, prices = None, dict[int, float]()
     if limits.offers is not None and n_eligible:
         sample = np.concatenate(values.map(_every_nth, step=-(-n_eligible * k // MOST_CELLS)).sum()).T.copy()
         optimum, prices = _sizes_and_prices(replace(limits, n_users=n_eligible), lists, sample, largest)
-        least, control = limits.whole_sizes(lists, optimum.sizes, available)
-        most = least
+        min_sizes, control = limits.whole_sizes(lists, optimum.sizes, available)
+        max_sizes = min_sizes
     # The users who get nothing are one more group. With forbidden pairs its size is open, and anyone leaves it who can.
-    n_others = n_users - np.clip(limits.n_selected, least.sum(), most.sum())
-    boxes = GroupSizes(np.r_[least, n_others], np.r_[most, n_others], n_users)
+    n_others = n_users - np.clip(limits.n_selected, min_sizes.sum(), max_sizes.sum())
+    size_limits = GroupSizes(np.r_[min_sizes, n_others], np.r_[max_sizes, n_others], n_users)
     costs = {"of_none": 0.0, "of_forbidden": penalty(largest, k, BELOW_A_MINIMUM)}
     if (available < n_users).any():
-        boxes, costs["of_none"] = replace(boxes, most=np.r_[most, n_users]), penalty(largest, k, FEWER_USERS)
-    placed = assign_within(boxes, values.map(_with_none, **costs).persist(), k + 1)
+        size_limits = replace(size_limits, max_size=np.r_[max_sizes, n_users])
+        costs["of_none"] = penalty(largest, k, FEWER_USERS)
+    placed = assign_within(size_limits, values.map(_with_none, **costs).persist(), k + 1)
     labels, (sizes, utility) = values.map(_final_labels, placed.labels).advance()
     if control is None:
         control = control_sizes(sizes.tolist(), totals)

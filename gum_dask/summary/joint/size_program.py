@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gum_dask.compiled.kernel import frozen, kernel
-from gum_dask.summary.joint.limits import JointLimits, Row, signs_of
+from gum_dask.summary.joint.limits import Constraint, JointLimits, signs_of
 from gum_dask.summary.records import Itemsets
 
 MOST_COLUMNS = 1500
@@ -21,7 +21,7 @@ class Optimum(NamedTuple):
     value: float  # the utility, less the penalties for breaches
     sizes: np.ndarray  # among all users
     group_prices: np.ndarray
-    row_prices: dict[Row, float]
+    row_prices: dict[Constraint, float]
     n_passes: int
 
 
@@ -85,7 +85,7 @@ def _optimize(
     basis: np.ndarray,
     inverse: np.ndarray,
     amounts: np.ndarray,
-    least_gain: float,
+    min_gain: float,
 ) -> np.ndarray:
     """The simplex method, from a feasible basis. Returns the rows' prices."""
     n_rows = len(basis)
@@ -95,7 +95,7 @@ def _optimize(
         for at in range(n_rows):
             for row in range(n_rows):
                 prices[row] += gains[basis[at]] * inverse[at, row]
-        entering, largest = -1, least_gain
+        entering, largest = -1, min_gain
         for column in range(len(gains)):
             gain = gains[column]
             for row in range(n_rows):
