@@ -8,6 +8,10 @@ import numpy as np
 import pandas as pd
 
 import gum_dask as gd
+from gum_dask.models import factors
+from gum_dask.summary import group_rules
+from gum_dask.topk import pairs as own_pairs
+from gum_dask.topk import searches
 from tests.logs import day, pairs_in, shop
 
 LOG = shop(n_users=48, n_items=12, rate=0.03)
@@ -16,6 +20,14 @@ PAST = LOG[LOG.date < CUT]
 USERS, ITEMS = sorted(set(PAST.user)), sorted(set(PAST.item))
 KINDS = ("stored", "factors", "forecast", "own")
 SIZE = 3
+
+
+def take_the_paths_of_large_jobs(monkeypatch):
+    """So few users would fit one block of factors, one matrix product and one transportation problem."""
+    monkeypatch.setattr(factors, "MOST_BLOCK_ROWS", 13)
+    monkeypatch.setattr(searches, "suits_one_product", lambda *_: False)
+    monkeypatch.setattr(own_pairs, "MIN_PAIRS_TO_COMPILE", 0)
+    monkeypatch.setattr(group_rules, "CELLS_AT_ONCE", 30)
 
 
 @dataclass

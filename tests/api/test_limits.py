@@ -24,9 +24,10 @@ def uneven_blocks(monkeypatch):
 
 @pytest.fixture(params=["program", "prices"])
 def path(request, monkeypatch):
-    """Small jobs are solved as one linear program, and large ones by prices."""
+    """Small jobs are solved as one linear program, and large ones by prices, with the scan over several blocks."""
     if request.param == "prices":
         monkeypatch.setattr(allocator, "MOST_PAIRS_OF_A_PROGRAM", 0)
+        plans.take_the_paths_of_large_jobs(monkeypatch)
     return request.param
 
 
@@ -90,7 +91,9 @@ def test_personal_lists_break_no_limit(kind, seed, path, tmp_path):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("kind", KINDS)
-def test_shared_lists_break_no_limit(kind, seed, tmp_path):
+def test_shared_lists_break_no_limit(kind, seed, tmp_path, monkeypatch):
+    if seed % 2 == 0:
+        plans.take_the_paths_of_large_jobs(monkeypatch)
     scores, rules = draw(kind, "summarize", seed)
     summary = gd.summarize(scores.source, 3, SIZE, **scores.options, **rules, method="kmax", restarts=3, seed=seed)
     summary.save(tmp_path / "out")

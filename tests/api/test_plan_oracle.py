@@ -8,20 +8,23 @@ import pytest
 
 import gum_dask as gd
 from gum_dask.matrix import block
+from gum_dask.topk import searches
 from tests import plans
 from tests.plans import CUT, END, KINDS, LOG, SIZE
 
-# The first seed has every rule at once.
-CASES = [(0, "threads"), (1, "threads"), (2, "threads"), pytest.param(3, "workers", marks=pytest.mark.trust)]
-CASES += [pytest.param(seed, "threads", marks=pytest.mark.slow) for seed in range(4, 16)]
-CASES += [pytest.param(0, "workers", marks=pytest.mark.trust)]
+# The first seed has every rule at once. A "large" case takes the paths of a job with millions of users.
+CASES = [(0, "small", "threads"), (1, "small", "threads"), (0, "large", "threads"), (2, "large", "threads")]
+CASES += [pytest.param(*case, "workers", marks=pytest.mark.trust) for case in ((3, "small"), (0, "large"))]
+CASES += [pytest.param(seed, ("small", "large")[seed % 2], "threads", marks=pytest.mark.slow) for seed in range(4, 16)]
 SEARCH = {"method": "kmax", "restarts": 3}
 
 
 @pytest.fixture
-def running_on(request, monkeypatch):
+def running_on(size, request, monkeypatch):
     """Uneven blocks, on threads or on workers."""
     monkeypatch.setattr(block, "ONE_BLOCK_WORK", 50)
+    if size == "large":
+        plans.take_the_paths_of_large_jobs(monkeypatch)
     return lambda place: request.getfixturevalue("on_cluster")() if place == "workers" else nullcontext()
 
 
@@ -31,11 +34,21 @@ def draw(kind, job, seed):
     return scores, plans.random_rules(job, scores.has_events, rng, 0.5 if seed else 1)
 
 
+@pytest.mark.parametrize("size", ["small", "large"])
+@pytest.mark.usefixtures("running_on")
+def test_only_a_large_case_scans_several_blocks(size, monkeypatch):
+    scans, scan_of = [], searches.scan_of
+    monkeypatch.setattr(searches, "scan_of", lambda *given: (scans.append(1), scan_of(*given))[1])
+    factors = draw("factors", "recommend", 0)[0].source
+    gd.recommend(factors, top=SIZE)
+    assert (len(factors.block_rows), len(scans)) == {"small": (1, 0), "large": (4, 1)}[size]
+
+
 def result_row(test):
     return {key: value for key, value in test.to_dict()["rows"][-1].items() if key != "way"}
 
 
-@pytest.mark.parametrize(("seed", "place"), CASES)
+@pytest.mark.parametrize(("seed", "size", "place"), CASES)
 @pytest.mark.parametrize("kind", KINDS)
 def test_shared_lists(kind, seed, place, running_on, tmp_path):
     scores, rules = draw(kind, "summarize", seed)
@@ -66,7 +79,7 @@ def test_shared_lists(kind, seed, place, running_on, tmp_path):
     assert plans.fits_the_cap(bestsellers, rules)
 
 
-@pytest.mark.parametrize(("seed", "place"), CASES)
+@pytest.mark.parametrize(("seed", "size", "place"), CASES)
 @pytest.mark.parametrize("kind", KINDS)
 def test_personal_lists(kind, seed, place, running_on, tmp_path):
     scores, rules = draw(kind, "recommend", seed)
@@ -88,7 +101,7 @@ def test_personal_lists(kind, seed, place, running_on, tmp_path):
     assert tests[0]["rows"][-1]["hits"] == plans.count_hits(sent)
 
 
-@pytest.mark.parametrize(("seed", "place"), CASES)
+@pytest.mark.parametrize(("seed", "size", "place"), CASES)
 @pytest.mark.parametrize("way", ["forecast", "history", "personal", "function"])
 def test_a_backtest_row_is_the_job_until_the_cut_and_then_evaluate(way, seed, place, running_on):
     is_shared = way in ("forecast", "history")
