@@ -1,109 +1,142 @@
 """The plan of a summary: k shared lists, and who gets which."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TypedDict
 
 import numpy as np
-from dask.base import tokenize
 
 from gum_dask.errors import InputError
-from gum_dask.io.plan_folder import SideFiles
 from gum_dask.io.summary_folder import StoredSummary, listed_ids
 from gum_dask.log import logger
 from gum_dask.matrix.dataset import Dataset
-from gum_dask.matrix.ids.arrays import positions_of
+from gum_dask.matrix.ids.axis import Axis
+from gum_dask.matrix.mailing import Mailing
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.offers import Offers
 from gum_dask.options import SummarizeOptions
 from gum_dask.planning.control_seed import control_seed
-from gum_dask.planning.item_table import note_break_even, note_cost
-from gum_dask.planning.pairs import identity_of
 from gum_dask.planning.plan import Plan
 from gum_dask.planning.shared.allocation import allocate, ranked
-from gum_dask.planning.shared.attributes import Attributes
+from gum_dask.planning.shared.campaign import as_campaign, read_attributes
 from gum_dask.planning.shared.choosing import choose_lists
 from gum_dask.planning.shared.doubts import warn_of_excluded_pairs, warn_of_heavy_users
 from gum_dask.planning.shared.earlier import changes_since, locate_items
 from gum_dask.planning.shared.list_rules import allowed_lists, given_start
 from gum_dask.planning.shared.prepare import one_blas_thread, prepare
 from gum_dask.planning.shared.recent import recent_bestsellers
-from gum_dask.planning.shared.record import Catalogue, describe, describe_control
-from gum_dask.records import SummaryRecord, offered_items
+from gum_dask.planning.shared.record import Catalogue, describe
+from gum_dask.records import (
+    BacktestRecord,
+    Json,
+    RecentBestsellersRecord,
+    SummaryRecord,
+    offered_items,
+)
 from gum_dask.report.wording import history_hint
 from gum_dask.rules.rules import Rules
-from gum_dask.trace import note_side_input, warn
+from gum_dask.summary.allowed_lists import AllowedLists
+from gum_dask.trace import warn
+
+
+class _Findings(TypedDict, total=False):
+    """The parts of the record that compare the summary with the past."""
+
+    previous: Json
+    recent_bestsellers: RecentBestsellersRecord
+    backtest: BacktestRecord
 
 
 @dataclass(frozen=True, eq=False)
 class SummaryPlan(Plan[SummarizeOptions]):
     earlier: StoredSummary | None = None  # the summary to refine
 
-    def run(self, data: Dataset) -> StoredSummary:
+    def run(self, data: Dataset, backtest: BacktestRecord | None = None) -> StoredSummary:
+        """`backtest` is the test of this plan on the past, which the result keeps."""
         options = with_sizes(self.options, self.earlier).started()  # reading does not count against the time limit
         scorer = self.fit(data)
         if scorer.factors is not None:
             options.refuse_factors()
-        rules, items = self.match(scorer, data), scorer.source.item_axis
-        k = rules.totals.n_printable(rules.users.size, options.n_groups)
-        if k < options.n_groups and self.earlier is None and isinstance(options.init, str):
-            warn(
-                f"Outside the control, there are users for only {k:,} of the {options.n_groups:,} lists with "
-                f"--min-group-size {options.min_group_size:,}, so {k:,} are made. Lower that or --control for more."
-            )
-            options = options.changed(n_groups=k)
-            self = replace(self, options=self.options.changed(n_groups=k))  # the plan that the result keeps
+        rules, plan = self.match(scorer, data), self
+        if (k := self._count_printable(options, rules)) < options.n_groups:
+            options, plan = options.changed(n_groups=k), replace(self, options=self.options.changed(n_groups=k))
         attributes = read_attributes(self, rules)
-        allowed = allowed_lists(rules.items, items, options.items_per_group)
-        start, remaining = given_start(options.init, items, allowed, options.n_groups), None
-        if self.earlier is not None:
-            columns = locate_items(self.earlier.record, items)
-            remaining = [
-                [columns[item] for item in ids if columns[item] >= 0] for ids in listed_ids(self.earlier.record)
-            ]
-        first_lists = remaining or (() if isinstance(start, str) else start)
+        allowed = allowed_lists(rules.items, scorer.source.item_axis, options.items_per_group)
+        start = given_start(options.init, scorer.source.item_axis, allowed, options.n_groups)
+        remaining = self._remaining_items(scorer.source.item_axis)
         generation = 0 if self.earlier is None else generation_of(self.earlier.record) + 1
-        draw = control_seed(options.seed, data, rules, scorer.source.item_ids, self.lead_time, generation)
+        seed = control_seed(options.seed, data, rules, scorer.source.item_ids, self.lead_time, generation)
         with one_blas_thread(scorer):
-            wanted = [item for itemset in first_lists for item in itemset]
-            if rules.totals.offers is not None:
-                wanted += np.flatnonzero(rules.totals.offers.least).tolist()
+            wanted = _wanted_items(rules, remaining or (() if isinstance(start, str) else start))
             prepared = prepare(scorer, rules, allowed, options.n_groups, wanted, options.seed)
             chosen = choose_lists(prepared, options, start, remaining)
-            allocation = allocate(prepared, chosen, draw)
-        used = {name: getattr(options, name) for name in ("n_groups", "items_per_group", "method", "seed", "certify")}
-        used["previous"] = self.earlier and listed_ids(self.earlier.record)
-        summary = describe(
-            prepared,
-            chosen,
-            allocation,
-            Catalogue.of(prepared),
-            {**options.given, **used},
-            options.method,
-            options.seed,
-        )
-        summary = as_campaign(summary, self, data, rules, attributes, generation)
+            allocation = allocate(prepared, chosen, seed)
+        used, catalogue = self._used_options(options), Catalogue.of(prepared)
+        summary = describe(prepared, chosen, allocation, catalogue, used, options.method, options.seed)
+        summary = as_campaign(summary, plan, data, rules, attributes, generation, backtest)
         if self.is_replay:
-            return (
-                summary
-                if rules.totals.max_users is None
-                else replace(summary, ranked=ranked(prepared, allocation, summary))
-            )
-        record = summary.record
+            has_budget = rules.totals.max_users is not None
+            return replace(summary, ranked=ranked(prepared, allocation, summary) if has_budget else None)
+        findings = self._findings(summary, data, rules, allowed, backtest)
+        summary = replace(summary, record={**summary.record, **findings, "seconds": options.clock.elapsed})
+        self._report_weaknesses(summary, data, rules)
+        return summary
+
+    def mailing(self, data: Dataset) -> Mailing:
+        summary = self.run(data)
+        return replace(summary.mailing(), ranked=summary.ranked, estimated_hits=_estimated_hits(summary.record))
+
+    offers = mailing
+
+    def _count_printable(self, options: SummarizeOptions, rules: Rules) -> int:
+        """How many lists are made. Given lists fix that number."""
+        k = rules.totals.n_printable(rules.users.size, options.n_groups)
+        if k >= options.n_groups or self.earlier is not None or not isinstance(options.init, str):
+            return options.n_groups
+        warn(
+            f"Outside the control, there are users for only {k:,} of the {options.n_groups:,} lists with "
+            f"--min-group-size {options.min_group_size:,}, so {k:,} are made. Lower that or --control for more."
+        )
+        return k
+
+    def _remaining_items(self, items: Axis) -> list[list[int]] | None:
+        """For each list of the earlier summary, the positions of those items that the input still has."""
+        if self.earlier is None:
+            return None
+        columns = locate_items(self.earlier.record, items)
+        return [[columns[item] for item in ids if columns[item] >= 0] for ids in listed_ids(self.earlier.record)]
+
+    def _used_options(self, options: SummarizeOptions) -> Json:
+        used = {name: getattr(options, name) for name in ("n_groups", "items_per_group", "method", "seed", "certify")}
+        return {**options.given, **used, "previous": self.earlier and listed_ids(self.earlier.record)}
+
+    def _findings(
+        self,
+        summary: StoredSummary,
+        data: Dataset,
+        rules: Rules,
+        allowed: AllowedLists,
+        backtest: BacktestRecord | None,
+    ) -> _Findings:
+        findings: _Findings = {} if backtest is None else {"backtest": backtest}
         if self.earlier is not None:
-            record["previous"] = changes_since(self.earlier, summary, rules.users.axis)
-        record["seconds"] = options.clock.elapsed
-        if isinstance(data.source, Matrix) and data.is_dated:
-            if recent := recent_bestsellers(record, data.source, allowed, rules.items.weights):
-                record["recent_bestsellers"] = recent
-            if hint := history_hint(record):
-                logger.info(hint)
+            findings |= {"previous": changes_since(self.earlier, summary, rules.users.axis)}
+        if not (isinstance(data.source, Matrix) and data.is_dated):
+            return findings
+        recent = recent_bestsellers(summary.record, data.source, allowed, rules.items.weights)
+        return findings if recent is None else {**findings, "recent_bestsellers": recent}
+
+    def _report_weaknesses(self, summary: StoredSummary, data: Dataset, rules: Rules) -> None:
+        if data.is_dated and (hint := history_hint(summary.record)):
+            logger.info(hint)
         _warn_of_empty_groups(summary)
         warn_of_heavy_users(summary)
         warn_of_excluded_pairs(summary, rules.users, self.rules)
-        return summary
 
-    def offers(self, data: Dataset) -> Offers:
-        summary = self.run(data)
-        return replace(summary.offers(), ranked=summary.ranked, estimated_hits=_estimated_hits(summary.record))
+
+def _wanted_items(rules: Rules, first_lists: Sequence[Sequence[int]]) -> list[int]:
+    """The items that must be among the problem's columns."""
+    with_minimum = [] if rules.totals.offers is None else np.flatnonzero(rules.totals.offers.least).tolist()
+    return [*(item for itemset in first_lists for item in itemset), *with_minimum]
 
 
 def generation_of(record: SummaryRecord) -> int:
@@ -129,52 +162,6 @@ def with_sizes(options: SummarizeOptions, earlier: StoredSummary | None) -> Summ
             f"{len(start)} lists of {len(start[0])}. Make them agree, or start afresh."
         )
     return options.changed(n_groups=int(k), items_per_group=int(size))
-
-
-def read_attributes(plan: Plan, rules: Rules) -> Attributes | None:
-    """Before the search, so that a fault in the table shows at once."""
-    table = plan.options.user_attributes
-    return None if table is None or plan.is_replay else Attributes.of(table, rules.users.axis)
-
-
-def as_campaign(
-    summary: StoredSummary, plan: Plan, data: Dataset, rules: Rules, attributes: Attributes | None, generation: int
-) -> StoredSummary:
-    """With its plan, and what the record says of its control, its exclusions and its members."""
-    record = summary.record
-    if rules.totals.control is not None:
-        record["control"] = describe_control(
-            summary, rules.totals.control, None if plan.is_replay else data, rules.users
-        )
-        record["control"]["generation"] = generation
-    if plan.is_replay:
-        return summary
-    note_cost(record, plan.options.cost_per_user)
-    if "forecast" in record and (weights := summary.item_weights) is not None:
-        note_break_even(record, sum(hits * weights.get(str(item["id"]), 1) for item, _, hits in offered_items(record)))
-    if (pairs := plan.options.forbid_pairs) is not None:
-        note_side_input(tokenize("forbidden", identity_of(pairs)))
-    if (pairs := plan.options.exclude_pairs) is not None:
-        unknown = {name: count for name, count in rules.unknown_ids.items() if name.startswith("exclude_pairs")}
-        record["exclusions"] = {"input": identity_of(pairs), "unknown_ids": unknown}
-        note_side_input(tokenize(identity_of(pairs)))
-    if attributes is not None:
-        record["attributes"] = attributes.by_group(summary)
-    saved = plan.as_saved(data)
-    record["plan"] = saved.record()
-    note_categories(record, saved.side_files)
-    listed = np.unique([item["index"] for group in record["groups"] for item in group["items"]])
-    return replace(summary, side_files=saved.side_files, reasons=plan.fit(data).reasons(listed[listed >= 0]))
-
-
-def note_categories(record: SummaryRecord, side_files: SideFiles) -> None:
-    """The report names each list by them."""
-    if (categories := side_files.get("categories")) is None:
-        return
-    items = [item for group in record["groups"] for item in group["items"]]
-    for item, row in zip(items, positions_of([str(item["id"]) for item in items], categories.ids), strict=True):
-        if row >= 0 and (category := categories.values[row].as_py()) is not None:
-            item["category"] = str(category)
 
 
 def _warn_of_empty_groups(summary: StoredSummary) -> None:

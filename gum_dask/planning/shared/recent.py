@@ -9,7 +9,7 @@ from gum_dask.matrix.dated import events_of, log_of, remade
 from gum_dask.matrix.events import DAY
 from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.records import Json, SummaryRecord
+from gum_dask.records import RecentBestsellersRecord, SummaryRecord
 from gum_dask.summary.allowed_lists import AllowedLists
 
 RECENT_DAYS = 28
@@ -17,7 +17,7 @@ RECENT_DAYS = 28
 
 def recent_bestsellers(
     record: SummaryRecord, matrix: Matrix, rules: AllowedLists, item_weights: np.ndarray | None
-) -> Json | None:
+) -> RecentBestsellersRecord | None:
     """The best single list for the last weeks alone, by the summary's values and rules. None for too short a log."""
     events = events_of(matrix, "")
     days = record["forecast"]["days"] if "forecast" in record else RECENT_DAYS
