@@ -12,7 +12,7 @@ from gum_dask.errors import InputError, fraction, one_of
 from gum_dask.io.results import recorded
 from gum_dask.log import Progress
 from gum_dask.options import METHOD_OPTIONS, CompareOptions, ReadOptions, SearchOptions, SummarizeOptions
-from gum_dask.planning.plan import Plan, for_forecast
+from gum_dask.planning.plan import Plan
 from gum_dask.planning.shared.allocation import allocate
 from gum_dask.planning.shared.choosing import Chosen
 from gum_dask.planning.shared.holdout import Split
@@ -71,7 +71,7 @@ def run_comparison(source: Any, options: CompareOptions, reading: ReadOptions) -
     if unused := sorted(options.given.keys() & set(TUNING) - taken):
         raise InputError(f"None of the methods ({', '.join(options.methods)}) takes {flag(unused[0])}.")
     with tracing() as trace:
-        reading = replace(reading, keeps_dates=False) if options.forecast is None else for_forecast(reading)
+        reading = replace(reading, keeps_dates=False) if options.forecast is None else reading
         plan, data = Plan(options, reading).open(source)
         scorer, shared = plan.fit(data), list(options.given.keys() - TUNING)
         if scorer.factors is not None:

@@ -11,7 +11,7 @@ from gum_dask.log import logger
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.options import ITEM_LISTS, TYING_RULES, ForecastOptions, ReadOptions, SharedRules, TitleOptions
-from gum_dask.planning.plan import Plan, for_forecast, warn_of_lacks, with_saved_options
+from gum_dask.planning.plan import Plan, warn_of_lacks, with_saved_options
 from gum_dask.records import Json, SummaryRecord
 from gum_dask.spelling import flag, for_caller
 from gum_dask.trace import warn
@@ -63,12 +63,10 @@ def refuse_banned_lists(plan: Plan, record: SummaryRecord) -> None:
 
 
 def reading_for(plan: AnyPlan, own: Mapping[str, Any]) -> AnyPlan:
-    """A forecast counts events. Only one that the caller asked for makes an input without dates an error."""
-    if getattr(plan.options, "forecast", None) is None:
+    """An inherited forecast counts events too. Unlike one that the caller asked for, it does not insist on dates."""
+    if getattr(plan.options, "forecast", None) is None or own.get("forecast") is not None:
         return plan
-    if own.get("forecast") is None:
-        return replace(plan, reading=replace(plan.reading, counts_events=True))
-    return replace(plan, reading=for_forecast(plan.reading))
+    return replace(plan, reading=replace(plan.reading, counts_events=True))
 
 
 def as_far_as_data_allow(plan: AnyPlan, own: Mapping[str, Any], data: Dataset) -> AnyPlan:
