@@ -13,7 +13,7 @@ from gum_dask.log import logger
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.events import DAY, Events, as_date
 from gum_dask.matrix.ids.arrays import positions_of
-from gum_dask.matrix.offers import Offers
+from gum_dask.matrix.mailing import Mailing
 from gum_dask.models.base import Model
 from gum_dask.models.forecast.holes import warn_of_holes
 from gum_dask.models.period import Period
@@ -160,29 +160,29 @@ class Replay:
         happened, rows = board.what_happened(period.start, period.end), dict[Key, Json]()
         baselines = Baselines(past, rules, period.length, self.size, self.seed)
 
-        def score(key: Key, offers: Offers, data: Dataset = past) -> None:
-            hits = board.add(key, offers, happened, data.source.shape[1])
+        def score(key: Key, mailing: Mailing, data: Dataset = past) -> None:
+            hits = board.add(key, mailing, happened, data.source.shape[1])
             if baselines.budget:
-                curves.add(key, offers, happened, baselines.budget, baselines.n_users)
+                curves.add(key, mailing, happened, baselines.budget, baselines.n_users)
             if not key.is_rival:
-                rows[key] = {"way": key.way, "n_groups": key.n_groups, "hits": hits, "lists": offers.lists}
-                if offers.estimated_hits is not None:
-                    rows[key]["estimated_hits"] = offers.estimated_hits
+                rows[key] = {"way": key.way, "n_groups": key.n_groups, "hits": hits, "lists": mailing.lists}
+                if mailing.estimated_hits is not None:
+                    rows[key]["estimated_hits"] = mailing.estimated_hits
                 size = f" with k = {key.n_groups}" if key.n_groups else ""
                 logger.info(f"Cut at {as_date(period.start)}: {key.way}{size} has {hits:,} hits.")
 
         for way in self.ways:
             if way.plan is None:
-                offers = baselines.kmeans(way.key.n_groups or 1, self.period_days)
+                mailing = baselines.kmeans(way.key.n_groups or 1, self.period_days)
             else:
-                offers = way.plan.before(period.known_until).offers(pasts[way.data])
-            score(way.key, offers, pasts[way.data])
+                mailing = way.plan.before(period.known_until).mailing(pasts[way.data])
+            score(way.key, mailing, pasts[way.data])
             if baselines.budget:
                 continue
             if way is self._lead:
-                score(BESTSELLERS, baselines.for_users_of(offers, self._is_personal), pasts[way.data])
-            elif offers.control is not None:  # each way holds out other users
-                score(way.key._replace(is_rival=True), baselines.for_users_of(offers, self._is_personal))
+                score(BESTSELLERS, baselines.for_users_of(mailing, self._is_personal), pasts[way.data])
+            elif mailing.has_control:  # each way holds out other users
+                score(way.key._replace(is_rival=True), baselines.for_users_of(mailing, self._is_personal))
         if baselines.budget:  # choosing the users is part of the way, so the bestsellers choose their own
             score(BESTSELLERS, baselines.for_regulars(self._is_personal))
         elif not self.ways:
@@ -213,15 +213,18 @@ def _warn_of_unsold_pins(rules: RuleOptions, past: Dataset, cut: int) -> None:
             )
 
 
-def own_backtest(plan: Plan, data: Dataset, default_name: str) -> BacktestRecord:
-    """The test that `backtest=` asks for: this very plan, beside the bestsellers."""
+def own_backtest(plan: Plan, data: Dataset, way: str) -> BacktestRecord:
+    """The test that `backtest=` asks for: this very plan, beside the bestsellers.
+
+    `way` names it in the record, unless the plan names its model.
+    """
     options = plan.options
     if (days := plan.period_days) is None:
         raise InputError("--backtest needs a forecast to test, and none can be made from this input.")
     is_shared = isinstance(options, SummarizeOptions)
     k, size = (options.n_groups, options.items_per_group) if is_shared else (None, options.top)
-    way = Way(Key(default_name if plan.model is None else plan.model.name, k), plan, data)
+    own = Way(Key(way if plan.model is None else plan.model.name, k), plan, data)
     flags = {"period_flag": "--forecast", "fewer_cuts": "a lower --backtest"}
-    replay = Replay(plan, data, [way], days, options.backtest, size, [k], options.seed, {}, **flags)
+    replay = Replay(plan, data, [own], days, options.backtest, size, [k], options.seed, {}, **flags)
     with tracing() as trace:
         return replay.run(trace, {"cuts": options.backtest, "n_groups": [k] if k else None, "items_per_group": size})

@@ -20,7 +20,7 @@ from gum_dask.models.factors import FactorBlock, checked_factors
 from gum_dask.models.train import CALMER_ALS, NOTHING_TO_LEARN
 from gum_dask.records import Json
 
-# As in implicit.
+# These are the values that implicit uses.
 STEPS, START_SCALE = 3, 0.01
 # The item factors of so many pairs stay in the processor's cache through all steps.
 PAIRS_AT_ONCE = 2**13

@@ -33,7 +33,7 @@ class FactorBlock:
         return FactorBlock(self.factors[rows], ids)
 
     def ids(self, first_row: int) -> pa.Array:
-        """The rows' positions, where they have no ids."""
+        """The users' ids or, where they have none, their positions."""
         return pa.array(first_row + np.arange(len(self.factors))) if self.user_ids is None else self.user_ids
 
     def __sizeof__(self) -> int:  # Dask weighs results by this
@@ -67,7 +67,7 @@ class Factors(UsersByItems):
     user_blocks: Blocks[FactorBlock]  # at least one
     id_pieces: Blocks[pa.Array]  # the blocks' ids alone, which are far cheaper to load
     item_factors: np.ndarray  # float64 if either side is
-    items_node: Delayed  # gives item_factors; a task that reads them, where they come from a file
+    items_node: Delayed  # item_factors for tasks. Where they come from a file, the workers read it
     training: FactorsRecord | None = None  # where `factorize` made them
     settings: Json = field(default_factory=dict)  # the `model` and how it was trained, as far as that is known
     _owner = "the factors'"
@@ -84,11 +84,11 @@ class Factors(UsersByItems):
     def user_factors(self) -> PerUser:
         return PerUser(self.user_blocks.map(getattr, "factors"), (self.shape[0], self.rank))
 
-    def cut(self, most_rows: int) -> "Factors":
-        """The same factors in blocks of at most `most_rows`."""
-        if max(self.block_rows) <= most_rows:
+    def cut(self, max_rows: int) -> "Factors":
+        """The same factors in blocks of at most `max_rows`."""
+        if max(self.block_rows) <= max_rows:
             return self
-        cuts = [(at, span) for at, n_rows in enumerate(self.block_rows) for span in even_spans(n_rows, most_rows)]
+        cuts = [(at, span) for at, n_rows in enumerate(self.block_rows) for span in even_spans(n_rows, max_rows)]
         numbers, spans = zip(*cuts, strict=True)
         blocks, ids = (each.take(numbers).map(_rows, Blocks.of(spans)) for each in (self.user_blocks, self.id_blocks))
         return replace(self, user_blocks=blocks, id_pieces=ids, block_rows=tuple(stop - start for start, stop in spans))
@@ -114,13 +114,13 @@ def rows_per_block(n_users: int, item_values: int = 1) -> int:
     return min(max(-(-n_users // n_blocks), 512), MOST_BLOCK_ROWS)
 
 
-def even_spans(n_rows: int, most_rows: int) -> list[tuple[int, int]]:
-    """The fewest runs of at most `most_rows` that cover the rows, as equal as can be.
+def even_spans(n_rows: int, max_rows: int) -> list[tuple[int, int]]:
+    """The fewest runs of at most `max_rows` that cover the rows, as equal as can be.
 
     >>> even_spans(10, 4)
     [(0, 3), (3, 6), (6, 10)]
     """
-    count = -(-n_rows // most_rows)
+    count = -(-n_rows // max_rows)
     return [(n_rows * at // count, n_rows * (at + 1) // count) for at in range(count)]
 
 

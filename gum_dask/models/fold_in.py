@@ -10,12 +10,12 @@ from gum_dask.models.als import confidences, solve_rows, widened
 from gum_dask.records import Json
 
 # Directions in which the items have less than this share of their largest spread are left out.
-LEAST_SPREAD = 1e-13
+MIN_SPREAD = 1e-13
 
 
 @dataclass(frozen=True, eq=False)
 class FoldIn:
-    """It works in a basis in which the items' gram is the identity. There, a few steps of ALS's solver are enough."""
+    """The solver works in a basis in which the items' gram is the identity. There, a few steps are enough."""
 
     settings: Json
     items: np.ndarray  # in that basis, widened
@@ -26,7 +26,7 @@ class FoldIn:
     def of(cls, items: np.ndarray, settings: Json) -> "FoldIn":
         items = items.astype(np.float64)
         spread, axes = np.linalg.eigh(items.T @ items + settings.get("regularization", 0) * np.eye(items.shape[1]))
-        lengths = np.sqrt(np.where(spread > LEAST_SPREAD * spread[-1], spread, np.inf))
+        lengths = np.sqrt(np.where(spread > MIN_SPREAD * spread[-1], spread, np.inf))
         return cls(settings, widened(items @ (axes / lengths), np.float64), axes, lengths)
 
     def factors(self, events: sparse.csr_array) -> np.ndarray:

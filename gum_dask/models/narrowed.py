@@ -14,9 +14,9 @@ from gum_dask.records import Json
 
 
 @dataclass(frozen=True, eq=False)
-class Narrowed(Scorer):
+class ItemSubset(Scorer):
     whole: Scorer
-    columns: np.ndarray  # of the kept items among all, ascending
+    columns: np.ndarray  # the positions of the input's items among all, ascending
 
     def __post_init__(self) -> None:
         for name in ("name", "score_type", "largest_score", "is_exact", "leaves_out_old_pairs"):
@@ -35,7 +35,7 @@ class Narrowed(Scorer):
 
     def for_candidates(self, candidates: np.ndarray) -> Delayed:
         whole = self.whole.for_candidates(self.columns[candidates])
-        return persist(task(_NarrowedBlocks, whole, literal(self.columns, "columns")))
+        return persist(task(_ItemSubsetBlocks, whole, literal(self.columns, "columns")))
 
     def n_sampled_users(self) -> float:
         return self.whole.n_sampled_users()
@@ -48,7 +48,7 @@ class Narrowed(Scorer):
 
 
 @dataclass(frozen=True, eq=False)
-class _NarrowedBlocks:
+class _ItemSubsetBlocks:
     whole: BlockScorer
     columns: np.ndarray
 
@@ -56,7 +56,7 @@ class _NarrowedBlocks:
     def candidates(self) -> np.ndarray:
         return self.columns.searchsorted(self.whole.candidates)
 
-    def of_candidates(self, slots: np.ndarray) -> "_NarrowedBlocks":
+    def of_candidates(self, slots: np.ndarray) -> "_ItemSubsetBlocks":
         return replace(self, whole=self.whole.of_candidates(slots))
 
     def score(self, block: Any, rows_at_once: int) -> Iterator[RunScores]:

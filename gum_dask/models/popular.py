@@ -9,7 +9,7 @@ from gum_dask.models.stored import FactorScorer
 
 
 def popularity_scorer(source: UsersByItems, counts: np.ndarray) -> FactorScorer:
-    """As factors of rank 1, for which the search is exact under every rule."""
+    """The counts become factors of rank 1, for which the search is exact under every rule."""
     items = counts.astype(np.float32)[:, None]
     factors = Factors(
         user_blocks=Blocks.of(source.block_rows).map(_ones),

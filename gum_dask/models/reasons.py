@@ -11,9 +11,9 @@ import pyarrow as pa
 from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.records import Json
 
-MOST_KEPT_FACTORS = 2**24
+MAX_KEPT_FACTORS = 2**24
 # A user's items are a reason once they raise the odds of an event by this factor, over those of a typical user.
-LEAST_ODDS_RATIO = 1.25
+MIN_ODDS_RATIO = 1.25
 
 
 class Had(NamedTuple):
@@ -52,7 +52,7 @@ class Reasons:
         if not terms:
             return None
         odds_ratio = (sum(terms.values()) / sum(counts.values())) ** self.settings["strength"]
-        is_raised = self.settings["strength"] > 0 and odds_ratio >= LEAST_ODDS_RATIO
+        is_raised = self.settings["strength"] > 0 and odds_ratio >= MIN_ODDS_RATIO
         return max(terms, key=terms.__getitem__) if is_raised else None
 
     def _largest_terms(self, items: list[str], past: Past) -> list[str | None]:
@@ -95,7 +95,7 @@ class LazyReasons(Reasons):
 
 def can_explain(item_factors: np.ndarray, settings: Json) -> bool:
     """Only ALS has scores that can be taken apart."""
-    return settings.get("model") in ("als", "distributed-als") and item_factors.size <= MOST_KEPT_FACTORS
+    return settings.get("model") in ("als", "distributed-als") and item_factors.size <= MAX_KEPT_FACTORS
 
 
 def of_factors(item_ids: np.ndarray, item_factors: np.ndarray, settings: Json) -> Reasons:

@@ -40,7 +40,7 @@ _FOR_FACTORS = ("item_factors", "id_column", "features_column", "method", "preci
 
 class FactorSearchOptions(Options):
     precision: float | None = optional(
-        "The least mean share of the true lists to find.", "SHARE", shown_default="1; cantor 0.99", check=up_to_one
+        "The minimum mean share of the true lists to find.", "SHARE", shown_default="1; cantor 0.99", check=up_to_one
     )
     metric: str = option(
         "How a user's and an item's factors are scored.", "NAME", default="dot", choices=("dot", "cosine")
@@ -79,7 +79,7 @@ class TrainOptions(Options):
 class CantorOptions(Options):
     cantor_groups: int = a_count("CANTOR's number of affinity groups.", default=8)
     cantor_sample: int = a_count("Users who form CANTOR's groups and representatives.", default=20_000)
-    cantor_epsilon: float = option("Least cosine of a user to a representative.", "X", default=0.99, check=up_to_one)
+    cantor_epsilon: float = option("Minimum cosine of a user to a representative.", "X", default=0.99, check=up_to_one)
     cantor_iterations: int = a_count("Rounds of finding representatives: T in the paper.", check=as_rounds, default=5)
     cantor_new_representatives: int = a_count("Representatives added in each round: w in the paper.", default=16)
     cantor_depth: int | None = a_count("Items in a representative's list.", shown_default="tuned to the precision")
@@ -128,8 +128,8 @@ class RecommendOptions(
             raise InputError(f"{flag(unused[0])} is for a search among factors, and {kind} has none. Leave it out.")
         if (self.min_new_items or 0) > self.top:
             raise InputError(f"--min-new-items is {self.min_new_items}, but a list holds only {self.top}. Lower it.")
-        if self.method != "cantor" and (stray := sorted(self.given.keys() & CantorOptions.declared.keys())):
-            raise InputError(f"{flag(stray[0])} needs --method cantor, but the method is {self.method!r}.")
+        if self.method != "cantor" and (unused := sorted(self.given.keys() & CantorOptions.declared.keys())):
+            raise InputError(f"{flag(unused[0])} needs --method cantor, but the method is {self.method!r}.")
         if self.method == "brute" and (self.precision or 1) < 1:
             raise InputError("The method brute is always exact. Leave out --precision, or use --method auto.")
         if self.precision is not None and self.cantor_depth is not None:

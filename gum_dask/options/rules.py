@@ -96,7 +96,7 @@ class TitleOptions(Options):
 
 class CatalogueOptions(ItemWeights):
     categories: Any = a_table("Each item's category, by id: for a cap, and for a forecast of new products.")
-    max_per_category: int | None = a_count("The most items of one category in a list.")
+    max_per_category: int | None = a_count("The maximum number of items of one category in a list.")
     category_column: Column | None = a_column("The column of the categories, in a table that has several.")
 
     def check_together(self) -> None:
@@ -142,9 +142,11 @@ class AudienceOptions(Options):
         "most get one."
     )
     max_offers: Any = an_offer_limit(
-        "The stock: the most users who are sent an item, as a count, a share or a table by item."
+        "The stock: the maximum number of users who are sent an item, as a count, a share or a table by item."
     )
-    min_offers: Any = an_offer_limit("The fewest users who are sent an item, as a count, a share or a table by item.")
+    min_offers: Any = an_offer_limit(
+        "The minimum number of users who are sent an item, as a count, a share or a table by item."
+    )
 
 
 class ForbiddenPairs(Options):
@@ -161,9 +163,9 @@ class RequiredItems(Options):
 
 class GroupSizeOptions(Options):
     min_group_size: int | None = a_count(
-        "The fewest users who are sent a list, not counting the control.", check=partial(as_count, least=0)
+        "The minimum number of users who are sent a list, not counting the control.", check=partial(as_count, least=0)
     )
-    max_group_size: int | None = a_count("The most users who are sent a list, not counting the control.")
+    max_group_size: int | None = a_count("The maximum number of users who are sent a list, not counting the control.")
 
     def check_together(self) -> None:
         super().check_together()

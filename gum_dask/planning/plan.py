@@ -20,8 +20,8 @@ from gum_dask.log import logger
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.dated import STEP_OPTIONS
 from gum_dask.matrix.events import as_date
+from gum_dask.matrix.mailing import Mailing
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.offers import Offers
 from gum_dask.matrix.strays import without_strays
 from gum_dask.matrix.users_by_items import UsersByItems
 from gum_dask.models.base import Model, Scorer, fitted
@@ -185,7 +185,7 @@ class Plan(Generic[JobOptions]):
         rules = self.rules.without(["new_items"]) if scorer.leaves_out_old_pairs else self.rules
         return Matcher(rules, scorer.source, data).rules()
 
-    def offers(self, data: Dataset) -> Offers:
+    def mailing(self, data: Dataset) -> Mailing:
         """The lists that it gives on these data."""
         raise NotImplementedError
 

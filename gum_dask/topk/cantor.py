@@ -16,17 +16,17 @@ from gum_dask.topk.basis import unit_rows
 from gum_dask.topk.catalogue import bases_for, prepare
 from gum_dask.topk.exact import Scan
 from gum_dask.topk.lists import TopK
-from gum_dask.topk.precision import least_setting
+from gum_dask.topk.precision import lowest_setting
 from gum_dask.topk.queries import BASIS_SAMPLE, QueryBlock
 from gum_dask.topk.scan import search
 
 KMEANS_ROUNDS = 10
-MOST_LISTED_AT_ONCE = 2**22
+MAX_LISTED_AT_ONCE = 2**22
 
 
 @dataclass(frozen=True, eq=False)
 class Cantor:
-    """The prediction stage."""
+    """The search itself, which the paper calls the prediction stage."""
 
     centres: np.ndarray
     groups: list[Scan]  # of each group's preferred items
@@ -70,10 +70,10 @@ class Tuning:
     depths: Sequence[int]  # representatives' lists are made this long in turn, until they are long enough
 
 
-def cantor_plan(
+def cantor_search(
     exact: Delayed, sample: np.ndarray, options: CantorOptions, tuning: Tuning, seed: int
 ) -> tuple[Delayed, dict[str, float]] | None:
-    """The preparation stage: a Cantor, and what was chosen for it. None where no depth reaches the target."""
+    """The preparation stage. Returns a Cantor and its settings, or None where no depth reaches the target."""
     directions = unit_rows(sample[sample.any(axis=1)]).astype(np.float32)
     if not len(directions):
         return None
@@ -82,7 +82,7 @@ def cantor_plan(
     covers = persist_all(*(task(representatives, part, literal(options), seed + at) for at, part in enumerate(members)))
     for listed in [options.cantor_depth] if options.cantor_depth else tuning.depths:
         preferred = compute_all(*(task(preferred_items, exact, cover, listed) for cover in covers))
-        depth = options.cantor_depth or _least_depth(centres, preferred, tuning)
+        depth = options.cantor_depth or _lowest_depth(centres, preferred, tuning)
         if depth <= listed:
             break
     else:
@@ -128,19 +128,19 @@ def representatives(members: np.ndarray, options: CantorOptions, seed: int) -> n
 def preferred_items(exact: Scan, cover: np.ndarray, depth: int) -> Preferred:
     depth = min(depth, len(exact.catalogue.factors))
     best = np.full(len(exact.catalogue.slots), depth + 1, np.int32)
-    for part in np.array_split(cover, min(-(-len(cover) * depth // MOST_LISTED_AT_ONCE), len(cover))):
+    for part in np.array_split(cover, min(-(-len(cover) * depth // MAX_LISTED_AT_ONCE), len(cover))):
         ranks = np.tile(np.arange(1, depth + 1, dtype=np.int32), len(part))
         np.minimum.at(best, exact.lists(QueryBlock(part), depth).items.ravel(), ranks)
     positions = np.flatnonzero(best <= depth)
     return Preferred(positions, best[positions])
 
 
-def _least_depth(centres: np.ndarray, preferred: list[Preferred], tuning: Tuning) -> float:
+def _lowest_depth(centres: np.ndarray, preferred: list[Preferred], tuning: Tuning) -> float:
     """Candidates are scored exactly, so a user finds a true item as soon as it is among them."""
     groups, needs = _nearest(tuning.users.factors, centres)[0], np.ones(tuning.truth.items.shape)
     for group, items in enumerate(preferred):
         needs[groups == group] = items.depths_of(tuning.truth.items[groups == group])
-    return least_setting(needs, tuning.truth, tuning.target)
+    return lowest_setting(needs, tuning.truth, tuning.target)
 
 
 def _group_scan(exact: Scan, members: np.ndarray, positions: np.ndarray) -> Scan:

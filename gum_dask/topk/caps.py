@@ -13,64 +13,64 @@ from gum_dask.rules.users import UserRules
 from gum_dask.topk.exact import Search
 from gum_dask.topk.lists import TopK
 
-LEAST_SPARE_ITEMS = 5
+MIN_SPARE_ITEMS = 5
 
 
 @dataclass(frozen=True, eq=False)
 class Capped:
-    plan: Search
-    categories: np.ndarray  # by position, and then a -1 for the item -1
-    most: int
+    search: Search
+    categories: np.ndarray  # by position, followed by a -1 for the item -1
+    max_per_category: int
     room: np.ndarray  # by market, the longest list that the cap allows. A search for more would walk every item
 
     def lists(self, users: UserRules, top: int, out: TopK | None = None) -> TopK:
-        depth = top + max(top // 2, LEAST_SPARE_ITEMS)
-        found = self.plan.lists(users, depth)
+        depth = top + max(top // 2, MIN_SPARE_ITEMS)
+        found = self.search.lists(users, depth)
         lists = TopK.unfilled(len(found.counts), top, found.scores.dtype) if out is None else out
         rows, items, scores = np.arange(len(found.counts)), found.items, found.scores
         while True:
-            kept = self._filtered(items, scores, top)
-            lists.put(rows, kept)
+            chosen = self._filtered(items, scores, top)
+            lists.put(rows, chosen)
             lists.work += found.work
             room = np.minimum(self.room[0 if users.markets is None else users.markets], top)
-            if not len(short := np.flatnonzero((kept.counts < room) & (found.counts == depth))):
+            if not len(short := np.flatnonzero((chosen.counts < room) & (found.counts == depth))):
                 return lists
-            rows, kept = rows[short], kept[short]
-            users = replace(users[short], full=(full := self._full_categories(kept.items)))
-            found = self.plan.lists(users, depth)
-            # These lists start with the kept items of the categories that are not full.
-            is_repeat = np.arange(depth) < (kept.counts - self.most * (full >= 0).sum(axis=1))[:, None]
-            items = np.hstack([kept.items, np.where(is_repeat, -1, found.items)])
-            scores = np.hstack([kept.scores, found.scores])
+            rows, chosen = rows[short], chosen[short]
+            users = replace(users[short], full=(full := self._full_categories(chosen.items)))
+            found = self.search.lists(users, depth)
+            # These lists start with the chosen items of the categories that are not full.
+            is_repeat = np.arange(depth) < (chosen.counts - self.max_per_category * (full >= 0).sum(axis=1))[:, None]
+            items = np.hstack([chosen.items, np.where(is_repeat, -1, found.items)])
+            scores = np.hstack([chosen.scores, found.scores])
 
     def _filtered(self, items: np.ndarray, scores: np.ndarray, top: int) -> TopK:
         categories = self.categories[items]
-        is_kept = (items >= 0) & ((categories < 0) | (count_earlier_equals(categories) < self.most))
-        places = is_kept.cumsum(axis=1, dtype=np.int32)
-        is_kept &= places <= top
-        kept = TopK.unfilled(len(items), top, scores.dtype).emptied()
-        kept.counts[:] = np.minimum(places[:, -1], top)
-        is_filled = np.arange(top) < kept.counts[:, None]
-        kept.items[is_filled], kept.scores[is_filled] = items[is_kept], scores[is_kept]
-        return kept
+        is_chosen = (items >= 0) & ((categories < 0) | (count_earlier_equals(categories) < self.max_per_category))
+        places = is_chosen.cumsum(axis=1, dtype=np.int32)
+        is_chosen &= places <= top
+        chosen = TopK.unfilled(len(items), top, scores.dtype).emptied()
+        chosen.counts[:] = np.minimum(places[:, -1], top)
+        is_filled = np.arange(top) < chosen.counts[:, None]
+        chosen.items[is_filled], chosen.scores[is_filled] = items[is_chosen], scores[is_chosen]
+        return chosen
 
     def _full_categories(self, items: np.ndarray) -> np.ndarray:
         categories = self.categories[items]
-        full = np.where(count_earlier_equals(categories) == self.most - 1, categories, -1)
-        return -np.sort(-full, axis=1)[:, : items.shape[1] // self.most]
+        full = np.where(count_earlier_equals(categories) == self.max_per_category - 1, categories, -1)
+        return -np.sort(-full, axis=1)[:, : items.shape[1] // self.max_per_category]
 
     def __sizeof__(self) -> int:  # for Dask's memory accounting
-        return self.plan.__sizeof__()
+        return self.search.__sizeof__()
 
 
-def capped(plan: Search, rules: ItemRules) -> Search:
+def capped(search: Search, rules: ItemRules) -> Search:
     if rules.categories is None:
-        return plan
+        return search
     room = []
     for market in [None] if rules.markets is None else [*range(rules.n_markets), -1]:
         unlimited, *sizes = np.bincount(rules.categories[rules.sold_in(market)] + 1, minlength=1)
         room.append(unlimited + np.minimum(sizes, rules.most_per_category).sum())
-    return Capped(plan, np.append(rules.categories, -1).astype(np.int32), rules.most_per_category, np.array(room))
+    return Capped(search, np.append(rules.categories, -1).astype(np.int32), rules.most_per_category, np.array(room))
 
 
 def count_earlier_equals(values: np.ndarray) -> np.ndarray:

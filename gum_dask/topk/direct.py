@@ -13,8 +13,8 @@ from gum_dask.topk.pairs import rank_pairs
 from gum_dask.topk.queries import QueryBlock
 
 SCORES_AT_ONCE = 2**24
-# Items are dealt into this many piles for each place of a list. The best of each pile gives a floor without a sort.
-PILES_PER_PLACE = 32
+# Items are split into this many buckets for each place of a list. Their maxima give a floor without a sort.
+BUCKETS_PER_PLACE = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,7 @@ class Direct:
         for span in (slice(start, start + step) for start in range(0, len(users), step)):
             some = users if len(users) <= step else users[span]
             rough = self._rough_scores(some)
-            floors = np.maximum(_least_listed(rough, top) - 2 * errors[span], np.finfo(rough.dtype).min)
+            floors = np.maximum(_score_floors(rough, top) - 2 * errors[span], np.finfo(rough.dtype).min)
             columns, rows = np.divmod(np.flatnonzero(rough >= floors.astype(rough.dtype)), len(some))
             rank_pairs(some.factors, self.items, self.rules.weights, rows, columns, lists[span])
         return lists
@@ -45,7 +45,7 @@ class Direct:
         return rough
 
     def _errors(self, users: np.ndarray) -> np.ndarray:
-        """The most that each user's rough scores are off, underflow and the rounding of a floor included."""
+        """The largest error of each user's rough scores, including underflow and the rounding of a floor."""
         rank, kind = users.shape[1], np.finfo(self.items.dtype)
         lengths, longest = (
             np.sqrt(np.einsum("ij,ij->i", side, side) + rank * kind.tiny).astype(float) for side in (users, self.items)
@@ -56,10 +56,10 @@ class Direct:
         return self.items.nbytes
 
 
-def _least_listed(scores: np.ndarray, top: int) -> np.ndarray:
+def _score_floors(scores: np.ndarray, top: int) -> np.ndarray:
     """For each column, a score that `top` of its rows reach."""
     if top > len(scores):
         return np.full(scores.shape[1], -np.inf)
-    n_piles = min(top * PILES_PER_PLACE, len(scores))
-    best = scores[: len(scores) // n_piles * n_piles].reshape(-1, n_piles, scores.shape[1]).max(axis=0)
+    n_buckets = min(top * BUCKETS_PER_PLACE, len(scores))
+    best = scores[: len(scores) // n_buckets * n_buckets].reshape(-1, n_buckets, scores.shape[1]).max(axis=0)
     return np.partition(best, -top, axis=0)[-top]

@@ -1,4 +1,4 @@
-"""The exact search as a plan: what every block of users needs, in one graph node."""
+"""What a search is, the exact one over a catalogue, and how lists come to the driver."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ from gum_dask.topk.scan_rules import NO_SCAN_RULES, ScanRules, scan_rules_in
 
 
 class Search(Protocol):
+    """All that is needed to make the lists of any block of users. One key of the graph holds it for all blocks."""
+
     def lists(self, users: Any, top: int, out: TopK | None = None) -> TopK: ...
 
 
@@ -36,7 +38,7 @@ class Scan:
 
 
 class AsMade:
-    """For lists that are made already: its users are a TopK."""
+    """A search whose lists are made already. Each block of its users is a TopK."""
 
     def lists(self, users: TopK, top: int, out: TopK | None = None) -> TopK:
         if out is None:
@@ -46,7 +48,7 @@ class AsMade:
 
 
 def scan_of(items: np.ndarray, bases: Bases | None, rules: ItemRules) -> Scan:
-    """Of the items that the rules allow."""
+    """The scan over the items that the rules allow."""
     if rules.allowed is None:
         catalogue = prepare(items, bases, weights=rules.weights)
     else:
@@ -55,29 +57,29 @@ def scan_of(items: np.ndarray, bases: Bases | None, rules: ItemRules) -> Scan:
     return Scan(catalogue, scan_rules=scan_rules_in(catalogue, rules))
 
 
-def list_items(users: QueryBlock, plan: Search, top: int) -> TopK:
-    return plan.lists(users, top)
+def list_items(users: QueryBlock, search: Search, top: int) -> TopK:
+    return search.lists(users, top)
 
 
-class _Rows:
+class _OutputRows:
     """Rows of the caller's result. In the caller's process a task fills them in, which saves a copy of every list."""
 
     def __init__(self, lists: TopK | None = None) -> None:
         self.lists = lists
 
     def __reduce__(self) -> tuple[Any, ...]:  # a pickled copy has left that process, and must not be written to
-        return _Rows, ()
+        return _OutputRows, ()
 
 
-def _fill_in(users: QueryBlock, plan: Search, top: int, rows: _Rows) -> TopK:
-    return plan.lists(users, top, rows.lists)
+def _fill_in(users: QueryBlock, search: Search, top: int, rows: _OutputRows) -> TopK:
+    return search.lists(users, top, rows.lists)
 
 
-def fetch_lists(plan: Delayed, blocks: Blocks[Any], block_rows: Sequence[int], top: int, dtype: Any) -> TopK:
+def fetch_lists(search: Delayed, blocks: Blocks[Any], block_rows: Sequence[int], top: int, dtype: Any) -> TopK:
     """Make the lists for blocks of users, and bring them here as one."""
     whole = TopK.unfilled(sum(block_rows), top, dtype)
     parts = [whole[start:stop] for start, stop in pairwise(accumulate(block_rows, initial=0))]
-    made = blocks.map(_fill_in, plan, top, Blocks.of(map(_Rows, parts))).compute()
+    made = blocks.map(_fill_in, search, top, Blocks.of(map(_OutputRows, parts))).compute()
     whole.work = sum(
         lists.work if lists is part else part.put(slice(None), lists) for part, lists in zip(parts, made, strict=True)
     )

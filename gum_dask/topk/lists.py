@@ -35,7 +35,7 @@ class TopK:
         return lists.work
 
     def without(self, users: np.ndarray) -> "TopK":
-        """With empty lists for the marked users."""
+        """The same lists, but empty where the mask `users` is true."""
         items, scores = np.where(users[:, None], -1, self.items), np.where(users[:, None], np.nan, self.scores)
         return TopK(items, scores, np.where(users, 0, self.counts), self.is_zero)
 

@@ -13,8 +13,8 @@ from gum_dask.topk.queries import QueryBlock
 
 # A market with at most this share of the items is small. Behind a mask, its users would walk far to fill their lists.
 SMALL_SHARE = 0.15
-# The small markets' catalogues are at most so many, and hold at most so many times the items.
-MOST_CATALOGUES, MOST_COPIES = 64, 3
+# There are at most so many catalogues of small markets, and together they hold at most so many times all items.
+MAX_CATALOGUES, MAX_COPIES = 64, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,12 +37,12 @@ class ByMarket:
         return sum(scan.__sizeof__() for scan in self.scans)
 
 
-def market_plan(items: Delayed, bases: Delayed | None, rules: ItemRules) -> Delayed:
-    """Gives a ByMarket."""
+def search_by_market(items: Delayed, bases: Delayed | None, rules: ItemRules) -> Delayed:
+    """A lazy ByMarket."""
     sizes = np.array([*(np.count_nonzero(rules.sold_in(market)) for market in range(rules.n_markets)), 0])
     small = np.flatnonzero((sizes > 0) & (sizes <= SMALL_SHARE * rules.n_items))
-    small = small[np.argsort(sizes[small], kind="stable")][:MOST_CATALOGUES]
-    small = small[sizes[small].cumsum() <= MOST_COPIES * rules.n_items]
+    small = small[np.argsort(sizes[small], kind="stable")][:MAX_CATALOGUES]
+    small = small[sizes[small].cumsum() <= MAX_COPIES * rules.n_items]
     numbers, shared = np.where(sizes > 0, len(small), -1), literal(rules, "rules")
     numbers[small] = np.arange(len(small))
     scans = [task(_own_scan, items, bases, shared, market) for market in small.tolist()]

@@ -30,8 +30,8 @@ def worst_tenth(lists: TopK, truth: TopK) -> float:
     return float(shares[: max(len(shares) // 10, 1)].mean())
 
 
-def least_setting(needs: np.ndarray, truth: TopK, target: float) -> float:
-    """The least value of a parameter at which precision is confidently at least `target`; infinite if there is none.
+def lowest_setting(needs: np.ndarray, truth: TopK, target: float) -> float:
+    """The lowest value of a parameter at which precision is confidently at least `target`; infinite if there is none.
 
     `needs` has the shape of the true lists: for each of their items, the setting from which it is surely found.
     """

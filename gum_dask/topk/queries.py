@@ -62,7 +62,7 @@ class Queries:
         return _joined(parts)[np.argsort(order)]
 
     def spaced(self, count: int) -> Delayed:
-        """Gives about `count` users of the first, the middle and the last block. The others are not read."""
+        """About `count` users of the first, the middle and the last block. The others are not read."""
         picked = _first_middle_last(self.blocks)
         return task(_joined, picked.map(_evenly_spaced, count // len(picked)).to_list())
 
@@ -84,8 +84,8 @@ def _evenly_spaced(users: QueryBlock, count: int) -> QueryBlock:
     return users[np.arange(0, len(users), max(-(-len(users) // count), 1))]
 
 
-def gather(blocks: Blocks[Any], make: Callable[..., UserRules], score_type: str, users: Audience) -> Queries:
-    """`blocks` are those of `users`. `make` takes one, and the fields of `UserRules`."""
+def queries_of(blocks: Blocks[Any], make: Callable[..., UserRules], score_type: str, users: Audience) -> Queries:
+    """Add each user's rules to their `blocks`. `make` takes a block, and the fields of `UserRules` as keywords."""
     queries = blocks.map(_with_rules, make, users.excluded, users.candidates, users.markets, users.old)
     return Queries(queries, users.id_blocks, list(users.block_rows), score_type)
 
@@ -99,7 +99,7 @@ def _with_rules(
 def factor_queries(factors: Factors, users: Audience, unit_length: bool = False) -> Queries:
     score_type = "float64" if unit_length else factors.item_factors.dtype.name
     make = partial(_users, unit_length=unit_length, score_type=score_type)
-    return gather(users.among(factors.user_blocks), make, score_type, users)
+    return queries_of(users.among(factors.user_blocks), make, score_type, users)
 
 
 def _users(block: FactorBlock, unit_length: bool, score_type: str, **rules: Any) -> QueryBlock:

@@ -22,7 +22,7 @@ ITEMS_PER_PASS = 2000
 @dataclass(frozen=True, eq=False)
 class ScoredUsers(UserRules):
     block: Block
-    is_unknown: np.ndarray  # marks the users without any event or value
+    is_unknown: np.ndarray  # a mask of the users without any event or value
 
     @classmethod
     def of(cls, block: Block, **rules: Any) -> "ScoredUsers":
@@ -30,7 +30,7 @@ class ScoredUsers(UserRules):
 
     @classmethod
     def of_scored_pairs(cls, both: tuple[Block, Block], **rules: Any) -> "ScoredUsers":
-        """`both` are a block, and what `score_pairs` made of it."""
+        """`both` holds a block, and the scores that `score_pairs` made of it."""
         return replace(cls.of(both[0], **rules), block=both[1])
 
     def __len__(self) -> int:
@@ -80,7 +80,7 @@ def _rows_at_once(candidates: np.ndarray) -> int:
 
 
 def score_pairs(scorer: Scorer, users: Audience) -> tuple[Blocks[Block], np.ndarray]:
-    """For each block, the scores of the users' own candidates, with NaN where there is none; and all those items."""
+    """The scores of the users' own candidates, with NaN where there is none. Also returns all those items."""
     assert users.candidates is not None
     pairs, blocks = users.candidates.persist(), users.among(scorer.blocks)
     is_wanted = pairs.map(_items_of).reduce(np.logical_or)

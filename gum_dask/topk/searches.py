@@ -25,16 +25,16 @@ from gum_dask.topk.choice import Choice, choose_cantor
 from gum_dask.topk.direct import Direct
 from gum_dask.topk.exact import Search, list_items, scan_of
 from gum_dask.topk.lists import TopK
-from gum_dask.topk.markets import market_plan
+from gum_dask.topk.markets import search_by_market
 from gum_dask.topk.new_items import WithNewItems
 from gum_dask.topk.pairs import OwnCandidates
 from gum_dask.topk.priced import Priced, paying_block, paying_users, priced_items
-from gum_dask.topk.queries import Queries, QueryBlock, factor_queries, gather, typical_users
+from gum_dask.topk.queries import Queries, QueryBlock, factor_queries, queries_of, typical_users
 from gum_dask.topk.scored import ScoredSearch, ScoredUsers, score_pairs
 from gum_dask.topk.shortcuts import choose_fastest
 
-# One matrix product is done sooner than the scan's kernels are loaded for so few scores, or than its catalogue is
-# prepared for so few users.
+# With so few scores, one matrix product takes less time than loading the scan's kernels. With so few users, it takes
+# less than preparing the catalogue.
 MOST_DIRECT_SCORES, MOST_DIRECT_USERS = 3_000_000, 128
 CANTOR_PRECISION = 0.99
 _NOT_FOR_CANTOR = {"user_markets", "categories", "only_pairs", "min_new_items", *OFFER_LIMITS}
@@ -44,31 +44,31 @@ def suits_one_product(n_users: int, n_items: int) -> bool:
     return n_users <= MOST_DIRECT_USERS or n_users * n_items <= MOST_DIRECT_SCORES
 
 
-def exact_plan(
+def exact_search(
     items: Delayed, typical: Delayed | None, rules: ItemRules, *, direct: bool = False, has_candidates: bool = False
 ) -> Delayed:
-    """Pruned for users like the `typical` ones, or brute force where there are none.
+    """The exact search, pruned for users like the `typical` ones. Without those, it scores every pair.
 
-    It is prepared now. Left to the graph, blocks of users would pile up in memory while they waited for it.
+    It is persisted now. If it were left to the graph, blocks of users would pile up in memory while they waited for it.
     """
     shared = literal(rules, "rules")
     if has_candidates or direct:
-        plan = task(OwnCandidates if has_candidates else Direct, items, shared)
+        search = task(OwnCandidates if has_candidates else Direct, items, shared)
     else:
         bases = None if typical is None else task(bases_for, items, typical, task(getattr, shared, "weights"))
-        plan = task(scan_of, items, bases, shared) if rules.markets is None else market_plan(items, bases, rules)
-    return persist(task(capped, plan, shared))
+        search = task(scan_of, items, bases, shared) if rules.markets is None else search_by_market(items, bases, rules)
+    return persist(task(capped, search, shared))
 
 
 @dataclass(frozen=True, eq=False)
-class Everyone:
-    """Marks the users of whom the model knows nothing, and gives them popular items if there is a search for that."""
+class WithFallback:
+    """Flags the users of whom the model knows nothing, and gives them popular items if there is a fallback."""
 
-    plan: Search
+    search: Search
     popular: Search | None
 
     def lists(self, users: Any, top: int, out: TopK | None = None) -> TopK:
-        lists = self.plan.lists(users, top, out)
+        lists = self.search.lists(users, top, out)
         rows = users.unknown_rows(lists)
         if self.popular is not None and len(rows):
             lists.put(rows, self.popular.lists(users[rows], top))
@@ -79,22 +79,22 @@ class Everyone:
 def exact_lists(factors: Factors, top: int, seen: Blocks[Any] | None = None) -> Blocks[TopK]:
     """Every user's exact list, made lazily."""
     rules, direct = ItemRules(factors.shape[1]), suits_one_product(*factors.shape)
-    plan = exact_plan(factors.items_node, typical_users(factors), rules, direct=direct)
-    return factor_queries(factors, Audience(factors.user_axis, excluded=seen)).blocks.map(list_items, plan, top)
+    search = exact_search(factors.items_node, typical_users(factors), rules, direct=direct)
+    return factor_queries(factors, Audience(factors.user_axis, excluded=seen)).blocks.map(list_items, search, top)
 
 
-# Gives a Search, from rules and, if any, each item's price.
+# It makes a lazy Search from the rules and, if there are any, the items' prices.
 SearchMaker = Callable[[ItemRules, np.ndarray | None], Delayed]
-# The same for lists of a given length, by the fastest way to the precision that was asked for.
+# It does the same for lists of a given length, by the fastest way to the precision that was asked for.
 Shortcut = Callable[[ItemRules, np.ndarray, int], Choice]
 
 
-class Prepared(NamedTuple):
+class PreparedSearch(NamedTuple):
     """All that is needed to make the lists, block by block."""
 
     queries: Queries
     choice: Choice
-    make: SearchMaker  # the exact search under other rules, without `least_new` and the fallback
+    make: SearchMaker  # the exact search under other rules, without the minimum of new items and the fallback
     make_fallback: SearchMaker | None = None  # the same for the users of whom the scorer knows nothing
     candidates: np.ndarray | None = None
     shortcut: Shortcut | None = None  # for the searches at prices, under offers
@@ -102,27 +102,27 @@ class Prepared(NamedTuple):
 
 def prepare_search(
     scorer: Scorer, rules: Rules, options: RecommendOptions, popularity: np.ndarray | None = None
-) -> Prepared:
+) -> PreparedSearch:
     """With `popularity`, the users of whom the scorer knows nothing get the most popular items."""
     if scorer.factors is None:
         prepared = _among_candidates(scorer, rules, options.top)
     else:
         prepared = _among_factors(scorer.factors, rules, options)
-    search, score_type, popular = prepared.choice.plan, prepared.queries.score_type, None
+    search, score_type, popular = prepared.choice.search, prepared.queries.score_type, None
     if popularity is not None:
         counts = literal(popularity.astype(score_type)[:, None], "popularity")
         make = partial(_exact, counts, literal(np.ones((1, 1))), rules.users)
 
         def make_fallback(own: ItemRules, prices: np.ndarray | None = None) -> Delayed:
-            return task(_AsOnes, make(own, prices), score_type)
+            return task(_SameForEveryone, make(own, prices), score_type)
 
         prepared, popular = prepared._replace(make_fallback=make_fallback), make_fallback(rules.items)
     if popular is not None or scorer.factors is not None:
-        search = task(Everyone, search, popular)
-    return prepared._replace(choice=replace(prepared.choice, plan=search))
+        search = task(WithFallback, search, popular)
+    return prepared._replace(choice=replace(prepared.choice, search=search))
 
 
-def _among_candidates(scorer: Scorer, rules: Rules, top: int) -> Prepared:
+def _among_candidates(scorer: Scorer, rules: Rules, top: int) -> PreparedSearch:
     users, limits, blocks = rules.users, rules.totals.offers, rules.users.among(scorer.blocks)
     if users.candidates is None:
         if limits is None:
@@ -130,42 +130,42 @@ def _among_candidates(scorer: Scorer, rules: Rules, top: int) -> Prepared:
         else:
             candidates = candidates_under_limits(scorer.priority(), rules.items, limits, users.size, top)
         block_scorer = scorer.for_candidates(candidates)
-        queries = gather(blocks, ScoredUsers.of, scorer.score_type, users)
+        queries = queries_of(blocks, ScoredUsers.of, scorer.score_type, users)
     else:
         scored, candidates = score_pairs(scorer, users)
         block_scorer = literal(OwnPairs(np.empty(0, np.int64)))
-        queries = gather(blocks.zip(scored), ScoredUsers.of_scored_pairs, scorer.score_type, users)
+        queries = queries_of(blocks.zip(scored), ScoredUsers.of_scored_pairs, scorer.score_type, users)
 
     def make(own: ItemRules, prices: np.ndarray | None = None) -> Delayed:
         shared = literal(own, "rules")
         return task(capped, task(ScoredSearch, block_scorer, shared, scorer.score_type, literal(prices)), shared)
 
-    return Prepared(queries, Choice(_whole(make, rules.items), scorer.name), make, candidates=candidates)
+    return PreparedSearch(queries, Choice(_with_new_items(make, rules.items), scorer.name), make, candidates=candidates)
 
 
-def _whole(make: SearchMaker, rules: ItemRules) -> Delayed:
+def _with_new_items(make: SearchMaker, rules: ItemRules) -> Delayed:
     search = make(rules, None)
     return task(WithNewItems, search, literal(rules, "rules")) if rules.least_new else search
 
 
-def _among_factors(factors: Factors, rules: Rules, options: RecommendOptions) -> Prepared:
+def _among_factors(factors: Factors, rules: Rules, options: RecommendOptions) -> PreparedSearch:
     is_cosine, is_brute = options.metric == "cosine", options.method == "brute"
     queries = factor_queries(factors, rules.users, unit_length=is_cosine)
     items = task(unit_rows, factors.items_node) if is_cosine else factors.items_node
     typical, top = None if is_brute else typical_users(factors), min(options.top, factors.shape[1])
     make = partial(_exact, items, typical, rules.users)
-    exact, target = partial(_whole, make, rules.items), options.precision or 1
+    exact, target = partial(_with_new_items, make, rules.items), options.precision or 1
     if options.method == "cantor":
         if ruled := sorted(options.given.keys() & _NOT_FOR_CANTOR):
             logger.info(f"CANTOR does not work under {flag(ruled[0])}, so the exact search is used.")
-            return Prepared(queries, Choice(exact()), make)
+            return PreparedSearch(queries, Choice(exact()), make)
         target, cantor = options.precision or CANTOR_PRECISION, options.part(CantorOptions)
-        choice = choose_cantor(exact_plan(items, typical, rules.items), queries, top, target, cantor, options.seed)
-        return Prepared(queries, choice, make)
+        choice = choose_cantor(exact_search(items, typical, rules.items), queries, top, target, cantor, options.seed)
+        return PreparedSearch(queries, choice, make)
     if target == 1 or is_brute or rules.users.candidates is not None:
-        return Prepared(queries, Choice(exact(), "brute" if is_brute else "exact"), make)
+        return PreparedSearch(queries, Choice(exact(), "brute" if is_brute else "exact"), make)
     if rules.totals.offers is None:
-        return Prepared(queries, choose_fastest(exact, queries, top, target, options.seed), make)
+        return PreparedSearch(queries, choose_fastest(exact, queries, top, target, options.seed), make)
 
     def shortcut(own: ItemRules, prices: np.ndarray, depth: int) -> Choice:
         if not prices.any():
@@ -173,16 +173,16 @@ def _among_factors(factors: Factors, rules: Rules, options: RecommendOptions) ->
         paying = replace(queries, blocks=queries.blocks.map(paying_block))
         search = partial(_among_priced_items, items, typical, rules.users, own, prices)
         choice = choose_fastest(search, paying, depth, target, options.seed)
-        return replace(choice, plan=task(Priced, choice.plan, items, literal(own.weights)))
+        return replace(choice, search=task(Priced, choice.search, items, literal(own.weights)))
 
-    return Prepared(queries, Choice(exact()), make, shortcut=shortcut)
+    return PreparedSearch(queries, Choice(exact()), make, shortcut=shortcut)
 
 
 def _exact(
     items: Delayed, typical: Delayed | None, users: Audience, rules: ItemRules, prices: np.ndarray | None = None
 ) -> Delayed:
     if prices is None or not prices.any():
-        return _suited_plan(items, typical, users, rules)
+        return _suited_search(items, typical, users, rules)
     return task(Priced, _among_priced_items(items, typical, users, rules, prices), items, literal(rules.weights))
 
 
@@ -191,20 +191,23 @@ def _among_priced_items(
 ) -> Delayed:
     priced = task(priced_items, items, literal(rules.weights), literal(prices))
     paying = None if typical is None else task(paying_users, typical)
-    return _suited_plan(priced, paying, users, replace(rules, weights=None))
+    return _suited_search(priced, paying, users, replace(rules, weights=None))
 
 
-def _suited_plan(items: Delayed, typical: Delayed | None, users: Audience, rules: ItemRules) -> Delayed:
+def _suited_search(items: Delayed, typical: Delayed | None, users: Audience, rules: ItemRules) -> Delayed:
     direct = suits_one_product(users.size, rules.n_items)
-    return exact_plan(items, typical, rules, direct=direct, has_candidates=users.candidates is not None)
+    return exact_search(items, typical, rules, direct=direct, has_candidates=users.candidates is not None)
 
 
 @dataclass(frozen=True, eq=False)
-class _AsOnes:
-    """A search among factors of rank 1, for users of any kind."""
+class _SameForEveryone:
+    """A search among item factors of rank 1, in which every user has the factor 1."""
 
     search: Search
     score_type: str
 
     def lists(self, users: Any, top: int, out: TopK | None = None) -> TopK:
         return self.search.lists(QueryBlock(np.ones((len(users), 1), self.score_type), **users.rules_alone()), top, out)
+
+
+Prepared = PreparedSearch

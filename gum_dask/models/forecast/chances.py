@@ -33,16 +33,16 @@ from gum_dask.models.forecast.logistic import fit_logistic
 from gum_dask.models.forecast.reasons import MOST_ITEMS, reasons_of
 from gum_dask.models.forecast.seasons import LONGEST_PERIOD, YEAR, Seasons, find_seasons
 from gum_dask.models.forecast.similarity import Similarity
-from gum_dask.models.narrowed import Narrowed
+from gum_dask.models.narrowed import ItemSubset
 from gum_dask.models.period import Period
 from gum_dask.models.reasons import LazyReasons, Reasons
 from gum_dask.records import Json
 
 TRAINING_ITEMS = 400
 SAMPLED_USERS, SAMPLED_EVENTS = 30_000, 3_000_000
-LEAST_SAMPLED_USERS = 100  # however many events they have
+MIN_SAMPLED_USERS = 100  # however many events they have
 # Each regression sees at most so many pairs with an event in a training period, and as many without one.
-MOST_EXAMPLES = 50_000
+MAX_EXAMPLES = 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +141,7 @@ class ForecastModel(Model):
         log = data.log(self.shown)
         if log.shape == events.shape:
             return self._fit(events, seed)
-        return Narrowed(events, log.blocks, self._fit(log, seed), positions_of(events.item_ids, log.item_ids))
+        return ItemSubset(events, log.blocks, self._fit(log, seed), positions_of(events.item_ids, log.item_ids))
 
     def period_after(self, known_until: int) -> Period:
         return Period.after(known_until, self.period_days, self.lead_time)
@@ -165,7 +165,7 @@ class ForecastModel(Model):
             summed, (of_repeats, n_repeats), (of_firsts, n_firsts) = compute_all(task(getitem, totals, 0), *fits)
         if not n_repeats + n_firsts:
             raise InputError(
-                f"No known user came back between {as_date(moments[-1])} and {as_date(events.end)}, so the forecast "
+                f"No known user came back between {as_date(cuts[-1])} and {as_date(events.end)}, so the forecast "
                 "has nothing to learn from. "
                 "Choose a longer period, check --user-column, or use --half-life in its place."
             )
@@ -266,7 +266,7 @@ class Forecaster(Scorer):
 
 def _sampled_share(events: Events) -> float:
     share = min(SAMPLED_USERS / events.shape[0], SAMPLED_EVENTS / events.extent.n_events)
-    return min(1.0, max(share, LEAST_SAMPLED_USERS / events.shape[0]))
+    return min(1.0, max(share, MIN_SAMPLED_USERS / events.shape[0]))
 
 
 def _knows_last_year(events: Events, period_days: int) -> bool:
@@ -366,10 +366,9 @@ def _examples(
 
 
 def _thinned(hits: np.ndarray, misses: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """At most MOST_EXAMPLES of each, with weights that make up for the others."""
+    """At most MAX_EXAMPLES of each, with weights that make up for the others."""
     kept = [
-        each if len(each) <= MOST_EXAMPLES else rng.choice(each, MOST_EXAMPLES, replace=False)
-        for each in (hits, misses)
+        each if len(each) <= MAX_EXAMPLES else rng.choice(each, MAX_EXAMPLES, replace=False) for each in (hits, misses)
     ]
     weights = [len(each) / max(len(some), 1) for each, some in zip((hits, misses), kept, strict=True)]
     return np.concatenate(kept), np.repeat(weights, list(map(len, kept)))

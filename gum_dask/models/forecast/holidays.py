@@ -21,7 +21,7 @@ def movable_holidays(day: int) -> list[tuple[int, int]]:
 
 
 def are_closing_days(days: np.ndarray) -> np.ndarray:
-    """Of these ascending days, marks those around Christmas, Easter and the lunar new year, when shops close."""
+    """A mask of those of these ascending days that lie around Christmas, Easter and the lunar new year."""
     first, last = (date.fromordinal(_EPOCH.toordinal() + int(day)).year for day in (days[0], days[-1]))
     closed: list[int] = []
     for year in range(max(first - 1, 1), last + 1):

@@ -68,7 +68,7 @@ class Launches:
 
 
 def _earlier_launches(log: Events, period_days: int) -> tuple[np.ndarray, np.ndarray]:
-    """Marks the items that first sold after the log's first period and before its last; and their first buyers."""
+    """A mask of the items that first sold between the log's first period and its last, and their first buyers."""
     firsts = log.blocks.map(_first_events).reduce(np.minimum)
     is_launch = (firsts >= log.start + period_days * DAY) & (firsts <= log.end - period_days * DAY)
     ends = literal(np.where(is_launch, firsts + period_days * DAY, -NEVER), "ends")

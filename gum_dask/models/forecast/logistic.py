@@ -3,7 +3,7 @@
 import numpy as np
 
 RIDGE = 3.0  # on standardized features; it matters only where there are few events
-MOST_STEPS = 50
+MAX_STEPS = 50
 
 
 def fit_logistic(features: np.ndarray, happened: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -22,7 +22,7 @@ def fit_logistic(features: np.ndarray, happened: np.ndarray, weights: np.ndarray
         return float(weights @ (np.logaddexp(0, logits) - happened * logits) + ridge @ trial**2 / 2)
 
     loss = loss_at(coefficients)
-    for _ in range(MOST_STEPS):
+    for _ in range(MAX_STEPS):
         chances = 1 / (1 + np.exp(-(coefficients @ design).clip(-40, 40)))
         gradient = design @ (weights * (chances - happened)) + ridge * coefficients
         scaled = design * np.sqrt(weights * chances * (1 - chances))

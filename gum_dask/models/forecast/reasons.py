@@ -13,7 +13,7 @@ from gum_dask.models.reasons import Reasons
 if TYPE_CHECKING:
     from gum_dask.models.forecast.chances import Forecast
 
-MOST_ITEMS, MOST_RELATED = 5000, 100
+MOST_ITEMS, MAX_RELATED = 5000, 100
 
 
 def reasons_of(forecast: "Forecast", items: np.ndarray, item_ids: np.ndarray, sales_ranks: np.ndarray) -> Reasons:
@@ -22,7 +22,7 @@ def reasons_of(forecast: "Forecast", items: np.ndarray, item_ids: np.ndarray, sa
     weights = forecast.first_weights[-len(similarity.HALF_LIVES) :]
     chosen = int(weights.argmax())
     ratios = forecast.similarity.tables[chosen].T / np.exp(forecast.usual_similarity[chosen], dtype=float)[:, None]
-    n_related = min(MOST_RELATED, ratios.shape[1])
+    n_related = min(MAX_RELATED, ratios.shape[1])
     is_close = (ratios > 0) & (ratios >= np.partition(ratios, -n_related, axis=1)[:, [-n_related]])
     starts = pa.array(np.r_[0, is_close.sum(axis=1).cumsum()], pa.int32())
     known_items = np.flatnonzero(forecast.similarity.known >= 0)

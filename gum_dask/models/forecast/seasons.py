@@ -15,7 +15,7 @@ from gum_dask.models.forecast.holidays import movable_holidays
 
 YEAR, WEEK = 364, 7  # whole weeks, so that weekdays match
 LONGEST_PERIOD = 92
-MOST_ITEMS, LEAST_EVENTS = 5000, 10
+MOST_ITEMS, MIN_EVENTS = 5000, 10
 # How many days ago a season may have been, and how likely that is before the last weeks are seen. It may keep its
 # weekday or its date, or move by up to four weeks, or with a movable holiday at which it peaked.
 LAG_WEIGHTS = dict.fromkeys((364, 365, 366), 0.25) | {
@@ -24,8 +24,8 @@ LAG_WEIGHTS = dict.fromkeys((364, 365, 366), 0.25) | {
 HOLIDAY_WEIGHT = 2.0
 FITTED_WEEKS = 6
 # In season, an item is above its usual level by this factor and so many standard errors.
-LEAST_FACTOR, LEAST_ERRORS = 2.5, 4
-MOST_CHECKS = 13
+LEAST_FACTOR, MIN_ERRORS = 2.5, 4
+MAX_CHECKS = 13
 _PADDING = 120  # days before the log, which count as usual ones
 
 
@@ -44,7 +44,7 @@ def reaches_back_a_year(events: Events, period_days: int) -> bool:
 
 def find_seasons(events: Events, n_days_by_item: np.ndarray, period_days: int, lead_time: int) -> Seasons | None:
     items = np.argsort(-n_days_by_item, kind="stable")[:MOST_ITEMS]
-    items = items[n_days_by_item[items] >= LEAST_EVENTS]
+    items = items[n_days_by_item[items] >= MIN_EVENTS]
     if not reaches_back_a_year(events, period_days) or not len(items):
         return None
     n_days, slots = min((events.end - events.start) // DAY, 2 * YEAR + _PADDING), np.full(events.shape[1], -1)
@@ -72,7 +72,7 @@ def _daily(block: EventBlock, slots: np.ndarray, end: int, n_days: int) -> np.nd
 
 class _Outlook(NamedTuple):
     expected: np.ndarray  # by last year
-    present: np.ndarray  # were the last period to go on
+    present: np.ndarray  # if the last period were repeated
     rises: np.ndarray
     falls: np.ndarray
 
@@ -103,7 +103,7 @@ class _Calendar:
         return np.array([self.count(end - back * WEEK, WEEK) for back in range(n_weeks, 0, -1)])
 
     def outlook(self, now: int, lead_time: int, length: int) -> _Outlook:
-        """From what was known before the day `now`."""
+        """What to expect in a period, from what was known before the day `now`."""
         overlap = min(now - YEAR, 8 * WEEK)
         volumes = self.count(now - overlap, overlap).sum(), self.count(now - YEAR - overlap, overlap).sum()
         growth = float(np.clip((volumes[0] + 100) / (volumes[1] + 100), 0.25, 4))
@@ -120,7 +120,7 @@ class _Calendar:
         expected, before = last_year(now + lead_time), last_year(now - length)
         present, usual = self.count(now - length, length), self.usual * length
         # An item whose season is under way shows how it does this year. It may have left the range.
-        smoothing = LEAST_EVENTS + expected / 4
+        smoothing = MIN_EVENTS + expected / 4
         expected *= np.minimum((present + smoothing) / (before + smoothing), 2)
         falls = _stands_out(present, np.maximum(expected, usual)) & (before > present / 4)
         return _Outlook(expected, present, _stands_out(expected, usual) & ~falls, falls)
@@ -138,7 +138,7 @@ class _Calendar:
     def trust(self, now: _Outlook, period_days: int) -> float:
         """The share of the rises that came, of those that would have been expected in the last periods."""
         expected = came = n_checked = 0.0
-        for back in range(MOST_CHECKS):
+        for back in range(MAX_CHECKS):
             end = self.n_days - back * period_days
             length = min(period_days, end - YEAR - 1)
             if length < WEEK - 1:
@@ -154,4 +154,4 @@ class _Calendar:
 
 
 def _stands_out(high: np.ndarray, low: np.ndarray) -> np.ndarray:
-    return (high >= np.maximum(LEAST_FACTOR * low, LEAST_EVENTS)) & (high - low > LEAST_ERRORS * np.sqrt(low + 1))
+    return (high >= np.maximum(LEAST_FACTOR * low, MIN_EVENTS)) & (high - low > MIN_ERRORS * np.sqrt(low + 1))

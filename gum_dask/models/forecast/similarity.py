@@ -10,7 +10,7 @@ from gum_dask.models.forecast.history import History
 
 HALF_LIVES = (1, 2)  # numbers in `history.HALF_LIVES`: one period, and four
 # Only this many of the commonest items say anything about a user's taste, which bounds the tables.
-MOST_KNOWN_ITEMS = 4000
+MAX_KNOWN_ITEMS = 4000
 _FLOOR = np.float32(1e-5)
 
 
@@ -25,7 +25,7 @@ class Similarity:
     def of(cls, sample: History, candidates: np.ndarray) -> "Similarity":
         n_items = sample.pairs.shape[1]
         popularity = np.bincount(sample.pairs.indices, sample.counts[HALF_LIVES[-1]], n_items)
-        commonest = np.sort(np.argsort(-popularity, kind="stable")[:MOST_KNOWN_ITEMS])
+        commonest = np.sort(np.argsort(-popularity, kind="stable")[:MAX_KNOWN_ITEMS])
         known = np.full(n_items, -1, np.int32)
         known[commonest] = np.arange(len(commonest))
         tables = np.empty((len(HALF_LIVES), len(commonest), len(candidates)), np.float32)
@@ -41,7 +41,7 @@ class Similarity:
         return replace(self, tables=np.ascontiguousarray(self.tables[:, :, slots]))
 
     def logarithms(self, users: History) -> list[np.ndarray]:
-        """At each half-life, (users, candidates): the logarithm of the mean similarity over a user's items."""
+        """For each half-life, the logarithm of the mean similarity (users, candidates) over a user's items."""
         rows = (users.decayed_rows(half_life, norm=1) for half_life in HALF_LIVES)
         means = [
             renumber_columns(each, self.known, len(table)) @ table

@@ -1,4 +1,4 @@
-"""For a small job: the exact optimum, from a linear program over every pair."""
+"""The exact optimum of a small job, from a linear program over every pair."""
 
 from typing import NamedTuple
 
@@ -71,9 +71,8 @@ def _each_users_rules(
 ) -> tuple[sparse.csr_array, sparse.csr_array]:
     """Rows that count some of one user's pairs, and how many that user may have if selected."""
     pairs = np.arange(len(users))
-    rules = [
-        (pairs, np.zeros(len(users), int), pick_rules.size)
-    ]  # the pairs, their sets within a user, and the most of a set
+    # Each rule has the pairs that it counts, their sets within a user, and the maximum for a set.
+    rules = [(pairs, np.zeros(len(users), int), pick_rules.size)]
     if len(pick_rules.categories):
         kinds = pick_rules.categories[shortlist.items[users, places]]
         rules.append((pairs[kinds >= 0], kinds[kinds >= 0], pick_rules.max_per_category))
@@ -83,11 +82,11 @@ def _each_users_rules(
     if has_budget:
         rules.append((pairs, places, 1))
     of_pairs, of_users = [], []
-    for members, sets, most in rules:
+    for members, sets, maximum in rules:
         owners, rows = np.unique(np.c_[users[members], sets], axis=0, return_inverse=True)
         of_pairs.append(sparse.csr_array((np.ones(len(members)), (rows.ravel(), members)), (len(owners), len(users))))
         cells = (np.arange(len(owners)), owners[:, 0])
         of_users.append(
-            sparse.csr_array((np.full(len(owners), float(most)), cells), (len(owners), len(shortlist.items)))
+            sparse.csr_array((np.full(len(owners), float(maximum)), cells), (len(owners), len(shortlist.items)))
         )
     return sparse.vstack(of_pairs, format="csr"), sparse.vstack(of_users, format="csr")

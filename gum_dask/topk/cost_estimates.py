@@ -18,26 +18,26 @@ from gum_dask.topk.queries import QueryBlock
 # Keeping, rescoring and ordering one listed item takes about as long as this much counted work.
 WORK_PER_ITEM = 20
 # A job with less work than this, about a second of one core, is done before a shortcut could be tuned.
-LEAST_WORK_TO_TUNE = 4e8
-# A shortcut is tried if it promises to take at most this share of the exact search's work.
-MOST_SHARE = 0.75
-# The most shares of that work: for finding the centres, which is lost if they show no gain; for giving each item its
-# cell; and for scoring the centres for each user.
-FITTING_SHARE, BUILDING_SHARE, MEETING_SHARE = 0.025, 0.1, 0.15
-LEAST_CELLS, MOST_CELLS, LEAST_ITEMS_PER_CELL = 16, 2**15, 64
+MIN_WORK_TO_TUNE = 4e8
+# A shortcut is tried if it is estimated to take at most this share of the exact search's work.
+MAX_SHARE = 0.75
+# Three steps may each take at most a share of that work: fitting the centres, which is wasted if they show no gain;
+# giving each item its cell; and scoring the centres for each user.
+FITTING_SHARE, BUILDING_SHARE, SCORING_SHARE = 0.025, 0.1, 0.15
+MIN_CELLS, MOST_CELLS, MIN_ITEMS_PER_CELL = 16, 2**15, 64
 SLOPES = (0.5, 1.0, 2.0, 4.0)
 SAMPLED_ITEMS = 1024
 
 
-class Dial(NamedTuple):
-    """A setting that trades work for precision."""
+class SettingRange(NamedTuple):
+    """Where to look for the value of a setting that trades work for precision."""
 
     start: float  # a guess at what the target needs
     step: float  # a rise by so much makes misses about e times rarer
     end: float  # from here on, nothing is skipped that could be listed
 
     @classmethod
-    def fitted(cls, needs: np.ndarray, target: float, end: float) -> "Dial":
+    def fitted(cls, needs: np.ndarray, target: float, end: float) -> "SettingRange":
         """`needs` has, for each true item, the setting from which it is surely found."""
         misses = max(1 - target, 10 / len(needs))
         high, low = np.quantile(needs, [1 - min(misses, 0.5), 1 - min(4 * misses, 0.9)])
@@ -46,30 +46,30 @@ class Dial(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class CellLayout:
     """How to put a catalogue into cells."""
 
     n_cells: int
-    least_length: float  # shorter items go to the tail
+    min_length: float  # shorter items go to the tail
     seed: int
 
     def n_before_tail(self, catalogue: Catalogue) -> int:
-        return int(np.count_nonzero(catalogue.reach > self.least_length / catalogue.longest))
+        return int(np.count_nonzero(catalogue.reach > self.min_length / catalogue.longest))
 
     def centres(self, catalogue: Catalogue) -> Centres | None:
-        """None where there are too few items."""
+        """The fitted centres, or None where there are too few items."""
         n_items = self.n_before_tail(catalogue)
-        n_cells = int(min(self.n_cells, n_items / LEAST_ITEMS_PER_CELL, 2.5 * np.sqrt(n_items)))
-        return fit_centres(catalogue, n_items, n_cells, self.seed) if n_cells >= LEAST_CELLS else None
+        n_cells = int(min(self.n_cells, n_items / MIN_ITEMS_PER_CELL, 2.5 * np.sqrt(n_items)))
+        return fit_centres(catalogue, n_items, n_cells, self.seed) if n_cells >= MIN_CELLS else None
 
 
 @dataclass(frozen=True, eq=False)
-class Prospect:
-    """Of the search stopped early or, with a `layout`, of the search among cells."""
+class CostEstimate:
+    """The cost of the search that stops early or, with a `layout`, of the search among cells."""
 
     share: float  # of the exact search's work
-    dial: Dial
-    layout: Layout | None = None
+    settings_range: SettingRange
+    layout: CellLayout | None = None
     centres: Centres | None = None  # of the pilot's catalogue
     slope: float = 0.0
     listed_length: float = 1.0  # of a typical listed item
@@ -95,7 +95,7 @@ class _Pilot:
 
     @property
     def sampled_slots(self) -> np.ndarray:
-        """Evenly spaced among the items that the exact search reaches for someone."""
+        """A sample of slots, evenly spaced among the items that the exact search reaches for some user."""
         return np.linspace(0, self.n_reached - 1, SAMPLED_ITEMS).astype(np.int64)
 
     @property
@@ -104,24 +104,26 @@ class _Pilot:
         return max(int(np.count_nonzero(reach >= np.float32(self.floors.min()))), 1)
 
     def n_visited(self, shares: np.ndarray | float) -> float:
-        """For one user, if the sampled items are trusted to score these `shares` of their lengths."""
+        """How many items a user visits, if each sampled item is taken to score at most this share of its length."""
         is_visited = shares * self.catalogue.reach[self.sampled_slots] >= self.floors[:, None]
         return self.n_reached * np.count_nonzero(is_visited) / is_visited.size
 
 
-def best_prospect(scan: Scan, users: QueryBlock, top: int, n_users: int, target: float, seed: int) -> Prospect | None:
-    """None where the exact search is likely to be about as fast as any shortcut."""
+def cheapest_shortcut(
+    scan: Scan, users: QueryBlock, top: int, n_users: int, target: float, seed: int
+) -> CostEstimate | None:
+    """Returns None where the exact search is likely to be about as fast as any shortcut."""
     if (pilot := _pilot(scan, users, top, n_users)) is None:
         return None
-    prospects = [_of_stopping_early(pilot, target), _of_cells(pilot, n_users, target, seed)]
-    best = min(filter(None, prospects), key=lambda prospect: prospect.share)
-    return best if best.share <= MOST_SHARE else None
+    costs = [_of_stopping_early(pilot, target), _of_cells(pilot, n_users, target, seed)]
+    best = min(filter(None, costs), key=lambda cost: cost.share)
+    return best if best.share <= MAX_SHARE else None
 
 
 def _pilot(scan: Scan, users: QueryBlock, top: int, n_users: int) -> _Pilot | None:
     catalogue, truth = scan.catalogue, scan.lists(users, top)
     work = truth.work / len(users) + top * WORK_PER_ITEM
-    if work < 2 * top * WORK_PER_ITEM or n_users * work < LEAST_WORK_TO_TUNE:
+    if work < 2 * top * WORK_PER_ITEM or n_users * work < MIN_WORK_TO_TUNE:
         return None
     directions, lengths = rotated(users.factors, catalogue.user_basis)
     rows = np.flatnonzero((truth.counts > 0) & directions.any(axis=1))
@@ -134,29 +136,29 @@ def _pilot(scan: Scan, users: QueryBlock, top: int, n_users: int) -> _Pilot | No
     return _Pilot(catalogue, directions[rows], floors.astype(np.float32), owners, slots, top, work)
 
 
-def _of_stopping_early(pilot: _Pilot, target: float) -> Prospect:
-    dial = Dial.fitted(pilot.shares, target, 1.0)
-    visited = (pilot.n_visited(dial.start) + 1) / (pilot.n_visited(1.0) + 1)
+def _of_stopping_early(pilot: _Pilot, target: float) -> CostEstimate:
+    settings_range = SettingRange.fitted(pilot.shares, target, 1.0)
+    visited = (pilot.n_visited(settings_range.start) + 1) / (pilot.n_visited(1.0) + 1)
     # The first items cost most, since floors are still low. No shortcut spares them.
     fixed = min(4 * pilot.top * WORK_PER_ITEM / pilot.work, 1)
-    return Prospect(fixed + (1 - fixed) * visited**0.7, dial)
+    return CostEstimate(fixed + (1 - fixed) * visited**0.7, settings_range)
 
 
-def _of_cells(pilot: _Pilot, n_users: int, target: float, seed: int) -> Prospect | None:
+def _of_cells(pilot: _Pilot, n_users: int, target: float, seed: int) -> CostEstimate | None:
     catalogue, listed = pilot.catalogue, pilot.catalogue.reach[pilot.slots]
     product, keeping = work_of_products(catalogue.factors.shape[1]), pilot.top * (WORK_PER_ITEM + 8 * KEEP_WORK)
-    if keeping > MOST_SHARE * pilot.work:
+    if keeping > MAX_SHARE * pilot.work:
         return None
-    layout = Layout(MOST_CELLS, 0.9 * float(np.quantile(listed, (1 - target) / 10)) * catalogue.longest, seed)
+    layout = CellLayout(MOST_CELLS, 0.9 * float(np.quantile(listed, (1 - target) / 10)) * catalogue.longest, seed)
     n_items = max(layout.n_before_tail(catalogue), 1)
-    most_cells = min(
+    max_cells = min(
         np.sqrt(FITTING_SHARE * n_users * pilot.work / (KMEANS_ROUNDS * SAMPLED_PER_CELL * product)),
         BUILDING_SHARE * n_users * pilot.work / (n_items * product),
-        MEETING_SHARE * pilot.work / (product + CELL_WORK),
+        SCORING_SHARE * pilot.work / (product + CELL_WORK),
         MOST_CELLS,
     )
-    # On a coarse scale, since the counted work may differ a little between processors.
-    layout = replace(layout, n_cells=int(2 ** (np.floor(4 * np.log2(most_cells)) / 4)))
+    # The number is rounded coarsely, since the counted work may differ a little between processors.
+    layout = replace(layout, n_cells=int(2 ** (np.floor(4 * np.log2(max_cells)) / 4)))
     if (centres := layout.centres(catalogue)) is None:
         return None
     cosines = cosines_of(centres.rows, pilot.directions).astype(np.float32)
@@ -165,10 +167,12 @@ def _of_cells(pilot: _Pilot, n_users: int, target: float, seed: int) -> Prospect
     n_cells = len(centres.rows.units) - 1
     layout = replace(layout, n_cells=n_cells)
     fixed = keeping + n_cells * (product * (1 + n_items / n_users) + CELL_WORK)
-    prospects = []
+    costs = []
     for slope in SLOPES:
-        dial = Dial.fitted(pilot.shares - slope * to_true, target, 1 + slope)
-        n_visited = pilot.n_visited((slope * to_sampled + dial.start).clip(0, 1))
+        settings_range = SettingRange.fitted(pilot.shares - slope * to_true, target, 1 + slope)
+        n_visited = pilot.n_visited((slope * to_sampled + settings_range.start).clip(0, 1))
         share = (fixed + n_visited * (1.1 * product + 0.1)) / pilot.work
-        prospects.append(Prospect(share, dial, layout, centres, slope, float(np.median(listed)) * catalogue.longest))
-    return min(prospects, key=lambda prospect: prospect.share)
+        costs.append(
+            CostEstimate(share, settings_range, layout, centres, slope, float(np.median(listed)) * catalogue.longest)
+        )
+    return min(costs, key=lambda cost: cost.share)
