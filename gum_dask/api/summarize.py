@@ -82,5 +82,5 @@ def summarize(
     """
     options = SummarizeOptions.among(locals())
     earlier = None if options.previous is None else stored_form(options.previous)
-    run_backtest = partial(own_backtest, default_name="forecast")
+    run_backtest = partial(own_backtest, way="forecast")
     return Summary(run_summary(matrix, options, ReadOptions.of(**input_options), earlier, run_backtest))

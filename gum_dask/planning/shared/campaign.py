@@ -9,6 +9,7 @@ from dask.base import tokenize
 from gum_dask.io.side_content import SideFile
 from gum_dask.io.summary_folder import StoredSummary
 from gum_dask.matrix.dataset import Dataset
+from gum_dask.models.base import Scorer
 from gum_dask.planning.item_table import cost_record
 from gum_dask.planning.pairs import identity_of
 from gum_dask.planning.plan import Plan
@@ -58,17 +59,17 @@ def as_campaign(
     if plan.is_replay:
         return summary
     _trace_pairs(plan)
-    saved = plan.as_saved(data)
+    saved, scorer = plan.as_saved(data), plan.fit(data)
     record: SummaryRecord = {
         **summary.record,
-        **_cost_part(summary, plan.options.cost_per_user, backtest),
+        **_cost_part(summary, scorer, plan.options.cost_per_user, backtest),
         **_exclusions_part(plan, rules),
         **_attributes_part(summary, attributes),
         "plan": saved.record(),
         "groups": _with_categories(summary.record["groups"], saved.side_files.get("categories")),
     }
     listed = np.unique([item["index"] for group in record["groups"] for item in group["items"]])
-    reasons = plan.fit(data).reasons(listed[listed >= 0])
+    reasons = scorer.reasons(listed[listed >= 0])
     return replace(summary, record=record, side_files=saved.side_files, reasons=reasons)
 
 
@@ -78,11 +79,13 @@ def _control_part(summary: StoredSummary, data: Dataset | None, rules: Rules, ge
     return {"control": {**describe_control(summary, rules.totals.control, data, rules.users), "generation": generation}}
 
 
-def _cost_part(summary: StoredSummary, cost_per_user: float | None, backtest: BacktestRecord | None) -> _CampaignParts:
+def _cost_part(
+    summary: StoredSummary, scorer: Scorer, cost_per_user: float | None, backtest: BacktestRecord | None
+) -> _CampaignParts:
     if cost_per_user is None:
         return {}
     record, weights, margin = summary.record, summary.item_weights, None
-    if "forecast" in record and weights is not None:
+    if scorer.gives_chances and weights is not None:
         margin = sum(hits * weights.get(str(item["id"]), 1) for item, _, hits in offered_items(record))
     return {"cost": cost_record(n_mailed(record), cost_per_user, margin, backtest)}
 

@@ -71,7 +71,8 @@ def run_comparison(source: Any, options: CompareOptions, reading: ReadOptions) -
     if unused := sorted(options.given.keys() & set(TUNING) - taken):
         raise InputError(f"None of the methods ({', '.join(options.methods)}) takes {flag(unused[0])}.")
     with tracing() as trace:
-        reading = replace(reading, keeps_dates=False) if options.forecast is None else reading
+        if options.forecast is None:
+            reading = replace(reading, keeps_dates=False)
         plan, data = Plan(options, reading).open(source)
         scorer, shared = plan.fit(data), list(options.given.keys() - TUNING)
         if scorer.factors is not None:
@@ -117,7 +118,7 @@ def _compare(prepared: Prepared, entries: list[MethodEntry], options: CompareOpt
         "input": source.source,
         "package_version": __version__,
         **_holdout_part(split, curve),
-        **_forecast_parts(shown),
+        **_forecast_parts(prepared, shown),
     }
     return Compared(record, shown)
 
@@ -136,8 +137,8 @@ def _holdout_part(split: Split | None, curve: dict[int, Itemsets]) -> _OptionalP
     return {} if split is None else {"holdout": split.heading | {"enough_groups": _enough_groups(split, curve)}}
 
 
-def _forecast_parts(shown: SummaryRecord) -> _OptionalParts:
-    return {"forecast": shown["forecast"], "dates": shown["dates"]} if "forecast" in shown else {}
+def _forecast_parts(prepared: Prepared, shown: SummaryRecord) -> _OptionalParts:
+    return {"forecast": shown["forecast"], "dates": shown["dates"]} if prepared.scorer.gives_chances else {}
 
 
 def elbow(utilities: dict[int, float]) -> int | None:

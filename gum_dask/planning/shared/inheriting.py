@@ -63,10 +63,10 @@ def refuse_banned_lists(plan: Plan, record: SummaryRecord) -> None:
 
 
 def reading_for(plan: AnyPlan, own: Mapping[str, Any]) -> AnyPlan:
-    """An inherited forecast counts events too. Unlike one that the caller asked for, it does not insist on dates."""
-    if getattr(plan.options, "forecast", None) is None or own.get("forecast") is not None:
-        return plan
-    return replace(plan, reading=replace(plan.reading, counts_events=True))
+    """A saved model must not make an input without dates an error, as one that the caller asked for does."""
+    if plan.chosen_model().needs_dates and plan.model is None and own.get("forecast") is None:
+        return replace(plan, reading=replace(plan.reading, counts_events=True))
+    return plan
 
 
 def as_far_as_data_allow(plan: AnyPlan, own: Mapping[str, Any], data: Dataset) -> AnyPlan:

@@ -83,9 +83,8 @@ class SummaryPlan(Plan[SummarizeOptions]):
 
     def mailing(self, data: Dataset) -> Mailing:
         summary = self.run(data)
-        return replace(summary.mailing(), ranked=summary.ranked, estimated_hits=_estimated_hits(summary.record))
-
-    offers = mailing
+        hits = sum(hits for _, _, hits in offered_items(summary.record)) if self.fit(data).gives_chances else None
+        return replace(summary.mailing(), ranked=summary.ranked, estimated_hits=hits)
 
     def _count_printable(self, options: SummarizeOptions, rules: Rules) -> int:
         """How many lists are made. Given lists fix that number."""
@@ -122,7 +121,7 @@ class SummaryPlan(Plan[SummarizeOptions]):
             findings |= {"previous": changes_since(self.earlier, summary, rules.users.axis)}
         if not (isinstance(data.source, Matrix) and data.is_dated):
             return findings
-        recent = recent_bestsellers(summary.record, data.source, allowed, rules.items.weights)
+        recent = recent_bestsellers(self.fit(data), data.source, allowed, rules.items.weights)
         return findings if recent is None else {**findings, "recent_bestsellers": recent}
 
     def _report_weaknesses(self, summary: StoredSummary, data: Dataset, rules: Rules) -> None:
@@ -142,12 +141,6 @@ def _wanted_items(rules: Rules, first_lists: Sequence[Sequence[int]]) -> list[in
 def generation_of(record: SummaryRecord) -> int:
     """How many summaries were refined, one after the other, to make this one. Each draws another control."""
     return record.get("control", {}).get("generation", 0)
-
-
-def _estimated_hits(record: SummaryRecord) -> float | None:
-    if "forecast" not in record:
-        return None
-    return sum(hits for _, _, hits in offered_items(record))
 
 
 def with_sizes(options: SummarizeOptions, earlier: StoredSummary | None) -> SummarizeOptions:

@@ -9,23 +9,24 @@ from gum_dask.matrix.dated import events_of, log_of, remade
 from gum_dask.matrix.events import DAY
 from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.records import RecentBestsellersRecord, SummaryRecord
+from gum_dask.models.base import Scorer
+from gum_dask.records import RecentBestsellersRecord
 from gum_dask.summary.allowed_lists import AllowedLists
 
 RECENT_DAYS = 28
 
 
 def recent_bestsellers(
-    record: SummaryRecord, matrix: Matrix, rules: AllowedLists, item_weights: np.ndarray | None
+    scorer: Scorer, matrix: Matrix, rules: AllowedLists, item_weights: np.ndarray | None
 ) -> RecentBestsellersRecord | None:
     """The best single list for the last weeks alone, by the summary's values and rules. None for too short a log."""
     events = events_of(matrix, "")
-    days = record["forecast"]["days"] if "forecast" in record else RECENT_DAYS
+    days = RECENT_DAYS if scorer.period is None else scorer.period.days
     if (since := events.end - days * DAY) <= events.extent.first or since > events.extent.last:
         return None
     transforms = tuple({"transform": step["transform"]} for step in events.steps if "transform" in step)
-    if "forecast" in record:
-        totals = events.count_users(since, events.end, record["forecast"]["new_items"])
+    if scorer.gives_chances:
+        totals = events.count_users(since, events.end, scorer.counts_first_events)
     else:
         log = log_of(matrix, "").between(since)
         recent, totals = remade(replace(log, allowed=None, steps=transforms)), np.zeros(matrix.shape[1] + 1)
