@@ -26,7 +26,7 @@ class OfferLimits:
         return OfferLimits(self.least[items], self.most[items])
 
     def scaled(self, factor: float) -> "OfferLimits":
-        """For more users than are mailed. Both limits are rounded outwards."""
+        """The limits for `factor` times as many users as are mailed. Both are rounded outwards."""
         maximum = np.where(self.most < NO_LIMIT, np.ceil(self.most * factor).clip(max=NO_LIMIT), NO_LIMIT)
         return OfferLimits((self.least * factor).astype(np.int64), maximum.astype(np.int64))
 
@@ -51,7 +51,7 @@ class OfferLimits:
             )
 
     def unmet(self, offers: np.ndarray, item_ids: np.ndarray) -> InputError:
-        """For `offers` that are as near to the minimums as they could be brought."""
+        """The error for `offers` that miss a minimum, though they are as near to it as they could be brought."""
         short = np.flatnonzero(offers < self.least)
         named = [f"{item_ids[[at]].tolist()[0]!r} has {offers[at]:,} of {self.least[at]:,}" for at in short[:5]]
         more = f", and {len(short) - 5:,} more items fall short" if len(short) > 5 else ""

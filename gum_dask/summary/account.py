@@ -37,7 +37,7 @@ class Account:
 
 
 def in_result_order(lists: Itemsets, totals: np.ndarray) -> Itemsets:
-    """By each itemset's total over all users, largest first, then by its items."""
+    """The lists, sorted by their total over all users, largest first, and then by their items."""
     return tuple(sorted(lists, key=lambda itemset: (-sum(totals[list(itemset)].tolist()), itemset)))
 
 

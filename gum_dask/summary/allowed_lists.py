@@ -91,11 +91,11 @@ class AllowedLists:
             for place in range(n_forced, self.size):
                 offer(chosen[:place], (*banned, chosen[place]))
 
-    def best_unheld(self, scores: np.ndarray, held: Collection[Itemset], items: np.ndarray | None = None) -> Itemset:
+    def best_unused(self, scores: np.ndarray, held: Collection[Itemset], items: np.ndarray | None = None) -> Itemset:
         """The best itemset that is not `held`: of `items` if they allow one, else of all items."""
         if items is not None:
             found = next((itemset for itemset in self.ranked(scores, items) if itemset not in held), None)
-            return self.best_unheld(np.zeros(self.n_items), held) if found is None else found
+            return self.best_unused(np.zeros(self.n_items), held) if found is None else found
         return next(itemset for itemset in self.ranked(scores, np.arange(self.n_items)) if itemset not in held)
 
     def random(self, rng: np.random.Generator) -> Itemset:

@@ -69,7 +69,7 @@ def _coclust(problem: Problem, options: SearchOptions) -> Fit:
             members = live_rows[model.row_labels_ == cluster]
             scores = weights[members] @ rows.values[members]
             scores[live_items[model.column_labels_ == cluster]] += 2 * np.ptp(scores) + 1  # own columns come first
-            lists += (problem.rules.best_unheld(scores, lists),)
+            lists += (problem.rules.best_unused(scores, lists),)
         summaries.append(lists)
     return _scored(problem, summaries, options)
 
@@ -86,7 +86,7 @@ def kcpgc(problem: Problem, options: SearchOptions) -> Fit:
                 earlier, columns = columns, sums > 0
                 if np.array_equal(earlier, columns):
                     break
-            lists += (problem.rules.best_unheld(sums, lists),)
+            lists += (problem.rules.best_unused(sums, lists),)
             zeroed = blocks.map(_zeroed, columns)
             blocks = zeroed.persist() if fits_in_memory(24 * problem.nnz) else zeroed
         found.append((lists, Run(problem.utility(lists), iterations, options.clock.elapsed)))

@@ -13,7 +13,7 @@ from gum_dask.matrix.hashing import hashed_uniform
 from gum_dask.summary import row_kernels, score_kernels
 from gum_dask.summary.records import Itemset, Itemsets, padded
 from gum_dask.summary.rows import Rows, StoredRows
-from gum_dask.summary.score_kernels import TILE, Openings, SlackPlan, make_candidate_values, make_tile
+from gum_dask.summary.score_kernels import TILE, Openings, SlackTable, make_candidate_values, make_tile
 
 NO_ITEMS = frozen(np.empty(0, np.int64))
 NO_BASELINE = frozen(np.empty(0))
@@ -32,7 +32,7 @@ class Slack(NamedTuple):
     rival_scale: float = 1.0
 
 
-def plan_slacks(slacks: Sequence[Slack]) -> tuple[np.ndarray, SlackPlan]:
+def index_slacks(slacks: Sequence[Slack]) -> tuple[np.ndarray, SlackTable]:
     """The distinct itemsets, and the slacks in terms of them, so that each is scored once."""
     itemsets: dict[Itemset, int] = {}
     rival_sets: dict[Itemsets, int] = {}
@@ -42,10 +42,10 @@ def plan_slacks(slacks: Sequence[Slack]) -> tuple[np.ndarray, SlackPlan]:
     rivals[rivals[:, 0] < 0, 0] = len(itemsets)
     rivals = np.where(rivals < 0, rivals[:, :1], rivals)
     scales = frozen([(slack.own_scale, slack.rival_scale) for slack in slacks], np.float64)
-    return padded(list(itemsets)), SlackPlan(frozen(own), frozen(against), scales, frozen(rivals))
+    return padded(list(itemsets)), SlackTable(frozen(own), frozen(against), scales, frozen(rivals))
 
 
-def plan_summaries(summaries: Sequence[Itemsets]) -> tuple[np.ndarray, np.ndarray]:
+def index_summaries(summaries: Sequence[Itemsets]) -> tuple[np.ndarray, np.ndarray]:
     """The distinct itemsets, and each summary's groups as their numbers."""
     itemsets: dict[Itemset, int] = {}
     groups = [[itemsets.setdefault(itemset, len(itemsets)) for itemset in lists] for lists in summaries]
@@ -57,17 +57,20 @@ def gains(
     baseline_scores: np.ndarray = NO_BASELINE,
     *,
     itemsets: np.ndarray,
-    plan: SlackPlan,
+    slack_table: SlackTable,
     candidates: np.ndarray,
     openings: Openings = NO_OPENINGS,
 ) -> tuple[np.ndarray, np.ndarray]:
     # Pickling may clear the read-only flag.
-    plan, openings = SlackPlan(*map(frozen, plan)), Openings(*map(frozen, openings))
+    slack_table, openings = SlackTable(*map(frozen, slack_table)), Openings(*map(frozen, openings))
     tile = make_tile(itemsets, rows.n_items)
     offset_of_slot = tile.offset_of[candidates]
     if np.count_nonzero(offset_of_slot > TILE) < len(tile.cells) // TILE - 2:
         offset_of_slot = offset_of_slot[:0]
-    positive, deltas = np.zeros(len(plan.own)), aligned_zeros((-(-len(plan.own) // LANES), len(candidates), LANES))
+    positive, deltas = (
+        np.zeros(len(slack_table.own)),
+        aligned_zeros((-(-len(slack_table.own) // LANES), len(candidates), LANES)),
+    )
     for span, values in rows.pieces(itemsets, candidates):
         selected = make_candidate_values(candidates, rows.n_items, values.indptr, TILE)
         positive += score_kernels.gains(
@@ -76,7 +79,7 @@ def gains(
             frozen(baseline_scores[span]),
             tile,
             selected,
-            plan,
+            slack_table,
             openings,
             frozen(offset_of_slot),
             deltas,

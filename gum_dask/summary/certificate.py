@@ -61,7 +61,7 @@ def certify(problem: Problem, lists: Itemsets, n_groups: int, clock: Clock) -> f
 def _largest_gain(dual: "_Dual", gain_proving: Callable[[float], float], clock: Clock) -> float:
     """Prove one share of the optimum after another. A loose bound is far cheaper, and stands if the next one fails."""
     max_work = np.inf if clock.limit < np.inf else max(PROOF_WORK, PROOF_WORK_PER_VALUE * dual.problem.nnz)
-    problem, best, largest = dual.problem.allowed(max_work), dual.best(1)[0], np.inf
+    problem, best, largest = dual.problem.with_work_budget(max_work), dual.best(1)[0], np.inf
     for share in PROVEN_SHARES:
         if share > GOOD_SHARE:
             problem.work_limit = min(problem.work_limit, dual.problem.work + max_work * WORK_PAST_GOOD)

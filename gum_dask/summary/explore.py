@@ -16,7 +16,7 @@ from gum_dask.clock import Clock
 from gum_dask.log import Progress
 from gum_dask.summary.allowed_lists import AllowedLists
 from gum_dask.summary.block_ops import best_scores, group_values, stack
-from gum_dask.summary.moves import Scored, grow, grow_unheld, replaced, swap, without
+from gum_dask.summary.moves import Scored, grow, grow_unused, replaced, swap, without
 from gum_dask.summary.problem import Problem
 from gum_dask.summary.records import Itemset, Itemsets, beats, itemset_of
 from gum_dask.summary.rows import StoredRows
@@ -57,7 +57,7 @@ class _Explorer:
     def __init__(self, chain: Chain, rows: StoredRows) -> None:
         self.chain, self.rows, self.n_groups = chain, rows, len(chain.starts[0])
         problem = Problem.survey(LocalBlocks([rows]), chain.rules, rows.n_rows, rows.values.nnz)
-        self.problem = problem.allowed(chain.work_budget)
+        self.problem = problem.with_work_budget(chain.work_budget)
         self.items = np.arange(rows.n_items)
         self.own_best = rows.own_best(chain.rules.size)
         self.rng = np.random.default_rng(chain.seed)
@@ -78,7 +78,7 @@ class _Explorer:
     def grown_starts(self) -> list[Itemsets]:
         lists: Itemsets = (self.problem.top_l,)
         while self.chain.grows_a_start and len(lists) < self.n_groups and not self.spent():
-            lists += (grow_unheld(self.problem, lists, self.items),)
+            lists += (grow_unused(self.problem, lists, self.items),)
         return [lists] if len(lists) == self.n_groups else []
 
     def spent(self, share: float = 1.0) -> bool:

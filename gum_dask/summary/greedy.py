@@ -6,7 +6,7 @@ from gum_dask.log import Progress
 from gum_dask.options import SearchOptions
 from gum_dask.summary.best_itemset import BranchAndBound
 from gum_dask.summary.block_ops import NO_ITEMS, Slack
-from gum_dask.summary.moves import ItemsetGain, grow, grow_unheld
+from gum_dask.summary.moves import ItemsetGain, grow, grow_unused
 from gum_dask.summary.problem import Problem
 from gum_dask.summary.records import Fit, Itemset, Itemsets, Run, itemset_of
 from gum_dask.summary.sample import draw_sample, needs_sampling
@@ -50,4 +50,4 @@ class _Guesser:
             rivals = tuple(itemset_of(self.items.searchsorted(itemset)) for itemset in lists)
             if grown := grow(self.sampled, rivals, np.arange(len(self.items)), rivals):
                 return itemset_of(self.items[list(grown[0].itemset)])
-        return grow_unheld(self.problem, lists, self.items)
+        return grow_unused(self.problem, lists, self.items)

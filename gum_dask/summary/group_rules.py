@@ -1,6 +1,6 @@
 """Limits on the groups' sizes, and the optimal members under them.
 
-Only users who are nearly torn between two groups need to be looked at one by one. So each block raises every value
+Only users for whom two groups nearly tie need to be looked at one by one. So each block raises every value
 that is over a *margin* below the user's best to just that margin, and reports its distinct rows with their counts. That
 makes no assignment worse, so an optimum of these few rows that uses no raised value is a true optimum.
 """
@@ -21,8 +21,8 @@ from gum_dask.summary.transport import transport
 MOST_GROUPS = 200
 # Up to so many users × groups are solved at once. Beyond, a sample of this size gives the first prices.
 CELLS_AT_ONCE = 500_000
-FIRST_TORN_SHARE = 0.02
-LEAST_TORN = 20  # users of the sample, for each pair of groups
+FIRST_TIED_SHARE = 0.02
+LEAST_TIED = 20  # users of the sample, for each pair of groups
 
 
 @dataclass(frozen=True)
@@ -90,23 +90,23 @@ def _every_nth(values: np.ndarray, step: int) -> list[np.ndarray]:
 
 
 def _margins(net: np.ndarray, attempt: int) -> np.ndarray:
-    """By a user's best group and by another, from a sample's values less the prices. They widen with each attempt.
+    """The margins, by a user's best group and by another. `net` is a sample's values less the prices.
 
-    A small group's price may have far to go. The margin between two large groups must stay narrow meanwhile, or the
-    driver would get nearly every user.
+    They widen with each attempt, since a small group's price may have far to go. The margin between two large groups
+    must stay narrow meanwhile, or the driver would get nearly every user.
     """
     n_groups, best, regrets = net.shape[1], net.argmax(axis=1), net.max(axis=1, keepdims=True) - net
     is_loss = regrets > 1e-9 * regrets.max()
     if not is_loss.any():
         return np.full((n_groups, n_groups), np.inf)
-    widest = 2 * np.quantile(regrets[is_loss], FIRST_TORN_SHARE / n_groups) * 4.0**attempt
+    widest = 2 * np.quantile(regrets[is_loss], FIRST_TIED_SHARE / n_groups) * 4.0**attempt
     margins = np.full((n_groups, n_groups), widest)
-    n_torn = int(max(FIRST_TORN_SHARE * len(net) / n_groups**2, LEAST_TORN) * 1.5**attempt)
+    n_tied = int(max(FIRST_TIED_SHARE * len(net) / n_groups**2, LEAST_TIED) * 1.5**attempt)
     losses = np.where(is_loss, regrets, np.inf)
     for group in range(n_groups):
         own = losses[best == group]
-        if n_torn < len(own):
-            margins[group] = np.minimum(np.partition(own, n_torn, axis=0)[n_torn], widest)
+        if n_tied < len(own):
+            margins[group] = np.minimum(np.partition(own, n_tied, axis=0)[n_tied], widest)
     return margins
 
 

@@ -38,7 +38,7 @@ class Groups:
 
     def assign(self, summaries: Sequence[Itemsets], kept: Sequence[int]) -> np.ndarray:
         """Drop all restarts but `kept`, move users to their best groups under `summaries`, and return each f."""
-        itemsets, groups = block_ops.plan_summaries(summaries)
+        itemsets, groups = block_ops.index_summaries(summaries)
         self._labels, (utilities, sums, sizes) = self._problem.blocks.map(
             _regroup,
             self._labels,
@@ -69,9 +69,9 @@ class Groups:
             best |= zip(keys, found, strict=True)
         return best
 
-    def best_unheld(self, key: tuple[int, int], held: Collection[Itemset]) -> Itemset:
+    def best_unused(self, key: tuple[int, int], held: Collection[Itemset]) -> Itemset:
         totals, items = self._item_totals(key)
-        return self._problem.rules.best_unheld(totals[0], held, items)
+        return self._problem.rules.best_unused(totals[0], held, items)
 
     def _item_totals(self, key: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
         """One group's totals as a row, and the items that they are for."""

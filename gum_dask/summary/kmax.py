@@ -68,7 +68,7 @@ def _updated(lists: Itemsets, restart: int, best: dict[tuple[int, int], Itemset]
     earlier, held = set[Itemset](), set(updated)
     for group, itemset in enumerate(updated):
         if itemset in earlier:
-            updated[group] = groups.best_unheld((restart, group), held)
+            updated[group] = groups.best_unused((restart, group), held)
             held.add(updated[group])
         earlier.add(updated[group])
     return tuple(updated)

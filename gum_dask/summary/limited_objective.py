@@ -57,7 +57,7 @@ class Objective(ABC, Generic[Solution]):
     def __init__(self, settings: ChainSettings, rows: StoredRows, forbidden: sparse.csc_array) -> None:
         self.settings, self.rules, self.n_groups = settings, settings.rules, len(settings.starts[0])
         problem = Problem.survey(LocalBlocks([rows]), self.rules, rows.n_rows, rows.values.nnz)
-        self.problem = problem.allowed(settings.work_budget)
+        self.problem = problem.with_work_budget(settings.work_budget)
         self.rows, self.forbidden, self.columns = rows, forbidden, rows.values.tocsc()
         self.items, self.weights = np.arange(rows.n_items), rows.weights[: rows.n_rows]
         self.tried: dict[frozenset[Itemset], float] = {}

@@ -87,10 +87,10 @@ def _mask_disallowed(problem: Problem, slacks: list[Slack], scores: np.ndarray, 
         row[problem.rules.barred(slack.own, candidates)] = -np.inf
 
 
-def grow_unheld(problem: Problem, lists: Itemsets, candidates: np.ndarray, start: Itemset | None = None) -> Itemset:
+def grow_unused(problem: Problem, lists: Itemsets, candidates: np.ndarray, start: Itemset | None = None) -> Itemset:
     """A good itemset to add to `lists`, and never one of them."""
     grown = grow(problem, lists, candidates, lists, start=start)
-    return grown[0].itemset if grown else problem.rules.best_unheld(problem.totals, lists)
+    return grown[0].itemset if grown else problem.rules.best_unused(problem.totals, lists)
 
 
 class Swaps(NamedTuple):

@@ -81,7 +81,7 @@ class Problem:
         """f for each of `summaries`, which have equally many groups."""
         answers = []
         for at in range(0, len(summaries), 64):  # each takes a byte per user
-            itemsets, groups = block_ops.plan_summaries(summaries[at : at + 64])
+            itemsets, groups = block_ops.index_summaries(summaries[at : at + 64])
             self.count_work(itemsets.size + 2 * groups.size)
             answers.append(self.blocks.map(block_ops.utilities, itemsets, groups, self.score_type).sum())
         return np.concatenate(answers)
@@ -100,7 +100,7 @@ class Problem:
 
         With `openings`, Δ is the tighter one of a bound. A large answer takes several passes.
         """
-        itemsets, plan = block_ops.plan_slacks(slacks)
+        itemsets, slack_table = block_ops.index_slacks(slacks)
         n_strips = -(-len(slacks) // LANES)
         width = max(64, ANSWER_CELLS // (n_strips * LANES))
         parts = []
@@ -113,7 +113,7 @@ class Problem:
                 {"openings": openings} if openings is not None and len(some) == len(candidates) else {}
             )
             positive, deltas = self.blocks.map(
-                block_ops.gains, *state, itemsets=itemsets, plan=plan, candidates=some, **shared
+                block_ops.gains, *state, itemsets=itemsets, slack_table=slack_table, candidates=some, **shared
             ).sum()
             parts.append(deltas.transpose(0, 2, 1).reshape(n_strips * LANES, len(some))[: len(slacks)])
         return positive, np.hstack(parts)
@@ -132,7 +132,7 @@ class Problem:
     def values_per_user(self, items: np.ndarray) -> float:
         return self.scores.count_values(items) / self.n_users
 
-    def allowed(self, more_work: float) -> "Problem":
+    def with_work_budget(self, more_work: float) -> "Problem":
         return replace(self, work_limit=self.work + more_work)
 
     @property

@@ -56,7 +56,9 @@ class Proof:
         if len(rules.pins) + 1 < rules.size <= LONGEST_NESTED and not self.clock.must_stop():
             shorter = replace(problem, rules=replace(rules, size=rules.size - 1))
             half = Proof(
-                shorter.allowed((problem.work_limit - problem.work) / 2), self.baseline_scores, self.clock.share(0.5)
+                shorter.with_work_budget((problem.work_limit - problem.work) / 2),
+                self.baseline_scores,
+                self.clock.share(0.5),
             )
             bound = half.largest_gain(ItemsetGain(0.0, ()), tolerated).bound
             problem.work = half.problem.work

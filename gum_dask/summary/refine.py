@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gum_dask.options import SearchOptions
 from gum_dask.summary.kmax import all_restarts
-from gum_dask.summary.moves import Scored, grow_unheld, replaced, swap_widely, without
+from gum_dask.summary.moves import Scored, grow_unused, replaced, swap_widely, without
 from gum_dask.summary.problem import Problem
 from gum_dask.summary.records import Fit, Itemsets, itemset_of
 
@@ -27,7 +27,7 @@ def completed(problem: Problem, remaining: Sequence[Sequence[int]]) -> Itemsets:
     lists = tuple(itemset_of(problem.rules.fill(problem.rules.pins, items)) for items in remaining)
     for group in range(len(lists)):
         if len(lists[group]) < problem.rules.size or lists[group] in lists[:group]:
-            grown = grow_unheld(problem, without(lists, group), problem.head(WIDTH, *lists), start=lists[group])
+            grown = grow_unused(problem, without(lists, group), problem.head(WIDTH, *lists), start=lists[group])
             lists = replaced(lists, group, grown)
     return lists
 
@@ -35,5 +35,5 @@ def completed(problem: Problem, remaining: Sequence[Sequence[int]]) -> Itemsets:
 def extend(problem: Problem, lists: Itemsets, options: SearchOptions) -> Scored:
     """Grow more lists onto a smaller summary, and swap. The result is at least as good as that summary."""
     while len(lists) < options.n_groups:
-        lists += (grow_unheld(problem, lists, problem.head(WIDTH)),)
+        lists += (grow_unused(problem, lists, problem.head(WIDTH)),)
     return swap_widely(problem, Scored(problem.utility(lists), lists), WIDTH, options.clock)

@@ -17,7 +17,7 @@ from gum_dask.summary.scores import Scores
 
 PREDICTED_CELLS_AT_ONCE = 2**18
 
-# A run of rows (as a slice of the padded weights) and its values; it has at least the columns that were asked for.
+# A piece is a run of rows, as a slice of the padded weights, and their values in at least the columns asked for.
 Piece = tuple[slice, sparse.csr_array]
 
 

@@ -177,7 +177,7 @@ def move_users(
     return sizes
 
 
-class SlackPlan(NamedTuple):
+class SlackTable(NamedTuple):
     """Slack s is `scales[s, 0]` × the score of itemset `own[s]` − `scales[s, 1]` × the best in `rivals[against[s]]`."""
 
     own: np.ndarray
@@ -218,7 +218,7 @@ def gains(
     baseline_scores: np.ndarray,
     tile: Tile,
     selected: CandidateValues,
-    plan: SlackPlan,
+    slack_table: SlackTable,
     openings: Openings,
     offset_of_slot: np.ndarray,
     deltas: np.ndarray,
@@ -228,7 +228,7 @@ def gains(
     `baseline_scores`, unless empty, holds a rival score per user, which acts as one more itemset.
     `offset_of_slot`, unless empty, says that the candidates include the tile's items, so the values are read once.
     """
-    own, against, scales, rivals = plan
+    own, against, scales, rivals = slack_table
     scores, zero = tile.scores, splat(0.0)
     _, ends, slots, values = selected
     n_strips, width, _ = deltas.shape

@@ -43,7 +43,7 @@ def search(problem: Problem, options: SearchOptions) -> Fit:
     polishing_work = POLISHING_BUDGETS * _work_budget(problem, options.n_groups, sampled=False)
     for at in np.argsort(-utilities, kind="stable")[: CHAINS if problem.nnz <= MOST_TWICE_POLISHED else 1]:
         finalist = Scored(utilities[at], finalists[at])
-        polished = problem.allowed(polishing_work).solve(swap_widely, finalist, width, clock)
+        polished = problem.with_work_budget(polishing_work).solve(swap_widely, finalist, width, clock)
         if beats(polished.utility, best.utility):
             best = polished
     if not problem.scores.bounds_gains and not clock.must_stop():  # only k-max looks beyond the shortlist

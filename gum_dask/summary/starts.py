@@ -31,8 +31,8 @@ def random_start(rules: AllowedLists, n_groups: int, rng: np.random.Generator, g
     chosen = dict.fromkeys(given)
     while len(chosen) < n_groups:
         draws = (rules.random(rng) for _ in range(DRAWS_BEFORE_LISTING))
-        unheld = next((itemset for itemset in draws if itemset not in chosen), None)
-        chosen[unheld or rules.best_unheld(rng.random(rules.n_items), chosen)] = None
+        unused = next((itemset for itemset in draws if itemset not in chosen), None)
+        chosen[unused or rules.best_unused(rng.random(rules.n_items), chosen)] = None
     return tuple(chosen)
 
 
@@ -41,7 +41,7 @@ def smart_start(problem: Problem, n_groups: int, clock: Clock) -> Itemsets:
     lists: Itemsets = (problem.top_l,)
     while len(lists) < n_groups and not clock.is_overdue():
         sums = problem.blocks.map(_sums_of_remaining, lists, problem.rules.size).sum()
-        lists += (problem.rules.best_unheld(problem.scores.item_totals(sums), lists),)
+        lists += (problem.rules.best_unused(problem.scores.item_totals(sums), lists),)
     return filled_up(problem, lists, n_groups)
 
 

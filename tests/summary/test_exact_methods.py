@@ -44,7 +44,7 @@ def seeds(request):
 @pytest.fixture
 def cramped(monkeypatch):
     """A poor first guess, a narrow root and no room for a frontier: branch and bound must do all the work."""
-    monkeypatch.setattr(greedy, "grow_unheld", lambda users, lists, _: users.rules.best_unheld(-users.totals, lists))
+    monkeypatch.setattr(greedy, "grow_unused", lambda users, lists, _: users.rules.best_unused(-users.totals, lists))
     monkeypatch.setattr(best_itemset, "ROOT_WIDTH", 1)
     monkeypatch.setattr(best_itemset, "MOST_FRONTIER_CELLS", 50)
     monkeypatch.setattr(best_itemset, "MOST_NODES_PER_PASS", 2)

@@ -32,7 +32,7 @@ from gum_dask.trace import note_side_input
 
 
 def read_attributes(plan: Plan, rules: Rules) -> Attributes | None:
-    """Before the search, so that a fault in the table shows at once."""
+    """Call this before the search, so that a fault in the table shows at once."""
     table = plan.options.user_attributes
     return None if table is None or plan.is_replay else Attributes.of(table, rules.users.axis)
 

@@ -148,7 +148,7 @@ class LimitedGroups:
         return LimitedLists(best, found[best], found[unlimited])
 
     def _best(self, found: dict[Itemsets, Members]) -> Itemsets:
-        """The first of the best."""
+        """Of equally good lists, those that were tried first win."""
         grades = {lists: self._grade(lists, members) for lists, members in found.items()}
         return next(lists for lists, grade in grades.items() if grade.is_as_good_as(max(grades.values())))
 

@@ -40,5 +40,5 @@ def fitted_lists(rules: AllowedLists, limits: JointLimits, sums: np.ndarray, mai
     found: list[tuple[int, ...]] = []
     for group, own in enumerate(lists):
         itemset = itemset_of(rules.fill(own, np.lexsort((-sums[group], used - np.minimum(stock, limits.n_users)))))
-        found.append(rules.best_unheld(sums[group], found) if itemset in found else itemset)
+        found.append(rules.best_unused(sums[group], found) if itemset in found else itemset)
     return tuple(found)

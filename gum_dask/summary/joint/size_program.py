@@ -53,7 +53,7 @@ def best_sizes(
 
 
 def penalty(largest: float, n_groups: int, rank: int) -> float:
-    """For each user by which a row of this rank is broken."""
+    """The cost of breaking a constraint of this rank by one user."""
     return 4 * largest * (2.0 * n_groups + 2) ** rank
 
 
