@@ -28,6 +28,7 @@ from benchmarks.hosts import write_log
 from benchmarks.timing import print_header, print_row, run_tables, timed
 from benchmarks.workloads import ratings
 from gum_dask.api.commands import COMMANDS
+from gum_dask.blocks.partitions import PARTITIONS_PER_WORKER_THREAD
 from gum_dask.jobs.cluster_file import Existing, Local
 from gum_dask.jobs.clusters import connected
 from gum_dask.jobs.worker_settings import worker_environment
@@ -120,20 +121,20 @@ def sent_bytes(client: Client) -> int:
 
 
 def computing() -> tuple[float, float, float, tuple[int, int]]:
-    """For `summarize` on two workers: seconds that share out, those that do not, bytes sent a bundle, and the size."""
+    """For `summarize` on two workers: seconds that share out, those that do not, bytes sent a partition, and the size."""
     with stores(ratings("netflix")) as folder, local_cluster(2) as client:
         run_job("summarize", folder / "small")
         before = sent_bytes(client)
         with get_task_stream() as stream:
             run_job("summarize", folder)
         sent, matrix = sent_bytes(client) - before, gd.read_matrix(folder / "store")
-    n_bundles, kinds = 2 * BUNDLES_PER_THREAD, Counter(key_split(record["key"]) for record in stream.data)
+    n_partitions, kinds = 2 * PARTITIONS_PER_WORKER_THREAD, Counter(key_split(record["key"]) for record in stream.data)
     seconds: dict[bool, list[float]] = {True: [], False: [0]}
     for record in stream.data:
         spans = [span["stop"] - span["start"] for span in record["startstops"] if span["action"] == "compute"]
-        seconds[kinds[key_split(record["key"])] >= n_bundles].append(sum(spans))
+        seconds[kinds[key_split(record["key"])] >= n_partitions].append(sum(spans))
     # Between two workers, half of the answers are already where they are added up. Among many, hardly any is.
-    return sum(seconds[True]), max(seconds[False]), 2 * sent / n_bundles, (matrix.shape[0], matrix.nnz)
+    return sum(seconds[True]), max(seconds[False]), 2 * sent / n_partitions, (matrix.shape[0], matrix.nnz)
 
 
 def scheduling(n_blocks: int) -> tuple[int, float, float]:
@@ -161,7 +162,7 @@ def scheduling(n_blocks: int) -> tuple[int, float, float]:
 
 
 def sizing() -> None:
-    shared, serial, sent_per_bundle, (n_users, n_values) = computing()
+    shared, serial, sent_per_partition, (n_users, n_values) = computing()
     scale = PROJECTED_USERS / n_users
     n_blocks = count_blocks(PROJECTED_USERS, int(scale * n_values))
     n_tasks, on_scheduler, on_driver = scheduling(n_blocks)
@@ -171,7 +172,7 @@ def sizing() -> None:
     for n_workers in (25, 100):
         memory = 3 * (12 * scale * n_values + 20 * PROJECTED_USERS) / n_workers  # blocks are held within a third of it
         seconds = shared * scale / (n_workers * THREADS_PER_WORKER) + serial  # its sample does not grow
-        network = sent_per_bundle * BUNDLES_PER_THREAD * THREADS_PER_WORKER / NETWORK_BYTES_PER_SECOND
+        network = sent_per_partition * PARTITIONS_PER_WORKER_THREAD * THREADS_PER_WORKER / NETWORK_BYTES_PER_SECOND
         growth = n_workers / MANY_WORKERS
         cells = memory / 1e9, seconds, network, on_scheduler * growth, on_driver * max(growth, 1)
         print_row([n_workers, *(f"{cell:.0f}" for cell in cells)])

@@ -4,10 +4,13 @@ import json
 import statistics
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from benchmarks.timing import describe_processor, print_header, print_row, run_tables
+from benchmarks.hosts import write_log
+from benchmarks.timing import describe_processor, print_header, print_row, run_command, run_tables
 from benchmarks.workloads import DATA, factors, ratings
 
 ROOT = Path(__file__).parents[1]
@@ -51,6 +54,19 @@ MAIN_JOBS = [
     *((job, workers) for job in ("summarize", "recommend") for workers in (0, 2)),
     *((job, 0) for job in ("recommend, exclude and save", "summarize a forecast", "recommend a forecast")),
 ]
+PLACES = {"threads": ["--threads", "2"], "2 workers": ["--cluster", "workers.yaml"]}
+MONTH = "--forecast 28d --until 2026-03-26 --control 0.1"
+CAMPAIGN = {
+    "`ingest`": "ingest log --out store",
+    "`summarize`": "summarize store -k 5 -l 3 --out summary",
+    "`summarize`, forecast and limits": f"summarize store -k 6 -l 4 {MONTH} --max-users 0.5 --max-offers 0.2 --out mailers",
+    "`assign`": "assign summary store --out assigned",
+    "`recommend`, forecast": f"recommend store --top 4 {MONTH} --out lists",
+    "`evaluate`": "evaluate lists store --out effect",
+    "`backtest`": "backtest store --period 14d -k 3 -l 4 --cuts 1 --ways forecast --out test",
+    "`factorize`": "factorize store --model distributed-als --rank 16 --iterations 3 --out model",
+    "`recommend`, factors": "recommend model --top 10 --exclude-pairs store --out top",
+}
 SUMMARY = """
 import json, sys, gum_dask as gd
 from benchmarks import timing, workloads
@@ -92,6 +108,26 @@ def main_jobs() -> None:
         print_row([job, "2 workers" if workers else "threads", f"{other:.3f}", f"{own:.3f}", *ratios, same])
 
 
+def campaign(n_users: int = 400_000) -> None:
+    """Every command on a log of several blocks. Each checkout reads what it wrote, and the best turn counts."""
+    print_header("Command", "On", "The other checkout, s", "This one, s", "Ratio", "Ratio of peak memory")
+    with TemporaryDirectory() as scratch:
+        folders = {checkout: Path(scratch, name) for checkout, name in ((OTHER, "other"), (ROOT, "own"))}
+        for folder in folders.values():
+            write_log(folder / "log", n_users, n_items=2000)
+            (folder / "workers.yaml").write_text("version: 1\nkind: local\nworkers: 2\nthreads_per_worker: 1\n")
+        for (place, flags), (name, command) in product(PLACES.items(), CAMPAIGN.items()):
+            arguments = [*command.split(), *flags]
+            turns = [[run_command(arguments, folders[each], each) for each in folders] for _ in range(2)]
+            (other, other_memory), (own, own_memory) = (
+                (min(seconds for seconds, _ in side), min(memory.total for _, memory in side))
+                for side in zip(*turns, strict=True)
+            )
+            print_row(
+                [name, place, f"{other:.1f}", f"{own:.1f}", f"{own / other:.2f}", f"{own_memory / other_memory:.2f}"]
+            )
+
+
 def compare_summaries(jobs: list[tuple[str, int, int, dict[str, Any]]]) -> None:
     print_header(
         "Input", "Job", "The other, s", "This one, s", "Times faster", "Utility kept", "Proven, other and this"
@@ -117,4 +153,4 @@ def large_summaries() -> None:
 if __name__ == "__main__":
     OTHER = Path(sys.argv.pop(1))
     print(describe_processor())
-    run_tables(main_jobs, summaries, large_summaries)
+    run_tables(main_jobs, campaign, summaries, large_summaries)

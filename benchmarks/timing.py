@@ -1,12 +1,18 @@
 """What the benchmarks share: timing a call, the matvec unit, and a Markdown table."""
 
+import os
 import re
+import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 from llvmlite import binding as llvm
 from scipy import sparse
 
@@ -48,3 +54,45 @@ def run_tables(*tables: Callable[[], None]) -> None:
         sys.exit(f"Unknown table {unknown[0]!r}. Choose from: {', '.join(by_name)}.")
     for name in sys.argv[1:] or by_name:
         by_name[name]()
+
+
+class PeakMemory:
+    """Samples the resident memory of a process while the body runs: that of the `largest` one, and the `total`."""
+
+    def __init__(self, pid: int, with_children: bool = True) -> None:
+        self.largest = self.total = 0
+        self._process, self._with_children = psutil.Process(pid), with_children
+        self._ended, self._thread = threading.Event(), threading.Thread(target=self._sample)
+
+    def __enter__(self) -> "PeakMemory":
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._ended.set()
+        self._thread.join()
+
+    def _sample(self) -> None:
+        while not self._ended.wait(0.1):
+            with suppress(psutil.Error):
+                children = self._process.children(recursive=True) if self._with_children else []
+                sizes = [process.memory_info().rss for process in (self._process, *children)]
+                self.largest, self.total = max(self.largest, *sizes), max(self.total, sum(sizes))
+
+
+def run_command(
+    arguments: list[str], folder: Path, checkout: Path = Path(__file__).parents[1]
+) -> tuple[float, PeakMemory]:
+    """Run that checkout's gum-dask in `folder`. Gives the seconds, and the memory of it and its workers."""
+    program = "from gum_dask.cli.main import main; main()"
+    environment = os.environ | {"PYTHONPATH": str(checkout.resolve())}
+    with (folder / "command.log").open("w") as log:
+        started = time.perf_counter()
+        command = subprocess.Popen(
+            [sys.executable, "-c", program, *arguments], cwd=folder, env=environment, stdout=log, stderr=log
+        )
+        with PeakMemory(command.pid) as memory:
+            command.wait()
+            seconds = time.perf_counter() - started
+    assert command.returncode == 0, (folder / "command.log").read_text()[-3000:]
+    return seconds, memory
