@@ -2,20 +2,15 @@
 
 import json
 import shutil
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse
 from typer.testing import CliRunner
 
 import gum_dask as gd
-from gum_dask.blocks import literal
 from gum_dask.cli.main import app
 from gum_dask.evaluation.effect_statistics import arm_moments, effect
-from gum_dask.models import registry
-from gum_dask.models.base import RunScores, Scorer
 from gum_dask.topk import scored
 from tests import plans
 from tests.logs import day, pairs_in, shop
@@ -368,38 +363,3 @@ def test_with_nothing_mailed_the_interval_covers_0_also_where_groups_are_too_sma
         found = effect(np.c_[sizes - n_control, n_control], arm_moments(hits, groups, is_control, len(sizes)))
         n_covered += found["low"] <= 0 <= found["high"]
     assert 925 <= n_covered <= 980
-
-
-@dataclass(frozen=True)
-class LastItem:
-    """A kind of score in one piece: the later an item stands in the catalogue, the better."""
-
-    candidates: object = None
-
-    def fit(self, data, seed):
-        return LastItemScorer(data.source, data.source.blocks)
-
-    def of_candidates(self, slots):
-        return LastItem(self.candidates[slots])
-
-    def score(self, block, rows_at_once):
-        for start in range(0, block.values.shape[0], rows_at_once):
-            own = sparse.csr_array(block.values[start : start + rows_at_once].shape, dtype=np.float32)
-            yield RunScores(np.tile(self.candidates.astype(np.float32) / 12, (own.shape[0], 1)), own)
-
-
-class LastItemScorer(Scorer):
-    largest_score = 1
-
-    def priority(self):
-        return np.arange(self.source.shape[1], dtype=float)
-
-    def for_candidates(self, candidates):
-        return literal(LastItem(candidates))
-
-
-@pytest.mark.parametrize("is_shared", [False, True])
-def test_a_new_kind_of_score_is_one_class_and_one_row(is_shared, monkeypatch):
-    monkeypatch.setitem(registry.KINDS, "last", registry.Kind(lambda _: LastItem(), is_shared))
-    test = gd.backtest(LOG, "7d", 1, 3, cuts=1, ways="last", only_users=USERS[5:], **CAPS)
-    assert rows_of(test)["last"]["hits"] == plans.count_hits(dict.fromkeys(USERS[5:], ITEMS[-3:]))

@@ -4,7 +4,7 @@ from scipy import sparse
 
 import gum_dask as gd
 from gum_dask.options import CantorOptions
-from gum_dask.topk import costs
+from gum_dask.topk import cost_estimates
 from gum_dask.topk.basis import unit_rows
 from gum_dask.topk.cantor import affinity_groups, preferred_items, representatives
 from gum_dask.topk.catalogue import bases_for, prepare
@@ -101,7 +101,7 @@ def test_cantor_gives_way_where_it_cannot_show_the_target(model, n_users, precis
 def test_auto_takes_a_shortcut_that_meets_the_target(precision, monkeypatch):
     rng = np.random.default_rng(0)
     model = rng.standard_normal((24_000, 32)), rng.standard_normal((20_000, 32)) * rng.lognormal(0, 0.3, (20_000, 1))
-    monkeypatch.setattr(costs, "MIN_WORK_TO_TUNE", 0)
+    monkeypatch.setattr(cost_estimates, "MIN_WORK_TO_TUNE", 0)
     lists = gd.recommend(*model, precision=precision)
     found = share_found(lists, gd.recommend(*model), 10)
     assert not lists.exact

@@ -10,7 +10,7 @@ from scipy import sparse
 
 import gum_dask as gd
 from gum_dask.rules.items import ItemRules
-from gum_dask.topk import costs
+from gum_dask.topk import cost_estimates
 from gum_dask.topk.basis import unit_rows
 from gum_dask.topk.catalogue import bases_for
 from gum_dask.topk.cell_scan import CellScan, ScoreEstimate
@@ -80,7 +80,7 @@ def model():
 
 @pytest.fixture(autouse=True)
 def _tune_small_jobs(monkeypatch):
-    monkeypatch.setattr(costs, "MIN_WORK_TO_TUNE", 0)
+    monkeypatch.setattr(cost_estimates, "MIN_WORK_TO_TUNE", 0)
 
 
 def share_of_true(lists, truth):
