@@ -5,12 +5,12 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-import dask
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gum_dask.errors import InputError
+from gum_dask.io.labelled import computed
 from gum_dask.io.tables import words
 from gum_dask.io.tables.typed import as_column
 from gum_dask.log import logger
@@ -51,8 +51,7 @@ class Roles:
 
 def as_arrow(source: Any) -> pa.Table:
     """A pandas, Dask, Polars or Arrow table. An index that says more than the row's number becomes a column."""
-    if dask.is_dask_collection(source) or type(source).__name__ == "LazyFrame":
-        source = source.compute() if dask.is_dask_collection(source) else source.collect()
+    source = source.collect() if type(source).__name__ == "LazyFrame" else computed(source)
     if not hasattr(source, "iloc"):
         return pa.table(source)
     columns = {str(name): as_column(values) for name, values in source.items()}

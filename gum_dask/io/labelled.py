@@ -6,9 +6,12 @@ None of these libraries is imported here. An object of theirs can only exist onc
 import sys
 from typing import Any, NamedTuple
 
+import dask
 import numpy as np
 import pyarrow as pa
 
+from gum_dask.blocks import Blocks
+from gum_dask.blocks.scheduling import run
 from gum_dask.errors import InputError
 from gum_dask.io.tables import words
 from gum_dask.matrix.ids.arrays import distinct_ids
@@ -61,11 +64,22 @@ def coordinate_ids(array: Any, axis: int) -> pa.Array | None:
     return distinct_ids(array[found[0]].to_numpy(), f"The coordinate {found[0]!r}")
 
 
+def computed(values: Any) -> Any:
+    """A Dask collection on the driver. Its own `compute` would hang in a forked child, so it runs as our graphs do."""
+    if not dask.is_dask_collection(values):
+        return values
+    if is_dask_series(values) or is_instance(values, "dask.dataframe", "DataFrame"):
+        parts = Blocks.from_delayed(values.to_delayed()).compute()
+        is_index = is_instance(parts[0], "pandas", "Index")
+        return parts[0].append(parts[1:]) if is_index else sys.modules["pandas"].concat(parts)
+    return run([values])[0]
+
+
 def as_series(values: Any, may_be_lazy: bool = False) -> Any:
-    """A Dask Series or a `DataArray` as a pandas Series, or as NumPy if it has no ids. All else stays as it is."""
-    if is_dask_series(values) and not may_be_lazy:
-        return values.compute()
-    if not is_data_array(values):
+    """A Dask Series or a `DataArray` as a pandas Series, or as NumPy if it has no ids. Tables stay as they are."""
+    if is_instance(values, "dask.dataframe", "DataFrame") or (may_be_lazy and is_dask_series(values)):
+        return values
+    if not is_data_array(values := computed(values)):
         return values
     if values.ndim != 1 or (ids := coordinate_ids(values, 0)) is None:
         return values.to_numpy()

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from gum_dask.errors import InputError
 from gum_dask.io.files import File, is_location
+from gum_dask.io.labelled import computed
 from gum_dask.io.layouts.cells import (
     NumberFormat,
     is_among,
@@ -146,7 +147,7 @@ def read_id_list(
     `if_pairs` is the advice in a warning about a table that seems to say whose items they are.
     """
     if not (is_location(source) or isinstance(source, File) or is_table(source)):
-        return as_ids(source, "The list of ids")
+        return as_ids(computed(source), "The list of ids")
     try:
         side = SideTable.open(source, of.removesuffix("s"), known, encoding, is_list=True)
     except EmptyTableError:

@@ -120,6 +120,12 @@ def test_weights_from_a_groupby_stay_on_the_workers(on_cluster, monkeypatch):
         assert gd.summarize(LOG, 2, 2, duplicates="sum", user_weights=weights).utility == expected
 
 
+def test_a_list_of_ids_may_be_a_dask_index_or_array():
+    counts = lazy(LOG).groupby("user").size()
+    for users in counts[counts > 10].index, da.from_array(BY_USER.index[BY_USER > 100].to_numpy(str), 4):
+        assert set(gd.summarize(LOG, 2, 2, duplicates="sum", only_users=users).user_ids) == set(BY_USER.index[BY_USER > 100])
+
+
 def test_weights_by_pair_are_refused():
     with pytest.raises(gd.InputError, match="Group by the id alone"):
         gd.summarize(LOG, 2, 2, duplicates="sum", user_weights=lazy(LOG).groupby(["user", "item"]).size())
