@@ -62,7 +62,7 @@ class Command:
         if self.function == "ingest":
             return store_record(gd.ingest(source, str(out), **given))
         if self.function == "factorize":
-            from gum_dask.api.training import train_and_save  # unlike factorize, it fetches no factors
+            from gum_dask.planning.training import train_and_save  # unlike factorize, it fetches no factors
 
             return train_and_save(
                 source, declared.TrainOptions.among(given), declared.ReadOptions.among(given), out
