@@ -121,7 +121,7 @@ def sent_bytes(client: Client) -> int:
 
 
 def computing() -> tuple[float, float, float, tuple[int, int]]:
-    """For `summarize` on two workers: seconds that share out, those that do not, bytes sent a partition, and the size."""
+    """For `summarize` on two workers: seconds that share out, those that do not, bytes a partition, and the size."""
     with stores(ratings("netflix")) as folder, local_cluster(2) as client:
         run_job("summarize", folder / "small")
         before = sent_bytes(client)

@@ -59,7 +59,7 @@ MONTH = "--forecast 28d --until 2026-03-26 --control 0.1"
 CAMPAIGN = {
     "`ingest`": "ingest log --out store",
     "`summarize`": "summarize store -k 5 -l 3 --out summary",
-    "`summarize`, forecast and limits": f"summarize store -k 6 -l 4 {MONTH} --max-users 0.5 --max-offers 0.2 --out mailers",
+    "`summarize`, limits": f"summarize store -k 6 -l 4 {MONTH} --max-users 0.5 --max-offers 0.2 --out mailers",
     "`assign`": "assign summary store --out assigned",
     "`recommend`, forecast": f"recommend store --top 4 {MONTH} --out lists",
     "`evaluate`": "evaluate lists store --out effect",

@@ -14,14 +14,14 @@ from typing import Any, NamedTuple, Protocol
 from dask.delayed import Delayed
 
 
-class Run(NamedTuple):
+class TaskRun(NamedTuple):
     """One run of a task."""
 
     inputs: Sequence[Any]  # the values of the keys that it needs
     last_blocks: dict[int, tuple[int, Any]]  # for each reader that has several callers
 
 
-Reader = Callable[[int, Run], Any]
+Reader = Callable[[int, TaskRun], Any]
 
 
 class Source(Protocol):
@@ -87,7 +87,7 @@ def stored_edges(source: Source) -> set[int]:
 class _Remembering:
     read: Reader
 
-    def __call__(self, at: int, run: Run) -> Any:
+    def __call__(self, at: int, run: TaskRun) -> Any:
         if run.last_blocks.get(id(self), (-1,))[0] != at:
             run.last_blocks.pop(id(self), None)  # so that two blocks are never held at once
             run.last_blocks[id(self)] = at, self.read(at, run)
@@ -109,7 +109,7 @@ class Values:
 class _ValueReader:
     values: dict[int, Any]
 
-    def __call__(self, at: int, run: Run) -> Any:
+    def __call__(self, at: int, run: TaskRun) -> Any:
         return self.values[at]
 
 
@@ -138,7 +138,7 @@ class Partitions:
 class _ListReader:
     places: dict[int, tuple[int, int]]
 
-    def __call__(self, at: int, run: Run) -> Any:
+    def __call__(self, at: int, run: TaskRun) -> Any:
         slot, place = self.places[at]
         return run.inputs[slot][place]
 
@@ -158,7 +158,7 @@ class Keys:
 class _KeyReader:
     slots: dict[int, int]
 
-    def __call__(self, at: int, run: Run) -> Any:
+    def __call__(self, at: int, run: TaskRun) -> Any:
         return run.inputs[self.slots[at]]
 
 
@@ -199,7 +199,7 @@ class _CallReader:
     positional: list[Reader] = field(default_factory=list)
     keywords: dict[str, Reader] = field(default_factory=dict)
 
-    def __call__(self, at: int, run: Run) -> Any:
+    def __call__(self, at: int, run: TaskRun) -> Any:
         positional = [read(at, run) for read in self.positional]
         return self.function(*positional, **{name: read(at, run) for name, read in self.keywords.items()})
 
@@ -208,7 +208,7 @@ class _CallReader:
 class _InputReader:
     slot: int
 
-    def __call__(self, at: int, run: Run) -> Any:
+    def __call__(self, at: int, run: TaskRun) -> Any:
         return run.inputs[self.slot]
 
 
@@ -216,7 +216,7 @@ class _InputReader:
 class _ConstantReader:
     value: Any
 
-    def __call__(self, at: int, run: Run) -> Any:
+    def __call__(self, at: int, run: TaskRun) -> Any:
         return self.value
 
 
@@ -251,7 +251,7 @@ class _PickReader:
     picks: dict[int, Any]
     readers: dict[int, tuple[Reader, int]]
 
-    def __call__(self, at: int, run: Run) -> Any:
+    def __call__(self, at: int, run: TaskRun) -> Any:
         if isinstance(picked := self.picks[at], int):
             read, number = self.readers[picked]
             return read(number, run)
@@ -267,5 +267,5 @@ class PartitionTask:
     finish: Callable[[Iterator[Any], int], Any]
 
     def __call__(self, *inputs: Any) -> Any:
-        run = Run(inputs, {})
+        run = TaskRun(inputs, {})
         return self.finish((self.read(at, run) for at in self.blocks), self.blocks.start)

@@ -84,9 +84,11 @@ def after_step(step: Json, matrix: Matrix, wanted: np.ndarray) -> Matrix:
     chosen, dropped = wanted, {}
     if step.keys() & {"min_item_users", "top_items"}:
         counts = count_users(matrix)
-        if least := step.get("min_item_users"):
-            dropped[f"Values of items with fewer than {least:,} users"] = int(counts[wanted & (counts < least)].sum())
-            chosen = wanted & (counts >= least)
+        if min_users := step.get("min_item_users"):
+            dropped[f"Values of items with fewer than {min_users:,} users"] = int(
+                counts[wanted & (counts < min_users)].sum()
+            )
+            chosen = wanted & (counts >= min_users)
         if "top_items" in step:
             chosen = most_stored(counts, chosen, step["top_items"])
         if matrix.events is not None and matrix.events.announced:
@@ -95,7 +97,7 @@ def after_step(step: Json, matrix: Matrix, wanted: np.ndarray) -> Matrix:
             chosen = chosen | (wanted & (positions_of(matrix.item_ids, step["kept_items"]) >= 0))
         if not chosen.any():
             raise InputError(
-                f"--min-item-users is {least:,}, but no item has more than {counts.max():,} users. Lower it."
+                f"--min-item-users is {min_users:,}, but no item has more than {counts.max():,} users. Lower it."
             )
     matrix = replace(select_items(matrix, chosen), dropped=matrix.dropped | dropped)
     return transformed(matrix, step["transform"]) if "transform" in step else matrix

@@ -1,7 +1,7 @@
 """From a long table in any order to blocks of rows in id order: an external merge sort, as Dask tasks.
 
 1. Each part of the table is sorted by user, into runs.
-2. The driver collects a *census* of the runs: the item ids and a sample of users, which fixes the block boundaries.
+2. The driver collects statistics of the runs: the item ids and a sample of users, which fixes the block boundaries.
 3. Each block merges its slice of every run.
 
 The sample is the users with the lowest hashes, with their exact numbers of values. So the boundaries do not
@@ -42,19 +42,19 @@ IdTypes = tuple[pa.DataType, pa.DataType]
 
 
 @dataclass(frozen=True)
-class Census:
+class RunStatistics:
     item_ids: pa.Array
     sampled_users: pa.Array  # in id order
     sampled_lengths: np.ndarray
     n_values: int
     extent: Extent = NO_EXTENT  # of the entries that have times
 
-    def __add__(self, other: "Census") -> "Census":
+    def __add__(self, other: "RunStatistics") -> "RunStatistics":
         users, codes = encode([self.sampled_users, other.sampled_users])
         lengths = np.bincount(codes, np.r_[self.sampled_lengths, other.sampled_lengths]).astype(np.int64)
         items = encode([self.item_ids, other.item_ids])[0]
         extent = joined_extent([self.extent, other.extent])
-        return Census(items, *_sample(users, lengths), self.n_values + other.n_values, extent)
+        return RunStatistics(items, *_sample(users, lengths), self.n_values + other.n_values, extent)
 
     def __sizeof__(self) -> int:
         return self.item_ids.nbytes + self.sampled_users.nbytes + self.sampled_lengths.nbytes
@@ -75,7 +75,7 @@ class Census:
 
 @dataclass(frozen=True)
 class _SortedPart:
-    runs: list[tuple[Stash, Stash]]  # each run with its census, and later with its items' final positions
+    runs: list[tuple[Stash, Stash]]  # each run with its statistics, and later with its items' final positions
     tally: Counter[str]
     id_types: set[IdTypes]
 
@@ -93,7 +93,7 @@ class _BlockPlan:
 
 
 class Shuffle:
-    """Sorts the runs when made. `tally` and `census` then say what was read, and `matrix()` merges them."""
+    """Sorts the runs when made. `tally` and `statistics` then say what was read, and `matrix()` merges them."""
 
     def __init__(self, parts: Blocks[Part], ids_are_text: bool) -> None:
         """With `ids_are_text`, integers stand for the text that they print as."""
@@ -102,30 +102,30 @@ class Shuffle:
         # A run is copied twice when it is sent.
         runs = parts.map(_sort_part, self._scratch).with_block_bytes(max(3 * part_bytes, parts.block_bytes or 0))
         runs = runs.computed_once()
-        self._parts, facts = persist_all(runs, runs.map(_census_of).zip(runs.map(_notes_of)).lazy_sum())
-        self.census, notes = compute(facts)
+        self._parts, facts = persist_all(runs, runs.map(_statistics_of).zip(runs.map(_notes_of)).lazy_sum())
+        self.statistics, notes = compute(facts)
         self.tally: Counter[str] = sum((tally for tally, _ in notes), Counter())
         types = [pair for _, pairs in notes for pair in pairs]
         self._user_type, item_type = (_common_type({pair[side] for pair in types}, ids_are_text) for side in (0, 1))
-        self.item_ids: pa.Array = self.census.item_ids.cast(item_type)
+        self.item_ids: pa.Array = self.statistics.item_ids.cast(item_type)
 
     def matrix(self, duplicates: str | None, is_dated: bool = False) -> Matrix:
         """The matrix of at least one user, with its events where the entries have times. This uses the runs up."""
-        parts = self._parts.map(_place_items, literal(self.census.item_ids, "item-ids"), self._scratch)
-        spans = pairwise([None, *self.census.boundaries(), None])
+        parts = self._parts.map(_place_items, literal(self.statistics.item_ids, "item-ids"), self._scratch)
+        spans = pairwise([None, *self.statistics.boundaries(), None])
         plans = [_BlockPlan(*span, len(self.item_ids), self._user_type, duplicates) for span in spans]
         merge = _merge_events if is_dated else _merge
-        blocks = shuffle(parts, _cut, merge, plans, ENTRY_BYTES * self.census.n_values)
+        blocks = shuffle(parts, _cut, merge, plans, ENTRY_BYTES * self.statistics.n_values)
         del self._parts, parts
-        n_stored = self.census.n_values
+        n_stored = self.statistics.n_values
         if is_dated:
             n_stored *= 2  # each value has a time
-        shape = finish_blocks(blocks, self.census.estimate_users(), n_stored)
+        shape = finish_blocks(blocks, self.statistics.estimate_users(), n_stored)
         shape |= {"item_ids": self.item_ids.to_numpy(zero_copy_only=False), "has_user_ids": True, "has_item_ids": True}
         if not is_dated:
             return Matrix(**shape)
         del shape["nnz"]
-        return matrix_of(Events(**shape, extent=self.census.extent, duplicates=duplicates))
+        return matrix_of(Events(**shape, extent=self.statistics.extent, duplicates=duplicates))
 
 
 def _common_type(types: set[pa.DataType], ids_are_text: bool) -> pa.DataType:
@@ -147,8 +147,8 @@ def _sort_part(part: Part, scratch: Scratch) -> _SortedPart:
         run, item_ids = sort_run(batches)
         batches.clear()
         extent = NO_EXTENT if run.times is None else Extent.of(run.values, run.times)
-        census = Census(item_ids, *_sample(run.user_ids, np.diff(run.indptr)), len(run.items), extent)
-        result.runs.append((scratch.put(run), scratch.put(census)))
+        statistics = RunStatistics(item_ids, *_sample(run.user_ids, np.diff(run.indptr)), len(run.items), extent)
+        result.runs.append((scratch.put(run), scratch.put(statistics)))
     return result
 
 
@@ -165,9 +165,11 @@ def _in_runs(entries: Iterable[Entries]) -> Iterator[list[Entries]]:
         yield batches
 
 
-def _census_of(part: _SortedPart) -> Census:
+def _statistics_of(part: _SortedPart) -> RunStatistics:
     nobody = pa.array([], pa.int64())
-    return sum((census.get() for _, census in part.runs), Census(nobody, nobody, np.empty(0, np.int64), 0))
+    return sum(
+        (statistics.get() for _, statistics in part.runs), RunStatistics(nobody, nobody, np.empty(0, np.int64), 0)
+    )
 
 
 def _notes_of(part: _SortedPart) -> list[tuple[Counter[str], set[IdTypes]]]:
@@ -178,7 +180,7 @@ def _place_items(part: _SortedPart, item_ids: pa.Array, scratch: Scratch) -> _So
     def positions(own: pa.Array) -> np.ndarray:
         return pc.index_in(own if own.type == item_ids.type else as_text(own), item_ids).to_numpy().copy()
 
-    runs = [(run, scratch.put(positions(census.get().item_ids))) for run, census in part.runs]
+    runs = [(run, scratch.put(positions(statistics.get().item_ids))) for run, statistics in part.runs]
     return _SortedPart(runs, part.tally, part.id_types)
 
 

@@ -1,4 +1,4 @@
-"""Stray dates: a few rows far from the rest of a log, as from a till whose clock was wrong."""
+"""Date outliers: a few rows far from the rest of a log, as from a till whose clock was wrong."""
 
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ from gum_dask.matrix.events import DAY, NEVER, as_date
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.trace import warn
 
-# Rows beyond a gap are stray if the log, in a span as long as that gap, has so many times their number. A shop that
+# Rows beyond a gap are outliers if the log, in a span as long as that gap, has so many times their number. A shop that
 # closes for a month and has reopened for half a day stays well below it.
 LEAST_GAP_DAYS, LEAST_RATIO = 7, 100
 # The last days of a log are a thin tail, as of pre-orders, if they should have had so many times their rows, and none
@@ -62,7 +62,7 @@ def _before_thin_tail(counts: np.ndarray) -> int:
 
 
 def _days_to_keep(counts: np.ndarray) -> int:
-    """From the first day on, up to the first gap after which only stray rows follow."""
+    """From the first day on, up to the first gap after which only outliers follow."""
     days, before = np.flatnonzero(counts), np.r_[0, counts.cumsum()]
     ends, gaps = days[:-1] + 1, np.diff(days) - 1
     n_within, n_beyond = before[ends] - before[np.maximum(ends - gaps, 0)], before[-1] - before[ends]

@@ -35,10 +35,10 @@ def transformed(matrix: Matrix, chain: str) -> Matrix:
 def _step(values: sparse.csr_array, name: str, number: float) -> sparse.csr_array:
     if name == "positive":
         return keep_values(values, values.data > 0)
-    data, least = values.data.astype(np.float64), values.data.min(initial=0)
-    if (name == "log1p" and least <= -1) or (name == "share" and least < 0):
+    data, smallest = values.data.astype(np.float64), values.data.min(initial=0)
+    if (name == "log1p" and smallest <= -1) or (name == "share" and smallest < 0):
         raise InputError(
-            f"The transform {name} cannot take the value {least:g}. "
+            f"The transform {name} cannot take the value {smallest:g}. "
             f"Drop such values first, with --transform 'positive,{name}'."
         )
     if name == "share":

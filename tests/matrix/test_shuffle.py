@@ -12,7 +12,7 @@ from gum_dask.matrix.block import MOST_BLOCK_WORK, csr_from_parts
 from gum_dask.matrix.ids import codes
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.runs import SortedRun, merge_runs
-from gum_dask.matrix.shuffle import SAMPLED_USERS, Census
+from gum_dask.matrix.shuffle import SAMPLED_USERS, RunStatistics
 from tests.reading import act_large, as_blocks, as_csv, by_pair, cells, ratings, read, save
 
 RULES = {"sum": sum, "mean": np.mean, "max": max, "last": lambda values: values[-1]}
@@ -77,7 +77,7 @@ def test_the_merge_is_a_stable_sort_for_any_number_of_items(monkeypatch, n_items
 
 def test_totals_past_2_to_the_31_are_counted_exactly_and_cut_into_blocks():
     users = pa.array(2**60 + np.arange(10_000))
-    half = Census(pa.array([1]), users, np.full(10_000, 2**18, np.int32), 10_000 * 2**18)
+    half = RunStatistics(pa.array([1]), users, np.full(10_000, 2**18, np.int32), 10_000 * 2**18)
     census = half + half
     assert census.n_values == census.sampled_lengths.sum() > 2**32
     rows = np.diff([2**60, *census.boundaries(), 2**60 + 10_000])
