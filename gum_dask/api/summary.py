@@ -1,34 +1,31 @@
 """The result of `summarize` and of `assign`."""
 
 import copy
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-from dask.base import tokenize
 
 from gum_dask.api.backtest_result import Backtest
-from gum_dask.blocks import compute, task
 from gum_dask.blocks.memory import FEW_USERS
 from gum_dask.blocks.per_user import PerUser
 from gum_dask.declaring import documents
 from gum_dask.errors import one_of
+from gum_dask.io.dask_frames import as_dask_frame
 from gum_dask.io.folder import Location
 from gum_dask.io.sql.writing import OutTable
-from gum_dask.io.summary_folder import StoredSummary, laid_out, listed_ids, member_column, read_summary, write_summary
-from gum_dask.io.writing import one_at_a_time
+from gum_dask.io.summary_folder import StoredSummary, as_input, listed_ids, open_summary, write_summary
 from gum_dask.log import with_warnings
-from gum_dask.matrix.offers import Offers
 from gum_dask.options import AssignOptions, OutputOptions, ReadOptions
 from gum_dask.planning.shared.assign import assign
 from gum_dask.records import SummaryRecord
 from gum_dask.report import charts, page, terminal
 from gum_dask.summary.records import Run
-from gum_dask.trace import note_side_input, tracing
+from gum_dask.trace import tracing
 
 if TYPE_CHECKING:
+    import dask.dataframe as dd
     import pandas as pd
     from matplotlib.figure import Figure
 
@@ -70,7 +67,7 @@ class Summary:
     @cached_property
     def user_ids(self) -> np.ndarray | PerUser:
         """The id of each row; its position where the input had none."""
-        return self._column("user")
+        return self._column("user_ids")
 
     @property
     def utility(self) -> float:
@@ -148,8 +145,7 @@ class Summary:
         options = AssignOptions.among(locals())
         with tracing() as trace:
             stored = assign(stored_form(self), matrix, options, ReadOptions.of(**input_options))
-        stored.record.update({"side_inputs": trace.side_inputs, "warnings": trace.warnings})
-        return Summary(stored)
+        return Summary(stored.with_keys({"side_inputs": trace.side_inputs, "warnings": trace.warnings}))
 
     @documents(OutputOptions)
     def save(
@@ -169,7 +165,7 @@ class Summary:
         """
         saving = OutputOptions.among(locals())
         table = OutTable.for_result(saving, self._record)
-        rows = table.replacing(lambda: one_at_a_time(laid_out(self._stored, saving.out_layout))) if table else None
+        rows = table.replacing(lambda: self._stored.tables(saving.out_layout).one_at_a_time()) if table else None
         write_summary(self._stored, page.render_page(self._record), out, saving, rows)
 
     def to_dict(self) -> SummaryRecord:
@@ -199,19 +195,29 @@ class Summary:
             The last two add each user's items, which are empty for those who are not mailed.
         """
         one_of("layout", layout, OutputOptions.declared["out_layout"].choices)
-        return pa.concat_tables(compute(laid_out(self._stored, layout))).to_pandas()
+        return pa.concat_tables(self._stored.tables(layout).compute()).to_pandas()
+
+    def to_dask_dataframe(self, layout: str = "long") -> "dd.DataFrame":
+        """Return the rows of `members_frame` as a lazy Dask DataFrame. On a cluster, none passes through the driver.
+
+        Parameters
+        ----------
+        layout : {'long', 'wide', 'lists'}, default='long'
+            The last two add each user's items, which are empty for those who are not mailed.
+        """
+        one_of("layout", layout, OutputOptions.declared["out_layout"].choices)
+        return as_dask_frame(self._stored.tables(layout), self._stored.schema(layout))
 
     def plot(self) -> "Figure":
         """Draw the groups' sizes and a groups × items heat map, as a Matplotlib figure."""
         return charts.summary_figure(self._record)
 
     def _column(self, name: str) -> np.ndarray | PerUser:
-        parts = [task(member_column, members, name) for members in self._stored.members]
-        column = PerUser(parts, (sum(self._record["members"]["rows"]),))
+        column = PerUser(self._stored.assignments.map(getattr, name), (sum(self._stored.block_rows),))
         return np.asarray(column) if len(column) <= FEW_USERS else column
 
-    def _offers(self) -> Offers:
-        return self._stored.offers()
+    def _offers(self) -> Any:  # TEMPORARY
+        return self._stored.mailing()
 
     def __repr__(self) -> str:
         return with_warnings(terminal.as_text(terminal.summary_view(self._record)), self.warnings)
@@ -239,16 +245,8 @@ def load_summary(location: Location) -> Summary:
     >>> gd.load_summary("tastes").utility
     2.0
     """
-    stored = read_summary(location)
-    n_rows = sum(stored.record["members"]["rows"])
-    return Summary(replace(stored, members=settle(stored.members, n_rows)) if n_rows <= FEW_USERS else stored)
+    return Summary(open_summary(location))
 
 
 def stored_form(summary: Summary | Location) -> StoredSummary:
-    """An earlier summary as the input of another job, whose identity it becomes part of."""
-    stored = (summary if isinstance(summary, Summary) else load_summary(summary))._stored
-    note_side_input(tokenize([stored.record.get(key) for key in ("groups", "input", "reading", "side_inputs")]))
-    return stored
-
-
-_values = member_column  # the pickles of earlier releases name it
+    return as_input(summary._stored if isinstance(summary, Summary) else summary)

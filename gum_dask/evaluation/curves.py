@@ -1,16 +1,16 @@
 """Under a budget: the hits that a way would have had from fewer or more users, taken in its own order."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import accumulate
 
 import numpy as np
-import pyarrow as pa
 from scipy import sparse
 
-from gum_dask.blocks import Blocks, Delayed, persist, task
+from gum_dask.blocks import Blocks
 from gum_dask.evaluation.scoreboard import Key, Scoreboard
+from gum_dask.matrix.assignments import Assignments, as_ranks
 from gum_dask.matrix.block import Block
-from gum_dask.matrix.offers import Offers, as_ranks
+from gum_dask.matrix.mailing import Mailing
 from gum_dask.records import Json
 from gum_dask.rules.ranking import best_users
 
@@ -26,18 +26,17 @@ class Curves:
     _hits: dict[Key, np.ndarray] = field(default_factory=dict)
     _budgets: list[float] = field(default_factory=list)
 
-    def add(self, key: Key, offers: Offers, happened: list[Delayed], n_mailed: int, n_users: int) -> None:
-        assert offers.ranked is not None
-        lists, worth = offers.ranked
+    def add(self, key: Key, mailing: Mailing, happened: Blocks[sparse.csr_array], n_mailed: int, n_users: int) -> None:
+        assert mailing.ranked is not None
+        lists, worth = mailing.ranked
         self._budgets.append(n_mailed / n_users)
         if self.has_stock:
-            lists, n_users = offers.sent(), n_mailed
-            worth = [task(_if_listed, *each) for each in zip(worth, lists.item_blocks, strict=True)]
-        worth, first_rows = persist(worth), list(accumulate(lists.block_rows[:-1], initial=0))
-        marks = [best_users(worth, first_rows, max(1, int(share * n_users)))[0] for share in SHARES[:-1]]
-        each = zip(lists.id_blocks, lists.item_blocks, *marks, strict=True)
-        table = replace(lists.ranks(), blocks=persist([task(_steps, len(lists.item_ids), *block) for block in each]))
-        hits = DaskBlocks(self.board.aligned(table)).total(_hits_by_step, happened)
+            lists, n_users = mailing, n_mailed
+            worth = lists.mask("is_mailed").map(np.where, worth, -np.inf)
+        worth, first_rows = worth.persist(), list(accumulate(lists.block_rows[:-1], initial=0))
+        masks = [best_users(worth, first_rows, max(1, int(share * n_users)))[0] for share in SHARES[:-1]]
+        table = lists.as_matrix(lists.assignments.map(_steps, len(lists.item_ids), *masks))
+        hits = self.board.aligned(table).map(_hits_by_step, happened).sum()
         self._hits[key] = self._hits.get(key, 0) + hits.cumsum()
 
     def record(self) -> Json:
@@ -46,15 +45,11 @@ class Curves:
         return {"shares": (SHARES * (budget if self.has_stock else 1)).tolist(), "budget": budget, "ways": ways}
 
 
-def _if_listed(worth: np.ndarray, items: np.ndarray) -> np.ndarray:
-    return np.where(items[:, 0] >= 0, worth, -np.inf)
-
-
-def _steps(n_items: int, user_ids: pa.Array, items: np.ndarray, *marks: np.ndarray) -> Block:
+def _steps(rows: Assignments, n_items: int, *masks: np.ndarray) -> Block:
     """Each listed pair, with the number of the first share that takes its user in, from 1."""
-    pairs = as_ranks(items, n_items)
-    pairs.data[:] = np.repeat(len(SHARES) - np.sum(marks, axis=0), np.diff(pairs.indptr))
-    return Block(pairs, user_ids)
+    pairs = as_ranks(rows.mailed_items(), n_items)
+    pairs.data[:] = np.repeat(len(SHARES) - np.sum(masks, axis=0), np.diff(pairs.indptr))
+    return Block(pairs, rows.user_ids)
 
 
 def _hits_by_step(steps: sparse.csr_array, happened: sparse.csr_array) -> np.ndarray:

@@ -2,19 +2,12 @@
 
 import numpy as np
 
-from gum_dask.evaluation.metrics import CONFIDENCE
+from gum_dask.planning.power import CONFIDENCE
 from gum_dask.records import Json
 
-POWER = 0.8
 # A small control often misses the few keen customers, and then looks steadier than it is. So its variance is
 # estimated as if it had this many more users, who vary as the treated do.
 BORROWED_USERS = 10
-
-
-def arm_moments(outcomes: np.ndarray, groups: np.ndarray, is_control: np.ndarray, n_groups: int) -> np.ndarray:
-    """(n_groups, 2, 2): for the treated and the control, the sum of the outcomes and of their squares."""
-    arms = 2 * groups + is_control
-    return np.stack([np.bincount(arms, outcomes**power, 2 * n_groups) for power in (1, 2)], -1).reshape(-1, 2, 2)
 
 
 def effect(sizes: np.ndarray, moments: np.ndarray | None) -> Json:
@@ -51,17 +44,3 @@ def _comparable(sizes: np.ndarray, moments: np.ndarray) -> tuple[np.ndarray, np.
         if len(alike := np.flatnonzero(is_single & (sizes[:, 1] == n_control))) > 1:
             kept.append(alike)
     return np.array([sizes[at].sum(axis=0) for at in kept]), np.array([moments[at].sum(axis=0) for at in kept])
-
-
-def detectable_deviations(n_treated: int, n_control: int) -> float:
-    """The least effect, in standard deviations, whose interval excludes 0 in 80% of trials."""
-    from scipy import special
-
-    return float((special.ndtri((1 + CONFIDENCE) / 2) + special.ndtri(POWER)) * np.sqrt(1 / n_treated + 1 / n_control))
-
-
-def within_groups(sizes: np.ndarray, moments: np.ndarray) -> tuple[float, float]:
-    """The mean outcome, and its standard deviation within groups."""
-    counts, (sums, squares) = sizes.sum(axis=1), moments.sum(axis=1).T
-    spread = (squares - sums**2 / np.maximum(counts, 1)).sum() / max(counts.sum() - np.count_nonzero(counts), 1)
-    return float(sums.sum() / counts.sum()), float(np.sqrt(max(spread, 0)))

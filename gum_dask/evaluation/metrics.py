@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-CONFIDENCE = 0.95
+from gum_dask.planning.power import CONFIDENCE
 
 
 @dataclass(frozen=True)
-class Tally:
+class HitCounts:
     """Sums over users. A user is active if they have a list, and an event in the period."""
 
     hits: int = 0
@@ -18,8 +18,8 @@ class Tally:
     recall: float = 0.0
     ndcg: float = 0.0
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(*(own + added for own, added in zip(vars(self).values(), vars(other).values(), strict=True)))
+    def __add__(self, other: "HitCounts") -> "HitCounts":
+        return HitCounts(*(own + added for own, added in zip(vars(self).values(), vars(other).values(), strict=True)))
 
 
 def score_lists(
@@ -28,8 +28,8 @@ def score_lists(
     user_weights: np.ndarray | None,
     size: int,
     item_weights: np.ndarray | None,
-) -> tuple[np.ndarray, Tally]:
-    """Each user's hits, and the block's tally. `ranks` holds each listed item's place from 1; `happened` holds ones."""
+) -> tuple[np.ndarray, HitCounts]:
+    """Each user's hits, and the block's sums. `ranks` holds each listed item's place from 1; `happened` holds ones."""
     found = sparse.csr_array(ranks.multiply(happened))
     hits, n_events = np.diff(found.indptr), np.diff(happened.indptr)
     is_active = (n_events > 0) & (np.diff(ranks.indptr) > 0)
@@ -40,7 +40,7 @@ def score_lists(
     discounts = 1 / np.log2(np.arange(2, size + 2))
     gains = np.bincount(np.repeat(np.arange(len(hits)), hits), discounts[found.data.astype(int) - 1], len(hits))
     ideal = discounts.cumsum()[np.minimum(n_events[is_active], size) - 1]
-    return hits.astype(np.int32), Tally(
+    return hits.astype(np.int32), HitCounts(
         hits=found.nnz,
         weighted_hits=float(worth.sum()),
         active_users=int(is_active.sum()),
@@ -49,7 +49,7 @@ def score_lists(
     )
 
 
-def moments(hits: list[np.ndarray]) -> np.ndarray:
+def moments(hits: tuple[np.ndarray, ...]) -> np.ndarray:
     """For ways a and b: the sum over users of a's hits × b's, of a's hits alone, and the users with a hit in either."""
     by_way = np.array(hits, float)
     by_way = by_way[:, by_way.any(axis=0)]

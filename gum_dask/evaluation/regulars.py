@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from gum_dask.blocks import Blocks, Delayed, persist, task
+from gum_dask.blocks import Blocks
 from gum_dask.matrix.block import rows_of
 from gum_dask.matrix.events import DAY, EventBlock, Events
 from gum_dask.rules.users import Audience
 
 
-def recency_and_frequency(events: Events, users: Audience) -> list[Delayed]:
+def recency_and_frequency(events: Events, users: Audience) -> Blocks[np.ndarray]:
     """Each user's rank by their last day, plus that by their days with an event. Equal users share the mean rank."""
     first, n_days = events.extent.first // DAY, events.extent.last // DAY - events.extent.first // DAY + 1
-    figures = DaskBlocks(persist(list(users.among([task(_figures, block, first, n_days) for block in events.blocks]))))
-    counts = figures.total(_histograms, n_days=n_days)
-    return list(figures.hold(figures.each(_rank_sums, ranks=counts.cumsum(axis=1) - counts / 2)))
+    figures = users.among(events.blocks.map(_figures, first, n_days)).persist()
+    counts = figures.map(_histograms, n_days).sum()
+    return figures.map(_rank_sums, counts.cumsum(axis=1) - counts / 2).persist()
 
 
 def _figures(block: EventBlock, first_day: int, n_days: int) -> np.ndarray:

@@ -1,24 +1,26 @@
 """The hits of several ways, user by user, added up over one or more periods."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from operator import getitem
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from gum_dask import __version__
-from gum_dask.blocks import Blocks, Delayed, compute, literal, persist, task
-from gum_dask.evaluation.metrics import CONFIDENCE, Tally, gain_over, moments, score_lists
+from gum_dask.blocks import Blocks, compute_all, literal
+from gum_dask.evaluation.metrics import HitCounts, gain_over, moments, score_lists
 from gum_dask.io.matching import match_item_weights, match_user_weights
 from gum_dask.io.results import recorded
 from gum_dask.matrix.block import Block
 from gum_dask.matrix.events import Events
 from gum_dask.matrix.ids.arrays import positions_of
+from gum_dask.matrix.mailing import Mailing
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.offers import Offers
 from gum_dask.options import RuleOptions
+from gum_dask.planning.power import CONFIDENCE
 from gum_dask.records import BacktestRecord, Json
 from gum_dask.trace import Trace, muted
 
@@ -40,9 +42,9 @@ class Scoreboard:
     size: int
     new_items: bool
     item_weights: np.ndarray | None  # for the log's items
-    user_weights: Sequence[Delayed] | None
-    _hits: dict[Key, list[Delayed]] = field(default_factory=dict)
-    _tallies: dict[Key, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    user_weights: Blocks[np.ndarray] | None
+    _hits: dict[Key, Blocks[np.ndarray]] = field(default_factory=dict)
+    _counts: dict[Key, HitCounts] = field(default_factory=lambda: defaultdict(HitCounts))
     _coverage: dict[Key, list[float]] = field(default_factory=lambda: defaultdict(list))
 
     @classmethod
@@ -56,30 +58,29 @@ class Scoreboard:
                 user_weights = match_user_weights(rules.user_weights, log.user_axis)
         return cls(log, size, rules.new_items, item_weights, user_weights)
 
-    def what_happened(self, since: int, until: int) -> list[Delayed]:
+    def what_happened(self, since: int, until: int) -> Blocks[sparse.csr_array]:
         """The pairs that can be hits."""
-        return persist(self.log.pairs(since, until, self.new_items))
+        return self.log.pairs(since, until, self.new_items).persist()
 
-    def aligned(self, table: Matrix) -> list[Delayed]:
+    def aligned(self, table: Matrix) -> Blocks[sparse.csr_array]:
         """With the log's users and items."""
         columns, log = positions_of([str(item) for item in table.item_ids], self.log.item_ids), self.log
         return log.user_axis.align(table, "the result", unknown="ignore", columns=columns, n_columns=log.shape[1])[0]
 
-    def add(self, key: Key, offers: Offers, happened: list[Delayed], n_items: int) -> int:
+    def add(self, key: Key, mailing: Mailing, happened: Blocks[sparse.csr_array], n_items: int) -> int:
         """Score what one way sent in one period, for which it chose among `n_items`. Returns its hits."""
-        table = offers.sent().ranks()
-        ranks, weights = self.aligned(table), literal(self.item_weights)
-        blocks = zip(ranks, happened, for_each_block(self.user_weights, len(ranks)), strict=True)
-        scored = persist([task(score_lists, *each, self.size, weights) for each in blocks])
-        listed = tree_reduce([task(_listed, block) for block in table.blocks], np.logical_or)
-        tally, is_listed = compute([tree_reduce([task(getitem, each, 1) for each in scored]), listed])
-        so_far = self._hits.get(key, [0] * len(scored))
-        self._hits[key] = persist(
-            [task(np.add, task(getitem, each, 0), earlier) for each, earlier in zip(scored, so_far, strict=True)]
+        table = mailing.ranks()
+        scored = self.aligned(table).map(
+            score_lists, happened, self.user_weights, self.size, literal(self.item_weights)
         )
-        self._tallies[key] += tally
+        scored = scored.map(_with_earlier_hits, self._hits.get(key, 0)).persist()
+        counts, is_listed = compute_all(
+            scored.map(getitem, 1).lazy_reduce(), table.blocks.map(_listed).lazy_reduce(np.logical_or)
+        )
+        self._hits[key] = scored.map(getitem, 0)
+        self._counts[key] += counts
         self._coverage[key].append(float(is_listed.sum() / n_items))
-        return tally.hits
+        return counts.hits
 
     def record(self, trace: Trace, options: Mapping[str, Any], periods: list[Json], rows: list[Json]) -> BacktestRecord:
         log = self.log
@@ -103,18 +104,18 @@ class Scoreboard:
         }
 
     def results(self) -> "Results":
-        by_block = [task(moments, list(hits)) for hits in zip(*self._hits.values(), strict=True)]
-        results = Results(list(self._hits), compute([tree_reduce(by_block)])[0], {})
+        first, *others = self._hits.values()
+        results = Results(list(self._hits), first.zip(*others).map(moments).reduce(), {})
         has_weights = self.item_weights is not None or self.user_weights is not None
-        for key, tally in self._tallies.items():
-            rival, n_active = key._replace(is_rival=True), max(tally.active_users, 1)
+        for key, counts in self._counts.items():
+            rival, n_active = key._replace(is_rival=True), max(counts.active_users, 1)
             results.figures[key] = {
-                "hits": tally.hits,
+                "hits": counts.hits,
                 **results.gain(key, rival if rival in self._hits else BESTSELLERS),
-                **({"weighted_hits": tally.weighted_hits} if has_weights else {}),
-                "precision": tally.hits / (n_active * self.size),
-                "recall": tally.recall / n_active,
-                "ndcg": tally.ndcg / n_active,
+                **({"weighted_hits": counts.weighted_hits} if has_weights else {}),
+                "precision": counts.hits / (n_active * self.size),
+                "recall": counts.recall / n_active,
+                "ndcg": counts.ndcg / n_active,
                 "coverage": float(np.mean(self._coverage[key])),
             }
         return results
@@ -134,3 +135,7 @@ class Results:
 
 def _listed(block: Block) -> np.ndarray:
     return np.bincount(block.values.indices, minlength=block.values.shape[1]) > 0
+
+
+def _with_earlier_hits(scored: tuple[np.ndarray, HitCounts], earlier: np.ndarray | int) -> tuple[np.ndarray, HitCounts]:
+    return scored[0] + earlier, scored[1]

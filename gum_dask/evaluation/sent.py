@@ -3,9 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-from gum_dask.api.recommendations import Recommendations
-from gum_dask.api.summary import Summary, stored_form
-from gum_dask.blocks import compute
 from gum_dask.errors import InputError
 from gum_dask.io.files import is_location
 from gum_dask.io.folder import Folder
@@ -14,8 +11,10 @@ from gum_dask.io.plan_folder import SavedPlan, read_side_files
 from gum_dask.io.publish import locate, open_result, read_success_marker
 from gum_dask.io.recommendation_folder import read_recommendations
 from gum_dask.io.sql.locations import database_at
+from gum_dask.io.summary_folder import StoredSummary, as_input
 from gum_dask.io.tables.typed import is_table
-from gum_dask.matrix.offers import Offers
+from gum_dask.matrix.mailing import Mailing
+from gum_dask.planning.personal.result import StoredLists
 from gum_dask.records import RECORD_FILES, Json
 from gum_dask.trace import note_side_input
 
@@ -27,7 +26,7 @@ _WHAT_IT_TAKES = (
 
 @dataclass(frozen=True, eq=False)
 class Sent:
-    offers: Offers
+    mailing: Mailing
     size: int
     is_shared: bool
     record: Json
@@ -37,25 +36,24 @@ class Sent:
 
 def open_sent(result: Any, encoding: str | None) -> Sent:
     folder = locate(result) if is_location(result) and str(result) != "-" and not database_at(result) else None
-    if isinstance(result, Summary) or (folder and _holds(folder, "summary")):
-        summary = stored_form(result)
+    if isinstance(result, StoredSummary) or (folder and _holds(folder, "summary")):
+        summary = as_input(result)
         if not (summary.record["has_user_ids"] and summary.record["has_item_ids"]):
             raise InputError("The summary has no ids to match with the events. Make it with --user-ids and --item-ids.")
-        return Sent(summary.offers(), summary.record["items_per_group"], True, dict(summary.record), summary.plan)
+        return Sent(summary.mailing(), summary.record["items_per_group"], True, dict(summary.record), summary.plan)
     record: Json
-    if isinstance(result, Recommendations):
-        record, offers, side_files = dict(result.to_dict()), result._offers(), result._side_files
+    if isinstance(result, StoredLists):
+        record, mailing, side_files = dict(result.record), result.mailing(), result.side_files
     elif folder and _holds(folder, "recommendations"):
         lists = read_recommendations(open_result(result, "result"))
-        record, offers, side_files = lists.record, lists.offers(), read_side_files(folder, lists.record)
+        record, mailing, side_files = lists.record, lists.mailing(), read_side_files(folder, lists.record)
     elif is_table(result) or (is_location(result) and not (folder and _is_other_result(folder))):
-        offers = read_list_table(result, encoding)
-        longest = max(items.shape[1] for items in compute(offers.item_blocks))
-        return Sent(offers, longest, False, {}, SavedPlan(), is_table=True)
+        mailing, longest = read_list_table(result, encoding)
+        return Sent(mailing, longest, False, {}, SavedPlan(), is_table=True)
     else:
         raise InputError(_WHAT_IT_TAKES)
     note_side_input(repr([record.get(key) for key in ("options", "seed", "input", "reading", "side_inputs")]))
-    return Sent(offers, record["top"], False, record, SavedPlan.of(record, side_files))
+    return Sent(mailing, record["top"], False, record, SavedPlan.of(record, side_files))
 
 
 def _holds(folder: Folder, kind: str) -> bool:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gum_dask.blocks import compute, task
 from gum_dask.errors import InputError
 from gum_dask.explaining.subject import Subject
 from gum_dask.io.files import is_location
@@ -43,7 +42,7 @@ def read_past(source: Any, reading: ReadOptions, subject: Subject, user: str) ->
         rows: Any = log_of(matrix, "Explaining a forecast")
     else:
         rows = matrix
-    found = compute([task(_row, *each, user) for each in zip(rows.blocks, rows.id_blocks, strict=True)])
+    found = rows.blocks.map(_row, rows.id_blocks, user).compute()
     past = _by_item(next((row for row in found if row is not None), None), rows, span)
     if not past and subject.source != "fallback":
         warn(f"The input has no event of the user {user!r} that the result could have seen. Check that it is its log.")
@@ -67,10 +66,10 @@ def _by_item(row: Any, source: Any, span: tuple[int, int]) -> Past:
     items, values, times = row
     if times is None:
         return {str(item): Had(value) for item, value in zip(source.item_ids[items], values.tolist(), strict=True)}
-    is_seen, past = (times >= span[0]) & (times < span[1]), {}
+    is_known, past = (times >= span[0]) & (times < span[1]), {}
     combine = _REPEATS.get(source.duplicates, np.sum)
-    for item in np.unique(items[is_seen]):
-        own = is_seen & (items == item)
+    for item in np.unique(items[is_known]):
+        own = is_known & (items == item)
         days = tuple(np.unique(times[own] // DAY).tolist())
         past[str(source.item_ids[item])] = Had(float(combine(np.nan_to_num(values[own]))), days)
     return past

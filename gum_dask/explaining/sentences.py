@@ -5,6 +5,7 @@ from datetime import date, timedelta
 import numpy as np
 
 from gum_dask.explaining.subject import Subject
+from gum_dask.matrix.assignments import CONTROL, NO_LIST, NOT_SELECTED
 from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.models.reasons import Had, Past
 from gum_dask.records import Json
@@ -12,16 +13,16 @@ from gum_dask.report.wording import chance, counted, figure, share
 
 BESTSELLERS = 20
 # A group or a weight is a reason once it raises the score by this factor.
-LEAST_FACTOR = 1.25
+MIN_FACTOR = 1.25
 
 
-def standing(subject: Subject, user: str) -> str:
-    if not subject.is_selected:
+def describe_status(subject: Subject, user: str) -> str:
+    if subject.status == NOT_SELECTED:
         return f"User {user} is not selected, and gets nothing."
     where = "" if subject.group is None else f" in group {subject.group}, and"
-    if subject.is_control:
+    if subject.status == CONTROL:
         return f"User {user} is{where} in the control: they get nothing. This would have been their list."
-    if not subject.items:
+    if subject.status == NO_LIST:
         return f"User {user} gets nothing, since the rules leave no item for them."
     return f"User {user} is{where} sent {counted(len(subject.items), 'item')}."
 
@@ -39,8 +40,7 @@ def reasons_for(subject: Subject, past: Past | None) -> list[str]:
 
 def title_of(subject: Subject, item: str) -> str | None:
     names = subject.plan.side_files.get("names")
-    row = -1 if names is None else positions_of([item], names.ids)[0]
-    return None if names is None or row < 0 else names.values[row].as_py()
+    return None if names is None else names.values_of([item])[0].as_py()
 
 
 def _of_the_score(subject: Subject, item: Json, past: Past | None, cause: str | None) -> list[str]:
@@ -76,7 +76,7 @@ def _of_a_forecast(subject: Subject, item: Json, had: Had | None, cause: str | N
         found.append(f"often bought by people who buy {title_of(subject, cause) or cause}")
     if about.get("in_season"):
         found.append("in season: it sold well at this time last year")
-    if not found and subject.group is not None and (item["mean"] or 0) > LEAST_FACTOR * (item["overall_mean"] or 0):
+    if not found and subject.group is not None and (item["mean"] or 0) > MIN_FACTOR * (item["overall_mean"] or 0):
         found.append(f"likely in their group: {chance(item['mean'])}, against {chance(item['overall_mean'])} for all")
     if found:
         return found
@@ -92,9 +92,9 @@ def _of_the_rules(subject: Subject, item: str) -> list[str]:
         if name in sides and positions_of([item], sides[name].ids)[0] >= 0:
             found.append(text)
     if (weights := sides.get("item_weights")) is not None:
-        values, row = weights.values.to_numpy(zero_copy_only=False), positions_of([item], weights.ids)[0]
-        weight = options.get("missing_weight", 1) if row < 0 else values[row]
-        if weight > LEAST_FACTOR * np.nanmedian(values):
+        if (weight := weights.values_of([item])[0].as_py()) is None:
+            weight = options.get("missing_weight", 1)
+        if weight > MIN_FACTOR * np.nanmedian(weights.values.to_numpy(zero_copy_only=False)):
             found.append(f"its weight is high ({figure(weight)})")
     if (table := subject.item_table) is not None:
         row = positions_of([item], table["item"].combine_chunks())[0]

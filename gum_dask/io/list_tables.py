@@ -6,11 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gum_dask.blocks import literal
+from gum_dask.blocks import Blocks
 from gum_dask.errors import InputError
 from gum_dask.io.side_files import read_named_columns
+from gum_dask.matrix.assignments import Assignments, status_of
 from gum_dask.matrix.ids.arrays import as_text
-from gum_dask.matrix.offers import Offers
+from gum_dask.matrix.mailing import Mailing
 
 SHORT_LIST = 16  # lists up to this length share one block
 # One mailed user's list says little about what a far larger control would have had, and its copies could fill memory.
@@ -18,8 +19,11 @@ MAX_CONTROL_PER_MAILED = 100
 _YES, _NO = ("true", "1", "yes", "y", "t"), ("false", "0", "no", "n", "f")
 
 
-def read_list_table(source: Any, encoding: str | None) -> Offers:
-    """Without `rank`, a user's rows are in the order of their list. A row without an item only names its user."""
+def read_list_table(source: Any, encoding: str | None) -> tuple[Mailing, int]:
+    """The lists, and the length of the longest.
+
+    Without `rank`, a user's rows are in the order of their list. A row without an item only names its user.
+    """
     columns = read_named_columns(source, ["user", "item"], ["rank", "group", "control"], encoding)
     users, items = columns["user"].dictionary_encode(), columns["item"].dictionary_encode()
     if not len(items.dictionary):
@@ -32,15 +36,11 @@ def read_list_table(source: Any, encoding: str | None) -> Offers:
     if "control" in columns:
         is_control = _one_each(_switches(columns["control"]), rows, users.dictionary, "control")
         lists = _with_lists_for_the_control(lists, groups, is_control)
-    blocks = _blocks_of_like_length(lists.lengths)
-    return Offers(
-        id_blocks=[literal(users.dictionary.take(block)) for block in blocks],
-        item_blocks=[literal(lists.padded(block)) for block in blocks],
-        block_rows=tuple(map(len, blocks)),
-        item_ids=items.dictionary.to_numpy(False),
-        control=[literal(is_control[block]) for block in blocks] if is_control.any() else None,
-        groups=[literal(groups[block]) for block in blocks],
-    )
+    blocks, status = _blocks_of_like_length(lists.lengths), status_of(lists.lengths > 0, None, is_control)
+    parts = [Assignments(users.dictionary.take(at), lists.padded(at), status[at], group=groups[at]) for at in blocks]
+    ids, item_ids = Blocks.of(part.user_ids for part in parts), items.dictionary.to_numpy(False)
+    mailing = Mailing(Blocks.of(parts), ids, tuple(map(len, blocks)), item_ids, has_control=bool(is_control.any()))
+    return mailing, int(lists.lengths.max())
 
 
 class _Lists(NamedTuple):

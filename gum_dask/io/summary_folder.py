@@ -1,6 +1,6 @@
 """A summary's folder: summary.json, members/, report.html, plan/ and, where items have weights, item_weights.json."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -8,20 +8,23 @@ import numpy as np
 import pyarrow as pa
 from dask.base import tokenize
 
-from gum_dask.blocks import Blocks, Delayed, compute, literal, task
+from gum_dask.blocks import Blocks, literal
+from gum_dask.blocks.memory import FEW_USERS
 from gum_dask.errors import InputError
 from gum_dask.io.folder import Folder, Location
 from gum_dask.io.list_layouts import with_lists
-from gum_dask.io.plan_folder import SavedPlan, SideFiles, read_side_files, writing_side_files
+from gum_dask.io.plan_folder import SavedPlan, SideFiles, read_side_files, write_side_files
 from gum_dask.io.publish import Transaction, check_spares, open_result
 from gum_dask.io.reasons import read_reasons, write_reasons
 from gum_dask.io.result_tables import read_item_table, read_table, write_part, write_table
 from gum_dask.io.results import Job, save
+from gum_dask.matrix.assignments import Assignments, in_groups, shared_lists
 from gum_dask.matrix.ids.arrays import as_ids
-from gum_dask.matrix.offers import Offers
+from gum_dask.matrix.mailing import Mailing
 from gum_dask.models.reasons import Reasons
 from gum_dask.options import OutputOptions
 from gum_dask.records import ITEM_TABLE, ItemRecord, SummaryRecord
+from gum_dask.trace import note_side_input
 
 FORMAT_VERSION = 1
 _REQUIRED = ("groups", "utility", "upper_bound", "n_items", "input", "top_l", "runs", "members")
@@ -30,11 +33,11 @@ _REQUIRED = ("groups", "utility", "upper_bound", "n_items", "input", "top_l", "r
 @dataclass(frozen=True, eq=False)
 class StoredSummary:
     record: SummaryRecord  # the content of summary.json
-    members: list[Delayed]  # each a table of user, group, utility, served, and perhaps selected and control
+    assignments: Blocks[Assignments]  # their lists are the `shared_lists` of `listed_ids(record)`
     item_weights: dict[str, float] | None = None  # by the text of the id, for items that do not weigh 1
     side_files: SideFiles | None = None
     item_table: pa.Table | None = None  # the content of items.csv
-    ranked: tuple[Offers, list[Delayed]] | None = None  # as `Offers.ranked`
+    ranked: tuple[Mailing, Blocks[np.ndarray]] | None = None  # as `Mailing.ranked`
     reasons: Reasons | None = None
     origin: str | None = None  # where it was loaded from
     subjects: tuple[str, ...] = ()  # the saved summaries that `assign` made it from, which it must not replace
@@ -43,13 +46,31 @@ class StoredSummary:
     def plan(self) -> SavedPlan:
         return SavedPlan.of(self.record, self.side_files, self.item_weights)
 
-    def offers(self) -> Offers:
-        ids, groups = [task(member_ids, part) for part in self.members], self._column("group")
-        offers = Offers.by_group(ids, groups, tuple(self.record["members"]["rows"]), listed_ids(self.record))
-        return replace(offers, control=self._column("control")) if "control" in self.record else offers
+    @property
+    def block_rows(self) -> tuple[int, ...]:
+        return tuple(self.record["members"]["rows"])
 
-    def _column(self, name: str) -> list[Delayed]:
-        return [task(member_column, part, name) for part in self.members]
+    def with_keys(self, keys: Mapping[str, Any]) -> "StoredSummary":
+        """With these parts in its record."""
+        return replace(self, record=cast(SummaryRecord, {**self.record, **keys}))
+
+    def mailing(self) -> Mailing:
+        lists, ids = listed_ids(self.record), self.assignments.map(getattr, "user_ids")
+        item_ids = np.array(shared_lists(lists)[1], object)
+        return Mailing(self.assignments, ids, self.block_rows, item_ids, lists, "control" in self.record)
+
+    offers = mailing  # TEMPORARY
+
+    def tables(self, layout: str) -> Blocks[pa.Table]:
+        """The parts of members/."""
+        catalogue = None if layout == "long" else literal(_catalogue(self.record), "catalogue")
+        return self.assignments.map(_members_table, _members_schema(self.record), catalogue, layout)
+
+    def schema(self, layout: str) -> pa.Schema:
+        """That of `tables`, without reading any member."""
+        schema = _members_schema(self.record)
+        nobody = _as_assignments(schema.empty_table(), shared_lists(listed_ids(self.record))[0])
+        return _members_table(nobody, schema, _catalogue(self.record), layout).schema
 
 
 class ListsAlone(str):
@@ -58,10 +79,6 @@ class ListsAlone(str):
 
 def listed_ids(record: SummaryRecord) -> list[list[Any]]:
     return [[item["id"] for item in group["items"]] for group in record["groups"]]
-
-
-def member_column(members: pa.Table, name: str) -> np.ndarray:
-    return members[name].to_numpy()
 
 
 def every_item(record: SummaryRecord) -> list[ItemRecord]:
@@ -75,35 +92,33 @@ def weights_by_id(item_ids: np.ndarray, item_weights: np.ndarray | None) -> dict
     return dict(zip(map(str, item_ids[differing]), item_weights[differing].tolist(), strict=True))
 
 
-def members_schema(user_type: pa.DataType, marks: Sequence[str] = ()) -> pa.Schema:
+def _members_schema(record: Any) -> pa.Schema:
+    user_type = pa.type_for_alias(record["members"]["user_type"])
+    masks = [name for name, key in (("selected", "budget"), ("control", "control")) if key in record]
     columns = {"user": user_type, "group": pa.int32(), "utility": pa.float64(), "served": pa.bool_()}
-    return pa.schema(columns | dict.fromkeys(marks, pa.bool_()))
+    return pa.schema(columns | dict.fromkeys(masks, pa.bool_()))
 
 
-def member_ids(members: pa.Table) -> pa.Array:
-    return members["user"].combine_chunks()
+def _catalogue(record: SummaryRecord) -> pa.Table:
+    """The listed items, in the order of `shared_lists`."""
+    items = {item["id"]: item for group in record["groups"] for item in group["items"]}
+    columns = {"item": as_ids(list(items), "The summary")}
+    if any("name" in item for item in items.values()):
+        columns["name"] = pa.array([item.get("name") for item in items.values()])
+    return pa.table(columns)
 
 
-def mailed_groups(members: pa.Table) -> np.ndarray:
-    """Each user's group, or -1 for one who gets nothing."""
-    groups = members["group"].to_numpy()
-    return np.where(members["control"].to_numpy(), -1, groups) if "control" in members.column_names else groups
+def _members_table(rows: Assignments, schema: pa.Schema, catalogue: pa.Table | None, layout: str) -> pa.Table:
+    columns = {"user": rows.user_ids, "group": rows.group, "utility": rows.scores, "served": rows.is_served}
+    columns |= {"selected": rows.is_selected, "control": rows.is_control}
+    members = pa.table([columns[name] for name in schema.names], schema=schema)
+    return members if layout == "long" else with_lists(members, rows.mailed_items(), catalogue, layout)
 
 
-def laid_out(summary: StoredSummary, layout: str) -> list[Delayed]:
-    if layout == "long":
-        return summary.members
-    items = [item for group in summary.record["groups"] for item in group["items"]]
-    catalogue = {"item": as_ids([item["id"] for item in items], "The summary")}
-    if any("name" in item for item in items):
-        catalogue["name"] = pa.array([item.get("name") for item in items])
-    shared, size = literal(pa.table(catalogue)), summary.record["items_per_group"]
-    return [task(_with_items, members, shared, size, layout) for members in summary.members]
-
-
-def _with_items(members: pa.Table, catalogue: pa.Table, size: int, layout: str) -> pa.Table:
-    groups = mailed_groups(members)[:, None]
-    return with_lists(members, np.where(groups < 0, -1, groups * size + np.arange(size)), catalogue, layout)
+def _as_assignments(members: pa.Table, lists: np.ndarray) -> Assignments:
+    is_control = members["control"].to_numpy() if "control" in members.column_names else None
+    rows = in_groups(members["user"].combine_chunks(), members["group"].to_numpy(), lists, is_control)
+    return rows._replace(scores=members["utility"].to_numpy(), is_served=members["served"].to_numpy())
 
 
 def write_summary(
@@ -112,8 +127,8 @@ def write_summary(
     check_spares(out, summary.subjects)
 
     def write(folder: Folder) -> SummaryRecord:
-        write_table(folder, "members", laid_out(summary, saving.out_layout), saving.out_format)
-        compute(writing_side_files(folder, summary.side_files))
+        write_table(folder, "members", summary.tables(saving.out_layout), saving.out_format)
+        write_side_files(folder, summary.side_files)
         if summary.item_weights is not None:
             folder.write_json("item_weights.json", {"format_version": FORMAT_VERSION, "weights": summary.item_weights})
         if summary.item_table is not None:
@@ -130,13 +145,27 @@ def read_summary(location: Location, only_side_files: Collection[str] | None = N
     record = folder.read_json("summary.json", FORMAT_VERSION)
     if missing := [key for key in _REQUIRED if key not in record]:
         raise InputError(f"summary.json in {folder.shown} has no {missing[0]!r}. Restore it, or summarize again.")
-    marks = [name for name, key in (("selected", "budget"), ("control", "control")) if key in record]
-    schema = members_schema(pa.type_for_alias(record["members"]["user_type"]), marks)
-    members = read_table(folder, "members", schema)
+    lists = shared_lists(listed_ids(cast(SummaryRecord, record)))[0]
+    assignments = read_table(folder, "members", _members_schema(record)).map(_as_assignments, lists)
     weights = folder.read_json("item_weights.json", FORMAT_VERSION)["weights"] if record["has_item_weights"] else None
     # Release 0.1.0 took no fingerprints, so what was found stands in for them.
     record.setdefault("side_inputs", [tokenize(record["groups"])])
     side_files, items = read_side_files(folder, record, only_side_files), read_item_table(folder)
-    stored = StoredSummary(cast(SummaryRecord, record), members, weights, side_files, items)
+    stored = StoredSummary(cast(SummaryRecord, record), assignments, weights, side_files, items)
     origin = Folder.at(location).path if folder.on_disk else folder.shown
     return replace(stored, reasons=read_reasons(folder), origin=origin)
+
+
+def open_summary(location: Location) -> StoredSummary:
+    """A few members are read at once, so that they outlive the folder. Many are read when they are needed."""
+    summary = read_summary(location)
+    if (n_rows := sum(summary.block_rows)) > FEW_USERS:
+        return summary
+    return replace(summary, assignments=summary.assignments.materialize(n_rows))
+
+
+def as_input(summary: StoredSummary | Location) -> StoredSummary:
+    """An earlier summary as the input of another job, whose identity it becomes part of."""
+    stored = summary if isinstance(summary, StoredSummary) else open_summary(summary)
+    note_side_input(tokenize([stored.record.get(key) for key in ("groups", "input", "reading", "side_inputs")]))
+    return stored

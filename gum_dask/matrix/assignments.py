@@ -72,12 +72,24 @@ class Assignments(NamedTuple):
         """The number of users with each status."""
         return np.bincount(self.status, minlength=N_STATUSES)
 
+    def count_unknown(self) -> int:
+        """The users of whom the model knows nothing, and who have no fallback."""
+        return 0 if self.is_unknown is None else int(np.count_nonzero(self.is_unknown & (self.source != FALLBACK)))
+
     def with_status(self, is_selected: np.ndarray | None, is_control: np.ndarray | None) -> "Assignments":
         return self._replace(status=status_of(self.has_list, is_selected, is_control))
 
     def take(self, rows: np.ndarray) -> "Assignments":
         """Only these users."""
-        names = ["status", "scores", "group", "is_served", "source", "is_unknown", *([] if self.is_shared else ["lists"])]
+        names = [
+            "status",
+            "scores",
+            "group",
+            "is_served",
+            "source",
+            "is_unknown",
+            *([] if self.is_shared else ["lists"]),
+        ]
         taken = {name: values[rows] for name in names if (values := getattr(self, name)) is not None}
         return self._replace(user_ids=self.user_ids.take(rows), **taken)
 
@@ -101,7 +113,9 @@ def status_of(
 def shared_lists(lists: Sequence[Sequence[Hashable]]) -> tuple[np.ndarray, list[Any]]:
     """The groups' lists as `Assignments.lists`, and the distinct items to which its positions refer."""
     slots = {item: at for at, item in enumerate(dict.fromkeys(item for items in lists for item in items))}
-    return np.array([*([slots[item] for item in items] for items in lists), [-1] * len(lists[0])], np.int32), list(slots)
+    return np.array([*([slots[item] for item in items] for items in lists), [-1] * len(lists[0])], np.int32), list(
+        slots
+    )
 
 
 def in_groups(

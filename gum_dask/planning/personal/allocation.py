@@ -1,73 +1,111 @@
 """Who gets a personal list, and which, under the rules that tie users together: a budget, stock and a control."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from gum_dask.blocks import Blocks, Delayed, literal, persist, task
+from gum_dask.blocks import Blocks
 from gum_dask.blocks.memory import fits_in_memory
 from gum_dask.errors import InputError
-from gum_dask.rules.control import Control, control_sizes, draw_control
+from gum_dask.matrix.assignments import FALLBACK, Assignments, status_of
+from gum_dask.rules.control import control_sizes, draw_control
 from gum_dask.rules.ranking import MOST_LIMITED_ITEMS, best_users
 from gum_dask.rules.rules import Rules
 from gum_dask.rules.totals import Totals
 from gum_dask.topk.choice import Choice
-from gum_dask.topk.exact import AsMade, list_items
+from gum_dask.topk.exact import list_items
 from gum_dask.topk.lists import TopK
 from gum_dask.topk.offers.allocator import Allocator
-from gum_dask.topk.offers.market import ABSENT, MAILED, SHADOW, Market
+from gum_dask.topk.offers.market import Market
 from gum_dask.topk.picking import Shortlist
 from gum_dask.topk.queries import Queries
 from gum_dask.topk.searches import Prepared
 
+BYTES_PER_ITEM = 12  # its position and its score
+Mask = Blocks[np.ndarray] | None
 
-@dataclass(frozen=True, eq=False)
-class Allocation:
-    queries: Queries
-    search: Delayed
-    selected: list[Delayed] | None = None  # for each block, marks the users within the budget, their control included
-    control: Control | None = None
-    worth: list[Delayed] | None = None  # under a budget: what each user's list is worth
+
+class Sources(NamedTuple):
+    """What tells where each user's list came from."""
+
+    n_known: int  # the model's own users, who come before those who were folded in
+    has_fallback: bool
+
+    def assign(
+        self, lists: Blocks[TopK], users: Queries, is_selected: Mask = None, is_control: Mask = None
+    ) -> Blocks[Assignments]:
+        first_rows = Blocks.of(accumulate(users.block_rows[:-1], initial=0))
+        return lists.map(_as_assignments, users.id_blocks, first_rows, is_selected, is_control, self)
+
+
+class AllocationFacts(NamedTuple):
+    """What the record needs to know of an allocation, beside the assignments themselves."""
+
+    n_without_list: int = 0  # the users who would have been selected, had the rules left them any item
+    n_control: int | None = None
+    is_selective: bool = False  # whether users were selected, by a budget or by having a list
+    is_deferred: bool = False  # whether everyone simply gets what a search finds that is yet to run
+    worth: Blocks[np.ndarray] | None = None  # under a budget: what each user's list is worth
     prices: np.ndarray | None = None
     upper_bound: float | None = None
-    approximation: Choice | None = None  # under offers: the least precise of the searches, unless all were exact
-    n_without_list: int = 0  # the users who would have been selected, had the rules left them any item
+    approximation: Choice | None = None  # under limits on offers: the least precise search, unless all were exact
 
 
 def allocate(
-    search: Prepared, rules: Rules, item_ids: np.ndarray, size: int, seed: int, counts_pieces: bool = False
-) -> Allocation:
-    """`seed` is from `control_seed`. With `counts_pieces`, the empty lists are counted even if no rule needs that."""
+    search: Prepared,
+    rules: Rules,
+    item_ids: np.ndarray,
+    size: int,
+    seed: int,
+    sources: Sources,
+    has_cost: bool = False,
+) -> tuple[Blocks[Assignments], AllocationFacts]:
+    """`seed` is from `control_seed`. With `has_cost`, the empty lists are counted even if no rule needs that."""
     users, totals = rules.users, rules.totals
     if totals.offers is not None:
-        return _under_offers(search, rules, item_ids, size, seed)
-    allocation = Allocation(search.queries, search.choice.plan)
-    if totals.max_users is None and totals.control is None and not counts_pieces:
-        return allocation
-    n_bytes = 12 * size * max(users.block_rows)
-    lists = [task(list_items, search.choice.plan, block, size, n_bytes=n_bytes) for block in search.queries.blocks]
-    if totals.max_users is not None or fits_in_memory(12 * size * users.size):
-        lists = persist(lists)
-        allocation = Allocation(replace(search.queries, blocks=lists), literal(AsMade()))
-    has_list = persist([task(_has_list, each) for each in lists])
+        return _under_offers(search, rules, item_ids, size, seed, sources)
+    lists = search.queries.blocks.map(list_items, search.choice.plan, size)
+    lists = lists.with_block_bytes(max(BYTES_PER_ITEM * size * max(users.block_rows), lists.block_bytes or 0))
+    if totals.max_users is None and totals.control is None and not has_cost:
+        return sources.assign(lists, search.queries), AllocationFacts(is_deferred=True)
+    if totals.max_users is not None or fits_in_memory(BYTES_PER_ITEM * size * users.size):
+        lists = lists.persist()
+    has_list = lists.map(_has_list).persist()
     n_selected = min(totals.n_selected(users.size), _count(has_list, totals))
-    allocation = replace(allocation, n_without_list=totals.n_selected(users.size) - n_selected)
+    n_without_list, is_selected, worth = totals.n_selected(users.size) - n_selected, None, None
     if totals.max_users is not None:
-        worth = [task(_worth, each, search.make_fallback is not None) for each in lists]
-        allocation = replace(allocation, selected=best_users(worth, users.first_rows, n_selected)[0], worth=worth)
-    elif totals.control is not None and allocation.n_without_list:
-        allocation = replace(allocation, selected=has_list)  # the others would water down the effect of a piece
-    return replace(allocation, control=_drawn(rules, allocation.selected, n_selected, seed))
+        worth = lists.map(_worth, search.make_fallback is not None)
+        is_selected = best_users(worth, users.first_rows, n_selected)[0].persist()
+    elif totals.control is not None and n_without_list:
+        is_selected = has_list  # The others get nothing either way, and would dilute the measured effect.
+    is_control, n_control = _drawn(rules, is_selected, n_selected, seed)
+    facts = AllocationFacts(n_without_list, n_control, is_selected is not None, worth=worth)
+    return sources.assign(lists, search.queries, is_selected, is_control), facts
+
+
+def _as_assignments(
+    lists: TopK,
+    user_ids: pa.Array,
+    first_row: int,
+    is_selected: np.ndarray | None,
+    is_control: np.ndarray | None,
+    sources: Sources,
+) -> Assignments:
+    is_folded_in = first_row + np.arange(len(lists.counts)) >= sources.n_known
+    source = np.where(lists.is_zero & sources.has_fallback, FALLBACK, is_folded_in).astype(np.int8)
+    status = status_of(_has_list(lists), is_selected, is_control)
+    return Assignments(user_ids, lists.items, status, lists.scores, source=source, is_unknown=lists.is_zero)
 
 
 def _has_list(lists: TopK) -> np.ndarray:
     return lists.counts > 0
 
 
-def _count(has_list: list[Delayed], totals: Totals) -> int:
-    count = int(DaskBlocks(has_list).total(np.count_nonzero))
+def _count(has_list: Blocks[np.ndarray], totals: Totals) -> int:
+    count = int(has_list.map(np.count_nonzero).sum())
     if not count and (totals.max_users or totals.control):
         raise InputError("The rules leave no item for any user, so there is nobody to mail. Loosen them.")
     return count
@@ -81,81 +119,80 @@ def _worth(lists: TopK, has_fallback: bool) -> np.ndarray:
     return np.where(lists.counts > 0, worth, -np.inf)
 
 
-def _drawn(rules: Rules, selected: list[Delayed] | None, n_selected: int, seed: int) -> Control | None:
+def _drawn(rules: Rules, is_selected: Mask, n_selected: int, seed: int) -> tuple[Mask, int | None]:
+    """The control, if there is to be one, and its size."""
     if rules.totals.control is None:
-        return None
+        return None, None
     users = rules.users
-    groups = [task(_one_group, *each) for each in zip(users.block_rows, users.each(selected), strict=True)]
-    return draw_control(users.id_blocks, groups, control_sizes([n_selected], rules.totals), n_selected, seed)
+    groups = Blocks.of(users.block_rows).map(_one_group, is_selected)
+    wanted = control_sizes([n_selected], rules.totals)
+    is_control, counts = draw_control(users.id_blocks, groups, wanted, n_selected, seed)
+    return is_control, int(counts.sum())
 
 
-def _one_group(n_users: int, selected: np.ndarray | None) -> np.ndarray:
-    return np.zeros(n_users, int) if selected is None else np.where(selected, 0, -1)
+def _one_group(n_users: int, is_selected: np.ndarray | None) -> np.ndarray:
+    return np.zeros(n_users, int) if is_selected is None else np.where(is_selected, 0, -1)
 
 
-def _under_offers(search: Prepared, rules: Rules, item_ids: np.ndarray, size: int, seed: int) -> Allocation:
+def _under_offers(
+    search: Prepared, rules: Rules, item_ids: np.ndarray, size: int, seed: int, sources: Sources
+) -> tuple[Blocks[Assignments], AllocationFacts]:
     users, totals, limits = rules.users, rules.totals, rules.totals.offers
     assert limits is not None
     if len(item_ids) > MOST_LIMITED_ITEMS:
         raise InputError(
             f"Offers can be limited for up to {MOST_LIMITED_ITEMS:,} items, but there are {len(item_ids):,}."
         )
-    n_selected, selected = totals.n_selected(users.size), None
+    n_selected, is_selected = totals.n_selected(users.size), None
     n_mailed = n_selected - totals.n_control(n_selected)
     limits.check(item_ids, rules.items.sold_in(), n_mailed, size)
     market = Market(search.queries, search.make, rules.items, limits, size, search.shortcut)
     if not market.in_stock.any():
         raise InputError("--max-offers leaves no stock of any item that may be listed. Raise it.")
     # The fallback's scores are counts of users, which must not outbid a model's. So its users get what is left.
-    is_late = persist([task(_is_late, block, search.make_fallback is not None) for block in search.queries.blocks])
-    allocator = Allocator(market, _roles(is_late, False, None, None))
+    on_fallback = search.queries.blocks.map(_is_on_fallback, search.make_fallback is not None).persist()
+    on_model = on_fallback.map(np.logical_not)
+    allocator = Allocator(market, _statuses(on_model, None, None))
     if totals.max_users is not None or totals.control is not None:
-        has_items = persist([task(np.logical_or, *each) for each in zip(allocator.has_items(), is_late, strict=True)])
+        has_items = allocator.has_items().map(np.logical_or, on_fallback).persist()
         if (n_with_items := _count(has_items, totals)) <= n_selected and n_with_items < users.size:
-            selected, n_selected = has_items, n_with_items
+            is_selected, n_selected = has_items, n_with_items
         elif totals.max_users is not None:
-            selected = allocator.select(n_selected, n_mailed)
-    control = _drawn(rules, selected, n_selected, seed)
-    marks = None if control is None else control.marks
-    handout = allocator.allocate(_roles(is_late, False, selected, marks))
+            is_selected = allocator.select(n_selected, n_mailed).persist()
+    is_control, n_control = _drawn(rules, is_selected, n_selected, seed)
+    rounding = allocator.allocate(_statuses(on_model, is_selected, is_control))
     if search.make_fallback is not None:
-        late = replace(market, make=search.make_fallback, shortcut=None)
-        handout.fill(late, _roles(is_late, True, selected, marks), -np.inf, None)
-    if (handout.offers < limits.least).any():
-        raise limits.unmet(handout.offers, item_ids)
-    bound = allocator.bound(_roles(is_late, False, None, marks), totals.max_users and n_mailed)
-    lists = persist([task(_as_lists, *each) for each in zip(handout.held, is_late, strict=True)])
-    worth = None if totals.max_users is None else [task(_worth, each, True) for each in lists]
-    queries = replace(search.queries, blocks=lists)
-    approximation = min(market.approximations, key=lambda choice: choice.precision, default=None)
-    allocation = Allocation(
-        queries, literal(AsMade()), selected, control, worth, allocator.prices, bound, approximation
+        popular = replace(market, make=search.make_fallback, shortcut=None)
+        rounding.fill(popular, _statuses(on_fallback, is_selected, is_control), -np.inf, None)
+    if (rounding.offers < limits.least).any():
+        raise limits.unmet(rounding.offers, item_ids)
+    bound = allocator.bound(_statuses(on_model, None, is_control), totals.max_users and n_mailed)
+    lists = rounding.held.map(_as_lists, on_fallback).persist()
+    return sources.assign(lists, search.queries, is_selected, is_control), AllocationFacts(
+        n_without_list=totals.n_selected(users.size) - n_selected,
+        n_control=n_control,
+        is_selective=is_selected is not None,
+        worth=None if totals.max_users is None else lists.map(_worth, True),
+        prices=allocator.prices,
+        upper_bound=bound,
+        approximation=min(market.approximations, key=lambda choice: choice.precision, default=None),
     )
-    return replace(allocation, n_without_list=totals.n_selected(users.size) - n_selected)
 
 
-def _is_late(users: Any, has_fallback: bool) -> np.ndarray:
+def _is_on_fallback(users: Any, has_fallback: bool) -> np.ndarray:
     return users.is_unknown if has_fallback else np.zeros(len(users), bool)
 
 
-def _roles(
-    is_late: list[Delayed], for_the_late: bool, selected: list[Delayed] | None, control: list[Delayed] | None
-) -> Sequence[Delayed]:
-    each = zip(is_late, for_each_block(selected, len(is_late)), for_each_block(control, len(is_late)), strict=True)
-    return persist([task(_block_roles, *block, for_the_late) for block in each])
+def _statuses(takes_part: Blocks[np.ndarray], is_selected: Mask, is_control: Mask) -> Blocks[np.ndarray]:
+    """For one stage of the allocation. Whoever takes no part in it counts as not selected."""
+    return takes_part.map(_status_in_stage, is_selected, is_control).persist()
 
 
-def _block_roles(
-    is_late: np.ndarray, selected: np.ndarray | None, control: np.ndarray | None, for_the_late: bool
+def _status_in_stage(
+    takes_part: np.ndarray, is_selected: np.ndarray | None, is_control: np.ndarray | None
 ) -> np.ndarray:
-    roles = np.full(len(is_late), MAILED, np.int8)
-    if control is not None:
-        roles[control] = SHADOW
-    if selected is not None:
-        roles[~selected] = ABSENT
-    roles[is_late != for_the_late] = ABSENT
-    return roles
+    return status_of(takes_part, takes_part if is_selected is None else takes_part & is_selected, is_control)
 
 
-def _as_lists(held: Shortlist, is_late: np.ndarray) -> TopK:
-    return replace(held.as_lists(), is_zero=is_late)
+def _as_lists(shortlist: Shortlist, on_fallback: np.ndarray) -> TopK:
+    return replace(shortlist.as_lists(), is_zero=on_fallback)

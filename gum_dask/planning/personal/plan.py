@@ -9,9 +9,8 @@ import pyarrow as pa
 from scipy import sparse
 
 from gum_dask import __version__
-from gum_dask.api.recommendations import ListSource, Recommendations
-from gum_dask.blocks import compute, task
-from gum_dask.blocks.memory import fits_in_memory
+from gum_dask.blocks import literal
+from gum_dask.blocks.memory import FEW_USERS, fits_in_memory
 from gum_dask.errors import InputError
 from gum_dask.io.factors import digest, open_factors
 from gum_dask.io.layouts.reading import ROW_COUNTS
@@ -20,7 +19,7 @@ from gum_dask.io.recommendation_folder import FORMAT_VERSION
 from gum_dask.io.results import recorded
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.events import as_date
-from gum_dask.matrix.offers import Offers
+from gum_dask.matrix.mailing import Mailing
 from gum_dask.models.base import Scorer
 from gum_dask.models.factors import Factors
 from gum_dask.models.stored import FactorScorer
@@ -28,10 +27,18 @@ from gum_dask.options import ITEM_LISTS, CantorOptions, ReadOptions, RecommendOp
 from gum_dask.planning.control_seed import control_seed
 from gum_dask.planning.matching import Matcher
 from gum_dask.planning.pairs import identity_of
-from gum_dask.planning.personal.allocation import allocate
-from gum_dask.planning.personal.health import Examiner, earlier_lists
+from gum_dask.planning.personal.allocation import BYTES_PER_ITEM, Sources, allocate
+from gum_dask.planning.personal.health import Diagnostics
 from gum_dask.planning.personal.newcomers import fallback_popularity, with_newcomers
-from gum_dask.planning.personal.totals import describe_totals, expected_hits
+from gum_dask.planning.personal.result import DeferredSearch, StoredLists, earlier_lists
+from gum_dask.planning.personal.totals import (
+    bound_covers_all_items,
+    expected_hits,
+    mailed_keys,
+    offered_item_table,
+    utility_keys,
+    warn_of_short_lists,
+)
 from gum_dask.planning.plan import Plan, for_forecast
 from gum_dask.planning.side_inputs import PAIR_OPTIONS
 from gum_dask.records import BacktestRecord, Json, RecommendationsRecord
@@ -42,7 +49,7 @@ from gum_dask.topk.searches import Prepared, prepare_search
 from gum_dask.trace import Trace
 
 # A block's lists hold at most about this many items.
-MOST_BLOCK_ITEMS = 2**22
+MAX_BLOCK_ITEMS = 2**22
 # Up to this `top`, arrays and wide tables have that many columns. Beyond it, they end with the longest list.
 MAX_PADDED_TOP = 1000
 _ID_LISTS = ("only_users", "exclude_users", *ITEM_LISTS)
@@ -77,7 +84,7 @@ class PersonalPlan(Plan[RecommendOptions]):
             raise InputError("--scores needs a column of scores, and the input has none. Name it with --value-column.")
         return plan, data
 
-    def run(self, data: Dataset, trace: Trace | None = None, test: BacktestRecord | None = None) -> Recommendations:
+    def run(self, data: Dataset, trace: Trace | None = None, test: BacktestRecord | None = None) -> StoredLists:
         """`trace` has what was met since the call began, and `test` is this plan's own backtest."""
         options, trace = self.options, trace or Trace()
         scorer = _in_small_blocks(with_newcomers(self.fit(data), self.rules, data), options.top)
@@ -88,48 +95,60 @@ class PersonalPlan(Plan[RecommendOptions]):
         search = prepare_search(scorer, rules, options, fallback_popularity(scorer, self.rules, data))
         users, item_ids = rules.users, scorer.source.item_ids
         seed = control_seed(options.seed, data, rules, item_ids, self.lead_time)
-        has_cost = options.cost_per_user is not None
-        allocation = allocate(search, rules, item_ids, min(options.top, len(item_ids)), seed, has_cost)
+        n_known = users.count_before(data.source.shape[0], scorer.source.first_rows)
+        sources, size = Sources(n_known, options.fallback is not None), min(options.top, len(item_ids))
+        assignments, facts = allocate(search, rules, item_ids, size, seed, sources, options.cost_per_user is not None)
         saved = SavedPlan() if self.is_replay else self.as_saved(data, scorer.source)
-        record = self._record(scorer, rules, search, allocation.approximation or search.choice, saved, trace)
-        candidates = search.candidates
-        item_table = describe_totals(record, allocation, rules, scorer, candidates, options)
-        record.update(
-            {"warnings": trace.warnings, "preparation_seconds": round(time.perf_counter() - trace.started, 4)}
-        )
-        if test is not None:
-            record["backtest"] = test
-        examiner = Examiner(
-            top=options.top,
-            n_users=users.size,
-            n_allowed=record["n_allowed_items"],
-            n_known=users.count_before(data.source.shape[0], scorer.source.first_rows),
-            names_sources=record["has_sources"],
-            has_fallback=options.fallback is not None,
-            is_forecast=options.forecast is not None,
-            n_without_list=record.get("n_without_list", 0),
-        )
-        lists = ListSource(
-            allocation.queries,
-            allocation.search,
-            allocation.control and allocation.control.marks,
-            is_in_memory=scorer.source.in_memory,
-            has_user_ids=scorer.source.has_user_ids,
-            selected=allocation.selected,
-            worth=allocation.worth if self.is_replay else None,
+        record = self._record(scorer, rules, search, facts.approximation or search.choice, saved, trace)
+        has_limits = rules.totals.offers is not None or rules.totals.max_users is not None
+        sums_scores = has_limits or options.forecast is not None
+        diagnostics = Diagnostics(options.top, users.size, len(item_ids), record["n_allowed_items"], sums_scores)
+        counts = item_table = None
+        if has_limits:
+            counts = diagnostics.counts(assignments, users.block_rows).sum()
+            item_table = offered_item_table(facts, counts, rules, item_ids)
+            covers_all = bound_covers_all_items(scorer, search.candidates, rules, options)
+            record = {**record, **utility_keys(facts, counts, item_table, covers_all)}
+            if rules.totals.offers is not None:
+                warn_of_short_lists(counts)
+        record = {
+            **record,
+            **mailed_keys(facts, counts, rules, options.cost_per_user),
+            "warnings": trace.warnings,
+            "preparation_seconds": round(time.perf_counter() - trace.started, 4),
+        }
+        candidates = np.arange(0) if search.candidates is None else search.candidates
+        lists = StoredLists(
+            record=record if test is None else {**record, "backtest": test},
+            assignments=assignments,
+            id_blocks=search.queries.id_blocks,
+            block_rows=users.block_rows,
+            score_type=search.queries.score_type,
+            catalogue=_catalogue(scorer, rules),
+            side_files=saved.side_files,
+            diagnostics=diagnostics,
+            counts=counts,
+            ids_can_change=scorer.source.has_user_ids and not scorer.source.in_memory,
+            deferred=DeferredSearch(search.queries, search.choice.plan, sources) if facts.is_deferred else None,
+            worth=facts.worth if self.is_replay else None,
             item_table=item_table,
-            reasons=None if self.is_replay else scorer.reasons(np.arange(0) if candidates is None else candidates),
+            reasons=None if self.is_replay else scorer.reasons(candidates),
+            previous=None if options.previous is None else earlier_lists(options.previous),
         )
-        previous = None if options.previous is None else earlier_lists(options.previous)
-        return Recommendations(record, lists, _catalogue(scorer, rules), examiner, saved.side_files, previous)
+        if scorer.source.in_memory or users.size <= FEW_USERS:
+            lists.materialize()  # A later change to the caller's arrays must not alter them.
+        return lists
 
-    def offers(self, data: Dataset) -> Offers:
+    def mailing(self, data: Dataset) -> Mailing:
         lists = self.run(data)
-        if "forecast" not in lists._record:
-            return lists._offers()
-        scorer = self.fit(data)
-        weights = Matcher(self.rules, scorer.source, data).item_rules()[0].weights
-        return replace(lists._offers(), estimated_hits=expected_hits(lists._sent(), weights, self.options))
+        if "forecast" not in lists.record:
+            return lists.mailing()
+        lists.materialize()  # They are read twice: here, and when they are scored.
+        weights = Matcher(self.rules, self.fit(data).source, data).item_rules()[0].weights
+        hits = lists.assignments.map(expected_hits, literal(weights)).sum()
+        return replace(lists.mailing(), estimated_hits=float(hits))
+
+    offers = mailing  # TEMPORARY
 
     def log_reading(self, data: Dataset) -> Json:
         """Factors know how their training data were read. A table of scores says nothing of any log."""
@@ -180,8 +199,8 @@ class PersonalPlan(Plan[RecommendOptions]):
             record.update({"reading": source.reading, "dropped_rows": source.dropped})
         record.update(scorer.record(search.candidates))  # type: ignore[typeddict-item]
         fed = [side.last_event for side in (options.new_users, options.fallback) if side is not None]
-        if seen := [moment for moment in fed if moment is not None]:
-            record["plan"]["last_side_event"] = as_date(max(seen))
+        if moments := [moment for moment in fed if moment is not None]:
+            record["plan"]["last_side_event"] = as_date(max(moments))
         return record
 
     def _used_options(self) -> Json:
@@ -199,19 +218,18 @@ class PersonalPlan(Plan[RecommendOptions]):
 def _in_small_blocks(scorer: Scorer, top: int) -> Scorer:
     if scorer.factors is None:
         return scorer
-    most_rows = max(MOST_BLOCK_ITEMS // min(top, scorer.factors.shape[1]), 1)
-    return FactorScorer.of(scorer.factors.cut(most_rows))
+    max_rows = max(MAX_BLOCK_ITEMS // min(top, scorer.factors.shape[1]), 1)
+    return FactorScorer.of(scorer.factors.cut(max_rows))
 
 
 def _useful_top(options: RecommendOptions, scorer: Scorer, rules: Rules) -> int:
     """A huge `top` asks for whole rankings, and must not cost more than the longest of those."""
     top = min(options.top, scorer.source.shape[1])
     if rules.users.candidates is not None:
-        top = min(top, max(compute([task(_longest_row, pairs) for pairs in rules.users.candidates])))
+        top = min(top, rules.users.candidates.map(_longest_row).reduce(max))
     if scorer.stored is not None and options.fallback is None:
-        rows = [task(getattr, block, "values") for block in scorer.stored.blocks]
-        top = min(top, max(compute([task(_longest_row, each) for each in rows])))
-    if not fits_in_memory(n_bytes := 12 * top * max(rules.users.block_rows)) and top > MAX_PADDED_TOP:
+        top = min(top, scorer.stored.blocks.map(getattr, "values").map(_longest_row).reduce(max))
+    if not fits_in_memory(n_bytes := BYTES_PER_ITEM * top * max(rules.users.block_rows)) and top > MAX_PADDED_TOP:
         raise InputError(
             f"--top is {options.top:,}, but lists of {top:,} items take {n_bytes / 1e9:,.1f} GB for one block of "
             "users, which is more than the memory allows. Lower it."

@@ -1,70 +1,84 @@
 """Who gets which of a summary's lists: the one stage that sees every user."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from gum_dask.blocks import Blocks, Delayed, task
-from gum_dask.io.summary_folder import StoredSummary, listed_ids, members_schema
-from gum_dask.matrix.offers import Offers
+from gum_dask.blocks import Blocks
+from gum_dask.io.summary_folder import StoredSummary, listed_ids
+from gum_dask.matrix.assignments import Assignments, in_groups, shared_lists
+from gum_dask.matrix.mailing import Mailing
 from gum_dask.planning.shared.choosing import Chosen
 from gum_dask.planning.shared.prepare import Prepared
-from gum_dask.rules.control import Control, control_sizes, draw_control
-from gum_dask.summary.account import Account, Placement, take_account
+from gum_dask.rules.control import control_sizes, draw_control
+from gum_dask.summary.account import Account, Placement, best_first, take_account
 from gum_dask.summary.joint.members import allowed_values
 from gum_dask.summary.records import Itemsets
 from gum_dask.trace import warn
 
 
-@dataclass(frozen=True, eq=False)
-class Allocation:
+class AssignedGroups(NamedTuple):
+    """Everyone's assignment, and the figures of the groups."""
+
+    assignments: Blocks[Assignments]
     lists: Itemsets  # by all items
     top_l: list[int]  # best first
     account: Account
-    members: list[Delayed]
-    control_counts: np.ndarray | None
+    n_mailed: np.ndarray  # of each group
+    n_control: np.ndarray | None  # the same, where there is a control
 
 
-def allocate(prepared: Prepared, chosen: Chosen, seed: int, control: Control | None = None) -> Allocation:
-    """`seed` is from `control_seed`. A `control` that is given stands in place of a draw."""
-    problem, users, totals = prepared.problem, prepared.rules.users, prepared.rules.totals
+def allocate(
+    prepared: Prepared, chosen: Chosen, seed: int, is_control: Blocks[np.ndarray] | None = None
+) -> AssignedGroups:
+    """`seed` is from `control_seed`. If `is_control` is given, it stands in place of a draw."""
+    problem, users = prepared.problem, prepared.rules.users
     lists = prepared.among_all(chosen.lists)
     top_l = prepared.items_at(sorted(chosen.top_l or problem.top_l, key=lambda column: -problem.totals[column]))
-    also = tuple(top_l) if prepared.is_sampled else ()  # a sample's totals are only estimates
+    also = tuple(top_l) if prepared.is_sampled else ()  # A sample's totals are only estimates.
     account = take_account(prepared.rows.raw, lists, prepared.rules.items.weights, chosen.labels, also)
-    if control is None and totals.control is not None:
-        groups = [task(getattr, placement, "labels") for placement in account.placements]
-        wanted = chosen.members.control if chosen.members else control_sizes(account.sizes.tolist(), totals)
-        control = draw_control(users.id_blocks, groups, wanted, int(account.sizes.sum()), seed)
-        if n_small := int(np.count_nonzero((account.sizes > 0) & (control.counts == 0))):
-            warn(
-                f"{n_small:,} of the {len(lists):,} groups are too small for a control, so no effect can be measured "
-                "on them. Raise --control or --min-group-size."
-            )
-    marks: Sequence[Delayed | None] = users.each(control and control.marks)
-    is_selective = chosen.members is not None and (totals.max_users is not None or account.sizes.sum() < users.size)
-    tables = [
-        task(_members, *block, is_selective) for block in zip(users.id_blocks, account.placements, marks, strict=True)
-    ]
-    return Allocation(lists, top_l, account, settle(tables, users.size), control and control.counts)
+    if is_control is None and prepared.rules.totals.control is not None:
+        is_control = _drawn(prepared, chosen, account, seed)
+    positions, _ = shared_lists([best_first(account, group, itemset) for group, itemset in enumerate(lists)])
+    assignments = account.placements.map(_as_assignments, users.id_blocks, positions, is_control)
+    assignments = assignments.materialize(users.size)
+    if is_control is None:
+        return AssignedGroups(assignments, lists, top_l, account, account.sizes, None)
+    return AssignedGroups(assignments, lists, top_l, account, *assignments.map(_count_by_group, len(lists)).sum())
 
 
-def _members(user_ids: pa.Array, placement: Placement, is_control: np.ndarray | None, is_selective: bool) -> pa.Table:
-    members = pa.table([user_ids, *placement], schema=members_schema(user_ids.type))
-    if is_selective:
-        members = members.append_column("selected", [placement.labels >= 0])
-    return members if is_control is None else members.append_column("control", [is_control])
+def _drawn(prepared: Prepared, chosen: Chosen, account: Account, seed: int) -> Blocks[np.ndarray]:
+    sizes, groups = account.sizes, account.placements.map(getattr, "labels")
+    wanted = chosen.members.control if chosen.members else control_sizes(sizes.tolist(), prepared.rules.totals)
+    is_control, counts = draw_control(prepared.rules.users.id_blocks, groups, wanted, int(sizes.sum()), seed)
+    if n_small := int(np.count_nonzero((sizes > 0) & (counts == 0))):
+        warn(
+            f"{n_small:,} of the {len(sizes):,} groups are too small for a control, so no effect can be measured "
+            "on them. Raise --control or --min-group-size."
+        )
+    return is_control
 
 
-def ranked(prepared: Prepared, allocation: Allocation, summary: StoredSummary) -> tuple[Offers, list[Delayed]]:
+def _as_assignments(
+    placement: Placement, user_ids: pa.Array, lists: np.ndarray, is_control: np.ndarray | None
+) -> Assignments:
+    labels, utilities, is_served = placement
+    return in_groups(user_ids, labels, lists, is_control)._replace(scores=utilities, is_served=is_served)
+
+
+def _count_by_group(rows: Assignments, n_groups: int) -> tuple[np.ndarray, ...]:
+    """The mailed users, and the control."""
+    assert rows.group is not None
+    return tuple(np.bincount(rows.group[mask], minlength=n_groups) for mask in (rows.is_mailed, rows.is_control))
+
+
+def ranked(prepared: Prepared, groups: AssignedGroups, summary: StoredSummary) -> tuple[Mailing, Blocks[np.ndarray]]:
     """Everyone's best allowed list, whatever the limits, and what it is worth."""
-    users, raw = prepared.rules.users, prepared.rows.raw
-    shared = {"lists": allocation.lists, "item_weights": prepared.rules.items.weights}
-    values = raw.hold(raw.each(allowed_values, users.each(users.forbidden), **shared))
-    labels, worth = [task(_best_allowed, each) for each in values], [task(np.max, each, 1) for each in values]
-    return Offers.by_group(users.id_blocks, labels, users.block_rows, listed_ids(summary.record)), worth
+    users, weights = prepared.rules.users, prepared.rules.items.weights
+    values = prepared.rows.raw.map(allowed_values, users.forbidden, groups.lists, weights).persist()
+    mailing = Mailing.by_group(users.id_blocks, values.map(_best_allowed), users.block_rows, listed_ids(summary.record))
+    return mailing, values.map(np.max, 1)
 
 
 def _best_allowed(values: np.ndarray) -> np.ndarray:

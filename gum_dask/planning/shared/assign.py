@@ -4,15 +4,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from gum_dask.blocks import Blocks
 from gum_dask.errors import InputError
-from gum_dask.io.summary_folder import StoredSummary, every_item, listed_ids, member_column
+from gum_dask.io.plan_folder import SavedPlan
+from gum_dask.io.summary_folder import StoredSummary, every_item, listed_ids
+from gum_dask.matrix.assignments import Assignments
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.users_by_items import Roster
+from gum_dask.matrix.users_by_items import Roster, UsersByItems
 from gum_dask.models.base import Scorer
 from gum_dask.options import ITEM_LISTS, OFFER_LIMITS, TYING_RULES, AssignOptions, ReadOptions, SummarizeOptions
 from gum_dask.planning.control_seed import control_seed
@@ -30,12 +31,11 @@ from gum_dask.planning.shared.inheriting import (
     refuse_banned_lists,
 )
 from gum_dask.planning.shared.limited import LimitedGroups
-from gum_dask.planning.shared.plan import as_campaign, generation_of, note_categories, read_attributes
+from gum_dask.planning.shared.plan import as_campaign, generation_of, read_attributes
 from gum_dask.planning.shared.prepare import Prepared, one_blas_thread, prepare
 from gum_dask.planning.shared.record import Catalogue, describe
 from gum_dask.planning.shared.sizes import SizedGroups
-from gum_dask.records import Json, n_members
-from gum_dask.rules.control import Control
+from gum_dask.records import AssignedRecord, Json, n_members
 from gum_dask.rules.rules import Rules
 from gum_dask.summary.account import LEFT_OUT
 from gum_dask.summary.allowed_lists import AllowedLists
@@ -59,20 +59,22 @@ def assign(saved: StoredSummary, source: Any, options: AssignOptions, reading: R
         earlier_plan.reading.pop("half_life", None)
     reading = replace(reading, kept_items=tuple(str(item["id"]) for item in every_item(saved.record)))
     applied = SummarizeOptions.of(**{name: value for name, value in keywords.items() if name not in unused})
-    plan = AssignPlan(applied, reading, earlier_plan, summary=saved, keeps_groups=options.keep_groups)
+    plan = AssignPlan(
+        applied,
+        reading,
+        earlier_plan,
+        summary=saved,
+        keeps_groups=options.keep_groups,
+        unused=unused,
+        overridden={*own, *reading.given},
+    )
     plan, data = reading_for(plan, own).open(source)
     if not options.keep_groups:
         refuse_banned_lists(plan, saved.record)
     _require_same_transform(saved, data)
     warn_of_other_values(saved.record, data.source)
     result = as_far_as_data_allow(plan, own, data).run(data)
-    # Whatever had no say here, `evaluate` and `previous` must still find.
-    whole = result.plan.with_rest_of(saved.plan.with_hashed_opt_outs(saved.record["has_user_ids"]), unused)
-    whole = replace(whole, lacks=tuple(name for name in saved.plan.lacks if name not in {*own, *reading.given}))
-    result.record["plan"] = whole.record()
-    note_categories(result.record, whole.side_files)
-    subjects = (*saved.subjects, *filter(None, [saved.origin]))
-    return replace(result, side_files=whole.side_files, subjects=subjects)
+    return replace(result, subjects=(*saved.subjects, *filter(None, [saved.origin])))
 
 
 def _require_same_transform(saved: StoredSummary, data: Dataset) -> None:
@@ -88,6 +90,15 @@ def _require_same_transform(saved: StoredSummary, data: Dataset) -> None:
 class AssignPlan(Plan[SummarizeOptions]):
     summary: StoredSummary
     keeps_groups: bool
+    unused: set[str]  # the saved options that have no say here
+    overridden: set[str]  # the options that the caller gave
+
+    def as_saved(self, data: Dataset, users: UsersByItems | None = None) -> SavedPlan:
+        """It keeps the options that had no say too, since `evaluate` and `previous` must still find them."""
+        earlier = self.summary.plan
+        hashed = earlier.with_hashed_opt_outs(self.summary.record["has_user_ids"])
+        whole = super().as_saved(data, users).with_rest_of(hashed, self.unused)
+        return replace(whole, lacks=tuple(name for name in earlier.lacks if name not in self.overridden))
 
     def run(self, data: Dataset) -> StoredSummary:
         saved, seed = self.summary.record, self.options.seed
@@ -95,29 +106,32 @@ class AssignPlan(Plan[SummarizeOptions]):
         columns, catalogue = self._locate(data)
         rules = self._rules_for(scorer, data, catalogue)
         attributes = read_attributes(self, rules)
-        found, labels, control = self._describe_items(catalogue), None, None
+        found, labels, is_control = self._describe_items(catalogue), None, None
         if self.keeps_groups:
-            rules, labels, control, counts = self._saved_members(rules)
-            found |= counts
+            rules, labels, is_control, n_matched = self._saved_members(rules)
+            found = {**found, "new_users": rules.users.size - n_matched, "gone_users": n_members(saved) - n_matched}
         generation = generation_of(saved)  # the summary's own, so that the same events give the same members
         draw = control_seed(seed, data, rules, scorer.source.item_ids, self.lead_time, generation)
         with one_blas_thread(scorer):
             allowed = AllowedLists(len(catalogue.ids), saved["items_per_group"])
             prepared = prepare(scorer, rules, allowed, 0, list(columns.values()), seed)
             chosen = self._saved_lists(prepared, columns, labels, catalogue)
-            allocation = allocate(prepared, chosen, draw, control)
+            groups = allocate(prepared, chosen, draw, is_control)
         if self.keeps_groups and (recent := saved.get("recent_bestsellers")):
             at = positions_of([str(item) for item in recent["items"]], data.source.item_ids)
-            found["recent_bestsellers"] = recent | {"utility": float(prepared.problem.totals[at[at >= 0]].sum())}
+            utility = float(prepared.problem.totals[at[at >= 0]].sum())
+            found = {**found, "recent_bestsellers": {**recent, "utility": utility}}
         used = {**self.options.given, "keep_groups": self.keeps_groups, "lists": listed_ids(saved)}
-        result = describe(prepared, chosen, allocation, catalogue, used, saved["method"], seed)
-        result.record["assigned"] = found | {"keep_groups": self.keeps_groups}
-        if "forecast" in result.record and "forecast" in saved:  # these say how the lists were chosen
-            result.record["forecast"] |= {name: saved["forecast"][name] for name in ("candidates", "sampled_users")}
+        result = describe(prepared, chosen, groups, catalogue, used, saved["method"], seed)
+        keys: Json = {"assigned": found}
+        if "forecast" in result.record and "forecast" in saved:  # These two say how the lists were chosen.
+            choice = {name: saved["forecast"][name] for name in ("candidates", "sampled_users")}
+            keys["forecast"] = result.record["forecast"] | choice
+        if is_control is not None and groups.n_control is not None:
+            keys["control"] = {**saved["control"], "n_users": int(groups.n_control.sum())}
+        result = result.with_keys(keys)
         if not self.keeps_groups:
             warn_of_excluded_pairs(result, rules.users, self.rules)
-        if control is not None:
-            result.record["control"] = saved["control"] | {"n_users": int(control.counts.sum())}
         return as_campaign(result, self, data, rules, attributes, generation)
 
     def _locate(self, data: Dataset) -> tuple[dict[Any, int], Catalogue]:
@@ -148,25 +162,22 @@ class AssignPlan(Plan[SummarizeOptions]):
         items, users = replace(rules.items, required=whole.items.required), rules.users
         return replace(rules, items=items, totals=whole.totals, users=replace(users, forbidden=whole.users.forbidden))
 
-    def _describe_items(self, catalogue: Catalogue) -> Json:
+    def _describe_items(self, catalogue: Catalogue) -> AssignedRecord:
         listed = {item for ids in listed_ids(self.summary.record) for item in ids}
         missing = [item for item in catalogue.ids[catalogue.n_known :] if item in listed]
         if missing:
             warn(f"{len(missing)} of the summary's {len(listed)} items are not in the input. Check --item-column.")
-        return {"missing_items": missing, "unknown_items": catalogue.n_known - len(listed) + len(missing)}
+        n_unknown = catalogue.n_known - len(listed) + len(missing)
+        return {"missing_items": missing, "unknown_items": n_unknown, "keep_groups": self.keeps_groups}
 
-    def _saved_members(self, rules: Rules) -> tuple[Rules, Any, Control | None, Json]:
-        """Rules under which only they count, their labels, their control, and how many came and went."""
-        summary, users, control = self.summary, rules.users, None
+    def _saved_members(self, rules: Rules) -> tuple[Rules, Blocks[np.ndarray], Blocks[np.ndarray] | None, int]:
+        """Rules under which only they count, their labels, their control, and how many of them the input has."""
+        summary, users, is_control = self.summary, rules.users, None
         codes, n_matched = earlier_groups(summary, users.axis)
-        blocks = DaskBlocks(codes)
-        users = replace(users, weights=blocks.each(_members_only, users.each(users.weights)))
         if "control" in summary.record:
-            withheld = member_codes(summary, users.axis, _in_control)
-            marks, counts = blocks.advance(_control_of, withheld, n_groups=summary.record["n_groups"])
-            control = Control(list(marks), counts)
-        found = {"new_users": users.size - n_matched, "gone_users": n_members(summary.record) - n_matched}
-        return replace(rules, users=users), blocks.each(_saved_labels), control, found
+            is_control = member_codes(summary, users.axis, _is_control).map(np.not_equal, 0)
+        users = replace(users, weights=codes.map(_members_only, users.weights))
+        return replace(rules, users=users), codes.map(_saved_labels), is_control, n_matched
 
     def _saved_lists(self, prepared: Prepared, columns: dict[Any, int], labels: Any, catalogue: Catalogue) -> Chosen:
         def located(ids: list[Any]) -> tuple[int, ...]:
@@ -191,10 +202,5 @@ def _members_only(codes: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     return np.where(codes == 0, 0.0, 1.0 if weights is None else weights)
 
 
-def _in_control(members: pa.Table) -> np.ndarray:
-    return member_column(members, "control")
-
-
-def _control_of(codes: np.ndarray, withheld: np.ndarray, n_groups: int) -> tuple[np.ndarray, np.ndarray]:
-    marks = (withheld != 0) & (codes != 0)
-    return marks, np.bincount(np.abs(codes[marks]) - 1, minlength=n_groups)
+def _is_control(rows: Assignments) -> np.ndarray:
+    return rows.is_control

@@ -8,12 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from gum_dask.blocks import Blocks, Delayed
+from gum_dask.blocks import Blocks
 from gum_dask.errors import InputError
 from gum_dask.io.side_files import read_attributes
 from gum_dask.io.summary_folder import StoredSummary
 from gum_dask.log import logger
 from gum_dask.matrix.arrays import matrix_from_array
+from gum_dask.matrix.assignments import Assignments
 from gum_dask.matrix.ids.axis import Axis
 from gum_dask.planning.shared.disclosure import shown_means, shown_shares
 from gum_dask.records import Json
@@ -21,7 +22,7 @@ from gum_dask.report.campaigns import MIN_PEOPLE
 from gum_dask.trace import note, warn
 
 NAME = "--user-attributes"
-MOST_VALUES = 20
+MAX_VALUES = 20
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class _Classes:
 @dataclass(frozen=True, eq=False)
 class Attributes:
     kinds: list[_Number | _Classes]
-    parts: list[Delayed]  # for each block of users, the columns of all the attributes side by side
+    parts: Blocks[sparse.csr_array]  # for each block of users, the columns of all the attributes side by side
 
     @classmethod
     def of(cls, table: Any, users: Axis) -> "Attributes":
@@ -89,9 +90,9 @@ class Attributes:
                 encoded.append(sparse.csr_array(np.c_[is_known, is_unusual, np.nan_to_num(cells)]))
             elif len(common := _commonest(cells)):
                 codes = pc.index_in(cells, common).fill_null(-1).to_numpy()
-                marks = [cells.is_valid().to_numpy(False), *(codes == at for at in range(len(common)))]
+                masks = [cells.is_valid().to_numpy(False), *(codes == at for at in range(len(common)))]
                 kinds.append(_Classes(name, common.to_pylist()))
-                encoded += [sparse.csr_array(mark[:, None].astype(float)) for mark in marks]
+                encoded += [sparse.csr_array(mask[:, None].astype(float)) for mask in masks]
             else:
                 logger.info(f"The attribute {name!r} is left out, since few users share a value of it.")
         if not kinds:
@@ -103,7 +104,7 @@ class Attributes:
 
     def by_group(self, summary: StoredSummary) -> list[Json]:
         """A figure that would tell of a few people is None. An attribute that has no other is left out."""
-        sums = DaskBlocks(self.parts).total(_group_sums, summary.members, n_groups=summary.record["n_groups"])
+        sums = self.parts.map(_group_sums, summary.assignments, summary.record["n_groups"]).sum()
         starts, found = np.cumsum([kind.width for kind in self.kinds])[:-1], []
         for kind, own in zip(self.kinds, np.split(sums, starts, axis=1), strict=True):
             if (figures := kind.figures(own)) is None:
@@ -122,13 +123,14 @@ def _commonest(cells: pa.Array) -> pa.Array:
     """None for a column such as names or addresses, which must not reach a report."""
     counts = pa.Table.from_struct_array(cells.drop_null().value_counts())
     shared = counts.filter(pc.field("counts") > 1).sort_by([("counts", "descending"), ("values", "ascending")])
-    covered = pc.sum(shared["counts"][:MOST_VALUES], min_count=0).as_py()
+    covered = pc.sum(shared["counts"][:MAX_VALUES], min_count=0).as_py()
     is_telling = covered >= (len(cells) - cells.null_count) / 5
-    return shared["values"].combine_chunks()[: MOST_VALUES if is_telling else 0]
+    return shared["values"].combine_chunks()[: MAX_VALUES if is_telling else 0]
 
 
-def _group_sums(attributes: sparse.csr_array, members: pa.Table, n_groups: int) -> np.ndarray:
-    rows = np.flatnonzero((groups := members["group"].to_numpy()) >= 0)
+def _group_sums(attributes: sparse.csr_array, members: Assignments, n_groups: int) -> np.ndarray:
+    assert members.group is not None
+    rows, groups = np.flatnonzero(members.is_selected), members.group
     return (
         sparse.csr_array((np.ones(len(rows)), (groups[rows], rows)), (n_groups, len(groups))) @ attributes
     ).toarray()

@@ -3,12 +3,11 @@
 from collections import defaultdict
 
 import numpy as np
-import pyarrow as pa
 from scipy import sparse
 
-from gum_dask.blocks import Blocks
 from gum_dask.io.summary_folder import StoredSummary
 from gum_dask.io.tables.words import plain_name
+from gum_dask.matrix.assignments import Assignments
 from gum_dask.matrix.block import rows_of
 from gum_dask.matrix.users_by_items import UsersByItems
 from gum_dask.options import RuleOptions
@@ -17,7 +16,7 @@ from gum_dask.rules.users import Audience
 from gum_dask.spelling import listed_flags
 from gum_dask.trace import warn
 
-FEW_USERS = 3
+MAX_HEAVY_USERS = 3
 # A user who decides a list is worth at least this many of the others, and there must be as many others to tell.
 HEAVY = 20
 
@@ -37,7 +36,7 @@ def warn_of_excluded_pairs(summary: StoredSummary, users: Audience, options: Rul
     if not given or users.excluded is None:
         return
     lists = np.array([[item["index"] for item in group["items"]] for group in summary.record["groups"]])
-    n_pairs, n_users = DaskBlocks(summary.members).total(_excluded_but_sent, users.excluded, lists=lists)
+    n_pairs, n_users = summary.assignments.map(_excluded_but_sent, users.excluded, lists).sum()
     if n_pairs:
         warn(
             f"{n_users:,} users are sent a shared list with an item that is excluded for them ({n_pairs:,} pairs of "
@@ -45,10 +44,9 @@ def warn_of_excluded_pairs(summary: StoredSummary, users: Audience, options: Rul
         )
 
 
-def _excluded_but_sent(members: pa.Table, excluded: sparse.csr_array, lists: np.ndarray) -> tuple[int, int]:
-    groups = members["group"].to_numpy()
-    if "control" in members.column_names:
-        groups = np.where(members["control"].to_numpy(), -1, groups)
+def _excluded_but_sent(members: Assignments, excluded: sparse.csr_array, lists: np.ndarray) -> tuple[int, int]:
+    assert members.group is not None
+    groups = np.where(members.is_mailed, members.group, -1)
     rows, width = rows_of(excluded), excluded.shape[1]
     listed = (np.arange(len(lists))[:, None] * width + lists)[lists >= 0]
     is_sent = np.isin(groups[rows].astype(np.int64) * width + excluded.indices, listed)
@@ -61,12 +59,12 @@ def warn_of_heavy_users(summary: StoredSummary) -> None:
     if record["predicted"] or "assigned" in record or sum(group["served"] for group in record["groups"]) <= HEAVY:
         return
     totals = np.array([group["utility"] for group in record["groups"]])
-    large, positive, n_positive = DaskBlocks(summary.members).total(_large_users, totals=totals)
+    large, positive, n_positive = summary.assignments.map(_large_users, totals).sum()
     decided, large_in = [], defaultdict(list)
     for group, utility, user in large:
         large_in[group].append((utility, str(user)))
     for group, users in large_in.items():
-        own, total = sorted(users, reverse=True)[:FEW_USERS], totals[group]
+        own, total = sorted(users, reverse=True)[:MAX_HEAVY_USERS], totals[group]
         sums = np.cumsum([utility for utility, _ in own])
         count = int(np.searchsorted(sums, total / 2, side="right")) + 1
         if count <= len(own) and n_positive - count >= HEAVY:
@@ -83,8 +81,9 @@ def warn_of_heavy_users(summary: StoredSummary) -> None:
         )
 
 
-def _large_users(members: pa.Table, totals: np.ndarray) -> tuple[list[tuple[int, float, object]], float, int]:
-    groups, utilities = members["group"].to_numpy(), members["utility"].to_numpy()
-    rows = np.flatnonzero((groups >= 0) & (totals[groups] > 0) & (utilities > totals[groups] / HEAVY))
-    large = zip(groups[rows].tolist(), utilities[rows].tolist(), members["user"].take(rows).to_pylist(), strict=True)
+def _large_users(members: Assignments, totals: np.ndarray) -> tuple[list[tuple[int, float, object]], float, int]:
+    groups, utilities = members.group, members.scores
+    assert groups is not None and utilities is not None
+    rows = np.flatnonzero(members.is_selected & (totals[groups] > 0) & (utilities > totals[groups] / HEAVY))
+    large = zip(groups[rows].tolist(), utilities[rows].tolist(), members.user_ids.take(rows).to_pylist(), strict=True)
     return list(large), float(utilities[utilities > 0].sum()), int(np.count_nonzero(utilities > 0))

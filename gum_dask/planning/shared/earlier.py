@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from scipy import sparse
 
-from gum_dask.blocks import Blocks, Delayed, compute, persist, task
+from gum_dask.blocks import Blocks
 from gum_dask.errors import InputError
 from gum_dask.io.plan_folder import SavedPlan
-from gum_dask.io.summary_folder import StoredSummary, listed_ids, member_ids
+from gum_dask.io.summary_folder import StoredSummary, listed_ids
+from gum_dask.matrix.assignments import Assignments
 from gum_dask.matrix.block import Block, csr_from_parts
 from gum_dask.matrix.ids.arrays import as_ids
 from gum_dask.matrix.ids.axis import Axis
@@ -47,22 +47,22 @@ def locate_items(record: SummaryRecord, items: Axis) -> dict[Any, int]:
 
 
 def member_codes(
-    earlier: StoredSummary, users: Axis, code_of: Callable[[pa.Table], np.ndarray], must_overlap: bool = True
-) -> list[Delayed]:
+    earlier: StoredSummary, users: Axis, code_of: Callable[[Assignments], np.ndarray], must_overlap: bool = True
+) -> Blocks[np.ndarray]:
     """For each block of `users`, the whole number that `code_of` gives each as a member, or 0 if they are none."""
     rows = tuple(earlier.record["members"]["rows"])
     users.require_same_kind("the summary's members", earlier.record["has_user_ids"])
     users.require_same_size("The summary", _n_input_users(earlier.record))
-    blocks = [task(_as_block, part, code_of) for part in earlier.members]
+    blocks = earlier.assignments.map(_as_block, code_of)
     saved = Matrix(blocks=blocks, block_rows=rows, nnz=0, item_ids=np.arange(1), has_user_ids=True, has_item_ids=False)
     parts, _ = users.align(saved, "the summary", unknown="ignore", may_all_be_unknown=not must_overlap)
-    return persist([task(_codes, part) for part in parts])
+    return parts.map(_codes).persist()
 
 
-def earlier_groups(earlier: StoredSummary, users: Axis, must_overlap: bool = True) -> tuple[list[Delayed], int]:
+def earlier_groups(earlier: StoredSummary, users: Axis, must_overlap: bool = True) -> tuple[Blocks[np.ndarray], int]:
     """For each block, each user's earlier group + 1, negated if they were unserved, or 0; and how many had one."""
     codes = member_codes(earlier, users, _signed_groups, must_overlap)
-    if not (n_matched := int(sum(compute([task(np.count_nonzero, part) for part in codes])))) and must_overlap:
+    if not (n_matched := int(codes.map(np.count_nonzero).sum())) and must_overlap:
         raise InputError("None of the input's users has a group in the summary. Check --user-column.")
     return codes, n_matched
 
@@ -78,8 +78,7 @@ def changes_since(earlier: StoredSummary, now: StoredSummary, users: Axis) -> Js
         warn("The users have no ids and their number has changed, so who moved cannot be told. Give --user-ids.")
         return changes
     codes, n_matched = earlier_groups(earlier, users, must_overlap=False)
-    counts = tree_reduce([task(_count_moves, *block) for block in zip(codes, now.members, strict=True)])
-    moved, served, moved_served = compute([counts])[0].tolist()
+    moved, served, moved_served = now.assignments.map(_count_moves, codes).sum().tolist()
     return changes | {
         "matched_users": n_matched,
         "new_users": users.size - n_matched,
@@ -95,21 +94,22 @@ def _n_input_users(record: SummaryRecord) -> int:
     return record.get("n_input_users") or sum(record["members"]["rows"])
 
 
-def _signed_groups(members: pa.Table) -> np.ndarray:
-    return (members["group"].to_numpy() + 1) * np.where(members["served"].to_numpy(), 1, -1)
+def _signed_groups(rows: Assignments) -> np.ndarray:
+    assert rows.group is not None and rows.is_served is not None
+    return (rows.group + 1) * np.where(rows.is_served, 1, -1)
 
 
-def _as_block(members: pa.Table, code_of: Callable[[pa.Table], np.ndarray]) -> Block:
-    codes = code_of(members).astype(float)
+def _as_block(rows: Assignments, code_of: Callable[[Assignments], np.ndarray]) -> Block:
+    codes = code_of(rows).astype(float)
     column = csr_from_parts(codes, np.zeros(len(codes), np.int32), np.arange(len(codes) + 1), 1)
-    return Block(column, member_ids(members))
+    return Block(column, rows.user_ids)
 
 
 def _codes(column: sparse.csr_array) -> np.ndarray:
     return column.toarray()[:, 0].astype(np.int32)
 
 
-def _count_moves(codes: np.ndarray, members: pa.Table) -> np.ndarray:
-    moved = (codes != 0) & (np.abs(codes) - 1 != members["group"].to_numpy())
-    served = (codes > 0) & members["served"].to_numpy()
+def _count_moves(rows: Assignments, codes: np.ndarray) -> np.ndarray:
+    moved = (codes != 0) & (np.abs(codes) - 1 != rows.group)
+    served = (codes > 0) & rows.is_served
     return np.array([moved.sum(), served.sum(), (moved & served).sum()])

@@ -2,35 +2,44 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 import pyarrow as pa
 
 from gum_dask import __version__
-from gum_dask.blocks import compute, task
-from gum_dask.evaluation.effects import control_record, usual_hits
+from gum_dask.blocks import compute
 from gum_dask.io.results import recorded
 from gum_dask.io.summary_folder import FORMAT_VERSION, StoredSummary, weights_by_id
+from gum_dask.matrix.assignments import Assignments
 from gum_dask.matrix.block import Block
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.dated import log_of
 from gum_dask.matrix.events import DAY
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.planning.item_table import budget_record, item_table, offers_record
-from gum_dask.planning.shared.allocation import Allocation
+from gum_dask.planning.power import control_record, usual_hits
+from gum_dask.planning.shared.allocation import AssignedGroups
 from gum_dask.planning.shared.choosing import Chosen
 from gum_dask.planning.shared.prepare import Prepared
 from gum_dask.planning.shared.recent import RECENT_DAYS
-from gum_dask.records import GroupRecord, ItemRecord, Json, SummaryRecord, n_members
+from gum_dask.records import (
+    BudgetRecord,
+    ControlRecord,
+    GroupRecord,
+    ItemRecord,
+    Json,
+    OfferLimitsRecord,
+    SummaryRecord,
+    n_members,
+)
 from gum_dask.rules.rules import Rules
 from gum_dask.rules.users import Audience
 from gum_dask.summary.account import Account, best_first
 from gum_dask.summary.joint.members import Members
-from gum_dask.summary.records import Itemset
 
 # Past this many groups × listed items, no one could read a heat map, so its figures are left out.
-MOST_PROFILE_CELLS = 20_000
+MAX_PROFILE_CELLS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,21 +63,18 @@ class Catalogue:
 def describe(
     prepared: Prepared,
     chosen: Chosen,
-    allocation: Allocation,
+    assigned: AssignedGroups,
     catalogue: Catalogue,
     options: Mapping[str, Any],
     method: str,
     seed: int,
 ) -> StoredSummary:
     source, users, problem = prepared.scorer.source, prepared.rules.users, prepared.problem
-    account, lists, item_weights = allocation.account, allocation.lists, prepared.rules.items.weights
+    account, lists, item_weights = assigned.account, assigned.lists, prepared.rules.items.weights
     utility, n_users = float(account.utilities.sum()), int(account.sizes.sum())
     items = [catalogue.item(item) for item in account.items.tolist()]
-    groups = [_group(account, number, itemset, items) for number, itemset in enumerate(lists)]
-    if allocation.control_counts is not None:
-        for group, count in zip(groups, allocation.control_counts.tolist(), strict=True):
-            group["control"] = count
-    user_type = compute([task(_user_type, allocation.members[0])])[0]
+    groups = [_group(assigned, number, items) for number in range(len(lists))]
+    user_type = compute(assigned.assignments.map(_user_type).block(0))
     record: SummaryRecord = {
         "format_version": FORMAT_VERSION,
         "method": method,
@@ -79,11 +85,11 @@ def describe(
         "unserved": n_users - int(account.served.sum()),
         "utility": utility,
         "average_item_utility": utility / (problem.total_weight * problem.rules.size),
-        "top_l_utility": _top_l_utility(prepared, allocation, utility),
+        "top_l_utility": _top_l_utility(prepared, assigned, utility),
         "upper_bound": max(_upper_bound(prepared, chosen), utility),
         "certified": chosen.bound is not None and not prepared.is_sampled,
         "groups": groups,
-        "top_l": [catalogue.item(item) for item in allocation.top_l],
+        "top_l": [catalogue.item(item) for item in assigned.top_l],
         "profile": _profile(account, items),
         "total_weight": problem.total_weight,
         "predicted": prepared.scorer.stored is None,
@@ -100,39 +106,61 @@ def describe(
         "input": source.source,
         "package_version": __version__,
     }
-    record.update(_of_the_model(prepared, chosen) | chosen.facts)  # type: ignore[typeddict-item]
-    if users.weights is not None:
-        record["served_weight"] = account.served_weight
-    if users.axis.n_in_input is not None:
-        record["n_input_users"] = users.axis.n_in_input
-    summary = StoredSummary(record, allocation.members, weights_by_id(catalogue.ids, item_weights))
+    weights = weights_by_id(catalogue.ids, item_weights)
+    summary = StoredSummary(record, assigned.assignments, weights).with_keys(
+        {**_of_the_model(prepared, chosen), **chosen.facts, **_of_the_users(users, account)}
+    )
     if chosen.members is None:
         return summary
-    record.update({"n_users": users.size, "unserved": users.size - int(account.served.sum())})
-    record.update(budget_record(prepared.rules, n_users, int(chosen.members.control.sum())))  # type: ignore[typeddict-item]
-    table = _item_table(prepared.rules, allocation, chosen.members, catalogue)
-    if prepared.rules.totals.offers is not None:
-        record["offers"] = offers_record(table)
-    return replace(summary, item_table=table)
+    table = _item_table(prepared.rules, assigned, chosen.members, catalogue)
+    return replace(summary.with_keys(_under_limits(prepared.rules, assigned, table)), item_table=table)
 
 
-def _item_table(rules: Rules, allocation: Allocation, members: Members, catalogue: Catalogue) -> pa.Table:
-    """The control is drawn by lot, so it is expected to take its share of each group's hits."""
-    account, (offers, hits, prices) = allocation.account, np.zeros((3, len(catalogue.ids)))
-    for group, itemset in enumerate(map(list, allocation.lists)):
-        n_mailed = members.pieces[group]
+class _UserKeys(TypedDict, total=False):
+    served_weight: float
+    n_input_users: int
+
+
+def _of_the_users(users: Audience, account: Account) -> _UserKeys:
+    keys: _UserKeys = {} if users.weights is None else {"served_weight": account.served_weight}
+    return keys if users.axis.n_in_input is None else {**keys, "n_input_users": users.axis.n_in_input}
+
+
+class _LimitKeys(TypedDict):
+    n_users: int
+    unserved: int
+    budget: NotRequired[BudgetRecord]
+    offers: NotRequired[OfferLimitsRecord]
+
+
+def _under_limits(rules: Rules, assigned: AssignedGroups, table: pa.Table) -> _LimitKeys:
+    """The users who are not selected count too, as unserved."""
+    account = assigned.account
+    keys: _LimitKeys = {"n_users": rules.users.size, "unserved": rules.users.size - int(account.served.sum())}
+    if budget := budget_record(rules, int(account.sizes.sum()), int(assigned.n_mailed.sum())):
+        keys["budget"] = budget
+    if rules.totals.offers is not None:
+        keys["offers"] = offers_record(table)
+    return keys
+
+
+def _item_table(rules: Rules, assigned: AssignedGroups, members: Members, catalogue: Catalogue) -> pa.Table:
+    """The control is drawn at random, so it is expected to take its share of each group's hits."""
+    account, (offers, hits, prices) = assigned.account, np.zeros((3, len(catalogue.ids)))
+    for group, itemset in enumerate(map(list, assigned.lists)):
+        n_mailed = assigned.n_mailed[group]
         offers[itemset] += n_mailed
         hits[itemset] += (
-            account.sums[group, account.items.searchsorted(itemset)] * n_mailed / max(members.sizes[group], 1)
+            account.sums[group, account.items.searchsorted(itemset)] * n_mailed / max(account.sizes[group], 1)
         )
     if rules.totals.offers is not None:
         prices[list(members.item_prices)] = list(members.item_prices.values())
     return item_table(catalogue.ids, replace(rules, titles=dict(catalogue.titles) or None), offers, hits, prices)
 
 
-def _top_l_utility(prepared: Prepared, allocation: Allocation, utility: float) -> float:
-    account, top_l = allocation.account, sorted(allocation.top_l)
-    if allocation.lists == (tuple(top_l),):
+def _top_l_utility(prepared: Prepared, assigned: AssignedGroups, utility: float) -> float:
+    account, top_l = assigned.account, sorted(assigned.top_l)
+    if assigned.lists == (tuple(top_l),):
         return utility
     if prepared.is_sampled:
         return float(account.totals[:, account.items.searchsorted(top_l)].sum(axis=0).sum())
@@ -157,36 +185,37 @@ def _of_the_model(prepared: Prepared, chosen: Chosen) -> Json:
     return found
 
 
-def describe_control(summary: StoredSummary, share: float, data: Dataset | None, users: Audience) -> Json:
+def describe_control(summary: StoredSummary, share: float, data: Dataset | None, users: Audience) -> ControlRecord:
     """Hits are taken to vary as they did in the last period of the `data` or, without dates, in all of it."""
     record = summary.record
     figures = control_record(share, sum(group["control"] for group in record["groups"]), n_members(record))
     if data is None or not isinstance(data.source, Matrix):
         return figures
     if data.source.events is None:
-        happened, item_ids = [task(_positive, block) for block in data.source.blocks], data.source.item_ids
+        happened, item_ids = data.source.blocks.map(_positive), data.source.item_ids
     else:
         log, planned = log_of(data.source, ""), record.get("forecast", {})
         figures["days"], item_ids = planned.get("days", RECENT_DAYS), log.item_ids
         happened = log.pairs(log.end - figures["days"] * DAY, log.end, planned.get("new_items", False))
-    offers = StoredSummary({**record, "control": figures}, summary.members).offers()
-    mean, deviation = usual_hits(offers, users.among(happened), item_ids)
-    return figures | {"usual_hits": mean, "detectable_effect": figures["detectable_deviations"] * deviation}
+    mean, deviation = usual_hits(summary.mailing(), users.among(happened), item_ids)
+    return {**figures, "usual_hits": mean, "detectable_effect": figures["detectable_deviations"] * deviation}
 
 
 def _positive(block: Block) -> Any:
     return (block.values > 0).astype(np.float32)
 
 
-def _user_type(members: pa.Table) -> str:
-    return str(members.schema.field("user").type)
+def _user_type(rows: Assignments) -> str:
+    return str(rows.user_ids.type)
 
 
 def _mean(total: float, count: int) -> float | None:
     return float(total / count) if count else None
 
 
-def _group(account: Account, group: int, itemset: Itemset, items: list[ItemRecord]) -> GroupRecord:
+def _group(assigned: AssignedGroups, group: int, items: list[ItemRecord]) -> GroupRecord:
+    account = assigned.account
+
     def figures(slot: int) -> ItemRecord:
         count, overall_count = int(account.counts[group, slot]), int(account.counts[:, slot].sum())
         return {
@@ -197,17 +226,18 @@ def _group(account: Account, group: int, itemset: Itemset, items: list[ItemRecor
             "overall_mean": _mean(account.sums[:, slot].sum(), overall_count),
         }
 
-    return {
+    record: GroupRecord = {
         "group": group,
         "size": int(account.sizes[group]),
         "served": int(account.served[group]),
         "utility": float(account.utilities[group]),
-        "items": [items[slot] | figures(slot) for slot in best_first(account, group, itemset)],
+        "items": [items[slot] | figures(slot) for slot in best_first(account, group, assigned.lists[group])],
     }
+    return record if assigned.n_control is None else {**record, "control": int(assigned.n_control[group])}
 
 
 def _profile(account: Account, items: list[ItemRecord]) -> Json | None:
     """Every group's sum for every listed item, before weights."""
-    if account.sums.size > MOST_PROFILE_CELLS:
+    if account.sums.size > MAX_PROFILE_CELLS:
         return None
     return {"items": [item["id"] for item in items], "sums": account.sums.tolist()}
