@@ -70,7 +70,7 @@ class RecentBestsellersRecord(TypedDict):
 
 
 class ExclusionsRecord(TypedDict):
-    input: Json
+    input: Json | list[Json]
     unknown_ids: Json
 
 

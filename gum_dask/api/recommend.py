@@ -92,4 +92,4 @@ def recommend(
     with tracing() as trace:
         plan, data = PersonalPlan(options, ReadOptions.of(**input_options)).open(user_factors, backtest is not None)
         test = None if backtest is None else own_backtest(plan, data, "personal")
-        return plan.run(data, trace, test)
+        return Recommendations(plan.run(data, trace, test))

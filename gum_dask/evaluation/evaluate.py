@@ -12,6 +12,7 @@ from gum_dask.io.layouts.dates import as_time
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.events import DAY, Events, as_date
 from gum_dask.models.forecast.holes import warn_of_holes
+from gum_dask.models.period import Period
 from gum_dask.options import GROUP_SIZES, ITEM_LISTS, EvaluateOptions, ReadOptions, RuleOptions
 from gum_dask.planning.plan import Plan, warn_of_lacks, with_saved_options
 from gum_dask.records import BacktestRecord, Json
@@ -29,7 +30,7 @@ def evaluate_lists(result: Any, events: Any, options: EvaluateOptions, reading: 
         span = _period(sent.record, data.log("evaluate"), options)
         data = _from_the_same_start(data, plan, span)
         log = data.log("evaluate")
-        warn_of_holes(log, 2 * span[0] - span[1], span[1])  # the bestsellers come from the period before
+        warn_of_holes(log, span.start - span.length, span.end)  # The bestsellers come from the period before.
         board = Scoreboard.of(log, sent.size, plan.rules)
         period, effect = _score(board, sent, plan.rules, data, span)
     figures = board.results().figures
@@ -59,16 +60,16 @@ def _plan_of(sent: Sent, options: EvaluateOptions, reading: ReadOptions) -> Plan
     )
 
 
-def _from_the_same_start(data: Dataset, plan: Plan[RuleOptions], span: tuple[int, int]) -> Dataset:
+def _from_the_same_start(data: Dataset, plan: Plan[RuleOptions], span: Period) -> Dataset:
     """Where the plan's log began later than this one, an item was new to a user, or common, by that log alone."""
     saved = plan.saved.reading if plan.saved else {}
     if "since" not in saved or not (plan.rules.new_items or data.log("evaluate").steps):
         return data
-    since, (start, end) = as_time("--since", saved["since"]), span
-    return data.since(since) if since <= start - (end - start) else data
+    since = as_time("--since", saved["since"])
+    return data.since(since) if since <= span.start - span.length else data
 
 
-def _period(saved: Json, log: Events, options: EvaluateOptions) -> tuple[int, int]:
+def _period(saved: Json, log: Events, options: EvaluateOptions) -> Period:
     dates, planned = saved.get("dates", {}), saved.get("forecast", {})
     if (since := planned.get("since", dates.get("until")) if options.since is None else options.since) is None:
         raise InputError(
@@ -76,10 +77,9 @@ def _period(saved: Json, log: Events, options: EvaluateOptions) -> tuple[int, in
         )
     start, log_end = as_time("--since", since), (log.extent.last // DAY + 1) * DAY
     last_dates = [date for date in (dates.get("last"), saved.get("plan", {}).get("last_side_event")) if date]
-    if options.since is None and not planned:  # users who were folded in may bring later events than the model's
-        start = max(
-            [start, *((as_time("", date) // DAY + 1) * DAY for date in last_dates if as_time("", date) >= start)]
-        )
+    if options.since is None and not planned:  # Users who were folded in may bring later events than the model's.
+        moments = [as_time("", date) for date in last_dates]
+        start = max([start, *((moment // DAY + 1) * DAY for moment in moments if moment >= start)])
     end = start + planned["days"] * DAY if planned else log_end
     end = end if options.until is None else as_time("--until", options.until)
     if end <= start or not log.count_users(start, end).any():
@@ -91,30 +91,27 @@ def _period(saved: Json, log: Events, options: EvaluateOptions) -> tuple[int, in
         warn(f"The result has seen events up to {max(late)}, so this is no test of the future. Give a later --since.")
     if log_end < end:
         warn(f"The log ends before {as_date(log_end)}, so the period is not complete. Give an earlier --until.")
-    return start, end
+    return Period.between(start, end, planned.get("lead_time", 0))
 
 
 def _is_personal(sent: Sent, rules: RuleOptions) -> bool:
     return needs_personal_lists(rules, sent.is_shared)
 
 
-def _score(
-    board: Scoreboard, sent: Sent, rules: RuleOptions, data: Dataset, span: tuple[int, int]
-) -> tuple[Json, Json | None]:
+def _score(board: Scoreboard, sent: Sent, rules: RuleOptions, data: Dataset, span: Period) -> tuple[Json, Json | None]:
     """The period's record and, where there is a control, the effect."""
-    (start, end), log, mailing = span, board.log, sent.mailing
-    known_until = start - sent.record.get("forecast", {}).get("lead_time", 0) * DAY
+    (known_until, start, end), log, mailing = span, board.log, sent.mailing
     past = data.before(known_until) if log.extent.first < known_until else None
     happened, ways = board.what_happened(start, end), {Key("result"): mailing}
     log.item_axis.locate([str(item) for item in mailing.item_ids], "the result", unknown="ignore")
     if past is not None:
         with muted():
-            baselines = Baselines(past, rules, end - start, board.size)
+            baselines = Baselines(past, rules, span.length, board.size)
             rival = baselines.for_users_of(mailing, _is_personal(sent, rules), only_the_listed=True)
         if sent.is_table and rival.lists:  # else one long list would give everyone that many bestsellers
             rival = mailing.with_one_list(rival.lists[0])
         ways = {BESTSELLERS: rival, **ways}
-    if log.start > known_until - (end - start):
+    if log.start > span.recent_start:
         warn(
             f"The log starts on {as_date(log.start)}, so it lacks some or all of the period before --since, from which "
             "the bestsellers come. Give the earlier events too."
@@ -127,4 +124,4 @@ def _score(
     period = {"since": as_date(start), "until": as_date(end), "n_users": sum(mailing.block_rows), "rows": rows}
     if not mailing.has_control:
         return period, None
-    return period, measured_effect(mailing, log, span, happened, board.item_weights)
+    return period, measured_effect(mailing, log, (start, end), happened, board.item_weights)

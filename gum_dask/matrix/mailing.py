@@ -71,10 +71,6 @@ class Mailing:
     def sent(self) -> "Mailing":  # TEMPORARY
         return self
 
-    @property
-    def control(self) -> bool | None:  # TEMPORARY
-        return self.has_control or None
-
 
 def _with_first_items(rows: Assignments, n_items: int) -> Assignments:
     places = np.arange(rows.lists.shape[1], dtype=np.int32)

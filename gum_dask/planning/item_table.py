@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from gum_dask.matrix.ids.arrays import as_ids
-from gum_dask.records import BacktestRecord, BudgetRecord, CostRecord, OfferLimitsRecord, ResultRecord, n_mailed
+from gum_dask.records import BacktestRecord, BudgetRecord, CostRecord, OfferLimitsRecord
 from gum_dask.rules.rules import Rules
 from gum_dask.rules.totals import NO_LIMIT
 
@@ -48,16 +48,6 @@ def cost_record(
     came_true = min([1, *(row["hits"] / row["estimated_hits"] for row in rows if row.get("estimated_hits"))])
     lift = cost["total"] / (expected_margin * came_true) if came_true else None
     return {**cost, "expected_margin": expected_margin, "break_even_lift": lift}
-
-
-def note_cost(record: ResultRecord, cost_per_user: float | None) -> None:  # TEMPORARY
-    if cost_per_user is not None:
-        record["cost"] = cost_record(n_mailed(record), cost_per_user)
-
-
-def note_break_even(record: ResultRecord, margin: float | None) -> None:  # TEMPORARY
-    if "cost" in record:
-        record["cost"] = cost_record(n_mailed(record), record["cost"]["per_user"], margin, record.get("backtest"))
 
 
 def offers_record(table: pa.Table) -> OfferLimitsRecord:

@@ -10,7 +10,7 @@ from gum_dask.report.wording import about, counted, figure, money, percent
 from gum_dask.spelling import for_caller
 
 
-class Tile(NamedTuple):
+class Card(NamedTuple):
     label: str
     answer: str
     text: str
@@ -37,12 +37,12 @@ def period(record: Any) -> str | None:
     return f"Planned for the {forecast['days']} days from {forecast['since'][:10]}."
 
 
-def tiles(record: Any, hits_per_user: float | None = None) -> list[Tile]:
+def tiles(record: Any, hits_per_user: float | None = None) -> list[Card]:
     """`hits_per_user` is the forecast's, for personal lists."""
     return [_who(record), _cost(record), _evidence(record), _control(record, hits_per_user)]
 
 
-def _who(record: Any) -> Tile:
+def _who(record: Any) -> Card:
     n_users, n_sent = record.get("n_input_users", record["n_users"]), n_mailed(record)
     n_control = record.get("control", {}).get("n_users", 0)
     parts = [f"of {counted(n_users, 'user')}."]
@@ -50,15 +50,15 @@ def _who(record: Any) -> Tile:
         parts.append(f"The control of {n_control:,} gets nothing.")
     if n_others := n_users - n_sent - n_control:
         parts.append(f"The other {n_others:,} are not selected.")
-    return Tile("Who", f"{n_sent:,} mailed", " ".join(parts))
+    return Card("Who", f"{n_sent:,} mailed", " ".join(parts))
 
 
-def _cost(record: Any) -> Tile:
+def _cost(record: Any) -> Card:
     if (cost := record.get("cost")) is None:
-        return Tile("Cost", "Not given", for_caller("Give --cost-per-user, with margins as --item-weights."), False)
+        return Card("Cost", "Not given", for_caller("Give --cost-per-user, with margins as --item-weights."), False)
     pieces = f"for {counted(cost['mailed'], 'piece')} at {cost['per_user']:g}."
     advice = for_caller("For the break-even lift, give --forecast, with margins as --item-weights.")
-    return Tile("Cost", money(cost["total"]), f"{pieces} {break_even(cost) or advice}")
+    return Card("Cost", money(cost["total"]), f"{pieces} {break_even(cost) or advice}")
 
 
 def margin_note(record: Any) -> str | None:
@@ -73,48 +73,48 @@ def margin_note(record: Any) -> str | None:
     )
 
 
-def _evidence(record: Any) -> Tile:
+def _evidence(record: Any) -> Card:
     if (test := record.get("backtest")) is None:
         needs = "--backtest 3" if "forecast" in record else "--forecast '28d' --backtest 3"
-        return Tile("Backtest", "Not tested", for_caller(f"To test this plan on the past, give {needs}."), False)
+        return Card("Backtest", "Not tested", for_caller(f"To test this plan on the past, give {needs}."), False)
     row, span = backtests.lead_row(test), counted(len(test["periods"]), "past period")
     if row["gain"] is None:
-        return Tile("Backtest", counted(row["hits"], "hit"), f"in {span}. The bestsellers had none to compare with.")
+        return Card("Backtest", counted(row["hits"], "hit"), f"in {span}. The bestsellers had none to compare with.")
     text = f"recent bestsellers, in {span} (95% interval: {backtests.ends(row)}). Hits are not the mailing's effect."
     if row["gain"] > 1:
         text += " So large a lead may mean a weak rival."
     if not backtests.sign(row):
-        return Tile("Backtest", "No clear lead", f"{row['gain']:+z.0%} hits against {text}")
-    return Tile("Backtest", f"{abs(row['gain']):.0%} {'more' if row['gain'] > 0 else 'fewer'} hits", f"than {text}")
+        return Card("Backtest", "No clear lead", f"{row['gain']:+z.0%} hits against {text}")
+    return Card("Backtest", f"{abs(row['gain']):.0%} {'more' if row['gain'] > 0 else 'fewer'} hits", f"than {text}")
 
 
-def _control(record: Any, hits_per_user: float | None) -> Tile:
+def _control(record: Any, hits_per_user: float | None) -> Card:
     if (control := record.get("control")) is None:
-        return Tile("Control", "None", for_caller("To measure the effect afterwards, give --control."), False)
+        return Card("Control", "None", for_caller("To measure the effect afterwards, give --control."), False)
     if hits_per_user:  # they vary at least as they would if all chances were equal, and real ones vary more
         least = control["detectable_deviations"] * math.sqrt(max(1 / hits_per_user - 1 / record["top"], 0))
-        return Tile(
+        return Card(
             "Control", f"A lift below {percent(least)}", "in hits would likely go unseen. A larger one may too."
         )
     if not control.get("detectable_effect"):
         size = f"{control['detectable_deviations']:.2f} standard deviations"
-        return Tile("Control", counted(control["n_users"], "user"), f"It would likely detect an effect of {size}.")
+        return Card("Control", counted(control["n_users"], "user"), f"It would likely detect an effect of {size}.")
     lift = control["detectable_effect"] / control["usual_hits"]
     text = "is the smallest in hits that it would detect, four times in five."
     if 0 < (record.get("cost", {}).get("break_even_lift") or 0) < lift:
         text += " So a mailing that just breaks even would go unseen."
-    return Tile("Control", f"A lift of {percent(lift)}", text)
+    return Card("Control", f"A lift of {percent(lift)}", text)
 
 
-def payback(record: BacktestRecord) -> list[Tile]:
+def payback(record: BacktestRecord) -> list[Card]:
     """Of an evaluation: its measured effect, less its cost."""
     if (cost := record.get("cost")) is None:
         return []
-    spent = Tile("Cost", money(cost["total"]), f"for {counted(cost['mailed'], 'piece')} at {cost['per_user']:g}.")
+    spent = Card("Cost", money(cost["total"]), f"for {counted(cost['mailed'], 'piece')} at {cost['per_user']:g}.")
     if (net := cost.get("net_effect")) is None:
-        return [spent, Tile("Effect less cost", "Not measured", "That takes a control.", False)]
+        return [spent, Card("Effect less cost", "Not measured", "That takes a control.", False)]
     low, effect, high = (net[name] * cost["mailed"] for name in ("low", "effect", "high"))
     unit = "margin on the listed items" if "weighted_hits" in record["effect"] else "hits, with each counted as 1"
     verdict = "paid" if low > 0 else "did not pay" if high < 0 else "may or may not have paid"
     text = f"in {unit} (95% interval: {about(low)} to {about(high)}), or {figure(net['effect'], 2)} a piece."
-    return [spent, Tile("Effect less cost", f"About {about(effect)}", f"{text} By that measure, it {verdict}.")]
+    return [spent, Card("Effect less cost", f"About {about(effect)}", f"{text} By that measure, it {verdict}.")]

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from gum_dask.records import FactorsRecord, ItemRecord, Json, RecommendationsRecord, n_mailed
 from gum_dask.report.backtests import evidence
-from gum_dask.report.decision import Tile
+from gum_dask.report.decision import Card
 from gum_dask.report.limits import limit_notes
 from gum_dask.report.wording import about, counted, figure, forecast_notes, share, title_and_id
 
@@ -79,18 +79,18 @@ def _health_notes(record: RecommendationsRecord) -> list[str]:
     return lines
 
 
-def health_tiles(record: RecommendationsRecord) -> list[Tile]:
+def health_tiles(record: RecommendationsRecord) -> list[Card]:
     health = record["health"]
     assert health is not None
-    change = Tile("Change", "Not known", "There were no previous lists to compare with.", False)
+    change = Card("Change", "Not known", "There were no previous lists to compare with.", False)
     if health["overlap"] is not None:
-        change = Tile(
+        change = Card(
             "Change", f"{1 - health['overlap']:.0%} new", "of the listed pairs, for users who had a list before."
         )
     return [
-        Tile("Full lists", f"{health['full_list_share']:.1%}", f"of the lists have all {record['top']:,} items."),
-        Tile("Coverage", f"{health['coverage']:.1%}", "of the items that may be listed are on some list."),
-        Tile("Concentration", f"{health['top_ten_share']:.0%}", "of the places go to the ten commonest items."),
+        Card("Full lists", f"{health['full_list_share']:.1%}", f"of the lists have all {record['top']:,} items."),
+        Card("Coverage", f"{health['coverage']:.1%}", "of the items that may be listed are on some list."),
+        Card("Concentration", f"{health['top_ten_share']:.0%}", "of the places go to the ten commonest items."),
         change,
     ]
 

@@ -19,10 +19,10 @@ from gum_dask.topk.choice import Choice
 from gum_dask.topk.exact import list_items
 from gum_dask.topk.lists import TopK
 from gum_dask.topk.offers.allocator import Allocator
-from gum_dask.topk.offers.market import Market
+from gum_dask.topk.offers.problem import OfferProblem
 from gum_dask.topk.picking import Shortlist
 from gum_dask.topk.queries import Queries
-from gum_dask.topk.searches import Prepared
+from gum_dask.topk.searches import PreparedSearch
 
 BYTES_PER_ITEM = 12  # its position and its score
 Mask = Blocks[np.ndarray] | None
@@ -55,7 +55,7 @@ class AllocationFacts(NamedTuple):
 
 
 def allocate(
-    search: Prepared,
+    search: PreparedSearch,
     rules: Rules,
     item_ids: np.ndarray,
     size: int,
@@ -67,7 +67,7 @@ def allocate(
     users, totals = rules.users, rules.totals
     if totals.offers is not None:
         return _under_offers(search, rules, item_ids, size, seed, sources)
-    lists = search.queries.blocks.map(list_items, search.choice.plan, size)
+    lists = search.queries.blocks.map(list_items, search.choice.search, size)
     lists = lists.with_block_bytes(max(BYTES_PER_ITEM * size * max(users.block_rows), lists.block_bytes or 0))
     if totals.max_users is None and totals.control is None and not has_cost:
         return sources.assign(lists, search.queries), AllocationFacts(is_deferred=True)
@@ -135,7 +135,7 @@ def _one_group(n_users: int, is_selected: np.ndarray | None) -> np.ndarray:
 
 
 def _under_offers(
-    search: Prepared, rules: Rules, item_ids: np.ndarray, size: int, seed: int, sources: Sources
+    search: PreparedSearch, rules: Rules, item_ids: np.ndarray, size: int, seed: int, sources: Sources
 ) -> tuple[Blocks[Assignments], AllocationFacts]:
     users, totals, limits = rules.users, rules.totals, rules.totals.offers
     assert limits is not None
@@ -146,13 +146,13 @@ def _under_offers(
     n_selected, is_selected = totals.n_selected(users.size), None
     n_mailed = n_selected - totals.n_control(n_selected)
     limits.check(item_ids, rules.items.sold_in(), n_mailed, size)
-    market = Market(search.queries, search.make, rules.items, limits, size, search.shortcut)
-    if not market.in_stock.any():
+    problem = OfferProblem(search.queries, search.make, rules.items, limits, size, search.shortcut)
+    if not problem.in_stock.any():
         raise InputError("--max-offers leaves no stock of any item that may be listed. Raise it.")
     # The fallback's scores are counts of users, which must not outbid a model's. So its users get what is left.
     on_fallback = search.queries.blocks.map(_is_on_fallback, search.make_fallback is not None).persist()
     on_model = on_fallback.map(np.logical_not)
-    allocator = Allocator(market, _statuses(on_model, None, None))
+    allocator = Allocator(problem, _statuses(on_model, None, None))
     if totals.max_users is not None or totals.control is not None:
         has_items = allocator.has_items().map(np.logical_or, on_fallback).persist()
         if (n_with_items := _count(has_items, totals)) <= n_selected and n_with_items < users.size:
@@ -162,12 +162,12 @@ def _under_offers(
     is_control, n_control = _drawn(rules, is_selected, n_selected, seed)
     rounding = allocator.allocate(_statuses(on_model, is_selected, is_control))
     if search.make_fallback is not None:
-        popular = replace(market, make=search.make_fallback, shortcut=None)
+        popular = replace(problem, make=search.make_fallback, shortcut=None)
         rounding.fill(popular, _statuses(on_fallback, is_selected, is_control), -np.inf, None)
     if (rounding.offers < limits.least).any():
         raise limits.unmet(rounding.offers, item_ids)
     bound = allocator.bound(_statuses(on_model, None, is_control), totals.max_users and n_mailed)
-    lists = rounding.held.map(_as_lists, on_fallback).persist()
+    lists = rounding.lists.map(_as_lists, on_fallback).persist()
     return sources.assign(lists, search.queries, is_selected, is_control), AllocationFacts(
         n_without_list=totals.n_selected(users.size) - n_selected,
         n_control=n_control,
@@ -175,7 +175,7 @@ def _under_offers(
         worth=None if totals.max_users is None else lists.map(_worth, True),
         prices=allocator.prices,
         upper_bound=bound,
-        approximation=min(market.approximations, key=lambda choice: choice.precision, default=None),
+        approximation=min(problem.approximations, key=lambda choice: choice.precision, default=None),
     )
 
 

@@ -39,13 +39,13 @@ from gum_dask.planning.personal.totals import (
     utility_keys,
     warn_of_short_lists,
 )
-from gum_dask.planning.plan import Plan, for_forecast
+from gum_dask.planning.plan import Plan
 from gum_dask.planning.side_inputs import PAIR_OPTIONS
 from gum_dask.records import BacktestRecord, Json, RecommendationsRecord
 from gum_dask.rules.rules import Rules
 from gum_dask.spelling import flag
 from gum_dask.topk.choice import Choice
-from gum_dask.topk.searches import Prepared, prepare_search
+from gum_dask.topk.searches import PreparedSearch, prepare_search
 from gum_dask.trace import Trace
 
 # A block's lists hold at most about this many items.
@@ -62,10 +62,15 @@ _NOT_AMONG_OPTIONS = {
 
 @dataclass(frozen=True, eq=False)
 class PersonalPlan(Plan[RecommendOptions]):
+    @property
+    def takes_factors(self) -> bool:
+        """Whether the input is a model's factors, and not a log or a table of scores."""
+        return not (self.options.scores or self.chosen_model().learns_from_events)
+
     def open(self, source: Any, may_cut: bool = False) -> tuple[Self, Dataset]:
         """With factors, the input options describe the tables of pairs. Else they describe the main input."""
         options, reading = self.options, self.reading
-        if options.takes_factors:
+        if self.takes_factors:
             if options.new_users is None:
                 reading.refuse(["transform"], "--exclude-pairs, where any stored value excludes its pair")
             unused = sorted(reading.given.keys() - {"side_encoding"})
@@ -76,7 +81,7 @@ class PersonalPlan(Plan[RecommendOptions]):
         reading = reading.changed(
             **{name: options.given[name] for name in ("user_ids", "item_ids") if name in options.given}
         )
-        plan = replace(self, reading=reading if options.scores else for_forecast(reading))
+        plan = replace(self, reading=reading)
         plan, data = Plan.open(plan, source, may_cut)
         if options.scores and isinstance(data.source, Factors):
             raise InputError("--scores is for a table or a matrix of scores, but the input is factors. Leave it out.")
@@ -101,7 +106,7 @@ class PersonalPlan(Plan[RecommendOptions]):
         saved = SavedPlan() if self.is_replay else self.as_saved(data, scorer.source)
         record = self._record(scorer, rules, search, facts.approximation or search.choice, saved, trace)
         has_limits = rules.totals.offers is not None or rules.totals.max_users is not None
-        sums_scores = has_limits or options.forecast is not None
+        sums_scores = has_limits or scorer.gives_chances
         diagnostics = Diagnostics(options.top, users.size, len(item_ids), record["n_allowed_items"], sums_scores)
         counts = item_table = None
         if has_limits:
@@ -129,7 +134,7 @@ class PersonalPlan(Plan[RecommendOptions]):
             diagnostics=diagnostics,
             counts=counts,
             ids_can_change=scorer.source.has_user_ids and not scorer.source.in_memory,
-            deferred=DeferredSearch(search.queries, search.choice.plan, sources) if facts.is_deferred else None,
+            deferred=DeferredSearch(search.queries, search.choice.search, sources) if facts.is_deferred else None,
             worth=facts.worth if self.is_replay else None,
             item_table=item_table,
             reasons=None if self.is_replay else scorer.reasons(candidates),
@@ -140,15 +145,13 @@ class PersonalPlan(Plan[RecommendOptions]):
         return lists
 
     def mailing(self, data: Dataset) -> Mailing:
-        lists = self.run(data)
-        if "forecast" not in lists.record:
+        lists, scorer = self.run(data), self.fit(data)
+        if not scorer.gives_chances:
             return lists.mailing()
         lists.materialize()  # They are read twice: here, and when they are scored.
-        weights = Matcher(self.rules, self.fit(data).source, data).item_rules()[0].weights
+        weights = Matcher(self.rules, scorer.source, data).item_rules()[0].weights
         hits = lists.assignments.map(expected_hits, literal(weights)).sum()
         return replace(lists.mailing(), estimated_hits=float(hits))
-
-    offers = mailing  # TEMPORARY
 
     def log_reading(self, data: Dataset) -> Json:
         """Factors know how their training data were read. A table of scores says nothing of any log."""
@@ -160,7 +163,7 @@ class PersonalPlan(Plan[RecommendOptions]):
         return {} if self.options.scores else super().log_reading(data)
 
     def _record(
-        self, scorer: Scorer, rules: Rules, search: Prepared, choice: Choice, saved: SavedPlan, trace: Trace
+        self, scorer: Scorer, rules: Rules, search: PreparedSearch, choice: Choice, saved: SavedPlan, trace: Trace
     ) -> RecommendationsRecord:
         options, source, sides = self.options, scorer.source, self.side_files
         inputs = {name: identity_of(sides[name]) for name in PAIR_OPTIONS if name in sides}
@@ -186,7 +189,7 @@ class PersonalPlan(Plan[RecommendOptions]):
             "measured_users": choice.measured_users,
             "inference_seconds": None,
             "unknown_ids": rules.unknown_ids,
-            "options": self._used_options(),
+            "options": self._used_options(scorer),
             "seed": options.seed,
             "input": source.source | inputs,
             "plan": saved.record(),
@@ -203,12 +206,12 @@ class PersonalPlan(Plan[RecommendOptions]):
             record["plan"]["last_side_event"] = as_date(max(moments))
         return record
 
-    def _used_options(self) -> Json:
+    def _used_options(self, scorer: Scorer) -> Json:
         options = self.options
         always = ["top", "exclude_self"]
-        if options.takes_factors:
+        if scorer.factors is not None:
             always += ["method", "precision", "metric", *(CantorOptions.declared if options.method == "cantor" else ())]
-        elif options.forecast is not None:
+        elif scorer.gives_chances:
             always.append("new_items")
         given = {name: value for name, value in options.given.items() if name not in _NOT_AMONG_OPTIONS}
         used = recorded({name: value for name, value in given.items() if value is not False})

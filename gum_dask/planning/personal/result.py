@@ -57,7 +57,7 @@ class DeferredSearch(NamedTuple):
     """The search behind lazy assignments. On the driver it can fill one array directly, which saves a copy."""
 
     queries: Queries
-    plan: Delayed
+    search: Delayed
     sources: Sources
 
 
@@ -118,13 +118,13 @@ class StoredLists:
         self.record["inference_seconds"] = round(time.perf_counter() - started, 4)
         self._record_size(int(n_listed), int(n_unknown))  # It comes last, since a filter may make its warning an error.
 
-    def _fetch(self, search: DeferredSearch) -> TopK:
-        users, width = search.queries, min(self.record["top"], self.record["n_items"])
-        self._whole = whole = fetch_lists(search.plan, users.blocks, users.block_rows, width, users.score_type)
+    def _fetch(self, deferred: DeferredSearch) -> TopK:
+        users, width = deferred.queries, min(self.record["top"], self.record["n_items"])
+        self._whole = whole = fetch_lists(deferred.search, users.blocks, users.block_rows, width, users.score_type)
         if self.ids_can_change or self.id_blocks.needs_cluster:
             self.id_blocks = self.id_blocks.materialize(self.n_users)
         parts = Blocks.of(whole[start:stop] for start, stop in pairwise(accumulate(self.block_rows, initial=0)))
-        self.assignments = search.sources.assign(parts, replace(users, id_blocks=self.id_blocks))
+        self.assignments = deferred.sources.assign(parts, replace(users, id_blocks=self.id_blocks))
         return whole
 
     def _record_size(self, n_listed: int, n_unknown: int) -> None:

@@ -20,7 +20,8 @@ from gum_dask.planning.control_seed import control_seed
 from gum_dask.planning.matching import Matcher
 from gum_dask.planning.plan import Plan, warn_of_lacks, with_saved_options
 from gum_dask.planning.shared.allocation import allocate
-from gum_dask.planning.shared.choosing import Chosen
+from gum_dask.planning.shared.campaign import as_campaign, read_attributes
+from gum_dask.planning.shared.choosing import Chosen, fixed_lists
 from gum_dask.planning.shared.doubts import warn_of_excluded_pairs, warn_of_other_values
 from gum_dask.planning.shared.earlier import earlier_groups, locate_items, member_codes, plan_of
 from gum_dask.planning.shared.inheriting import (
@@ -30,11 +31,9 @@ from gum_dask.planning.shared.inheriting import (
     reading_for,
     refuse_banned_lists,
 )
-from gum_dask.planning.shared.limited import LimitedGroups
-from gum_dask.planning.shared.plan import as_campaign, generation_of, read_attributes
+from gum_dask.planning.shared.plan import generation_of
 from gum_dask.planning.shared.prepare import Prepared, one_blas_thread, prepare
-from gum_dask.planning.shared.record import Catalogue, describe
-from gum_dask.planning.shared.sizes import SizedGroups
+from gum_dask.planning.shared.record import NamedItems, describe
 from gum_dask.records import AssignedRecord, Json, n_members
 from gum_dask.rules.rules import Rules
 from gum_dask.summary.account import LEFT_OUT
@@ -134,7 +133,7 @@ class AssignPlan(Plan[SummarizeOptions]):
             warn_of_excluded_pairs(result, rules.users, self.rules)
         return as_campaign(result, self, data, rules, attributes, generation)
 
-    def _locate(self, data: Dataset) -> tuple[dict[Any, int], Catalogue]:
+    def _locate(self, data: Dataset) -> tuple[dict[Any, int], NamedItems]:
         """Each saved item's column. One that the input lacks comes after the last, and scores 0 for everyone."""
         record, source = self.summary.record, data.source
         columns = locate_items(record, source.item_axis)
@@ -142,9 +141,9 @@ class AssignPlan(Plan[SummarizeOptions]):
         columns |= {item: source.shape[1] + place for place, item in enumerate(absent)}
         ids = np.concatenate([source.item_ids.astype(object), np.array(absent, object)])
         titles = {columns[item["id"]]: item["name"] for item in every_item(record) if "name" in item}
-        return columns, Catalogue(ids, titles, source.shape[1])
+        return columns, NamedItems(ids, titles, source.shape[1])
 
-    def _rules_for(self, scorer: Scorer, data: Dataset, catalogue: Catalogue) -> Rules:
+    def _rules_for(self, scorer: Scorer, data: Dataset, catalogue: NamedItems) -> Rules:
         """A listed item is sent even if the input lacks it, so its stock and its forbidden pairs still hold."""
         options, source, by_item = self.rules, data.source, {*OFFER_LIMITS, "forbid_pairs", "require_items"}
         if len(catalogue.ids) == catalogue.n_known or not options.given.keys() & by_item:
@@ -162,7 +161,7 @@ class AssignPlan(Plan[SummarizeOptions]):
         items, users = replace(rules.items, required=whole.items.required), rules.users
         return replace(rules, items=items, totals=whole.totals, users=replace(users, forbidden=whole.users.forbidden))
 
-    def _describe_items(self, catalogue: Catalogue) -> AssignedRecord:
+    def _describe_items(self, catalogue: NamedItems) -> AssignedRecord:
         listed = {item for ids in listed_ids(self.summary.record) for item in ids}
         missing = [item for item in catalogue.ids[catalogue.n_known :] if item in listed]
         if missing:
@@ -179,19 +178,14 @@ class AssignPlan(Plan[SummarizeOptions]):
         users = replace(users, weights=codes.map(_members_only, users.weights))
         return replace(rules, users=users), codes.map(_saved_labels), is_control, n_matched
 
-    def _saved_lists(self, prepared: Prepared, columns: dict[Any, int], labels: Any, catalogue: Catalogue) -> Chosen:
+    def _saved_lists(self, prepared: Prepared, columns: dict[Any, int], labels: Any, catalogue: NamedItems) -> Chosen:
         def located(ids: list[Any]) -> tuple[int, ...]:
             return itemset_of(prepared.columns_of([columns[item] for item in ids]))
 
-        record, facts = self.summary.record, {}
+        record = self.summary.record
         lists = tuple(map(located, listed_ids(record)))
         top_l = located([item["id"] for item in record["top_l"]])
-        if limited := LimitedGroups.of(prepared, len(lists), catalogue.ids):
-            return Chosen(lists, top_l=top_l).with_members(limited, limited.assign(lists), top_l)
-        if sized := SizedGroups.of(prepared, len(lists)):
-            members = sized.assign(lists)
-            labels, facts = members.labels, {"limits": sized.record(members, members)}
-        return Chosen(lists, labels, facts, top_l)
+        return fixed_lists(prepared, lists, top_l, catalogue.ids, labels)
 
 
 def _saved_labels(codes: np.ndarray) -> np.ndarray:

@@ -43,7 +43,7 @@ MAX_PROFILE_CELLS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
-class Catalogue:
+class NamedItems:
     """The input's items, and after them any listed ones that it lacks."""
 
     ids: np.ndarray
@@ -51,7 +51,7 @@ class Catalogue:
     n_known: int
 
     @classmethod
-    def of(cls, prepared: Prepared) -> "Catalogue":
+    def of(cls, prepared: Prepared) -> "NamedItems":
         ids = prepared.scorer.source.item_ids
         return cls(ids, prepared.rules.titles or {}, len(ids))
 
@@ -60,11 +60,14 @@ class Catalogue:
         return {"id": self.ids[[column]].tolist()[0], **named, "index": column if column < self.n_known else -1}
 
 
+Catalogue = NamedItems  # TEMPORARY
+
+
 def describe(
     prepared: Prepared,
     chosen: Chosen,
     assigned: AssignedGroups,
-    catalogue: Catalogue,
+    catalogue: NamedItems,
     options: Mapping[str, Any],
     method: str,
     seed: int,
@@ -144,7 +147,7 @@ def _under_limits(rules: Rules, assigned: AssignedGroups, table: pa.Table) -> _L
     return keys
 
 
-def _item_table(rules: Rules, assigned: AssignedGroups, members: Members, catalogue: Catalogue) -> pa.Table:
+def _item_table(rules: Rules, assigned: AssignedGroups, members: Members, catalogue: NamedItems) -> pa.Table:
     """The control is drawn at random, so it is expected to take its share of each group's hits."""
     account, (offers, hits, prices) = assigned.account, np.zeros((3, len(catalogue.ids)))
     for group, itemset in enumerate(map(list, assigned.lists)):
@@ -178,7 +181,7 @@ def _upper_bound(prepared: Prepared, chosen: Chosen) -> float:
 
 def _of_the_model(prepared: Prepared, chosen: Chosen) -> Json:
     found = prepared.scorer.record(prepared.rows.candidates)
-    if "forecast" in found:
+    if prepared.scorer.gives_chances:
         found["forecast"] |= {"sampled_users": prepared.rows.n_users, "proven_share": chosen.proven_share}
     if isinstance(source := prepared.scorer.source, Matrix) and source.events is not None:
         found["dates"] = source.events.dates
