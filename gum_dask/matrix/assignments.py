@@ -72,6 +72,10 @@ class Assignments(NamedTuple):
         """The number of users with each status."""
         return np.bincount(self.status, minlength=N_STATUSES)
 
+    def count_unknown(self) -> int:
+        """The users of whom the model knows nothing, and who have no fallback."""
+        return 0 if self.is_unknown is None else int(np.count_nonzero(self.is_unknown & (self.source != FALLBACK)))
+
     def with_status(self, is_selected: np.ndarray | None, is_control: np.ndarray | None) -> "Assignments":
         return self._replace(status=status_of(self.has_list, is_selected, is_control))
 
