@@ -32,7 +32,7 @@ class InputError(ValueError):
     Examples
     --------
     >>> gd.summarize(np.eye(3), n_groups=0)
-    Traceback (most recent call last):
+    Traceback (maximum recent call last):
     gum_dask.errors.InputError: n_groups is 0, but it must be a whole number of at least 1.
     """
 
@@ -44,22 +44,22 @@ class GateError(RuntimeError):
     """A pipeline's step went well, but its result is not fit to publish."""
 
 
-def whole_number(name: str, value: object, least: int = 1, most: float = math.inf) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} is {value!r}, but it must be a whole number of at least {least}.")
-    if int(value) > most:
-        raise InputError(f"{name} is {value:,}, and the limit is {most:,}.")
+def whole_number(name: str, value: object, minimum: int = 1, maximum: float = math.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise InputError(f"{name} is {value!r}, but it must be a whole number of at least {minimum}.")
+    if int(value) > maximum:
+        raise InputError(f"{name} is {value:,}, and the limit is {maximum:,}.")
     return int(value)
 
 
-def number(name: str, value: object, *, above: float | None = None, least: float | None = None) -> float:
-    """A finite number that is more than `above` and no less than `least`."""
+def number(name: str, value: object, *, above: float | None = None, minimum: float | None = None) -> float:
+    """A finite number that is more than `above` and no less than `minimum`."""
     if isinstance(value, bool) or not isinstance(value, Real) or not _is_finite(value):
         raise InputError(f"{name} is {value!r}, but it must be a finite number.")
     if above is not None and float(value) <= above:
         raise InputError(f"{name} is {value!r}, but it must be above {above:g}.")
-    if least is not None and float(value) < least:
-        raise InputError(f"{name} is {value!r}, but it must be at least {least:g}.")
+    if minimum is not None and float(value) < minimum:
+        raise InputError(f"{name} is {value!r}, but it must be at least {minimum:g}.")
     return float(value)
 
 

@@ -24,7 +24,7 @@ SIZE = 3
 
 def take_the_paths_of_large_jobs(monkeypatch):
     """So few users would fit one block of factors, one matrix product and one transportation problem."""
-    monkeypatch.setattr(factors, "MOST_BLOCK_ROWS", 13)
+    monkeypatch.setattr(factors, "MAX_BLOCK_ROWS", 13)
     monkeypatch.setattr(searches, "suits_one_product", lambda *_: False)
     monkeypatch.setattr(own_pairs, "MIN_PAIRS_TO_COMPILE", 0)
     monkeypatch.setattr(group_rules, "CELLS_AT_ONCE", 30)

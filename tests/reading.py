@@ -58,10 +58,10 @@ def refusal(source, **options):
 
 def act_large(monkeypatch):
     """Send a few hundred rows the way of millions: through kernels, in many chunks, parts, runs and blocks."""
-    monkeypatch.setattr(opening, "LEAST_COMPILED_BYTES", 0)
+    monkeypatch.setattr(opening, "MIN_COMPILED_BYTES", 0)
     monkeypatch.setattr(chunks, "CHUNK_BYTES", 300)
     monkeypatch.setattr(table, "PART_BYTES", 1500)
-    monkeypatch.setattr(codes, "LEAST_COMPILED", 4)
+    monkeypatch.setattr(codes, "MIN_COMPILED", 4)
     monkeypatch.setattr(runs, "GROUP_VALUES", 20)
     monkeypatch.setattr(shuffle, "RUN_ENTRIES", 50)
     monkeypatch.setattr(shuffle, "SAMPLED_USERS", 16)

@@ -33,9 +33,9 @@ class Command:
             group.among(keywords)
         declared.ReadOptions.among(keywords)
         if keywords.get("ways") and keywords.get("previous") is None:
-            from gum_dask.evaluation.ways import Lineup  # slow to load, and --help does without it
+            from gum_dask.evaluation.ways import WaySelection  # slow to load, and --help does without it
 
-            Lineup.of(declared.BacktestOptions.among(keywords))
+            WaySelection.of(declared.BacktestOptions.among(keywords))
 
     def check_outputs(self, source: Any, out: str, keywords: Mapping[str, Any]) -> None:
         """Refuse, before any work, a folder or a table that cannot be written, or that holds what must not be lost."""

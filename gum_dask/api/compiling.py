@@ -54,8 +54,8 @@ def fill_cache(announce: Callable[[str], None]) -> Path:
 
 def _reading() -> None:
     read_plain_numbers(b"1,a,2\n", ",", 3, Request({0: "id", 1: "id", 2: "number"}))
-    numbers = pa.array(np.arange(codes.LEAST_COMPILED))
-    spread = pa.array(1000 * np.arange(codes.LEAST_COMPILED))
+    numbers = pa.array(np.arange(codes.MIN_COMPILED))
+    spread = pa.array(1000 * np.arange(codes.MIN_COMPILED))
     for dtype, items in zip(FLOATS, (spread, numbers.cast(pa.string())), strict=True):
         values = np.full(len(numbers), 1 / 3, dtype)
         run, item_ids = runs.sort_run([runs.Entries(numbers, items, values, times=numbers.to_numpy())])
@@ -96,7 +96,7 @@ def _models() -> None:
 
 def _top_lists() -> None:
     for dtype in FLOATS:
-        factors = np.ones((int(searches.MOST_DIRECT_SCORES**0.5) + 1, 16), dtype)
+        factors = np.ones((int(searches.MAX_DIRECT_SCORES**0.5) + 1, 16), dtype)
         gd.recommend(factors, factors, top=1).to_dict()
         gd.recommend(factors, factors, top=1, max_offers=9).to_dict()
         candidates = sparse.csr_array(np.ones((pairs.MIN_PAIRS_TO_COMPILE // len(factors) + 1, len(factors))))

@@ -41,9 +41,6 @@ class Recommendations:
     def __init__(self, stored: StoredLists) -> None:
         self._stored, self._record = stored, stored.record
 
-    def _offers(self) -> Any:  # TEMPORARY
-        return self._stored.mailing()
-
     @cached_property
     def _rows_in_catalogue(self) -> np.ndarray | PerUser:
         return self._stored.per_user("items")

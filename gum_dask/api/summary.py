@@ -216,9 +216,6 @@ class Summary:
         column = PerUser(self._stored.assignments.map(getattr, name), (sum(self._stored.block_rows),))
         return np.asarray(column) if len(column) <= FEW_USERS else column
 
-    def _offers(self) -> Any:  # TEMPORARY
-        return self._stored.mailing()
-
     def __repr__(self) -> str:
         return with_warnings(terminal.as_text(terminal.summary_view(self._record)), self.warnings)
 

@@ -238,7 +238,8 @@ class Picked:
     def reader(self, blocks: Sequence[int], plan: TaskPlan) -> Reader:
         picks = {at: self.picks[at] for at in blocks}
         needed = sorted({one for each in picks.values() for one in ([each] if isinstance(each, int) else each)})
-        starts, readers = list(accumulate(self.sizes, initial=0)), {}
+        starts = list(accumulate(self.sizes, initial=0))
+        readers: dict[int, tuple[Reader, int]] = {}
         for parent, start, stop in zip(self.parents, starts, starts[1:], strict=False):
             if own := tuple(one - start for one in needed if start <= one < stop):
                 reader = _Remembering(plan.reader(parent, own))  # neighbours often need the same block

@@ -34,7 +34,7 @@ _ALIGNMENT = 64
 
 
 @dataclass(frozen=True)
-class Held:
+class InMemory:
     value: Any
 
     def get(self) -> Any:
@@ -61,10 +61,10 @@ class Spilled:
         return pickle.loads(self.pickled, buffers=self.scratch.views(self.spans))
 
     def __reduce__(self) -> tuple[Any, ...]:  # another process cannot see the file
-        return Held, (self.get(),)
+        return InMemory, (self.get(),)
 
 
-Stash = Held | Spilled
+MaybeSpilled = InMemory | Spilled
 
 
 class Scratch:
@@ -78,11 +78,11 @@ class Scratch:
     def __reduce__(self) -> tuple[Any, ...]:
         return Scratch, (self._allowance,)  # each task on a worker gets a file of its own
 
-    def put(self, value: Any) -> Stash:
+    def put(self, value: Any) -> MaybeSpilled:
         with self._lock:
             self._allowance -= sys.getsizeof(value)
             if self._allowance >= 0:
-                return Held(value)
+                return InMemory(value)
             buffers: list[pickle.PickleBuffer] = []
             pickled = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
             return Spilled(self, pickled, [self._append(buffer.raw()) for buffer in buffers])
@@ -134,9 +134,9 @@ def spilled(blocks: Blocks[T], describe: Callable[[T], Fact]) -> tuple[Blocks[T]
     return pairs.map(itemgetter(0)).map(load), facts
 
 
-def _spill(block: Any, scratch: Scratch, describe: Callable[[Any], Any]) -> tuple[Stash, Any]:
+def _spill(block: Any, scratch: Scratch, describe: Callable[[Any], Any]) -> tuple[MaybeSpilled, Any]:
     return scratch.put(block), describe(block)
 
 
-def load(stash: Stash) -> Any:
+def load(stash: MaybeSpilled) -> Any:
     return stash.get()

@@ -12,11 +12,11 @@ from threadpoolctl import threadpool_limits
 from gum_dask.blocks import Blocks, persist, task
 from gum_dask.evaluation.regulars import recency_and_frequency
 from gum_dask.io.matching import match_user_weights
-from gum_dask.matrix.block import as_marks
+from gum_dask.matrix.block import as_pair_mask
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.events import EventBlock, Events
 from gum_dask.matrix.mailing import Mailing
-from gum_dask.matrix.users_by_items import Roster
+from gum_dask.matrix.users_by_items import IdsOnly
 from gum_dask.models.forecast.chances import draw_users
 from gum_dask.models.forecast.history import History
 from gum_dask.models.popular import popularity_scorer
@@ -143,9 +143,9 @@ class Baselines:
         scale = np.ones(counts.shape) if items.weights is None else np.tile(items.weights, (len(counts), 1))
         if users.excluded is not None:  # an item is worth nothing to those for whom it is excluded
             sizes = np.maximum(_group_sizes(labels, len(counts)), 1)[:, None]
-            scale *= 1 - _by_group(users.excluded.map(as_marks), labels, None, len(counts)) / sizes
+            scale *= 1 - _by_group(users.excluded.map(as_pair_mask), labels, None, len(counts)) / sizes
         allowed, lists = (
-            AllowedLists(items.n_items, self.size, items.pins, items.categories, items.most_per_category),
+            AllowedLists(items.n_items, self.size, items.pins, items.categories, items.max_per_category),
             [],
         )
         for own, worth in zip(counts, scale, strict=True):
@@ -160,7 +160,7 @@ class Baselines:
         popularity, pins = self._popularity.copy(), list(self._rules.items.pins)
         weights = np.ones(len(popularity)) if self._rules.items.weights is None else self._rules.items.weights
         popularity[pins] = ((popularity * weights).max() + 1) / np.maximum(weights[pins], 1e-9)
-        scorer = popularity_scorer(Roster.of(self._events, other.id_blocks, other.block_rows), popularity)
+        scorer = popularity_scorer(IdsOnly.of(self._events, other.id_blocks, other.block_rows), popularity)
         options = self.options.without(["only_users", "exclude_users", "user_weights", "max_users", "control"])
         rules = Matcher(options, scorer.source, self.past).rules()
         users = rules.users

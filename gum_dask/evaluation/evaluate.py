@@ -11,7 +11,7 @@ from gum_dask.evaluation.sent import Sent, open_sent
 from gum_dask.io.layouts.dates import as_time
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.events import DAY, Events, as_date
-from gum_dask.models.forecast.holes import warn_of_holes
+from gum_dask.models.forecast.gaps import warn_of_gaps
 from gum_dask.models.period import Period
 from gum_dask.options import GROUP_SIZES, ITEM_LISTS, EvaluateOptions, ReadOptions, RuleOptions
 from gum_dask.planning.plan import Plan, warn_of_lacks, with_saved_options
@@ -30,7 +30,7 @@ def evaluate_lists(result: Any, events: Any, options: EvaluateOptions, reading: 
         span = _period(sent.record, data.log("evaluate"), options)
         data = _from_the_same_start(data, plan, span)
         log = data.log("evaluate")
-        warn_of_holes(log, span.start - span.length, span.end)  # The bestsellers come from the period before.
+        warn_of_gaps(log, span.start - span.length, span.end)  # The bestsellers come from the period before.
         board = Scoreboard.of(log, sent.size, plan.rules)
         period, effect = _score(board, sent, plan.rules, data, span)
     figures = board.results().figures

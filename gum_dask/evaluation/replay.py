@@ -15,7 +15,7 @@ from gum_dask.matrix.events import DAY, Events, as_date
 from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.mailing import Mailing
 from gum_dask.models.base import Model
-from gum_dask.models.forecast.holes import warn_of_holes
+from gum_dask.models.forecast.gaps import warn_of_gaps
 from gum_dask.models.period import Period
 from gum_dask.options import ITEM_LISTS, OFFER_LIMITS, RuleOptions, SummarizeOptions
 from gum_dask.planning.plan import Plan
@@ -113,7 +113,7 @@ class Replay:
                 f"take {n_days} days, and the log has {(end - log.start) // DAY} ({log.describe_span()}). "
                 f"Choose a shorter {self.period_flag}{less} or {self.fewer_cuts}, or weigh a summary by --half-life."
             )
-        warn_of_holes(log, since, end)
+        warn_of_gaps(log, since, end)
         return [Period.starting(start, days, lead_time) for start in range(first.start, end, first.length)]
 
     def _warn_of_side_files(self, first_cut: int) -> None:

@@ -17,7 +17,7 @@ from gum_dask.io.files import File
 from gum_dask.io.side_files import read_id_list
 from gum_dask.io.tables.chunks import TextFile
 from gum_dask.matrix.arrays import matrix_from_array
-from gum_dask.matrix.block import MOST_BLOCK_WORK, csr_from_parts
+from gum_dask.matrix.block import MAX_BLOCK_WORK, csr_from_parts
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.repeats import combine_repeats
 from gum_dask.matrix.reshape import transposed, with_ids
@@ -28,11 +28,11 @@ from gum_dask.trace import warn
 
 KINDS = {"npy": "a NumPy array", "npz": "a NumPy or SciPy archive", "mtx": "Matrix Market"}
 # Empty rows and columns take no room in a file but do in memory, so a header may claim only so many.
-MOST_CLAIMED_ROWS = 500_000_000
+MAX_CLAIMED_ROWS = 500_000_000
 # Past the first number, the file must also be large enough to hold values for some of them.
-MOST_UNBACKED_ROWS, MOST_ROWS_PER_BYTE = 20_000_000, 20
+MAX_UNBACKED_ROWS, MAX_ROWS_PER_BYTE = 20_000_000, 20
 # A larger .npy file is read block by block.
-MOST_WHOLE_BYTES = 2**30
+MAX_WHOLE_BYTES = 2**30
 # No compression that is accepted here packs numbers tighter.
 _BEST_COMPRESSION = 1_100
 
@@ -116,10 +116,10 @@ def _without_repeats(cells: sparse.coo_array, rule: str | None) -> sparse.csr_ar
 
 def _check_claim(file: File, shape: Sequence[int], n_bytes: int, is_packed: bool) -> None:
     """Refuse a header's claim before anything is allocated for it."""
-    if max(shape, default=0) > MOST_CLAIMED_ROWS:
+    if max(shape, default=0) > MAX_CLAIMED_ROWS:
         size = " × ".join(f"{side:,}" for side in shape)
-        raise InputError(f"{file.shown} claims the shape {size}, and the limit is {MOST_CLAIMED_ROWS:,} a side.")
-    if max(shape, default=0) > max(MOST_UNBACKED_ROWS, MOST_ROWS_PER_BYTE * file.size) and file.size:
+        raise InputError(f"{file.shown} claims the shape {size}, and the limit is {MAX_CLAIMED_ROWS:,} a side.")
+    if max(shape, default=0) > max(MAX_UNBACKED_ROWS, MAX_ROWS_PER_BYTE * file.size) and file.size:
         raise InputError(
             f"{file.shown} claims {max(shape):,} rows or columns in {file.size:,} bytes, so nearly all are empty, and "
             "each takes memory. Save it without the empty ones, or as a long table of user, item and value."
@@ -174,7 +174,7 @@ def _read_rows(span: tuple[int, int], layout: tuple[File, int, np.dtype, int]) -
 
 
 def _load_npy(file: File) -> Any:
-    found = read_npy(file, lambda shape, size: max(1, MOST_BLOCK_WORK // shape[1]) if size > MOST_WHOLE_BYTES else None)
+    found = read_npy(file, lambda shape, size: max(1, MAX_BLOCK_WORK // shape[1]) if size > MAX_WHOLE_BYTES else None)
     if isinstance(found, np.ndarray):
         return found
     import dask.array as da

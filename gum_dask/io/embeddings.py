@@ -18,7 +18,7 @@ from gum_dask.options import Column, FactorOptions
 from gum_dask.spelling import flag
 
 _INDEX = "__index_level_0__"  # as pandas stores an index without a name
-_MOST_NAMED = 8  # columns in a message
+_MAX_NAMED = 8  # columns in a message
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def _given(schema: pa.Schema, option: str, options: FactorOptions, name: str) ->
     wanted = getattr(options, option)
     found = {each: spellings[each] for each in wanted if each in spellings}
     if not found and len(wanted) > 1:
-        present = ", ".join(schema.names[:_MOST_NAMED])
+        present = ", ".join(schema.names[:_MAX_NAMED])
         raise InputError(f"{name} have none of the columns in {flag(option)}, but {present}.")
     return found
 
@@ -117,7 +117,7 @@ def _only_possible_id(schema: pa.Schema, columns: list[str], name: str) -> str |
     possible = [each for each in possible if not pa.types.is_floating(schema.field(each).type)] or possible
     possible = [each for each in possible if each != _INDEX] or possible
     if len(possible) > 1:
-        choices = " or ".join(possible[:_MOST_NAMED])
+        choices = " or ".join(possible[:_MAX_NAMED])
         raise InputError(f"{name} may have their ids in {choices}. Choose with --id-column.")
     if possible:
         return possible[0]
@@ -138,14 +138,14 @@ def _find_features(schema: pa.Schema, columns: list[str], name: str) -> list[str
             families[numbered["stem"]][int(numbered["number"])] = column
     choices = [[each] for each in lists] + [[f[at] for at in sorted(f)] for f in families.values() if len(f) > 1]
     if len(choices) > 1:
-        starts = " or ".join(f"{first}…" if more else first for first, *more in choices[:_MOST_NAMED])
+        starts = " or ".join(f"{first}…" if more else first for first, *more in choices[:_MAX_NAMED])
         raise InputError(f"{name} may have their features in {starts}. Choose with --features-column.")
     if choices:
         return choices[0]
     floats = [column for column, kind in kinds.items() if pa.types.is_floating(kind)]
     if floats:
         return floats
-    present = ", ".join(schema.names[:_MOST_NAMED])
+    present = ", ".join(schema.names[:_MAX_NAMED])
     raise InputError(
         f"{name} have the columns {present}, but they need id and features: a list of numbers, or "
         "a column for each dimension. Name them with --id-column and --features-column."

@@ -27,7 +27,7 @@ from gum_dask.io.results import Job, save
 from gum_dask.io.side_files import read_id_list
 from gum_dask.matrix.ids.arrays import as_text, distinct_ids
 from gum_dask.matrix.ids.join import find_repeated_user
-from gum_dask.models.factors import FORMAT_VERSION, MOST_BLOCK_ROWS, FactorBlock, Factors, even_spans, rows_per_block
+from gum_dask.models.factors import FORMAT_VERSION, MAX_BLOCK_ROWS, FactorBlock, Factors, even_spans, rows_per_block
 from gum_dask.options import FactorOptions
 from gum_dask.records import RECORD_FILES, FactorsRecord, Json
 from gum_dask.spelling import flag
@@ -184,10 +184,10 @@ def join_sides(users: Side, items: Side, user_ids: pa.Array | None, item_ids: pa
     small = users.whole is None and n_users <= FEW_USERS
     factors = Factors(
         user_blocks=users.pieces.materialize(n_users) if small else users.pieces,
-        id_pieces=users.id_pieces or Blocks.of(users.spans).map(_row_numbers),
+        user_id_blocks=users.id_pieces or Blocks.of(users.spans).map(_row_numbers),
         block_rows=tuple(users.rows),
         item_factors=item_factors,
-        items_node=read_items if items.whole is None and not small else literal(item_factors, "item-factors"),
+        lazy_item_factors=read_items if items.whole is None and not small else literal(item_factors, "item-factors"),
         item_ids=np.arange(len(item_factors)) if item_ids is None else item_ids.to_numpy(zero_copy_only=False),
         has_user_ids=users.id_pieces is not None,
         has_item_ids=items.id_pieces is not None,
@@ -195,7 +195,7 @@ def join_sides(users: Side, items: Side, user_ids: pa.Array | None, item_ids: pa
         source={"user_factors": users.source, "item_factors": items.source},
     )
     if small and factors.has_user_ids:
-        factors = replace(factors, id_pieces=Blocks.of(block.user_ids for block in factors.user_blocks.compute()))
+        factors = replace(factors, user_id_blocks=Blocks.of(block.user_ids for block in factors.user_blocks.compute()))
     return factors.cut(rows_per_block(n_users, item_factors.size))
 
 
@@ -220,7 +220,7 @@ def write_factors(
 
     def write(folder: Folder) -> FactorsRecord:
         write_table(folder, "users", users.map(_as_table, Blocks.of(accumulate(block_rows[:-1], initial=0))))
-        spans = Blocks.of(even_spans(len(item_ids), MOST_BLOCK_ROWS))
+        spans = Blocks.of(even_spans(len(item_ids), MAX_BLOCK_ROWS))
         write_table(folder, "items", spans.map(_item_table, items, literal(pa.array(item_ids), "item-ids")))
         write_merges(folder, merges)
         return record

@@ -39,7 +39,7 @@ _SIGNATURES = {
 }
 _ARCHIVE_SUFFIXES = (".gz", ".bz2", ".zst", ".zstd", ".xz", ".zip")
 _NOT_DATA = re.compile(r"(^|/)([._]|~\$)[^/=]*(/|$)|(^|/)(readme|licen[cs]e|thumbs\.db|desktop\.ini)[^/]*$", re.I)
-_MOST_HASHED_BYTES = 2**25
+_MAX_HASHED_BYTES = 2**25
 _STAMPS = ("ETag", "etag", "md5Hash", "mtime", "LastModified", "Last-Modified", "updated", "created")
 
 
@@ -83,7 +83,7 @@ class File:
 
     def fingerprint(self) -> str:
         """Equal for equal content. A large file is not read for this, and goes by its size and time."""
-        if self.size > _MOST_HASHED_BYTES and self.stamp:
+        if self.size > _MAX_HASHED_BYTES and self.stamp:
             return f"{self.size} bytes at {self.stamp}"
         with self.open_raw() as raw:
             return hashlib.sha256(raw.read()).hexdigest()

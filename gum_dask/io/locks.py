@@ -19,7 +19,7 @@ from gum_dask.io.folder import Folder
 from gum_dask.log import logger
 
 LEASE_PREFIX = "_LOCK-"
-MOST_ATTEMPTS = 60
+MAX_ATTEMPTS = 60
 _RELEASED = b"released"
 
 
@@ -88,7 +88,7 @@ class Lease:
             except OSError as error:
                 if not _lost_the_race(error):
                     raise
-                if attempt >= MOST_ATTEMPTS:
+                if attempt >= MAX_ATTEMPTS:
                     raise TimeoutError(
                         f"The store refused the lock on {self._folder.shown} {attempt} times ({error}). "
                         "Check that it supports conditional writes, and that few runs write there at once."

@@ -22,7 +22,7 @@ from gum_dask.matrix.ids.codes import code_by_arrival
 from gum_dask.trace import warn
 
 # Each worker holds a bit for every market and item.
-MOST_BITS = 2**33
+MAX_BITS = 2**33
 
 
 def match_item_markets(given: SideFile, items: Axis, allowed: np.ndarray | None) -> tuple[pa.Array, np.ndarray]:
@@ -31,9 +31,9 @@ def match_item_markets(given: SideFile, items: Axis, allowed: np.ndarray | None)
     distinct = ids.dictionary_encode()
     positions = items.locate(distinct.dictionary, "--item-markets", unknown="note")[distinct.indices.to_numpy()]
     names, codes = markets.dictionary, markets.indices.to_numpy()[positions >= 0]
-    if len(names) * items.size > MOST_BITS:
+    if len(names) * items.size > MAX_BITS:
         raise InputError(
-            f"{len(names):,} markets × {items.size:,} items is above the limit of {MOST_BITS:,}. Use --only-pairs."
+            f"{len(names):,} markets × {items.size:,} items is above the limit of {MAX_BITS:,}. Use --only-pairs."
         )
     positions, bits = positions[positions >= 0], np.zeros((len(names) + 1, -(-items.size // 8)), np.uint8)
     np.bitwise_or.at(bits, (codes, positions >> 3), (1 << (positions & 7)).astype(np.uint8))

@@ -139,8 +139,6 @@ class SavedLists:
         item_ids, has_control = self.catalogue["item"].to_numpy(), "control" in self.record
         return Mailing(self.assignments(), self.id_blocks, self.block_rows, item_ids, has_control=has_control)
 
-    offers = mailing  # TEMPORARY
-
 
 def _as_assignments(part: _ParsedPart, item_ids: pa.Array, n_known: int, width: int, score_type: str) -> Assignments:
     items = np.full((len(part.users), max(width, part.places.max(initial=0) + 1)), -1, np.int32)
@@ -183,7 +181,7 @@ def _saved_lists(record: Json, parts: Blocks[_ParsedPart]) -> SavedLists:
 def _parsed_parts(folder: Folder, record: Json) -> Blocks[_ParsedPart]:
     layout, names = record.get("out_layout", "long"), part_names(folder, "recommendations")
     # Earlier releases saved no scores beside a wide layout.
-    scores = part_names(folder, "scores", may_be_absent=True) or [None] * len(names)
+    scores = [*part_names(folder, "scores", may_be_absent=True)] or [None for _ in names]
     present = set(part_names(folder, "unlisted", may_be_absent=True))
     unlisted = [name if name in present else None for name in numbered_names("unlisted", len(names), "parquet")]
     files = Blocks.of(map(_PartNames, names, scores, unlisted))

@@ -13,7 +13,7 @@ from gum_dask.errors import InputError
 from gum_dask.io.layouts.cells import as_mask, is_empty, matching
 from gum_dask.io.side_content import SideFile
 from gum_dask.io.tables.words import SPREADSHEET_ERROR
-from gum_dask.matrix.block import Block, as_marks
+from gum_dask.matrix.block import Block, as_pair_mask
 from gum_dask.matrix.ids.arrays import as_text, positions_of
 from gum_dask.matrix.ids.axis import Axis
 from gum_dask.matrix.ids.join import absent_rows, align_rows
@@ -205,7 +205,7 @@ def _take(ids: pa.Array, rows: np.ndarray) -> pa.Array:
 def _by_owner(rows: sparse.csr_array, owners: pa.DictionaryArray) -> Block:
     if len(owners.dictionary) < len(owners):
         codes = owners.indices.to_numpy()
-        rows = sparse.csr_array((np.ones(len(codes), np.float32), (codes, np.arange(len(codes))))) @ as_marks(rows)
+        rows = sparse.csr_array((np.ones(len(codes), np.float32), (codes, np.arange(len(codes))))) @ as_pair_mask(rows)
         rows.sort_indices()
     return Block(rows, owners.dictionary)
 

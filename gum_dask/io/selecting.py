@@ -13,7 +13,7 @@ from gum_dask.io.respelling import KnownIds, respelt
 from gum_dask.io.side_content import SideFile
 from gum_dask.io.side_files import read_id_list, read_parents
 from gum_dask.log import logger
-from gum_dask.matrix.dated import STEP_OPTIONS, after_step, marks_listed
+from gum_dask.matrix.dated import STEP_OPTIONS, after_step, mask_listed
 from gum_dask.matrix.events import Events
 from gum_dask.matrix.ids.arrays import as_text
 from gum_dask.matrix.matrix import Matrix
@@ -82,7 +82,7 @@ def _remembering(log: Events, step: Json, lists: dict[str, pa.Array]) -> Events:
     if log.steps:  # which items those steps leave depends on the dates, so the lists must wait for them
         step = listed | step
     elif listed:
-        allowed = marks_listed(log.item_ids, listed)
+        allowed = mask_listed(log.item_ids, listed)
         log = replace(log, allowed=allowed if log.allowed is None else allowed & log.allowed)
     return replace(log, steps=(*log.steps, step)) if step else log
 

@@ -44,7 +44,7 @@ from gum_dask.options import Column
 from gum_dask.spelling import flag
 from gum_dask.trace import warn
 
-MOST_ATTRIBUTES, MOST_CLASSES = 50, 20
+MAX_ATTRIBUTES, MAX_CLASSES = 50, 20
 MAX_COUNT = 1e15
 _MONEY_NAMES = r".*(price|cost|margin).*"
 # A column with such a name holds the one limit, and so never the other.
@@ -322,8 +322,8 @@ def read_attributes(
     side = SideTable.open(source, "user", known, encoding)
     columns, key, others = side.columns, side.key, side.others
     table, used = columns.table, [at for at in others if columns.kind(at) not in ("date", "time", "empty")]
-    if len(used) > MOST_ATTRIBUTES:
-        raise InputError(f"{table.shown} has {len(used):,} attributes, and the limit is {MOST_ATTRIBUTES}. Keep fewer.")
+    if len(used) > MAX_ATTRIBUTES:
+        raise InputError(f"{table.shown} has {len(used):,} attributes, and the limit is {MAX_ATTRIBUTES}. Keep fewer.")
     side.say(f"and {len(used)} attributes")
     formats = {
         at: NumberFormat.guess([table.sample[at]], columns.options, table.separator, table.shown)
@@ -331,7 +331,7 @@ def read_attributes(
         if columns.is_quantity(at)
     }
     # Among a few values, such as a household's size, "5+" is a class and no typing error.
-    ambiguous = {at: formats.pop(at) for at in list(formats) if 0 < len(set(columns.texts(at))) <= MOST_CLASSES}
+    ambiguous = {at: formats.pop(at) for at in list(formats) if 0 < len(set(columns.texts(at))) <= MAX_CLASSES}
     parts: dict[int, list[pa.Array]] = {at: [] for at in [key, *used]}
     for batch, ids in side.batches(used):
         for at, numbers in formats.items():

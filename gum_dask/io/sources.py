@@ -26,11 +26,11 @@ from gum_dask.io.tables.text import TextStyle
 from gum_dask.io.tables.typed import as_sparse_array, is_table, open_in_memory
 from gum_dask.log import logger
 from gum_dask.matrix.arrays import matrix_from_array
+from gum_dask.matrix.date_outliers import without_date_outliers
 from gum_dask.matrix.dated import log_of, remade
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.reshape import transposed, with_ids
 from gum_dask.matrix.returns import without_returns
-from gum_dask.matrix.strays import without_strays
 from gum_dask.models.factors import Factors
 from gum_dask.options import DatabaseOptions, DateOptions, FactorOptions, ReadOptions
 from gum_dask.records import Json
@@ -81,7 +81,7 @@ def open_matrix(source: Any, options: ReadOptions, defaults: Json | None = None)
         if options.drops_returns:
             matrix = without_returns(matrix)
         if options.half_life:
-            matrix = without_strays(matrix)
+            matrix = without_date_outliers(matrix)
         matrix = selected(matrix, options)
     return replace(matrix, warnings=trace.warnings)
 

@@ -59,8 +59,6 @@ class StoredSummary:
         item_ids = np.array(shared_lists(lists)[1], object)
         return Mailing(self.assignments, ids, self.block_rows, item_ids, lists, "control" in self.record)
 
-    offers = mailing  # TEMPORARY
-
     def tables(self, layout: str) -> Blocks[pa.Table]:
         """The parts of members/."""
         catalogue = None if layout == "long" else literal(_catalogue(self.record), "catalogue")

@@ -32,7 +32,7 @@ def workers(
     if not given:
         scheduler = os.environ.get("DASK_SCHEDULER_ADDRESS") or None
     if scheduler is None and cluster is None:
-        return _threads(None if threads is None else whole_number("--threads", threads, most=MAX_THREADS))
+        return _threads(None if threads is None else whole_number("--threads", threads, maximum=MAX_THREADS))
 
     from gum_dask.jobs.cluster_file import Existing, read_cluster_file
     from gum_dask.jobs.clusters import connected

@@ -19,7 +19,7 @@ from gum_dask.matrix.finishing import block_size
 from gum_dask.matrix.ids.arrays import distinct_ids
 from gum_dask.matrix.matrix import Matrix
 
-MOST_ITEMS = 2**31 - 1
+MAX_ITEMS = 2**31 - 1
 
 
 def matrix_from_array(array: Any, user_ids: Any = None, item_ids: Any = None, keep_zeros: bool = False) -> Matrix:
@@ -35,8 +35,8 @@ def matrix_from_array(array: Any, user_ids: Any = None, item_ids: Any = None, ke
         array = _as_dense(array)
     if array.ndim != 2 or 0 in array.shape:
         raise InputError(f"The matrix has shape {array.shape}, but it must be users × items, with at least one each.")
-    if array.shape[1] > MOST_ITEMS:
-        raise InputError(f"The matrix has {array.shape[1]:,} items, and the limit is {MOST_ITEMS:,}.")
+    if array.shape[1] > MAX_ITEMS:
+        raise InputError(f"The matrix has {array.shape[1]:,} items, and the limit is {MAX_ITEMS:,}.")
     users = None if user_ids is None else distinct_ids(user_ids, "user_ids", array.shape[0])
     items = None if item_ids is None else distinct_ids(item_ids, "item_ids", array.shape[1])
     cut = _dask_blocks if dask.is_dask_collection(array) else _local_blocks
@@ -72,7 +72,7 @@ def _as_dense(array: Any) -> np.ndarray:
     try:
         if isinstance(array, np.ma.MaskedArray):
             floats = array if array.dtype.kind in "fc" else array.astype(float)
-            return np.asarray(floats.filled(np.nan))
+            return np.asarray(np.ma.filled(floats, np.nan))
         dense = np.asarray(array)
         return dense.astype(float) if dense.dtype == object else dense
     except (TypeError, ValueError) as error:

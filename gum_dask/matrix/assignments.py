@@ -113,9 +113,8 @@ def status_of(
 def shared_lists(lists: Sequence[Sequence[Hashable]]) -> tuple[np.ndarray, list[Any]]:
     """The groups' lists as `Assignments.lists`, and the distinct items to which its positions refer."""
     slots = {item: at for at, item in enumerate(dict.fromkeys(item for items in lists for item in items))}
-    return np.array([*([slots[item] for item in items] for items in lists), [-1] * len(lists[0])], np.int32), list(
-        slots
-    )
+    positions = [[slots[item] for item in items] for items in lists]
+    return np.array([*positions, [-1] * len(lists[0])], np.int32), list(slots)
 
 
 def in_groups(

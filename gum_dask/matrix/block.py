@@ -14,7 +14,7 @@ from gum_dask.errors import InputError
 # Work is counted in stored values, and a row costs about as much as this many.
 ROW_WORK = 4
 ONE_BLOCK_WORK = 2_500_000
-MOST_BLOCK_WORK = 8_000_000
+MAX_BLOCK_WORK = 8_000_000
 # Sums of larger values could overflow float32 scores.
 LARGEST_VALUE = 1e30
 
@@ -44,7 +44,7 @@ def count_blocks(n_rows: int, n_values: int) -> int:
     [1, 4, 16]
     """
     work = n_values + ROW_WORK * n_rows
-    return 1 if work <= ONE_BLOCK_WORK else max(4, 2 ** math.ceil(math.log2(work / MOST_BLOCK_WORK)))
+    return 1 if work <= ONE_BLOCK_WORK else max(4, 2 ** math.ceil(math.log2(work / MAX_BLOCK_WORK)))
 
 
 def require_block_size(n_values: int) -> None:
@@ -88,21 +88,21 @@ def rows_of(pairs: sparse.csr_array) -> np.ndarray:
     return np.repeat(np.arange(pairs.shape[0], dtype=np.int32), np.diff(pairs.indptr))
 
 
-def as_marks(pairs: sparse.csr_array) -> sparse.csr_array:
+def as_pair_mask(pairs: sparse.csr_array) -> sparse.csr_array:
     """True for each stored value, a stored zero too."""
     return csr_from_parts(np.ones(pairs.nnz, bool), pairs.indices, pairs.indptr, pairs.shape[1])
 
 
 def union(parts: list[sparse.csr_array]) -> sparse.csr_array:
-    first, *others = map(as_marks, parts)
+    first, *others = map(as_pair_mask, parts)
     return sum(others, first)
 
 
 def common_entries(values: sparse.csr_array, pairs: sparse.csr_array) -> np.ndarray:
     """The positions in `values.data` of the entries that `pairs` has too, whatever either holds there."""
     numbered = csr_from_parts(np.arange(1, values.nnz + 1), values.indices, values.indptr, values.shape[1])
-    marks = csr_from_parts(np.ones(pairs.nnz, bool), pairs.indices, pairs.indptr, values.shape[1])
-    return numbered.multiply(marks).data - 1
+    mask = csr_from_parts(np.ones(pairs.nnz, bool), pairs.indices, pairs.indptr, values.shape[1])
+    return numbered.multiply(mask).data - 1
 
 
 def without_pairs(values: sparse.csr_array, pairs: sparse.csr_array) -> sparse.csr_array:

@@ -26,7 +26,7 @@ class Dataset:
     def log(self, needed_by: str) -> Events:
         """All the events, whatever items the matrix kept. `needed_by` names the feature, should there be none."""
         if self._log is None:
-            self._log = log_of(self.source, needed_by).held()
+            self._log = log_of(self.source, needed_by).persisted()
         return self._log
 
     def events(self, needed_by: str) -> Events:
@@ -35,7 +35,7 @@ class Dataset:
             if self._log is not None and self._log.shape == self.source.shape:
                 self._events = self._log
             else:
-                self._events = events_of(self.source, needed_by).held()
+                self._events = events_of(self.source, needed_by).persisted()
                 if log_of(self.source, needed_by).shape == self.source.shape:
                     self._log = self._events
         return self._events

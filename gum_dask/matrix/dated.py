@@ -11,7 +11,7 @@ from gum_dask.matrix.finishing import finish_blocks
 from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.repeats import combine_repeats
-from gum_dask.matrix.selection import count_users, most_stored, select_items
+from gum_dask.matrix.selection import count_users, most_used, select_items
 from gum_dask.matrix.transform import transformed
 from gum_dask.matrix.users_by_items import UsersByItems
 from gum_dask.records import Json
@@ -59,7 +59,7 @@ def remade(log: Events) -> Matrix:
     if log.allowed is not None:
         matrix = select_items(matrix, _some(log.allowed))
     for step in log.steps:
-        matrix = after_step(step, matrix, _some(marks_listed(matrix.item_ids, step)))
+        matrix = after_step(step, matrix, _some(mask_listed(matrix.item_ids, step)))
     return replace(replace(matrix, **log.origin), dropped=log.dropped | matrix.dropped)
 
 
@@ -69,7 +69,7 @@ def _some(wanted: np.ndarray) -> np.ndarray:
     return wanted
 
 
-def marks_listed(item_ids: np.ndarray, lists: Json) -> np.ndarray:
+def mask_listed(item_ids: np.ndarray, lists: Json) -> np.ndarray:
     """Marks the items that any `only_items` and `exclude_items` among `lists` leave."""
     wanted = np.ones(len(item_ids), bool)
     if "only_items" in lists:
@@ -90,7 +90,7 @@ def after_step(step: Json, matrix: Matrix, wanted: np.ndarray) -> Matrix:
             )
             chosen = wanted & (counts >= min_users)
         if "top_items" in step:
-            chosen = most_stored(counts, chosen, step["top_items"])
+            chosen = most_used(counts, chosen, step["top_items"])
         if matrix.events is not None and matrix.events.announced:
             chosen = chosen | (wanted & (counts == 0) & (positions_of(matrix.item_ids, matrix.events.announced) >= 0))
         if "kept_items" in step:

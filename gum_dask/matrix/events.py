@@ -165,7 +165,7 @@ class Events(UsersByItems):
         """As a result records them."""
         return {"first": as_date(self.extent.first), "last": as_date(self.extent.last), "until": as_date(self.end)}
 
-    def held(self) -> "Events":
+    def persisted(self) -> "Events":
         """With the blocks in memory where they fit the budget, for work that takes several passes."""
         if self.in_memory or not fits_in_memory(24 * self.extent.n_events + 20 * self.shape[0]):
             return self

@@ -68,9 +68,6 @@ class Mailing:
             has_item_ids=True,
         )
 
-    def sent(self) -> "Mailing":  # TEMPORARY
-        return self
-
 
 def _with_first_items(rows: Assignments, n_items: int) -> Assignments:
     places = np.arange(rows.lists.shape[1], dtype=np.int32)

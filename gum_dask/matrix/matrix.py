@@ -60,7 +60,7 @@ class Matrix(UsersByItems):
         ]
         return da.concatenate(chunks)
 
-    def held(self) -> "Matrix":
+    def persisted(self) -> "Matrix":
         """This matrix with its blocks in memory where they fit the budget, for work that takes many passes."""
         if self.in_memory or not fits_in_memory(12 * self.nnz + 20 * self.shape[0]):
             return self

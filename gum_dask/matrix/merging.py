@@ -9,7 +9,7 @@ from scipy import sparse
 
 from gum_dask.blocks import literal
 from gum_dask.errors import InputError
-from gum_dask.matrix.block import Block, as_marks, csr_from_parts, rows_of
+from gum_dask.matrix.block import Block, as_pair_mask, csr_from_parts, rows_of
 from gum_dask.matrix.dated import events_of, remade
 from gum_dask.matrix.events import EventBlock
 from gum_dask.matrix.finishing import finish_blocks
@@ -29,9 +29,9 @@ def merged(matrix: Matrix, parents: pa.Table, duplicates: str | None) -> Matrix:
     if matrix.events is not None:
         log = events_of(matrix, "")
         transforms = tuple({"transform": step["transform"]} for step in log.steps if "transform" in step)
-        blocks = log.blocks.map(_merged_events, shared, len(ids))
-        log = replace(log, blocks=blocks, item_ids=item_ids, allowed=None, steps=transforms, in_memory=False)
-        return remade(replace(log, duplicates=log.duplicates or duplicates or "sum", merges=parents).held())
+        events = log.blocks.map(_merged_events, shared, len(ids))
+        log = replace(log, blocks=events, item_ids=item_ids, allowed=None, steps=transforms, in_memory=False)
+        return remade(replace(log, duplicates=log.duplicates or duplicates or "sum", merges=parents).persisted())
     if duplicates == "last":
         raise InputError("--duplicates last needs dates to tell which of the merged items came last. Choose another.")
     blocks = matrix.blocks.map(_merged_values, shared, len(ids), duplicates or "sum")
@@ -64,11 +64,11 @@ def with_moved_items(pairs: Matrix, old: np.ndarray, new: np.ndarray, item_ids: 
         return replace(pairs, blocks=pairs.blocks.map(_moved, moves), item_ids=item_ids)
     log = events_of(pairs, "")
     blocks = log.blocks.map(_moved_events, moves)
-    return remade(replace(log, blocks=blocks, item_ids=item_ids, allowed=None, steps=(), duplicates="max").held())
+    return remade(replace(log, blocks=blocks, item_ids=item_ids, allowed=None, steps=(), duplicates="max").persisted())
 
 
 def _moved(block: Block, moves: sparse.csr_array) -> Block:
-    values = as_marks(block.values) @ moves
+    values = as_pair_mask(block.values) @ moves
     values.sort_indices()
     return Block(values, block.user_ids)
 

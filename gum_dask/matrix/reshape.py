@@ -13,9 +13,9 @@ from scipy import sparse
 
 from gum_dask.blocks import Blocks
 from gum_dask.blocks.shuffling import shuffle
-from gum_dask.blocks.spilling import Scratch, Stash, scratch_space
+from gum_dask.blocks.spilling import MaybeSpilled, Scratch, scratch_space
 from gum_dask.errors import InputError
-from gum_dask.matrix.arrays import MOST_ITEMS
+from gum_dask.matrix.arrays import MAX_ITEMS
 from gum_dask.matrix.block import Block, count_blocks, csr_from_parts, narrowest_floats, row_slice
 from gum_dask.matrix.finishing import block_size, finish_blocks
 from gum_dask.matrix.ids.arrays import as_text, distinct_ids
@@ -27,7 +27,7 @@ Span = tuple[int, int]
 
 @dataclass(frozen=True)
 class _ReadPart:
-    stashes: list[Stash] = field(default_factory=list)
+    stashes: list[MaybeSpilled] = field(default_factory=list)
     sizes: list[tuple[int, int]] = field(default_factory=list)  # the rows and values of each stash
     tally: Counter[str] = field(default_factory=Counter)
     id_types: set[pa.DataType] = field(default_factory=set)
@@ -66,8 +66,8 @@ class RowStack:
 def transposed(matrix: Matrix) -> Matrix:
     """Items become users and users items, each in their present order."""
     n_users, n_items = matrix.shape
-    if n_users > MOST_ITEMS:
-        raise InputError(f"Transposed, the matrix would have {n_users:,} items, and the limit is {MOST_ITEMS:,}.")
+    if n_users > MAX_ITEMS:
+        raise InputError(f"Transposed, the matrix would have {n_users:,} items, and the limit is {MAX_ITEMS:,}.")
     parts = matrix.blocks.map(_transpose, scratch_space(12 * matrix.nnz)).persist()
     blocks = shuffle(parts, _cut_rows, _side_by_side, _even_spans(n_items, matrix.nnz), 12 * matrix.nnz)
     bare = replace(
@@ -127,11 +127,11 @@ def _stack(parts: Iterable[_ReadPart], cuts: list[list[tuple[int, Span]]], ids_a
     return Block(values, pa.concat_arrays(ids))
 
 
-def _transpose(block: Block, scratch: Scratch) -> Stash:
+def _transpose(block: Block, scratch: Scratch) -> MaybeSpilled:
     return scratch.put(Block(block.values.T.tocsr()))
 
 
-def _cut_rows(part: Stash, span: Span) -> sparse.csr_array:
+def _cut_rows(part: MaybeSpilled, span: Span) -> sparse.csr_array:
     return row_slice(part.peek().values, *span).copy()
 
 

@@ -15,7 +15,7 @@ from gum_dask.matrix.ids.order import Id, encode, rank_of
 
 # Rows are sorted in groups of about this many values, which stay in the cache.
 GROUP_VALUES = 2**15
-_MOST_DIGIT_BITS = 16
+_MAX_DIGIT_BITS = 16
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ def merge_runs(runs: Sequence[SortedRun], n_items: int) -> tuple[pa.Array, spars
 
 def _sort_rows(indptr: np.ndarray, items: np.ndarray, values: np.ndarray, n_items: int) -> None:
     """A stable radix sort by item and then by row, in place. It takes a third of the time of a vectorised quicksort."""
-    n_digits = -(-n_items.bit_length() // _MOST_DIGIT_BITS)
+    n_digits = -(-n_items.bit_length() // _MAX_DIGIT_BITS)
     digit_bits = -(-n_items.bit_length() // n_digits)
     groups = np.unique(np.r_[np.searchsorted(indptr, np.arange(0, len(items), GROUP_VALUES)), len(indptr) - 1])
     order_room, spare_room, row_room = np.empty((3, np.diff(indptr[groups]).max(initial=0)), np.uint32)

@@ -26,7 +26,7 @@ def count_users(matrix: Matrix) -> np.ndarray:
     return matrix.blocks.map(count_by_item).sum()
 
 
-def most_stored(counts: np.ndarray, among: np.ndarray, n_items: int) -> np.ndarray:
+def most_used(counts: np.ndarray, among: np.ndarray, n_items: int) -> np.ndarray:
     """Marks the `n_items` with the most stored values, of those that `among` marks. A tie goes to the earlier item."""
     wanted = np.zeros_like(among)
     wanted[np.argsort(np.where(among, -counts, 1), kind="stable")[:n_items]] = True

@@ -21,7 +21,7 @@ import pyarrow.compute as pc
 from gum_dask.blocks import Blocks, compute, literal, persist_all
 from gum_dask.blocks.scheduling import current_client
 from gum_dask.blocks.shuffling import shuffle
-from gum_dask.blocks.spilling import Scratch, Stash, scratch_space
+from gum_dask.blocks.spilling import MaybeSpilled, Scratch, scratch_space
 from gum_dask.matrix.block import ROW_WORK, Block, count_blocks
 from gum_dask.matrix.dated import matrix_of
 from gum_dask.matrix.events import NO_EXTENT, EventBlock, Events, Extent, joined_extent
@@ -75,7 +75,9 @@ class RunStatistics:
 
 @dataclass(frozen=True)
 class _SortedPart:
-    runs: list[tuple[Stash, Stash]]  # each run with its statistics, and later with its items' final positions
+    runs: list[
+        tuple[MaybeSpilled, MaybeSpilled]
+    ]  # each run with its statistics, and later with its items' final positions
     tally: Counter[str]
     id_types: set[IdTypes]
 

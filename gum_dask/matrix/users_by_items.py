@@ -73,16 +73,16 @@ class UsersByItems:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Roster(UsersByItems):
+class IdsOnly(UsersByItems):
     """Users and items, without any values."""
 
-    id_pieces: Blocks[pa.Array]
+    user_id_blocks: Blocks[pa.Array]
 
     @classmethod
-    def of(cls, items_of: UsersByItems, id_blocks: Blocks[pa.Array], block_rows: Sequence[int]) -> "Roster":
+    def of(cls, items_of: UsersByItems, id_blocks: Blocks[pa.Array], block_rows: Sequence[int]) -> "IdsOnly":
         """These users, with the items and the origin of an input."""
         return cls(
-            id_pieces=id_blocks,
+            user_id_blocks=id_blocks,
             block_rows=tuple(block_rows),
             item_ids=items_of.item_ids,
             has_user_ids=items_of.has_user_ids,
@@ -93,4 +93,4 @@ class Roster(UsersByItems):
 
     @property
     def id_blocks(self) -> Blocks[pa.Array]:
-        return self.id_pieces
+        return self.user_id_blocks

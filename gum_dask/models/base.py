@@ -16,7 +16,7 @@ from gum_dask.blocks import Blocks, Delayed
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.events import EventBlock, as_date
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.users_by_items import Roster, UsersByItems
+from gum_dask.matrix.users_by_items import IdsOnly, UsersByItems
 from gum_dask.models.factors import Factors
 from gum_dask.models.period import Period
 from gum_dask.models.reasons import Reasons
@@ -106,7 +106,7 @@ class Scorer:
 
     def with_users(self, blocks: Blocks[Any], id_blocks: Blocks[pa.Array], block_rows: tuple[int, ...]) -> "Scorer":
         """The same fit, for these users in place of its own."""
-        return replace(self, source=Roster.of(self.source, id_blocks, block_rows), blocks=blocks)
+        return replace(self, source=IdsOnly.of(self.source, id_blocks, block_rows), blocks=blocks)
 
     def record(self, candidates: np.ndarray | None) -> Json:
         """The keys that it adds to a result's record. A saved result's scores are chances if it has `forecast`."""

@@ -28,7 +28,7 @@ PAIRS_AT_ONCE = 2**13
 
 def train_blocks(matrix: Matrix, rank: int, settings: Json, seed: int) -> tuple[Blocks[FactorBlock], Delayed]:
     """The users' factors and the items', both persisted."""
-    matrix = matrix.held()
+    matrix = matrix.persisted()
     blocks, alpha, progress = matrix.blocks, settings["alpha"], Progress()
     if not blocks.map(_count_nonzero).sum():
         raise InputError(NOTHING_TO_LEARN)

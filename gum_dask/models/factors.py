@@ -16,7 +16,7 @@ from gum_dask.records import FactorsRecord, Json
 FORMAT_VERSION = 1  # of their folder
 # Scores of larger factors could overflow float32.
 LARGEST_FACTOR = np.float32(1e15)
-MOST_BLOCK_ROWS = 2**16
+MAX_BLOCK_ROWS = 2**16
 # Brute force takes a few seconds over this many products, and the exact search a few hundredths.
 BLOCK_PRODUCTS = 120 * 10**9
 
@@ -65,16 +65,16 @@ class Factors(UsersByItems):
     """
 
     user_blocks: Blocks[FactorBlock]  # at least one
-    id_pieces: Blocks[pa.Array]  # the blocks' ids alone, which are far cheaper to load
+    user_id_blocks: Blocks[pa.Array]  # the blocks' ids alone, which are far cheaper to load
     item_factors: np.ndarray  # float64 if either side is
-    items_node: Delayed  # item_factors for tasks. Where they come from a file, the workers read it
+    lazy_item_factors: Delayed  # item_factors for tasks. Where they come from a file, the workers read it
     training: FactorsRecord | None = None  # where `factorize` made them
     settings: Json = field(default_factory=dict)  # the `model` and how it was trained, as far as that is known
     _owner = "the factors'"
 
     @property
     def id_blocks(self) -> Blocks[pa.Array]:
-        return self.id_pieces
+        return self.user_id_blocks
 
     @property
     def rank(self) -> int:
@@ -91,7 +91,9 @@ class Factors(UsersByItems):
         cuts = [(at, span) for at, n_rows in enumerate(self.block_rows) for span in even_spans(n_rows, max_rows)]
         numbers, spans = zip(*cuts, strict=True)
         blocks, ids = (each.take(numbers).map(_rows, Blocks.of(spans)) for each in (self.user_blocks, self.id_blocks))
-        return replace(self, user_blocks=blocks, id_pieces=ids, block_rows=tuple(stop - start for start, stop in spans))
+        return replace(
+            self, user_blocks=blocks, user_id_blocks=ids, block_rows=tuple(stop - start for start, stop in spans)
+        )
 
     def __repr__(self) -> str:
         size = f"{self.shape[0]:,} users and {self.shape[1]:,} items"
@@ -111,7 +113,7 @@ def rows_per_block(n_users: int, item_values: int = 1) -> int:
     [1, 4, 25, 77]
     """
     n_blocks = min(max(-(-n_users * item_values // BLOCK_PRODUCTS), 4), 64)
-    return min(max(-(-n_users // n_blocks), 512), MOST_BLOCK_ROWS)
+    return min(max(-(-n_users // n_blocks), 512), MAX_BLOCK_ROWS)
 
 
 def even_spans(n_rows: int, max_rows: int) -> list[tuple[int, int]]:

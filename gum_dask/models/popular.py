@@ -13,10 +13,10 @@ def popularity_scorer(source: UsersByItems, counts: np.ndarray) -> FactorScorer:
     items = counts.astype(np.float32)[:, None]
     factors = Factors(
         user_blocks=Blocks.of(source.block_rows).map(_ones),
-        id_pieces=source.id_blocks,
+        user_id_blocks=source.id_blocks,
         block_rows=source.block_rows,
         item_factors=items,
-        items_node=literal(items, "popularity"),
+        lazy_item_factors=literal(items, "popularity"),
         item_ids=source.item_ids,
         has_user_ids=source.has_user_ids,
         has_item_ids=source.has_item_ids,

@@ -106,7 +106,9 @@ class FactorScorer(Scorer):
         return Blocks.of(sizes).map(_zero_factors, self.factors.rank, self.factors.item_factors.dtype)
 
     def with_users(self, blocks: Blocks[Any], id_blocks: Blocks[pa.Array], block_rows: tuple[int, ...]) -> Scorer:
-        return FactorScorer.of(replace(self.factors, user_blocks=blocks, id_pieces=id_blocks, block_rows=block_rows))
+        return FactorScorer.of(
+            replace(self.factors, user_blocks=blocks, user_id_blocks=id_blocks, block_rows=block_rows)
+        )
 
     def record(self, candidates: np.ndarray | None) -> Json:
         training: Json = dict(self.factors.training or {})

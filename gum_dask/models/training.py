@@ -59,10 +59,10 @@ class Training:
         job = {"kind": "factors", **{key: record.get(key) for key in ("options", "seed", "input")}}
         return Factors(
             user_blocks=users,
-            id_pieces=users.map(FactorBlock.ids, Blocks.of(firsts)),
+            user_id_blocks=users.map(FactorBlock.ids, Blocks.of(firsts)),
             block_rows=self.block_rows,
             item_factors=items,
-            items_node=literal(items, "item-factors"),
+            lazy_item_factors=literal(items, "item-factors"),
             item_ids=matrix.item_ids,
             has_user_ids=matrix.has_user_ids,
             has_item_ids=matrix.has_item_ids,

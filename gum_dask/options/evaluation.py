@@ -34,7 +34,7 @@ class BacktestOptions(
         check=as_ways,
         accepts="str, function or list",
     )
-    seed: int = a_seed(check=partial(whole_number, least=0, most=2**32 - 1))
+    seed: int = a_seed(check=partial(whole_number, minimum=0, maximum=2**32 - 1))
 
 
 class EvaluateOptions(CostOptions, ItemWeights, NewItems):

@@ -54,14 +54,14 @@ class TrainOptions(Options):
         default="als",
         choices=MODELS,
     )
-    rank: int = a_count("Factors for each user and item.", default=32, check=partial(whole_number, most=4096))
+    rank: int = a_count("Factors for each user and item.", default=32, check=partial(whole_number, maximum=4096))
     iterations: int | None = a_count(
         "Passes over the data.", check=as_rounds, shown_default="either als 15, bpr 100, nmf 200"
     )
     regularization: float | None = optional("For als and bpr.", "X", shown_default="0.01", check=not_negative)
     alpha: float | None = optional("For als: confidence is alpha × the value.", "X", shown_default="1", check=positive)
     learning_rate: float | None = optional("For bpr.", "X", shown_default="0.01", check=positive)
-    seed: int = a_seed(check=partial(whole_number, least=0, most=2**32 - 1))
+    seed: int = a_seed(check=partial(whole_number, minimum=0, maximum=2**32 - 1))
 
     @property
     def settings(self) -> dict[str, float]:

@@ -163,7 +163,7 @@ class RequiredItems(Options):
 
 class GroupSizeOptions(Options):
     min_group_size: int | None = a_count(
-        "The minimum number of users who are sent a list, not counting the control.", check=partial(as_count, least=0)
+        "The minimum number of users who are sent a list, not counting the control.", check=partial(as_count, minimum=0)
     )
     max_group_size: int | None = a_count("The maximum number of users who are sent a list, not counting the control.")
 

@@ -74,7 +74,7 @@ class EffortOptions(Options):
         "How many runs to make. The best is kept.",
         default=1,
         shown_default="50 for search and kmax",
-        check=partial(whole_number, most=100_000),
+        check=partial(whole_number, maximum=100_000),
     )
     threshold: float = option("Stop k-max once an iteration gains no more.", "X", default=0.0, check=not_negative)
     time_limit: float | None = optional("Seconds after which to return the best so far.", "SECONDS", check=positive)

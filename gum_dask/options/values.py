@@ -28,10 +28,10 @@ def _bounded(name: str, value: Any, **limits: float) -> float:
     return number(name, value, **limits)
 
 
-positive, not_negative = partial(_bounded, above=0), partial(_bounded, least=0)
-as_count = partial(whole_number, most=2**31 - 1)  # kernels count in 32 bits
-as_group_count, up_to_one = partial(whole_number, most=10_000), partial(fraction, allows_one=True)
-as_rounds = partial(whole_number, most=100_000)
+positive, not_negative = partial(_bounded, above=0), partial(_bounded, minimum=0)
+as_count = partial(whole_number, maximum=2**31 - 1)  # kernels count in 32 bits
+as_group_count, up_to_one = partial(whole_number, maximum=10_000), partial(fraction, allows_one=True)
+as_rounds = partial(whole_number, maximum=100_000)
 
 
 def column(name: str, value: Any) -> Column:
@@ -144,7 +144,7 @@ def as_count_or_share(name: str, value: Any) -> int | float:
     """A count comes as an int, and a share as a float. So 1 is one user, and 1.0 or "100%" is everyone."""
     typed = typed_number(value) if isinstance(value, str) else value
     if isinstance(typed, Integral):
-        return whole_number(name, typed, most=MAX_NUMBER)
+        return whole_number(name, typed, maximum=MAX_NUMBER)
     if (amount := positive(name, typed)) <= 1:
         return amount
     if not amount.is_integer() or str(value).rstrip().endswith("%"):
@@ -215,7 +215,7 @@ def typed_start(text: str) -> str | list[list[str]]:
 optional = partial(option, default=None)
 a_switch = partial(option, default=False)
 a_count = partial(optional, metavar="N", check=as_count)
-a_seed = partial(option, "The same seed gives the same result.", "N", default=0, check=partial(whole_number, least=0))
+a_seed = partial(option, "The same seed gives the same result.", "N", default=0, check=partial(whole_number, minimum=0))
 a_column = partial(optional, metavar="COLUMN", check=column, accepts="str or int")
 some_columns = partial(a_column, default=(), check=_columns, several=True, accepts="str, int or list")
 a_period = partial(optional, metavar="PERIOD", check=_period, accepts="str")

@@ -23,10 +23,10 @@ def item_table(
     columns["price"] = np.zeros(len(rows))
     if limits is not None:
         if prices is not None:  # a search may end with a price on an item that its limit does not hold back
-            is_at_limit = offers == np.where(prices > 0, limits.most, limits.least)
+            is_at_limit = offers == np.where(prices > 0, limits.maximum, limits.minimum)
             columns["price"] = np.where(is_at_limit, prices, 0)[rows] + 0.0
-        columns["min_offers"] = pa.array(limits.least[rows], mask=limits.least[rows] == 0)
-        columns["max_offers"] = pa.array(limits.most[rows], mask=limits.most[rows] == NO_LIMIT)
+        columns["min_offers"] = pa.array(limits.minimum[rows], mask=limits.minimum[rows] == 0)
+        columns["max_offers"] = pa.array(limits.maximum[rows], mask=limits.maximum[rows] == NO_LIMIT)
     return pa.table(columns)
 
 

@@ -61,9 +61,9 @@ class Matcher:
             totals = replace(totals, max_users=budget)
         if options.max_offers is None and options.min_offers is None:
             return totals
-        least, most = (self._offer_limit(name, items, n_users) for name in ("min_offers", "max_offers"))
-        limits = OfferLimits(np.nan_to_num(least).astype(np.int64), np.fmin(most, NO_LIMIT).astype(np.int64))
-        if not limits.most.any():
+        minimum, maximum = (self._offer_limit(name, items, n_users) for name in ("min_offers", "max_offers"))
+        limits = OfferLimits(np.nan_to_num(minimum).astype(np.int64), np.fmin(maximum, NO_LIMIT).astype(np.int64))
+        if not limits.maximum.any():
             raise InputError(f"--max-offers allows no offer of any item, among {n_users:,} users. Raise it.")
         return replace(totals, offers=limits)
 
@@ -78,11 +78,11 @@ class Matcher:
     def item_rules(self) -> tuple[ItemRules, pa.Array | None]:
         """The rules about items, and the names of any markets."""
         options, items, market_names = self.options, self.source.item_axis, None
-        rules = ItemRules(items.size, self.allowed_items(), least_new=options.min_new_items or 0)
+        rules = ItemRules(items.size, self.allowed_items(), min_new_items=options.min_new_items or 0)
         rules = replace(rules, pins=self._named_items("pin_items"), required=self._named_items("require_items"))
         if options.categories is not None and options.max_per_category is not None:
             codes, names = match_categories(options.categories, items, rules.allowed)
-            rules = replace(rules, categories=codes, most_per_category=options.max_per_category)
+            rules = replace(rules, categories=codes, max_per_category=options.max_per_category)
             rules = replace(rules, category_names=tuple(names))
         if options.item_weights is not None:
             weights = match_item_weights(options.item_weights, items, options.missing_weight, rules.allowed)

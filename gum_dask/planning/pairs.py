@@ -84,22 +84,21 @@ class PairReader:
         if not _is_saved_result(one):
             return self._read_table(one, reading)
         reading.refuse(ReadOptions.declared.keys() - {"side_encoding"}, "the lists of an earlier result")
-        record: Any
+        stored: Any
         if not is_location(one):
-            record, offers = one.to_dict(), one._offers()
+            stored = one._stored
         elif holds_recommendations(one):
-            lists = read_recommendations(open_result(one, "result"))
-            record, offers = lists.record, lists.offers()
+            stored = read_recommendations(open_result(one, "result"))
         else:
-            summary = read_summary(one)
-            record, offers = summary.record, summary.offers()
+            stored = read_summary(one)
+        record, mailing = stored.record, stored.mailing()
         for axis in (self.source.user_axis, self.source.item_axis):
             has_ids = record.get(f"has_{axis.noun}_ids", axis.has_ids)
             axis.require_same_kind(f"the {axis.noun}s of {flag(self.option)}", has_ids)
         job = tokenize([record.get(key) for key in ("options", "seed", "reading", "side_inputs")])
-        if not len(offers.item_ids):
+        if not len(mailing.item_ids):
             return None
-        return replace(offers.sent().ranks(), source={"lists": job, "input": record["input"]})
+        return replace(mailing.ranks(), source={"lists": job, "input": record["input"]})
 
 
 @dataclass(frozen=True, eq=False)
@@ -215,7 +214,7 @@ def _inputs(given: Any) -> list[Any]:
 def _is_saved_result(one: Any) -> bool:
     if is_location(one):
         return holds_recommendations(one) or Folder.has(one, RECORD_FILES["summary"])
-    return hasattr(type(one), "_offers")
+    return hasattr(getattr(one, "_stored", None), "mailing")  # a Summary, or Recommendations
 
 
 def _takes_options(one: Any) -> bool:

@@ -18,11 +18,11 @@ from gum_dask.io.side_content import SideFile, is_result
 from gum_dask.io.sources import open_matrix, open_source
 from gum_dask.log import logger
 from gum_dask.matrix.dataset import Dataset
+from gum_dask.matrix.date_outliers import without_date_outliers
 from gum_dask.matrix.dated import STEP_OPTIONS
 from gum_dask.matrix.events import as_date
 from gum_dask.matrix.mailing import Mailing
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.strays import without_strays
 from gum_dask.matrix.users_by_items import UsersByItems
 from gum_dask.models.base import Model, Scorer, fitted
 from gum_dask.models.registry import ModelRequest, default_model, model_named
@@ -84,7 +84,7 @@ class Plan(Generic[JobOptions]):
             self.reading.refuse(SELECTION_OPTIONS, "a model's factors")
             return self, parsed
         if self.reading.counts_events or self.rules.exclude_recent:
-            parsed = without_strays(parsed)
+            parsed = without_date_outliers(parsed)
         plan = self._with_item_lists(parsed)
         if not self.reading.counts_events:
             return plan, parsed

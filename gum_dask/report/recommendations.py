@@ -1,5 +1,6 @@
 """What the terminal and the page say of a set of lists, and of trained factors."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from gum_dask.records import FactorsRecord, ItemRecord, Json, RecommendationsRecord, n_mailed
@@ -8,7 +9,7 @@ from gum_dask.report.decision import Card
 from gum_dask.report.limits import limit_notes
 from gum_dask.report.wording import about, counted, figure, forecast_notes, share, title_and_id
 
-MOST_PRICES = 20
+MAX_PRICES = 20
 _PATHS = {
     "exact": "the exact search",
     "brute": "brute force",
@@ -97,7 +98,7 @@ def health_tiles(record: RecommendationsRecord) -> list[Card]:
 
 def source_table(record: RecommendationsRecord) -> tuple[list[str], list[list[str]]]:
     names = {"model": "The model", "fold-in": "New users, folded in", "fallback": "Popular items, as a fallback"}
-    sources = (record["health"] or {})["sources"]
+    sources = record["health"]["sources"] if record["health"] else {}
     rows = [[names[name], f"{count:,}", share(count, record["n_users"])] for name, count in sources.items() if count]
     return ["Source", "Users", "Share"], rows
 
@@ -117,7 +118,7 @@ def commonest_table(record: RecommendationsRecord, details: Details) -> tuple[li
 
 def price_table(items: list[Json]) -> tuple[list[str], list[list[str]]]:
     """From the rows of items.csv: the items whose limits cost most."""
-    dearest = sorted((row for row in items if row["price"]), key=lambda row: -abs(row["price"]))[:MOST_PRICES]
+    dearest = sorted((row for row in items if row["price"]), key=lambda row: -abs(row["price"]))[:MAX_PRICES]
     return ["Item", "Offers", "Least", "Most", "Price"], [
         [
             title_and_id({"id": row["item"], "name": row.get("name", "")}),
@@ -138,7 +139,7 @@ def describe_precision(record: RecommendationsRecord) -> str:
     return f"{shown}, {measured}." + ("" if worst is None else f" The tenth who fare worst get {worst:.2f}.")
 
 
-def describe_health(health: Json) -> str:
+def describe_health(health: Mapping[str, Any]) -> str:
     overlap = "" if health.get("overlap") is None else f", {health['overlap']:.1%} as in the previous lists"
     return (
         f"{health['full_list_share']:.1%} of the lists are full, {health['coverage']:.1%} of the items are listed, "

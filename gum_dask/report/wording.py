@@ -346,11 +346,11 @@ def comparison_notes(record: ComparisonRecord) -> list[str]:
             "the other columns cover the remaining users."
         )
     if "forecast" in record:
-        doubt = "These are a model's estimates, on its candidate items and a sample of the users."
+        caveat = "These are a model's estimates, on its candidate items and a sample of the users."
     else:
-        doubt = (
+        caveat = (
             "Every user here, held out or not, picks a list with hindsight, so more groups seem to help even on noise."
         )
-    lines.append(f"{doubt} For the k that pays on later events, use backtest.")
+    lines.append(f"{caveat} For the k that pays on later events, use backtest.")
     refusals = {row["method"]: row for row in reversed(record["rows"]) if row["utility"] is None}
     return lines + [f"From k = {row['k']}: {row['refusal']}" for row in refusals.values()]

@@ -12,11 +12,11 @@ from gum_dask.matrix.hashing import hashed_uniform
 from gum_dask.matrix.ids.order import hash_ids
 from gum_dask.rules.totals import NO_LIMIT, Totals
 
-MOST_BINS = 2**18
+MAX_BINS = 2**18
 
 
 class Control(NamedTuple):
-    marks: Blocks[np.ndarray]
+    is_control: Blocks[np.ndarray]
     counts: np.ndarray  # for each group
 
 
@@ -68,14 +68,14 @@ def _random_keys(ids: pa.Array, seed: int) -> np.ndarray:
 
 
 def _histogram(ids: pa.Array, groups: np.ndarray, seed: int, n_groups: int) -> np.ndarray:
-    n_bins = MOST_BINS // n_groups
+    n_bins = MAX_BINS // n_groups
     cells = groups * n_bins + (_random_keys(ids, seed) * n_bins).astype(int)
     return np.bincount(cells[groups >= 0], minlength=n_groups * n_bins).reshape(n_groups, -1)
 
 
 def _in_bins(ids: pa.Array, groups: np.ndarray, seed: int, bins: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
     numbers = _random_keys(ids, seed)
-    is_inside = (groups >= 0) & ((numbers * (MOST_BINS // len(bins))).astype(int) == bins[groups])
+    is_inside = (groups >= 0) & ((numbers * (MAX_BINS // len(bins))).astype(int) == bins[groups])
     return [(groups[is_inside], numbers[is_inside])]
 
 

@@ -15,12 +15,12 @@ class ItemRules:
     allowed: np.ndarray | None = None  # a mask
     weights: np.ndarray | None = None  # float64
     categories: np.ndarray | None = None  # numbers from 0, or -1 for an item without a limit
-    most_per_category: int = 0
+    max_per_category: int = 0
     # These are packed bits, with a row for each market. The last row, -1, is empty, for users without a market.
     markets: np.ndarray | None = None
     pins: tuple[int, ...] = ()  # ascending
     required: tuple[int, ...] = ()  # each is on some list
-    least_new: int = 0  # how many items of a list must be new to its user
+    min_new_items: int = 0  # how many items of a list must be new to its user
     category_names: tuple[str, ...] = ()
 
     @property

@@ -10,7 +10,7 @@ from gum_dask.blocks import Blocks
 
 # A key is an item's number, and then 40 bits that order the users.
 ORDER_BITS, ROW_BITS = np.uint64(40), np.uint64(28)
-MOST_LIMITED_ITEMS = 2**24
+MAX_LIMITED_ITEMS = 2**24
 _ORDER_MASK, _ROW_MASK = np.uint64(2**40 - 1), np.uint64(2**28 - 1)
 
 
@@ -25,7 +25,7 @@ def from_sortable(bits: np.ndarray) -> np.ndarray:
     return np.where(bits >> 31, bits ^ np.uint32(2**31), ~bits).view(np.float32)
 
 
-def lots(rows: np.ndarray, draw: int | np.ndarray = 0) -> np.ndarray:
+def random_keys(rows: np.ndarray, draw: int | np.ndarray = 0) -> np.ndarray:
     """A different number for each row, in a random order. They break ties, so that no cut-off falls on two users."""
     mixed = (rows.astype(np.uint64) + np.asarray(draw, np.uint64) * np.uint64(0x632BE5)) * np.uint64(
         0x9E3779B1
@@ -90,7 +90,7 @@ def best_users(worth: Blocks[np.ndarray], first_rows: Sequence[int], count: int)
 
 
 def _user_keys(worth: np.ndarray, first_row: int) -> np.ndarray:
-    return sortable(worth) << ROW_BITS | lots(first_row + np.arange(len(worth)))
+    return sortable(worth) << ROW_BITS | random_keys(first_row + np.arange(len(worth)))
 
 
 def _highest(worth: np.ndarray, first_row: int, count: int) -> _Highest:

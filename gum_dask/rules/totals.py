@@ -15,24 +15,24 @@ NO_LIMIT = 2**62
 class OfferLimits:
     """For each item, the minimum and the maximum number of users who may be sent it."""
 
-    least: np.ndarray
-    most: np.ndarray  # NO_LIMIT for none
+    minimum: np.ndarray
+    maximum: np.ndarray  # NO_LIMIT for none
 
     @property
     def is_limited(self) -> np.ndarray:
-        return (self.least > 0) | (self.most < NO_LIMIT)
+        return (self.minimum > 0) | (self.maximum < NO_LIMIT)
 
     def __getitem__(self, items: np.ndarray) -> "OfferLimits":
-        return OfferLimits(self.least[items], self.most[items])
+        return OfferLimits(self.minimum[items], self.maximum[items])
 
     def scaled(self, factor: float) -> "OfferLimits":
         """The limits for `factor` times as many users as are mailed. Both are rounded outwards."""
-        maximum = np.where(self.most < NO_LIMIT, np.ceil(self.most * factor).clip(max=NO_LIMIT), NO_LIMIT)
-        return OfferLimits((self.least * factor).astype(np.int64), maximum.astype(np.int64))
+        maximum = np.where(self.maximum < NO_LIMIT, np.ceil(self.maximum * factor).clip(max=NO_LIMIT), NO_LIMIT)
+        return OfferLimits((self.minimum * factor).astype(np.int64), maximum.astype(np.int64))
 
     def check(self, item_ids: np.ndarray, allowed: np.ndarray, n_mailed: int, size: int) -> None:
         """Refuse the limits that cannot be met, whatever the scores."""
-        minimum, maximum = self.least, self.most
+        minimum, maximum = self.minimum, self.maximum
         for is_wrong, reason in (
             (minimum > maximum, "its --max-offers is {maximum:,}. Make them agree."),
             ((minimum > 0) & ~allowed, "the other rules let nobody have it. Allow it, or lower that to 0."),
@@ -52,8 +52,8 @@ class OfferLimits:
 
     def unmet(self, offers: np.ndarray, item_ids: np.ndarray) -> InputError:
         """The error for `offers` that miss a minimum, though they are as near to it as they could be brought."""
-        short = np.flatnonzero(offers < self.least)
-        named = [f"{item_ids[[at]].tolist()[0]!r} has {offers[at]:,} of {self.least[at]:,}" for at in short[:5]]
+        short = np.flatnonzero(offers < self.minimum)
+        named = [f"{item_ids[[at]].tolist()[0]!r} has {offers[at]:,} of {self.minimum[at]:,}" for at in short[:5]]
         more = f", and {len(short) - 5:,} more items fall short" if len(short) > 5 else ""
         return InputError(
             f"No lists were found that meet --min-offers under the other rules. At best, {', '.join(named)}{more}. "

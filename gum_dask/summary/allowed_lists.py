@@ -15,7 +15,7 @@ from gum_dask.summary.row_kernels import top_positions
 
 @dataclass(frozen=True, eq=False)
 class AllowedLists:
-    """An itemset has `size` of `n_items` items, all the `pins`, and at most `most_per_category` of any category.
+    """An itemset has `size` of `n_items` items, all the `pins`, and at most `max_per_category` of any category.
 
     Such itemsets are the bases of a matroid, so taking the best item that still fits, again and again, is optimal.
     """
@@ -24,7 +24,7 @@ class AllowedLists:
     size: int
     pins: Itemset = ()
     categories: np.ndarray | None = None  # a number per item; -1 for none
-    most_per_category: int = 0
+    max_per_category: int = 0
 
     @property
     def binding(self) -> bool:
@@ -48,7 +48,7 @@ class AllowedLists:
         if self.categories is None:
             return taken
         counts = Counter(self.categories[list(partial)].tolist())
-        full = [category for category, count in counts.items() if category >= 0 and count >= self.most_per_category]
+        full = [category for category, count in counts.items() if category >= 0 and count >= self.max_per_category]
         return np.concatenate([taken, np.flatnonzero(np.isin(self.categories[items], full))])
 
     def fill(self, start: Collection[int], preferred: Iterable[int], banned: Collection[int] = ()) -> list[int]:
@@ -58,7 +58,7 @@ class AllowedLists:
         remaining = map(int, preferred)
         while len(chosen) < self.size and (item := next(remaining, None)) is not None:
             category = -1 if self.categories is None else int(self.categories[item])
-            has_room = category < 0 or counts[category] < self.most_per_category
+            has_room = category < 0 or counts[category] < self.max_per_category
             if has_room and item not in chosen and item not in banned:
                 chosen.append(item)
                 counts[category] += 1

@@ -16,7 +16,7 @@ from gum_dask.summary.records import Fit, Itemsets, Run, best_fit
 from gum_dask.summary.rows import StoredRows
 from gum_dask.summary.starts import smart_start, starts_for
 
-MOST_ALTERNATIONS = 100
+MAX_ALTERNATIONS = 100
 
 
 def top_l(problem: Problem, options: SearchOptions) -> Fit:
@@ -81,7 +81,7 @@ def kcpgc(problem: Problem, options: SearchOptions) -> Fit:
         blocks, lists, iterations = problem.blocks, Itemsets(), 0
         while len(lists) < options.n_groups:
             columns = rng.random(problem.rules.n_items) < 0.5
-            for _ in range(MOST_ALTERNATIONS):
+            for _ in range(MAX_ALTERNATIONS):
                 sums, iterations = blocks.map(_sums_of_positive_rows, columns).sum(), iterations + 1
                 earlier, columns = columns, sums > 0
                 if np.array_equal(earlier, columns):

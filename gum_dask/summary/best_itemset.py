@@ -26,13 +26,13 @@ from gum_dask.summary.problem import ANSWER_CELLS, Problem
 from gum_dask.summary.records import ROUNDING, AnyBlocks, Itemset, Itemsets, distinct, itemset_of
 from gum_dask.summary.score_kernels import Openings
 
-MOST_NODES_PER_PASS = 256
+MAX_NODES_PER_PASS = 256
 # Past this many stored candidates (16 bytes each) the search goes depth first, and the frontier stops growing.
-MOST_FRONTIER_CELLS = 2**22
+MAX_FRONTIER_CELLS = 2**22
 CELLS_PER_BRANCH = 40
 ROOT_WIDTH = 256
 # Counting each user's open values pays while they have fewer than this for each place of a list.
-MOST_SPARSE_VALUES_PER_PLACE = 6
+MAX_SPARSE_VALUES_PER_PLACE = 6
 
 
 class Node(NamedTuple):
@@ -162,7 +162,7 @@ class BranchAndBound:
                 self._push(branch)
 
     def _openings(self, is_open: np.ndarray, to_go: np.ndarray, columns: np.ndarray) -> Openings | None:
-        if self.problem.values_per_user(columns) >= MOST_SPARSE_VALUES_PER_PLACE * self.problem.rules.size:
+        if self.problem.values_per_user(columns) >= MAX_SPARSE_VALUES_PER_PLACE * self.problem.rules.size:
             return None
         bits = np.packbits(np.ascontiguousarray(is_open.T), axis=1, bitorder="little").view("<u2").T
         return Openings(bits, np.concatenate([to_go, np.ones(len(is_open) - len(to_go))]))
@@ -188,13 +188,11 @@ class BranchAndBound:
         """The children with the largest bounds, which lowers the open bound fastest; the deepest if memory is short."""
         nodes: list[Node] = []
         widest = 0
-        while len(nodes) < MOST_NODES_PER_PASS and (
-            len(nodes) % LANES or (len(nodes) + LANES) * widest <= ANSWER_CELLS
-        ):
+        while len(nodes) < MAX_NODES_PER_PASS and (len(nodes) % LANES or (len(nodes) + LANES) * widest <= ANSWER_CELLS):
             heaps = [heap for _, heap in sorted(self._frontier.items()) if heap]
             if not heaps:
                 break
-            heap = heaps[0] if self._cells > MOST_FRONTIER_CELLS else min(heaps, key=lambda heap: heap[0][0])
+            heap = heaps[0] if self._cells > MAX_FRONTIER_CELLS else min(heaps, key=lambda heap: heap[0][0])
             negated_bound, _, branch = heapq.heappop(heap)
             self._cells -= len(branch.deltas) + CELLS_PER_BRANCH
             if -negated_bound > self._to_beat:

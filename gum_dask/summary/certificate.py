@@ -25,7 +25,7 @@ ROUNDS = 30
 STEPS_PER_ROUND = 10
 FIRST_STEP, LAST_STEP = 0.05, 0.002  # as shares of a user's range of scores
 FIRST_SOFTNESS, LAST_SOFTNESS = 0.1, 0.02  # as shares of the largest gain
-MOST_POOLED = 512
+MAX_POOLED = 512
 POOL_WIDTH = 1024
 # Without a time limit the proof gets this many cycles, or these many per stored value. Large l uses them up.
 PROOF_WORK, PROOF_WORK_PER_VALUE = 2e10, 2000
@@ -101,7 +101,7 @@ class _Dual:
         leaders = self.best(2 * BEAM)
         swaps = best_swaps(problem, [(itemset, ()) for _, itemset in leaders], candidates, self.baseline_scores).best
         self.pool |= {new.itemset: old.gain + new.gain for old, new in zip(leaders, swaps, strict=True)}
-        self.pool = {itemset: gain for gain, itemset in self.best(MOST_POOLED)}
+        self.pool = {itemset: gain for gain, itemset in self.best(MAX_POOLED)}
 
     def step(self, size: float, softness: float) -> None:
         """Step against a soft maximum of the gains: the hard one would oscillate between the best itemsets."""

@@ -22,7 +22,7 @@ from gum_dask.summary.records import Itemset, Itemsets, beats, itemset_of
 from gum_dask.summary.rows import StoredRows
 
 FAILED_ROUNDS = 8
-GROWN_EXCHANGES, POOLED_EXCHANGES, MOST_POOLED = 3, 8, 64
+GROWN_EXCHANGES, POOLED_EXCHANGES, MAX_POOLED = 3, 8, 64
 GROWN_ITEMSETS = 2
 OPTIMA_ESCAPED = 3
 
@@ -128,7 +128,7 @@ class _Explorer:
         unlike = (
             itemset for itemset in known if all(len(own.difference(itemset)) >= min_difference for own in present)
         )
-        return list(islice(unlike, MOST_POOLED))
+        return list(islice(unlike, MAX_POOLED))
 
     def best_exchanges(self, lists: Itemsets, pool: list[Itemset], count: int) -> Iterator[Itemsets]:
         """The untried exchanges that leave the highest utility before any swap."""

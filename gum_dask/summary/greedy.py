@@ -13,7 +13,7 @@ from gum_dask.summary.sample import draw_sample, needs_sampling
 from gum_dask.summary.starts import filled_up
 
 GROW_WIDTH = 256
-LEAST_SAMPLED_VALUES = 5_000_000
+MIN_SAMPLED_VALUES = 5_000_000
 
 
 def greedy(problem: Problem, options: SearchOptions) -> Fit:
@@ -39,7 +39,7 @@ class _Guesser:
 
     def __init__(self, problem: Problem, items: np.ndarray) -> None:
         self.problem, self.items, self.sampled = problem, items, None
-        if problem.nnz >= LEAST_SAMPLED_VALUES and needs_sampling(problem, items):
+        if problem.nnz >= MIN_SAMPLED_VALUES and needs_sampling(problem, items):
             blocks, n_users = draw_sample(problem, items, seed=0)
             if n_users:
                 n_values = problem.nnz * n_users // problem.n_users

@@ -18,11 +18,11 @@ from gum_dask.rules.totals import Totals
 from gum_dask.summary.records import AnyBlocks
 from gum_dask.summary.transport import transport
 
-MOST_GROUPS = 200
+MAX_GROUPS = 200
 # Up to so many users × groups are solved at once. Beyond, a sample of this size gives the first prices.
 CELLS_AT_ONCE = 500_000
 FIRST_TIED_SHARE = 0.02
-LEAST_TIED = 20  # users of the sample, for each pair of groups
+MIN_TIED = 20  # users of the sample, for each pair of groups
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,8 @@ class GroupSizes:
     @classmethod
     def of(cls, totals: Totals, n_users: int, n_groups: int) -> "GroupSizes":
         """The limits count members, the control included."""
-        if n_groups > MOST_GROUPS:
-            raise InputError(f"Group sizes can be limited for up to {MOST_GROUPS} groups, but there are {n_groups:,}.")
+        if n_groups > MAX_GROUPS:
+            raise InputError(f"Group sizes can be limited for up to {MAX_GROUPS} groups, but there are {n_groups:,}.")
         totals.check_group_sizes(n_users, n_groups)
         return cls(totals.min_members, min(totals.max_members or n_users, n_users), n_users)
 
@@ -101,7 +101,7 @@ def _margins(net: np.ndarray, attempt: int) -> np.ndarray:
         return np.full((n_groups, n_groups), np.inf)
     widest = 2 * np.quantile(regrets[is_loss], FIRST_TIED_SHARE / n_groups) * 4.0**attempt
     margins = np.full((n_groups, n_groups), widest)
-    n_tied = int(max(FIRST_TIED_SHARE * len(net) / n_groups**2, LEAST_TIED) * 1.5**attempt)
+    n_tied = int(max(FIRST_TIED_SHARE * len(net) / n_groups**2, MIN_TIED) * 1.5**attempt)
     losses = np.where(is_loss, regrets, np.inf)
     for group in range(n_groups):
         own = losses[best == group]

@@ -17,7 +17,7 @@ from gum_dask.summary.records import AnyBlocks, Itemset, Itemsets, distinct, ite
 from gum_dask.summary.rows import Rows
 
 HEAD_WIDTH = 1024
-MOST_DENSE_ITEMS = 2**15
+MAX_DENSE_ITEMS = 2**15
 
 
 class Groups:
@@ -92,7 +92,7 @@ def _best_of_sums(rules: AllowedLists, sums: sparse.csr_array) -> list[Itemset]:
 
 
 def _best_of_rows(sums: sparse.csr_array, rules: AllowedLists) -> Iterator[list[int]]:
-    if rules.categories is not None or rules.n_items <= MOST_DENSE_ITEMS:
+    if rules.categories is not None or rules.n_items <= MAX_DENSE_ITEMS:
         height, items = max(1, ANSWER_CELLS // 4 // rules.n_items), np.arange(rules.n_items)
         for at in range(0, sums.shape[0], height):
             yield from rules.best(sums[at : at + height].toarray(), items)

@@ -16,8 +16,8 @@ from gum_dask.summary.block_ops import NO_ITEMS, Slack
 from gum_dask.summary.problem import Problem
 from gum_dask.summary.records import Fit, Itemset, Itemsets, Run, best_fit
 
-MOST_LISTED = 20_000_000
-MOST_SCORES = 2e12  # users × itemsets: minutes on two cores
+MAX_LISTED = 20_000_000
+MAX_SCORES = 2e12  # users × itemsets: minutes on two cores
 FIRST_BATCH, LARGEST_BATCH = 16, 4096
 
 
@@ -40,10 +40,10 @@ def stochastic_greedy(problem: Problem, options: SearchOptions) -> Fit:
 
 
 def _refuse_if_too_many(method: str, problem: Problem, n_listed: int) -> None:
-    if n_listed > MOST_LISTED or n_listed * problem.n_users > MOST_SCORES:
+    if n_listed > MAX_LISTED or n_listed * problem.n_users > MAX_SCORES:
         raise InputError(
             f"{method} would evaluate {huge_count(n_listed)} itemsets for {problem.n_users:,} users. Its limits are "
-            f"{MOST_LISTED:,} itemsets and {MOST_SCORES:,.0f} users × itemsets. Use the method greedy, which is exact "
+            f"{MAX_LISTED:,} itemsets and {MAX_SCORES:,.0f} users × itemsets. Use the method greedy, which is exact "
             "without listing itemsets, or search."
         )
 

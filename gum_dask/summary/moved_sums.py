@@ -17,7 +17,7 @@ from gum_dask.summary import score_kernels
 from gum_dask.summary.row_kernels import Csr, count_negative_and_inexact
 from gum_dask.summary.score_kernels import TILE, TILES_PER_SWEEP
 
-LEAST_DENSITY = 1 / 6  # below this share of stored cells, the dense layout loses
+MIN_DENSITY = 1 / 6  # below this share of stored cells, the dense layout loses
 STRIP = 4 * LANES
 SWEEP = 8 * TILE
 
@@ -40,7 +40,7 @@ def moved_sums(
     Group 0's sums are left out, since they are the total less the others.
     """
     csr, labels = kernel_arrays(values), (frozen(before), frozen(after))
-    if values.nnz < LEAST_DENSITY * values.shape[0] * values.shape[1]:
+    if values.nnz < MIN_DENSITY * values.shape[0] * values.shape[1]:
         selected = score_kernels.make_candidate_values(items, values.shape[1], values.indptr, TILES_PER_SWEEP * TILE)
         sums = np.zeros((before.shape[1], k, len(items)))
         return sums, score_kernels.move_users(csr, frozen(weights), selected, *labels, sums)

@@ -15,10 +15,10 @@ from gum_dask.summary.row_kernels import top_positions
 
 # One vector evaluates this many slacks, so a narrower beam would cost the same.
 BEAM = LANES
-MOST_SWAP_WIDTH = 2**15
-MOST_TRIALS = 10
+MAX_SWAP_WIDTH = 2**15
+MAX_TRIALS = 10
 # The sparse kernel is the faster where the listed columns are at most this full, or the groups more than this many.
-MOST_SPARSE_SHARE, MOST_DENSE_GROUPS = 0.12, 32
+MAX_SPARSE_SHARE, MAX_DENSE_GROUPS = 0.12, 32
 
 
 class Scored(NamedTuple):
@@ -128,7 +128,7 @@ def best_swaps_within(problem: Problem, lists: Itemsets, candidates: np.ndarray)
     """`best_swaps` for each list of a summary, against the others."""
     table, rules = np.array(lists), problem.rules
     listed = distinct(table)
-    if len(lists) <= MOST_DENSE_GROUPS and problem.values_per_user(listed) > MOST_SPARSE_SHARE * len(listed):
+    if len(lists) <= MAX_DENSE_GROUPS and problem.values_per_user(listed) > MAX_SPARSE_SHARE * len(listed):
         return best_swaps(problem, [(own, without(lists, group)) for group, own in enumerate(lists)], candidates)
     deltas, own = problem.swap_deltas(lists, candidates), candidates.searchsorted(table)
     present = np.where(np.isin(table.ravel(), rules.pins), np.inf, deltas[np.arange(table.size), own.ravel()])
@@ -164,8 +164,8 @@ def swap(
                 trials.append(replaced(so_far, group, best[group].itemset))
         if not trials:
             break
-        if len(trials) > MOST_TRIALS:
-            trials = [trials[at - 1] for at in np.unique(np.geomspace(1, len(trials), MOST_TRIALS).round().astype(int))]
+        if len(trials) > MAX_TRIALS:
+            trials = [trials[at - 1] for at in np.unique(np.geomspace(1, len(trials), MAX_TRIALS).round().astype(int))]
         utilities = problem.utilities(trials)
         if not beats(utilities.max(), utility):
             break
@@ -177,7 +177,7 @@ def swap_widely(problem: Problem, start: Scored, width: int, clock: Clock) -> Sc
     """Swap among the `width` highest-priority items, and among more for as long as one left out could still win."""
     while True:
         start, weakest_slot = swap(problem, start, problem.head(width, *start.lists), clock)
-        needed = min(problem.count_above_priority(weakest_slot), MOST_SWAP_WIDTH)
+        needed = min(problem.count_above_priority(weakest_slot), MAX_SWAP_WIDTH)
         if needed <= width or not problem.scores.bounds_gains or problem.budget_spent or clock.must_stop():
             return start
         width = needed

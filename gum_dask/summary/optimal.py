@@ -19,8 +19,8 @@ from gum_dask.summary.block_ops import stack
 from gum_dask.summary.problem import Problem
 from gum_dask.summary.records import ROUNDING, Fit, Run
 
-MOST_CELLS = 20_000_000  # users × itemsets, which are held in memory
-MOST_SCORES = 2e12  # users × sets of k itemsets
+MAX_CELLS = 20_000_000  # users × itemsets, which are held in memory
+MAX_SCORES = 2e12  # users × sets of k itemsets
 CELLS_BETWEEN_PAUSES = 10**9
 
 
@@ -28,10 +28,10 @@ def optimal(problem: Problem, options: SearchOptions) -> Fit:
     if options.n_groups == 1:
         return Fit((problem.top_l,), [Run(problem.utility((problem.top_l,)), 1, options.clock.elapsed)])
     n_itemsets, n_users = math.comb(problem.rules.n_items, problem.rules.size), max(problem.n_users, LANES)
-    if n_itemsets * n_users > MOST_CELLS or math.comb(n_itemsets, options.n_groups) * n_users > MOST_SCORES:
+    if n_itemsets * n_users > MAX_CELLS or math.comb(n_itemsets, options.n_groups) * n_users > MAX_SCORES:
         raise InputError(
             f"optimal would choose {options.n_groups} of {huge_count(n_itemsets)} itemsets for {problem.n_users:,} "
-            f"users. Its limits are {MOST_CELLS:,} users × itemsets and {MOST_SCORES:,.0f} users × summaries. "
+            f"users. Its limits are {MAX_CELLS:,} users × itemsets and {MAX_SCORES:,.0f} users × summaries. "
             "Use the method search with --certify, which proves how close to the optimum it came."
         )
     return problem.in_one_task(_enumerate, options)

@@ -19,12 +19,12 @@ from gum_dask.summary.records import AnyBlocks, beats
 from gum_dask.summary.rows import StoredRows, in_whole_tiles
 
 # The bound for shorter itemsets tries to narrow the head to the first width. No head is wider than the second.
-HEAD_WIDTH, MOST_HEAD_WIDTH = 160, 2**17
+HEAD_WIDTH, MAX_HEAD_WIDTH = 160, 2**17
 LONGEST_NESTED = 12
 # A bound for shorter itemsets below this share of the gain to beat would cost more than it saves.
-LEAST_SHORTER_SHARE = 0.6
+MIN_SHORTER_SHARE = 0.6
 # A head with no more values than this gets a copy of its own.
-MOST_COPIED_VALUES = 20_000_000
+MAX_COPIED_VALUES = 20_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,9 +39,9 @@ class Proof:
         width, tail_bound = problem.rules.n_items, -np.inf
         if width > 2 * HEAD_WIDTH:
             shorter = self._shorter_bound(
-                max(to_beat - problem.priority_beyond(HEAD_WIDTH), LEAST_SHORTER_SHARE * to_beat)
+                max(to_beat - problem.priority_beyond(HEAD_WIDTH), MIN_SHORTER_SHARE * to_beat)
             )
-            width = int(np.clip(problem.count_above_priority(to_beat - shorter), HEAD_WIDTH, MOST_HEAD_WIDTH))
+            width = int(np.clip(problem.count_above_priority(to_beat - shorter), HEAD_WIDTH, MAX_HEAD_WIDTH))
             tail_bound = shorter + problem.priority_beyond(width)
         items = problem.head(width)
         head, baseline_scores = self._narrowed(items)
@@ -69,7 +69,7 @@ class Proof:
 
     def _narrowed(self, items: np.ndarray) -> tuple[Problem, AnyBlocks]:
         problem, blocks = self.problem, self.problem.blocks
-        if problem.scores.count_values(items) > MOST_COPIED_VALUES or self.clock.must_stop():
+        if problem.scores.count_values(items) > MAX_COPIED_VALUES or self.clock.must_stop():
             return problem, self.baseline_scores
         pairs = blocks.map(_contested, self.baseline_scores, items, problem.rules.size).persist()
         rows, baseline_scores = (pairs.map(itemgetter(side)).persist() for side in (0, 1))

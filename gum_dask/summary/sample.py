@@ -7,7 +7,7 @@ from gum_dask.summary.problem import Problem
 from gum_dask.summary.records import AnyBlocks
 
 # All users are taken where the shortlist has no more values than this, else a sample of half as many.
-MOST_EXPLORED_VALUES = 2_000_000
+MAX_EXPLORED_VALUES = 2_000_000
 SAMPLE_USERS = (10_000, 50_000)
 
 
@@ -31,7 +31,7 @@ def _count_rows(rows: block_ops.StoredRows) -> int:
 def _sampling_rates(problem: Problem, items: np.ndarray) -> tuple[float, float]:
     """Half the sample is drawn evenly and half by each user's own best score, so the few heavy users are all in."""
     n_values = problem.scores.count_values(items)
-    kept_share = 1.0 if n_values <= MOST_EXPLORED_VALUES else MOST_EXPLORED_VALUES / 2 / n_values
+    kept_share = 1.0 if n_values <= MAX_EXPLORED_VALUES else MAX_EXPLORED_VALUES / 2 / n_values
     wanted = float(np.clip(kept_share * problem.n_users, *SAMPLE_USERS))
     if wanted >= problem.n_active:
         return np.inf, 0.0

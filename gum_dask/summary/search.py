@@ -17,12 +17,12 @@ CHAINS = 2
 STARTS_PER_CHAIN = 6
 FINALISTS_PER_CHAIN = 8
 FIRST_WIDTH = 256
-MOST_SHORTLISTED = 2048
+MAX_SHORTLISTED = 2048
 # The last swaps, on all users, may cost this many chains. Only hundreds of listed items use that up.
 POLISHING_BUDGETS = 4
-MOST_TWICE_POLISHED = 10_000_000  # values
+MAX_TWICE_POLISHED = 10_000_000  # values
 # A chain is one serial task, so more workers would not shorten it.
-MOST_CHAIN_WORK = 6e9
+MAX_CHAIN_WORK = 6e9
 
 
 def search(problem: Problem, options: SearchOptions) -> Fit:
@@ -41,7 +41,7 @@ def search(problem: Problem, options: SearchOptions) -> Fit:
     finalists, best = list(dict.fromkeys([starts[0], *explored])), ranked[0]
     utilities = problem.utilities(finalists)
     polishing_work = POLISHING_BUDGETS * _work_budget(problem, options.n_groups, sampled=False)
-    for at in np.argsort(-utilities, kind="stable")[: CHAINS if problem.nnz <= MOST_TWICE_POLISHED else 1]:
+    for at in np.argsort(-utilities, kind="stable")[: CHAINS if problem.nnz <= MAX_TWICE_POLISHED else 1]:
         finalist = Scored(utilities[at], finalists[at])
         polished = problem.with_work_budget(polishing_work).solve(swap_widely, finalist, width, clock)
         if beats(polished.utility, best.utility):
@@ -57,7 +57,7 @@ def _shortlist_width(problem: Problem, lists: Itemsets) -> int:
     if not problem.scores.bounds_gains:
         return FIRST_WIDTH
     weakest_slot = best_swaps_within(problem, lists, problem.head(0, *lists)).weakest_slot
-    return int(np.clip(problem.count_above_priority(weakest_slot / 2), FIRST_WIDTH, MOST_SHORTLISTED))
+    return int(np.clip(problem.count_above_priority(weakest_slot / 2), FIRST_WIDTH, MAX_SHORTLISTED))
 
 
 def _explore(
@@ -71,7 +71,7 @@ def _explore(
     if not n_sampled:
         return [], {}
     local = [tuple(itemset_of(items.searchsorted(itemset)) for itemset in lists) for lists in starts]
-    budget = min(_work_budget(problem, options.n_groups, needs_sampling(problem, items)), MOST_CHAIN_WORK)
+    budget = min(_work_budget(problem, options.n_groups, needs_sampling(problem, items)), MAX_CHAIN_WORK)
     rules = problem.rules.within(items)
     chains = [
         Chain(rules, local[at::CHAINS] or local, at == 1, (options.seed, at), budget, options.clock)

@@ -69,8 +69,8 @@ def capped(search: Search, rules: ItemRules) -> Search:
     room = []
     for market in [None] if rules.markets is None else [*range(rules.n_markets), -1]:
         unlimited, *sizes = np.bincount(rules.categories[rules.sold_in(market)] + 1, minlength=1)
-        room.append(unlimited + np.minimum(sizes, rules.most_per_category).sum())
-    return Capped(search, np.append(rules.categories, -1).astype(np.int32), rules.most_per_category, np.array(room))
+        room.append(unlimited + np.minimum(sizes, rules.max_per_category).sum())
+    return Capped(search, np.append(rules.categories, -1).astype(np.int32), rules.max_per_category, np.array(room))
 
 
 def count_earlier_equals(values: np.ndarray) -> np.ndarray:

@@ -24,7 +24,7 @@ MAX_SHARE = 0.75
 # Three steps may each take at most a share of that work: fitting the centres, which is wasted if they show no gain;
 # giving each item its cell; and scoring the centres for each user.
 FITTING_SHARE, BUILDING_SHARE, SCORING_SHARE = 0.025, 0.1, 0.15
-MIN_CELLS, MOST_CELLS, MIN_ITEMS_PER_CELL = 16, 2**15, 64
+MIN_CELLS, MAX_CELLS, MIN_ITEMS_PER_CELL = 16, 2**15, 64
 SLOPES = (0.5, 1.0, 2.0, 4.0)
 SAMPLED_ITEMS = 1024
 
@@ -149,13 +149,13 @@ def _of_cells(pilot: _Pilot, n_users: int, target: float, seed: int) -> CostEsti
     product, keeping = work_of_products(catalogue.factors.shape[1]), pilot.top * (WORK_PER_ITEM + 8 * KEEP_WORK)
     if keeping > MAX_SHARE * pilot.work:
         return None
-    layout = CellLayout(MOST_CELLS, 0.9 * float(np.quantile(listed, (1 - target) / 10)) * catalogue.longest, seed)
+    layout = CellLayout(MAX_CELLS, 0.9 * float(np.quantile(listed, (1 - target) / 10)) * catalogue.longest, seed)
     n_items = max(layout.n_before_tail(catalogue), 1)
     max_cells = min(
         np.sqrt(FITTING_SHARE * n_users * pilot.work / (KMEANS_ROUNDS * SAMPLED_PER_CELL * product)),
         BUILDING_SHARE * n_users * pilot.work / (n_items * product),
         SCORING_SHARE * pilot.work / (product + CELL_WORK),
-        MOST_CELLS,
+        MAX_CELLS,
     )
     # The number is rounded coarsely, since the counted work may differ a little between processors.
     layout = replace(layout, n_cells=int(2 ** (np.floor(4 * np.log2(max_cells)) / 4)))

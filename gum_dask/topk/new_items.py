@@ -15,8 +15,8 @@ from gum_dask.topk.picking import PickRules, Shortlist, pick, take
 def pick_rules_of(rules: ItemRules, size: int, floor: float = -np.inf) -> PickRules:
     """The rules for lists of this size, with every price at 0."""
     categories = (np.empty(0) if rules.categories is None else rules.categories).astype(np.int32)
-    max_old = max(size - rules.least_new, 0)
-    return PickRules(np.zeros(rules.n_items), categories, rules.most_per_category, size, max_old, floor)
+    max_old = max(size - rules.min_new_items, 0)
+    return PickRules(np.zeros(rules.n_items), categories, rules.max_per_category, size, max_old, floor)
 
 
 def shortlist_of(search: Search, users: UserRules, depth: int) -> Shortlist:

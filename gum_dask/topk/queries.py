@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
-from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -58,8 +57,8 @@ class Queries:
         firsts = list(accumulate(self.block_rows, initial=0))
         shares = np.split(drawn[order], np.searchsorted(drawn[order], firsts[1:-1]))
         wanted = [at for at, rows in enumerate(shares) if len(rows)]
-        parts = self.blocks.take(wanted).map(getitem, Blocks.of(shares[at] - firsts[at] for at in wanted)).compute()
-        return _joined(parts)[np.argsort(order)]
+        rows = Blocks.of(shares[at] - firsts[at] for at in wanted)
+        return _joined(self.blocks.take(wanted).map(QueryBlock.__getitem__, rows).compute())[np.argsort(order)]
 
     def spaced(self, count: int) -> Delayed:
         """About `count` users of the first, the middle and the last block. The others are not read."""

@@ -35,13 +35,13 @@ from gum_dask.topk.shortcuts import choose_fastest
 
 # With so few scores, one matrix product takes less time than loading the scan's kernels. With so few users, it takes
 # less than preparing the catalogue.
-MOST_DIRECT_SCORES, MOST_DIRECT_USERS = 3_000_000, 128
+MAX_DIRECT_SCORES, MAX_DIRECT_USERS = 3_000_000, 128
 CANTOR_PRECISION = 0.99
 _NOT_FOR_CANTOR = {"user_markets", "categories", "only_pairs", "min_new_items", *OFFER_LIMITS}
 
 
 def suits_one_product(n_users: int, n_items: int) -> bool:
-    return n_users <= MOST_DIRECT_USERS or n_users * n_items <= MOST_DIRECT_SCORES
+    return n_users <= MAX_DIRECT_USERS or n_users * n_items <= MAX_DIRECT_SCORES
 
 
 def exact_search(
@@ -79,7 +79,7 @@ class WithFallback:
 def exact_lists(factors: Factors, top: int, seen: Blocks[Any] | None = None) -> Blocks[TopK]:
     """Every user's exact list, made lazily."""
     rules, direct = ItemRules(factors.shape[1]), suits_one_product(*factors.shape)
-    search = exact_search(factors.items_node, typical_users(factors), rules, direct=direct)
+    search = exact_search(factors.lazy_item_factors, typical_users(factors), rules, direct=direct)
     return factor_queries(factors, Audience(factors.user_axis, excluded=seen)).blocks.map(list_items, search, top)
 
 
@@ -145,13 +145,13 @@ def _among_candidates(scorer: Scorer, rules: Rules, top: int) -> PreparedSearch:
 
 def _with_new_items(make: SearchMaker, rules: ItemRules) -> Delayed:
     search = make(rules, None)
-    return task(WithNewItems, search, literal(rules, "rules")) if rules.least_new else search
+    return task(WithNewItems, search, literal(rules, "rules")) if rules.min_new_items else search
 
 
 def _among_factors(factors: Factors, rules: Rules, options: RecommendOptions) -> PreparedSearch:
     is_cosine, is_brute = options.metric == "cosine", options.method == "brute"
     queries = factor_queries(factors, rules.users, unit_length=is_cosine)
-    items = task(unit_rows, factors.items_node) if is_cosine else factors.items_node
+    items = task(unit_rows, factors.lazy_item_factors) if is_cosine else factors.lazy_item_factors
     typical, top = None if is_brute else typical_users(factors), min(options.top, factors.shape[1])
     make = partial(_exact, items, typical, rules.users)
     exact, target = partial(_with_new_items, make, rules.items), options.precision or 1

@@ -19,7 +19,7 @@ CUTS = [(day(35), day(42)), (day(42), day(49))]
 
 @pytest.fixture
 def short_search(monkeypatch):
-    monkeypatch.setattr(search, "MOST_CHAIN_WORK", 1e7)
+    monkeypatch.setattr(search, "MAX_CHAIN_WORK", 1e7)
 
 
 def by_way(test):

@@ -14,7 +14,7 @@ SETTINGS = {"model": "distributed-als", "rank": 3, "regularization": 0.5, "alpha
 @pytest.fixture(autouse=True)
 def many_blocks(monkeypatch):
     monkeypatch.setattr(block, "ONE_BLOCK_WORK", 100)
-    monkeypatch.setattr(block, "MOST_BLOCK_WORK", 100)
+    monkeypatch.setattr(block, "MAX_BLOCK_WORK", 100)
     monkeypatch.setattr(block_als, "PAIRS_AT_ONCE", 20)
 
 

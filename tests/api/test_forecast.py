@@ -57,7 +57,7 @@ def test_personal_lists_are_the_best_allowed_chances(new_items, monkeypatch):
 
 
 def test_a_users_own_item_can_be_listed_though_it_is_no_candidate(monkeypatch):
-    monkeypatch.setattr(candidates, "LEAST_CANDIDATES", 4)
+    monkeypatch.setattr(candidates, "MIN_CANDIDATES", 4)
     habit = pd.DataFrame(
         {"user": "u000", "item": "rare", "quantity": 1, "date": pd.date_range(day(0), day(48), freq="7D")}
     )
@@ -68,7 +68,7 @@ def test_a_users_own_item_can_be_listed_though_it_is_no_candidate(monkeypatch):
 
 
 def test_candidates_follow_the_weights_the_rules_and_the_previous_summary(monkeypatch):
-    monkeypatch.setattr(candidates, "LEAST_CANDIDATES", 1)
+    monkeypatch.setattr(candidates, "MIN_CANDIDATES", 1)
     monkeypatch.setattr(candidates, "CANDIDATES_PER_PLACE", 1)
     weights = dict.fromkeys(ITEMS, 1) | dict.fromkeys(ITEMS[:7], 50)
     assert set(summarize(item_weights=weights).item_ids.ravel()) <= set(ITEMS[:7])

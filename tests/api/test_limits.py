@@ -26,7 +26,7 @@ def uneven_blocks(monkeypatch):
 def path(request, monkeypatch):
     """Small jobs are solved as one linear program, and large ones by prices, with the scan over several blocks."""
     if request.param == "prices":
-        monkeypatch.setattr(allocator, "MOST_PAIRS_OF_A_PROGRAM", 0)
+        monkeypatch.setattr(allocator, "MAX_PAIRS_OF_A_PROGRAM", 0)
         plans.take_the_paths_of_large_jobs(monkeypatch)
     return request.param
 

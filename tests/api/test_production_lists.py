@@ -81,8 +81,8 @@ def random_case(seed):
 def assert_case(seed, monkeypatch):
     users, items, options, expected = random_case(seed)
     for direct in (0, 10**9):
-        monkeypatch.setattr(searches, "MOST_DIRECT_SCORES", direct)
-        monkeypatch.setattr(searches, "MOST_DIRECT_USERS", 0)
+        monkeypatch.setattr(searches, "MAX_DIRECT_SCORES", direct)
+        monkeypatch.setattr(searches, "MAX_DIRECT_USERS", 0)
         monkeypatch.setattr(pairs, "MIN_PAIRS_TO_COMPILE", direct)
         found = gd.recommend(users, items, **options).to_frame()
         assert list(found.itertuples(index=False, name=None)) == expected, (seed, direct)
@@ -106,7 +106,7 @@ def test_all_options_together_on_workers(seeds, on_cluster, monkeypatch):
 def test_a_small_job_gives_the_very_scores_of_the_kernels(rank, options, monkeypatch):
     users, items = trained(np.random.default_rng(rank), 200, 900, rank)
     small = gd.recommend(users, items, **options)
-    monkeypatch.setattr(searches, "MOST_DIRECT_SCORES", 0)
+    monkeypatch.setattr(searches, "MAX_DIRECT_SCORES", 0)
     pd.testing.assert_frame_equal(gd.recommend(users, items, **options).to_frame(), small.to_frame(), check_exact=True)
 
 

@@ -40,8 +40,8 @@ def test_each_kind_is_read_and_refused_when_cut_short(tmp_path, name):
 
 
 def test_a_large_npy_file_is_read_block_by_block(tmp_path, monkeypatch):
-    monkeypatch.setattr(array_files, "MOST_WHOLE_BYTES", 0)
-    monkeypatch.setattr(array_files, "MOST_BLOCK_WORK", 3)
+    monkeypatch.setattr(array_files, "MAX_WHOLE_BYTES", 0)
+    monkeypatch.setattr(array_files, "MAX_BLOCK_WORK", 3)
     matrix = gd.read_matrix(save(tmp_path, FILES["npy"]))
     assert (matrix.block_rows, cells(matrix)) == ((1, 1), EXPECTED)
 

@@ -123,7 +123,9 @@ def test_weights_from_a_groupby_stay_on_the_workers(on_cluster, monkeypatch):
 def test_a_list_of_ids_may_be_a_dask_index_or_array():
     counts = lazy(LOG).groupby("user").size()
     for users in counts[counts > 10].index, da.from_array(BY_USER.index[BY_USER > 100].to_numpy(str), 4):
-        assert set(gd.summarize(LOG, 2, 2, duplicates="sum", only_users=users).user_ids) == set(BY_USER.index[BY_USER > 100])
+        assert set(gd.summarize(LOG, 2, 2, duplicates="sum", only_users=users).user_ids) == set(
+            BY_USER.index[BY_USER > 100]
+        )
 
 
 def test_weights_by_pair_are_refused():

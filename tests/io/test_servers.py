@@ -50,7 +50,7 @@ def test_a_refusal_is_not_called_a_missing_file(web, status, words):
 
 @pytest.mark.parametrize("most_hashed", [0, 2**25])
 def test_a_file_that_changes_but_keeps_its_size_is_another_job(web, tmp_path, most_hashed, monkeypatch):
-    monkeypatch.setattr("gum_dask.io.files._MOST_HASHED_BYTES", most_hashed)
+    monkeypatch.setattr("gum_dask.io.files._MAX_HASHED_BYTES", most_hashed)
     out = f"memory://{uuid4().hex}"
     os.utime(save(tmp_path, b"user,item,rating\n1,1,1\n2,2,2\n", "a.csv"), (0, 0))
     gd.ingest(f"{web}/a.csv", out)

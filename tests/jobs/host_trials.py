@@ -25,7 +25,7 @@ from tests.jobs.hosts import Hosts, enter_own_network
 from tests.jobs.processes import ROOT, eventually, gum_dask
 from tests.jobs.trials import ratings, tables, timed
 
-WAIT_SECONDS, MOST_SECONDS = 12, 150
+WAIT_SECONDS, MAX_SECONDS = 12, 150
 OLDER_PROCESSOR = {
     "NUMBA_CPU_NAME": "generic",
     "OPENBLAS_CORETYPE": "Nehalem",
@@ -151,7 +151,7 @@ def disturbed(cluster, fault, moment, work):
         ended.set()
         thread.join()
     assert np.diff(moments).max() < 2 * LONGEST_SILENCE, "a stall was silent"
-    assert moments[-1] - moments[0] < MOST_SECONDS
+    assert moments[-1] - moments[0] < MAX_SECONDS
     return failure, began.is_set()
 
 
@@ -195,7 +195,7 @@ def main():
     logger.setLevel(logging.INFO)
     with (
         tempfile.TemporaryDirectory() as scratch,
-        patch.multiple(block, ONE_BLOCK_WORK=50_000, MOST_BLOCK_WORK=50_000),
+        patch.multiple(block, ONE_BLOCK_WORK=50_000, MAX_BLOCK_WORK=50_000),
         patch.object(shuffling, "MAX_COPIED_BYTES", 1_000_000),
     ):
         folder, rng = Path(scratch), random.Random(given.seed)

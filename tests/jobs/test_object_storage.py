@@ -146,7 +146,7 @@ def test_a_refused_lock_is_tried_again_but_not_for_ever(store, status, code, tim
         return pipe_file(*arguments, **options)
 
     monkeypatch.setattr(files, "pipe_file", contested)
-    monkeypatch.setattr(locks, "MOST_ATTEMPTS", 5)
+    monkeypatch.setattr(locks, "MAX_ATTEMPTS", 5)
     with pytest.raises(TimeoutError, match="conditional writes") if times > 5 else nullcontext():
         assert write(f"{store}/out", {})
 

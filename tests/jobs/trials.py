@@ -71,7 +71,7 @@ def write_inputs(data):
     (data / "ratings").mkdir()
     for number, part in enumerate(table.to_batches(len(table) // 4)):
         csv.write_csv(part, data / f"ratings/{number}.csv")
-    with patch.object(block, "MOST_BLOCK_WORK", 500_000):
+    with patch.object(block, "MAX_BLOCK_WORK", 500_000):
         assert len(gd.ingest(data / "ratings", data / "store").blocks) > 4
     days = np.datetime64("2026-01-01") + rng.integers(35, size=len(table)).astype("timedelta64[D]")
     gd.ingest(table.append_column("date", pa.array(days)), data / "log")

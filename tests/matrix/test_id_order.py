@@ -29,7 +29,7 @@ def plain_order(text):
 def test_codes_are_positions_among_the_sorted_ids(least_compiled, parts):
     texts = [str(one) for part in parts for one in part]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(codes, "LEAST_COMPILED", least_compiled)
+        patch.setattr(codes, "MIN_COMPILED", least_compiled)
         distinct, positions = encode([pa.array(part) for part in parts])
     expected = sorted(set(texts), key=plain_order)
     assert list(map(str, distinct.to_pylist())) == expected
@@ -37,7 +37,7 @@ def test_codes_are_positions_among_the_sorted_ids(least_compiled, parts):
 
 
 def test_texts_that_share_a_hash_stay_apart(monkeypatch):
-    monkeypatch.setattr(codes, "LEAST_COMPILED", 1)
+    monkeypatch.setattr(codes, "MIN_COMPILED", 1)
     monkeypatch.setattr(codes, "hash_texts", lambda texts: np.zeros(len(texts), np.uint64))
     for ids in (["ab", "ac", "ab"], ["a", "ab", "a"]):
         assert encode([pa.array(ids)])[1].tolist() == [0, 1, 0]

@@ -8,7 +8,7 @@ import pytest
 
 import gum_dask as gd
 from gum_dask.matrix import runs
-from gum_dask.matrix.block import MOST_BLOCK_WORK, csr_from_parts
+from gum_dask.matrix.block import MAX_BLOCK_WORK, csr_from_parts
 from gum_dask.matrix.ids import codes
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.runs import SortedRun, merge_runs
@@ -28,7 +28,7 @@ def test_the_blocks_depend_neither_on_the_order_of_rows_nor_on_their_files(tmp_p
     for at, (start, stop) in enumerate(pairwise([0, 1, 130, 400])):
         save(tmp_path, as_csv(sorted(rows)[start:stop]), f"parts/{at}.csv")
     assert as_blocks(gd.read_matrix(tmp_path / "parts")) == as_blocks(matrix)
-    monkeypatch.setattr(codes, "LEAST_COMPILED", 10**6)
+    monkeypatch.setattr(codes, "MIN_COMPILED", 10**6)
     assert as_blocks(gd.read_matrix(tmp_path / "parts")) == as_blocks(matrix)
 
 
@@ -39,7 +39,7 @@ def test_a_cluster_and_scratch_space_give_the_blocks_of_threads(tmp_path, monkey
     expected = as_blocks(gd.read_matrix(path))
     with dask.config.set({"gum-dask.memory-budget": "1kB"}):
         spilled = gd.read_matrix(path)
-        assert not spilled.held().in_memory
+        assert not spilled.persisted().in_memory
     assert as_blocks(spilled) == expected
     with on_cluster():
         assert as_blocks(gd.read_matrix(path)) == as_blocks(spilled) == expected
@@ -61,7 +61,7 @@ def test_repeats_combine_as_in_a_dict(tmp_path, monkeypatch, rule, is_large):
 
 @pytest.mark.parametrize("n_items", [1, 9, 2**16, 2**31 - 1])
 def test_the_merge_is_a_stable_sort_for_any_number_of_items(monkeypatch, n_items):
-    monkeypatch.setattr(codes, "LEAST_COMPILED", 1)
+    monkeypatch.setattr(codes, "MIN_COMPILED", 1)
     monkeypatch.setattr(runs, "GROUP_VALUES", 16)
     rng, given, entries = np.random.default_rng(n_items), [], []
     some_items = np.r_[rng.integers(0, n_items, 12), n_items - 1].astype(np.int32)
@@ -81,7 +81,7 @@ def test_totals_past_2_to_the_31_are_counted_exactly_and_cut_into_blocks():
     census = half + half
     assert census.n_values == census.sampled_lengths.sum() > 2**32
     rows = np.diff([2**60, *census.boundaries(), 2**60 + 10_000])
-    assert 0 < rows.min() <= rows.max() * 2**19 <= MOST_BLOCK_WORK
+    assert 0 < rows.min() <= rows.max() * 2**19 <= MAX_BLOCK_WORK
     matrix = Matrix(
         blocks=[],
         block_rows=(2**30,) * 5,
@@ -91,7 +91,7 @@ def test_totals_past_2_to_the_31_are_counted_exactly_and_cut_into_blocks():
         has_item_ids=False,
     )
     assert (matrix.shape, matrix.first_rows[-1]) == ((5 * 2**30, 3), 2**32)
-    assert not matrix.held().in_memory
+    assert not matrix.persisted().in_memory
 
 
 def test_one_block_past_2_to_the_31_is_refused_rather_than_wrapped():

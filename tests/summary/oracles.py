@@ -67,7 +67,7 @@ class Case:
 def allowed_itemsets(rules):
     for itemset in combinations(range(rules.n_items), rules.size):
         counts = Counter() if rules.categories is None else Counter(rules.categories[list(itemset)])
-        within = all(count <= rules.most_per_category for category, count in counts.items() if category >= 0)
+        within = all(count <= rules.max_per_category for category, count in counts.items() if category >= 0)
         if within and set(rules.pins) <= set(itemset):
             yield itemset
 

@@ -46,8 +46,8 @@ def cramped(monkeypatch):
     """A poor first guess, a narrow root and no room for a frontier: branch and bound must do all the work."""
     monkeypatch.setattr(greedy, "grow_unused", lambda users, lists, _: users.rules.best_unused(-users.totals, lists))
     monkeypatch.setattr(best_itemset, "ROOT_WIDTH", 1)
-    monkeypatch.setattr(best_itemset, "MOST_FRONTIER_CELLS", 50)
-    monkeypatch.setattr(best_itemset, "MOST_NODES_PER_PASS", 2)
+    monkeypatch.setattr(best_itemset, "MAX_FRONTIER_CELLS", 50)
+    monkeypatch.setattr(best_itemset, "MAX_NODES_PER_PASS", 2)
 
 
 @pytest.mark.parametrize("with_rules", [False, True])
@@ -58,7 +58,7 @@ def test_each_greedy_round_has_the_largest_gain(with_rules, seeds):
 
 
 def test_greedy_is_exact_when_its_guesses_come_from_a_sample(monkeypatch):
-    monkeypatch.setattr(greedy, "LEAST_SAMPLED_VALUES", 0)
+    monkeypatch.setattr(greedy, "MIN_SAMPLED_VALUES", 0)
     monkeypatch.setattr(sample, "SAMPLE_USERS", (5, 5))
     for seed in range(100):
         case = random_case(seed, most_users=60, most_groups=4, with_rules=seed % 3 == 0)
@@ -128,7 +128,7 @@ def test_optimal_is_the_optimum(seeds):
 def test_the_proof_covers_every_itemset_however_narrow_its_head(with_rules, seeds, monkeypatch):
     monkeypatch.setattr(proof, "HEAD_WIDTH", 1)
     for seed in seeds:
-        monkeypatch.setattr(proof, "MOST_HEAD_WIDTH", 2 if seed % 2 else 100)
+        monkeypatch.setattr(proof, "MAX_HEAD_WIDTH", 2 if seed % 2 else 100)
         rng = np.random.default_rng(seed)
         values = rng.integers(-2, 6, (30, 9)) * (rng.random((30, 9)) < np.geomspace(0.7, 0.05, 9))
         rules = (

@@ -57,7 +57,7 @@ def keywords_of(case):
     rules = {"pin_items": list(case.rules.pins) or None, "user_weights": case.weights}
     if case.rules.categories is not None:
         labels = [None if code < 0 else code for code in case.rules.categories]
-        rules |= {"categories": labels, "max_per_category": case.rules.most_per_category}
+        rules |= {"categories": labels, "max_per_category": case.rules.max_per_category}
     return {"n_groups": case.n_groups, "items_per_group": case.rules.size, **rules}
 
 

@@ -52,7 +52,7 @@ def test_gains_match_their_formula_in_one_pass_or_several(answer_cells, monkeypa
 
 @pytest.mark.parametrize("least_density", [0, 2], ids=["dense", "sparse"])
 def test_moved_sums_are_the_new_sums_less_the_old(least_density, monkeypatch):
-    monkeypatch.setattr(moved_sums, "LEAST_DENSITY", least_density)
+    monkeypatch.setattr(moved_sums, "MIN_DENSITY", least_density)
     for seed in range(100):
         rng = np.random.default_rng(seed)
         n_users, n_items, k = rng.integers(1, 700), rng.integers(1, 200), rng.choice([1, 2, 7])

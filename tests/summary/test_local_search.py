@@ -14,7 +14,7 @@ from tests.summary.oracles import plain_kmax, random_case
 @pytest.mark.parametrize("head_width", [groups.HEAD_WIDTH, 2])
 def test_every_restart_ends_where_the_papers_kmax_does(head_width, monkeypatch):
     monkeypatch.setattr(groups, "HEAD_WIDTH", head_width)
-    monkeypatch.setattr(groups, "MOST_DENSE_ITEMS", 8)
+    monkeypatch.setattr(groups, "MAX_DENSE_ITEMS", 8)
     n_compared = 0
     for seed in range(150):
         case = random_case(seed, most_users=80, most_items=12, most_groups=4)

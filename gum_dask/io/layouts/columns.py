@@ -18,7 +18,7 @@ from gum_dask.options import Column, ReadOptions
 from gum_dask.spelling import for_shell
 
 NUMERIC = ("whole", "fraction")
-MOST_NAMED_COLUMNS = 200
+MAX_NAMED_COLUMNS = 200
 
 
 class UnknownColumnError(InputError):
@@ -103,9 +103,9 @@ class Columns:
         return f"--where {for_shell((name if is_usable else self._position(at)) + sign_and_value)}"
 
     def dropping(self, columns: list[int]) -> str:
-        flags = " ".join(f"--drop-column {self.choice(at)}" for at in columns[:MOST_NAMED_COLUMNS])
-        if len(columns) > MOST_NAMED_COLUMNS:
-            flags += f", and {len(columns) - MOST_NAMED_COLUMNS:,} more"
+        flags = " ".join(f"--drop-column {self.choice(at)}" for at in columns[:MAX_NAMED_COLUMNS])
+        if len(columns) > MAX_NAMED_COLUMNS:
+            flags += f", and {len(columns) - MAX_NAMED_COLUMNS:,} more"
         return f"{'it' if len(columns) == 1 else 'them'} out with {flags}"
 
     def texts(self, at: int) -> list[str]:

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from gum_dask.errors import InputError
 from gum_dask.io.layouts.cells import NumberFormat, as_mask, is_empty, is_numeric, matching, quoted
 from gum_dask.io.layouts.columns import Columns
-from gum_dask.io.layouts.dates import LEAST_TIME, as_seconds, from_serial_numbers, orders_shown, parse_moment
+from gum_dask.io.layouts.dates import MIN_TIME, as_seconds, from_serial_numbers, orders_shown, parse_moment
 from gum_dask.io.tables.faults import SKIP_ADVICE
 from gum_dask.io.tables.table import Batch, Wanted
 from gum_dask.io.tables.words import DATE
@@ -94,7 +94,7 @@ class Condition:
     def _as_numbers(self, batch: Batch, cells: pa.Array) -> np.ndarray:
         if self.compares == "date":
             numbers = self._seconds(cells)
-            is_bad = (np.isnan(numbers) & ~is_empty(cells)) | ((numbers > 0) & (numbers < LEAST_TIME))
+            is_bad = (np.isnan(numbers) & ~is_empty(cells)) | ((numbers > 0) & (numbers < MIN_TIME))
         else:
             numbers = self.numbers.parse(cells)
             is_bad = np.isinf(numbers)

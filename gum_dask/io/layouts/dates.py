@@ -27,7 +27,7 @@ _SPELLINGS = ("ISO8601", "%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p", "%b %d, %Y
 _SERIAL_OF_1970 = 25_569
 _EPOCH = np.datetime64(0, "s")
 # Unix times this small lie in the first days of 1970: they are spreadsheet serial numbers or years.
-LEAST_TIME = 1e6
+MIN_TIME = 1e6
 _EARLIEST, _LATEST = -62_135_596_800, 253_402_300_800  # the years 1 and 10000
 
 
@@ -52,7 +52,7 @@ class Window:
     @property
     def is_by_calendar(self) -> bool:
         """Else its ends are small numbers, and so may the times be."""
-        return min(abs(self.since), abs(self.until)) >= LEAST_TIME * SECOND
+        return min(abs(self.since), abs(self.until)) >= MIN_TIME * SECOND
 
     @classmethod
     def of(cls, options: ReadOptions) -> "Window":
@@ -74,7 +74,7 @@ class Window:
             ) from None
         bad = ~((seconds >= _EARLIEST) & (seconds < _LATEST))
         if self.is_by_calendar:
-            bad |= (seconds > 0) & (seconds < LEAST_TIME)
+            bad |= (seconds > 0) & (seconds < MIN_TIME)
 
         def fault(row: int) -> Fault:
             if cells.type == pa.string() and (zone := unknown_zone(cells[row])):

@@ -16,7 +16,7 @@ Roles = dict[str, int]
 _LOOKING = r"(?i)(page|item|product)?_?(view|click|impression)\w*|pv|(add_?(to_?)?)?cart|fav"
 _BUYING = r"(?i)transaction|purchased?|buy|bought|order(ed)?|sale"
 _UNIT_WORDS, _TOTAL_WORDS = {"unit", "unitprice", "each", "per"}, {"total", "subtotal", "amount", "revenue", "sales"}
-LEAST_COMPARED_LINES = 20
+MIN_COMPARED_LINES = 20
 
 
 def revenue_advice(columns: Columns, item: int, count: int, money: int) -> str:
@@ -48,7 +48,7 @@ def _holds_line_totals(columns: Columns, item: int, count: int, money: int) -> b
     rows = rows[np.argsort(items[rows], kind="stable")]
     more, dearer = np.diff(np.log(counts[rows])), np.diff(np.log(prices[rows]))
     is_compared = (items[rows][1:] == items[rows][:-1]) & (more != 0)
-    if is_compared.sum() < LEAST_COMPARED_LINES:
+    if is_compared.sum() < MIN_COMPARED_LINES:
         return None
     return bool(np.median(dearer[is_compared] / more[is_compared]) > 0.5)
 

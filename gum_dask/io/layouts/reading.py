@@ -26,7 +26,7 @@ from gum_dask.options import DateOptions, ParseOptions, ReadOptions
 from gum_dask.trace import warn
 
 PREVIEW_ROWS, PREVIEW_COLUMNS, PREVIEW_WIDTH = 3, 8, 20
-MOST_RECORDED_COLUMNS = 200
+MAX_RECORDED_COLUMNS = 200
 ROW_COUNTS = "the number of rows"  # the name of the values of a table that has none
 
 
@@ -67,7 +67,7 @@ def read_table(table: Table, options: ReadOptions) -> Reading:
 
 def header_of(table: Table) -> list[str]:
     """What tells that another table has the same form."""
-    return (table.names or [""] * table.width)[:MOST_RECORDED_COLUMNS]
+    return (table.names or [""] * table.width)[:MAX_RECORDED_COLUMNS]
 
 
 def _long(columns: Columns) -> Reading:

@@ -9,7 +9,7 @@ from gum_dask.errors import InputError
 from gum_dask.io.layouts.cells import is_empty, quoted
 from gum_dask.io.layouts.columns import NUMERIC, Columns
 from gum_dask.io.layouts.order_logs import Roles, revenue_advice
-from gum_dask.io.layouts.shapes import MOST_UNNAMED_LONG_COLUMNS
+from gum_dask.io.layouts.shapes import MAX_UNNAMED_LONG_COLUMNS
 from gum_dask.io.tables import words
 from gum_dask.io.tables.table import SAMPLE_ROWS, describe_columns
 from gum_dask.spelling import for_shell
@@ -241,7 +241,7 @@ def wide_roles(columns: Columns) -> tuple[int | None, list[int]]:
             "each row is a user and an item, give --layout long. If any text is a tick, give --layout ticks."
         )
     if options.layout is None:
-        candidates = items if len(items) <= MOST_UNNAMED_LONG_COLUMNS else columns.named(words.TIMESTAMP_NAMES, items)
+        candidates = items if len(items) <= MAX_UNNAMED_LONG_COLUMNS else columns.named(words.TIMESTAMP_NAMES, items)
         times = [at for at in candidates if columns.holds_unix_times(at)]
         if 0 < len(times) < len(items):
             raise InputError(

@@ -5,7 +5,7 @@ from gum_dask.io.layouts.columns import NUMERIC, Columns
 from gum_dask.io.tables import words
 
 # A table of more columns than this is long only if its names or its text say so.
-MOST_UNNAMED_LONG_COLUMNS = 6
+MAX_UNNAMED_LONG_COLUMNS = 6
 
 
 def guess_layout(columns: Columns) -> str:
@@ -70,8 +70,8 @@ def _by_content(columns: Columns) -> tuple[str, bool]:
         return "long", True
     if "fraction" in (columns.kind(first), columns.kind(second)):
         # pandas writes ids as 17.0 once their column has had a gap.
-        return "wide", width > MOST_UNNAMED_LONG_COLUMNS or not has_users_again or columns.has_fractions(second)
-    if width > MOST_UNNAMED_LONG_COLUMNS:
+        return "wide", width > MAX_UNNAMED_LONG_COLUMNS or not has_users_again or columns.has_fractions(second)
+    if width > MAX_UNNAMED_LONG_COLUMNS:
         return "wide", True
     if (
         columns.named(words.VALUE_NAMES, columns.data)

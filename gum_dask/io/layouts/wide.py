@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from gum_dask.errors import InputError
 from gum_dask.io.layouts.cells import NumberFormat, are_ticked, is_empty, read_ids, reject_totals, require_no_numbers
-from gum_dask.io.layouts.columns import MOST_NAMED_COLUMNS
+from gum_dask.io.layouts.columns import MAX_NAMED_COLUMNS
 from gum_dask.io.layouts.conditions import Condition, with_conditions
 from gum_dask.io.tables.table import Batch, Piece, Request, Table, Wanted, nothing_left
 from gum_dask.io.tables.words import TOTAL_WORDS
@@ -100,7 +100,7 @@ def _item_ids(table: Table, items: list[int]) -> np.ndarray:
         seen.add(name)
     if faults:
         first, others = min(faults), f", and {len(faults) - 1:,} more are as unfit" if len(faults) > 1 else ""
-        flags = " ".join(f"--drop-column {position}" for position in list(faults)[:MOST_NAMED_COLUMNS])
+        flags = " ".join(f"--drop-column {position}" for position in list(faults)[:MAX_NAMED_COLUMNS])
         raise InputError(
             f"{table.shown}: column {first} {faults[first]}{others}. "
             f"Rename {'them' if others else 'it'}, or give {flags}."

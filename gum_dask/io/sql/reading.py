@@ -20,7 +20,7 @@ from gum_dask.io.tables.typed import place_of_row, plain_column
 from gum_dask.records import Json
 
 BATCH_CELLS = 2**19
-MOST_NAMED_TABLES = 12
+MAX_NAMED_TABLES = 12
 # The keys are the names that results record. Only this process knows their passwords.
 opened_databases: dict[str, Database] = {}
 
@@ -141,9 +141,9 @@ def _chosen_table(session: Session, database: Database, wanted: str | None, save
     if len(candidates) == 1:
         return candidates[0]
     names = [each.name if each.schema == usual else str(each) for each in tables]
-    listing = ", ".join(map(repr, names[:MOST_NAMED_TABLES]))
-    if len(names) > MOST_NAMED_TABLES:
-        listing += f" and {len(names) - MOST_NAMED_TABLES:,} more"
+    listing = ", ".join(map(repr, names[:MAX_NAMED_TABLES]))
+    if len(names) > MAX_NAMED_TABLES:
+        listing += f" and {len(names) - MAX_NAMED_TABLES:,} more"
     if not names:
         raise InputError(f"There are no tables in {database.shown}. Check its name.")
     if wanted is None:

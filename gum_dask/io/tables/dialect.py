@@ -12,7 +12,7 @@ Row = list[str]
 
 # Among equals the earlier wins, since a comma also occurs inside numbers and a pipe inside lists of genres.
 SEPARATORS = ("::", "\t", ";", ",", "|")
-MOST_TITLE_ROWS = 30
+MAX_TITLE_ROWS = 30
 _GUESS_ROWS = 100
 
 
@@ -90,7 +90,7 @@ def find_header(rows: Sequence[Row], named: Collection[str], header: bool | None
     if header is False or not rows:
         return None
     wanted = {plain_name(name) for name in named}
-    top = rows[:MOST_TITLE_ROWS]
+    top = rows[:MAX_TITLE_ROWS]
     for at, row in enumerate(top):
         if wanted and wanted <= set(map(plain_name, row)):
             return at
@@ -118,7 +118,7 @@ def find_header(rows: Sequence[Row], named: Collection[str], header: bool | None
 
 def two_header_rows(rows: Sequence[Row]) -> tuple[int, Row] | None:
     """Where a survey's header starts, and names from both its rows: a question, with its choices in the row below."""
-    for at, (upper, lower) in enumerate(pairwise(rows[:MOST_TITLE_ROWS])):
+    for at, (upper, lower) in enumerate(pairwise(rows[:MAX_TITLE_ROWS])):
         if len(upper) != len(lower) or _filled(upper) < 2:
             continue
         choices = [below for above, below in zip(upper, lower, strict=True) if not above]

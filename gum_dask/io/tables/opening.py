@@ -38,7 +38,7 @@ _REFUSED = {
 }
 _SUFFIXES = {".orc": "an ORC file", ".deflate": "compressed with deflate"}
 _LATER_SAMPLE_ROWS = 100
-LEAST_COMPILED_BYTES = 2**23
+MIN_COMPILED_BYTES = 2**23
 
 
 def container_of(file: File) -> str:
@@ -60,7 +60,7 @@ def container_of(file: File) -> str:
 
 
 def open_files(files: Sequence[File], options: ReadOptions, style: TextStyle) -> Table:
-    style = replace(style, is_large=sum(file.size for file in files) >= LEAST_COMPILED_BYTES)
+    style = replace(style, is_large=sum(file.size for file in files) >= MIN_COMPILED_BYTES)
     first = _open_file(files[0], options, style)
     later = replace(style, sample_rows=_LATER_SAMPLE_ROWS, line_layout=first.line_layout)
     with ThreadPoolExecutor(8) as pool:  # an object store answers slowly, but many requests at a time

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -19,7 +19,7 @@ from gum_dask.io.tables.faults import Fault, ReadError
 from gum_dask.io.tables.words import plain_name
 
 SAMPLE_ROWS = 2_000
-MOST_COLUMNS = 1_000_000
+MAX_COLUMNS = 1_000_000
 # A task reads about this much text, or as many typed cells as that would hold.
 PART_BYTES = 2**25
 BYTES_PER_CELL = 4
@@ -29,7 +29,7 @@ SKIPPED, MISSING_ID = "Bad lines skipped", "Rows with a missing id"
 # The columns to read, by position. Text may be converted to int64 for an "id" and float64 for a "number".
 Wanted = dict[int, Literal["id", "number", "any"]]
 # A part yields what it reads, and counts the rows that it skips in the tally that it is given.
-Part = Callable[[Counter[str]], Iterator[Any]]
+Part = Callable[[Counter[str]], Iterable[Any]]
 
 
 class EmptyTableError(InputError):
@@ -216,8 +216,8 @@ def nothing_left(table: Table, tally: Counter[str], wanted: str) -> InputError:
 
 
 def check_width(width: int, shown: str) -> None:
-    if width > MOST_COLUMNS:
-        raise InputError(f"{shown} has {width:,} columns, and the limit is {MOST_COLUMNS:,}. Export it in long layout.")
+    if width > MAX_COLUMNS:
+        raise InputError(f"{shown} has {width:,} columns, and the limit is {MAX_COLUMNS:,}. Export it in long layout.")
 
 
 def one_table(tables: Sequence[Table]) -> Table:

@@ -17,7 +17,7 @@ from gum_dask.io.tables.chunks import Chunk, TextFile, TextRange
 from gum_dask.io.tables.faults import SKIP_ADVICE, ReadError
 from gum_dask.io.tables.plain_numbers import read_plain_numbers
 from gum_dask.io.tables.records import NO_SEPARATOR, SPACES, split_records
-from gum_dask.io.tables.table import MOST_COLUMNS, SAMPLE_ROWS, SKIPPED, Batch, Request, Table, check_width
+from gum_dask.io.tables.table import MAX_COLUMNS, SAMPLE_ROWS, SKIPPED, Batch, Request, Table, check_width
 from gum_dask.io.tables.words import is_figure
 from gum_dask.options import SEPARATOR_NAMES, ReadOptions
 
@@ -211,7 +211,7 @@ def open_text(source: TextFile, head: tuple[int, str], options: ReadOptions, sty
 
 def _check_first_line(text: str, shown: str) -> None:
     """Refuse a line of millions of cells before a guess splits it."""
-    if len(text) > MOST_COLUMNS:
+    if len(text) > MAX_COLUMNS:
         first_line = text.partition("\n")[0].partition("\r")[0]
         check_width(1 + max(map(first_line.count, dialect.SEPARATORS)), shown)
 
@@ -323,7 +323,7 @@ def _open_lines(source: TextFile, head: tuple[int, str], layout: str, options: R
     top = text.splitlines(keepends=True)[:SAMPLE_ROWS]
     separator = "," if layout == "netflix" else options.separator
     separator = separator or dialect.guess_list_separator([line for line in top if line.strip()], layout == "baskets")
-    rows = [next(split_records(line, separator), (0, None))[1] or [""] for line in top[: dialect.MOST_TITLE_ROWS]]
+    rows = [next(split_records(line, separator), (0, None))[1] or [""] for line in top[: dialect.MAX_TITLE_ROWS]]
     if layout != "netflix":
         first = next((at for at, row in enumerate(rows) if any(row) and not re.match(r"sep=|[#%](\s|$)", row[0])), 0)
         is_header = bool(rows) and (dialect.is_list_header(rows[first]) if options.header is None else options.header)

@@ -15,10 +15,10 @@ from gum_dask.io.files import File
 from gum_dask.trace import warn
 
 # The reader allocates the whole rectangle around a sheet's cells, and aborts the process where it cannot.
-MOST_CELLS = 100_000_000
-MOST_SHEET_BYTES = 2**31
+MAX_CELLS = 100_000_000
+MAX_SHEET_BYTES = 2**31
 # Above these sizes a workbook must be as full, and as hard to compress, as real ones are.
-SMALL_CELLS, LEAST_FILLED_SHARE = 5_000_000, 0.01
+SMALL_CELLS, MIN_FILLED_SHARE = 5_000_000, 0.01
 SMALL_BYTES, BEST_COMPRESSION = 2**27, 100
 _SHEET = re.compile(r"xl/worksheets/[^/]*xml")
 _ERROR_CELL = re.compile(rb'(<(?:\w+:)?c\s(?:[^<>]*\s)?)t="e"')
@@ -96,7 +96,7 @@ def _inspect(file: File, content: bytes) -> bool:
             rows = set(re.findall(rb'c r="[A-Z]+(\d+)"[^>/]*>', sheet))
             last_column = max(columns, key=lambda letters: (len(letters), letters), default=b"")
             width = sum((letter - ord("A") + 1) * 26**at for at, letter in enumerate(reversed(last_column)))
-            max_cells = int(min(MOST_CELLS, max(SMALL_CELLS, sheet.count(b"c r=") / LEAST_FILLED_SHARE)))
+            max_cells = int(min(MAX_CELLS, max(SMALL_CELLS, sheet.count(b"c r=") / MIN_FILLED_SHARE)))
             height = max(map(int, rows), default=0)
             if width * height > max_cells:
                 raise InputError(
@@ -112,7 +112,7 @@ def _inspect(file: File, content: bytes) -> bool:
 
 
 def _check_bytes(file: File, n_bytes: int, n_packed: int) -> None:
-    limit = min(MOST_SHEET_BYTES, max(SMALL_BYTES, BEST_COMPRESSION * n_packed))
+    limit = min(MAX_SHEET_BYTES, max(SMALL_BYTES, BEST_COMPRESSION * n_packed))
     if n_bytes > limit:
         raise InputError(
             f"{file.shown} unpacks to {n_bytes:,} bytes, and the limit is {limit:,} for a file of its size. "

@@ -9,19 +9,19 @@ import pyarrow.compute as pc
 from gum_dask.compiled.kernel import frozen, kernel
 
 # Below this many entries, loading a kernel costs more than it saves.
-LEAST_COMPILED = 500_000
+MIN_COMPILED = 500_000
 # Integers are coded through a table with a slot for each possible one, up to this many slots an id.
 _SLOTS_PER_ID = 4
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def is_many(n_entries: int) -> bool:
-    return n_entries >= LEAST_COMPILED
+    return n_entries >= MIN_COMPILED
 
 
 def look_up(table: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """`table[codes]` for int32 arrays, without NumPy's copy of the codes as int64."""
-    if len(codes) < LEAST_COMPILED // 4:
+    if len(codes) < MIN_COMPILED // 4:
         return table[codes]
     return _look_up(frozen(codes), 0, frozen(table), np.empty(len(codes), np.int32))
 
@@ -63,7 +63,7 @@ def hash_texts(texts: pa.Array) -> np.ndarray:
 
 def text_order(texts: pa.Array) -> np.ndarray:
     """The order of distinct texts by their bytes. Many are sorted as integers, by the first bytes that differ."""
-    if len(texts) < LEAST_COMPILED // 4:
+    if len(texts) < MIN_COMPILED // 4:
         return pc.sort_indices(texts).to_numpy().view(np.int64)
     least, most = (end.as_buffer().to_pybytes() for end in pc.min_max(texts).values())
     shared = next((at for at, (low, high) in enumerate(zip(least, most, strict=False)) if low != high), len(least))

@@ -19,7 +19,7 @@ from scipy import sparse
 from gum_dask.blocks import Blocks, Delayed, compute, literal
 from gum_dask.blocks.scheduling import current_client
 from gum_dask.blocks.shuffling import shuffle
-from gum_dask.blocks.spilling import Scratch, Stash, scratch_space
+from gum_dask.blocks.spilling import MaybeSpilled, Scratch, scratch_space
 from gum_dask.matrix.block import Block, csr_from_parts, renumber_columns, row_slice
 from gum_dask.matrix.ids.arrays import as_text, has_zero_decimals, without_zero_decimals
 from gum_dask.matrix.ids.order import hash_ids
@@ -91,11 +91,11 @@ def _as_list(shards: list[Any], _span: int) -> list[Any]:
 
 def _cut_for_targets(
     block: Block, wanted: list[np.ndarray], item_positions: np.ndarray | None, n_items: int, scratch: Scratch
-) -> list[Stash]:
+) -> list[MaybeSpilled]:
     return [scratch.put(_stack([block.values[rows]], item_positions, n_items)) for rows in wanted]
 
 
-def _piece_for(pieces: list[Stash], target: int) -> sparse.csr_array:
+def _piece_for(pieces: list[MaybeSpilled], target: int) -> sparse.csr_array:
     return pieces[target].get()
 
 

@@ -30,10 +30,10 @@ from gum_dask.models.forecast.history import History, ItemTotals
 from gum_dask.models.forecast.launches import Launches
 from gum_dask.models.forecast.log_checks import require_enough_log, warn_of_missing_days
 from gum_dask.models.forecast.logistic import fit_logistic
-from gum_dask.models.forecast.reasons import MOST_ITEMS, reasons_of
+from gum_dask.models.forecast.reasons import MAX_ITEMS, reasons_of
 from gum_dask.models.forecast.seasons import LONGEST_PERIOD, YEAR, Seasons, find_seasons
 from gum_dask.models.forecast.similarity import Similarity
-from gum_dask.models.narrowed import ItemSubset
+from gum_dask.models.item_subset import ItemSubset
 from gum_dask.models.period import Period
 from gum_dask.models.reasons import LazyReasons, Reasons
 from gum_dask.records import Json
@@ -243,7 +243,7 @@ class Forecaster(Scorer):
     def reasons(self, items: np.ndarray) -> Reasons:
         order = np.argsort(-self.parameters.item_totals.recent_shares(self.counts_first_events), kind="stable")
         ranks = np.argsort(order) + 1
-        items = np.sort(items[np.argsort(ranks[items])[:MOST_ITEMS]])
+        items = np.sort(items[np.argsort(ranks[items])[:MAX_ITEMS]])
         made = [forecast for candidates, forecast in self.last_made if np.isin(items, candidates).all()]
         forecast = made[0] if made else self._lazy_forecast(items)
         reasons = task(reasons_of, forecast, literal(items), literal(self.events.item_ids), literal(ranks))

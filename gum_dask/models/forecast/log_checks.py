@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from gum_dask.errors import InputError
 from gum_dask.matrix.events import DAY, Events, as_date
-from gum_dask.models.forecast.holes import warn_of_holes
+from gum_dask.models.forecast.gaps import warn_of_gaps
 from gum_dask.trace import warn
 
 MIN_IDLE_DAYS = 5  # fewer may be a long weekend
@@ -43,4 +43,4 @@ def warn_of_missing_days(events: Events, period_days: int, lead_time: int, neede
             f"count as days without sales, and lower the forecast. {ahead}"
         )
         events = replace(events, until=None)  # those days are named already
-    warn_of_holes(events, since, events.end)
+    warn_of_gaps(events, since, events.end)

@@ -13,7 +13,7 @@ from gum_dask.models.reasons import Reasons
 if TYPE_CHECKING:
     from gum_dask.models.forecast.chances import Forecast
 
-MOST_ITEMS, MAX_RELATED = 5000, 100
+MAX_ITEMS, MAX_RELATED = 5000, 100
 
 
 def reasons_of(forecast: "Forecast", items: np.ndarray, item_ids: np.ndarray, sales_ranks: np.ndarray) -> Reasons:

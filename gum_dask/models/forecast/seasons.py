@@ -15,7 +15,7 @@ from gum_dask.models.forecast.holidays import movable_holidays
 
 YEAR, WEEK = 364, 7  # whole weeks, so that weekdays match
 LONGEST_PERIOD = 92
-MOST_ITEMS, MIN_EVENTS = 5000, 10
+MAX_ITEMS, MIN_EVENTS = 5000, 10
 # How many days ago a season may have been, and how likely that is before the last weeks are seen. It may keep its
 # weekday or its date, or move by up to four weeks, or with a movable holiday at which it peaked.
 LAG_WEIGHTS = dict.fromkeys((364, 365, 366), 0.25) | {
@@ -24,7 +24,7 @@ LAG_WEIGHTS = dict.fromkeys((364, 365, 366), 0.25) | {
 HOLIDAY_WEIGHT = 2.0
 FITTED_WEEKS = 6
 # In season, an item is above its usual level by this factor and so many standard errors.
-LEAST_FACTOR, MIN_ERRORS = 2.5, 4
+MIN_FACTOR, MIN_ERRORS = 2.5, 4
 MAX_CHECKS = 13
 _PADDING = 120  # days before the log, which count as usual ones
 
@@ -43,7 +43,7 @@ def reaches_back_a_year(events: Events, period_days: int) -> bool:
 
 
 def find_seasons(events: Events, n_days_by_item: np.ndarray, period_days: int, lead_time: int) -> Seasons | None:
-    items = np.argsort(-n_days_by_item, kind="stable")[:MOST_ITEMS]
+    items = np.argsort(-n_days_by_item, kind="stable")[:MAX_ITEMS]
     items = items[n_days_by_item[items] >= MIN_EVENTS]
     if not reaches_back_a_year(events, period_days) or not len(items):
         return None
@@ -154,4 +154,4 @@ class _Calendar:
 
 
 def _stands_out(high: np.ndarray, low: np.ndarray) -> np.ndarray:
-    return (high >= np.maximum(LEAST_FACTOR * low, MIN_EVENTS)) & (high - low > MIN_ERRORS * np.sqrt(low + 1))
+    return (high >= np.maximum(MIN_FACTOR * low, MIN_EVENTS)) & (high - low > MIN_ERRORS * np.sqrt(low + 1))

@@ -12,7 +12,7 @@ from gum_dask.blocks.memory import fits_in_memory
 from gum_dask.errors import InputError
 from gum_dask.matrix.assignments import FALLBACK, Assignments, status_of
 from gum_dask.rules.control import control_sizes, draw_control
-from gum_dask.rules.ranking import MOST_LIMITED_ITEMS, best_users
+from gum_dask.rules.ranking import MAX_LIMITED_ITEMS, best_users
 from gum_dask.rules.rules import Rules
 from gum_dask.rules.totals import Totals
 from gum_dask.topk.choice import Choice
@@ -139,9 +139,9 @@ def _under_offers(
 ) -> tuple[Blocks[Assignments], AllocationFacts]:
     users, totals, limits = rules.users, rules.totals, rules.totals.offers
     assert limits is not None
-    if len(item_ids) > MOST_LIMITED_ITEMS:
+    if len(item_ids) > MAX_LIMITED_ITEMS:
         raise InputError(
-            f"Offers can be limited for up to {MOST_LIMITED_ITEMS:,} items, but there are {len(item_ids):,}."
+            f"Offers can be limited for up to {MAX_LIMITED_ITEMS:,} items, but there are {len(item_ids):,}."
         )
     n_selected, is_selected = totals.n_selected(users.size), None
     n_mailed = n_selected - totals.n_control(n_selected)
@@ -164,7 +164,7 @@ def _under_offers(
     if search.make_fallback is not None:
         popular = replace(problem, make=search.make_fallback, shortcut=None)
         rounding.fill(popular, _statuses(on_fallback, is_selected, is_control), -np.inf, None)
-    if (rounding.offers < limits.least).any():
+    if (rounding.offers < limits.minimum).any():
         raise limits.unmet(rounding.offers, item_ids)
     bound = allocator.bound(_statuses(on_model, None, is_control), totals.max_users and n_mailed)
     lists = rounding.lists.map(_as_lists, on_fallback).persist()

@@ -63,7 +63,7 @@ def _with_new_users(scorer: Scorer, events: Matrix, matcher: PairMatcher, folds_
             f"has only {events.shape[0]:,}. Put them there, or give the factors ids with --user-ids."
         )
     columns = literal(matcher.columns_of(events, "warn" if folds_in else "ignore", not folds_in))
-    solver = None if factors is None else task(FoldIn.of, factors.items_node, literal(factors.settings))
+    solver = None if factors is None else task(FoldIn.of, factors.lazy_item_factors, literal(factors.settings))
     absent = absent_rows(events.id_blocks, source.id_blocks, source.shape[0])
     runs = [(at, rows[start:stop]) for at, rows in enumerate(absent) for start, stop in _spans(len(rows))]
     if not runs:

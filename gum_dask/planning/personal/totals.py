@@ -73,7 +73,7 @@ def bound_covers_all_items(
         return True
     if candidates is None or rules.totals.offers is None:
         return False
-    return len(candidates) >= int(np.sum(rules.items.sold_in() & (rules.totals.offers.most > 0)))
+    return len(candidates) >= int(np.sum(rules.items.sold_in() & (rules.totals.offers.maximum > 0)))
 
 
 def warn_of_short_lists(counts: ListCounts) -> None:

@@ -12,7 +12,7 @@ from gum_dask.matrix.mailing import Mailing
 from gum_dask.planning.shared.choosing import Chosen
 from gum_dask.planning.shared.prepare import Prepared
 from gum_dask.rules.control import control_sizes, draw_control
-from gum_dask.summary.account import Account, Placement, best_first, take_account
+from gum_dask.summary.group_statistics import GroupStatistics, Placement, best_first, group_statistics
 from gum_dask.summary.joint.members import allowed_values
 from gum_dask.summary.records import Itemsets
 from gum_dask.trace import warn
@@ -24,7 +24,7 @@ class AssignedGroups(NamedTuple):
     assignments: Blocks[Assignments]
     lists: Itemsets  # by all items
     top_l: list[int]  # best first
-    account: Account
+    statistics: GroupStatistics
     n_mailed: np.ndarray  # of each group
     n_control: np.ndarray | None  # the same, where there is a control
 
@@ -37,19 +37,19 @@ def allocate(
     lists = prepared.among_all(chosen.lists)
     top_l = prepared.items_at(sorted(chosen.top_l or problem.top_l, key=lambda column: -problem.totals[column]))
     also = tuple(top_l) if prepared.is_sampled else ()  # A sample's totals are only estimates.
-    account = take_account(prepared.rows.raw, lists, prepared.rules.items.weights, chosen.labels, also)
+    statistics = group_statistics(prepared.rows.raw, lists, prepared.rules.items.weights, chosen.labels, also)
     if is_control is None and prepared.rules.totals.control is not None:
-        is_control = _drawn(prepared, chosen, account, seed)
-    positions, _ = shared_lists([best_first(account, group, itemset) for group, itemset in enumerate(lists)])
-    assignments = account.placements.map(_as_assignments, users.id_blocks, positions, is_control)
+        is_control = _drawn(prepared, chosen, statistics, seed)
+    positions, _ = shared_lists([best_first(statistics, group, itemset) for group, itemset in enumerate(lists)])
+    assignments = statistics.placements.map(_as_assignments, users.id_blocks, positions, is_control)
     assignments = assignments.materialize(users.size)
     if is_control is None:
-        return AssignedGroups(assignments, lists, top_l, account, account.sizes, None)
-    return AssignedGroups(assignments, lists, top_l, account, *assignments.map(_count_by_group, len(lists)).sum())
+        return AssignedGroups(assignments, lists, top_l, statistics, statistics.sizes, None)
+    return AssignedGroups(assignments, lists, top_l, statistics, *assignments.map(_count_by_group, len(lists)).sum())
 
 
-def _drawn(prepared: Prepared, chosen: Chosen, account: Account, seed: int) -> Blocks[np.ndarray]:
-    sizes, groups = account.sizes, account.placements.map(getattr, "labels")
+def _drawn(prepared: Prepared, chosen: Chosen, statistics: GroupStatistics, seed: int) -> Blocks[np.ndarray]:
+    sizes, groups = statistics.sizes, statistics.placements.map(getattr, "labels")
     wanted = chosen.members.control if chosen.members else control_sizes(sizes.tolist(), prepared.rules.totals)
     is_control, counts = draw_control(prepared.rules.users.id_blocks, groups, wanted, int(sizes.sum()), seed)
     if n_small := int(np.count_nonzero((sizes > 0) & (counts == 0))):

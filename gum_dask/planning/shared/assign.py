@@ -13,7 +13,7 @@ from gum_dask.matrix.assignments import Assignments
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.users_by_items import Roster, UsersByItems
+from gum_dask.matrix.users_by_items import IdsOnly, UsersByItems
 from gum_dask.models.base import Scorer
 from gum_dask.options import ITEM_LISTS, OFFER_LIMITS, TYING_RULES, AssignOptions, ReadOptions, SummarizeOptions
 from gum_dask.planning.control_seed import control_seed
@@ -22,7 +22,6 @@ from gum_dask.planning.plan import Plan, warn_of_lacks, with_saved_options
 from gum_dask.planning.shared.allocation import allocate
 from gum_dask.planning.shared.campaign import as_campaign, read_attributes
 from gum_dask.planning.shared.choosing import Chosen, fixed_lists
-from gum_dask.planning.shared.doubts import warn_of_excluded_pairs, warn_of_other_values
 from gum_dask.planning.shared.earlier import earlier_groups, locate_items, member_codes, plan_of
 from gum_dask.planning.shared.inheriting import (
     INHERITED,
@@ -34,10 +33,11 @@ from gum_dask.planning.shared.inheriting import (
 from gum_dask.planning.shared.plan import generation_of
 from gum_dask.planning.shared.prepare import Prepared, one_blas_thread, prepare
 from gum_dask.planning.shared.record import NamedItems, describe
+from gum_dask.planning.shared.warnings import warn_of_excluded_pairs, warn_of_other_values
 from gum_dask.records import AssignedRecord, Json, n_members
 from gum_dask.rules.rules import Rules
-from gum_dask.summary.account import LEFT_OUT
 from gum_dask.summary.allowed_lists import AllowedLists
+from gum_dask.summary.group_statistics import LEFT_OUT
 from gum_dask.summary.records import itemset_of
 from gum_dask.trace import muted, warn
 
@@ -154,7 +154,7 @@ class AssignPlan(Plan[SummarizeOptions]):
             if source.has_item_ids
             else catalogue.ids.astype(int)
         )
-        roster = replace(Roster.of(source, source.id_blocks, source.block_rows), item_ids=ids)
+        roster = replace(IdsOnly.of(source, source.id_blocks, source.block_rows), item_ids=ids)
         others = options.given.keys() - {*TYING_RULES, "control", "only_users", "exclude_users"}
         with muted():
             whole = Matcher(options.without(others), roster, data).rules()

@@ -12,10 +12,10 @@ from gum_dask.planning.shared.limited import LimitedGroups, LimitedLists
 from gum_dask.planning.shared.list_rules import check_group_count
 from gum_dask.planning.shared.prepare import Prepared
 from gum_dask.records import Json
-from gum_dask.summary.account import in_result_order
 from gum_dask.summary.block_ops import group_values
 from gum_dask.summary.certificate import certify
 from gum_dask.summary.group_rules import GroupSizes, assign_within
+from gum_dask.summary.group_statistics import in_result_order
 from gum_dask.summary.joint.members import Members
 from gum_dask.summary.methods import run_method
 from gum_dask.summary.problem import Problem

@@ -18,10 +18,10 @@ from gum_dask.planning.shared.choosing import Chosen
 from gum_dask.planning.shared.holdout import Split
 from gum_dask.planning.shared.list_rules import allowed_lists, check_group_count
 from gum_dask.planning.shared.prepare import Prepared, one_blas_thread, prepare
-from gum_dask.planning.shared.record import Catalogue, describe
+from gum_dask.planning.shared.record import NamedItems, describe
 from gum_dask.records import ComparisonRecord, Json, SummaryRecord
 from gum_dask.spelling import flag
-from gum_dask.summary.account import in_result_order
+from gum_dask.summary.group_statistics import in_result_order
 from gum_dask.summary.holdout import estimate
 from gum_dask.summary.methods import run_method
 from gum_dask.summary.problem import Problem
@@ -101,7 +101,7 @@ def _compare(prepared: Prepared, entries: list[MethodEntry], options: CompareOpt
     best_k = elbow({k: rows[k, lead]["utility"] for k in curve})
     chosen = Chosen(in_result_order(curve[best_k or max(curve)], problem.totals))
     allocation = allocate(prepared, chosen, seed)
-    shown = describe(prepared, chosen, allocation, Catalogue.of(prepared), {}, lead.label, seed).record
+    shown = describe(prepared, chosen, allocation, NamedItems.of(prepared), {}, lead.label, seed).record
     record: ComparisonRecord = {
         "format_version": FORMAT_VERSION,
         "n_users": source.shape[0],

@@ -110,6 +110,7 @@ def _codes(column: sparse.csr_array) -> np.ndarray:
 
 
 def _count_moves(rows: Assignments, codes: np.ndarray) -> np.ndarray:
+    assert rows.is_served is not None
     moved = (codes != 0) & (np.abs(codes) - 1 != rows.group)
     served = (codes > 0) & rows.is_served
     return np.array([moved.sum(), served.sum(), (moved & served).sum()])

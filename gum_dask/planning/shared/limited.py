@@ -13,9 +13,9 @@ from gum_dask.options import SearchOptions
 from gum_dask.planning.shared.prepare import Prepared
 from gum_dask.records import SizeLimitsRecord
 from gum_dask.rules.ranking import best_users
-from gum_dask.summary.account import in_result_order
 from gum_dask.summary.block_ops import group_values
 from gum_dask.summary.group_rules import GroupSizes
+from gum_dask.summary.group_statistics import in_result_order
 from gum_dask.summary.joint.limits import JointLimits
 from gum_dask.summary.joint.members import Members, allowed_values, best_members, members_within_sizes
 from gum_dask.summary.joint.objective import JointObjective
@@ -97,10 +97,10 @@ class LimitedGroups:
         if limits.offers is None or limits.totals.max_users is not None:
             return
         for pin in allowed.pins:
-            if limits.offers.most[pin] < _n_mailed(limits):
+            if limits.offers.maximum[pin] < _n_mailed(limits):
                 raise InputError(
                     f"The pinned item {self._named([pin])} goes to all {_n_mailed(limits):,} users, but its "
-                    f"--max-offers is {limits.offers.most[pin]:,}. Raise that, or give --max-users."
+                    f"--max-offers is {limits.offers.maximum[pin]:,}. Raise that, or give --max-users."
                 )
 
     def assign(self, lists: Itemsets) -> Members:
@@ -167,7 +167,7 @@ class LimitedGroups:
         limits, listed = self.limits, {item for itemset in self.prepared.among_all(unlimited) for item in itemset}
         if limits.n_selected < limits.n_users or limits.totals.limits_groups or set(limits.needed) - listed:
             return True
-        if limits.offers is not None and (limits.offers.least.any() or limits.offers.most.min() < limits.n_users):
+        if limits.offers is not None and (limits.offers.minimum.any() or limits.offers.maximum.min() < limits.n_users):
             return True
         return self.prepared.rules.users.forbidden is not None
 
@@ -219,7 +219,7 @@ class LimitedGroups:
         shortfall = len(self._unsent(lists, members)) * limits.n_users
         shortfall += int(((limits.totals.min_group_size or 0) - members.pieces).clip(0).sum())
         if limits.offers is not None:
-            shortfall += int((limits.offers.least - self.offers(lists, members)).clip(0).sum())
+            shortfall += int((limits.offers.minimum - self.offers(lists, members)).clip(0).sum())
         return _Grade(-shortfall, int(members.sizes.sum()), members.utility)
 
     def offers(self, lists: Itemsets, members: Members) -> np.ndarray:
@@ -235,7 +235,7 @@ class LimitedGroups:
                 f"No lists were found that hold {self._named(missing)} (--require-items) and go to anybody under the "
                 "other rules. Loosen those, or ask for more or longer lists."
             )
-        if limits.offers is not None and ((offers := self.offers(lists, members)) < limits.offers.least).any():
+        if limits.offers is not None and ((offers := self.offers(lists, members)) < limits.offers.minimum).any():
             raise limits.offers.unmet(offers, self.item_ids)
         if members.pieces.min() < (limits.totals.min_group_size or 0):
             raise InputError(

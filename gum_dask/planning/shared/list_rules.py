@@ -19,7 +19,7 @@ def allowed_lists(rules: ItemRules, items: Axis, size: int) -> AllowedLists:
             f"--items-per-group is {size}, but the input has {items.size:,} items. "
             "Ask for fewer, or check that the user and item columns are not swapped."
         )
-    pins, codes, limit, names = rules.pins, rules.categories, rules.most_per_category, rules.category_names
+    pins, codes, limit, names = rules.pins, rules.categories, rules.max_per_category, rules.category_names
     if len(pins) > size:
         raise InputError(f"--pin-items has {len(pins)} items, but a list holds only {size}. Pin fewer.")
     if codes is None:

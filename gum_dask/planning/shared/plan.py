@@ -19,12 +19,12 @@ from gum_dask.planning.plan import Plan
 from gum_dask.planning.shared.allocation import allocate, ranked
 from gum_dask.planning.shared.campaign import as_campaign, read_attributes
 from gum_dask.planning.shared.choosing import choose_lists
-from gum_dask.planning.shared.doubts import warn_of_excluded_pairs, warn_of_heavy_users
 from gum_dask.planning.shared.earlier import changes_since, locate_items
 from gum_dask.planning.shared.list_rules import allowed_lists, given_start
 from gum_dask.planning.shared.prepare import one_blas_thread, prepare
 from gum_dask.planning.shared.recent import recent_bestsellers
-from gum_dask.planning.shared.record import Catalogue, describe
+from gum_dask.planning.shared.record import NamedItems, describe
+from gum_dask.planning.shared.warnings import warn_of_excluded_pairs, warn_of_heavy_users
 from gum_dask.records import (
     BacktestRecord,
     Json,
@@ -70,7 +70,7 @@ class SummaryPlan(Plan[SummarizeOptions]):
             prepared = prepare(scorer, rules, allowed, options.n_groups, wanted, options.seed)
             chosen = choose_lists(prepared, options, start, remaining)
             allocation = allocate(prepared, chosen, seed)
-        used, catalogue = self._used_options(options), Catalogue.of(prepared)
+        used, catalogue = self._used_options(options), NamedItems.of(prepared)
         summary = describe(prepared, chosen, allocation, catalogue, used, options.method, options.seed)
         summary = as_campaign(summary, plan, data, rules, attributes, generation, backtest)
         if self.is_replay:
@@ -134,7 +134,7 @@ class SummaryPlan(Plan[SummarizeOptions]):
 
 def _wanted_items(rules: Rules, first_lists: Sequence[Sequence[int]]) -> list[int]:
     """The items that must be among the problem's columns."""
-    with_minimum = [] if rules.totals.offers is None else np.flatnonzero(rules.totals.offers.least).tolist()
+    with_minimum = [] if rules.totals.offers is None else np.flatnonzero(rules.totals.offers.minimum).tolist()
     return [*(item for itemset in first_lists for item in itemset), *with_minimum]
 
 

@@ -24,19 +24,23 @@ def factor_rows(factors: Factors, rules: Rules, size: int) -> PreparedRows:
     """The exact top-K search gives each user's own top l, and so both Θ and the shortlist of items."""
     users, item_weights, excluded = rules.users, rules.items.weights, rules.users.excluded
     blocks = users.among(factors.user_blocks)
-    factors = replace(factors, user_blocks=blocks, id_pieces=users.id_blocks, block_rows=users.block_rows)
+    factors = replace(factors, user_blocks=blocks, user_id_blocks=users.id_blocks, block_rows=users.block_rows)
     if n_absent := rules.items.n_items - factors.shape[1]:
         padded = np.pad(factors.item_factors, ((0, n_absent), (0, 0)))
-        factors = replace(factors, item_factors=padded, items_node=literal(padded), item_ids=np.arange(len(padded)))
+        factors = replace(
+            factors, item_factors=padded, lazy_item_factors=literal(padded), item_ids=np.arange(len(padded))
+        )
     scaled = factors
     if item_weights is not None:
         item_factors = factors.item_factors * item_weights[:, None]
         blocks = factors.user_blocks.map(_as_float64)
-        scaled = replace(factors, user_blocks=blocks, item_factors=item_factors, items_node=literal(item_factors))
+        scaled = replace(
+            factors, user_blocks=blocks, item_factors=item_factors, lazy_item_factors=literal(item_factors)
+        )
     n_users, first_rows = factors.shape[0], Blocks.of(factors.first_rows)
     own_lists = exact_lists(scaled, size, seen=excluded)
     best_sums, votes = scaled.user_blocks.map(
-        _own_best, scaled.items_node, own_lists, users.weights, excluded
+        _own_best, scaled.lazy_item_factors, own_lists, users.weights, excluded
     ).advance()
     in_memory = factors.in_memory or fits_in_memory(8 * n_users * factors.rank)
 
@@ -44,8 +48,8 @@ def factor_rows(factors: Factors, rules: Rules, size: int) -> PreparedRows:
         rows = scaled.user_blocks.map(_factor_rows, items, users.weights, first_rows, best_sums, excluded)
         return rows.persist() if in_memory else rows
 
-    weighted = rows_with(scaled.items_node)
-    raw = weighted if item_weights is None else rows_with(factors.items_node)
+    weighted = rows_with(scaled.lazy_item_factors)
+    raw = weighted if item_weights is None else rows_with(factors.lazy_item_factors)
     model = FactorScores(votes, scaled.item_factors.astype(np.float64), n_users, excluded is not None)
     return PreparedRows(raw, weighted, n_users, VALUES_PER_USER * n_users, in_memory, model)
 

@@ -110,7 +110,7 @@ def _stored_rows(matrix: Matrix, rules: Rules) -> PreparedRows:
         blocks = users.among(matrix.blocks)
         nnz = sum(n_values for _, n_values in blocks.map(block_size).compute())
         matrix = replace(matrix, blocks=blocks, block_rows=users.block_rows, nnz=nnz, in_memory=False)
-    matrix = matrix.held()
+    matrix = matrix.persisted()
     raw = matrix.blocks.map(_as_rows, users.weights, Blocks.of(users.first_rows), rules.items.n_items)
     if users.excluded is not None:
         raw = raw.map(StoredRows.without, users.excluded)

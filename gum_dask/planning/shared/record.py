@@ -35,7 +35,7 @@ from gum_dask.records import (
 )
 from gum_dask.rules.rules import Rules
 from gum_dask.rules.users import Audience
-from gum_dask.summary.account import Account, best_first
+from gum_dask.summary.group_statistics import GroupStatistics, best_first
 from gum_dask.summary.joint.members import Members
 
 # Past this many groups × listed items, no one could read a heat map, so its figures are left out.
@@ -60,9 +60,6 @@ class NamedItems:
         return {"id": self.ids[[column]].tolist()[0], **named, "index": column if column < self.n_known else -1}
 
 
-Catalogue = NamedItems  # TEMPORARY
-
-
 def describe(
     prepared: Prepared,
     chosen: Chosen,
@@ -73,9 +70,9 @@ def describe(
     seed: int,
 ) -> StoredSummary:
     source, users, problem = prepared.scorer.source, prepared.rules.users, prepared.problem
-    account, lists, item_weights = assigned.account, assigned.lists, prepared.rules.items.weights
-    utility, n_users = float(account.utilities.sum()), int(account.sizes.sum())
-    items = [catalogue.item(item) for item in account.items.tolist()]
+    statistics, lists, item_weights = assigned.statistics, assigned.lists, prepared.rules.items.weights
+    utility, n_users = float(statistics.utilities.sum()), int(statistics.sizes.sum())
+    items = [catalogue.item(item) for item in statistics.items.tolist()]
     groups = [_group(assigned, number, items) for number in range(len(lists))]
     user_type = compute(assigned.assignments.map(_user_type).block(0))
     record: SummaryRecord = {
@@ -85,7 +82,7 @@ def describe(
         "n_items": catalogue.n_known,
         "n_groups": len(lists),
         "items_per_group": problem.rules.size,
-        "unserved": n_users - int(account.served.sum()),
+        "unserved": n_users - int(statistics.served.sum()),
         "utility": utility,
         "average_item_utility": utility / (problem.total_weight * problem.rules.size),
         "top_l_utility": _top_l_utility(prepared, assigned, utility),
@@ -93,7 +90,7 @@ def describe(
         "certified": chosen.bound is not None and not prepared.is_sampled,
         "groups": groups,
         "top_l": [catalogue.item(item) for item in assigned.top_l],
-        "profile": _profile(account, items),
+        "profile": _profile(statistics, items),
         "total_weight": problem.total_weight,
         "predicted": prepared.scorer.stored is None,
         "has_user_ids": source.has_user_ids,
@@ -111,7 +108,7 @@ def describe(
     }
     weights = weights_by_id(catalogue.ids, item_weights)
     summary = StoredSummary(record, assigned.assignments, weights).with_keys(
-        {**_of_the_model(prepared, chosen), **chosen.facts, **_of_the_users(users, account)}
+        {**_of_the_model(prepared, chosen), **chosen.facts, **_of_the_users(users, statistics)}
     )
     if chosen.members is None:
         return summary
@@ -124,8 +121,8 @@ class _UserKeys(TypedDict, total=False):
     n_input_users: int
 
 
-def _of_the_users(users: Audience, account: Account) -> _UserKeys:
-    keys: _UserKeys = {} if users.weights is None else {"served_weight": account.served_weight}
+def _of_the_users(users: Audience, statistics: GroupStatistics) -> _UserKeys:
+    keys: _UserKeys = {} if users.weights is None else {"served_weight": statistics.served_weight}
     return keys if users.axis.n_in_input is None else {**keys, "n_input_users": users.axis.n_in_input}
 
 
@@ -138,9 +135,9 @@ class _LimitKeys(TypedDict):
 
 def _under_limits(rules: Rules, assigned: AssignedGroups, table: pa.Table) -> _LimitKeys:
     """The users who are not selected count too, as unserved."""
-    account = assigned.account
-    keys: _LimitKeys = {"n_users": rules.users.size, "unserved": rules.users.size - int(account.served.sum())}
-    if budget := budget_record(rules, int(account.sizes.sum()), int(assigned.n_mailed.sum())):
+    statistics = assigned.statistics
+    keys: _LimitKeys = {"n_users": rules.users.size, "unserved": rules.users.size - int(statistics.served.sum())}
+    if budget := budget_record(rules, int(statistics.sizes.sum()), int(assigned.n_mailed.sum())):
         keys["budget"] = budget
     if rules.totals.offers is not None:
         keys["offers"] = offers_record(table)
@@ -149,12 +146,12 @@ def _under_limits(rules: Rules, assigned: AssignedGroups, table: pa.Table) -> _L
 
 def _item_table(rules: Rules, assigned: AssignedGroups, members: Members, catalogue: NamedItems) -> pa.Table:
     """The control is drawn at random, so it is expected to take its share of each group's hits."""
-    account, (offers, hits, prices) = assigned.account, np.zeros((3, len(catalogue.ids)))
+    statistics, (offers, hits, prices) = assigned.statistics, np.zeros((3, len(catalogue.ids)))
     for group, itemset in enumerate(map(list, assigned.lists)):
         n_mailed = assigned.n_mailed[group]
         offers[itemset] += n_mailed
         hits[itemset] += (
-            account.sums[group, account.items.searchsorted(itemset)] * n_mailed / max(account.sizes[group], 1)
+            statistics.sums[group, statistics.items.searchsorted(itemset)] * n_mailed / max(statistics.sizes[group], 1)
         )
     if rules.totals.offers is not None:
         prices[list(members.item_prices)] = list(members.item_prices.values())
@@ -162,11 +159,11 @@ def _item_table(rules: Rules, assigned: AssignedGroups, members: Members, catalo
 
 
 def _top_l_utility(prepared: Prepared, assigned: AssignedGroups, utility: float) -> float:
-    account, top_l = assigned.account, sorted(assigned.top_l)
+    statistics, top_l = assigned.statistics, sorted(assigned.top_l)
     if assigned.lists == (tuple(top_l),):
         return utility
     if prepared.is_sampled:
-        return float(account.totals[:, account.items.searchsorted(top_l)].sum(axis=0).sum())
+        return float(statistics.totals[:, statistics.items.searchsorted(top_l)].sum(axis=0).sum())
     return float(prepared.problem.totals[top_l].sum())
 
 
@@ -217,30 +214,30 @@ def _mean(total: float, count: int) -> float | None:
 
 
 def _group(assigned: AssignedGroups, group: int, items: list[ItemRecord]) -> GroupRecord:
-    account = assigned.account
+    statistics = assigned.statistics
 
     def figures(slot: int) -> ItemRecord:
-        count, overall_count = int(account.counts[group, slot]), int(account.counts[:, slot].sum())
+        count, overall_count = int(statistics.counts[group, slot]), int(statistics.counts[:, slot].sum())
         return {
-            "total": float(account.totals[group, slot]),
+            "total": float(statistics.totals[group, slot]),
             "count": count,
-            "mean": _mean(account.sums[group, slot], count),
+            "mean": _mean(statistics.sums[group, slot], count),
             "overall_count": overall_count,
-            "overall_mean": _mean(account.sums[:, slot].sum(), overall_count),
+            "overall_mean": _mean(statistics.sums[:, slot].sum(), overall_count),
         }
 
     record: GroupRecord = {
         "group": group,
-        "size": int(account.sizes[group]),
-        "served": int(account.served[group]),
-        "utility": float(account.utilities[group]),
-        "items": [items[slot] | figures(slot) for slot in best_first(account, group, assigned.lists[group])],
+        "size": int(statistics.sizes[group]),
+        "served": int(statistics.served[group]),
+        "utility": float(statistics.utilities[group]),
+        "items": [items[slot] | figures(slot) for slot in best_first(statistics, group, assigned.lists[group])],
     }
     return record if assigned.n_control is None else {**record, "control": int(assigned.n_control[group])}
 
 
-def _profile(account: Account, items: list[ItemRecord]) -> Json | None:
+def _profile(statistics: GroupStatistics, items: list[ItemRecord]) -> Json | None:
     """Every group's sum for every listed item, before weights."""
-    if account.sums.size > MAX_PROFILE_CELLS:
+    if statistics.sums.size > MAX_PROFILE_CELLS:
         return None
-    return {"items": [item["id"] for item in items], "sums": account.sums.tolist()}
+    return {"items": [item["id"] for item in items], "sums": statistics.sums.tolist()}

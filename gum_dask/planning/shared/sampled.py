@@ -18,7 +18,7 @@ from gum_dask.rules.users import Audience
 from gum_dask.summary.rows import PreparedRows, ScoredRows, StoredRows, in_whole_tiles
 
 # The search works on at most this many scores. With many candidates, that means fewer users.
-MOST_SAMPLED_SCORES = 24_000_000
+MAX_SAMPLED_SCORES = 24_000_000
 
 
 class _Drawn(NamedTuple):
@@ -73,7 +73,7 @@ def _as_rows(
 def _drawn(users: Audience, share: float, n_candidates: int, seed: int) -> _Drawn:
     rows, weights, totals = zip(*users.id_blocks.map(_draw, users.weights, share, seed).compute(), strict=True)
     blocks = np.repeat(np.arange(len(rows)), list(map(len, rows)))
-    kept = slice(None, None, max(1, -(-len(blocks) * n_candidates // MOST_SAMPLED_SCORES)))
+    kept = slice(None, None, max(1, -(-len(blocks) * n_candidates // MAX_SAMPLED_SCORES)))
     if not (sampled := np.concatenate(weights)[kept]).any():
         raise InputError(
             "All --user-weights are zero, or so many that the sample has no other. Give more a weight above 0."

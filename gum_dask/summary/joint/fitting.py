@@ -16,7 +16,7 @@ def fitted_lists(rules: AllowedLists, limits: JointLimits, sums: np.ndarray, mai
     (k, n_items), offers = sums.shape, limits.offers
     lists, used = [list(rules.pins) for _ in range(k)], np.zeros(n_items)
     used[list(rules.pins)] = mailed.sum()
-    stock = np.full(n_items, NO_LIMIT) if offers is None else offers.most
+    stock = np.full(n_items, NO_LIMIT) if offers is None else offers.maximum
     per_offer = sums / np.maximum(mailed, 1)[:, None]
 
     def add(group: int, item: int) -> None:
@@ -29,7 +29,7 @@ def fitted_lists(rules: AllowedLists, limits: JointLimits, sums: np.ndarray, mai
     for item in limits.needed:
         for group in np.argsort(weakest - sums[:, item], kind="stable").tolist():
             is_listed = any(item in own for own in lists)
-            if not is_listed or (offers is not None and used[item] < offers.least[item]):
+            if not is_listed or (offers is not None and used[item] < offers.minimum[item]):
                 add(group, item)
     for at in np.argsort(-per_offer, axis=None, kind="stable").tolist():
         group, item = divmod(at, n_items)

@@ -12,7 +12,7 @@ from gum_dask.summary.records import Itemsets
 # These ranks say how bad it is to break a constraint. Any breach is worse than all those of a lower rank, and than
 # any loss of utility.
 FEWER_USERS, BELOW_A_MINIMUM, ABOVE_A_MAXIMUM = range(3)
-MOST_NODES = 2000
+MAX_NODES = 2000
 
 
 class Constraint(NamedTuple):
@@ -64,7 +64,7 @@ class JointLimits:
         for item, groups in holders.items():
             alike[tuple(groups)].append(item)
         for key, items in alike.items():
-            maxima, minima = offers.most[items].tolist(), offers.least[items].tolist()
+            maxima, minima = offers.maximum[items].tolist(), offers.minimum[items].tolist()
             for limits, limit, sign, rank in (
                 (maxima, min(maxima), 1, ABOVE_A_MAXIMUM),
                 (minima, max(minima), -1, BELOW_A_MINIMUM),
@@ -79,7 +79,7 @@ class JointLimits:
         """The items that some list must hold, the one with the largest minimum first."""
         if self.offers is None:
             return list(self.required)
-        minima = self.offers.least
+        minima = self.offers.minimum
         return sorted({*np.flatnonzero(minima).tolist(), *self.required}, key=lambda item: (-minima[item], item))
 
     def _rows_of_pieces(self, n_groups: int) -> list[Constraint]:
@@ -96,9 +96,9 @@ class JointLimits:
     def with_required_offers(self, n_items: int) -> "JointLimits":
         """A list without members would hold a required item in vain, so each gets a minimum of one offer."""
         offers = self.offers or OfferLimits(np.zeros(n_items, np.int64), np.full(n_items, NO_LIMIT))
-        minima, required = offers.least.copy(), list(self.required)
+        minima, required = offers.minimum.copy(), list(self.required)
         minima[required] = minima[required].clip(1)
-        return replace(self, offers=OfferLimits(minima, offers.most))
+        return replace(self, offers=OfferLimits(minima, offers.maximum))
 
     def whole_sizes(self, lists: Itemsets, wanted: np.ndarray, available: np.ndarray) -> WholeSizes:
         """Whole numbers of members and of the control, as near to the `wanted` sizes as the limits allow.
@@ -133,7 +133,7 @@ class JointLimits:
             integrality=np.r_[np.ones(2 * k), np.zeros(k + n_rows)],
             bounds=optimize.Bounds(0, np.r_[available, available, np.full(k, np.inf), max_breach]),
             constraints=constraints,
-            options={"node_limit": MOST_NODES, "mip_rel_gap": 1e-9},
+            options={"node_limit": MAX_NODES, "mip_rel_gap": 1e-9},
         )
         whole = np.zeros(2 * k) if found.x is None else found.x[: 2 * k].round()
         return WholeSizes(*whole.astype(np.int64).reshape(2, k))

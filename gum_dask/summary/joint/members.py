@@ -9,16 +9,16 @@ from scipy import sparse
 from gum_dask.blocks import Blocks
 from gum_dask.rules.control import control_sizes
 from gum_dask.rules.totals import Totals
-from gum_dask.summary.account import LEFT_OUT
 from gum_dask.summary.block_ops import group_values
 from gum_dask.summary.group_rules import GroupSizes, assign_within
+from gum_dask.summary.group_statistics import LEFT_OUT
 from gum_dask.summary.joint.limits import BELOW_A_MINIMUM, FEWER_USERS, JointLimits
 from gum_dask.summary.joint.size_program import Optimum, best_sizes, penalty
 from gum_dask.summary.records import Itemsets
 from gum_dask.summary.rows import Rows
 
 # The sizes are chosen on a sample of at most so many users × groups.
-MOST_CELLS = 1_000_000
+MAX_CELLS = 1_000_000
 
 
 class Members(NamedTuple):
@@ -62,7 +62,7 @@ def best_members(limits: JointLimits, lists: Itemsets, values: Blocks[np.ndarray
     min_sizes, max_sizes = np.full(k, totals.min_members), np.full(k, min(totals.max_members or n_users, n_users))
     control, prices = None, dict[int, float]()
     if limits.offers is not None and n_eligible:
-        sample = np.concatenate(values.map(_every_nth, step=-(-n_eligible * k // MOST_CELLS)).sum()).T.copy()
+        sample = np.concatenate(values.map(_every_nth, step=-(-n_eligible * k // MAX_CELLS)).sum()).T.copy()
         optimum, prices = _sizes_and_prices(replace(limits, n_users=n_eligible), lists, sample, largest)
         min_sizes, control = limits.whole_sizes(lists, optimum.sizes, available)
         max_sizes = min_sizes

@@ -75,7 +75,7 @@ class JointObjective(Objective[Optimum]):
         used = np.full(len(self.items), self.limits.n_selected / self.n_groups)
         for other in set(range(self.n_groups)) - {group}:
             used[list(lists[other])] += present.solution.sizes[other]
-        return used * self.limits.totals.mailed_share > self.limits.offers.most
+        return used * self.limits.totals.mailed_share > self.limits.offers.maximum
 
     def must_stop_swapping(self) -> bool:
         """A round of swaps may be placing a needed item, so only the clock ends it early."""
@@ -96,7 +96,7 @@ class JointObjective(Objective[Optimum]):
         self.problem.work += 8 * PASS_OVERHEAD
         mailed = sizes * self.limits.n_selected / max(sizes.sum(), 1) * self.limits.totals.mailed_share
         if self.limits.offers is not None:
-            mailed = np.minimum(mailed, np.sort(self.limits.offers.most)[-self.n_groups * self.rules.size :][0])
+            mailed = np.minimum(mailed, np.sort(self.limits.offers.maximum)[-self.n_groups * self.rules.size :][0])
         return fitted_lists(self.rules, self.limits, sums, mailed)
 
     def _for_even_groups(self, start: Evaluated[Optimum]) -> Itemsets:
@@ -143,7 +143,7 @@ class JointObjective(Objective[Optimum]):
         used = np.full(len(self.items), sizes[group])
         for itemset, size in zip(state.lists, sizes, strict=True):
             used[list(itemset)] += size
-        excess = used - self.limits.offers.most / self.limits.totals.mailed_share
+        excess = used - self.limits.offers.maximum / self.limits.totals.mailed_share
         excess = (excess * self.rows.n_rows / self.limits.n_users).clip(0)
         losses = np.r_[0, np.sort(choices.margins[choices.labels == group]).cumsum()]
         # Other groups may be full too, so the margins alone would understate it.

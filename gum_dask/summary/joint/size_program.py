@@ -12,7 +12,7 @@ from gum_dask.compiled.kernel import frozen, kernel
 from gum_dask.summary.joint.limits import Constraint, JointLimits, signs_of
 from gum_dask.summary.records import Itemsets
 
-MOST_COLUMNS = 1500
+MAX_COLUMNS = 1500
 # Prices that stay near the best ones so far find useful columns sooner (Wentges, 1997).
 SMOOTHING = 0.7
 
@@ -137,7 +137,7 @@ def _solve(
 ) -> tuple[float, int]:
     """Everything is per user. The first columns are each row's slack and breach, and then mailing nobody."""
     n_rows, k = signed.shape
-    first, room = 2 * n_rows + 1, 2 * n_rows + 1 + MOST_COLUMNS
+    first, room = 2 * n_rows + 1, 2 * n_rows + 1 + MAX_COLUMNS
     columns, gains, shares = np.zeros((room, n_rows + 1)), np.zeros(room), np.zeros((room, k))
     basis, inverse, amounts = np.full(n_rows + 1, first - 1), np.zeros((n_rows + 1, n_rows + 1)), np.ones(n_rows + 1)
     columns[first - 1, n_rows] = inverse[n_rows, n_rows] = 1

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from gum_dask.blocks import Blocks
-from gum_dask.blocks.spilling import Stash
+from gum_dask.blocks.spilling import MaybeSpilled
 from gum_dask.log import Progress
 from gum_dask.matrix.assignments import CONTROL, MAILED, NOT_SELECTED
 from gum_dask.rules.ranking import best_users
@@ -16,7 +16,7 @@ from gum_dask.topk.offers.problem import OfferProblem, count_offers, side_by_sid
 from gum_dask.topk.offers.rounding import Rounding
 from gum_dask.topk.picking import PickRules, Shortlist, pick, take
 
-MOST_PAIRS_OF_A_PROGRAM = 30_000
+MAX_PAIRS_OF_A_PROGRAM = 30_000
 # A shortlist is so many times as long as a list, and longer by at least so many places.
 DEPTH_PER_PLACE, MIN_SPARE_PLACES = 6, 30
 MAX_SEARCHES, STEPS_PER_SEARCH = 10, 5
@@ -31,8 +31,10 @@ class Allocator:
     problem: OfferProblem
     eligible: Blocks[np.ndarray]  # a status: MAILED for the users who may get a list by their scores
     prices: np.ndarray = field(init=False)
-    _widened: Blocks[Stash] | None = None  # shortlists that already have the items which lacked demand
-    _certificates: list[tuple[Blocks[Stash], np.ndarray]] = field(default_factory=list)  # shortlists, and their prices
+    _widened: Blocks[MaybeSpilled] | None = None  # shortlists that already have the items which lacked demand
+    _certificates: list[tuple[Blocks[MaybeSpilled], np.ndarray]] = field(
+        default_factory=list
+    )  # shortlists, and their prices
 
     def __post_init__(self) -> None:
         problem = self.problem
@@ -41,7 +43,7 @@ class Allocator:
             problem.queries.size,
             int(problem.in_stock.sum()),
         )
-        self._is_small = n_users * n_items <= MOST_PAIRS_OF_A_PROGRAM
+        self._is_small = n_users * n_items <= MAX_PAIRS_OF_A_PROGRAM
         self._depth = (
             n_items if self._is_small else max(DEPTH_PER_PLACE * problem.size, problem.size + MIN_SPARE_PLACES)
         )
@@ -53,7 +55,7 @@ class Allocator:
         """It is 0 unless some scores are negative. Then it is lower, so that lists are filled if the stock allows."""
         problem, n_users = self.problem, self.problem.queries.size
         lowest, highest = np.array(self._shortlists.map(_range_of_scores).sum()).T
-        stock = np.minimum(problem.limits.most[problem.in_stock], n_users).sum()
+        stock = np.minimum(problem.limits.maximum[problem.in_stock], n_users).sum()
         if lowest.min() >= 0 or stock < n_users * min(problem.size, problem.in_stock.sum()):
             return 0.0
         return float(2 * lowest.min() - highest.max())
@@ -143,7 +145,7 @@ class Allocator:
         mailed, shortlist = self._fetch_shortlists(status, [MAILED])
         is_picked = pick(shortlist, pick_rules).is_picked
         offers = count_offers(shortlist.items, is_picked, len(self.prices))
-        if ((offers > problem.limits.most) | (offers < problem.limits.least)).any():
+        if ((offers > problem.limits.maximum) | (offers < problem.limits.minimum)).any():
             is_picked, _, self.prices = program.solve(shortlist, pick_rules, problem.limits)
         self._certificates.append((self._shortlists, self.prices))
         everyone = self._fetch_shortlists(status, [NOT_SELECTED, MAILED, CONTROL])[1]
@@ -174,15 +176,15 @@ class Allocator:
         return Blocks.of(np.split(per_user, self.problem.first_rows[1:]))
 
 
-def _range_of_scores(stash: Stash) -> list[tuple[float, float]]:
+def _range_of_scores(stash: MaybeSpilled) -> list[tuple[float, float]]:
     shortlist = stash.get()
     scores = shortlist.scores[shortlist.items >= 0]
     return [(float(scores.min(initial=0)), float(scores.max(initial=0)))]
 
 
-def _has_items(stash: Stash) -> np.ndarray:
+def _has_items(stash: MaybeSpilled) -> np.ndarray:
     return (stash.get().items >= 0).any(axis=1)
 
 
-def _empty_lists(stash: Stash, size: int) -> Shortlist:
+def _empty_lists(stash: MaybeSpilled, size: int) -> Shortlist:
     return stash.peek().emptied(size)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gum_dask.blocks import Blocks
-from gum_dask.blocks.spilling import Stash
+from gum_dask.blocks.spilling import MaybeSpilled
 from gum_dask.matrix.assignments import MAILED
 from gum_dask.rules.ranking import Lowest, best_users, from_sortable, sortable
 from gum_dask.rules.totals import OfferLimits
@@ -50,18 +50,18 @@ class Pricing:
         if (moves < 0).any():
             self._max_fall = float(np.median(-moves[moves < 0]) / 4)
 
-    def worth(self, shortlists: Blocks[Stash]) -> Blocks[np.ndarray]:
+    def worth(self, shortlists: Blocks[MaybeSpilled]) -> Blocks[np.ndarray]:
         return shortlists.map(_worth, self.status, self.problem.pick_rules(self.prices, self.floor)).persist()
 
-    def step(self, shortlists: Blocks[Stash]) -> int:
+    def step(self, shortlists: Blocks[MaybeSpilled]) -> int:
         """Move the prices once. Returns how many offers were over or under the limits before that."""
         limits, prices, min_worth = self.limits, self.prices, -np.inf
         if self.n_selected is not None:
             min_worth = best_users(self.worth(shortlists), self.problem.first_rows, self.n_selected)[1]
         shared: dict[str, Any] = {"pick_rules": self.problem.pick_rules(prices, self.floor), "min_worth": min_worth}
         demand = shortlists.map(_demand, self.status, **shared).sum()
-        target = np.where(prices > 0, limits.most, np.where(prices < 0, limits.least, demand))
-        excess = demand - target.clip(limits.least, limits.most)
+        target = np.where(prices > 0, limits.maximum, np.where(prices < 0, limits.minimum, demand))
+        excess = demand - target.clip(limits.minimum, limits.maximum)
         if not len(moving := np.flatnonzero(excess)):
             return 0
         slots = np.full(len(prices) + 1, -1, np.int32)
@@ -74,25 +74,25 @@ class Pricing:
         is_unwanted = (counts < wanted) & (prices[moving] > 0)
         sizes[is_unwanted] = np.maximum(sizes, FALL_WITHOUT_DEMAND * prices[moving])[is_unwanted]
         self.lacks_demand[:] = False
-        self.lacks_demand[moving] = (counts < wanted) & (demand < limits.least)[moving]
+        self.lacks_demand[moving] = (counts < wanted) & (demand < limits.minimum)[moving]
         if self._max_fall < np.inf:
             sizes[self.lacks_demand[moving]] = self._max_fall
         steps = np.zeros(len(prices))
         steps[moving] = sizes * np.sign(excess[moving])
         steps += np.where(steps * self._last_steps > 0, MOMENTUM * self._last_steps, 0)
         # A price crosses 0 only in a later step, since the other limit holds beyond it.
-        lowest = np.where((prices > 0) | (limits.least == 0), 0, -np.inf)
+        lowest = np.where((prices > 0) | (limits.minimum == 0), 0, -np.inf)
         near = np.clip(prices + steps, self._searched_at - self._max_fall, self._searched_at + self._max_rise)
         self.prices = np.clip(near, lowest, np.where(prices < 0, 0, np.inf))
         self._last_steps = self.prices - prices
         return int(wanted.sum())
 
 
-def _worth(stash: Stash, status: np.ndarray, pick_rules: PickRules) -> np.ndarray:
+def _worth(stash: MaybeSpilled, status: np.ndarray, pick_rules: PickRules) -> np.ndarray:
     return np.where(status == MAILED, pick(stash.get(), pick_rules).worth, -np.inf)
 
 
-def _demand(stash: Stash, status: np.ndarray, pick_rules: PickRules, min_worth: float) -> np.ndarray:
+def _demand(stash: MaybeSpilled, status: np.ndarray, pick_rules: PickRules, min_worth: float) -> np.ndarray:
     shortlist = stash.get()
     picks = pick(shortlist, pick_rules)
     counts = (status == MAILED) & (picks.worth.astype(np.float32) >= min_worth)
@@ -100,7 +100,7 @@ def _demand(stash: Stash, status: np.ndarray, pick_rules: PickRules, min_worth: 
 
 
 def _margins(
-    stash: Stash,
+    stash: MaybeSpilled,
     status: np.ndarray,
     pick_rules: PickRules,
     min_worth: float,

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gum_dask.blocks import Blocks, Delayed, literal
-from gum_dask.blocks.spilling import Scratch, Stash, scratch_space
+from gum_dask.blocks.spilling import MaybeSpilled, Scratch, scratch_space
 from gum_dask.matrix.assignments import MAILED
 from gum_dask.rules.items import ItemRules
 from gum_dask.rules.ranking import best_users
@@ -46,7 +46,7 @@ class OfferProblem:
 
     @cached_property
     def in_stock(self) -> np.ndarray:
-        return self.rules.sold_in() & (self.limits.most > 0)
+        return self.rules.sold_in() & (self.limits.maximum > 0)
 
     def pick_rules(self, prices: np.ndarray, floor: float) -> PickRules:
         return pick_rules_of(self.rules, self.size, floor)._replace(prices=prices)
@@ -60,14 +60,14 @@ class OfferProblem:
         allowed = self.in_stock if among is None else self.in_stock & among
         depth = min(depth, int(np.count_nonzero(allowed)))
         # A cap that is looser by the same factor as the depth leaves some choice in each category.
-        cap = self.rules.most_per_category * max(depth // self.size, 1)
-        rules = replace(self.rules, allowed=None if allowed.all() else allowed, most_per_category=cap)
+        cap = self.rules.max_per_category * max(depth // self.size, 1)
+        rules = replace(self.rules, allowed=None if allowed.all() else allowed, max_per_category=cap)
         if depth == np.count_nonzero(allowed):
             rules = replace(rules, categories=None)
         return rules, depth
 
-    def shortlists(self, prices: np.ndarray, depth: int, among: np.ndarray | None = None) -> Blocks[Stash]:
-        """Each block is a Stash of a Shortlist, since those of many users outgrow the memory."""
+    def shortlists(self, prices: np.ndarray, depth: int, among: np.ndarray | None = None) -> Blocks[MaybeSpilled]:
+        """Each block is a MaybeSpilled of a Shortlist, since those of many users outgrow the memory."""
         rules, depth = self._rules_of_search(depth, among)
         if self.shortcut is None:
             search = self.make(rules, prices)
@@ -81,7 +81,7 @@ class OfferProblem:
         return lists.with_block_bytes(max(8 * depth * max(self.queries.block_rows), lists.block_bytes or 0)).persist()
 
     def bound(
-        self, shortlists: Blocks[Stash], prices: np.ndarray, status: Blocks[np.ndarray], n_mailed: int | None
+        self, shortlists: Blocks[MaybeSpilled], prices: np.ndarray, status: Blocks[np.ndarray], n_mailed: int | None
     ) -> float:
         """An upper bound on the total of any lists within the limits. The shortlists must be those of these prices.
 
@@ -91,16 +91,16 @@ class OfferProblem:
         worth = shortlists.map(_worth_if_mailed, status, self.pick_rules(prices, 0.0)).persist()
         cut_off = 0.0 if n_mailed is None else best_users(worth, self.first_rows, n_mailed)[1]
         above = worth.map(_sum_above, cut_off).sum() + cut_off * (n_mailed or 0)
-        stock = np.where(self.limits.most < NO_LIMIT, self.limits.most, 0)
-        charges = prices * np.where(prices > 0, stock, self.limits.least)
+        stock = np.where(self.limits.maximum < NO_LIMIT, self.limits.maximum, 0)
+        charges = prices * np.where(prices > 0, stock, self.limits.minimum)
         return float(above + charges.sum() + ROUNDING_ERROR * (above + np.abs(charges).sum()))
 
 
-def _stashed_shortlist(users: Any, search: Search, depth: int, scratch: Scratch) -> Stash:
+def _stashed_shortlist(users: Any, search: Search, depth: int, scratch: Scratch) -> MaybeSpilled:
     return scratch.put(shortlist_of(search, users, depth))
 
 
-def _worth_if_mailed(stash: Stash, status: np.ndarray, pick_rules: PickRules) -> np.ndarray:
+def _worth_if_mailed(stash: MaybeSpilled, status: np.ndarray, pick_rules: PickRules) -> np.ndarray:
     return np.where(status == MAILED, pick(stash.get(), pick_rules).worth, 0)
 
 
@@ -112,9 +112,9 @@ def count_offers(items: np.ndarray, wanted: np.ndarray, n_items: int) -> np.ndar
     return np.bincount(items[wanted], minlength=n_items).astype(np.int32)
 
 
-def side_by_side(first: Blocks[Stash], second: Blocks[Stash]) -> Blocks[Stash]:
+def side_by_side(first: Blocks[MaybeSpilled], second: Blocks[MaybeSpilled]) -> Blocks[MaybeSpilled]:
     return first.map(_merged, second, scratch_space()).persist()
 
 
-def _merged(first: Stash, second: Stash, scratch: Scratch) -> Stash:
+def _merged(first: MaybeSpilled, second: MaybeSpilled, scratch: Scratch) -> MaybeSpilled:
     return scratch.put(first.get().beside(second.get()))

@@ -10,7 +10,7 @@ from gum_dask.topk.picking import PickRules, Shortlist
 
 # The solver's tolerance is 1e-7. This much more makes a place with a score of 0 better than an empty one.
 FILLING_BONUS = 1e-6
-MOST_NODES = 200
+MAX_NODES = 200
 
 
 class Solution(NamedTuple):
@@ -30,8 +30,8 @@ def solve(shortlist: Shortlist, pick_rules: PickRules, limits: OfferLimits, n_se
     items, n_users, n_pairs = shortlist.items[users, places], len(shortlist.items), len(users)
     gains = shortlist.scores[users, places].astype(float) - pick_rules.floor
     scale = max(np.abs(gains).max(initial=0), np.finfo(float).tiny)
-    capped, needed = np.flatnonzero(limits.most < NO_LIMIT), np.flatnonzero(limits.least > 0)
-    offers = sparse.csr_array((np.ones(n_pairs), (items, np.arange(n_pairs))), (len(limits.most), n_pairs))
+    capped, needed = np.flatnonzero(limits.maximum < NO_LIMIT), np.flatnonzero(limits.minimum > 0)
+    offers = sparse.csr_array((np.ones(n_pairs), (items, np.arange(n_pairs))), (len(limits.maximum), n_pairs))
     of_pairs, of_users = _each_users_rules(shortlist, pick_rules, users, places, n_selected is not None)
     matrix = sparse.block_array(
         [
@@ -42,13 +42,13 @@ def solve(shortlist: Shortlist, pick_rules: PickRules, limits: OfferLimits, n_se
         ],
         format="csr",
     )
-    upper = np.r_[limits.most[capped], -limits.least[needed], n_selected or n_users, np.zeros(of_pairs.shape[0])]
+    upper = np.r_[limits.maximum[capped], -limits.minimum[needed], n_selected or n_users, np.zeros(of_pairs.shape[0])]
     shortfall = 2.0 * (pick_rules.size + np.count_nonzero(limits.is_limited))  # more than any chain of swaps can lose
     costs = np.r_[-gains / scale - FILLING_BONUS, np.full(n_users, -FILLING_BONUS), np.full(len(needed), shortfall)]
     lows = np.r_[np.zeros(n_pairs), np.full(n_users, n_selected is None), np.zeros(len(needed))]
-    highs = np.r_[np.ones(n_pairs + n_users), limits.least[needed]]
+    highs = np.r_[np.ones(n_pairs + n_users), limits.minimum[needed]]
     relaxed = optimize.linprog(costs, matrix, upper, bounds=np.c_[lows, highs], method="highs-ds")
-    duals, prices = np.maximum(-relaxed.ineqlin.marginals * scale, 0), np.zeros(len(limits.most))
+    duals, prices = np.maximum(-relaxed.ineqlin.marginals * scale, 0), np.zeros(len(limits.maximum))
     prices[capped] += duals[: len(capped)]
     prices[needed] -= duals[len(capped) : len(capped) + len(needed)]
     values = relaxed.x
@@ -58,7 +58,7 @@ def solve(shortlist: Shortlist, pick_rules: PickRules, limits: OfferLimits, n_se
             integrality=np.ones(len(costs)),
             bounds=optimize.Bounds(lows, highs),
             constraints=optimize.LinearConstraint(matrix, ub=upper),
-            options={"node_limit": MOST_NODES},
+            options={"node_limit": MAX_NODES},
         )
         values = np.floor(values + 1e-6) if whole.x is None else whole.x
     is_picked = np.zeros(shortlist.items.shape, bool)

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from gum_dask.blocks import Blocks
-from gum_dask.blocks.spilling import Held, Stash
+from gum_dask.blocks.spilling import InMemory, MaybeSpilled
 from gum_dask.matrix.assignments import CONTROL, MAILED, NOT_SELECTED, as_ranks
 from gum_dask.matrix.block import union
-from gum_dask.rules.ranking import ROW_BITS, Lowest, lots, sortable
+from gum_dask.rules.ranking import ROW_BITS, Lowest, random_keys, sortable
 from gum_dask.topk.exact import Search
 from gum_dask.topk.new_items import shortlist_of
 from gum_dask.topk.offers.problem import OfferProblem, count_offers
@@ -25,7 +25,7 @@ PLACES_PER_SEARCH = 2**23
 MAX_IDLE_SEARCHES = 8
 LOWEST_FLOOR = -1e37  # below any score, and finite in float32
 _NO_CUT_OFF = np.uint64(2**40 - 1)
-Batch = tuple[np.ndarray, Stash]  # some rows of a block, and their shortlist
+Batch = tuple[np.ndarray, MaybeSpilled]  # some rows of a block, and their shortlist
 
 
 @dataclass(eq=False)
@@ -39,9 +39,9 @@ class Rounding:
     def held(self) -> Blocks[Shortlist]:
         return self.lists
 
-    def meet_minimums(self, shortlists: Blocks[Stash], status: Blocks[np.ndarray], prices: np.ndarray) -> None:
+    def meet_minimums(self, shortlists: Blocks[MaybeSpilled], status: Blocks[np.ndarray], prices: np.ndarray) -> None:
         """Give each item its minimum of offers, as far as there are users with an empty place."""
-        minimums, batches = self.problem.limits.least, _as_batches(shortlists, status)
+        minimums, batches = self.problem.limits.minimum, _as_batches(shortlists, status)
         depth = max(2 * self.problem.size, PLACES_PER_SEARCH // (8 * self.problem.queries.size))
         is_exhausted, n_given, n_idle = False, 0, 0
         while True:
@@ -63,28 +63,32 @@ class Rounding:
         problem: OfferProblem,
         status: Blocks[np.ndarray],
         floor: float,
-        first: tuple[Blocks[Stash], np.ndarray] | None,
+        first: tuple[Blocks[MaybeSpilled], np.ndarray] | None,
     ) -> None:
         """Fill the lists from the stock that is left. `first` has shortlists that are at hand, and their prices."""
         depth, no_prices = 2 * problem.size, np.zeros(len(self.offers))
         if first is not None:
             batches = _as_batches(first[0], status)
-            while self._run_round(batches, status, self._rules_at(first[1], floor), problem.limits.most - self.offers):
+            while self._run_round(
+                batches, status, self._rules_at(first[1], floor), problem.limits.maximum - self.offers
+            ):
                 pass
         # What is left would go to waste, so it has no price. A user who finds nothing in a further search is done.
-        while (is_open := problem.in_stock & (self.offers < problem.limits.most)).any():
+        while (is_open := problem.in_stock & (self.offers < problem.limits.maximum)).any():
             batches, _ = self._search_further(problem, status, no_prices, depth, is_open)
             if not batches.map(_count_rows).sum():
                 return
             status = batches.map(
                 _without_finished_users, self.lists, status, self._rules_at(no_prices, floor)
             ).persist()
-            while self._run_round(batches, status, self._rules_at(no_prices, floor), problem.limits.most - self.offers):
+            while self._run_round(
+                batches, status, self._rules_at(no_prices, floor), problem.limits.maximum - self.offers
+            ):
                 pass
             depth = min(2 * depth, int(np.sqrt(PLACES_PER_SEARCH)))
 
     def _rules_at(self, prices: np.ndarray, floor: float) -> PickRules:
-        return self.problem.pick_rules(np.where(self.offers < self.problem.limits.most, prices, np.inf), floor)
+        return self.problem.pick_rules(np.where(self.offers < self.problem.limits.maximum, prices, np.inf), floor)
 
     def _search_further(
         self, problem: OfferProblem, status: Blocks[np.ndarray], prices: np.ndarray, depth: int, among: np.ndarray
@@ -92,7 +96,7 @@ class Rounding:
         """New shortlists for some of the users who have an empty place. Also returns whether that is all of them."""
         n_open = self.lists.map(_count_open, status).sum()
         if not n_open:
-            return Blocks.of([(np.empty(0, np.intp), Held(None))] * len(status)), True
+            return Blocks.of([(np.empty(0, np.intp), InMemory(None))] * len(status)), True
         search, depth = problem.search(prices, depth, among)
         share, self._round = PLACES_PER_SEARCH / (n_open * depth), self._round + 1
         own = self.lists, status, Blocks.of(problem.first_rows)
@@ -126,18 +130,18 @@ class Rounding:
         return n_taken > 0
 
 
-def _as_batches(shortlists: Blocks[Stash], status: Blocks[np.ndarray]) -> Blocks[Batch]:
+def _as_batches(shortlists: Blocks[MaybeSpilled], status: Blocks[np.ndarray]) -> Blocks[Batch]:
     return shortlists.map(_whole_block, status)
 
 
-def _whole_block(stash: Stash, status: np.ndarray) -> Batch:
+def _whole_block(stash: MaybeSpilled, status: np.ndarray) -> Batch:
     return np.arange(len(status)), stash
 
 
-def _with_own_shortlist(batch: Batch, own: Stash) -> Batch:
+def _with_own_shortlist(batch: Batch, own: MaybeSpilled) -> Batch:
     """With the user's own shortlist beside it, a margin is what they lose against the items that they prefer."""
     rows, stash = batch
-    return (rows, Held(own.get().of_rows(rows).beside(stash.get()))) if len(rows) else batch
+    return (rows, InMemory(own.get().of_rows(rows).beside(stash.get()))) if len(rows) else batch
 
 
 def _is_open(lists: Shortlist, status: np.ndarray) -> np.ndarray:
@@ -165,12 +169,12 @@ def _batch(
 ) -> Batch:
     """Search for about a `share` of the users with an empty place. The items that they have are left out."""
     rows = np.flatnonzero(_is_open(lists, status))
-    rows = rows[lots(first_row + rows, draw) < share * 2.0 ** int(ROW_BITS)]
+    rows = rows[random_keys(first_row + rows, draw) < share * 2.0 ** int(ROW_BITS)]
     if not len(rows):
-        return rows, Held(None)
+        return rows, InMemory(None)
     some = users[rows]
     own = as_ranks(lists.items[rows], n_items).sorted_indices()
-    return rows, Held(
+    return rows, InMemory(
         shortlist_of(search, replace(some, seen=own if some.seen is None else union([some.seen, own])), depth)
     )
 
@@ -218,7 +222,7 @@ class _Requests:
         rough = sortable(-margins) >> np.uint64(20)
         # Losses go by their power of 2 alone. Otherwise all items with a minimum would turn to the same few users.
         rough[margins < 0] |= np.uint64(7)
-        return rough << ROW_BITS | lots(first_row + rows, draws)
+        return rough << ROW_BITS | random_keys(first_row + rows, draws)
 
 
 def _demand(

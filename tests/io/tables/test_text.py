@@ -144,7 +144,7 @@ def test_a_line_past_the_limit_is_refused(tmp_path, monkeypatch, rows_before):
 
 
 def test_columns_past_the_limit_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(table, "MOST_COLUMNS", 10)
+    monkeypatch.setattr(table, "MAX_COLUMNS", 10)
     assert "has 11 columns, and the limit is 10" in refusal(save(tmp_path, "1,2,3,4,5,6,7,8,9,1,2\n" * 2))
 
 

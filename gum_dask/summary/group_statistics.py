@@ -1,4 +1,4 @@
-"""A summary's `Account`: the final assignment of users to groups, and each group's statistics, in float64."""
+"""The final assignment of users to groups, and each group's statistics, in float64."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -24,7 +24,7 @@ class Placement(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Account:
+class GroupStatistics:
     placements: Blocks[Placement]
     items: np.ndarray  # every listed item, ascending
     counts: np.ndarray  # (k, len(items)) members with a stored value
@@ -41,13 +41,13 @@ def in_result_order(lists: Itemsets, totals: np.ndarray) -> Itemsets:
     return tuple(sorted(lists, key=lambda itemset: (-sum(totals[list(itemset)].tolist()), itemset)))
 
 
-def take_account(
+def group_statistics(
     blocks: Blocks[Any],
     lists: Itemsets,
     item_weights: np.ndarray | None,
     labels: Blocks[np.ndarray] | None = None,
     also: Itemset = (),
-) -> Account:
+) -> GroupStatistics:
     """`blocks` hold values before item weights. `labels`, per block, fix each user's group or leave them out.
 
     The items of `also` get figures too, though they are on no list.
@@ -57,15 +57,15 @@ def take_account(
     placements, (figures, by_group) = blocks.map(_place, labels, lists, items, scale).advance()
     counts, sums, totals = figures.transpose(2, 0, 1)
     sizes, served = by_group[:2].astype(np.int64)
-    return Account(
+    return GroupStatistics(
         placements, items, counts.astype(np.int64), sums, totals, sizes, served, by_group[2], float(by_group[3].sum())
     )
 
 
-def best_first(account: Account, group: int, itemset: Itemset) -> list[int]:
-    """Positions in `account.items` of a group's items, by their total over its members."""
-    slots = account.items.searchsorted(itemset)
-    return [int(slot) for slot in slots[np.argsort(-account.totals[group, slots], kind="stable")]]
+def best_first(statistics: GroupStatistics, group: int, itemset: Itemset) -> list[int]:
+    """Positions in `statistics.items` of a group's items, by their total over its members."""
+    slots = statistics.items.searchsorted(itemset)
+    return [int(slot) for slot in slots[np.argsort(-statistics.totals[group, slots], kind="stable")]]
 
 
 def _place(

@@ -11,7 +11,7 @@ from gum_dask.trace import warn
 
 # Rows beyond a gap are outliers if the log, in a span as long as that gap, has so many times their number. A shop that
 # closes for a month and has reopened for half a day stays well below it.
-LEAST_GAP_DAYS, LEAST_RATIO = 7, 100
+MIN_GAP_DAYS, MIN_RATIO = 7, 100
 # The last days of a log are a thin tail, as of pre-orders, if they should have had so many times their rows, and none
 # has more than this share of a usual day's.
 MIN_TAIL_RATIO, MAX_TAIL_SHARE = 20, 0.25
@@ -19,7 +19,7 @@ USUAL_WEEKS = 4
 DROPPED = "Rows with a stray date"
 
 
-def without_strays(matrix: Matrix) -> Matrix:
+def without_date_outliers(matrix: Matrix) -> Matrix:
     if matrix.events is None:
         return matrix
     log = log_of(matrix, "")
@@ -66,5 +66,5 @@ def _days_to_keep(counts: np.ndarray) -> int:
     days, before = np.flatnonzero(counts), np.r_[0, counts.cumsum()]
     ends, gaps = days[:-1] + 1, np.diff(days) - 1
     n_within, n_beyond = before[ends] - before[np.maximum(ends - gaps, 0)], before[-1] - before[ends]
-    is_end = (gaps >= LEAST_GAP_DAYS) & (n_within >= LEAST_RATIO * n_beyond)
+    is_end = (gaps >= MIN_GAP_DAYS) & (n_within >= MIN_RATIO * n_beyond)
     return int(ends[is_end.argmax()]) if is_end.any() else len(counts)

@@ -16,7 +16,7 @@ EMPTY_SHARE = 0.03  # a day with less than this share of a usual day's rows has 
 MAX_NAMED = 5
 
 
-def warn_of_holes(log: Events, since: int, until: int) -> None:
+def warn_of_gaps(log: Events, since: int, until: int) -> None:
     """Name the gaps that reach into this span. Closing for Christmas, Easter or the lunar new year gets a note."""
     first = max(since // DAY - NEARBY_DAYS, log.start // DAY)
     n_days = min(-(-until // DAY) + NEARBY_DAYS, log.end // DAY) - first
