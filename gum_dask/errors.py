@@ -32,7 +32,7 @@ class InputError(ValueError):
     Examples
     --------
     >>> gd.summarize(np.eye(3), n_groups=0)
-    Traceback (maximum recent call last):
+    Traceback (most recent call last):
     gum_dask.errors.InputError: n_groups is 0, but it must be a whole number of at least 1.
     """
 

@@ -181,7 +181,7 @@ def _saved_lists(record: Json, parts: Blocks[_ParsedPart]) -> SavedLists:
 def _parsed_parts(folder: Folder, record: Json) -> Blocks[_ParsedPart]:
     layout, names = record.get("out_layout", "long"), part_names(folder, "recommendations")
     # Earlier releases saved no scores beside a wide layout.
-    scores = [*part_names(folder, "scores", may_be_absent=True)] or [None for _ in names]
+    scores: list[str | None] = [*part_names(folder, "scores", may_be_absent=True)] or [None] * len(names)
     present = set(part_names(folder, "unlisted", may_be_absent=True))
     unlisted = [name if name in present else None for name in numbered_names("unlisted", len(names), "parquet")]
     files = Blocks.of(map(_PartNames, names, scores, unlisted))

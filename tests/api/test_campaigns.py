@@ -10,8 +10,9 @@ from scipy import sparse
 import gum_dask as gd
 from gum_dask.api.summary import stored_form
 from gum_dask.blocks import compute
-from gum_dask.evaluation.effect_statistics import arm_moments, detectable_deviations, effect
+from gum_dask.evaluation.effect_statistics import effect
 from gum_dask.matrix import block
+from gum_dask.planning.power import arm_moments, detectable_deviations
 from tests.conftest import ROOT
 
 ORDERS, CUT = ROOT / "examples" / "orders.csv", "2026-06-01"

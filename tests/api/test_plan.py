@@ -10,7 +10,8 @@ from typer.testing import CliRunner
 
 import gum_dask as gd
 from gum_dask.cli.main import app
-from gum_dask.evaluation.effect_statistics import arm_moments, effect
+from gum_dask.evaluation.effect_statistics import effect
+from gum_dask.planning.power import arm_moments
 from gum_dask.topk import scored
 from tests import plans
 from tests.logs import day, pairs_in, shop

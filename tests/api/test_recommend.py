@@ -11,8 +11,9 @@ from pyarrow import parquet
 from scipy import sparse
 
 import gum_dask as gd
-from gum_dask.api import recommendations
 from gum_dask.io import factors as factor_files
+from gum_dask.planning.personal import plan as personal_plan
+from gum_dask.planning.personal import result as personal_result
 from tests.conftest import ROOT
 from tests.topk.oracle import assert_true, tied, trained, true_lists
 
@@ -188,7 +189,7 @@ def test_everything_excluded_gives_an_empty_table(tmp_path):
 
 @pytest.mark.parametrize("options", [{}, {"method": "cantor", "precision": 0.9}], ids=["auto", "cantor"])
 def test_streamed_lists_are_the_same_on_any_workers(tmp_path, monkeypatch, on_cluster, options):
-    for module in (recommendations, factor_files):
+    for module in (personal_plan, personal_result, factor_files):
         monkeypatch.setattr(module, "FEW_USERS", 100)
     rng = np.random.default_rng(0)
     (users, items), ids = trained(rng, 3000, 900, 8), rng.permutation(3000)

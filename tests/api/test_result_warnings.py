@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 
 import gum_dask as gd
-from gum_dask.api import recommendations as lists_module
 from gum_dask.io import factors as factor_files
+from gum_dask.planning.personal import plan as lists_module
 from tests.conftest import ROOT
 from tests.logs import day, shop
 

@@ -51,7 +51,7 @@ def test_counts_in_several_partitions_and_as_excluded_pairs():
     counts, expected = lazy(LOG).groupby(["user", "item"]).size(split_out=3), LOG.groupby(["user", "item"]).size()
     assert cells(gd.read_matrix(counts)) == expected.to_dict()
     factors = gd.read_factors(VALUES[:, :2], VALUES[:8, 2:4], user_ids=USERS, item_ids=[f"i{at}" for at in range(8)])
-    lists = gd.recommend(factors, top=8, exclude_pairs=counts).to_pandas()
+    lists = gd.recommend(factors, top=8, exclude_pairs=counts).to_frame()
     everything = {(user, f"i{at}") for user in USERS for at in range(8)}
     assert set(zip(lists["user"], lists["item"], strict=True)) == everything - set(expected.index)
 
@@ -72,7 +72,7 @@ SIDE_INPUTS = {
     "exclude_users": {"exclude_users": LOG["user"][:9]},
     "exclude_items": {"exclude_items": LOG["item"][:3]},
     "pin_items": {"pin_items": pd.Series(["i3"])},
-    "attributes": {"attributes": BY_USER},
+    "attributes": {"user_attributes": BY_USER},
 }
 
 
@@ -89,7 +89,7 @@ def as_data_array(series):
 def test_a_side_input_works_as_a_pandas_series_does(name, form):
     def outcome(options):
         summary = gd.summarize(LOG, 2, 2, duplicates="sum", **options)
-        return summary.to_dict()["groups"], summary.utility, summary.warnings
+        return summary.to_dict()["groups"], summary.to_dict().get("attributes"), summary.utility, summary.warnings
 
     assert outcome(with_series_as(form, SIDE_INPUTS[name])) == outcome(SIDE_INPUTS[name]) != outcome({})
 
@@ -98,7 +98,7 @@ def test_a_side_input_works_as_a_pandas_series_does(name, form):
 def test_markets_work_as_a_pandas_series_does(form):
     def lists(options):
         factors = gd.read_factors(VALUES[:, :2], VALUES[:6, 2:4], user_ids=USERS, item_ids=ITEMS)
-        return gd.recommend(factors, top=2, **options).to_pandas()
+        return gd.recommend(factors, top=2, **options).to_frame()
 
     markets = {"user_markets": pd.Series(["n", "s"] * 6, USERS), "item_markets": pd.Series(["n", "s"] * 3, ITEMS)}
     pd.testing.assert_frame_equal(lists(with_series_as(form, markets)), lists(markets))
@@ -193,4 +193,4 @@ def test_masked_or_sparse_chunks_of_factors_are_refused():
     dense = da.from_array(VALUES, (5, 4))
     for users, fault in (da.ma.masked_equal(dense, 3), "masked"), (dense.map_blocks(sparse.COO), "sparse"):
         with pytest.raises(gd.InputError, match=fault):
-            gd.recommend(users, VALUES, top=2).to_pandas()
+            gd.recommend(users, VALUES, top=2).to_frame()

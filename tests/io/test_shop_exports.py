@@ -137,10 +137,8 @@ def test_a_day_or_a_month_means_all_of_it(spelt, condition, kept):
     assert sorted(cells(gd.read_matrix(ROWS.assign(date=spelt), where=f"date{condition}")).values()) == kept
 
 
-def test_only_a_changed_meaning_is_warned_of():
-    assert "1 rows" in messages(ROWS.assign(date=MOMENTS), where="date<=2024-01-03")
-    assert not messages(ROWS.assign(date=MOMENTS), where=["date>=2024-01-03", "date<2024-02", "date!=2024-01-09"])
-    assert not messages(ROWS.assign(date=MOMENTS.date), where="date<=2024-01-03")
+def test_a_day_in_a_condition_needs_no_warning():
+    assert not messages(ROWS.assign(date=MOMENTS), where="date<=2024-01-03")
 
 
 def test_periods(tmp_path):

@@ -33,13 +33,13 @@ def run_jobs(log=LOG):
     return {
         "matrix": gd.read_matrix(log),
         "summary": summary,
-        "assigned": gd.assign(summary, log),
+        "assigned": summary.assign(log),
         "lists": gd.recommend(*FACTORS, top=3),
         "forecast": gd.recommend(log, top=3, forecast="28d"),
         "factors": gd.factorize(log, rank=2, model="distributed-als", iterations=2),
         "comparison": gd.compare(log, 2, 2, methods=["top-l"]),
         "backtest": gd.backtest(log, "28d", 2, 2, cuts=1),
-        "evaluation": gd.evaluate(LISTS, log),
+        "evaluation": gd.evaluate(LISTS, log, since="2024-06-01"),
     }
 
 
@@ -47,10 +47,11 @@ def contents(results):
     """What a caller would read from the results, as plain values."""
     return {
         "matrix": list(results["matrix"].user_ids),
-        **{name: results[name].to_pandas().to_csv() for name in ("summary", "assigned", "lists", "forecast")},
+        **{name: results[name].members_frame().to_csv() for name in ("summary", "assigned")},
+        **{name: results[name].to_frame().to_csv() for name in ("lists", "forecast")},
         "factors": results["factors"].item_factors.round(4).tolist(),
-        "comparison": results["comparison"].to_pandas()["utility"].tolist(),
-        "backtest": results["backtest"].to_pandas().to_csv(),
+        "comparison": results["comparison"].to_frame()["utility"].tolist(),
+        "backtest": results["backtest"].to_frame().to_csv(),
         "evaluation": str(results["evaluation"]),
     }
 
@@ -100,7 +101,7 @@ def test_a_task_reads_an_input_that_lives_on_the_cluster(expected):
     with LocalCluster(n_workers=1, **LOCAL) as cluster, Client(cluster) as client:
         client.publish_dataset(log=dd.from_pandas(LOG, npartitions=3).persist())
         summary = client.submit(groups, "log").result(timeout=120)
-    assert summary.to_pandas().to_csv() == expected["summary"]
+    assert summary.members_frame().to_csv() == expected["summary"]
 
 
 def test_jobs_run_inside_a_task_of_the_threaded_scheduler(expected):

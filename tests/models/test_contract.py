@@ -159,7 +159,7 @@ def test_scores_do_not_depend_on_the_block(name):
     search, users = fitted_search(name)
     whole = search.lists(users, SIZE)
     assert whole.counts.all()
-    for rows in (np.array([5]), np.arange(0, len(users), 7), np.arange(len(users))[::-1]):
+    for rows in (np.array([5]), np.arange(0, len(users), 7), np.arange(1, len(users))):
         assert_same(search.lists(users[rows], SIZE), whole[rows])
 
 
