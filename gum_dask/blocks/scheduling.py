@@ -3,8 +3,11 @@
 import os
 import sys
 import threading
+from asyncio import BaseEventLoop
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from traceback import walk_stack
 from typing import Any
 
 import dask
@@ -45,8 +48,17 @@ def worker_folder() -> str | None:
 
 def _is_inherited(client: Any) -> bool:
     """A forked child has its parent's client, but not the thread that runs it, so it would never get an answer."""
-    thread = getattr(client.loop.asyncio_loop, "_thread_id", None) if client.loop else None
-    return thread is not None and thread not in sys._current_frames()
+    loop = client.loop and client.loop.asyncio_loop
+    return bool(loop) and loop.is_running() and not _runs_here(loop, os.getpid())
+
+
+@lru_cache(maxsize=4)
+def _runs_here(loop: Any, _process: int) -> bool:
+    """The id of the loop's thread would not tell, since a child's new threads get the ids of those that it lost."""
+    frames = (frame for top in sys._current_frames().values() for frame, _ in walk_stack(top))
+    in_loops = [frame for frame in frames if frame.f_code.co_name == "run_forever"]
+    is_compiled = not isinstance(loop, BaseEventLoop)  # such as uvloop's, which leaves no frame
+    return is_compiled or any(frame.f_locals.get("self") is loop for frame in in_loops)
 
 
 def count_threads() -> int:

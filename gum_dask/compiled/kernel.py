@@ -10,7 +10,7 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.core import caching, codegen, event
+from numba.core import caching, codegen
 
 from gum_dask.log import job_progress
 
@@ -25,7 +25,21 @@ def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
     with suppress(RuntimeError):  # a function typed at a prompt has no file
         compiled._cache = _Cache(function)
+    compiled._compiler.compile = _announced(compiled._compiler.compile)
     return compiled
+
+
+def _announced(compile_kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """Tells the progress display, which explains the wait. Numba calls it only for what its cache lacks."""
+
+    def compile_and_tell(*signature: Any) -> Any:
+        job_progress.compilation_started()
+        try:
+            return compile_kernel(*signature)
+        finally:
+            job_progress.compilation_ended()
+
+    return compile_and_tell
 
 
 # For the small parts of a kernel, which must not allocate.
@@ -92,22 +106,3 @@ def frozen(array: Any, dtype: Any = None) -> np.ndarray:
     view = np.ascontiguousarray(array, dtype).view()
     view.flags.writeable = False
     return view
-
-
-class _CompileListener(event.Listener):
-    """Tells the progress display, which explains the wait. The caller's own Numba functions do not count."""
-
-    def on_start(self, started: event.Event) -> None:
-        if _is_kernel(started):
-            job_progress.compilation_started()
-
-    def on_end(self, ended: event.Event) -> None:
-        if _is_kernel(ended):
-            job_progress.compilation_ended()
-
-
-def _is_kernel(compilation: Any) -> bool:
-    return isinstance(getattr(compilation.data["dispatcher"], "_cache", None), _Cache)
-
-
-event.register("numba:compile", _CompileListener())

@@ -201,7 +201,7 @@ def test_streamed_lists_are_the_same_on_any_workers(tmp_path, monkeypatch, on_cl
     def saved(name):
         lists = gd.recommend(tmp_path / "users.parquet", items, item_ids=range(900), exclude_pairs=seen, **options)
         lists.save(tmp_path / name)
-        assert lists._here is None
+        assert not lists._stored.is_made
         frame = pd.read_parquet(tmp_path / name / "recommendations")
         assert np.array_equal(np.asarray(lists.item_indices).ravel(), frame["item"])
         assert lists.exact != bool(options)

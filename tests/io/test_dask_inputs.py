@@ -186,7 +186,7 @@ def test_factors_take_their_ids_from_coordinates(chunks):
     ]
     expected = gd.recommend(VALUES[:, :2], VALUES[:6, 2:4], top=2, user_ids=USERS, item_ids=ITEMS)
     found = gd.recommend(*(side.chunk(chunks) if chunks else side for side in sides), top=2)
-    pd.testing.assert_frame_equal(found.to_pandas(), expected.to_pandas())
+    pd.testing.assert_frame_equal(found.to_frame(), expected.to_frame())
 
 
 def test_masked_or_sparse_chunks_of_factors_are_refused():
