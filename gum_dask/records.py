@@ -36,8 +36,11 @@ class CostRecord(TypedDict):
     mailed: int
     total: float
     expected_margin: NotRequired[float]
+    expected_discount: NotRequired[float]
+    discount: NotRequired[float]
     break_even_lift: NotRequired[float | None]
     net_effect: NotRequired[dict[str, float]]
+    measure: NotRequired[str]
 
 
 class OfferLimitsRecord(TypedDict):
@@ -191,6 +194,8 @@ class BacktestRecord(ResultRecord, total=False):
     effect: Json
     left_out: dict[str, str]
     personal_bestsellers: bool
+    has_lists: bool
+    simulated_repeats: int
     curves: Json
     lead_time: int
 

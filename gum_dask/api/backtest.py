@@ -75,13 +75,13 @@ def backtest(
     Returns
     -------
     Backtest
-        Each way's hits, its gain over recent bestsellers with a 95% interval, and its ranking metrics.
+        Each way's hits, its gain over the best simple rule with a 95% interval, and its ranking metrics.
 
     Examples
     --------
     >>> test = gd.backtest("examples/orders.csv", "28d", 3, 4, cuts=1, ways="personal", where="quantity>0")
     >>> test.to_frame()["way"].tolist()
-    ['bestsellers', 'personal']
+    ['baseline', 'bestsellers', 'personal']
     """
     options = BacktestOptions.among(locals())
     with tracing() as trace:

@@ -19,9 +19,8 @@ class Backtest:
     Examples
     --------
     >>> test = gd.backtest("examples/orders.csv", cuts=1, ways="bestsellers", where="quantity>0")
-    >>> test.to_frame()[["way", "gain"]]
-               way  gain
-    0  bestsellers   0.0
+    >>> test.to_frame()["way"].tolist()
+    ['baseline', 'bestsellers']
     """
 
     def __init__(self, record: BacktestRecord) -> None:

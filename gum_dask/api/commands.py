@@ -40,12 +40,13 @@ class Command:
     def check_outputs(self, source: Any, out: str, keywords: Mapping[str, Any]) -> None:
         """Refuse, before any work, a folder or a table that cannot be written, or that holds what must not be lost."""
         from gum_dask.io.publish import check_destination, check_spares
+        from gum_dask.io.result_folders import result_folders
         from gum_dask.io.sql.writing import OutTable
 
         check_destination(out, self.kind)
         if self.function != "ingest":  # which checks for itself, since it may write a store again in its place
-            saved = [keywords.get(self.saved_input)] if self.saved_input else []
-            check_spares(out, [*saved, *(source if isinstance(source, list) else [source])])
+            saved = _as_list(keywords.get(self.saved_input)) if self.saved_input else []
+            check_spares(out, [*saved, *(one for each in saved for one in result_folders(each)), *_as_list(source)])
         OutTable.for_input(declared.OutputOptions.among(keywords), source, keywords.get("table"))
 
     def run(self, source: Any, out: str | None, keywords: Mapping[str, Any]) -> Any:
@@ -75,6 +76,10 @@ class Command:
         if out is not None:
             result.save(out, **saving)
         return result.to_dict()
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 _TABLE = [
@@ -112,7 +117,7 @@ _TABLE = [
         (declared.EvaluateOptions,),
         "Score sent lists on the events that followed, and measure their effect against the control.",
         "gum-dask evaluate mailing orders.csv --out effect",
-        "since until cost_per_user out",
+        "since until cost_per_user discount out",
         saved_input="result",
     ),
     Command(

@@ -23,34 +23,37 @@ def evaluate(
     weight_column: Column | None = None,
     missing_weight: float | None = None,
     cost_per_user: float | None = None,
+    discount: Any = None,
     **input_options: Any,
 ) -> Backtest:
-    """Score lists on what happened later, beside recent bestsellers for the same users under the same rules.
+    """Score lists on what happened later, beside the best simple rule for the same users under the same rules.
 
     A result's plan applies: how its log was read, its weights and its rules. An option that is given here overrides
     the plan's. Where there is a control, the key `effect` of `to_dict()` gives the mailing's effect.
 
     Parameters
     ----------
-    result : Summary, Recommendations, table or path
-        The lists, or the folder that they were saved to. Lists from another system are a table with the columns
-        `user` and `item`, and perhaps `rank`, `group` and `control`.
+    result : Summary, Recommendations, table, path or list
+        The lists, or the folder that they were saved to. Several, as a list or a glob, get one pooled effect. Lists
+        from another system are a table with the columns `user` and `item`, and perhaps `rank`, `group`, `selected`
+        and `control`. Any table that gum-dask wrote will do too.
     events : path, table or Matrix
-        A dated input. Its events before `since` give the bestsellers, and say which items are new to a user.
+        A dated input. Its events before `since` give the simple rules, and say which items are new to a user.
     {options}
 
     Returns
     -------
     Backtest
-        With the two ways `bestsellers` and `result`.
+        With the ways `baseline`, `bestsellers` and `result`.
 
     Examples
     --------
     >>> orders = gd.read_matrix("examples/orders.csv", where="quantity>0", duplicates="sum")
     >>> top = gd.recommend(orders, top=4, forecast="28d", until="2026-06-01")
     >>> gd.evaluate(top, orders).to_frame()["way"].tolist()
-    ['bestsellers', 'result']
+    ['baseline', 'bestsellers', 'result']
     """
     options = EvaluateOptions.among(locals())
-    lists = result._stored if isinstance(result, Summary | Recommendations) else result
+    given = result if isinstance(result, list | tuple) else [result]
+    lists = [each._stored if isinstance(each, Summary | Recommendations) else each for each in given]
     return Backtest(evaluate_lists(lists, events, options, ReadOptions.of(**input_options)))

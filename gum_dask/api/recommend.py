@@ -62,6 +62,7 @@ def recommend(
     min_offers: Any = None,
     min_new_items: int | None = None,
     cost_per_user: float | None = None,
+    discount: Any = None,
     lead_time: str | None = None,
     **input_options: Any,
 ) -> Recommendations:

@@ -54,6 +54,7 @@ def summarize(
     require_items: Any = None,
     forbid_pairs: Any = None,
     cost_per_user: float | None = None,
+    discount: Any = None,
     lead_time: str | None = None,
     **input_options: Any,
 ) -> Summary:

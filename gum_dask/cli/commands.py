@@ -2,6 +2,7 @@
 
 import json
 from inspect import Parameter
+from itertools import takewhile
 from types import UnionType
 from typing import Annotated, Any
 
@@ -16,7 +17,7 @@ from gum_dask.spelling import flag
 
 _SAVED_INPUTS = {
     "summary": "The folder of a saved summary.",
-    "result": "The folder of a saved result, or a table of user and item.",
+    "result": "The folder of a saved result, a glob of several, or a table of user and item.",
 }
 
 
@@ -58,6 +59,8 @@ def subcommand(command: Command) -> Subcommand:
 
         given = {name: value for name, value in typed.items() if value not in (None, [])}
         source = given.pop("inputs") if "inputs" in given else _factors(given)
+        if command.saved_input == "result":
+            given["result"], source = _results_and_inputs(given["result"], source)
         for name in given.keys() & declared.keys():
             given[name] = (declared[name].from_text or (lambda same: same))(given[name])
         record = command.run(source, out, given)
@@ -78,6 +81,14 @@ def subcommand(command: Command) -> Subcommand:
     out = parameter("out", str if command.needs_out else str | None, where_to)
     flags = [as_flag(name, each) for name, each in declared.items()]
     return with_common_flags(run, [*_arguments(command), out, *flags], check_outputs)
+
+
+def _results_and_inputs(first: str, rest: Any) -> tuple[str | list[str], list[str]]:
+    """The shell turns a glob of results into several arguments."""
+    from gum_dask.io.result_folders import holds_lists
+
+    more = list(takewhile(holds_lists, rest[:-1]))
+    return [first, *more] if more else first, rest[len(more) :]
 
 
 def _factors(given: dict[str, Any]) -> str:

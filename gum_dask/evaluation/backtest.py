@@ -3,6 +3,7 @@
 from typing import Any
 
 from gum_dask.evaluation.replay import Replay
+from gum_dask.evaluation.scoreboard import PERSONAL_BASELINE
 from gum_dask.evaluation.ways import WaySelection
 from gum_dask.io.summary_folder import ListsAlone, StoredSummary, listed_ids
 from gum_dask.matrix.dataset import Dataset
@@ -27,6 +28,7 @@ def run_backtest(
     ways = selection.ways(plan, data, all_items, earlier)
     size, ks = options.items_per_group, options.n_groups
     replay = Replay(plan, data, ways, options.period, options.cuts, size, ks, options.seed, selection.left_out)
+    replay.has_personal_baseline = PERSONAL_BASELINE.way in (options.ways or ())
     used = {name: getattr(options, name) for name in ("n_groups", "cuts", "new_items", "seed")}
     return replay.run(trace, {**options.given, **used, "previous": earlier and listed_ids(earlier.record)})
 

@@ -1,14 +1,26 @@
 """Replay the end of a log: run each way's plan at each cut, and score it on what followed."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 from gum_dask.errors import InputError
 from gum_dask.evaluation.baselines import Baselines, needs_personal_lists
+from gum_dask.evaluation.best_rule import best_rule, has_own_lists
 from gum_dask.evaluation.curves import Curves
-from gum_dask.evaluation.scoreboard import BESTSELLERS, Key, Results, Scoreboard
+from gum_dask.evaluation.no_repeats import NoRepeats
+from gum_dask.evaluation.scoreboard import (
+    BASELINE,
+    BESTSELLERS,
+    PERSONAL_BASELINE,
+    Key,
+    Results,
+    Scoreboard,
+    count_periods_ahead,
+)
 from gum_dask.log import logger
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.events import DAY, Events, as_date
@@ -17,7 +29,7 @@ from gum_dask.matrix.mailing import Mailing
 from gum_dask.models.base import Model
 from gum_dask.models.forecast.gaps import warn_of_gaps
 from gum_dask.models.period import Period
-from gum_dask.options import ITEM_LISTS, OFFER_LIMITS, RuleOptions, SummarizeOptions
+from gum_dask.options import ITEM_LISTS, OFFER_LIMITS, PersonalRules, RuleOptions, SummarizeOptions
 from gum_dask.planning.plan import Plan
 from gum_dask.records import BacktestRecord, Json
 from gum_dask.spelling import flag, listed_flags
@@ -37,30 +49,46 @@ class Way:
     data: Dataset
 
 
+class _Sent(NamedTuple):
+    """What one way would have sent at one cut."""
+
+    key: Key
+    mailing: Mailing
+    rival: Key  # what its gain is over
+    rules: Baselines  # it knows the past, the audience and the budget
+    rule: str | None = None  # for a baseline
+
+
 @dataclass(eq=False)
 class Replay:
     plan: Plan  # its rules hold for the baselines, and say what a hit is
     data: Dataset
-    ways: list[Way]  # besides the bestsellers
+    ways: list[Way]  # besides the simple rules
     period_days: int
     n_cuts: int
     size: int
     ks: list[int | None]
     seed: int
     left_out: dict[str, str] = field(default_factory=dict)  # ways that cannot obey a rule, and why
+    has_personal_baseline: bool = False  # even if all the ways are shared
     # The messages name the options of the command that asked for the test.
     period_flag: str = "--period"
     fewer_cuts: str = "fewer --cuts"
+    _last_past: dict[int, Dataset] = field(default_factory=dict)  # the next cut tries the simple rules on it
 
     def run(self, trace: Trace, options: Mapping[str, Any]) -> BacktestRecord:
         log = self.data.log("backtest")
-        periods, board = self._periods(log), Scoreboard.of(log, self.size, self.plan.rules)
+        (warm_ups, periods), board = self._periods(log), Scoreboard.of(log, self.size, self.plan.rules)
         self._warn_of_side_files(periods[0].known_until)
+        for period in warm_ups:
+            with muted(), suppress(InputError):  # then nothing would have gone out
+                list(self._mailings(period, self._pasts(period)))
         curves = Curves(board, any(getattr(self.plan.rules, name) for name in OFFER_LIMITS))
         by_period = [self._test(period, curves) for period in periods]
         results, names = board.results(), self.names
         shared = {way.key.way for way in self.ways if way.key.n_groups}
         for key, figures in results.figures.items():
+            figures["periods_ahead"] = count_periods_ahead(key, by_period)
             own = [row for each in by_period for row in each["rows"] if Key(row["way"], row["n_groups"]) == key]
             if own and "estimated_hits" in own[0]:
                 figures["estimated_hits"] = sum(row["estimated_hits"] for row in own)
@@ -71,17 +99,36 @@ class Replay:
         ]
         record = board.record(trace, {**options, "ways": names, "period": f"{self.period_days}d"}, by_period, rows)
         record.update({"seed": self.seed, **self._verdict(results)})  # type: ignore[typeddict-item]
-        record.update({"left_out": self.left_out, "personal_bestsellers": self._is_personal})
+        record.update({"left_out": self.left_out, "personal_bestsellers": self._has_personal_bestsellers})
         if self.plan.lead_time:
             record["lead_time"] = self.plan.lead_time
         if self.plan.rules.max_users is not None:
             record["curves"] = curves.record()
+        if self._no_repeats.n_mailings:
+            record["simulated_repeats"] = self._no_repeats.n_mailings
         return record
 
     @property
     def names(self) -> list[str]:
-        """Bestsellers come first, as the measure of the others."""
-        return list(dict.fromkeys([BESTSELLERS.way, *(way.key.way for way in self.ways)]))
+        """The simple rules come first, as the measure of the others."""
+        return list(dict.fromkeys(key.way for key in self._keys))
+
+    @property
+    def _keys(self) -> list[Key]:
+        return [*self._baselines, BESTSELLERS, *(way.key for way in self.ways)]
+
+    @cached_property
+    def _baselines(self) -> dict[Key, bool]:
+        """Whether each is for shared lists."""
+        kinds = {bool(way.key.n_groups) for way in self.ways}
+        kinds = kinds or {not self.plan.rules.given.keys() & PersonalRules.declared.keys()}
+        if self.has_personal_baseline:
+            kinds.add(False)
+        return dict(zip((BASELINE, PERSONAL_BASELINE), sorted(kinds, reverse=True), strict=False))
+
+    @cached_property
+    def _no_repeats(self) -> NoRepeats:
+        return NoRepeats(self.plan.options)
 
     @property
     def _lead(self) -> Way | None:
@@ -90,13 +137,16 @@ class Replay:
         return min(self.ways, key=lambda way: order.index(way.key.way), default=None)
 
     @property
-    def _is_personal(self) -> bool:
+    def _has_personal_bestsellers(self) -> bool:
         rules = self.plan.rules
         is_shared = rules.pin_items is not None or any(way.key.n_groups for way in self.ways)
         return needs_personal_lists(rules, is_shared)
 
-    def _periods(self, log: Events) -> list[Period]:
-        """The last whole periods of the log, if it is long enough for every way to learn before the first."""
+    def _periods(self, log: Events) -> tuple[list[Period], list[Period]]:
+        """The last whole periods of the log, if it is long enough for every way to learn before the first.
+
+        Before them come those whose mailings are only made so that they can be excluded.
+        """
         end, days, lead_time = min(log.end, (log.extent.last // DAY + 1) * DAY), self.period_days, self.plan.lead_time
         first = Period.starting(end - self.n_cuts * days * DAY, days, lead_time)
         # The base class stands for the baselines, which need one period.
@@ -114,10 +164,18 @@ class Replay:
                 f"Choose a shorter {self.period_flag}{less} or {self.fewer_cuts}, or weigh a summary by --half-life."
             )
         warn_of_gaps(log, since, end)
-        return [Period.starting(start, days, lead_time) for start in range(first.start, end, first.length)]
+        n_earlier = min(n_wanted := self._no_repeats.n_mailings, (since - log.start) // first.length)
+        if n_earlier < n_wanted:
+            warn(
+                f"The plan excludes its last {n_wanted} mailing(s), but the log is long enough to replay only "
+                f"{n_earlier} before the first cut, which flatters the hits there. Choose {self.fewer_cuts}."
+            )
+        starts = range(first.start - n_earlier * first.length, end, first.length)
+        periods = [Period.starting(start, days, lead_time) for start in starts]
+        return periods[:n_earlier], periods[n_earlier:]
 
     def _warn_of_side_files(self, first_cut: int) -> None:
-        sides = self.plan.side_files
+        sides = replace(self.plan, options=self._no_repeats.applied(self.plan.options, None)).side_files
         undated = [name for name in _MAY_KNOW_LATER if name in sides and not sides[name].is_dated]
         if any(getattr(way.plan, "earlier", None) for way in self.ways):
             undated.append("previous")
@@ -141,57 +199,90 @@ class Replay:
                     f"The period from {as_date(since)} to {as_date(since + step)} has no event. "
                     f"Choose a longer {self.period_flag} or {self.fewer_cuts}, or end the log earlier with --until."
                 )
-        pasts = {data: data.before(known_until) for data in {self.data, *(way.data for way in self.ways)}}
+        pasts = self._pasts(period)
         past, rules = pasts[self.data], self.plan.before(known_until).rules
         if (n_items := past.source.shape[1]) < self.size:
             raise InputError(f"--items-per-group is {self.size}, but only {n_items} items are known at {as_date(cut)}.")
         _warn_of_unsold_pins(rules, past, cut)
         try:
             with muted():
-                rows = self._score_ways(curves, period, rules, pasts)
+                rows = self._score_ways(curves, period, pasts)
         except InputError as error:
             raise InputError(f"At the cut of {as_date(cut)}: {error.args[0]}") from error.__cause__
         return {"since": as_date(cut), "until": as_date(period.end), "n_users": past.source.shape[0], "rows": rows}
 
-    def _score_ways(
-        self, curves: Curves, period: Period, rules: RuleOptions, pasts: dict[Dataset, Dataset]
-    ) -> list[Json]:
-        board, past = curves.board, pasts[self.data]
-        happened, rows = board.what_happened(period.start, period.end), dict[Key, Json]()
-        baselines = Baselines(past, rules, period.length, self.size, self.seed)
+    def _pasts(self, period: Period) -> dict[Dataset, Dataset]:
+        return {data: data.before(period.known_until) for data in {self.data, *(way.data for way in self.ways)}}
 
-        def score(key: Key, mailing: Mailing, data: Dataset = past) -> None:
-            hits = board.add(key, mailing, happened, data.source.shape[1])
-            if baselines.budget:
-                curves.add(key, mailing, happened, baselines.budget, baselines.n_users)
+    def _score_ways(self, curves: Curves, period: Period, pasts: dict[Dataset, Dataset]) -> list[Json]:
+        board, rows = curves.board, dict[Key, Json]()
+        happened = board.what_happened(period.start, period.end)
+        data_of = {way.key: pasts[way.data] for way in self.ways}
+        for key, mailing, rival, rules, rule in self._mailings(period, pasts):
+            board.rivals[key] = rival
+            hits = board.add(key, mailing, happened, data_of.get(key, rules.past).source.shape[1])
+            if rules.budget:
+                curves.add(key, mailing, happened, rules.budget, rules.n_users)
+            row = {"way": key.way, "n_groups": key.n_groups, "hits": hits, "lists": mailing.lists}
+            optional = {"estimated_hits": mailing.estimated_hits, "rule": rule}
+            rows[key] = row | {name: value for name, value in optional.items() if value is not None}
             if not key.is_rival:
-                rows[key] = {"way": key.way, "n_groups": key.n_groups, "hits": hits, "lists": mailing.lists}
-                if mailing.estimated_hits is not None:
-                    rows[key]["estimated_hits"] = mailing.estimated_hits
                 size = f" with k = {key.n_groups}" if key.n_groups else ""
                 logger.info(f"Cut at {as_date(period.start)}: {key.way}{size} has {hits:,} hits.")
+        return [rows[key] | {"baseline_hits": rows[board.rivals[key]]["hits"]} for key in self._keys]
 
-        for way in self.ways:
-            if way.plan is None:
-                mailing = baselines.kmeans(way.key.n_groups or 1, self.period_days)
-            else:
-                mailing = way.plan.before(period.known_until).mailing(pasts[way.data])
-            score(way.key, mailing, pasts[way.data])
-            if baselines.budget:
-                continue
-            if way is self._lead:
-                score(BESTSELLERS, baselines.for_users_of(mailing, self._is_personal), pasts[way.data])
-            elif mailing.has_control:  # each way holds out other users
-                score(way.key._replace(is_rival=True), baselines.for_users_of(mailing, self._is_personal))
-        if baselines.budget:  # choosing the users is part of the way, so the bestsellers choose their own
-            score(BESTSELLERS, baselines.for_regulars(self._is_personal))
-        elif not self.ways:
-            score(BESTSELLERS, baselines.for_users_of(baselines.everyone(), self._is_personal))
-        return [rows[key] for key in (BESTSELLERS, *(way.key for way in self.ways))]
+    def _mailings(self, period: Period, pasts: dict[Dataset, Dataset]) -> Iterator[_Sent]:
+        """They are made one at a time, since each may be large."""
+        past = pasts[self.data]
+        bestsellers = self._simple_rule(BESTSELLERS, period.known_until, past)
+        first = self._baselines[BASELINE]
+        for key, is_shared in self._baselines.items():
+            baseline = self._simple_rule(key, period.known_until, past)
+            rule = best_rule(baseline, period, is_shared, partial(self._simple_rule, key))
+            ways = [way for way in self.ways if bool(way.key.n_groups) == is_shared]
+            simple = {key: (replace(baseline, rule=rule), has_own_lists(baseline.options, is_shared))}
+            if is_shared == first:
+                simple[BESTSELLERS] = bestsellers, self._has_personal_bestsellers
+            for sent in self._of_one_kind(ways, simple, period, pasts):
+                if not sent.key.is_rival:
+                    self._no_repeats.note_sent(sent.key, sent.mailing)
+                yield sent._replace(rule=rule.describe(self.period_days)) if sent.key == key else sent
+        self._last_past = {period.known_until: past}
+
+    def _of_one_kind(
+        self, ways: list[Way], simple: dict[Key, tuple[Baselines, bool]], period: Period, pasts: dict[Dataset, Dataset]
+    ) -> Iterator[_Sent]:
+        """`simple` has the simple rules, the baseline first, each with whether it gives personal lists."""
+        key, (baseline, is_personal) = next(iter(simple.items()))
+        lead = self._lead if self._lead in ways else next(iter(ways), None)
+        for way in ways:
+            mailing, rival = self._mailing_of(way, period, pasts[way.data]), key
+            if not baseline.budget and way is lead:
+                for own_key, (rule, own_lists) in simple.items():
+                    yield _Sent(own_key, rule.for_users_of(mailing, own_lists), key, baseline)
+            elif not baseline.budget and mailing.has_control:  # each way holds out other users
+                rival = way.key._replace(is_rival=True)
+                yield _Sent(rival, baseline.for_users_of(mailing, is_personal), rival, baseline)
+            yield _Sent(way.key, mailing, rival, baseline)
+        if baseline.budget or not ways:  # choosing the users is part of a way, so the simple rules choose their own
+            for own_key, (rule, own_lists) in simple.items():
+                yield _Sent(own_key, rule.alone(own_lists), key, baseline)
+
+    def _mailing_of(self, way: Way, period: Period, past: Dataset) -> Mailing:
+        if way.plan is None:
+            return self._simple_rule(way.key, period.known_until, past).kmeans(way.key.n_groups or 1, self.period_days)
+        plan = way.plan.before(period.known_until)
+        return replace(plan, options=self._no_repeats.applied(plan.options, way.key)).mailing(past)
+
+    def _simple_rule(self, key: Key, moment: int, past: Dataset | None = None) -> Baselines:
+        """Without the `past`, it is for the period before the cut, in which the rules are tried."""
+        rules = self._no_repeats.applied(self.plan.before(moment).rules, key, one_cut_earlier=past is None)
+        past = past or self._last_past.get(moment) or self.data.before(moment)
+        return Baselines(past, rules, self.period_days * DAY, self.size, self.seed)
 
     def _verdict(self, results: Results) -> Json:
         """The way that the report leads with, the smallest k that no larger one clearly beats, and its best rival."""
-        lead = BESTSELLERS if self._lead is None else self._lead.key
+        lead = BASELINE if self._lead is None else self._lead.key
         if lead.n_groups is None:
             return {"lead_way": lead.way, "enough_groups": None}
         keys = [way.key for way in self.ways if way.key.way == lead.way]
@@ -214,7 +305,7 @@ def _warn_of_unsold_pins(rules: RuleOptions, past: Dataset, cut: int) -> None:
 
 
 def own_backtest(plan: Plan, data: Dataset, way: str) -> BacktestRecord:
-    """The test that `backtest=` asks for: this very plan, beside the bestsellers.
+    """The test that `backtest=` asks for: this very plan, beside the simple rules.
 
     `way` names it in the record, unless the plan names its model.
     """
@@ -225,6 +316,6 @@ def own_backtest(plan: Plan, data: Dataset, way: str) -> BacktestRecord:
     k, size = (options.n_groups, options.items_per_group) if is_shared else (None, options.top)
     own = Way(Key(way if plan.model is None else plan.model.name, k), plan, data)
     flags = {"period_flag": "--forecast", "fewer_cuts": "a lower --backtest"}
-    replay = Replay(plan, data, [own], days, options.backtest, size, [k], options.seed, {}, **flags)
+    replay = Replay(plan, data, [own], days, options.backtest, size, [k], options.seed, {}, False, **flags)
     with tracing() as trace:
         return replay.run(trace, {"cuts": options.backtest, "n_groups": [k] if k else None, "items_per_group": size})

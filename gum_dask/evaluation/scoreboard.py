@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import getitem
 from typing import Any, NamedTuple
 
@@ -24,16 +24,16 @@ from gum_dask.planning.power import CONFIDENCE
 from gum_dask.records import BacktestRecord, Json
 from gum_dask.trace import Trace, muted
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Key(NamedTuple):
     way: str
     n_groups: int | None = None  # where the way has a choice of that
-    is_rival: bool = False  # the bestsellers for just the users whom this way mails
+    is_rival: bool = False  # the baseline for just the users whom this way mails
 
 
-BESTSELLERS = Key("bestsellers")
+BASELINE, PERSONAL_BASELINE, BESTSELLERS = Key("baseline"), Key("personal-baseline"), Key("bestsellers")
 
 
 @dataclass
@@ -43,6 +43,7 @@ class Scoreboard:
     new_items: bool
     item_weights: np.ndarray | None  # for the log's items
     user_weights: Blocks[np.ndarray] | None
+    rivals: dict[Key, Key] = field(default_factory=dict)  # what each way's gain is over, if not the baseline
     _hits: dict[Key, Blocks[np.ndarray]] = field(default_factory=dict)
     _counts: dict[Key, HitCounts] = field(default_factory=lambda: defaultdict(HitCounts))
     _coverage: dict[Key, list[float]] = field(default_factory=lambda: defaultdict(list))
@@ -57,6 +58,11 @@ class Scoreboard:
             with muted(rules.user_weights.is_reused):
                 user_weights = match_user_weights(rules.user_weights, log.user_axis)
         return cls(log, size, rules.new_items, item_weights, user_weights)
+
+    def under(self, rules: RuleOptions) -> "Scoreboard":
+        """The same scores, to which periods with other weights or another kind of hit can be added."""
+        other = Scoreboard.of(self.log, self.size, rules)
+        return replace(other, rivals=self.rivals, _hits=self._hits, _counts=self._counts, _coverage=self._coverage)
 
     def what_happened(self, since: int, until: int) -> Blocks[sparse.csr_array]:
         """The pairs that can be hits."""
@@ -108,10 +114,10 @@ class Scoreboard:
         results = Results(list(self._hits), first.zip(*others).map(moments).reduce(), {})
         has_weights = self.item_weights is not None or self.user_weights is not None
         for key, counts in self._counts.items():
-            rival, n_active = key._replace(is_rival=True), max(counts.active_users, 1)
+            n_active = max(counts.active_users, 1)
             results.figures[key] = {
                 "hits": counts.hits,
-                **results.gain(key, rival if rival in self._hits else BESTSELLERS),
+                **results.gain(key, self.rivals.get(key, BASELINE)),
                 **({"weighted_hits": counts.weighted_hits} if has_weights else {}),
                 "precision": counts.hits / (n_active * self.size),
                 "recall": counts.recall / n_active,
@@ -139,3 +145,9 @@ def _listed(block: Block) -> np.ndarray:
 
 def _with_earlier_hits(scored: tuple[np.ndarray, HitCounts], earlier: np.ndarray | int) -> tuple[np.ndarray, HitCounts]:
     return scored[0] + earlier, scored[1]
+
+
+def count_periods_ahead(key: Key, periods: list[Json]) -> int:
+    """In how many of the periods' records this way had more hits than its baseline."""
+    rows = (row for each in periods for row in each["rows"] if Key(row["way"], row.get("n_groups")) == key)
+    return sum(row["hits"] > row["baseline_hits"] for row in rows if "baseline_hits" in row)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from gum_dask.errors import InputError
 from gum_dask.io.files import is_location
 from gum_dask.io.folder import Folder
@@ -10,6 +12,7 @@ from gum_dask.io.list_tables import read_list_table
 from gum_dask.io.plan_folder import SavedPlan, read_side_files
 from gum_dask.io.publish import locate, open_result, read_success_marker
 from gum_dask.io.recommendation_folder import read_recommendations
+from gum_dask.io.result_folders import result_folders
 from gum_dask.io.sql.locations import database_at
 from gum_dask.io.summary_folder import StoredSummary, as_input
 from gum_dask.io.tables.typed import is_table
@@ -33,8 +36,33 @@ class Sent:
     plan: SavedPlan
     is_table: bool = False  # whether another system made the lists, which then have no length in common
 
+    @property
+    def has_lists(self) -> bool:
+        """A table may say only who was mailed and who was in the control."""
+        return len(self.mailing.item_ids) > 0 or not self.is_table
 
-def open_sent(result: Any, encoding: str | None) -> Sent:
+    @property
+    def usual_size(self) -> int:
+        """In a table, that of the block with the most users."""
+        if not self.is_table:
+            return self.size
+        return int(
+            self.mailing.of_block(int(np.argmax(self.mailing.block_rows))).assignments.compute()[0].lists.shape[1]
+        )
+
+    @property
+    def identity(self) -> str:
+        return repr([self.record.get(key) for key in ("options", "seed", "input", "reading", "side_inputs")])
+
+
+def open_all(results: Any, encoding: str | None) -> list[Sent]:
+    """A glob stands for the results that it matches. If those are plain files, they are the parts of one table."""
+    if not (each := list(results) if isinstance(results, list | tuple) else [results]):
+        raise InputError(_WHAT_IT_TAKES)
+    return [_open_sent(one, encoding) for given in each for one in result_folders(given) or [given]]
+
+
+def _open_sent(result: Any, encoding: str | None) -> Sent:
     folder = locate(result) if is_location(result) and str(result) != "-" and not database_at(result) else None
     if isinstance(result, StoredSummary) or (folder and _holds(folder, "summary")):
         summary = as_input(result)
@@ -48,12 +76,12 @@ def open_sent(result: Any, encoding: str | None) -> Sent:
         lists = read_recommendations(open_result(result, "result"))
         record, mailing, side_files = lists.record, lists.mailing(), read_side_files(folder, lists.record)
     elif is_table(result) or (is_location(result) and not (folder and _is_other_result(folder))):
-        mailing, longest = read_list_table(result, encoding)
-        return Sent(mailing, longest, False, {}, SavedPlan(), is_table=True)
+        return Sent(*read_list_table(result, encoding), {}, SavedPlan(), is_table=True)
     else:
         raise InputError(_WHAT_IT_TAKES)
-    note_side_input(repr([record.get(key) for key in ("options", "seed", "input", "reading", "side_inputs")]))
-    return Sent(mailing, record["top"], False, record, SavedPlan.of(record, side_files))
+    sent = Sent(mailing, record["top"], False, record, SavedPlan.of(record, side_files))
+    note_side_input(sent.identity)
+    return sent
 
 
 def _holds(folder: Folder, kind: str) -> bool:

@@ -7,7 +7,7 @@ from uuid import uuid4
 
 from gum_dask.errors import InputError, MissingExtraError, import_extra, one_of
 from gum_dask.evaluation.replay import Way
-from gum_dask.evaluation.scoreboard import BESTSELLERS, Key
+from gum_dask.evaluation.scoreboard import BASELINE, BESTSELLERS, PERSONAL_BASELINE, Key
 from gum_dask.io.summary_folder import StoredSummary
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.models.base import Model
@@ -30,6 +30,7 @@ from gum_dask.planning.shared.plan import SummaryPlan, with_sizes
 from gum_dask.spelling import flag, for_caller
 from gum_dask.trace import note_side_input, warn
 
+_SIMPLE_RULES = (BASELINE.way, PERSONAL_BASELINE.way, BESTSELLERS.way)
 _SEARCH_SETTINGS = ("method", "restarts", "init", "threshold", "epsilon", "time_limit", "previous")
 
 
@@ -59,7 +60,7 @@ class WaySpec:
 
 @dataclass(eq=False)
 class WaySelection:
-    """The ways besides the bestsellers. Whatever can be checked without the data is checked here."""
+    """The ways besides the simple rules. Whatever can be checked without the data is checked here."""
 
     specs: list[WaySpec] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)
@@ -110,10 +111,10 @@ def _in_force(options: BacktestOptions, names: Any) -> list[str]:
 def _specs(options: BacktestOptions) -> list[WaySpec]:
     specs: dict[str, WaySpec] = {}
     for way in options.ways or WAYS:
-        if way == BESTSELLERS.way or (way == "kmeans" and not _has_kmeans(is_asked_for=bool(options.ways))):
+        if way in _SIMPLE_RULES or (way == "kmeans" and not _has_kmeans(is_asked_for=bool(options.ways))):
             continue
         if callable(way):
-            name = _name_of(way, [*specs, *WAYS, "result"])
+            name = _name_of(way, [*specs, *WAYS, *_SIMPLE_RULES, "result"])
             specs[name] = WaySpec(name, OwnModel(way, name), is_shared=False)
         else:
             specs[way] = _named_spec(way, ModelRequest(options.period, options.new_items, options.lead_time or 0))

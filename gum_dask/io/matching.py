@@ -84,7 +84,7 @@ def read_numbers(weights: Any, axis: Axis, option: str, column: Column | None = 
         numbers = in_order.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be numbers: {error}.") from None
-    if name.endswith("weights"):
+    if name.endswith(("weights", "discount")):
         _check_weights(numbers, None, name)
     elif len(bad := np.flatnonzero((numbers < 0) | (numbers > MAX_COUNT) | (np.nan_to_num(numbers) % 1 > 0))):
         raise InputError(

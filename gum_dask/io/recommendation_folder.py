@@ -55,6 +55,16 @@ class ListFormat:
         users |= {name: mask for name, mask in masks.items() if name in self.user_columns}
         return with_lists(pa.table(users), rows.mailed_items(), self.catalogue, self.layout, rows.scores)
 
+    def database_table(self, rows: Assignments) -> pa.Table:
+        """A table in a database stands alone. So in the long layout, the control gets a row each, without an item."""
+        table = self.table(rows)
+        if self.layout != "long" or "control" not in self.user_columns:
+            return table
+        others = rows.take(np.flatnonzero(rows.is_selected & ~rows.is_mailed))
+        mailed = table.append_column("control", pa.array(np.zeros(len(table), bool)))
+        unlisted = pa.table({"user": others.user_ids, "control": others.is_control})
+        return pa.concat_tables([mailed, unlisted], promote_options="default")
+
     def schema(self, user_type: pa.DataType, score_type: str) -> pa.Schema:
         items, codes = np.zeros((0, self.width), np.int32), np.zeros(0, np.int8)
         nobody = Assignments(pa.array([], user_type), items, codes, items.astype(score_type), source=codes)

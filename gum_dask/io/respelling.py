@@ -29,7 +29,7 @@ _BETWEEN_IDS = r"[\s,;|<>()\[\]/:#]+|\.$"
 # These keep something from being sent, so an ambiguous id is read in the way that sends less.
 LIMITS = ("exclude_users", "exclude_items", "exclude_pairs", "forbid_pairs", "max_offers")
 # This says how to combine the values of items that were merged into one. Texts must agree.
-_OF_MERGED_ITEMS = {"max_offers": "sum", "min_offers": "sum", "item_weights": "mean"}
+_OF_MERGED_ITEMS = {"max_offers": "sum", "min_offers": "sum", "item_weights": "mean", "discount": "mean"}
 
 
 @dataclass(frozen=True, eq=False)

@@ -268,6 +268,12 @@ def _checked_numbers(batch: Batch, at: int, label: str, numbers: NumberFormat, o
     if option.endswith("weights"):
         batch.reject(np.isnan(values), lambda _: ": the number is missing. Fill it in.", label)
         return values
+    if option == "discount":
+        is_amount = (values >= 0) & (values <= MAX_COUNT)
+        batch.reject(
+            ~is_empty(cells) & ~is_amount, lambda row: f": {quoted(cells[row])} is no amount from 0 up.", label
+        )
+        return values
     is_count = (values >= 0) & (np.nan_to_num(values) % 1 == 0) & ~is_among(cells, ("true", "false"))
     if option == "min_offers":
         is_count &= values <= MAX_COUNT
@@ -286,6 +292,11 @@ def _column_of_numbers(side: SideTable, option: str) -> tuple[int, NumberFormat]
     usual, choosing = {"weight", "weights"}, "Keep just those two, or call the second one weight."
     if option == "item_weights":
         choosing = "Choose one with --weight-column."
+    elif option == "discount":  # a table of products has prices and margins, of which neither will do
+        usual, choosing = {"discount", "discounts"}, "Call the right one discount."
+        others = columns.named(usual, others) or [
+            at for at in others if not re.fullmatch(r".*(price|margin).*", words.plain_name(columns.name(at)))
+        ]
     elif option in _NAMES_OF_LIMITS:
         choosing, names = f"Call the right one {option}.", {at: words.plain_name(columns.name(at)) for at in others}
         usual = {name for name in names.values() if re.fullmatch(_NAMES_OF_LIMITS[option], name)}
@@ -357,25 +368,25 @@ def read_attributes(
 
 
 @_without_input_flags()
-def read_named_columns(
-    source: Any, needed: list[str], optional: list[str], encoding: str | None = None
-) -> dict[str, pa.Array]:
-    """The columns with these names, in any letter case. The first holds ids. Elsewhere, an empty cell is null."""
+def read_named_columns(source: Any, key: str, others: str, encoding: str | None = None) -> dict[str, pa.Array]:
+    """The column of ids called `key`, and those whose plain names match the pattern `others`, by those names.
+
+    Their cells are text, or lists where they were lists. An empty one is null.
+    """
     columns = open_columns(source, encoding)
-    table, found = columns.table, {name: columns.named({name}, columns.kept) for name in [*needed, *optional]}
-    if lacking := [name for name in needed if not found[name]]:
-        raise InputError(
-            f"{table.shown} has no column {lacking[0]}. It needs {' and '.join(needed)}, and has "
-            f"{describe_columns(table)}. Rename its columns."
-        )
-    key, *others = (places[0] for places in found.values() if places)
-    parts: dict[int, list[pa.Array]] = {at: [] for at in [key, *others]}
-    for batch, ids in SideTable(columns, key, []).batches(others):
+    table, names = columns.table, {words.plain_name(columns.name(at)): at for at in reversed(columns.kept)}
+    if key not in names:
+        raise InputError(f"{table.shown} has no column {key}, among {describe_columns(table)}. Rename its columns.")
+    wanted = {name: at for name, at in names.items() if re.fullmatch(others, name)}
+    parts: dict[str, list[pa.Array]] = {name: [] for name in [key, *wanted]}
+    for batch, ids in SideTable(columns, names[key], []).batches(list(wanted.values())):
         parts[key].append(batch.kept(as_text(ids)))
-        for at in others:
-            cells, is_blank = batch.columns[at], is_empty(batch.columns[at])
-            parts[at].append(batch.kept(pc.if_else(pa.array(is_blank), None, as_text(cells))))
-    return {name: pa.concat_arrays(parts[places[0]]) for name, places in found.items() if places}
+        for name, at in wanted.items():
+            cells = batch.columns[at]
+            if not pa.types.is_nested(cells.type):
+                cells = pc.if_else(pa.array(is_empty(cells)), None, as_text(cells))
+            parts[name].append(batch.kept(cells))
+    return {name: pa.concat_arrays(own) for name, own in parts.items()}
 
 
 def _read_texts(side: SideTable, column: int, what: str) -> tuple[dict[str, str], int]:

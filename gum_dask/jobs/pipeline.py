@@ -22,7 +22,7 @@ from gum_dask.jobs.records import (
     PipelineLog,
     abandoned_outs,
     describe,
-    earlier_result,
+    earlier_results,
     figures,
     has_run_since,
     last_result,
@@ -119,15 +119,14 @@ def _run(pipeline: Pipeline, on_workers: AbstractContextManager[object], fresh: 
 def _with_result(pipeline: Pipeline, step: Step) -> Step | str:
     """The step with the results that `result_of` stands for, or else why it is skipped."""
     by_name = {each.name: each for each in pipeline.steps}
-    wanted = step.pairs_of | ({"result": step.result_of} if step.result_of else {})
-    for key, name in wanted.items():
+    for key, wanted in step.results_of.items():
+        name = wanted.result_of
         require_last_mailing_kept(pipeline, by_name[name])
-        result = earlier_result(pipeline, by_name[name])
-        if result is None:
+        if not (results := earlier_results(pipeline, by_name[name], wanted.last)):
             if key == "result":
                 return f"{name} has no earlier result yet"
-        elif not has_run_since(pipeline, name, result):
-            step = replace(step, options=step.options | {key: result})
+        elif not any(has_run_since(pipeline, name, result) for result in results):
+            step = replace(step, options=step.options | {key: results if len(results) > 1 else results[0]})
         elif key == "result" or has_run_since(pipeline, step.name, step.out):
             return f"the earlier result of {name}, which it needs, has been replaced by this date's"
         else:

@@ -63,8 +63,8 @@ def read_pipeline(path: Path, shown: str, day: date, overrides: Mapping[str, str
         variables[f"{name}.out"] = step.out
     scorable = [each.name for each in steps if COMMANDS[each.command].kind in ("summary", "recommendations")]
     for step in steps:
-        for named in filter(None, [step.result_of, *step.pairs_of.values()]):
-            one_of(f"result_of in {place} steps.{step.name}", named, scorable)
+        for named in step.results_of.values():
+            one_of(f"result_of in {place} steps.{step.name}", named.result_of, scorable)
     pipeline = Pipeline(path.stem, day, Folder.at(records), cluster and str(cluster), steps)
     _check_folders_apart(pipeline, place)
     return pipeline

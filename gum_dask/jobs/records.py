@@ -64,12 +64,24 @@ def _redacted(value: Any) -> Any:
 
 def last_result(pipeline: Pipeline, step: Step) -> str | None:
     """The step's result of the latest earlier date that has one; failing that, the one it is about to replace."""
-    return earlier_result(pipeline, step) or replaced_result(step)
+    return next(iter(earlier_results(pipeline, step, 1)), None) or replaced_result(step)
 
 
-def earlier_result(pipeline: Pipeline, step: Step) -> str | None:
-    outs = (with_credentials_of(step.out, out) for out in _earlier_outs(pipeline, step))
-    return next(filter(is_finished, outs), None)
+def earlier_results(pipeline: Pipeline, step: Step, count: int) -> list[str]:
+    """The step's results of up to so many earlier dates, the latest first."""
+    found: dict[str, str] = {}  # by date, since one may have run several times
+    for day, out in _earlier_outs(pipeline, step):
+        if day in found or not is_finished(out := with_credentials_of(step.out, out)):
+            continue
+        if out in found.values():
+            raise InputError(
+                f"The last {count} results of {step.name} are needed, but each replaces the one before. "
+                "Put {date} in its out, so that each date keeps its own."
+            )
+        found[day] = out
+        if len(found) == count:
+            break
+    return list(found.values())
 
 
 def require_last_mailing_kept(pipeline: Pipeline, step: Step) -> None:
@@ -103,13 +115,14 @@ def _earlier_records(pipeline: Pipeline) -> Iterator[Json]:
     return _own_records(pipeline, reversed(earlier))
 
 
-def _earlier_outs(pipeline: Pipeline, step: Step) -> Iterator[str]:
+def _earlier_outs(pipeline: Pipeline, step: Step) -> Iterator[tuple[str, str]]:
+    """Each with its date."""
     for record in _earlier_records(pipeline):
         entry = record["steps"].get(step.name, {})
         # Before folders had the file _UNSENT, only the record showed that a table was not written.
         is_unsent = entry.get("status") == "failed" and "out_table" in entry["options"]
         if entry.get("command") == step.command and not is_unsent:
-            yield entry["out"]
+            yield record["date"], entry["out"]
 
 
 def abandoned_outs(pipeline: Pipeline) -> list[str]:
@@ -153,6 +166,8 @@ def figures(step: Step, folder: Folder) -> Json:
     content |= (content.get("health") or {}) | {key: lead.get(key) for key in ("hits", "recall", "gain")}
     if measured := (content.get("effect") or {}).get("hits"):
         content |= {"effect": measured["effect"], "effect_low": measured["low"], "effect_high": measured["high"]}
+    if net := content.get("cost", {}).get("net_effect"):
+        content |= {"net_effect": net["effect"], "net_effect_low": net["low"], "net_effect_high": net["high"]}
     numbers = {key: value for key, value in content.items() if isinstance(value, int | float)}
     del numbers["format_version"]
     return numbers | ({"previous": content["previous"]} if content.get("previous") else {})

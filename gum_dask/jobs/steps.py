@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-from pydantic import create_model
+from pydantic import Field, create_model
 
 from gum_dask.api.commands import COMMANDS
 from gum_dask.declaring import Option
@@ -20,6 +20,14 @@ from gum_dask.options.values import typed_number
 from gum_dask.records import Json
 
 LAST = "last"  # as the value of `previous`: this step's own last result
+_RESULT_KEYS = {"result": (str | list[str] | dict[str, Any], None), "result_of": (str, None), "last": (int, None)}
+
+
+class ResultsOf(Section):
+    """The last results of a step, from before the run's date."""
+
+    result_of: str
+    last: int = Field(1, ge=1, le=1000)
 
 
 @dataclass(frozen=True)
@@ -29,15 +37,16 @@ class Step:
     out: str
     options: Json
     gates: Gates
-    result_of: str | None = None  # the step whose last result it evaluates
-    pairs_of: dict[str, str] = field(default_factory=dict)  # by option: the step whose last result gives its pairs
+    results_of: dict[str, "ResultsOf"] = field(default_factory=dict)  # by the option that they stand for
 
     @property
     def inputs(self) -> list[str]:
         """The files, folders and globs that it reads, but for its own last result."""
         declared, found = COMMANDS[self.command].declared, list[str]()
         for key, value in self.options.items():
-            if isinstance(value, list) and (key == "input" or (declared[key].file and declared[key].several)):
+            if isinstance(value, list) and (
+                key in ("input", "result") or (declared[key].file and declared[key].several)
+            ):
                 found += map(str, value)  # any other key's list holds ids
             elif (
                 isinstance(value, str)
@@ -78,14 +87,14 @@ def _for_night(options: Json, last_result: str | None) -> Json:
 def make_step(name: str, command: str, keys: Json, place: str) -> Step:
     """All that can be told without the data is checked now, so that a typing error does not wait for earlier steps."""
     checked: Any = validated(_model(command), keys, place)
-    options = {key: value for key, value in keys.items() if key not in ("out", "gates", "result_of")}
-    declared, pairs_of = COMMANDS[command].declared, {}
+    options = {key: value for key, value in keys.items() if key not in ("out", "gates", *ResultsOf.model_fields)}
+    declared, results_of = COMMANDS[command].declared, {}
+    for key in ("exclude_pairs", "forbid_pairs", "result"):
+        if isinstance(options.get(key), dict):
+            results_of[key] = validated(ResultsOf, options.pop(key), f"{place}.{key}")
+    if flat := {key: keys[key] for key in ResultsOf.model_fields if key in keys}:
+        results_of["result"] = validated(ResultsOf, flat, place)
     try:
-        for key in ("exclude_pairs", "forbid_pairs"):
-            if isinstance(options.get(key), dict):
-                if list(options[key]) != ["result_of"]:
-                    raise InputError(f'{key} must name files, or be {{ result_of = "STEP" }}.')
-                pairs_of[key] = options.pop(key)["result_of"]
         if command == "evaluate" and ("result" in keys) == ("result_of" in keys):
             raise InputError("Give either result, a folder, or result_of, a step whose last result is evaluated.")
         for key, value in options.items():
@@ -94,7 +103,7 @@ def make_step(name: str, command: str, keys: Json, place: str) -> Step:
         for last_result in (None, "any"):
             COMMANDS[command].check(_for_night(options, last_result))
         Window.of(ReadOptions.among(options))
-        step = Step(name, command, checked.out, options, checked.gates, keys.get("result_of"), pairs_of)
+        step = Step(name, command, checked.out, options, checked.gates, results_of)
         for location in [*step.inputs, options.get("out_database")]:
             database_at(location)  # it refuses a URL whose password could not be kept out of the run's record
     except InputError as error:
@@ -109,7 +118,7 @@ def _model(name: str) -> type[Section]:
     fields: dict[str, Any] = {key: (_key_type(each), None) for key, each in command.declared.items()}
     fields |= {"input": (str | list[str], ...), "out": (str, ...), "gates": (gates, gates())}
     fields |= {command.saved_input: (str, ...)} if command.saved_input else {}
-    fields |= {"result": (str, None), "result_of": (str, None)} if name == "evaluate" else {}
+    fields |= _RESULT_KEYS if name == "evaluate" else {}
     return create_model(name, __base__=Section, **fields)
 
 

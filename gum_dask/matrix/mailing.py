@@ -8,6 +8,7 @@ import pyarrow as pa
 from gum_dask.blocks import Blocks
 from gum_dask.matrix.assignments import Assignments, as_ranks, in_groups, shared_lists
 from gum_dask.matrix.block import Block
+from gum_dask.matrix.ids.axis import Axis
 from gum_dask.matrix.matrix import Matrix
 
 
@@ -46,6 +47,18 @@ class Mailing:
         assignments = self.assignments.map(_with_first_items, len(ids))
         return replace(self, assignments=assignments, item_ids=np.array(ids, object), lists=[ids])
 
+    @property
+    def user_axis(self) -> Axis:
+        return Axis("user", self.id_blocks, self.block_rows, True, "the result's")
+
+    def of_block(self, number: int) -> "Mailing":
+        one = {"assignments": self.assignments.take([number]), "id_blocks": self.id_blocks.take([number])}
+        return replace(self, block_rows=self.block_rows[number : number + 1], **one)  # type: ignore[arg-type]
+
+    def with_lengths_of(self, other: "Mailing") -> "Mailing":
+        """Each list cut to the length of the same user's in `other`."""
+        return replace(self, assignments=self.assignments.map(_cut_to_lengths, other.assignments))
+
     def mask(self, name: str) -> Blocks[np.ndarray]:
         """A Boolean property of `Assignments`, such as `is_mailed`."""
         return self.assignments.map(getattr, name)
@@ -72,6 +85,11 @@ class Mailing:
 def _with_first_items(rows: Assignments, n_items: int) -> Assignments:
     places = np.arange(rows.lists.shape[1], dtype=np.int32)
     return rows._replace(lists=np.where((rows.lists >= 0) & (places < n_items), places, np.int32(-1)))
+
+
+def _cut_to_lengths(rows: Assignments, other: Assignments) -> Assignments:
+    is_kept = np.arange(rows.lists.shape[1]) < other.mailed_lengths()[:, None]
+    return rows._replace(lists=np.where(is_kept, rows.lists, np.int32(-1)))
 
 
 def _mailed_ranks(rows: Assignments, n_items: int) -> Block:

@@ -10,7 +10,7 @@ from gum_dask.options.rules import CostOptions, ItemWeights, LeadTime, NewItems,
 from gum_dask.options.summaries import PreviousSummary, SearchOptions
 from gum_dask.options.values import a_count, a_date, a_period, a_seed, as_group_counts, as_ways, optional
 
-WAYS = ("bestsellers", "kmeans", "history", "forecast", "personal")
+WAYS = ("baseline", "bestsellers", "kmeans", "history", "forecast", "personal")
 
 
 class BacktestOptions(

@@ -12,6 +12,7 @@ from gum_dask.options.values import (
     a_column,
     a_count,
     a_count_or_share,
+    a_number_or_table,
     a_period,
     a_switch,
     a_table,
@@ -114,7 +115,14 @@ class ListRules(CatalogueOptions):
     pin_items: Any = an_id_list("Item ids that every list must hold.", metavar="A,B|FILE", from_text=typed_ids_or_file)
 
 
-class CostOptions(Options):
+class Discount(Options):
+    discount: Any = a_number_or_table(
+        "What it costs us when a mailed user buys one unit of a listed item, in the unit of the item weights: a "
+        "number, or a table by item. It changes no list."
+    )
+
+
+class CostOptions(Discount):
     cost_per_user: float | None = optional(
         "The cost of one piece, in the unit of the item weights. It changes no list.", "X", check=not_negative
     )
@@ -203,7 +211,7 @@ class SharedRules(RequiredItems, ForbiddenPairs, GroupSizeOptions, AudienceOptio
     """All the rules of lists that groups share."""
 
 
-class RuleOptions(NewUsers, PersonalRules, SharedRules, TitleOptions, ItemOptions, NewItems):
+class RuleOptions(Discount, NewUsers, PersonalRules, SharedRules, TitleOptions, ItemOptions, NewItems):
     """Every rule of either job, as `planning/matching.py` matches them."""
 
     @classmethod

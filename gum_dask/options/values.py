@@ -159,6 +159,16 @@ def _offer_limit(name: str, value: Any) -> Any:
     return None if typed == 0 and name == "--min-offers" else as_count_or_share(name, value)
 
 
+def _amount_or_table(name: str, value: Any) -> Any:
+    if not isinstance(typed := typed_number(value) if isinstance(value, str) else value, Real):
+        return value
+    if isinstance(value, str) and value.rstrip().endswith("%"):
+        raise InputError(
+            f"{name} is {value!r}, but it is an amount for each unit, such as 0.5, and not a share of a price."
+        )
+    return not_negative(name, typed)
+
+
 def typed_number(text: str) -> str | int | float:
     """The number or the percentage that the text spells. Any other text stays, since it may name a file."""
     with suppress(ValueError):
@@ -235,6 +245,9 @@ an_offer_limit = partial(
     check=_offer_limit,
     or_number=True,
     accepts="number, dict, Series, table or path",
+)
+a_number_or_table = partial(
+    a_table, metavar="X|FILE", check=_amount_or_table, or_number=True, accepts="number, dict, Series, table or path"
 )
 
 

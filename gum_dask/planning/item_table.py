@@ -1,10 +1,10 @@
-"""What both jobs say of their totals: items.csv, and the records of the budget, the cost and the offers."""
+"""What both jobs say of their totals: items.csv, and the records of the budget and the offers."""
 
 import numpy as np
 import pyarrow as pa
 
 from gum_dask.matrix.ids.arrays import as_ids
-from gum_dask.records import BacktestRecord, BudgetRecord, CostRecord, OfferLimitsRecord
+from gum_dask.records import BudgetRecord, OfferLimitsRecord
 from gum_dask.rules.rules import Rules
 from gum_dask.rules.totals import NO_LIMIT
 
@@ -35,19 +35,6 @@ def budget_record(rules: Rules, n_selected: int, n_mailed: int) -> BudgetRecord 
     if rules.totals.max_users is None and n_selected == rules.users.size:
         return None
     return {"max_users": rules.totals.max_users, "selected": n_selected, "mailed": n_mailed}
-
-
-def cost_record(
-    n_mailed: int, cost_per_user: float, expected_margin: float | None = None, backtest: BacktestRecord | None = None
-) -> CostRecord:
-    """With a margin, it says by what share the mailing must raise that. A backtest can only raise this hurdle."""
-    cost: CostRecord = {"per_user": cost_per_user, "mailed": n_mailed, "total": cost_per_user * n_mailed}
-    if not expected_margin:
-        return cost
-    rows = [] if backtest is None else backtest["rows"]
-    came_true = min([1, *(row["hits"] / row["estimated_hits"] for row in rows if row.get("estimated_hits"))])
-    lift = cost["total"] / (expected_margin * came_true) if came_true else None
-    return {**cost, "expected_margin": expected_margin, "break_even_lift": lift}
 
 
 def offers_record(table: pa.Table) -> OfferLimitsRecord:

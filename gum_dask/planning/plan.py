@@ -16,6 +16,7 @@ from gum_dask.io.plan_folder import SavedPlan
 from gum_dask.io.results import recorded
 from gum_dask.io.side_content import SideFile, is_result
 from gum_dask.io.sources import open_matrix, open_source
+from gum_dask.io.sql.locations import database_at
 from gum_dask.log import logger
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.date_outliers import without_date_outliers
@@ -236,11 +237,23 @@ class Plan(Generic[JobOptions]):
             warn(
                 f"The result was made from the rows that meet {saved['where']}, but all rows count here. Give --where."
             )
-        if isinstance(parsed, Matrix) and "query" in saved and "table" in parsed.source:
-            warn("The result was made from a query, but the whole table counts here. Check that, or give --query.")
+        if (
+            isinstance(parsed, Matrix)
+            and "query" in saved
+            and "table" in parsed.source
+            and not self._names_table(source)
+        ):
+            raise InputError(
+                "The result was made from a query, which may have left rows out. Give --query again, or --table to "
+                "count a whole table."
+            )
         if isinstance(parsed, Matrix) and "merge_items" in saved and "merge_items" not in parsed.reading:
             warn("The result was made from merged items, and does not have their table. Give --merge-items.")
         return parsed
+
+    def _names_table(self, source: Any) -> bool:
+        database = database_at(source[0] if isinstance(source, list) else source)
+        return database is None or database.table is not None or self.reading.table is not None
 
     @property
     def _saved_item_lists(self) -> dict[str, SideFile]:

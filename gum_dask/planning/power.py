@@ -3,15 +3,22 @@
 import numpy as np
 from scipy import sparse
 
-from gum_dask.blocks import Blocks, literal
+from gum_dask.blocks import Blocks
+from gum_dask.matrix.aligning import aligned_rows
 from gum_dask.matrix.assignments import Assignments, as_ranks
-from gum_dask.matrix.block import renumber_columns, rows_of
-from gum_dask.matrix.ids.arrays import positions_of
+from gum_dask.matrix.block import Block
+from gum_dask.matrix.dated import log_of
+from gum_dask.matrix.events import DAY
 from gum_dask.matrix.mailing import Mailing
-from gum_dask.records import ControlRecord
+from gum_dask.matrix.matrix import Matrix
+from gum_dask.matrix.users_by_items import UsersByItems
+from gum_dask.planning.adjustment import centred, fit_slopes, residual_squares, summed_products
+from gum_dask.planning.outcomes import Outcomes
+from gum_dask.records import ControlRecord, Json
 
 CONFIDENCE = 0.95
 POWER = 0.8
+RECENT_DAYS = 28  # the period, where a plan names none
 
 
 def control_record(share: float, n_control: int, n_users: int) -> ControlRecord:
@@ -26,50 +33,55 @@ def detectable_deviations(n_treated: int, n_control: int) -> float:
     return float((special.ndtri((1 + CONFIDENCE) / 2) + special.ndtri(POWER)) * np.sqrt(1 / n_treated + 1 / n_control))
 
 
-def usual_hits(mailing: Mailing, happened: Blocks[sparse.csr_array], item_ids: np.ndarray) -> tuple[float, float]:
-    """The mean hits per user, and their deviation within groups. `happened` has these users' rows, and these items."""
-    columns = literal(positions_of(item_ids, [str(item) for item in mailing.item_ids]))
-    rows, n_groups = mailing.assignments, count_groups(mailing)
-    hits = rows.map(count_hits, happened.map(renumber_columns, columns, len(mailing.item_ids)))
-    sizes, moments = rows.map(arm_sizes, n_groups).zip(rows.map(moments_by_arm, hits, n_groups)).sum()
-    return within_groups(sizes, moments)
+def with_detectable_effect(
+    control: ControlRecord, mailing: Mailing, source: UsersByItems, forecast: Json | None, expected_hits: float | None
+) -> ControlRecord:
+    """Hits are taken to vary as they did in the log's last period or, without dates, in all of the input.
+
+    `expected_hits` is a forecast's, for each mailed user.
+    """
+    if not isinstance(source, Matrix):
+        return control
+    if source.events is None:
+        return _in_hits(control, *_mean_and_deviation(mailing, _stored_hits(mailing, source)))
+    log, days = log_of(source, ""), forecast["days"] if forecast else RECENT_DAYS
+    start, new_items = log.end - days * DAY, bool(forecast and forecast["new_items"])
+    mean, deviation = _mean_and_deviation(mailing, Outcomes(mailing, log, start, log.end, start, new_items).of("hits"))
+    if expected_hits:
+        # Personal lists were chosen for those very hits, or to avoid them. So the past misleads about them.
+        mean = min(mean, expected_hits) if mean and not new_items else expected_hits
+        size = mailing.assignments.map(_list_size).reduce(max)
+        deviation = max(deviation, np.sqrt(max(mean * (1 - mean / size), 0)))
+    return _in_hits({**control, "days": days}, mean, float(deviation))
 
 
-def count_groups(mailing: Mailing) -> int:
-    return len(mailing.lists) if mailing.lists else mailing.assignments.map(_last_group).reduce(max) + 1
+def _in_hits(control: ControlRecord, mean: float, deviation: float) -> ControlRecord:
+    return {**control, "usual_hits": mean, "detectable_effect": control["detectable_deviations"] * deviation}
 
 
-def _last_group(rows: Assignments) -> int:
-    return 0 if rows.group is None else int(rows.group.max(initial=0))
+def _list_size(rows: Assignments) -> int:
+    return rows.lists.shape[1]
 
 
-def count_hits(rows: Assignments, happened: sparse.csr_array, weights: np.ndarray | None = None) -> np.ndarray:
-    """For each user, the events on their list. For the control, that is the list that they would have had."""
-    hits = sparse.csr_array(as_ranks(rows.items, happened.shape[1]).multiply(happened))
-    worth = None if weights is None else weights[hits.indices]
-    return np.bincount(rows_of(hits), worth, len(rows.status)).astype(float)
+def _mean_and_deviation(mailing: Mailing, figures: Blocks[np.ndarray]) -> tuple[float, float]:
+    """The deviation is within groups, and of what the earlier periods leave unexplained, as `evaluate` will see it."""
+    products = summed_products(mailing, figures).sum(axis=1, keepdims=True)  # there is no effect yet
+    (sizes, _, squares), slopes = centred(products), fit_slopes(products)
+    freedom = max(sizes.sum() - np.count_nonzero(sizes) - np.count_nonzero(slopes), 1)
+    mean = products[..., 0, 1].sum() / sizes.sum()
+    return float(mean), float(np.sqrt(residual_squares(squares, slopes).sum() / freedom))
 
 
-def arm_sizes(rows: Assignments, n_groups: int) -> np.ndarray:
-    """(n_groups, 2): the treated users and the control."""
-    return moments_by_arm(rows, np.ones(len(rows.status)), n_groups)[..., 0].astype(np.int64)
+def _stored_hits(mailing: Mailing, matrix: Matrix) -> Blocks[np.ndarray]:
+    positive = matrix.blocks.map(_positive)
+    positive = aligned_rows(positive, matrix.user_axis, matrix.item_ids, mailing.user_axis, mailing.item_ids)
+    return mailing.assignments.map(_count_hits, positive)
 
 
-def moments_by_arm(rows: Assignments, outcomes: np.ndarray, n_groups: int) -> np.ndarray:
-    """A selected user who was left without a list counts as treated, or the two arms would no longer be alike."""
-    takes_part = rows.is_selected
-    groups = np.zeros(len(outcomes), int) if rows.group is None else rows.group
-    return arm_moments(outcomes[takes_part], groups[takes_part], rows.is_control[takes_part], n_groups)
+def _positive(block: Block) -> sparse.csr_array:
+    return (block.values > 0).astype(np.float32)
 
 
-def arm_moments(outcomes: np.ndarray, groups: np.ndarray, is_control: np.ndarray, n_groups: int) -> np.ndarray:
-    """(n_groups, 2, 2): for the treated and the control, the sum of the outcomes and of their squares."""
-    arms = 2 * groups + is_control
-    return np.stack([np.bincount(arms, outcomes**power, 2 * n_groups) for power in (1, 2)], -1).reshape(-1, 2, 2)
-
-
-def within_groups(sizes: np.ndarray, moments: np.ndarray) -> tuple[float, float]:
-    """The mean outcome, and its standard deviation within groups."""
-    counts, (sums, squares) = sizes.sum(axis=1), moments.sum(axis=1).T
-    spread = (squares - sums**2 / np.maximum(counts, 1)).sum() / max(counts.sum() - np.count_nonzero(counts), 1)
-    return float(sums.sum() / counts.sum()), float(np.sqrt(max(spread, 0)))
+def _count_hits(rows: Assignments, positive: sparse.csr_array) -> np.ndarray:
+    hits = sparse.csr_array(as_ranks(rows.items, positive.shape[1]).multiply(positive))
+    return np.diff(hits.indptr)[:, None].astype(float)

@@ -149,6 +149,7 @@ READERS: dict[str, Reader] = {
     "user_weights": lambda at, name, given: read_numbers(given, at._users, name),
     "max_offers": lambda at, name, given: read_numbers(given, at._items, name),
     "min_offers": lambda at, name, given: read_numbers(given, at._items, name),
+    "discount": lambda at, name, given: read_numbers(given, at._items, name),
     "item_markets": lambda at, _, given: read_market_table(given, at._items),
     "user_markets": lambda at, _, given: read_market_table(given, at._users, at.options.new_users is not None),
 }

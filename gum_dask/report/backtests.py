@@ -1,12 +1,19 @@
 """The sentences and tables of a backtest, shared by the terminal and the page."""
 
+from collections import Counter
+
 from gum_dask.log import printable
 from gum_dask.options import MODELS
 from gum_dask.records import BacktestRecord, Json
 from gum_dask.report.limits import limit_notes
 from gum_dask.report.wording import counted, figure
 
+# A lead holds if it shows in at least this share of the periods, and in more than one.
+MIN_SHARE_AHEAD = 0.8
+SIMPLE_RULES = ("baseline", "personal-baseline", "bestsellers")
 WAYS = {
+    "baseline": "The simple rule that did best in the period before",
+    "personal-baseline": "The simple rule for personal lists that did best in the period before",
     "bestsellers": "One list for everyone: the last period's bestsellers",
     "kmeans": "k-means on recent orders, then each cluster's bestsellers",
     "history": "The best lists for the whole past",
@@ -17,9 +24,10 @@ WAYS = {
 NOT_THE_EFFECT = (
     "Hits are not caused by the lists: most would have happened anyway. Only a control group measures the effect."
 )
+NO_LISTS = "The table does not hold the lists, so there are no hits. The result's folder, or the layout wide, has them."
 ONLY_THE_MAILED = (
-    "These hits cover the mailed users. The bestsellers were not mailed, so any effect of the mailing favours the "
-    "lists."
+    "These hits cover the mailed users. The simple rules' lists were not mailed, so any effect of the mailing "
+    "favours the lists."
 )
 
 
@@ -50,21 +58,42 @@ def lead_row(record: BacktestRecord) -> Json:
 
 
 def headline(record: BacktestRecord) -> str:
-    """One sentence that says what to do."""
+    """What to do, and then why."""
     row, way = lead_row(record), record["lead_way"]
     lists = f"{counted(row['n_groups'] or 0, 'list')} of {record['items_per_group']}"
     subject = {
         "result": "The saved lists had",
+        "baseline": f"The best simple rule, {rule_name(record)}, would have had",
         "bestsellers": "One list of recent bestsellers would have had",
         **{name: f"{lists} chosen by {name} would have had" for name in ("forecast", "history", "kmeans")},
     }.get(way, f"Personal lists of {record['items_per_group']} ({printable(way)}) would have had")
     hits = f"{subject} {counted(row['hits'], 'hit')}"
-    if way == "bestsellers" or row["gain"] is None:
+    if way in SIMPLE_RULES or row["gain"] is None:
         return f"{hits}."
-    advice = {1: "use them", -1: "keep to the bestsellers", 0: "this test shows no reason to change"}[sign(row)]
-    rival = "each user's recent bestsellers" if record.get("personal_bestsellers") else "one list of recent bestsellers"
-    compared = f"{hits}, {_against(row, rival)}"
-    return f"{compared}." if way == "result" else f"{compared}, so {advice}."
+    if sign(row) < 1:
+        verdict = f"A simple rule {'did better' if sign(row) else 'did as well'}: {rule_name(record)}."
+        return f"{verdict} {hits}, {_against(row, 'that rule')}."
+    compared = f"{hits}, {_against(row, f'the best simple rule: {rule_name(record)}')}."
+    n_periods = len(record["periods"])
+    if way == "result" or "periods_ahead" not in row:
+        return compared
+    if lead_holds(record):
+        return f"{compared} They led in {row['periods_ahead']} of {n_periods} periods, so use them."
+    if n_periods == 1:
+        return f"{compared} One period cannot show that the lead holds, so test more of them."
+    return f"The lead did not hold: it showed in only {row['periods_ahead']} of {n_periods} periods. {compared}"
+
+
+def rule_name(record: BacktestRecord, way: str = "baseline") -> str:
+    """The rule that the baseline chose most often. A result of an earlier release had only the bestsellers."""
+    rules = Counter(row["rule"] for each in reversed(record["periods"]) for row in each["rows"] if row["way"] == way)
+    return rules.most_common(1)[0][0] if rules else "the bestsellers of the last period"
+
+
+def lead_holds(record: BacktestRecord) -> bool:
+    """Across the users, and across the periods too."""
+    row = lead_row(record)
+    return sign(row) > 0 and row.get("periods_ahead", 0) >= max(2, MIN_SHARE_AHEAD * len(record["periods"]))
 
 
 def sign(gain: Json) -> int:
@@ -76,8 +105,8 @@ def _against(gain: Json, other: str) -> str:
         return f"no clear difference from {other} ({interval(gain)})"
     low, high = sorted(abs(gain[end]) for end in ("low", "high"))
     return (
-        f"{abs(gain['gain']):.0%} {'more' if gain['gain'] > 0 else 'fewer'} than {other} (95% interval: "
-        f"{low:.0%} to {high:.0%})"
+        f"{abs(gain['gain']):.0%} {'more' if gain['gain'] > 0 else 'fewer'} (95% interval: {low:.0%} to {high:.0%}) "
+        f"than {other}"
     )
 
 
@@ -103,18 +132,20 @@ def notes(record: BacktestRecord) -> list[str]:
     if "lead_time" in record:
         lines.append(f"Every way was blind to the last {counted(record['lead_time'], 'day')} before each period.")
     lines += [f"The way {printable(way)} is left out. {reason}" for way, reason in record.get("left_out", {}).items()]
-    if record.get("personal_bestsellers"):
-        lines.append("The bestsellers obey the same rules: each user gets the most popular items that they may have.")
+    lines += _rule_notes(record)
     if "require_items" in record["options"]:
-        lines.append("The bestsellers need not hold the required items.")
+        lines.append("The simple rules need not list the required items.")
     lines += limit_notes(record)
     if curves := record.get("curves"):
         lines.append(
-            f"Each way mails {curves['budget']:.0%} of the users, and chooses them itself. The bestsellers and k-means "
-            "go to those who came most recently and most often."
+            f"Each way mails {curves['budget']:.0%} of the users, and chooses them itself. Bestsellers and k-means "
+            "go to those who came most recently and most often, and most bought items to those who bought them most."
         )
-    elif "control" in record["options"] and len(record["periods"][0]["rows"]) > 2:
-        lines.append("Each way draws its own control. Its gain is over the bestsellers for the same mailed users.")
+    elif (
+        "control" in record["options"]
+        and sum(row["way"] not in SIMPLE_RULES for row in record["periods"][0]["rows"]) > 1
+    ):
+        lines.append("Each way draws its own control. Its gain is over the baseline for the same mailed users.")
     kind = "for which its user has their first event" if record["new_items"] else "for which its user has an event"
     chosen = "" if record["lead_way"] == "result" else " Lists and groups were chosen from earlier events alone."
     return [
@@ -124,19 +155,54 @@ def notes(record: BacktestRecord) -> list[str]:
     ]
 
 
-def table(record: BacktestRecord) -> tuple[list[str], list[list[str]]]:
-    is_weighted = "weighted_hits" in record["rows"][0]
-    header = ["Way", "k", "Hits", "Gain (95%)", *(["Weighted"] if is_weighted else [])]
-    rows = []
-    for row in distinct_rows(record):
-        gain = "" if row["way"] == "bestsellers" else interval(row)
-        cells = [printable(row["way"]), str(row["n_groups"] or ""), f"{row['hits']:,}", gain]
-        if is_weighted:
-            cells.append(figure(row["weighted_hits"]))
-        rows.append(
-            [*cells, *(f"{row[name]:.3f}" for name in ("precision", "recall", "ndcg")), f"{row['coverage']:.1%}"]
+def is_measure(record: BacktestRecord, way: str) -> bool:
+    """Whether the other ways' gains are over this one."""
+    return way.endswith("baseline") and way in SIMPLE_RULES if record["format_version"] > 1 else way == "bestsellers"
+
+
+def _rule_notes(record: BacktestRecord) -> list[str]:
+    lines = []
+    for way in SIMPLE_RULES[:2]:
+        rules = Counter(row["rule"] for each in record["periods"] for row in each["rows"] if row["way"] == way)
+        if len(rules) > 1:
+            chosen = "; ".join(f"in {counted(count, 'period')}, {rule}" for rule, count in rules.most_common())
+            lines.append(f"The {way} was chosen afresh each time: {chosen}.")
+        elif rules and (way != "baseline" or lead_row(record)["gain"] is None):
+            lines.append(f"The {way} is {rule_name(record, way)}.")
+    if any(row["way"] == "personal-baseline" for row in record["rows"]):
+        lines.append(
+            "The gain of personal lists is over the personal-baseline, and that of the others over the baseline."
         )
-    return [*header, "Precision", "Recall", "NDCG", "Coverage"], rows
+    if record.get("personal_bestsellers"):
+        lines.append("The bestsellers obey the same rules: each user gets the most popular items that they may have.")
+    if count := record.get("simulated_repeats"):
+        lines.append(f"At each cut, every way excluded what it would have sent at the last {counted(count, 'cut')}.")
+    return lines
+
+
+def table(record: BacktestRecord, with_metrics: bool = True) -> tuple[list[str], list[list[str]]]:
+    is_weighted = "weighted_hits" in record["rows"][0]
+    header, rows = ["Way", "k", "Hits", "Gain (95%)", *(["Weighted"] if is_weighted else [])], []
+    for row in distinct_rows(record):
+        gain = "" if is_measure(record, row["way"]) else interval(row)
+        weighted = [figure(row["weighted_hits"])] if is_weighted else []
+        rows.append([printable(row["way"]), str(row["n_groups"] or ""), f"{row['hits']:,}", gain, *weighted])
+    if not with_metrics:
+        return header, rows
+    more, metrics = ranking_table(record)
+    return [*header, *more[2:]], [[*row, *own[2:]] for row, own in zip(rows, metrics, strict=True)]
+
+
+def ranking_table(record: BacktestRecord) -> tuple[list[str], list[list[str]]]:
+    rows = [
+        [
+            *(printable(row["way"]), str(row["n_groups"] or "")),
+            *(f"{row[name]:.3f}" for name in ("precision", "recall", "ndcg")),
+            f"{row['coverage']:.1%}",
+        ]
+        for row in distinct_rows(record)
+    ]
+    return ["Way", "k", "Precision", "Recall", "NDCG", "Coverage"], rows
 
 
 def evidence(record: BacktestRecord) -> str:
@@ -167,10 +233,8 @@ def period_table(record: BacktestRecord) -> tuple[list[str], list[list[str]]]:
     """Each period's hits, so that a lead from one lucky month shows."""
     periods = record["periods"]
     header = ["Way", "k", *(f"From {period['since']}" for period in periods)]
-    by_way = zip(*(period["rows"] for period in periods), strict=True)
-    return header, [
-        [rows[0]["way"], str(rows[0].get("n_groups") or ""), *map(_hits_and_estimate, rows)] for rows in by_way
-    ]
+    cells = [{(row["way"], row.get("n_groups")): _hits_and_estimate(row) for row in each["rows"]} for each in periods]
+    return header, [[way, str(k or ""), *(each.get((way, k), "–") for each in cells)] for way, k in cells[-1]]
 
 
 def _hits_and_estimate(row: Json) -> str:

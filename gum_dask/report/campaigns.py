@@ -78,7 +78,7 @@ def notes(record: SummaryRecord) -> list[str]:
     lines += limit_notes(record)
     if control := record.get("control"):
         size = f"{control['detectable_deviations']:.2f} standard deviations"
-        if control.get("detectable_effect"):
+        if control.get("detectable_effect") and control["usual_hits"]:
             past = f"the last {control['days']} days" if "days" in control else "the input"
             size = (
                 f"{figure(control['detectable_effect'], 2)} hits per user, which is "
@@ -123,20 +123,26 @@ def _most_telling(record: SummaryRecord, attribute: Json, own: list[float | None
 
 def effect_sentence(record: BacktestRecord) -> str:
     measure = "hits" if record["effect"]["hits"]["effect"] is not None else "value"
+    if record.get("cost", {}).get("measure") == "listed_value":
+        measure = "listed_value"
+    subject = "The mailing" if len(record["periods"]) == 1 else f"The series of {len(record['periods'])} mailings"
+    name = "margin on the listed items" if measure == "listed_value" else measure
     if (found := record["effect"][measure])["effect"] is None:
         return "The control is too small to measure an effect."
-    unit = "hits" if measure == "hits" else "in value"
+    unit = {"hits": "hits", "listed_value": "in margin", "value": "in value"}[measure]
     low, high = _signed(found["low"]), _signed(found["high"])
     sizes = f"{_signed(found['effect'])} {unit} per user (95% interval: {low} to {high})"
     if found["low"] <= 0 <= found["high"]:
-        return f"The mailing shows no clear effect: against the control, {sizes}."
-    return f"The mailing {'raised' if found['effect'] > 0 else 'lowered'} the {measure}: against the control, {sizes}."
+        return f"{subject} shows no clear effect: against the control, {sizes}."
+    return f"{subject} {'raised' if found['effect'] > 0 else 'lowered'} the {name}: against the control, {sizes}."
 
 
 def effect_table(record: BacktestRecord) -> tuple[list[str], list[list[str]]]:
+    weighted = " × weight" if "weighted_hits" in record["effect"] else ""
     names = {
         "hits": "Hits",
         "weighted_hits": "Weighted hits",
+        "listed_value": printable(f"{record.get('value_name') or 'Value'}, listed items{weighted}"),
         "value": printable(f"{record.get('value_name') or 'Value'}, all items"),
     }
     rows = [_effect_row(names[name], "all", found) for name, found in record["effect"].items()]
@@ -145,11 +151,32 @@ def effect_table(record: BacktestRecord) -> tuple[list[str], list[list[str]]]:
     return ["Per user", "Group", "Mailed", "Control", "Effect (95%)"], rows
 
 
+def mailing_table(record: BacktestRecord) -> tuple[list[str], list[list[str]]]:
+    """Where several mailings are pooled: each one's own effect."""
+
+    def shown(found: Json | None) -> str:
+        return "–" if not found or found["effect"] is None else _with_ends(found)
+
+    rows = [
+        [
+            each["since"],
+            *(shown(each.get("effect", {}).get(name)) for name in ("hits", "value")),
+            shown(each.get("cost", {}).get("net_effect")),
+        ]
+        for each in record["periods"]
+    ]
+    return ["Mailing", "Hits per user", "Value per user", "Less cost, a piece"], rows
+
+
+def _with_ends(found: Json) -> str:
+    return "{}, from {} to {}".format(*(_signed(found[key]) for key in ("effect", "low", "high")))
+
+
 def _effect_row(name: str, group: str, found: Json) -> list[str]:
     arms = [f"{figure(found[arm])} ({counted(found[f'{arm}_users'], 'user')})" for arm in ("treated", "control")]
     if found["effect"] is None:
         return [name, group, *arms, "not measurable"]
-    return [name, group, *arms, "{}, from {} to {}".format(*(_signed(found[key]) for key in ("effect", "low", "high")))]
+    return [name, group, *arms, _with_ends(found)]
 
 
 def _signed(value: float) -> str:
@@ -157,6 +184,7 @@ def _signed(value: float) -> str:
 
 
 EFFECT_NOTE = (
-    "The effect holds only if the lists were sent, and the control got nothing. Trust the total before a single group: "
-    "of twenty groups, one stands out by chance."
+    "The effect allows for what each user bought in earlier periods, so it is not just the difference of the two "
+    "means. It holds only if the lists were sent, and the control got nothing. Trust the total before a single "
+    "group or month: of twenty, one stands out by chance."
 )

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from gum_dask.errors import InputError
 from gum_dask.records import BacktestRecord, ComparisonRecord, Json, SummaryRecord
 from gum_dask.report import wording
+from gum_dask.report.backtests import is_measure
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -112,11 +113,13 @@ def _draw_curves(axes: "Axes", record: ComparisonRecord, curve: str) -> None:
 def backtest_figure(record: BacktestRecord) -> "Figure":
     """Each way's hits, with the interval of its gain: as bars, or as curves over k where there are several."""
     rows, figure = record["rows"], _figure(6.4, 3.6)
-    axes, baseline = figure.subplots(), rows[0]["hits"]
+    axes = figure.subplots()
     ways = list(dict.fromkeys(row["way"] for row in rows))
 
     def ends(row: Json) -> list[float]:
-        return [row["hits"] if row[end] is None else baseline * (1 + row[end]) for end in ("low", "high")]
+        if row["low"] is None or not row["hits"]:
+            return [row["hits"]] * 2
+        return [row["hits"] * (1 + row[end]) / (1 + row["gain"]) for end in ("low", "high")]
 
     if len(rows) == len(ways):
         colours = [COLOURS[0] if way == record["lead_way"] else "#9aa5af" for way in ways]
@@ -124,10 +127,10 @@ def backtest_figure(record: BacktestRecord) -> "Figure":
         for at, row in enumerate(rows):
             low, high = ends(row)
             axes.plot([low, high], [at, at], color="black", linewidth=1.2)
-            gain = "" if not at or row["gain"] is None else f" ({row['gain']:+z.0%})"
+            gain = "" if is_measure(record, row["way"]) or row["gain"] is None else f" ({row['gain']:+z.0%})"
             axes.annotate(f"{row['hits']:,}{gain}", (high, at), (5, 0), textcoords="offset points", va="center")
         axes.set(
-            xlabel="Hits, with the 95% interval of the gain over bestsellers",
+            xlabel="Hits, with the 95% interval of the gain over the baseline",
             xmargin=0.28,
             ylim=(len(ways) - 0.5, -0.5),
         )

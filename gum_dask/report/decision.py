@@ -1,13 +1,12 @@
 """A report's first screen: who gets what, what it costs, what the past says of it, and what the control can show."""
 
-import math
+import re
 from typing import Any, NamedTuple
 
 from gum_dask.records import BacktestRecord, n_mailed
 from gum_dask.report import backtests
 from gum_dask.report.limits import break_even
 from gum_dask.report.wording import about, counted, figure, money, percent
-from gum_dask.spelling import for_caller
 
 
 class Card(NamedTuple):
@@ -37,9 +36,13 @@ def period(record: Any) -> str | None:
     return f"Planned for the {forecast['days']} days from {forecast['since'][:10]}."
 
 
-def tiles(record: Any, hits_per_user: float | None = None) -> list[Card]:
-    """`hits_per_user` is the forecast's, for personal lists."""
-    return [_who(record), _cost(record), _evidence(record), _control(record, hits_per_user)]
+def tiles(record: Any) -> list[Card]:
+    return [_who(record), _cost(record), _evidence(record), _control(record)]
+
+
+def in_plain_words(warning: str) -> str:
+    """For the first screen, whose reader may never have seen the command."""
+    return re.sub(r"(?<![\w-])--([a-z]+(?:-[a-z]+)*)", lambda found: f"“{found[1].replace('-', ' ')}”", warning)
 
 
 def _who(record: Any) -> Card:
@@ -55,48 +58,48 @@ def _who(record: Any) -> Card:
 
 def _cost(record: Any) -> Card:
     if (cost := record.get("cost")) is None:
-        return Card("Cost", "Not given", for_caller("Give --cost-per-user, with margins as --item-weights."), False)
+        return Card("Cost", "Not given", "It takes the cost of a piece, and the items' margins.", False)
     pieces = f"for {counted(cost['mailed'], 'piece')} at {cost['per_user']:g}."
-    advice = for_caller("For the break-even lift, give --forecast, with margins as --item-weights.")
+    advice = "The break-even lift takes a forecast and the items' margins."
     return Card("Cost", money(cost["total"]), f"{pieces} {break_even(cost) or advice}")
 
 
 def margin_note(record: Any) -> str | None:
     if "expected_margin" not in (cost := record.get("cost", {})):
         return None
-    tested = "backtest" in record
+    tested, discount = "backtest" in record, ""
+    if "expected_discount" in cost:
+        discount = f" The discount of about {about(cost['expected_discount'])} is paid on it all the same."
     return (
-        f"The forecast expects a margin of about {about(cost['expected_margin'])} on the listed items, at one unit for "
-        "each hit. That would come without any mailing, so it is no gain. The break-even lift is the cost over that "
-        f"margin{', marked down where the backtest had fewer hits than estimated' if tested else ''}. It leaves out "
-        "any effect on other items."
+        f"The forecast expects a margin of about {about(cost['expected_margin'])} on the listed items. That would come "
+        f"without any mailing, so it is no gain.{discount} The break-even lift is the rise in those sales that "
+        f"pays for the cost{', marked up where the backtest had fewer hits than estimated' if tested else ''}. "
+        "It leaves out any effect on other items."
     )
 
 
 def _evidence(record: Any) -> Card:
     if (test := record.get("backtest")) is None:
-        needs = "--backtest 3" if "forecast" in record else "--forecast '28d' --backtest 3"
-        return Card("Backtest", "Not tested", for_caller(f"To test this plan on the past, give {needs}."), False)
-    row, span = backtests.lead_row(test), counted(len(test["periods"]), "past period")
+        return Card("Backtest", "Not tested", "A backtest would show how this plan did in the past.", False)
+    row, n_periods = backtests.lead_row(test), len(test["periods"])
+    span, rule = counted(n_periods, "past period"), backtests.rule_name(test)
     if row["gain"] is None:
-        return Card("Backtest", counted(row["hits"], "hit"), f"in {span}. The bestsellers had none to compare with.")
-    text = f"recent bestsellers, in {span} (95% interval: {backtests.ends(row)}). Hits are not the mailing's effect."
-    if row["gain"] > 1:
-        text += " So large a lead may mean a weak rival."
-    if not backtests.sign(row):
-        return Card("Backtest", "No clear lead", f"{row['gain']:+z.0%} hits against {text}")
-    return Card("Backtest", f"{abs(row['gain']):.0%} {'more' if row['gain'] > 0 else 'fewer'} hits", f"than {text}")
+        return Card("Backtest", counted(row["hits"], "hit"), f"in {span}. The simple rules had none to compare with.")
+    ends = f"in {span} (95% interval: {backtests.ends(row)})"
+    if backtests.sign(row) < 1:
+        answer = f"A simple rule did {'better' if backtests.sign(row) else 'as well'}"
+        return Card("Backtest", answer, f"It is {rule}. This plan had {row['gain']:+z.0%} hits {ends}.")
+    text = f"than the best simple rule, {ends}. That is {rule}."
+    if backtests.lead_holds(test) or "periods_ahead" not in row:
+        return Card("Backtest", f"{row['gain']:.0%} more hits", f"{text} Hits are not the mailing's effect.")
+    caveat = "One period cannot show that this holds." if n_periods == 1 else f"It led in only {row['periods_ahead']}."
+    return Card("Backtest", "No steady lead", f"{row['gain']:.0%} more hits {text} {caveat}")
 
 
-def _control(record: Any, hits_per_user: float | None) -> Card:
+def _control(record: Any) -> Card:
     if (control := record.get("control")) is None:
-        return Card("Control", "None", for_caller("To measure the effect afterwards, give --control."), False)
-    if hits_per_user:  # they vary at least as they would if all chances were equal, and real ones vary more
-        least = control["detectable_deviations"] * math.sqrt(max(1 / hits_per_user - 1 / record["top"], 0))
-        return Card(
-            "Control", f"A lift below {percent(least)}", "in hits would likely go unseen. A larger one may too."
-        )
-    if not control.get("detectable_effect"):
+        return Card("Control", "None", "Without users who get nothing, the effect cannot be measured.", False)
+    if not control.get("detectable_effect") or not control["usual_hits"]:
         size = f"{control['detectable_deviations']:.2f} standard deviations"
         return Card("Control", counted(control["n_users"], "user"), f"It would likely detect an effect of {size}.")
     lift = control["detectable_effect"] / control["usual_hits"]
@@ -110,11 +113,17 @@ def payback(record: BacktestRecord) -> list[Card]:
     """Of an evaluation: its measured effect, less its cost."""
     if (cost := record.get("cost")) is None:
         return []
-    spent = Card("Cost", money(cost["total"]), f"for {counted(cost['mailed'], 'piece')} at {cost['per_user']:g}.")
+    text = f"for {counted(cost['mailed'], 'piece')} at {figure(cost['per_user'], 2)}"
+    if "discount" in cost:
+        text += f", and {money(cost['discount'])} in discounts"
+    spent = Card("Cost", money(cost["total"] + cost.get("discount", 0)), f"{text}.")
     if (net := cost.get("net_effect")) is None:
-        return [spent, Card("Effect less cost", "Not measured", "That takes a control.", False)]
+        return [spent, Card("Effect less cost", "Not measured", "That takes a control, and its lists.", False)]
     low, effect, high = (net[name] * cost["mailed"] for name in ("low", "effect", "high"))
-    unit = "margin on the listed items" if "weighted_hits" in record["effect"] else "hits, with each counted as 1"
-    verdict = "paid" if low > 0 else "did not pay" if high < 0 else "may or may not have paid"
-    text = f"in {unit} (95% interval: {about(low)} to {about(high)}), or {figure(net['effect'], 2)} a piece."
-    return [spent, Card("Effect less cost", f"About {about(effect)}", f"{text} By that measure, it {verdict}.")]
+    figures = f"(95% interval: {about(low)} to {about(high)}), or {figure(net['effect'], 2)} a piece."
+    if cost["measure"] == "hits":
+        text = f"in hits, with each counted as 1 {figures} Whether it paid cannot be told without the items' margins."
+    else:
+        verdict = "paid" if low > 0 else "did not pay" if high < 0 else "may or may not have paid"
+        text = f"in margin on the listed items {figures} By that measure, it {verdict}."
+    return [spent, Card("Effect less cost", f"About {about(effect)}", text)]

@@ -26,11 +26,14 @@ def limit_notes(record: Any) -> list[str]:
             lines.append(_proof(record, offers["bound_covers_all_items"]))
     if cost := record.get("cost"):
         lines.append(f"{counted(cost['mailed'], 'piece')} at {cost['per_user']:g} cost {money(cost['total'])}.")
+        if "discount" in cost:
+            lines.append(f"The discount cost {money(cost['discount'])} more, on all that they bought of their lists.")
         if sentence := break_even(cost):
             lines.append(sentence)
         if net := cost.get("net_effect"):
+            unit = "hits" if cost["measure"] == "hits" else "margin on the listed items"
             lines.append(
-                f"Less that cost, the effect is {figure(net['effect'], 2)} per user "
+                f"Less that cost, the effect is {figure(net['effect'], 2)} a piece, in {unit} "
                 f"(95% interval: {figure(net['low'], 2)} to {figure(net['high'], 2)})."
             )
     return lines
@@ -40,8 +43,10 @@ def break_even(cost: Json) -> str | None:
     if "break_even_lift" not in cost:
         return None
     if cost["break_even_lift"] is None:
+        if cost.get("expected_discount", 0) >= cost["expected_margin"]:
+            return "It cannot break even: the discount takes the whole margin."
         return "It is unlikely to break even: the backtest had no hit."
-    return f"It breaks even if it lifts the margin on the listed items by {percent(cost['break_even_lift'])}."
+    return f"It breaks even if it lifts the sales of the listed items by {percent(cost['break_even_lift'])}."
 
 
 def _stock(offers: Json) -> str:
@@ -52,7 +57,7 @@ def _stock(offers: Json) -> str:
         text += ". One more offer would add most for " + ", ".join(
             f"{title(item)} ({figure(item['price'], 2)})" for item in dearest
         )
-    return f"{text}. {ITEM_TABLE} has each item's offers and price."
+    return f"{text}. {ITEM_TABLE} has this for each item."
 
 
 def _proof(record: Any, covers_all_items: bool) -> str:

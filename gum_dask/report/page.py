@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from gum_dask.log import printable
-from gum_dask.records import BacktestRecord, ComparisonRecord, Json, RecommendationsRecord, SummaryRecord, n_mailed
+from gum_dask.records import BacktestRecord, ComparisonRecord, Json, RecommendationsRecord, SummaryRecord
 from gum_dask.report import backtests, campaigns, charts, decision, recommendations, versions, wording
 
 # More groups than this are split over several heat maps, so that each fits a phone and a sheet of paper.
@@ -73,6 +73,6 @@ def _templates() -> Any:
         lstrip_blocks=True,
     )
     environment.globals.update(wording=wording, backtests=backtests, campaigns=campaigns, shade=_shade)
-    environment.globals.update(decision=decision, versions=versions, recommendations=recommendations, n_mailed=n_mailed)
+    environment.globals.update(decision=decision, versions=versions, recommendations=recommendations)
     environment.filters.update(title_of=wording.title_and_id, printable=printable)
     return environment

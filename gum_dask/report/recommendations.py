@@ -27,7 +27,6 @@ class Details(NamedTuple):
     commonest: list[ItemRecord]
     offers: list[int]
     hits: list[float] | None
-    total_hits: float | None  # of all items
     shares_before: list[float] | None  # of the previous lists that held the item, on a sample of the users
     examples: list[tuple[Any, list[ItemRecord]]]
 
@@ -119,7 +118,7 @@ def commonest_table(record: RecommendationsRecord, details: Details) -> tuple[li
 def price_table(items: list[Json]) -> tuple[list[str], list[list[str]]]:
     """From the rows of items.csv: the items whose limits cost most."""
     dearest = sorted((row for row in items if row["price"]), key=lambda row: -abs(row["price"]))[:MAX_PRICES]
-    return ["Item", "Offers", "Least", "Most", "Price"], [
+    return ["Item", "Offers", "Minimum", "Maximum", "One more adds"], [
         [
             title_and_id({"id": row["item"], "name": row.get("name", "")}),
             *("" if row[name] is None else f"{row[name]:,}" for name in ("offers", "min_offers", "max_offers")),

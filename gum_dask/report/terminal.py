@@ -13,6 +13,7 @@ from rich.text import Text
 from gum_dask.log import printable
 from gum_dask.records import BacktestRecord, ComparisonRecord, Json, SummaryRecord
 from gum_dask.report import backtests, campaigns, wording
+from gum_dask.report.limits import limit_notes
 from gum_dask.report.recommendations import describe_factors, describe_recommendations
 
 # Away from a terminal nothing limits the width, and a wrapped title would be hard to search for.
@@ -130,7 +131,10 @@ def backtest_view(record: BacktestRecord) -> RenderableType:
     parts: list[RenderableType] = [Text(backtests.title(record), "dim")]
     if "effect" in record:
         parts += [Text(campaigns.effect_sentence(record), "bold"), "", _filled(*campaigns.effect_table(record)), ""]
+        parts += [_filled(*campaigns.mailing_table(record)), ""] if len(record["periods"]) > 1 else []
         parts += [Text(campaigns.EFFECT_NOTE), ""]
+    if not record.get("has_lists", True):
+        return Group(*parts, Text(backtests.NO_LISTS), *map(Text, limit_notes(record)))
     parts += [Text(backtests.headline(record), "bold"), "", _filled(*backtests.table(record)), ""]
     return Group(*parts, *map(Text, backtests.notes(record)))
 

@@ -9,6 +9,7 @@ import numpy as np
 from gum_dask.errors import InputError
 
 NO_LIMIT = 2**62
+SPARE_DEVIATIONS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +25,12 @@ class OfferLimits:
 
     def __getitem__(self, items: np.ndarray) -> "OfferLimits":
         return OfferLimits(self.minimum[items], self.maximum[items])
+
+    def with_spare_takers(self, control: float, n_users: int) -> "OfferLimits":
+        """Minimums that are still met if the draw of the control takes far more than its share of an item's users."""
+        spare = np.ceil(SPARE_DEVIATIONS * np.sqrt(self.minimum * control / (1 - control))).astype(np.int64)
+        spare = np.minimum(spare, (n_users - self.minimum).clip(0))
+        return OfferLimits(self.minimum + spare, np.maximum(self.maximum, self.minimum + spare))
 
     def scaled(self, factor: float) -> "OfferLimits":
         """The limits for `factor` times as many users as are mailed. Both are rounded outwards."""

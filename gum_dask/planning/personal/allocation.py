@@ -158,7 +158,8 @@ def _under_offers(
         if (n_with_items := _count(has_items, totals)) <= n_selected and n_with_items < users.size:
             is_selected, n_selected = has_items, n_with_items
         elif totals.max_users is not None:
-            is_selected = allocator.select(n_selected, n_mailed).persist()
+            has_own_rules = any(rule is not None for rule in (users.markets, users.candidates, users.excluded))
+            is_selected = allocator.select(n_selected, n_mailed, has_own_rules).persist()
     is_control, n_control = _drawn(rules, is_selected, n_selected, seed)
     rounding = allocator.allocate(_statuses(on_model, is_selected, is_control))
     if search.make_fallback is not None:

@@ -26,6 +26,7 @@ from gum_dask.models.stored import FactorScorer
 from gum_dask.options import ITEM_LISTS, CantorOptions, ReadOptions, RecommendOptions
 from gum_dask.planning.control_seed import control_seed
 from gum_dask.planning.matching import Matcher
+from gum_dask.planning.money import has_cost
 from gum_dask.planning.pairs import identity_of
 from gum_dask.planning.personal.allocation import BYTES_PER_ITEM, Sources, allocate
 from gum_dask.planning.personal.health import Diagnostics
@@ -33,6 +34,7 @@ from gum_dask.planning.personal.newcomers import fallback_popularity, with_newco
 from gum_dask.planning.personal.result import DeferredSearch, StoredLists, earlier_lists
 from gum_dask.planning.personal.totals import (
     bound_covers_all_items,
+    campaign_keys,
     expected_hits,
     mailed_keys,
     offered_item_table,
@@ -102,7 +104,7 @@ class PersonalPlan(Plan[RecommendOptions]):
         seed = control_seed(options.seed, data, rules, item_ids, self.lead_time)
         n_known = users.count_before(data.source.shape[0], scorer.source.first_rows)
         sources, size = Sources(n_known, options.fallback is not None), min(options.top, len(item_ids))
-        assignments, facts = allocate(search, rules, item_ids, size, seed, sources, options.cost_per_user is not None)
+        assignments, facts = allocate(search, rules, item_ids, size, seed, sources, has_cost(options))
         saved = SavedPlan() if self.is_replay else self.as_saved(data, scorer.source)
         record = self._record(scorer, rules, search, facts.approximation or search.choice, saved, trace)
         has_limits = rules.totals.offers is not None or rules.totals.max_users is not None
@@ -118,7 +120,7 @@ class PersonalPlan(Plan[RecommendOptions]):
                 warn_of_short_lists(counts)
         record = {
             **record,
-            **mailed_keys(facts, counts, rules, options.cost_per_user),
+            **mailed_keys(facts, counts, rules),
             "warnings": trace.warnings,
             "preparation_seconds": round(time.perf_counter() - trace.started, 4),
         }
@@ -142,6 +144,8 @@ class PersonalPlan(Plan[RecommendOptions]):
         )
         if scorer.source.in_memory or users.size <= FEW_USERS:
             lists.materialize()  # A later change to the caller's arrays must not alter them.
+        if not self.is_replay:
+            lists.record.update(campaign_keys(lists, rules, data, options))  # type: ignore[typeddict-item]
         return lists
 
     def mailing(self, data: Dataset) -> Mailing:

@@ -44,7 +44,6 @@ def report_details(
         commonest=items(rows),
         offers=counts.listings[rows].tolist(),
         hits=None if hits is None else hits[at].tolist(),
-        total_hits=None if hits is None else float(hits.sum()),
         shares_before=None if shares_before is None else shares_before[at].tolist(),
         examples=[(user, items(own)) for user, own in counts.examples],
     )

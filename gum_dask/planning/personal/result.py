@@ -37,7 +37,6 @@ from gum_dask.matrix.assignments import NO_LIST, Assignments, sampled_pairs
 from gum_dask.matrix.mailing import Mailing
 from gum_dask.models.reasons import Reasons
 from gum_dask.options import OutputOptions
-from gum_dask.planning.item_table import cost_record
 from gum_dask.planning.personal.allocation import Sources
 from gum_dask.planning.personal.health import Diagnostics, ListCounts, overlap_of
 from gum_dask.planning.personal.report_details import report_details
@@ -148,6 +147,10 @@ class StoredLists:
         values = PerUser(self.assignments.map(_MAILED[name]).map(_padded, top), shape)
         return values if self.assignments.needs_cluster else np.asarray(values)
 
+    def counted(self) -> ListCounts:
+        self.counts = self.counts or self.diagnostics.counts(self.assignments, self.block_rows).sum()
+        return self.counts
+
     def complete_record(self) -> RecommendationsRecord:
         """With the lists' health, unless that would take making them."""
         if self.is_made and self.record["health"] is None:
@@ -169,10 +172,6 @@ class StoredLists:
             record.setdefault("n_without_list", n_empty)  # Where no rule had to count them, they show only now.
         overlap = None if before is None else overlap_of(pa.concat_tables(samples), before)
         record["health"] = self.diagnostics.health(counts, record.get("n_without_list", 0), overlap)
-        cost, has_margins = record.get("cost"), "forecast" in record and "item_weights" in self.side_files
-        if cost is not None and has_margins and "break_even_lift" not in cost:
-            margin = float(np.nansum(counts.scores))
-            record["cost"] = cost_record(cost["mailed"], cost["per_user"], margin, record.get("backtest"))
         return counts, before
 
     def _samples(self, share: float) -> Blocks[list[pa.Table]]:
@@ -184,10 +183,10 @@ class StoredLists:
     def user_type(self) -> pa.DataType:
         return compute(self.id_blocks.map(getattr, "type").block(0))
 
-    def tables(self, layout: str) -> Blocks[pa.Table]:
+    def tables(self, layout: str, for_database: bool = False) -> Blocks[pa.Table]:
         """The parts of recommendations/."""
         form = literal(ListFormat.of(self.record, self.catalogue, layout), "catalogue")
-        return self.assignments.map(_as_table, form)
+        return self.assignments.map(_as_table, form, for_database)
 
     def schema(self, layout: str) -> pa.Schema:
         """That of `tables`, without making any list."""
@@ -200,7 +199,7 @@ class StoredLists:
         identity = {"out_format": saving.out_format}
         if saving.out_layout != "long":
             identity["out_layout"] = saving.out_layout
-        rows = table.replacing(lambda: self.tables(saving.out_layout).one_at_a_time()) if table else None
+        rows = table.replacing(lambda: self.tables(saving.out_layout, True).one_at_a_time()) if table else None
         save(Job.of("recommendations", self.record, **identity), out, partial(self._write, out, saving), rows)
         if self.record["health"] is None:  # An object store held this job already.
             stored = Folder.at(out).read_json(RECORD_FILE)
@@ -284,5 +283,5 @@ def _after_writing(counts: Any, samples: Any, _written: None) -> tuple[Any, Any]
     return counts, samples
 
 
-def _as_table(rows: Assignments, form: ListFormat) -> pa.Table:
-    return form.table(rows)
+def _as_table(rows: Assignments, form: ListFormat, for_database: bool) -> pa.Table:
+    return form.database_table(rows) if for_database else form.table(rows)

@@ -6,13 +6,16 @@ import numpy as np
 import pyarrow as pa
 
 from gum_dask.matrix.assignments import FALLBACK, MAILED, NO_LIST, Assignments
+from gum_dask.matrix.dataset import Dataset
 from gum_dask.models.base import Scorer
 from gum_dask.options import RecommendOptions
-from gum_dask.planning.item_table import budget_record, cost_record, item_table, offers_record
+from gum_dask.planning.item_table import budget_record, item_table, offers_record
+from gum_dask.planning.money import expected_sales, has_cost, planned_cost
 from gum_dask.planning.personal.allocation import AllocationFacts
 from gum_dask.planning.personal.health import ListCounts
-from gum_dask.planning.power import control_record
-from gum_dask.records import BudgetRecord, ControlRecord, CostRecord, OfferLimitsRecord
+from gum_dask.planning.personal.result import StoredLists
+from gum_dask.planning.power import control_record, with_detectable_effect
+from gum_dask.records import BudgetRecord, ControlRecord, CostRecord, OfferLimitsRecord, n_mailed
 from gum_dask.rules.rules import Rules
 from gum_dask.trace import warn
 
@@ -32,29 +35,44 @@ class UtilityKeys(TypedDict, total=False):
     offers: OfferLimitsRecord
 
 
-def mailed_keys(
-    facts: AllocationFacts, counts: ListCounts | None, rules: Rules, cost_per_user: float | None
-) -> MailedKeys:
-    """Who is mailed, and what that costs. `counts` are needed where limits can leave a selected user without a list."""
+def mailed_keys(facts: AllocationFacts, counts: ListCounts | None, rules: Rules) -> MailedKeys:
+    """Who is mailed. `counts` are needed where limits can leave a selected user without a list."""
     keys: MailedKeys = {}
     n_selected = rules.totals.n_selected(rules.users.size) - facts.n_without_list
-    n_mailed = n_selected - (facts.n_control or 0) if counts is None else int(counts.statuses[MAILED])
+    n_sent = n_selected - (facts.n_control or 0) if counts is None else int(counts.statuses[MAILED])
     if facts.n_control is not None and rules.totals.control is not None:
         keys["control"] = control_record(rules.totals.control, facts.n_control, n_selected)
-    if facts.is_selective and (budget := budget_record(rules, n_selected, n_mailed)):
+    if facts.is_selective and (budget := budget_record(rules, n_selected, n_sent)):
         keys["budget"] = budget
     if n_without_list := facts.n_without_list + (0 if counts is None else int(counts.statuses[NO_LIST])):
         keys["n_without_list"] = n_without_list
-    if cost_per_user is not None:
-        keys["cost"] = cost_record(n_mailed, cost_per_user)
     return keys
+
+
+def campaign_keys(lists: StoredLists, rules: Rules, data: Dataset, options: RecommendOptions) -> MailedKeys:
+    """What the control could detect, and what the mailing costs."""
+    record, forecast, keys = lists.record, lists.record.get("forecast"), MailedKeys()
+    hits = sales = None
+    if forecast is not None and ("control" in record or has_cost(options)):
+        hits = _hits_by_item(lists.counted(), rules)
+    if "control" in record and data.is_dated and not options.scores:
+        per_user = None if hits is None else float(hits.sum()) / max(n_mailed(record), 1)
+        keys["control"] = with_detectable_effect(record["control"], lists.mailing(), data.source, forecast, per_user)
+    if has_cost(options):
+        if hits is not None and forecast is not None and rules.items.weights is not None:
+            sales = expected_sales(lists.mailing(), hits, rules.items.weights, data.log("--forecast"), forecast["days"])
+        keys["cost"] = planned_cost(n_mailed(record), options, sales, record.get("backtest"))
+    return keys
+
+
+def _hits_by_item(counts: ListCounts, rules: Rules) -> np.ndarray:
+    weights = np.ones(rules.items.n_items) if rules.items.weights is None else rules.items.weights
+    return np.divide(counts.scores, weights, out=np.zeros(len(weights)), where=weights > 0)
 
 
 def offered_item_table(facts: AllocationFacts, counts: ListCounts, rules: Rules, item_ids: np.ndarray) -> pa.Table:
     """The content of items.csv."""
-    weights = np.ones(len(item_ids)) if rules.items.weights is None else rules.items.weights
-    hits = np.divide(counts.scores, weights, out=np.zeros(len(item_ids)), where=weights > 0)
-    return item_table(item_ids, rules, counts.listings.astype(np.int64), hits, facts.prices)
+    return item_table(item_ids, rules, counts.listings.astype(np.int64), _hits_by_item(counts, rules), facts.prices)
 
 
 def utility_keys(facts: AllocationFacts, counts: ListCounts, table: pa.Table, covers_all_items: bool) -> UtilityKeys:

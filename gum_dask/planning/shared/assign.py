@@ -44,7 +44,7 @@ from gum_dask.trace import muted, warn
 # The lists are fixed, so these have no say. The result still keeps them.
 _FOR_CHOOSING = ("pin_items", "categories", "max_per_category", "names")
 # With `keep_groups`, the input is what happened later, and the saved members say who took part.
-_FOR_PLACING = (*NEED_DATES, *TYING_RULES, "control", "cost_per_user", "only_users", "exclude_users")
+_FOR_PLACING = (*NEED_DATES, *TYING_RULES, "control", "cost_per_user", "discount", "only_users", "exclude_users")
 
 
 def assign(saved: StoredSummary, source: Any, options: AssignOptions, reading: ReadOptions) -> StoredSummary:

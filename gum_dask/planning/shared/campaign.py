@@ -1,7 +1,8 @@
 """What `summarize` and `assign` both add to a summary: its plan, control, cost, exclusions and attributes."""
 
+from collections import defaultdict
 from dataclasses import replace
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 from dask.base import tokenize
@@ -10,11 +11,11 @@ from gum_dask.io.side_content import SideFile
 from gum_dask.io.summary_folder import StoredSummary
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.models.base import Scorer
-from gum_dask.planning.item_table import cost_record
+from gum_dask.planning.money import expected_sales, has_cost, planned_cost
 from gum_dask.planning.pairs import identity_of
 from gum_dask.planning.plan import Plan
+from gum_dask.planning.power import control_record, with_detectable_effect
 from gum_dask.planning.shared.attributes import Attributes
-from gum_dask.planning.shared.record import describe_control
 from gum_dask.records import (
     BacktestRecord,
     ControlRecord,
@@ -25,6 +26,7 @@ from gum_dask.records import (
     Json,
     SummaryRecord,
     n_mailed,
+    n_members,
     offered_items,
 )
 from gum_dask.rules.rules import Rules
@@ -62,7 +64,7 @@ def as_campaign(
     saved, scorer = plan.as_saved(data), plan.fit(data)
     record: SummaryRecord = {
         **summary.record,
-        **_cost_part(summary, scorer, plan.options.cost_per_user, backtest),
+        **_cost_part(summary, scorer, data, plan.options, backtest),
         **_exclusions_part(plan, rules),
         **_attributes_part(summary, attributes),
         "plan": saved.record(),
@@ -76,18 +78,28 @@ def as_campaign(
 def _control_part(summary: StoredSummary, data: Dataset | None, rules: Rules, generation: int) -> _CampaignParts:
     if rules.totals.control is None:
         return {}
-    return {"control": {**describe_control(summary, rules.totals.control, data, rules.users), "generation": generation}}
+    record = summary.record
+    control = control_record(
+        rules.totals.control, sum(group["control"] for group in record["groups"]), n_members(record)
+    )
+    if data is not None:
+        control = with_detectable_effect(control, summary.mailing(), data.source, record.get("forecast"), None)
+    return {"control": {**control, "generation": generation}}
 
 
 def _cost_part(
-    summary: StoredSummary, scorer: Scorer, cost_per_user: float | None, backtest: BacktestRecord | None
+    summary: StoredSummary, scorer: Scorer, data: Dataset, options: Any, backtest: BacktestRecord | None
 ) -> _CampaignParts:
-    if cost_per_user is None:
+    if not has_cost(options):
         return {}
-    record, weights, margin = summary.record, summary.item_weights, None
-    if scorer.gives_chances and weights is not None:
-        margin = sum(hits * weights.get(str(item["id"]), 1) for item, _, hits in offered_items(record))
-    return {"cost": cost_record(n_mailed(record), cost_per_user, margin, backtest)}
+    record, weights, sales = summary.record, summary.item_weights, None
+    if scorer.period is not None and weights is not None:
+        mailing, hits = summary.mailing(), defaultdict[Any, float](float)
+        for item, _, expected in offered_items(record):
+            hits[item["id"]] += expected
+        figures = np.array([(hits[item], weights.get(str(item), 1)) for item in mailing.item_ids]).T
+        sales = expected_sales(mailing, figures[0], figures[1], data.log("--forecast"), scorer.period.days)
+    return {"cost": planned_cost(n_mailed(record), options, sales, backtest)}
 
 
 def _exclusions_part(plan: Plan, rules: Rules) -> _CampaignParts:

@@ -10,14 +10,22 @@ from gum_dask.io.summary_folder import listed_ids
 from gum_dask.log import logger
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.ids.arrays import positions_of
-from gum_dask.options import ITEM_LISTS, TYING_RULES, ForecastOptions, ReadOptions, SharedRules, TitleOptions
+from gum_dask.options import (
+    ITEM_LISTS,
+    TYING_RULES,
+    CostOptions,
+    ForecastOptions,
+    ReadOptions,
+    SharedRules,
+    TitleOptions,
+)
 from gum_dask.planning.plan import Plan, warn_of_lacks, with_saved_options
 from gum_dask.records import Json, SummaryRecord
 from gum_dask.spelling import flag, for_caller
 from gum_dask.trace import warn
 
 AnyPlan = TypeVar("AnyPlan", bound=Plan)
-INHERITED = (*SharedRules.declared, *TitleOptions.declared, *ForecastOptions.declared, "seed", "cost_per_user")
+INHERITED = (*SharedRules.declared, *TitleOptions.declared, *ForecastOptions.declared, "seed", *CostOptions.declared)
 NEED_DATES = ("forecast", "new_items", "lead_time", "exclude_recent")
 
 

@@ -10,10 +10,9 @@ from gum_dask.matrix.events import DAY
 from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.models.base import Scorer
+from gum_dask.planning.power import RECENT_DAYS
 from gum_dask.records import RecentBestsellersRecord
 from gum_dask.summary.allowed_lists import AllowedLists
-
-RECENT_DAYS = 28
 
 
 def recent_bestsellers(

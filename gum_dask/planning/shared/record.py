@@ -12,26 +12,18 @@ from gum_dask.blocks import compute
 from gum_dask.io.results import recorded
 from gum_dask.io.summary_folder import FORMAT_VERSION, StoredSummary, weights_by_id
 from gum_dask.matrix.assignments import Assignments
-from gum_dask.matrix.block import Block
-from gum_dask.matrix.dataset import Dataset
-from gum_dask.matrix.dated import log_of
-from gum_dask.matrix.events import DAY
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.planning.item_table import budget_record, item_table, offers_record
-from gum_dask.planning.power import control_record, usual_hits
 from gum_dask.planning.shared.allocation import AssignedGroups
 from gum_dask.planning.shared.choosing import Chosen
 from gum_dask.planning.shared.prepare import Prepared
-from gum_dask.planning.shared.recent import RECENT_DAYS
 from gum_dask.records import (
     BudgetRecord,
-    ControlRecord,
     GroupRecord,
     ItemRecord,
     Json,
     OfferLimitsRecord,
     SummaryRecord,
-    n_members,
 )
 from gum_dask.rules.rules import Rules
 from gum_dask.rules.users import Audience
@@ -183,26 +175,6 @@ def _of_the_model(prepared: Prepared, chosen: Chosen) -> Json:
     if isinstance(source := prepared.scorer.source, Matrix) and source.events is not None:
         found["dates"] = source.events.dates
     return found
-
-
-def describe_control(summary: StoredSummary, share: float, data: Dataset | None, users: Audience) -> ControlRecord:
-    """Hits are taken to vary as they did in the last period of the `data` or, without dates, in all of it."""
-    record = summary.record
-    figures = control_record(share, sum(group["control"] for group in record["groups"]), n_members(record))
-    if data is None or not isinstance(data.source, Matrix):
-        return figures
-    if data.source.events is None:
-        happened, item_ids = data.source.blocks.map(_positive), data.source.item_ids
-    else:
-        log, planned = log_of(data.source, ""), record.get("forecast", {})
-        figures["days"], item_ids = planned.get("days", RECENT_DAYS), log.item_ids
-        happened = log.pairs(log.end - figures["days"] * DAY, log.end, planned.get("new_items", False))
-    mean, deviation = usual_hits(summary.mailing(), users.among(happened), item_ids)
-    return {**figures, "usual_hits": mean, "detectable_effect": figures["detectable_deviations"] * deviation}
-
-
-def _positive(block: Block) -> Any:
-    return (block.values > 0).astype(np.float32)
 
 
 def _user_type(rows: Assignments) -> str:

@@ -64,12 +64,16 @@ class Allocator:
         """A mask of the users for whom the rules leave an item that is in stock. Call it before any price is set."""
         return self._shortlists.map(_has_items)
 
-    def select(self, count: int, n_mailed: int) -> Blocks[np.ndarray]:
-        """A mask of the `count` users whose lists are worth most. The limits are meant for `n_mailed` of them."""
+    def select(self, count: int, n_mailed: int, has_own_rules: bool) -> Blocks[np.ndarray]:
+        """A mask of the `count` users whose lists are worth most. The limits are meant for `n_mailed` of them.
+
+        With `has_own_rules`, not every user may have every item.
+        """
         problem = self.problem
-        pricing = Pricing(
-            problem, problem.limits.scaled(count / n_mailed), self.eligible, self._floor, count, self.prices
-        )
+        limits = problem.limits.scaled(count / n_mailed)
+        if count > n_mailed and has_own_rules:
+            limits = limits.with_spare_takers(1 - n_mailed / count, count)
+        pricing = Pricing(problem, limits, self.eligible, self._floor, count, self.prices)
         if self._is_small:
             rows, shortlist = self._fetch_shortlists(self.eligible, [MAILED])
             solution = program.solve(shortlist, self._pick_rules, pricing.limits, count)
