@@ -7,6 +7,7 @@ runs from the parts that it holds. So a worker's memory holds two waves at most,
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -16,12 +17,14 @@ from gum_dask.blocks.partitions import preferring, present_workers
 from gum_dask.blocks.scheduling import current_client
 from gum_dask.blocks.sources import Partitions
 from gum_dask.blocks.spilling import Scratch, load
-from gum_dask.blocks.tasks import Delayed, task
+from gum_dask.blocks.tasks import Delayed, holders_of, task
 
 # Up to so many bytes, it is quicker for each worker to fetch all parts than to cut them where they are.
 MAX_COPIED_BYTES = 2**26
 # A span is there as shards, as their copy in transit, and joined.
 COPIES_OF_A_SPAN = 3
+# The scheduler never lets a worker steal a task of this name. Spilled parts look small, so it otherwise would.
+CUTTING = "split-shuffle"
 Function = Callable[..., Any]
 
 
@@ -34,6 +37,7 @@ def shuffle(parts: Blocks[Any], cut: Function, join: Function, spans: Sequence[A
     if current_client() is None or n_bytes <= MAX_COPIED_BYTES or len(parts) == 1 or len(spans) == 1:
         return Blocks.of(spans, span_bytes).map(_cut_and_join, parts.to_list(), cut, join)
     held, workers = parts.persist().to_partitions(), present_workers()
+    held = replace(held, homes=holders_of(held.lists))  # some may have been made away from their homes
     edges = workers.edges(len(spans), COPIES_OF_A_SPAN * span_bytes)
     homes = [workers.home(start, len(spans)) for start in edges[:-1]]
     scratch = Scratch(float("inf") if fits_in_memory(n_bytes) else 0)
@@ -71,7 +75,7 @@ def _joined_run(
     for holder, numbers in by_holder.items():
         with preferring(holder):
             own = [parts.lists[at] for at in numbers]
-            shards.append(task(_Cutter(cut, spans, [parts.edges[at] for at in numbers]), own, name="shuffle-cut"))
+            shards.append(task(_Cutter(cut, spans, [parts.edges[at] for at in numbers]), own, name=CUTTING))
     with preferring(home):
         return task(_Joiner(join, spans, scratch), shards, name="shuffle-join")
 

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from operator import itemgetter
-from typing import IO, Any, TypeVar
+from typing import IO, Any, SupportsIndex, TypeVar
 
 import dask
 from dask.utils import parse_bytes
@@ -60,8 +60,18 @@ class Spilled:
         """The value over the mapped file: only what is touched gets read. Copy out what should last."""
         return pickle.loads(self.pickled, buffers=self.scratch.views(self.spans))
 
-    def __reduce__(self) -> tuple[Any, ...]:  # another process cannot see the file
-        return InMemory, (self.get(),)
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        """Another process cannot see the file, so it gets the content, and puts that in a file of its own.
+
+        A worker that is short of memory pickles even these, and they must take no room when it reads them back.
+        """
+        views = self.scratch.views(self.spans)
+        return _spilled_again, (self.pickled, list(map(pickle.PickleBuffer if int(protocol) >= 5 else bytes, views)))
+
+
+def _spilled_again(pickled: bytes, buffers: list[Any]) -> Spilled:
+    scratch = Scratch(0)
+    return Spilled(scratch, pickled, [scratch._append(memoryview(buffer).cast("B")) for buffer in buffers])
 
 
 MaybeSpilled = InMemory | Spilled
