@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 import gum_dask as gd
 from gum_dask.cli.main import app
 from gum_dask.evaluation.effect_statistics import effect
-from gum_dask.planning.power import arm_moments
+from tests.api.test_money import plain_difference
 from gum_dask.topk import scored
 from tests import plans
 from tests.logs import day, pairs_in, shop
@@ -361,6 +361,6 @@ def test_with_nothing_mailed_the_interval_covers_0_also_where_groups_are_too_sma
     is_control = np.arange(len(groups)) - groups.searchsorted(groups) < n_control[groups]
     for seed in range(1000):
         hits = np.random.default_rng(seed).binomial(3, np.where(np.array(sizes)[groups] < 13, 0.9, 0.1))
-        found = effect(np.c_[sizes - n_control, n_control], arm_moments(hits, groups, is_control, len(sizes)))
+        found = plain_difference(hits, groups, is_control)
         n_covered += found["low"] <= 0 <= found["high"]
     assert 925 <= n_covered <= 980

@@ -200,7 +200,8 @@ def backtest(n_groups=2, cuts=2, **options):
 
 def scores_of(record, by_forecast=False):
     """The rows of the ways that use the forecast model, or those of the other ways."""
-    rows = [picked(row, SCORES) for row in record["rows"] if (row["way"] in FORECAST_WAYS) == by_forecast]
+    rows = [row for row in record["rows"] if (row["way"] in FORECAST_WAYS) == by_forecast]
+    rows = [picked(row, SCORES) for row in rows if not row["way"].endswith("baseline")]
     return {"periods": [[period["since"], period["until"]] for period in record["periods"]], "rows": rounded(rows)}
 
 

@@ -22,6 +22,10 @@ def arm_sizes(effect):
     return {name: [(row["treated_users"], row["control_users"]) for row in rows] for name, rows in effect.items()}
 
 
+def without_gains(rows):
+    return [{key: value for key, value in row.items() if key not in ("gain", "low", "high")} for row in rows]
+
+
 def promises(part):
     return [(release, key) for release, promised in RELEASES.items() for key in promised[part]]
 
@@ -53,6 +57,8 @@ def test_a_seed_gives_the_released_result(release, job):
     if job in DRAWS_ANOTHER_CONTROL:
         assert arm_sizes(now.pop("effect")) == arm_sizes(promised.pop("effect"))
         del now["rows"], promised["rows"]
+    if isinstance(promised, dict) and "periods" in promised and "rows" in promised:  # a gain is now over the baseline
+        now["rows"], promised["rows"] = without_gains(now["rows"]), without_gains(promised["rows"])
     assert now == promised
 
 

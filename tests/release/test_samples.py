@@ -64,7 +64,7 @@ def test_a_backtest_still_has_every_stored_key():
     stored = json.loads((SAMPLES / "backtest-1/backtest.json").read_text())
     now = gd.backtest(LOG, "7d", 2, 2, cuts=1, ways=["bestsellers", "forecast"]).to_dict()
     assert now.keys() >= stored.keys()
-    assert all(row.keys() >= old.keys() for row, old in zip(now["rows"], stored["rows"], strict=True))
+    assert all(row.keys() >= old.keys() for row, old in zip(now["rows"][1:], stored["rows"], strict=True))
 
 
 def saved_pairs(name):
@@ -145,8 +145,8 @@ def test_a_forecast_campaign_has_the_stored_evaluation():
     assert now.keys() >= stored.keys()
     assert_holds(now, {key: stored[key] for key in ("n_users", "items_per_group", "effect")})
     # That release's bestsellers lacked the pinned item, so their hits and the gain over them were wrong.
-    assert_holds(now["rows"][1], {key: stored["rows"][1][key] for key in ("hits", "weighted_hits", "recall", "ndcg")})
-    assert "i05" in now["periods"][0]["rows"][0]["lists"][0]
+    assert_holds(now["rows"][2], {key: stored["rows"][1][key] for key in ("hits", "weighted_hits", "recall", "ndcg")})
+    assert "i05" in now["periods"][0]["rows"][1]["lists"][0]
     effect = now["effect"]["hits"]
     assert (effect["treated_users"], effect["control_users"]) == (29, 11)
     assert effect["effect"] == pytest.approx(22 / 40 * (1 / 16 - 0 / 6) + 18 / 40 * (4 / 13 - 1 / 5))
