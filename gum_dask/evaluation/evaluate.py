@@ -77,7 +77,9 @@ def evaluate_lists(results: Any, events: Any, options: EvaluateOptions, reading:
     }
     if "effect" in record:
         record["value_name"] = log.value_name
-    return record if latest.sent.has_lists else {**record, "has_lists": False}
+    if not latest.sent.has_lists:
+        record["has_lists"] = False
+    return record
 
 
 def _money(effects: Json | None, cost: CostRecord | None) -> Json:
@@ -90,10 +92,10 @@ def _opened(
     """In the order of their periods. The log is read once, as the latest result read it."""
     if len(results) > 1:
         results = _in_order(results, options, reading)
-    plan, data = _plan_of(results[-1], options, reading).open(events)
-    plans = [*(_plan_of(sent, options, reading).with_side_files(data, None) for sent in results[:-1]), plan]
-    log, mailings = data.log("evaluate"), []
     starts = [*(_start(sent.record, options) for sent in results), NEVER]
+    plan, data = replace(_plan_of(results[-1], options, reading), scored_from=starts[0]).open(events)
+    plans = [*(_plan_of(sent, options, reading).with_side_files(data, None) for sent in results[:-1]), plan]
+    log, mailings = data.log("evaluate"), list[_Mailed]()
     for sent, own, start, next_start in zip(results, plans, starts, starts[1:], strict=False):
         if mailings and start > log.extent.last:
             note(f"The mailing for {as_date(start)} is left out, since the log ends before its period starts.")

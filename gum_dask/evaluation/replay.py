@@ -315,7 +315,7 @@ def own_backtest(plan: Plan, data: Dataset, way: str) -> BacktestRecord:
     is_shared = isinstance(options, SummarizeOptions)
     k, size = (options.n_groups, options.items_per_group) if is_shared else (None, options.top)
     own = Way(Key(way if plan.model is None else plan.model.name, k), plan, data)
-    flags = {"period_flag": "--forecast", "fewer_cuts": "a lower --backtest"}
-    replay = Replay(plan, data, [own], days, options.backtest, size, [k], options.seed, {}, False, **flags)
+    replay = Replay(plan, data, [own], days, options.backtest, size, [k], options.seed)
+    replay.period_flag, replay.fewer_cuts = "--forecast", "a lower --backtest"
     with tracing() as trace:
         return replay.run(trace, {"cuts": options.backtest, "n_groups": [k] if k else None, "items_per_group": size})

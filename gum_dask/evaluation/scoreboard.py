@@ -33,7 +33,9 @@ class Key(NamedTuple):
     is_rival: bool = False  # the baseline for just the users whom this way mails
 
 
-BASELINE, PERSONAL_BASELINE, BESTSELLERS = Key("baseline"), Key("personal-baseline"), Key("bestsellers")
+BASELINE = Key("baseline")
+PERSONAL_BASELINE = Key("personal-baseline")
+BESTSELLERS = Key("bestsellers")
 
 
 @dataclass

@@ -19,7 +19,8 @@ USUAL_WEEKS = 4
 DROPPED = "Rows with a stray date"
 
 
-def without_date_outliers(matrix: Matrix) -> Matrix:
+def without_date_outliers(matrix: Matrix, scored_from: int | None = None) -> Matrix:
+    """Rows that are all there is of the period from `scored_from` on are no outliers, however few they are."""
     if matrix.events is None:
         return matrix
     log = log_of(matrix, "")
@@ -29,6 +30,8 @@ def without_date_outliers(matrix: Matrix) -> Matrix:
     if log.until is None:  # else the present is given, and no row can move it
         purchases = log.count_by_day(first, n_days, purchases_only=True) if log.extent.n_negative else counts
         stop = _before_thin_tail(purchases[:stop])
+    if scored_from is not None and (first + stop) * DAY <= scored_from:
+        stop = n_days
     if (start, stop) == (0, n_days) or start >= stop:
         return matrix
     days = np.flatnonzero(counts)

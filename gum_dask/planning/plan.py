@@ -57,6 +57,7 @@ class Plan(Generic[JobOptions]):
     saved: SavedPlan | None = None  # an earlier plan, whose way of reading it follows
     model: Model | None = None  # else the one that the options ask for
     is_replay: bool = False  # whether only its lists are wanted, at a cut
+    scored_from: int | None = None  # the start of the period that `evaluate` is to score
 
     @property
     def rules(self) -> RuleOptions:
@@ -85,7 +86,7 @@ class Plan(Generic[JobOptions]):
             self.reading.refuse(SELECTION_OPTIONS, "a model's factors")
             return self, parsed
         if self.reading.counts_events or self.rules.exclude_recent:
-            parsed = without_date_outliers(parsed)
+            parsed = without_date_outliers(parsed, self.scored_from)
         plan = self._with_item_lists(parsed)
         if not self.reading.counts_events:
             return plan, parsed

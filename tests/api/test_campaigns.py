@@ -10,7 +10,6 @@ from scipy import sparse
 import gum_dask as gd
 from gum_dask.api.summary import stored_form
 from gum_dask.blocks import compute
-from gum_dask.evaluation.effect_statistics import effect
 from gum_dask.matrix import block
 from gum_dask.planning.power import detectable_deviations
 from tests.api.test_money import plain_difference

@@ -10,10 +10,9 @@ from typer.testing import CliRunner
 
 import gum_dask as gd
 from gum_dask.cli.main import app
-from gum_dask.evaluation.effect_statistics import effect
-from tests.api.test_money import plain_difference
 from gum_dask.topk import scored
 from tests import plans
+from tests.api.test_money import plain_difference
 from tests.logs import day, pairs_in, shop
 from tests.plans import CUT, END, ITEMS, LOG, PAST, USERS, sent_by
 

@@ -145,7 +145,7 @@ class PersonalPlan(Plan[RecommendOptions]):
         if scorer.source.in_memory or users.size <= FEW_USERS:
             lists.materialize()  # A later change to the caller's arrays must not alter them.
         if not self.is_replay:
-            lists.record.update(campaign_keys(lists, rules, data, options))  # type: ignore[typeddict-item]
+            lists.record.update(campaign_keys(lists, rules, data, options))
         return lists
 
     def mailing(self, data: Dataset) -> Mailing:
