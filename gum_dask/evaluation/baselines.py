@@ -194,7 +194,7 @@ class Baselines:
     def _scorer_for(self, other: Mailing) -> Scorer:
         events, source = self.events, IdsOnly.of(self.events, other.id_blocks, other.block_rows)
         if self.rule.buys_again:
-            own = events.blocks.map(own_counts, self.rule.half_life, events.end, self.period).map(getattr, "values")
+            own = events.blocks.map(own_counts, self.rule.own_half_life, events.end, self.period).map(getattr, "values")
             own = aligned_rows(own, events.user_axis, events.item_ids, other.user_axis, events.item_ids)
             return RuleScorer(source, own.map(Block), self.rule, self._popularity)
         popularity, pins = self._popularity.copy(), list(self.rules.items.pins)

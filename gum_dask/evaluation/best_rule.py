@@ -96,11 +96,11 @@ class _RuleTrial:
             return [0] * len(rules)
         matched = replace(matched, users=replace(users, origins=None), totals=replace(matched.totals, offers=None))
         happened, past = users.among(happened).persist(), users.among(everyone.among(events.blocks)).persist()
-        half_lives = dict.fromkeys(rule.half_life if rule.buys_again else 1 for rule in rules)
+        half_lives = dict.fromkeys(rule.own_half_life or 1 for rule in rules)
         own = {each: past.map(own_counts, each, events.end, before.period).persist() for each in half_lives}
         hits, size = [], min(before.size, events.shape[1])
         for rule, counts in zip(rules, before.counts_by(rules), strict=True):
-            scorer = RuleScorer(events, own[rule.half_life if rule.buys_again else 1], rule, counts)
+            scorer = RuleScorer(events, own[rule.own_half_life or 1], rule, counts)
             search = prepare_search(scorer, matched, RecommendOptions(top=size))
             lists = search.queries.blocks.map(list_items, search.choice.search, size)
             hits.append(lists.map(_count_hits, happened).lazy_sum())

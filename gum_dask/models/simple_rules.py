@@ -21,13 +21,14 @@ FOR_EVER = float("inf")
 class SimpleRule:
     """A user's score is their own count of the item, if that has a say, plus the item's share of all counts."""
 
-    half_life: float | None  # in periods. None counts just the users of the last period
-    popularity_weight: float | None = None  # beside a user's own counts. None where those have no say
+    half_life: float | None  # of all users' counts, in periods. None counts just the users of the last period
+    own_half_life: float | None = None  # of a user's own counts. None where those have no say
+    popularity_weight: float = 1
     skips_old: bool = False  # whether it leaves out the items that a user has had
 
     @property
     def buys_again(self) -> bool:
-        return self.popularity_weight is not None
+        return self.own_half_life is not None
 
     @property
     def is_personal(self) -> bool:
@@ -38,21 +39,30 @@ class SimpleRule:
         >>> SimpleRule(0.25, skips_old=True).describe(28)
         'the bestsellers of about the last 7 days that each user has not had'
         """
-        span = "the last period" if self.half_life is None else "the whole log"
-        if self.half_life not in (None, FOR_EVER):
-            days = round((self.half_life or 0) * period_days)
-            span = "about the last day" if days <= 1 else f"about the last {days:,} days"
-        if self.popularity_weight is None:
-            return f"the bestsellers of {span}" + " that each user has not had" * self.skips_old
-        rest = "then the bestsellers" if self.popularity_weight < 1 else "mixed with the bestsellers"
-        return f"each user's most bought items of {span}, {rest}"
+        bestsellers = f"the bestsellers of {_span(self.half_life, period_days)}"
+        if not self.buys_again:
+            return bestsellers + " that each user has not had" * self.skips_old
+        own = "" if self.own_half_life == FOR_EVER else f" of {_span(self.own_half_life, period_days)}"
+        link = "then" if self.popularity_weight < 1 else "mixed with"
+        return f"each user's most bought items{own}, {link} {bestsellers}"
+
+
+def _span(half_life: float | None, period_days: int) -> str:
+    if half_life is None or half_life == FOR_EVER:
+        return "the last period" if half_life is None else "all time"
+    days = round(half_life * period_days)
+    return "about the last day" if days <= 1 else f"about the last {days:,} days"
 
 
 LAST_PERIOD = SimpleRule(None)
 # A tie goes to the earlier rule, and the first is taken where the log is too short to choose.
 _HALF_LIVES = (1, 1 / 4, 4, FOR_EVER, 1 / 16)
 ONE_LIST_RULES = (*map(SimpleRule, _HALF_LIVES), LAST_PERIOD)
-BUY_AGAIN_RULES = tuple(SimpleRule(half_life, weight) for half_life in (4, 1, FOR_EVER) for weight in (20, 0.01))
+BUY_AGAIN_RULES = tuple(
+    SimpleRule(of_all, own, weight)
+    for own in (4, 1, FOR_EVER)
+    for of_all, weight in ((1 / 4, 20), (own, 20), (1 / 4, 0.01))
+)
 NOT_HAD_RULES = tuple(SimpleRule(half_life, skips_old=True) for half_life in _HALF_LIVES)
 
 
@@ -119,7 +129,7 @@ class RuleScorer(Scorer):
         return self.counts
 
     def for_candidates(self, candidates: np.ndarray) -> Delayed:
-        shares = self.counts / max(self.counts.sum(), 1e-300) * (self.rule.popularity_weight or 1)
+        shares = self.counts / max(self.counts.sum(), 1e-300) * self.rule.popularity_weight
         return literal(_RuleScores(self.rule, shares, candidates), "rule")
 
 

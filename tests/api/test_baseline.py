@@ -33,13 +33,14 @@ def plain_hits(log, rule, cut, size, weights, banned):
     log = log[log.quantity > 0]
     past = log[log.date < cut].drop_duplicates(["user", "item", "date"])
     ages = (cut - past.date).dt.days - 1
-    if rule.half_life is None:
-        counts = past.assign(count=ages < DAYS).pivot_table("count", "user", "item", "max", 0).astype(float)
-    else:
-        counts = past.assign(count=2.0 ** (-ages / (rule.half_life * DAYS))).pivot_table(
-            "count", "user", "item", "sum", 0
-        )
-    scores = rule.buys_again * counts + (rule.popularity_weight or 1) * counts.sum() / counts.sum().sum()
+
+    def counted(half_life):
+        if half_life is None:
+            return past.assign(count=ages < DAYS).pivot_table("count", "user", "item", "max", 0).astype(float)
+        return past.assign(count=2.0 ** (-ages / (half_life * DAYS))).pivot_table("count", "user", "item", "sum", 0)
+
+    counts, totals = counted(rule.own_half_life or 1), counted(rule.half_life).sum()
+    scores = rule.buys_again * counts + rule.popularity_weight * totals / totals.sum()
     scores = (scores * weights).drop(columns=banned)
     if rule.skips_old:
         scores = scores.mask(counts > 0)
