@@ -52,6 +52,17 @@ def factors(name: str) -> tuple[np.ndarray, np.ndarray]:
         return saved["user_factors"], saved["item_factors"]
 
 
+def split(name: str) -> tuple[sparse.csr_array, sparse.csr_array]:
+    """The published training and test parts of "gowalla" or "amazon-beauty", in one shape."""
+    texts = {path.stem: path.read_text() for path in sorted(DATA.glob(f"{name}/*.txt"))}
+    test = adjacency(texts.pop("test"))
+    train = adjacency("\n".join(texts.values()))
+    shape = tuple(map(max, train.shape, test.shape))
+    for part in (train, test):
+        part.resize(shape)
+    return train, test
+
+
 def _scratch(path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     return path.with_suffix(".part.npz")

@@ -213,6 +213,8 @@ class StoreRecord(ResultRecord, total=False):
 class FactorsRecord(ResultRecord, total=False):
     model: str
     rank: int
+    chosen: list[str]
+    previous: Json
     has_user_ids: bool
     has_item_ids: bool
 

@@ -7,9 +7,10 @@ from gum_dask.blocks.spilling import passing_through
 from gum_dask.declaring import documents, none_unless_passed
 from gum_dask.io.factors import open_factors
 from gum_dask.io.folder import Location
-from gum_dask.io.publish import check_destination, check_spares
+from gum_dask.io.ingesting import ingest_into
+from gum_dask.io.publish import check_destination
 from gum_dask.io.sources import open_matrix
-from gum_dask.io.store import read_store, write_store
+from gum_dask.io.store import read_store
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.models.factors import Factors
 from gum_dask.options import Column, FactorOptions, ReadOptions
@@ -89,7 +90,8 @@ def ingest(source: Any, out: Location, **input_options: Any) -> Matrix:
     Parameters
     ----------
     source : path, table, array or Matrix
-        Anything that `read_matrix` reads.
+        Anything that `read_matrix` reads. In a list, a store grows by the other inputs. It skips the files that it
+        already holds, and reads the rest as it read its own.
     out : path or URL
         The folder to write.
     {options}
@@ -105,10 +107,8 @@ def ingest(source: Any, out: Location, **input_options: Any) -> Matrix:
     (600, 10)
     """
     check_destination(out, "store")
-    if any(value is not None for value in input_options.values()):  # without options, a store loses nothing
-        check_spares(out, source if isinstance(source, list | tuple) else [source])
     with tracing(), passing_through():
-        write_store(open_matrix(source, replace(ReadOptions.of(**input_options), is_for_store=True)), out)
+        ingest_into(out, source, replace(ReadOptions.of(**input_options), is_for_store=True))
     return read_store(out)
 
 

@@ -13,20 +13,22 @@ from gum_dask.planning.training import train_and_save
 def factorize(
     source: Any,
     model: str = "als",
-    rank: int = 32,
+    rank: int | None = None,
     *,
     out: Location | None = None,
     iterations: int | None = None,
     regularization: float | None = None,
     alpha: float | None = None,
     learning_rate: float | None = None,
+    previous: Any = None,
     seed: int = 0,
     **input_options: Any,
 ) -> Factors:
     """Train user and item factors.
 
-    The model "distributed-als" works block by block, on threads or on your cluster. The others train in this process,
-    with the whole matrix in memory.
+    ALS works block by block, on threads or on your cluster. The settings that you leave out are chosen on a few hidden
+    pairs, and the result's `settings` has them. The other models train in this process, with the whole matrix in
+    memory.
 
     Parameters
     ----------

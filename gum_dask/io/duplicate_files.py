@@ -24,7 +24,7 @@ def refuse_duplicate_files(files: list[File], options: ReadOptions) -> None:
     if not any(file.is_named_as_archive for file in files):
         groups = _alike(groups, lambda file: file.size)
     for first, second, *_ in _alike(_alike(groups, partial(_digest, head_only=True)), _digest):
-        if _has_rows(first, options):
+        if has_rows(first, options):
             raise InputError(
                 f"{first.shown} and {second.shown} have the same content, so each of their rows would count twice. "
                 "Remove one of them, or name the files that you mean."
@@ -54,7 +54,7 @@ def _digest(file: File, head_only: bool = False) -> bytes:
     return digest.digest()
 
 
-def _has_rows(file: File, options: ReadOptions) -> bool:
+def has_rows(file: File, options: ReadOptions) -> bool:
     """The exports of two days without sales are alike, and do no harm."""
     try:
         with muted():

@@ -15,6 +15,7 @@ from gum_dask.io.labelled import LabelledArray, as_frame_of_pairs, as_labelled_m
 from gum_dask.io.layouts.dates import Window
 from gum_dask.io.layouts.reading import Reading, read_table
 from gum_dask.io.layouts.saved_form import TEXT_OPTIONS, with_saved_form
+from gum_dask.io.layouts.skipping import without_ruled_out_partitions
 from gum_dask.io.selecting import selected
 from gum_dask.io.sql.locations import Database, database_at
 from gum_dask.io.sql.reading import open_database
@@ -100,7 +101,7 @@ def _stored(source: Any) -> tuple[Any, str]:
     if stores := [location for location in locations if is_location(location) and is_store(location)]:
         if len(locations) > 1:
             raise InputError(
-                f"{redact(stores[0])} is a store, which must be the only input. Ingest all files together."
+                f"{redact(stores[0])} is a store, which must be the only input. To add the others to it, use ingest."
             )
         matrix = _reported(Reading(read_store(stores[0]), f"{redact(stores[0])}: a store"))
         for message in matrix.warnings:
@@ -138,6 +139,8 @@ def _read(source: Any, options: ReadOptions) -> Reading:
         return _read_locations([source], options)
     if isinstance(source, list | tuple) and source and all(map(is_location, source)):
         return _read_locations(list(source), options)
+    if isinstance(source, list) and source and all(isinstance(each, File) for each in source):
+        return _read_found(source, options)
     if is_data_array(source):
         return _read_labelled(as_labelled_matrix(source, options.transpose), options, "a DataArray")
     if found := as_sparse_array(source):
@@ -165,17 +168,22 @@ def _read_locations(locations: list[Location], options: ReadOptions) -> Reading:
     for file in files:
         if file.shown.endswith(f"/{MANIFEST}"):
             raise InputError(f"{file.shown.removesuffix(f'/{MANIFEST}')} is a store. Give that folder, and it alone.")
+    return _read_found(files, options)
+
+
+def _read_found(files: list[File], options: ReadOptions) -> Reading:
     return _from(_read_files(without_name_files(files), options), {"files": [file.identity() for file in files]})
 
 
 def _read_files(files: list[File], options: ReadOptions) -> Reading:
     if len(files) == 1 and (kind := container_of(files[0])) in KINDS:
         return Reading(read_array_file(files[0], kind, options), f"{files[0].shown}: {KINDS[kind]}")
-    if options.guesses_values:  # else only the presence of a pair matters
-        refuse_duplicate_files(files, options)
     if options.saved_form:
         is_text = container_of(files[0]) == "text"
         options = with_saved_form(options, lambda tried: open_files(files[:1], tried, TextStyle()), is_text)
+    files = without_ruled_out_partitions(files, options)
+    if options.guesses_values:  # else only the presence of a pair matters
+        refuse_duplicate_files(files, options)
     try:
         reading = read_table(open_files(files, options, TextStyle()), options)
     except SplitInsideQuotesError:

@@ -1,9 +1,10 @@
 """The store: a matrix as plain Parquet, two files a block, so that each worker loads its own rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -35,17 +36,20 @@ _ENCODINGS = {
 }
 
 
-def write_store(matrix: Matrix, out: Location) -> None:
+def write_store(matrix: Matrix, out: Location, facts: Json, check: Callable[[], None]) -> None:
+    """`facts` go into the manifest. `check` runs once no other job can write there."""
+
     def write(folder: Folder) -> StoreRecord:
+        check()
         numbers = Blocks.of(range(len(matrix.blocks)))
-        facts = written(folder, _write_block, numbers, matrix.blocks, Blocks.of(matrix.first_rows)).compute()
-        sizes, are_narrow = zip(*facts, strict=True)
+        parts = written(folder, _write_block, numbers, matrix.blocks, Blocks.of(matrix.first_rows)).compute()
+        sizes, are_narrow = zip(*parts, strict=True)
         if any(are_narrow) and not all(are_narrow):  # other programs read all the parts with the types of the first
             narrow = np.flatnonzero(are_narrow)
             written(folder, _write_values, numbers.take(narrow), matrix.blocks.take(narrow), False).compute()
         _write(folder, "items.parquet", {"item": pa.array(matrix.item_ids)})
         write_merges(folder, matrix.merges)
-        record: StoreRecord = {**store_record(matrix), "blocks": list(sizes)}
+        record: Any = {**store_record(matrix), "blocks": list(sizes), **facts}
         if matrix.events is not None:
             record["events"] = _write_events(folder, matrix.events)
         elif matrix.why_undated:

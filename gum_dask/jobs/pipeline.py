@@ -125,6 +125,8 @@ def _with_result(pipeline: Pipeline, step: Step) -> Step | str:
         if not (results := earlier_results(pipeline, by_name[name], wanted.last)):
             if key == "result":
                 return f"{name} has no earlier result yet"
+        elif key == "input":  # the store that is to grow
+            step = replace(step, options=step.options | {key: [results[0], *step.options[key]]})
         elif not any(has_run_since(pipeline, name, result) for result in results):
             step = replace(step, options=step.options | {key: results if len(results) > 1 else results[0]})
         elif key == "result" or has_run_since(pipeline, step.name, step.out):

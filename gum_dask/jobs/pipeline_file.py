@@ -62,9 +62,10 @@ def read_pipeline(path: Path, shown: str, day: date, overrides: Mapping[str, str
         steps.append(step)
         variables[f"{name}.out"] = step.out
     scorable = [each.name for each in steps if COMMANDS[each.command].kind in ("summary", "recommendations")]
+    stores = [each.name for each in steps if each.command == "ingest"]
     for step in steps:
-        for named in step.results_of.values():
-            one_of(f"result_of in {place} steps.{step.name}", named.result_of, scorable)
+        for key, named in step.results_of.items():
+            one_of(f"result_of in {place} steps.{step.name}", named.result_of, stores if key == "input" else scorable)
     pipeline = Pipeline(path.stem, day, Folder.at(records), cluster and str(cluster), steps)
     _check_folders_apart(pipeline, place)
     return pipeline

@@ -41,7 +41,7 @@ class Step:
 
     @property
     def inputs(self) -> list[str]:
-        """The files, folders and globs that it reads, but for its own last result."""
+        """The files, folders and globs that it reads, but for its own result."""
         declared, found = COMMANDS[self.command].declared, list[str]()
         for key, value in self.options.items():
             if isinstance(value, list) and (
@@ -55,7 +55,7 @@ class Step:
                 and not (key in declared and declared[key].or_number and not isinstance(typed_number(value), str))
             ):
                 found.append(value)
-        return found
+        return [each for each in found if each != self.out or self.command != "ingest"]  # a store may grow in its place
 
     @property
     def needs_last(self) -> bool:
@@ -92,6 +92,10 @@ def make_step(name: str, command: str, keys: Json, place: str) -> Step:
     for key in ("exclude_pairs", "forbid_pairs", "result"):
         if isinstance(options.get(key), dict):
             results_of[key] = validated(ResultsOf, options.pop(key), f"{place}.{key}")
+    if command == "ingest" and isinstance(inputs := options["input"], list):
+        options["input"] = [each for each in inputs if not isinstance(each, dict)]
+        for each in (each for each in inputs if isinstance(each, dict)):
+            results_of["input"] = validated(ResultsOf, each, f"{place}.input")
     if flat := {key: keys[key] for key in ResultsOf.model_fields if key in keys}:
         results_of["result"] = validated(ResultsOf, flat, place)
     try:
@@ -117,6 +121,7 @@ def _model(name: str) -> type[Section]:
     gates = GATES.get(command.kind, Gates)
     fields: dict[str, Any] = {key: (_key_type(each), None) for key, each in command.declared.items()}
     fields |= {"input": (str | list[str], ...), "out": (str, ...), "gates": (gates, gates())}
+    fields |= {"input": (str | list[str | dict[str, Any]], ...)} if name == "ingest" else {}
     fields |= {command.saved_input: (str, ...)} if command.saved_input else {}
     fields |= _RESULT_KEYS if name == "evaluate" else {}
     return create_model(name, __base__=Section, **fields)

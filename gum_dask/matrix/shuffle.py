@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +28,7 @@ from gum_dask.matrix.dated import matrix_of
 from gum_dask.matrix.events import NO_EXTENT, EventBlock, Events, Extent, joined_extent
 from gum_dask.matrix.finishing import finish_blocks
 from gum_dask.matrix.ids.arrays import as_text
+from gum_dask.matrix.ids.codes import look_up
 from gum_dask.matrix.ids.order import Id, encode, hash_ids
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.repeats import combine_repeats
@@ -97,12 +99,17 @@ class _BlockPlan:
 class Shuffle:
     """Sorts the runs when made. `tally` and `statistics` then say what was read, and `matrix()` merges them."""
 
-    def __init__(self, parts: Blocks[Part], ids_are_text: bool) -> None:
-        """With `ids_are_text`, integers stand for the text that they print as."""
+    def __init__(self, parts: Blocks[Any], ids_are_text: bool, are_blocks: bool = False) -> None:
+        """With `ids_are_text`, integers stand for the text that they print as.
+
+        Each part is a `Part` or, with `are_blocks`, a block and its item ids. That is a sorted run already.
+        """
         part_bytes = ENTRY_BYTES * RUN_ENTRIES
         self._scratch = scratch_space(len(parts) * part_bytes if current_client() else 0)
         # A run is copied twice when it is sent.
-        runs = parts.map(_sort_part, self._scratch).with_block_bytes(max(3 * part_bytes, parts.block_bytes or 0))
+        runs = parts.map(_block_as_part if are_blocks else _sort_part, self._scratch).with_block_bytes(
+            max(3 * part_bytes, parts.block_bytes or 0)
+        )
         runs = runs.computed_once()
         self._parts, facts = persist_all(runs, runs.map(_statistics_of).zip(runs.map(_notes_of)).lazy_sum())
         self.statistics, notes = compute(facts)
@@ -148,10 +155,22 @@ def _sort_part(part: Part, scratch: Scratch) -> _SortedPart:
         result.id_types.update((batch.users.type, batch.items.type) for batch in batches)
         run, item_ids = sort_run(batches)
         batches.clear()
-        extent = NO_EXTENT if run.times is None else Extent.of(run.values, run.times)
-        statistics = RunStatistics(item_ids, *_sample(run.user_ids, np.diff(run.indptr)), len(run.items), extent)
-        result.runs.append((scratch.put(run), scratch.put(statistics)))
+        result.runs.append(_with_statistics(run, item_ids, scratch))
     return result
+
+
+def _block_as_part(part: tuple[Block, pa.Array], scratch: Scratch) -> _SortedPart:
+    (block, item_ids), values = part, part[0].values
+    assert block.user_ids is not None
+    (users, _), (items, codes) = encode([block.user_ids]), encode([item_ids])
+    run = SortedRun(users, values.indptr, look_up(codes, values.indices), values.data, getattr(block, "times", None))
+    return _SortedPart([_with_statistics(run, items, scratch)], Counter(), {(block.user_ids.type, item_ids.type)})
+
+
+def _with_statistics(run: SortedRun, item_ids: pa.Array, scratch: Scratch) -> tuple[MaybeSpilled, MaybeSpilled]:
+    extent = NO_EXTENT if run.times is None else Extent.of(run.values, run.times)
+    statistics = RunStatistics(item_ids, *_sample(run.user_ids, np.diff(run.indptr)), len(run.items), extent)
+    return scratch.put(run), scratch.put(statistics)
 
 
 def _in_runs(entries: Iterable[Entries]) -> Iterator[list[Entries]]:

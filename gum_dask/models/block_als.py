@@ -1,122 +1,216 @@
-"""ALS over row blocks, for a matrix that no one machine holds. `als.py` has the equations.
+"""ALS over blocks of rows, on threads or on a cluster. `als.py` has the equations, and no factor comes to the driver.
 
-Users' factors stay with their blocks. An item's pairs lie in every block, so the items' conjugate gradients advance
-together: each step is a pass that sums every item's product. No factor comes to the driver.
+Users' factors stay with their blocks. Where the pairs are there by item too, the items are solved as the users are.
+Otherwise an item's pairs lie in every block, so the items' conjugate gradients advance together: each step is a pass
+that sums every item's product.
 """
 
-from functools import partial
-from itertools import pairwise
+from collections.abc import Iterator
+from itertools import accumulate, count
+from operator import getitem
+from typing import NamedTuple
 
 import numpy as np
 
-from gum_dask.blocks import Blocks, Delayed, persist, persist_all, task
+from gum_dask.blocks import Blocks, Delayed, literal, persist, persist_all, task
 from gum_dask.compiled.lanes import aligned_zeros
 from gum_dask.errors import InputError
-from gum_dask.log import Progress
-from gum_dask.matrix.block import Block, row_slice
-from gum_dask.matrix.matrix import Matrix
-from gum_dask.models.als import Descent, add_pair_terms, confidences, solve_rows, widened
+from gum_dask.matrix.block import Block, count_by_item
+from gum_dask.models.als import Descent, add_pair_terms, confidences, widened
+from gum_dask.models.als_rows import Basis, FixedSide, moment_of, solve_in_place
 from gum_dask.models.factors import FactorBlock, checked_factors
-from gum_dask.models.train import CALMER_ALS, NOTHING_TO_LEARN
-from gum_dask.records import Json
+from gum_dask.models.train import CALMER_ALS
+from gum_dask.models.training_pairs import TrainingPairs
 
-# These are the values that implicit uses.
-STEPS, START_SCALE = 3, 0.01
-# The item factors of so many pairs stay in the processor's cache through all steps.
-PAIRS_AT_ONCE = 2**13
+STEPS = 2
+# After a warm start the users are solved afresh from the items, and that takes more steps.
+STEPS_FROM_ZERO = 4
+START_SCALE = 0.01
 
 
-def train_blocks(matrix: Matrix, rank: int, settings: Json, seed: int) -> tuple[Blocks[FactorBlock], Delayed]:
-    """The users' factors and the items', both persisted."""
-    matrix = matrix.persisted()
-    blocks, alpha, progress = matrix.blocks, settings["alpha"], Progress()
-    if not blocks.map(_count_nonzero).sum():
-        raise InputError(NOTHING_TO_LEARN)
-    gram = partial(_regularized, settings["regularization"])
-    users = blocks.map(_first_users, Blocks.of(matrix.first_rows), rank, seed)
-    items = task(_random_factors, matrix.shape[1], rank, seed, 0)
-    for iteration in range(settings["iterations"]):
-        users, sums = blocks.map(_solve_users, users, task(_with_gram, gram, items), alpha).lazy_advance()
-        system = task(_first_descent, gram, items, sums)
+class Settings(NamedTuple):
+    rank: int
+    regularization: float
+    alpha: float
+
+
+class State(NamedTuple):
+    """Both sides, widened and persisted."""
+
+    pairs: TrainingPairs
+    users: Blocks[np.ndarray]
+    items: Blocks[np.ndarray]
+    rank: int
+
+    def finished(self) -> tuple[Blocks[FactorBlock], Delayed]:
+        users = self.pairs.by_user.map(_finished_users, self.users, self.rank).persist()
+        return users, persist(task(_finished, task(np.concatenate, self.items.to_list()), self.rank))
+
+
+def iterate(pairs: TrainingPairs, settings: Settings, seed: int, start: np.ndarray | None = None) -> Iterator[State]:
+    """The factors after each iteration, without end. `start` has the items' factors to begin with.
+
+    Hold BLAS to one thread meanwhile, since Dask's threads already fill the cores.
+    """
+    users = Blocks.of(pairs.user_rows).map(_zeros, settings.rank)
+    firsts, sizes = Blocks.of(accumulate(pairs.item_rows[:-1], initial=0)), Blocks.of(pairs.item_rows)
+    if start is None:
+        items = sizes.map(_random_factors, firsts, settings.rank, seed).persist()
+    else:
+        items = sizes.map(_given_factors, firsts, literal(start, "start")).persist()
+    half_steps = _by_user_and_by_item if pairs.by_item is not None else _in_passes
+    for sides in half_steps(pairs, users, items, settings, STEPS if start is None else STEPS_FROM_ZERO):
+        yield State(pairs, *sides, settings.rank)
+
+
+def _zeros(n_rows: int, rank: int) -> np.ndarray:
+    return widened(np.zeros((n_rows, rank), np.float32))
+
+
+def _random_factors(n_rows: int, first_row: int, rank: int, seed: int) -> np.ndarray:
+    return widened(START_SCALE * np.random.default_rng([seed, first_row]).standard_normal((n_rows, rank), np.float32))
+
+
+def _given_factors(n_rows: int, first_row: int, factors: np.ndarray) -> np.ndarray:
+    return widened(factors[first_row : first_row + n_rows])
+
+
+Sides = tuple[Blocks[np.ndarray], Blocks[np.ndarray]]
+
+
+def _by_user_and_by_item(
+    pairs: TrainingPairs, users: Blocks[np.ndarray], items: Blocks[np.ndarray], settings: Settings, first_steps: int
+) -> Iterator[Sides]:
+    assert pairs.by_item is not None
+    user_counts, item_counts = (side.map(_row_counts).persist() for side in (pairs.by_user, pairs.by_item))
+
+    def half_step(
+        rows: Blocks[Block], own: Blocks, others: Blocks, counts: Blocks, moment: Delayed, n_steps: int
+    ) -> list:
+        basis = task(Basis.of, moment, settings.regularization, settings.rank)
+        turned = others.map(_turned, counts, basis).computed_once()
+        fixed = task(_fixed_side, turned.to_list(), basis)
+        own, moment = rows.map(_solved, own, fixed, settings.alpha, n_steps).lazy_advance()
+        return persist_all(own, turned.map(getitem, 0), moment)
+
+    moment = items.map(moment_of).lazy_sum()
+    for number in count():
+        users, items, moment = half_step(
+            pairs.by_user, users, items, item_counts, moment, STEPS if number else first_steps
+        )
+        items, users, moment = half_step(pairs.by_item, items, users, user_counts, moment, STEPS)
+        yield users, items
+
+
+def _row_counts(block: Block) -> np.ndarray:
+    return np.diff(block.values.indptr).astype(np.float32)
+
+
+def _turned(factors: np.ndarray, counts: np.ndarray, basis: Basis) -> tuple[np.ndarray, np.ndarray, float]:
+    """With the sums of each column's squares over the pairs, and the number of those."""
+    turned = basis.turned(factors)
+    return turned, np.einsum("i,ij,ij->j", counts, turned, turned), float(counts.sum(dtype=float))
+
+
+def _fixed_side(parts: list[tuple[np.ndarray, np.ndarray, float]], basis: Basis) -> FixedSide:
+    factors, squares, counts = zip(*parts, strict=True)
+    whole = aligned_zeros((sum(map(len, factors)), len(basis.axes)), np.float32)
+    return FixedSide(np.concatenate(factors, out=whole), basis, (sum(squares) / sum(counts)).astype(np.float32))
+
+
+def _solved(
+    block: Block, before: np.ndarray, fixed: FixedSide, alpha: float, n_steps: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The block's new factors, and its share of their moment."""
+    factors = fixed.basis.turned(before)
+    solve_in_place(block.values, factors, fixed, alpha, n_steps)
+    return factors, moment_of(factors)
+
+
+class _ItemSystems(NamedTuple):
+    """The equations of all items, for a change to their factors.
+
+    They are in the basis of the users' gram, and scaled by the root of the preconditioner.
+    """
+
+    descent: Descent
+    basis: Basis
+    scales: np.ndarray
+
+    def unscaled(self, vectors: np.ndarray) -> np.ndarray:
+        """In the basis that the factors are in."""
+        return Basis(self.basis.axes.T.copy(), self.basis.diagonal).turned(vectors * self.scales)
+
+    def direction(self) -> np.ndarray:
+        return self.unscaled(self.descent.direction)
+
+    def stepped(self, pair_terms: np.ndarray) -> "_ItemSystems":
+        product = self.basis.turned(pair_terms) + self.descent.direction * self.scales * self.basis.diagonal
+        return self._replace(descent=self.descent.stepped(product * self.scales))
+
+    def solution(self, fixed: FixedSide, counts: np.ndarray) -> np.ndarray:
+        return np.where(counts[:, None] > 0, fixed.factors + self.unscaled(self.descent.solution), 0)
+
+    def __sizeof__(self) -> int:
+        return 4 * self.scales.nbytes
+
+
+def _in_passes(
+    pairs: TrainingPairs, users: Blocks[np.ndarray], start: Blocks[np.ndarray], settings: Settings, first_steps: int
+) -> Iterator[Sides]:
+    blocks, alpha, items = pairs.by_user, settings.alpha, start.block(0)
+    totals = blocks.map(_item_totals, alpha).lazy_sum()
+    counts, extra = persist_all(task(getitem, totals, 0), task(getitem, totals, 1))
+    for number in count():
+        fixed = task(_fixed_items, items, counts, settings)
+        solved = blocks.map(_solved_users, users, fixed, alpha, STEPS if number else first_steps)
+        users, sums = solved.lazy_advance()
+        systems = task(_item_systems, fixed, sums, extra, settings)
         for _ in range(STEPS):
-            if not matrix.in_memory:  # within one graph, Dask would keep each block for the later passes
-                users, system = persist_all(users, system)
-            direction = task(_direction, system)
-            system = task(_stepped, system, blocks.map(_item_products, users, direction, alpha).lazy_sum())
-        users, items = persist_all(users, task(_solution, system))
-        progress.note(f"Training: iteration {iteration + 1} of {settings['iterations']}.")
-    finished = blocks.map(_finished_users, users, rank).persist()
-    return finished, persist(task(_finished, items, rank))
+            if not pairs.in_memory:  # within one graph, Dask would keep each block for the later passes
+                users, systems, fixed = persist_all(users, systems, fixed)
+            products = blocks.map(_item_products, users, task(_ItemSystems.direction, systems), alpha)
+            systems = task(_ItemSystems.stepped, systems, products.lazy_sum())
+        users, items = persist_all(users, task(_ItemSystems.solution, systems, fixed, counts))
+        yield users, Blocks.from_delayed([items])
 
 
-def _count_nonzero(block: Block) -> int:
-    return int(np.count_nonzero(block.values.data))
+def _item_totals(block: Block, alpha: float) -> tuple[np.ndarray, np.ndarray]:
+    """Each item's pairs, and the sum of their confidences above 1."""
+    pairs = block.values
+    return count_by_item(block), np.bincount(pairs.indices, np.abs(alpha * pairs.data) - 1, pairs.shape[1])
 
 
-def _random_factors(n_rows: int, rank: int, *seed: int) -> np.ndarray:
-    return widened(START_SCALE * np.random.default_rng(seed).random((n_rows, rank), np.float32))
+def _fixed_items(items: np.ndarray, counts: np.ndarray, settings: Settings) -> FixedSide:
+    basis = Basis.of(moment_of(items), settings.regularization, settings.rank)
+    return _fixed_side([_turned(items, counts.astype(np.float32), basis)], basis)
 
 
-def _first_users(block: Block, first_row: int, rank: int, seed: int) -> np.ndarray:
-    return _random_factors(block.values.shape[0], rank, seed, 1, first_row)
+def _solved_users(
+    block: Block, before: np.ndarray, fixed: FixedSide, alpha: float, n_steps: int
+) -> tuple[np.ndarray, tuple]:
+    """With the block's share of the users' moment, of the items' residuals, and of the squares over the pairs."""
+    users, moment = _solved(block, before, fixed, alpha, n_steps)
+    residuals = aligned_zeros(fixed.factors.shape, np.float32)
+    add_pair_terms(confidences(block.values, alpha), users, fixed.factors, residuals, with_targets=True, by_column=True)
+    squares = float(np.einsum("i,ij,ij->", _row_counts(block), users, users))
+    return users, (moment, residuals, squares, block.values.nnz)
 
 
-def _moment(factors: np.ndarray) -> np.ndarray:
-    # An array from another worker may be unaligned, and NumPy would then take a routine that rounds differently.
-    factors = np.require(factors, requirements="A")
-    return (factors.T @ factors).astype(np.float64)
-
-
-def _regularized(regularization: float, moment: np.ndarray) -> np.ndarray:
-    return (moment + regularization * np.eye(len(moment))).astype(np.float32)
-
-
-def _with_gram(gram: partial[np.ndarray], items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return items, gram(_moment(items))
-
-
-def _solve_users(
-    block: Block, before: np.ndarray, items: tuple[np.ndarray, np.ndarray], alpha: float
-) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
-    """The block's new factors, with its share of the users' gram and of the items' residuals."""
-    pairs, (factors, gram) = confidences(block.values, alpha), items
-    users, residuals = aligned_zeros(before.shape, np.float32), aligned_zeros(factors.shape, np.float32)
-    edges = np.unique(np.r_[0, pairs.indptr.searchsorted(np.arange(0, pairs.nnz, PAIRS_AT_ONCE)), len(users)])
-    for start, stop in pairwise(edges):
-        some = row_slice(pairs, start, stop)
-        users[start:stop] = solve_rows(some, factors, gram, before[start:stop], STEPS)
-        add_pair_terms(some, users[start:stop], factors, residuals, with_targets=True, by_column=True)
-    users[np.diff(pairs.indptr) == 0] = 0
-    return users, (_moment(users), residuals)
-
-
-def _first_descent(
-    gram: partial[np.ndarray], items: np.ndarray, sums: tuple[np.ndarray, np.ndarray]
-) -> tuple[Descent, np.ndarray]:
-    moment, user_terms = sums
-    users_gram = gram(moment)
-    residual = -(items @ users_gram + user_terms)
-    return Descent(items, residual, residual), users_gram
-
-
-def _direction(system: tuple[Descent, np.ndarray]) -> np.ndarray:
-    return system[0].direction
-
-
-def _solution(system: tuple[Descent, np.ndarray]) -> np.ndarray:
-    return system[0].solution
+def _item_systems(fixed: FixedSide, sums: tuple, extra: np.ndarray, settings: Settings) -> _ItemSystems:
+    moment, pair_terms, squares, n_pairs = sums
+    basis = Basis.of(moment, settings.regularization, settings.rank)
+    # Each column's mean square over the pairs is taken to follow its spread over the users.
+    spread = np.maximum(basis.diagonal - settings.regularization, 0)
+    mean_squares = spread * (squares / n_pairs / max(spread.sum(), 1e-30))
+    scales = (basis.diagonal + np.outer(extra.clip(0), mean_squares)).astype(np.float32) ** -0.5
+    residual = -(basis.turned(fixed.factors) * basis.diagonal + basis.turned(pair_terms)) * scales
+    return _ItemSystems(Descent(np.zeros_like(residual), residual, residual), basis, scales)
 
 
 def _item_products(block: Block, users: np.ndarray, direction: np.ndarray, alpha: float) -> np.ndarray:
     products = aligned_zeros(direction.shape, np.float32)
     return add_pair_terms(confidences(block.values, alpha), users, direction, products, by_column=True)
-
-
-def _stepped(system: tuple[Descent, np.ndarray], pair_terms: np.ndarray) -> tuple[Descent, np.ndarray]:
-    descent, gram = system
-    product = descent.direction @ gram
-    product += pair_terms
-    return descent.stepped(product), gram
 
 
 def _finished(factors: np.ndarray, rank: int) -> np.ndarray:

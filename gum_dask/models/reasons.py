@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from gum_dask.matrix.ids.arrays import positions_of
+from gum_dask.options import ALS_NAMES
 from gum_dask.records import Json
 
 MAX_KEPT_FACTORS = 2**24
@@ -95,7 +96,7 @@ class LazyReasons(Reasons):
 
 def can_explain(item_factors: np.ndarray, settings: Json) -> bool:
     """Only ALS has scores that can be taken apart."""
-    return settings.get("model") in ("als", "distributed-als") and item_factors.size <= MAX_KEPT_FACTORS
+    return settings.get("model") in ALS_NAMES and item_factors.size <= MAX_KEPT_FACTORS
 
 
 def of_factors(item_ids: np.ndarray, item_factors: np.ndarray, settings: Json) -> Reasons:

@@ -13,13 +13,7 @@ from gum_dask.models.train import check_installed
 from gum_dask.models.training import FactorModel
 from gum_dask.options import MODELS, TrainOptions
 
-# For a matrix of ones. The libraries' defaults can lose to popularity; docs/performance.md has the measurements.
-MEASURED_SETTINGS: dict[str, dict[str, float]] = {
-    "als": {"regularization": 30, "alpha": 8},
-    "distributed-als": {"regularization": 30, "alpha": 8},
-    "bpr": {"regularization": 0.002, "learning_rate": 0.004},
-    "nmf": {},
-}
+_AS_ONES = "transform=binary"
 
 
 @dataclass(frozen=True)
@@ -49,7 +43,7 @@ def _forecast(request: ModelRequest) -> Model:
 
 def _factors(model: str, request: ModelRequest) -> Model:
     way, given = ":".join([model, *request.settings]), dict[str, Any]()
-    for setting in request.settings:
+    for setting in (each for each in request.settings if each != _AS_ONES):
         name, has_name, text = setting.partition("=")
         name, text = (name.strip().replace("-", "_"), text) if has_name else ("rank", setting)
         one_of(f"A setting of {way}", name, ["rank", *MODELS[model]])
@@ -58,11 +52,11 @@ def _factors(model: str, request: ModelRequest) -> Model:
         except ValueError:
             raise InputError(f"The {name} of {way} is {text!r}, but it must be a number.") from None
     try:
-        options = TrainOptions.of(model=model, **MEASURED_SETTINGS[model] | given)
+        options = TrainOptions.of(model=model, **given)
     except InputError as error:
         raise InputError(f"In the way {way}: {error.args[0]}") from None
     check_installed(model)
-    return FactorModel(options)
+    return FactorModel(options, as_ones=_AS_ONES in request.settings)
 
 
 KINDS: dict[str, Kind] = {

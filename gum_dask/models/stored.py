@@ -18,9 +18,10 @@ from gum_dask.matrix.selection import map_values
 from gum_dask.models.base import Model, RunScores, Scorer
 from gum_dask.models.factors import FactorBlock, Factors
 from gum_dask.models.reasons import LazyReasons, Reasons, can_explain, of_factors
+from gum_dask.options import ALS_NAMES
 from gum_dask.records import Json
 
-FOLDABLE = ("als", "distributed-als", "nmf")
+FOLDABLE = (*ALS_NAMES, "nmf")
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Train factors with a library, on one machine."""
+"""Train BPR or NMF with a library, on one machine."""
 
 import warnings
 from typing import Any
@@ -14,7 +14,6 @@ from gum_dask.records import Json
 NOTHING_TO_LEARN = "The matrix has no value but 0, so there is nothing to learn from. Try --transform binary."
 CALMER_ALS = "--transform log1p, or more --regularization"
 _TRAINERS = {
-    "als": ("implicit.cpu.als", "AlternatingLeastSquares"),
     "bpr": ("implicit.cpu.bpr", "BayesianPersonalizedRanking"),
     "nmf": ("sklearn.decomposition", "NMF"),
 }
@@ -39,7 +38,7 @@ def train(
     matrix.eliminate_zeros()
     if not matrix.nnz:
         raise InputError(NOTHING_TO_LEARN)
-    if model != "als" and matrix.data.min() < 0:
+    if matrix.data.min() < 0:
         raise InputError(
             f"The matrix has negative values, down to {matrix.data.min():g}, and {model} cannot learn from dislikes. "
             "Use --model als, or --transform binary to count every stored value alike."
@@ -71,6 +70,5 @@ def _implicit(
         try:
             fitted.fit(matrix, show_progress=False, callback=note)
         except ModelFitError:
-            remedy = "a lower --learning-rate" if model == "bpr" else CALMER_ALS
-            raise InputError(f"Training {model} diverged: its factors hold NaN. Try {remedy}.") from None
+            raise InputError(f"Training {model} diverged: its factors hold NaN. Try a lower --learning-rate.") from None
     return fitted.user_factors, fitted.item_factors

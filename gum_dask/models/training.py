@@ -1,8 +1,9 @@
 """Factors that are trained here, with the record of how."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
+import numpy as np
 import pyarrow as pa
 from scipy import sparse
 from threadpoolctl import threadpool_limits
@@ -10,22 +11,30 @@ from threadpoolctl import threadpool_limits
 from gum_dask import __version__
 from gum_dask.blocks import Blocks, Delayed, compute, literal
 from gum_dask.blocks.scheduling import count_threads
+from gum_dask.errors import InputError
+from gum_dask.log import Progress
+from gum_dask.matrix.block import Block
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.models.base import Model, fitted
-from gum_dask.models.block_als import train_blocks
+from gum_dask.matrix.transform import transformed
+from gum_dask.models.als_tuning import AlsTrials
+from gum_dask.models.base import Model
+from gum_dask.models.block_als import Settings, iterate
 from gum_dask.models.factors import FORMAT_VERSION, FactorBlock, Factors, checked_factors, even_spans, rows_per_block
-from gum_dask.models.stored import FactorScorer, PastValues
+from gum_dask.models.hidden_pairs import HiddenPairs
+from gum_dask.models.stored import FactorScorer
 from gum_dask.models.train import train
-from gum_dask.options import TrainOptions
+from gum_dask.models.training_pairs import TrainingPairs
+from gum_dask.options import ALS_NAMES, MODELS, TrainOptions
 from gum_dask.records import FactorsRecord
 
 
 @dataclass(frozen=True)
 class FactorModel(Model):
-    """Factors of the past, as `PastValues` values it."""
+    """What `factorize` trains."""
 
     options: TrainOptions
+    as_ones: bool = False  # as with `transform="binary"`
 
     gives_factors = True
 
@@ -34,8 +43,9 @@ class FactorModel(Model):
         return self.options.model
 
     def fit(self, data: Dataset, seed: int) -> FactorScorer:
-        matrix = fitted(PastValues(), data, seed).stored
-        assert matrix is not None
+        if not isinstance(matrix := data.source, Matrix):
+            raise InputError("The model learns from a log or a matrix, but the input is factors. Give their events.")
+        matrix = _as_ones(matrix) if self.as_ones else matrix
         # On several threads, BPR's updates race, and one seed would give other lists each time.
         threads = 1 if self.options.model == "bpr" else None
         return FactorScorer.of(trained(matrix, self.options.changed(seed=seed), threads).factors())
@@ -75,11 +85,15 @@ class Training:
         ).cut(rows_per_block(matrix.shape[0], items.size))
 
 
-def trained(matrix: Matrix, options: TrainOptions, threads: int | None = None) -> Training:
-    if options.model == "distributed-als":
+def trained(
+    matrix: Matrix, options: TrainOptions, threads: int | None = None, start: np.ndarray | None = None
+) -> Training:
+    """`start` has a row of earlier factors for each item."""
+    if options.model in ALS_NAMES:
         with threadpool_limits(1, "blas"):  # Dask's threads already fill the cores
-            users, items = train_blocks(matrix, options.rank, options.settings, options.seed)
-        return Training(matrix, users, matrix.block_rows, items, _record(matrix, options, options.rank))
+            return _trained_als(matrix, options, start)
+    if _may_take_ones(matrix):  # these do far better on ones than on counts or ratings
+        matrix = _as_ones(matrix)
     blocks = matrix.blocks.compute()
     values = sparse.vstack([block.values for block in blocks], format="csr")
     sides = train(values, options.model, options.rank, options.settings, options.seed, threads or count_threads())
@@ -89,6 +103,43 @@ def trained(matrix: Matrix, options: TrainOptions, threads: int | None = None) -
     pieces = Blocks.of(whole[start:stop] for start, stop in spans)
     rows = tuple(stop - start for start, stop in spans)
     return Training(matrix, pieces, rows, literal(of_items), _record(matrix, options, of_items.shape[1]))
+
+
+def _trained_als(matrix: Matrix, options: TrainOptions, start: np.ndarray | None) -> Training:
+    chosen = [name for name in ("rank", *MODELS["als"]) if name not in options.given]
+    if chosen and (hidden := HiddenPairs.of(matrix := matrix.persisted(), options.seed)) is not None:
+        given = {name: getattr(options, name) for name in ("rank", *MODELS["als"]) if name not in chosen}
+        may_take_ones = "alpha" in chosen and _may_take_ones(matrix)  # a given alpha is meant for the values
+        choice = AlsTrials(hidden, options.seed).best(given, may_take_ones, sum(matrix.shape))
+        options = options.changed(**{name: getattr(choice, name) for name in chosen})
+        if choice.as_ones:
+            matrix, chosen = _as_ones(matrix), [*chosen, "transform"]
+    else:
+        chosen = []
+    pairs, settings, progress = TrainingPairs.of(matrix, options.rank), options.settings, Progress()
+    states = iterate(pairs, Settings(options.rank, settings["regularization"], settings["alpha"]), options.seed, start)
+    for number in range(1, int(settings["iterations"]) + 1):
+        state = next(states)
+        progress.note(f"Training: iteration {number} of {settings['iterations']}.")
+    users, items = state.finished()
+    record = _record(matrix, options, options.rank)
+    return Training(matrix, users, pairs.user_rows, items, {**record, "chosen": chosen} if chosen else record)
+
+
+def _may_take_ones(matrix: Matrix) -> bool:
+    """Not where the caller has said how to value the rows, nor where that would turn a dislike or a 0 into a like."""
+    if matrix.reading.keys() & {"transform", "half_life"}:
+        return False
+    n_positive, n_ones = matrix.blocks.map(_count_positive_and_ones).sum()
+    return bool(n_ones < n_positive == matrix.nnz)
+
+
+def _count_positive_and_ones(block: Block) -> tuple[int, int]:
+    return int(np.count_nonzero(block.values.data > 0)), int(np.count_nonzero(block.values.data == 1))
+
+
+def _as_ones(matrix: Matrix) -> Matrix:
+    return replace(transformed(matrix, "binary"), reading={**matrix.reading, "transform": "binary"})
 
 
 def _record(matrix: Matrix, options: TrainOptions, rank: int) -> FactorsRecord:

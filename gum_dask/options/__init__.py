@@ -12,7 +12,14 @@ from gum_dask.options.reading import (
     ParseOptions,
     ReadOptions,
 )
-from gum_dask.options.recommendations import MODELS, CantorOptions, FactorSearchOptions, RecommendOptions, TrainOptions
+from gum_dask.options.recommendations import (
+    ALS_NAMES,
+    MODELS,
+    CantorOptions,
+    FactorSearchOptions,
+    RecommendOptions,
+    TrainOptions,
+)
 from gum_dask.options.rules import (
     GROUP_SIZES,
     OFFER_LIMITS,
@@ -50,6 +57,7 @@ from gum_dask.options.summaries import (
 from gum_dask.options.values import SEPARATOR_NAMES, TRANSFORMS, Column, split_condition
 
 __all__ = [
+    "ALS_NAMES",
     "GROUP_SIZES",
     "ITEM_LISTS",
     "METHOD_OPTIONS",

@@ -28,10 +28,10 @@ from gum_dask.options.values import (
 )
 from gum_dask.spelling import flag
 
-# Each model's settings, with their defaults.
+ALS_NAMES = ("als", "distributed-als")
+# Each model's settings, with their defaults. ALS takes its own only where the input is too small to choose better ones.
 MODELS: dict[str, dict[str, float]] = {
-    "als": {"iterations": 15, "regularization": 0.01, "alpha": 1.0},
-    "distributed-als": {"iterations": 15, "regularization": 0.01, "alpha": 1.0},
+    **{name: {"iterations": 15, "regularization": 0.01, "alpha": 1.0} for name in ALS_NAMES},
     "bpr": {"iterations": 100, "regularization": 0.01, "learning_rate": 0.01},
     "nmf": {"iterations": 200},
 }
@@ -49,18 +49,33 @@ class FactorSearchOptions(Options):
 
 class TrainOptions(Options):
     model: str = option(
-        "als and bpr come from implicit, nmf from scikit-learn. distributed-als runs on the workers.",
+        "als runs on the workers, and distributed-als is another name for it. "
+        "bpr comes from implicit, and nmf from scikit-learn.",
         "NAME",
         default="als",
         choices=MODELS,
     )
-    rank: int = a_count("Factors for each user and item.", default=32, check=partial(whole_number, maximum=4096))
-    iterations: int | None = a_count(
-        "Passes over the data.", check=as_rounds, shown_default="either als 15, bpr 100, nmf 200"
+    rank: int = a_count(
+        "Factors for each user and item.",
+        default=32,
+        shown_default="als chooses; else 32",
+        check=partial(whole_number, maximum=4096),
     )
-    regularization: float | None = optional("For als and bpr.", "X", shown_default="0.01", check=not_negative)
-    alpha: float | None = optional("For als: confidence is alpha × the value.", "X", shown_default="1", check=positive)
+    iterations: int | None = a_count(
+        "Passes over the data.", check=as_rounds, shown_default="als chooses; bpr 100, nmf 200"
+    )
+    regularization: float | None = optional(
+        "For als and bpr.", "X", shown_default="als chooses; bpr 0.01", check=not_negative
+    )
+    alpha: float | None = optional(
+        "For als: confidence is alpha × the value.", "X", shown_default="chosen", check=positive
+    )
     learning_rate: float | None = optional("For bpr.", "X", shown_default="0.01", check=positive)
+    previous: Any = a_table(
+        "For als: start from these factors, with their settings, and take one iteration.",
+        metavar="DIR",
+        accepts="Factors or path",
+    )
     seed: int = a_seed(check=partial(whole_number, minimum=0, maximum=2**32 - 1))
 
     @property
@@ -70,7 +85,9 @@ class TrainOptions(Options):
         }
 
     def check_together(self) -> None:
-        if unused := sorted(self.given.keys() - {"model", "rank", "seed", *self.settings}):
+        if self.previous is not None and self.model not in ALS_NAMES:
+            raise InputError(f"--previous is for als, and {self.model} always starts afresh. Leave it out.")
+        if unused := sorted(self.given.keys() - {"model", "rank", "seed", "previous", *self.settings}):
             raise InputError(
                 f"{flag(unused[0])} does not apply to {self.model}, which takes: {', '.join(self.settings)}."
             )

@@ -8,6 +8,7 @@ from gum_dask.report.backtests import evidence
 from gum_dask.report.decision import Card
 from gum_dask.report.limits import limit_notes
 from gum_dask.report.wording import about, counted, figure, forecast_notes, share, title_and_id
+from gum_dask.spelling import flag
 
 MAX_PRICES = 20
 _PATHS = {
@@ -149,7 +150,11 @@ def describe_health(health: Mapping[str, Any]) -> str:
 def describe_factors(record: FactorsRecord) -> str:
     """A line from the content of factors.json."""
     bias = ", the last column being the items' bias" if record["model"] == "bpr" else ""
-    return (
+    line = (
         f"Trained {record['model'].upper()} factors for {record['n_users']:,} users and {record['n_items']:,} items, "
         f"of rank {record['rank']}{bias}."
     )
+    if chosen := record.get("chosen"):
+        settings = " ".join(f"{flag(name)} {record['options'][name]}" for name in chosen)
+        return f"{line}\nChosen on hidden pairs: {settings}. Give these to save that time."
+    return f"{line} It started from the previous ones." if "previous" in record else line

@@ -4,18 +4,19 @@ from scipy import sparse
 
 import gum_dask as gd
 from gum_dask.matrix import block
-from gum_dask.models import block_als
+from gum_dask.models import block_als, training_pairs
 
 RNG = np.random.default_rng(0)
 VALUES = RNG.integers(-1, 4, (90, 25)) * (RNG.random((90, 25)) < 0.3) * (np.arange(90) != 7)[:, None]
-SETTINGS = {"model": "distributed-als", "rank": 3, "regularization": 0.5, "alpha": 2.0}
+SETTINGS = {"model": "als", "rank": 3, "regularization": 0.5, "alpha": 2.0}
 
 
-@pytest.fixture(autouse=True)
-def many_blocks(monkeypatch):
+@pytest.fixture(autouse=True, params=["by item too", "in passes"])
+def many_blocks(monkeypatch, request):
+    monkeypatch.setattr(training_pairs, "MAX_COPIED_PAIRS", 10**9 if request.param == "by item too" else 0)
     monkeypatch.setattr(block, "ONE_BLOCK_WORK", 100)
     monkeypatch.setattr(block, "MAX_BLOCK_WORK", 100)
-    monkeypatch.setattr(block_als, "PAIRS_AT_ONCE", 20)
+    monkeypatch.setattr(training_pairs, "BLOCK_WORK", 200)
 
 
 def solved(values, others):
@@ -29,13 +30,31 @@ def solved(values, others):
     )
 
 
-def test_an_iteration_solves_the_users_and_then_the_items():
-    """At rank 3, three steps of conjugate gradients are exact."""
+def test_an_iteration_solves_the_users_and_then_the_items(monkeypatch):
+    """At rank 3, three steps of conjugate gradients are exact. The basis turns, so the scores are compared."""
+    monkeypatch.setattr(block_als, "STEPS", 3)
     before, after = (gd.factorize(sparse.csr_array(VALUES), iterations=count, **SETTINGS) for count in (3, 4))
-    users = np.asarray(after.user_factors)
-    assert users == pytest.approx(solved(VALUES, before.item_factors.astype(float)), abs=1e-3)
-    assert after.item_factors == pytest.approx(solved(VALUES.T, users.astype(float)), abs=1e-3)
-    assert not users[7].any()
+    users = solved(VALUES, before.item_factors.astype(float))
+    assert after.user_factors @ after.item_factors.T == pytest.approx(users @ solved(VALUES.T, users).T, abs=2e-3)
+    assert not after.user_factors[7].any()
+
+
+def test_a_warm_start_goes_on_from_the_earlier_factors_by_id(tmp_path):
+    ids = {"user_ids": [f"u{row}" for row in range(90)], "item_ids": [f"i{column}" for column in range(25)]}
+    earlier = {"user_ids": ids["user_ids"][:70], "item_ids": ids["item_ids"][:2:-1]}
+    before = gd.factorize(VALUES[:70, :2:-1], iterations=5, **SETTINGS, **earlier, out=tmp_path / "model")
+    after = gd.factorize(VALUES, previous=tmp_path / "model", **ids)
+    assert {name: after.settings[name] for name in SETTINGS} == SETTINGS and after.settings["iterations"] == 1
+    users = solved(VALUES, np.r_[np.zeros((3, 3)), before.item_factors[::-1]])
+    scores, right = after.user_factors @ after.item_factors.T, users @ solved(VALUES.T, users).T
+    assert np.abs(scores - right).mean() < 0.05 * np.abs(right).mean()
+    for options, message in (
+        ({"rank": 4, **ids}, "has 3"),
+        ({}, "Cannot match"),
+        (ids | {"item_ids": range(25)}, "too few"),
+    ):
+        with pytest.raises(gd.InputError, match=message):
+            gd.factorize(VALUES, previous=before, **options)
 
 
 def test_workers_write_what_threads_train_and_new_users_fold_in(on_cluster, tmp_path):

@@ -9,7 +9,7 @@ from gum_dask.errors import InputError
 from gum_dask.io.layouts.cells import EmptyIdError, NumberFormat, is_empty
 from gum_dask.io.layouts.columns import Columns
 from gum_dask.io.layouts.conditions import conditions_of
-from gum_dask.io.layouts.dates import Window, orders_shown
+from gum_dask.io.layouts.dates import OUTSIDE, Window, orders_shown
 from gum_dask.io.layouts.entries import Long, Netflix
 from gum_dask.io.layouts.input_checks import check_long_table, refuse_missing_users, warn_of_letter_case
 from gum_dask.io.layouts.lists import item_lists, without_user_ids
@@ -17,6 +17,7 @@ from gum_dask.io.layouts.order_logs import quantity_column, warn_of_misread_orde
 from gum_dask.io.layouts.pairs import read_pairs
 from gum_dask.io.layouts.roles import Roles, date_role, id_roles, value_role, wide_roles
 from gum_dask.io.layouts.shapes import guess_layout
+from gum_dask.io.layouts.skipping import without_ruled_out_row_groups
 from gum_dask.io.layouts.wide import Wide, read_wide
 from gum_dask.io.tables.table import Table
 from gum_dask.log import printable
@@ -91,7 +92,9 @@ def _long(columns: Columns) -> Reading:
     if options.counts_events and has_values and (quantity := quantity_column(columns, roles)) is not None:
         layout = replace(layout, quantity=quantity)
     adds_up = not has_values or options.counts_events or "price" in roles
-    matrix, tally = read_pairs(table, layout, options.duplicates or ("sum" if adds_up else None))
+    unskipped, n_skipped = without_ruled_out_row_groups(table, roles.get("date"), layout.window)
+    matrix, tally = read_pairs(unskipped, layout, options.duplicates or ("sum" if adds_up else None))
+    tally[OUTSIDE] += n_skipped
     if matrix.events is None:
         unread = roles.pop("date", None)
         if unread is not None and options.duplicates == "last":

@@ -32,6 +32,10 @@ Wanted = dict[int, Literal["id", "number", "any"]]
 Part = Callable[[Counter[str]], Iterable[Any]]
 
 
+class NoRowsLeftError(InputError):
+    """The conditions or the dates have dropped them all."""
+
+
 class EmptyTableError(InputError):
     """No file has a row of data, which only a list of ids may lack."""
 
@@ -211,7 +215,8 @@ class _LazyPart:
 def nothing_left(table: Table, tally: Counter[str], wanted: str) -> InputError:
     if reasons := "; ".join(f"{reason}: {count:,}" for reason, count in (+tally).items()):
         causes = "--user-column and --item-column" if set(+tally) == {MISSING_ID} else "--where, --since and --until"
-        return InputError(f"No row of {table.shown} is left. {reasons}. Check {causes}.")
+        kind = InputError if set(+tally) == {MISSING_ID} else NoRowsLeftError
+        return kind(f"No row of {table.shown} is left. {reasons}. Check {causes}.")
     return InputError(f"{table.shown} has no row {wanted}. Check --separator and --layout.")
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
@@ -49,19 +49,30 @@ class ArrowPiece:
         return ArrowPiece, (copies, self.shown, self.first_row)
 
 
+class RowGroup(NamedTuple):
+    number: int
+    n_rows: int
+    spans: dict[str, tuple[int, int]]  # for columns of dates without a gap: bounds on their times, in microseconds
+
+
 @dataclass(frozen=True)
 class ParquetPiece:
     file: File
-    row_groups: list[int]
+    row_groups: list[RowGroup]
     first_row: int
     size: int
+
+    @property
+    def n_rows(self) -> int:
+        return sum(group.n_rows for group in self.row_groups)
 
     def batches(self, request: Request, tally: Counter[str]) -> Iterator[Batch]:
         with _open_parquet(self.file) as reader:
             schema, first = self.file.schema or reader.schema_arrow, self.first_row
             present = reader.schema_arrow.names
             stored = [name for at, name in enumerate(schema.names) if at in request.columns and name in present]
-            for rows in reader.iter_batches(_batch_rows(len(stored)), self.row_groups, stored, use_threads=False):
+            numbers = [group.number for group in self.row_groups]
+            for rows in reader.iter_batches(_batch_rows(len(stored)), numbers, stored, use_threads=False):
                 keys = _partition_columns(self.file, schema.names, len(rows))
                 columns = {
                     at: _stored_cells(rows, schema[at]) if at < len(schema) else keys[at - len(schema)]
@@ -77,8 +88,8 @@ def open_parquet(file: File) -> Table:
         check_width(len(schema), file.shown)
         first = next(reader.iter_batches(min(SAMPLE_ROWS, _batch_rows(len(schema)))), schema.empty_table())
     pieces, row = list[ParquetPiece](), 0
-    for group in range(metadata.num_row_groups):
-        n_rows = metadata.row_group(group).num_rows
+    for group in _row_groups(metadata):
+        n_rows = group.n_rows
         size = n_rows * len(schema) * BYTES_PER_CELL
         if pieces and pieces[-1].size + size <= table.PART_BYTES:
             pieces[-1] = replace(pieces[-1], row_groups=[*pieces[-1].row_groups, group], size=pieces[-1].size + size)
@@ -93,6 +104,34 @@ def open_parquet(file: File) -> Table:
     sample += _partition_columns(file, schema.names, len(first))
     opened = _typed_table(file.shown, "Parquet", [*schema.names, *keys], _pandas_index(schema), sample, pieces)
     return replace(opened, partition=frozenset(range(len(schema), len(sample))))
+
+
+def _row_groups(metadata: parquet.FileMetaData) -> Iterator[RowGroup]:
+    units = {at: _microseconds_in(metadata.schema.column(at)) for at in range(metadata.num_columns)}
+    units = {at: unit for at, unit in units.items() if unit}
+    for number in range(metadata.num_row_groups):
+        group, spans = metadata.row_group(number), {}
+        for at, unit in units.items():
+            known = group.column(at).statistics
+            if known is not None and known.has_min_max and known.null_count == 0:
+                # Nanoseconds are rounded when they are read, and floats here, so the bounds are a little wide.
+                slack = 0 if unit >= 1 else 1000
+                spans[group.column(at).path_in_schema] = (
+                    int(known.min_raw * unit) - slack,
+                    int(known.max_raw * unit) + slack,
+                )
+        yield RowGroup(number, group.num_rows, spans)
+
+
+def _microseconds_in(column: parquet.ColumnSchema) -> float | None:
+    """For a column of dates or timestamps: the length of its unit."""
+    if column.logical_type.type == "DATE":
+        return 86_400 * 10**6
+    if column.logical_type.type != "TIMESTAMP":
+        return None
+    return {"milliseconds": 1000, "microseconds": 1, "nanoseconds": 1e-3}[
+        json.loads(column.logical_type.to_json())["timeUnit"]
+    ]
 
 
 def _stored_cells(rows: pa.Table | pa.RecordBatch, field: pa.Field) -> pa.Array:

@@ -1,0 +1,171 @@
+"""The fast half step of ALS: each row's whole solve at once, in a basis in which the gram is diagonal.
+
+`als.py` has the equations. Turning both sides by the gram's eigenvectors changes no score. A step of conjugate
+gradients then costs rank, and not rank², beside the row's pairs. And that diagonal is so good a preconditioner that two
+steps are enough.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from gum_dask.compiled.instructions import prefetch
+from gum_dask.compiled.kernel import frozen, inlined, kernel
+from gum_dask.compiled.lanes import LANES, aligned_zeros, lane_sum, load, multiply_add, splat, store
+from gum_dask.matrix.block import kernel_arrays
+
+# The factors of the pairs so far ahead are fetched from memory meanwhile.
+AHEAD = 8
+_TINY = np.float32(1e-30)
+
+
+class Basis(NamedTuple):
+    axes: np.ndarray  # the gram's eigenvectors, as columns
+    diagonal: np.ndarray  # its eigenvalues
+
+    @classmethod
+    def of(cls, moment: np.ndarray, regularization: float, rank: int) -> "Basis":
+        """`moment` is YᵀY of widened factors. The columns past `rank` stay zero."""
+        axes, spread = np.eye(len(moment)), np.zeros(len(moment))
+        if np.isfinite(moment).all():  # else training has diverged, which its end reports
+            spread[:rank], axes[:rank, :rank] = np.linalg.eigh(moment[:rank, :rank])
+        floor = 1e-7 * spread.max() + 1e-20
+        return cls(axes.astype(np.float32), np.maximum(spread + regularization, floor).astype(np.float32))
+
+    def turned(self, factors: np.ndarray) -> np.ndarray:
+        # An array from another worker may be unaligned, and NumPy would then take a routine that rounds differently.
+        factors, axes = (np.require(each, requirements="A") for each in (factors, self.axes))
+        return np.matmul(factors, axes, out=aligned_zeros(factors.shape, np.float32))
+
+
+class FixedSide(NamedTuple):
+    """The side that a half step holds still."""
+
+    factors: np.ndarray  # in the basis
+    basis: Basis
+    mean_squares: np.ndarray  # of each column, over the pairs
+
+    def __sizeof__(self) -> int:
+        return self.factors.nbytes
+
+
+def moment_of(factors: np.ndarray) -> np.ndarray:
+    factors = np.require(factors, requirements="A")
+    return (factors.T @ factors).astype(np.float64)
+
+
+def solve_in_place(pairs: sparse.csr_array, factors: np.ndarray, fixed: FixedSide, alpha: float, n_steps: int) -> None:
+    """Improve the `factors` of the rows of `pairs`, which are in the basis of `fixed`. An empty row gets zeros."""
+    shared = map(frozen, (fixed.factors, fixed.basis.diagonal, fixed.mean_squares))
+    room = aligned_zeros((4, factors.shape[1]), np.float32)
+    _solve_rows(*kernel_arrays(pairs), np.float32(alpha), *shared, n_steps, room, factors)
+
+
+@kernel(_nrt=False)
+def _solve_rows(
+    indptr: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    alpha: np.float32,
+    others: np.ndarray,
+    diagonal: np.ndarray,
+    mean_squares: np.ndarray,
+    n_steps: int,
+    room: np.ndarray,
+    factors: np.ndarray,
+) -> None:
+    """Preconditioned conjugate gradients. The rows of `room` are the four vectors named below."""
+    width, zero, one = factors.shape[1], np.float32(0), np.float32(1)
+    residual, direction, product, scale = 0, width, 2 * width, 3 * width
+    for row in range(len(indptr) - 1):
+        here, start, stop = row * width, np.int64(indptr[row]), np.int64(indptr[row + 1])
+        pairs, extra = (columns, values, alpha, start, stop), zero
+        for at in range(start, stop):
+            extra += abs(alpha * values[at]) - one
+        for lane in range(0, width, LANES):
+            own = load(factors, here + lane) if start < stop else splat(zero)
+            store(factors, here + lane, own)
+            store(room, direction + lane, own)
+            store(room, residual + lane, load(diagonal, lane) * own)
+            curvature = multiply_add(splat(max(extra, zero)), load(mean_squares, lane), load(diagonal, lane))
+            store(room, scale + lane, splat(one) / curvature)
+        if start == stop:
+            continue
+        _add_pair_terms(pairs, others, room, direction, residual, True)  # so the residual has the opposite sign
+        before = zero
+        for step in range(n_steps):
+            total = splat(zero)
+            for lane in range(0, width, LANES):
+                left = load(room, residual + lane)
+                total = multiply_add(left * load(room, scale + lane), left, total)
+            size = lane_sum(total)
+            if not size > _TINY:
+                break
+            turn, total, before = splat(size / before if step else zero), splat(zero), size
+            for lane in range(0, width, LANES):
+                scaled = load(room, residual + lane) * load(room, scale + lane)
+                along = multiply_add(turn, load(room, direction + lane), scaled)
+                store(room, direction + lane, along)
+                store(room, product + lane, load(diagonal, lane) * along)
+                total = multiply_add(load(room, product + lane), along, total)
+            # The last step needs only its length, and no new residual.
+            bend = lane_sum(total) + _add_pair_terms(
+                pairs, others, room, direction, product if step + 1 < n_steps else -1, False
+            )
+            if not bend > zero:
+                break
+            length = splat(-size / bend)
+            for lane in range(0, width, LANES):
+                store(
+                    factors, here + lane, multiply_add(length, load(room, direction + lane), load(factors, here + lane))
+                )
+                store(
+                    room, residual + lane, multiply_add(length, load(room, product + lane), load(room, residual + lane))
+                )
+
+
+@inlined
+def _add_pair_terms(
+    pairs: tuple, others: np.ndarray, room: np.ndarray, vector: int, out: int, is_first: bool
+) -> np.float32:
+    """With v at `vector` in `room`, add Σ (|c| − 1)(y·v) y at `out`, unless that is -1. Returns Σ (|c| − 1)(y·v)².
+
+    The first pass over a row also subtracts the right-hand side, and fetches ahead. Four pairs go at a time, so that
+    their sums overlap and `out` is stored once for all.
+    """
+    columns, _, _, start, stop = pairs
+    width, total = others.shape[1], np.float32(0)
+    for at in range(start, stop, 4):
+        if is_first:
+            for ahead in range(at + AHEAD, min(at + AHEAD + 4, len(columns))):
+                for lane in range(0, width, LANES):
+                    prefetch(others, np.int64(columns[ahead]) * width + lane)
+        y0, y1 = np.int64(columns[at]) * width, np.int64(columns[min(at + 1, stop - 1)]) * width
+        y2, y3 = np.int64(columns[min(at + 2, stop - 1)]) * width, np.int64(columns[min(at + 3, stop - 1)]) * width
+        s0 = s1 = s2 = s3 = splat(np.float32(0))
+        for lane in range(0, width, LANES):
+            own = load(room, vector + lane)
+            s0, s1 = multiply_add(own, load(others, y0 + lane), s0), multiply_add(own, load(others, y1 + lane), s1)
+            s2, s3 = multiply_add(own, load(others, y2 + lane), s2), multiply_add(own, load(others, y3 + lane), s3)
+        d0, d1, d2, d3 = lane_sum(s0), lane_sum(s1), lane_sum(s2), lane_sum(s3)
+        w0, w1 = _weight(pairs, at, d0, is_first), _weight(pairs, at + 1, d1, is_first)
+        w2, w3 = _weight(pairs, at + 2, d2, is_first), _weight(pairs, at + 3, d3, is_first)
+        total += (w0 * d0 + w1 * d1) + (w2 * d2 + w3 * d3)
+        if out >= 0:
+            for lane in range(0, width, LANES):
+                low = multiply_add(splat(w0), load(others, y0 + lane), load(room, out + lane))
+                high = multiply_add(splat(w2), load(others, y2 + lane), splat(w3) * load(others, y3 + lane))
+                store(room, out + lane, multiply_add(splat(w1), load(others, y1 + lane), low) + high)
+    return total
+
+
+@inlined
+def _weight(pairs: tuple, at: int, score: np.float32, with_target: bool) -> np.float32:
+    """0 past the row's end."""
+    _, values, alpha, _, stop = pairs
+    confidence = alpha * values[min(at, stop - 1)]
+    weight = (abs(confidence) - np.float32(1)) * score - (
+        max(confidence, np.float32(0)) if with_target else np.float32(0)
+    )
+    return weight if at < stop else np.float32(0)
