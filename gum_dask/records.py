@@ -195,9 +195,17 @@ class BacktestRecord(ResultRecord, total=False):
     left_out: dict[str, str]
     personal_bestsellers: bool
     has_lists: bool
+    not_started: list[str]
     simulated_repeats: int
     curves: Json
     lead_time: int
+
+
+def judged(row: Json) -> Json:
+    """A backtest's row with the figures that decide. Lists that were chosen under weights are judged under them."""
+    if "weighted_hits" not in row or ("gain" in row and "weighted_gain" not in row):  # version 1 has no such gain
+        return row
+    return row | {name: row[f"weighted_{name}"] for name in ("hits", "gain", "low", "high") if name in row}
 
 
 class StoreRecord(ResultRecord, total=False):

@@ -10,9 +10,9 @@ from scipy import sparse
 from gum_dask.blocks import Blocks, compute_all
 from gum_dask.errors import InputError
 from gum_dask.evaluation.baselines import Baselines, needs_personal_lists, strictly
+from gum_dask.evaluation.scoreboard import Scoreboard
 from gum_dask.matrix.aligning import aligned_rows
 from gum_dask.matrix.assignments import as_ranks
-from gum_dask.matrix.block import Block, count_by_item
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.ids.order import is_sampled
@@ -71,18 +71,19 @@ class _RuleTrial:
 
     @cached_property
     def _happened(self) -> Blocks[sparse.csr_array]:
-        """For the users and the items that were known before."""
+        """For the users and the items that were known before. Each pair has the weight of a hit."""
         log, known = self.later.log("backtest"), self.before.events
         pairs = log.pairs(self.period.start, self.period.end, self.before.options.new_items)
+        pairs = Scoreboard.of(log, self.before.size, self.before.options).weighted(pairs)
         return aligned_rows(pairs, log.user_axis, log.item_ids, known.user_axis, known.item_ids).persist()
 
-    def _one_list_hits(self, rules: list[SimpleRule]) -> list[int]:
+    def _one_list_hits(self, rules: list[SimpleRule]) -> list[float]:
         before = self.before
-        buyers = before.rules.users.among(self._happened).map(Block).map(count_by_item).sum()
+        buyers = before.rules.users.among(self._happened).map(sparse.csr_array.sum, 0).sum()
         lists = (list(map(str, before.one_list_by(counts))) for counts in before.counts_by(rules))
-        return [int(buyers[positions_of(ids, before.events.item_ids)].sum()) for ids in lists]
+        return [float(buyers[positions_of(ids, before.events.item_ids)].sum()) for ids in lists]
 
-    def _personal_hits(self, rules: list[SimpleRule]) -> list[int]:
+    def _personal_hits(self, rules: list[SimpleRule]) -> list[float]:
         """Without the budget and the stock. Only users who bought something are scored, as others have no hit."""
         before, events = self.before, self.before.events
         matched = strictly(
@@ -113,11 +114,11 @@ class _RuleTrial:
         if len(finalists) == 1 or (totals.offers is None and totals.max_users is None):
             return ranked[0]
 
-        def count_hits(rule: SimpleRule) -> int:
+        def count_hits(rule: SimpleRule) -> float:
             mailing = replace(self.before, rule=rule, options=self.before.options.without(["control"])).alone(True)
             sent = mailing.ranks().blocks.map(getattr, "values")
             sent = aligned_rows(sent, mailing.user_axis, known.item_ids, known.user_axis, known.item_ids)
-            return int(sent.map(_count_common, self._happened).sum())
+            return float(sent.map(_count_common, self._happened).sum())
 
         return max(finalists, key=count_hits)
 
@@ -126,9 +127,9 @@ def _has_pairs(pairs: sparse.csr_array) -> np.ndarray:
     return np.diff(pairs.indptr) > 0
 
 
-def _count_hits(lists: TopK, happened: sparse.csr_array) -> int:
+def _count_hits(lists: TopK, happened: sparse.csr_array) -> float:
     return _count_common(as_ranks(lists.items, happened.shape[1]), happened)
 
 
-def _count_common(listed: sparse.csr_array, happened: sparse.csr_array) -> int:
-    return int(listed.multiply(happened).nnz)
+def _count_common(listed: sparse.csr_array, happened: sparse.csr_array) -> float:
+    return float(happened.multiply(listed != 0).sum())

@@ -1,6 +1,7 @@
 """The effect that a control shows once the period has passed, and what the mailing earned after its cost."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from gum_dask.blocks import Blocks
 from gum_dask.evaluation.effect_statistics import FIGURES, Regression, effect, margin_of_sum, pooled
 from gum_dask.matrix.aligning import aligned_figures
 from gum_dask.matrix.assignments import MAILED, NO_LIST, Assignments
+from gum_dask.matrix.events import as_date
 from gum_dask.planning.adjustment import cells_of, centred, count_groups, fit_slopes, summed_products
 from gum_dask.planning.money import cost_of_pieces
 from gum_dask.planning.outcomes import Outcomes
@@ -123,6 +125,25 @@ def _sum_of_mailed(figures: np.ndarray, is_mailed: np.ndarray) -> float:
     return float(figures[is_mailed, 0].sum())
 
 
+def warn_of_overlaps(mailings: Sequence[Measured]) -> None:
+    """They are in the order of their periods. A day or two in common, as between calendar months, does no harm."""
+    for first, second in pairwise(each.outcomes for each in mailings):
+        if first.end - second.start > (first.end - first.start) / 4 and _count_common_users(first, second):
+            warn(
+                f"The mailings for {as_date(first.start)} and {as_date(second.start)} have users and days in common. "
+                "The same purchases can count for both, and the control of one may have been mailed by the other."
+            )
+
+
+def _count_common_users(*mailings: Outcomes) -> int:
+    masks = (each.mailing.mask("is_selected").map(np.asarray, float).map(np.expand_dims, 1) for each in mailings)
+    first, second = (
+        aligned_figures(mask, each.mailing.user_axis, each.log.user_axis, 1)
+        for mask, each in zip(masks, mailings, strict=True)
+    )
+    return int(first.map(np.multiply, second).map(np.count_nonzero).sum())
+
+
 def pooled_effects(mailings: Sequence[Measured]) -> Json | None:
     """Each measure is pooled over the mailings that have it."""
     names = dict.fromkeys(name for each in mailings for name in each.effects or ())
@@ -145,7 +166,7 @@ def pooled_cost(mailings: Sequence[Measured]) -> CostRecord | None:
         cost["discount"] = sum(each.get("discount", 0) for each in costs)
     if len(costs) < len(mailings) or len({each.get("measure") for each in costs}) > 1 or "measure" not in costs[0]:
         if any("net_effect" in each for each in costs):
-            warn("The mailings do not all have a control, a cost and margins, so each has only its own net effect.")
+            warn("The mailings do not all have a control and the same kinds of cost, so there is no pooled net effect.")
         return cost
     shares = np.array([each["mailed"] for each in costs]) / n_mailed
     means, highs = np.array([[each["net_effect"][end] for each in costs] for end in ("effect", "high")])

@@ -9,9 +9,9 @@ from gum_dask.blocks import Blocks
 from gum_dask.errors import InputError
 from gum_dask.evaluation.baselines import Baselines, needs_personal_lists
 from gum_dask.evaluation.best_rule import best_rule, has_own_lists
-from gum_dask.evaluation.effects import Measured, measure, pooled_cost, pooled_effects
+from gum_dask.evaluation.effects import Measured, measure, pooled_cost, pooled_effects, warn_of_overlaps
 from gum_dask.evaluation.id_checks import check_ids
-from gum_dask.evaluation.scoreboard import BASELINE, BESTSELLERS, Key, Scoreboard, count_periods_ahead
+from gum_dask.evaluation.scoreboard import BASELINE, BESTSELLERS, Key, Scoreboard, beside_baseline, count_periods_ahead
 from gum_dask.evaluation.sent import Sent, open_all
 from gum_dask.io.layouts.dates import as_time
 from gum_dask.matrix.dataset import Dataset
@@ -25,7 +25,7 @@ from gum_dask.planning.outcomes import Outcomes
 from gum_dask.planning.plan import Plan, warn_of_lacks, with_saved_options
 from gum_dask.records import BacktestRecord, CostRecord, Json
 from gum_dask.spelling import flag
-from gum_dask.trace import muted, note, tracing, warn
+from gum_dask.trace import muted, tracing, warn
 
 # The result itself says who got a list, and the baseline goes to the same users.
 _FIXED_BY_RESULT = (*GROUP_SIZES, "max_users", "require_items", "control", "names", "user_ids", "item_ids")
@@ -46,7 +46,7 @@ def evaluate_lists(results: Any, events: Any, options: EvaluateOptions, reading:
     """`results` is one result, or a list or a glob of several."""
     with tracing() as trace:
         reading = reading.for_events("evaluate")
-        mailings, data = _opened(open_all(results, reading.side_encoding), events, options, reading)
+        mailings, data, not_started = _opened(open_all(results, reading.side_encoding), events, options, reading)
         log, latest = data.log("evaluate"), mailings[-1]
         board = Scoreboard.of(log, max(each.sent.size for each in mailings), latest.plan.rules)
         periods, measured = [], []
@@ -59,6 +59,7 @@ def evaluate_lists(results: Any, events: Any, options: EvaluateOptions, reading:
         if len(mailings) == 1:
             totals = _money(measured[0].effects, measured[0].cost)
         else:
+            warn_of_overlaps(measured)
             totals = _money(pooled_effects(measured), pooled_cost(measured))
             periods = [period | _money(own.effects, own.cost) for period, own in zip(periods, measured, strict=True)]
     figures, k = board.results().figures, latest.sent.record.get("n_groups")
@@ -79,6 +80,10 @@ def evaluate_lists(results: Any, events: Any, options: EvaluateOptions, reading:
         record["value_name"] = log.value_name
     if not latest.sent.has_lists:
         record["has_lists"] = False
+        for row in [*rows, *periods[0]["rows"]]:  # unknown, which is not the same as 0
+            row |= dict.fromkeys(row.keys() - {"way"})
+    if not_started:
+        record["not_started"] = not_started
     return record
 
 
@@ -88,20 +93,25 @@ def _money(effects: Json | None, cost: CostRecord | None) -> Json:
 
 def _opened(
     results: list[Sent], events: Any, options: EvaluateOptions, reading: ReadOptions
-) -> tuple[list[_Mailed], Dataset]:
-    """In the order of their periods. The log is read once, as the latest result read it."""
+) -> tuple[list[_Mailed], Dataset, list[str]]:
+    """In the order of their periods. The log is read once, as the latest result read it.
+
+    Last come the dates of those that are left out, since the log ends before their period starts.
+    """
     if len(results) > 1:
         results = _in_order(results, options, reading)
     starts = [*(_start(sent.record, options) for sent in results), NEVER]
     plan, data = replace(_plan_of(results[-1], options, reading), scored_from=starts[0]).open(events)
     plans = [*(_plan_of(sent, options, reading).with_side_files(data, None) for sent in results[:-1]), plan]
-    log, mailings = data.log("evaluate"), list[_Mailed]()
+    if len({each.rules.item_weights is None for each in plans}) > 1:
+        raise InputError("Only some of the results have item weights. Give --item-weights here, for all of them.")
+    log, mailings, not_started = data.log("evaluate"), list[_Mailed](), []
     for sent, own, start, next_start in zip(results, plans, starts, starts[1:], strict=False):
         if mailings and start > log.extent.last:
-            note(f"The mailing for {as_date(start)} is left out, since the log ends before its period starts.")
+            not_started.append(as_date(start))
         else:
             mailings.append(_Mailed(sent, own, _period(sent.record, start, next_start, log, options)))
-    return mailings, _from_the_same_start(data, mailings[0].plan, mailings[0].period)
+    return mailings, _from_the_same_start(data, mailings[0].plan, mailings[0].period), not_started
 
 
 def _in_order(results: list[Sent], options: EvaluateOptions, reading: ReadOptions) -> list[Sent]:
@@ -170,7 +180,7 @@ def _period(saved: Json, start: int, next_start: int, log: Events, options: Eval
     if late := [date for date in _last_dates(saved) if as_time("", date) >= start]:
         warn(f"The result has seen events up to {max(late)}, so this is no test of the future. Give a later --since.")
     if log_end < end:
-        warn(f"The log ends before {as_date(log_end)}, so the period is not complete. Give an earlier --until.")
+        warn(f"The log ends before {as_date(log_end)}, so the period is not complete, and its figures are low.")
     return Period.between(start, end, planned.get("lead_time", 0))
 
 
@@ -189,11 +199,10 @@ def _score(board: Scoreboard, mailed: _Mailed, data: Dataset) -> Json:
         )
     happened, n_items = board.what_happened(period.start, period.end), sent.record.get("n_items", log.shape[1])
     rows: list[Json] = [
-        {"way": key.way, "hits": board.add(key, each, happened, n_items), "lists": each.lists}
-        for key, each in ways.items()
+        {"way": key.way, **board.add(key, each, happened, n_items), "lists": each.lists} for key, each in ways.items()
     ]
     if rule is not None:
-        rows = [row | {"baseline_hits": rows[0]["hits"]} for row in [rows[0] | {"rule": rule}, *rows[1:]]]
+        rows = [beside_baseline(row, rows[0]) for row in [rows[0] | {"rule": rule}, *rows[1:]]]
     n_users = sum(sent.mailing.block_rows)
     return {"since": as_date(period.start), "until": as_date(period.end), "n_users": n_users, "rows": rows}
 

@@ -20,26 +20,53 @@ from gum_dask.trace import warn
 MIN_RESPELT_SHARE = 0.02
 # The result's users are missed if they come back at less than this share of the usual rate, and enough were expected.
 MAX_RETURN_SHARE, MIN_EXPECTED_USERS = 0.5, 30
+# An item with so many expected buyers does not go unsold by chance. This share of the listed items' sales matters.
+MIN_EXPECTED_BUYERS, MIN_VANISHED_SHARE = 10, 0.1
 
 
 def check_ids(mailing: Mailing, log: Events, period: Period) -> None:
     if len(mailing.item_ids):
         log.item_axis.locate([str(item) for item in mailing.item_ids], "the result", unknown="ignore")
         _check_item_spellings(mailing, log, period)
-    is_active = log.blocks.map(_is_active, period.start, period.length).persist()
+        _warn_of_vanished_items(mailing, log, period)
+    is_active = log.blocks.map(_is_active, period, 0).persist()
     is_ours = aligned_figures(mailing.id_blocks.map(_ones), mailing.user_axis, log.user_axis, 1).persist()
     counts = is_active.map(_count_users, is_ours).sum()
     _check_user_spellings(
         mailing, log.id_blocks.map(_strangers, is_active, is_ours, SAMPLED_IDS / log.shape[0]).compute()
     )
-    n_now, n_last, n_earlier, n_ours_now, n_ours_last, n_ours_back, n_back_then, n_ours = counts.tolist()
-    if not n_ours:
+    if not counts[-1]:
         log.user_axis.report_unknown(mailing.ranks(), "the result", 0, "ignore", False)
+    # Ids that change within the period show only at its end.
+    late = log.blocks.map(_is_active, period, period.length * 2 // 3).map(_count_users, is_ours).sum()
+    for own, when in ((counts, "the period"), (late, "the period's last third")):
+        if _are_users_missed(own) or not counts[3]:
+            warn(
+                f"Only {own[3]:,} of the {own[0]:,} users of {when} are in the result, which is far fewer than usually "
+                "come back. If their ids have changed, the hits and the effect are too low. Check the log's user ids."
+            )
+            break
+
+
+def _are_users_missed(counts: np.ndarray) -> bool:
+    n_now, n_last, n_earlier, _, n_ours_last, n_ours_back, n_back_then, _ = counts.tolist()
     expected = n_ours_last * n_back_then / max(n_earlier, 1) * min(n_now / max(n_last, 1), 1)
-    if not n_ours_now or (expected >= MIN_EXPECTED_USERS and n_ours_back < MAX_RETURN_SHARE * expected):
+    return bool(expected >= MIN_EXPECTED_USERS and n_ours_back < MAX_RETURN_SHARE * expected)
+
+
+def _warn_of_vanished_items(mailing: Mailing, log: Events, period: Period) -> None:
+    """Listed items that sold well stop altogether, while items that nobody had bought sell about as much."""
+    spans = (period.start, period.end), (period.start - period.length, period.start), (log.start, period.start)
+    now, last, ever = (log.count_users(*span) for span in spans)
+    listed = positions_of([str(item) for item in mailing.item_ids], log.item_ids)
+    listed = listed[listed >= 0]
+    expected = last[listed] * min(now.sum() / max(last.sum(), 1), 1)
+    has_vanished = (now[listed] == 0) & (expected >= MIN_EXPECTED_BUYERS)
+    if MIN_VANISHED_SHARE * expected.sum() < expected[has_vanished].sum() <= 2 * now[ever == 0].sum():
         warn(
-            f"Only {n_ours_now:,} of the period's {n_now:,} users are in the result, which is far fewer than usually "
-            "come back. If their ids have changed, the hits and the effect are too low. Check the log's user ids."
+            f"{has_vanished.sum():,} listed item(s) that sold well before, such as "
+            f"{str(log.item_ids[listed[has_vanished][0]])!r}, have no event in the period, while new ids have. If "
+            "items were renumbered, the hits and the effect are too low. Give them their old ids in the log."
         )
 
 
@@ -47,10 +74,13 @@ def _ones(ids: pa.Array) -> np.ndarray:
     return np.ones((len(ids), 1))
 
 
-def _is_active(block: EventBlock, start: int, length: int) -> np.ndarray:
-    """(3, users): whether they have a purchase in the period, in the last one, and in the one before that."""
-    starts = (start - back * length for back in range(3))
-    return np.array([_has_pairs(block.pairs(since, since + length)) for since in starts])
+def _is_active(block: EventBlock, period: Period, skipped: int) -> np.ndarray:
+    """(3, users): whether they have a purchase in the period, in the last one, and in the one before that.
+
+    The start of each is `skipped`.
+    """
+    starts = (period.start - back * period.length for back in range(3))
+    return np.array([_has_pairs(block.pairs(since + skipped, since + period.length)) for since in starts])
 
 
 def _has_pairs(pairs: sparse.csr_array) -> np.ndarray:

@@ -29,7 +29,10 @@ def score_lists(
     size: int,
     item_weights: np.ndarray | None,
 ) -> tuple[np.ndarray, HitCounts]:
-    """Each user's hits, and the block's sums. `ranks` holds each listed item's place from 1; `happened` holds ones."""
+    """(2, users): their hits, plain and weighted. And the block's sums.
+
+    `ranks` holds each listed item's place from 1, and `happened` holds ones.
+    """
     found = sparse.csr_array(ranks.multiply(happened))
     hits, n_events = np.diff(found.indptr), np.diff(happened.indptr)
     is_active = (n_events > 0) & (np.diff(ranks.indptr) > 0)
@@ -38,9 +41,10 @@ def score_lists(
     if user_weights is not None:
         worth = worth * np.repeat(user_weights, hits)
     discounts = 1 / np.log2(np.arange(2, size + 2))
-    gains = np.bincount(np.repeat(np.arange(len(hits)), hits), discounts[found.data.astype(int) - 1], len(hits))
+    users = np.repeat(np.arange(len(hits)), hits)
+    gains = np.bincount(users, discounts[found.data.astype(int) - 1], len(hits))
     ideal = discounts.cumsum()[np.minimum(n_events[is_active], size) - 1]
-    return hits.astype(np.int32), HitCounts(
+    return np.array([hits, np.bincount(users, worth, len(hits))], np.float32), HitCounts(
         hits=found.nnz,
         weighted_hits=float(worth.sum()),
         active_users=int(is_active.sum()),
@@ -49,9 +53,9 @@ def score_lists(
     )
 
 
-def moments(hits: tuple[np.ndarray, ...]) -> np.ndarray:
+def moments(hits: tuple[np.ndarray, ...], is_weighted: bool) -> np.ndarray:
     """For ways a and b: the sum over users of a's hits × b's, of a's hits alone, and the users with a hit in either."""
-    by_way = np.array(hits, float)
+    by_way = np.array([each[int(is_weighted)] for each in hits], float)
     by_way = by_way[:, by_way.any(axis=0)]
     has_none = (by_way == 0).astype(float)
     return np.array(
@@ -72,7 +76,7 @@ def gain_over(sums: np.ndarray, way: int, other: int) -> dict[str, float | None]
     from scipy import special  # slow to load
 
     products, totals, n_users = sums[0], sums[1, :, 0], sums[2, way, other]
-    if not totals[other]:
+    if totals[other] <= 0:
         return dict.fromkeys(("gain", "low", "high"))
     ratio = totals[way] / totals[other]
     if n_users < 2 and way != other:

@@ -19,6 +19,7 @@ from gum_dask.evaluation.scoreboard import (
     Key,
     Results,
     Scoreboard,
+    beside_baseline,
     count_periods_ahead,
 )
 from gum_dask.log import logger
@@ -31,7 +32,7 @@ from gum_dask.models.forecast.gaps import warn_of_gaps
 from gum_dask.models.period import Period
 from gum_dask.options import ITEM_LISTS, OFFER_LIMITS, PersonalRules, RuleOptions, SummarizeOptions
 from gum_dask.planning.plan import Plan
-from gum_dask.records import BacktestRecord, Json
+from gum_dask.records import BacktestRecord, Json, judged
 from gum_dask.spelling import flag, listed_flags
 from gum_dask.trace import Trace, muted, tracing, warn
 
@@ -223,13 +224,13 @@ class Replay:
             hits = board.add(key, mailing, happened, data_of.get(key, rules.past).source.shape[1])
             if rules.budget:
                 curves.add(key, mailing, happened, rules.budget, rules.n_users)
-            row = {"way": key.way, "n_groups": key.n_groups, "hits": hits, "lists": mailing.lists}
+            row = {"way": key.way, "n_groups": key.n_groups, **hits, "lists": mailing.lists}
             optional = {"estimated_hits": mailing.estimated_hits, "rule": rule}
             rows[key] = row | {name: value for name, value in optional.items() if value is not None}
             if not key.is_rival:
                 size = f" with k = {key.n_groups}" if key.n_groups else ""
-                logger.info(f"Cut at {as_date(period.start)}: {key.way}{size} has {hits:,} hits.")
-        return [rows[key] | {"baseline_hits": rows[board.rivals[key]]["hits"]} for key in self._keys]
+                logger.info(f"Cut at {as_date(period.start)}: {key.way}{size} has {hits['hits']:,} hits.")
+        return [beside_baseline(rows[key], rows[board.rivals[key]]) for key in self._keys]
 
     def _mailings(self, period: Period, pasts: dict[Dataset, Dataset]) -> Iterator[_Sent]:
         """They are made one at a time, since each may be large."""
@@ -290,7 +291,7 @@ class Replay:
         enough = next(key for key in keys if key not in beaten)
         verdict: Json = {"lead_way": lead.way, "enough_groups": enough.n_groups}
         if rivals := [way.key for way in self.ways if way.key.n_groups == enough.n_groups and way.key != enough]:
-            rival = max(rivals, key=lambda key: results.figures[key]["hits"])
+            rival = max(rivals, key=lambda key: judged(results.figures[key])["hits"])
             verdict["best_rival"] = {"way": rival.way, **results.gain(enough, rival)}
         return verdict
 

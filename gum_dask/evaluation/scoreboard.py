@@ -21,7 +21,7 @@ from gum_dask.matrix.mailing import Mailing
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.options import RuleOptions
 from gum_dask.planning.power import CONFIDENCE
-from gum_dask.records import BacktestRecord, Json
+from gum_dask.records import BacktestRecord, Json, judged
 from gum_dask.trace import Trace, muted
 
 FORMAT_VERSION = 2
@@ -66,6 +66,14 @@ class Scoreboard:
         other = Scoreboard.of(self.log, self.size, rules)
         return replace(other, rivals=self.rivals, _hits=self._hits, _counts=self._counts, _coverage=self._coverage)
 
+    @property
+    def has_weights(self) -> bool:
+        return self.item_weights is not None or self.user_weights is not None
+
+    def weighted(self, pairs: Blocks[sparse.csr_array]) -> Blocks[sparse.csr_array]:
+        """What each of the log's pairs would count for as a hit."""
+        return pairs.map(_weighted, self.user_weights, literal(self.item_weights)) if self.has_weights else pairs
+
     def what_happened(self, since: int, until: int) -> Blocks[sparse.csr_array]:
         """The pairs that can be hits."""
         return self.log.pairs(since, until, self.new_items).persist()
@@ -75,7 +83,7 @@ class Scoreboard:
         columns, log = positions_of([str(item) for item in table.item_ids], self.log.item_ids), self.log
         return log.user_axis.align(table, "the result", unknown="ignore", columns=columns, n_columns=log.shape[1])[0]
 
-    def add(self, key: Key, mailing: Mailing, happened: Blocks[sparse.csr_array], n_items: int) -> int:
+    def add(self, key: Key, mailing: Mailing, happened: Blocks[sparse.csr_array], n_items: int) -> Json:
         """Score what one way sent in one period, for which it chose among `n_items`. Returns its hits."""
         table = mailing.ranks()
         scored = self.aligned(table).map(
@@ -88,7 +96,10 @@ class Scoreboard:
         self._hits[key] = scored.map(getitem, 0)
         self._counts[key] += counts
         self._coverage[key].append(float(is_listed.sum() / n_items))
-        return counts.hits
+        return self._hit_figures(counts)
+
+    def _hit_figures(self, counts: HitCounts) -> Json:
+        return {"hits": counts.hits, **({"weighted_hits": counts.weighted_hits} if self.has_weights else {})}
 
     def record(self, trace: Trace, options: Mapping[str, Any], periods: list[Json], rows: list[Json]) -> BacktestRecord:
         log = self.log
@@ -113,14 +124,17 @@ class Scoreboard:
 
     def results(self) -> "Results":
         first, *others = self._hits.values()
-        results = Results(list(self._hits), first.zip(*others).map(moments).reduce(), {})
-        has_weights = self.item_weights is not None or self.user_weights is not None
+        hits = first.zip(*others)
+        plain = results = Results(list(self._hits), hits.map(moments, False).reduce(), {})
+        if self.has_weights:
+            results = replace(plain, sums=hits.map(moments, True).reduce())
         for key, counts in self._counts.items():
-            n_active = max(counts.active_users, 1)
+            n_active, rival = max(counts.active_users, 1), self.rivals.get(key, BASELINE)
+            weighted_gain = results.gain(key, rival) if self.has_weights else {}
             results.figures[key] = {
-                "hits": counts.hits,
-                **results.gain(key, self.rivals.get(key, BASELINE)),
-                **({"weighted_hits": counts.weighted_hits} if has_weights else {}),
+                **self._hit_figures(counts),
+                **plain.gain(key, rival),
+                **{f"weighted_{name}": value for name, value in weighted_gain.items()},
                 "precision": counts.hits / (n_active * self.size),
                 "recall": counts.recall / n_active,
                 "ndcg": counts.ndcg / n_active,
@@ -132,13 +146,20 @@ class Scoreboard:
 @dataclass(frozen=True, eq=False)
 class Results:
     keys: list[Key]
-    sums: np.ndarray
+    sums: np.ndarray  # of the hits that the ways are judged by: the weighted ones, where there are weights
     figures: dict[Key, Json]
 
     def gain(self, key: Key, over: Key) -> Json:
         if over not in self.keys:
             return dict.fromkeys(("gain", "low", "high"))
         return gain_over(self.sums, self.keys.index(key), self.keys.index(over))
+
+
+def _weighted(pairs: sparse.csr_array, of_users: np.ndarray | None, of_items: np.ndarray | None) -> sparse.csr_array:
+    worth = np.ones(pairs.nnz) if of_items is None else of_items[pairs.indices]
+    if of_users is not None:
+        worth = worth * np.repeat(of_users, np.diff(pairs.indptr))
+    return sparse.csr_array((worth, pairs.indices, pairs.indptr), pairs.shape)
 
 
 def _listed(block: Block) -> np.ndarray:
@@ -149,7 +170,16 @@ def _with_earlier_hits(scored: tuple[np.ndarray, HitCounts], earlier: np.ndarray
     return scored[0] + earlier, scored[1]
 
 
+def beside_baseline(row: Json, baseline: Json) -> Json:
+    """For one period."""
+    return row | {f"baseline_{name}": baseline[name] for name in ("hits", "weighted_hits") if name in baseline}
+
+
 def count_periods_ahead(key: Key, periods: list[Json]) -> int:
     """In how many of the periods' records this way had more hits than its baseline."""
     rows = (row for each in periods for row in each["rows"] if Key(row["way"], row.get("n_groups")) == key)
-    return sum(row["hits"] > row["baseline_hits"] for row in rows if "baseline_hits" in row)
+    return sum(
+        judged(row)["hits"] > row.get("baseline_weighted_hits", row["baseline_hits"])
+        for row in rows
+        if "baseline_hits" in row
+    )

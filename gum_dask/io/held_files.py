@@ -12,7 +12,7 @@ from gum_dask.records import Json
 
 @dataclass(frozen=True)
 class HeldFiles:
-    # Each file's identity; its `content`, unless an earlier release stored it; and `until`, if later rows were left out.
+    # Each file's identity; its `content`, unless an earlier release stored it; and `until`, if it cut any rows.
     by_path: dict[str, Json]
 
     @classmethod

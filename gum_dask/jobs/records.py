@@ -16,7 +16,7 @@ from gum_dask.io.publish import UNSENT, locate, read_success_marker
 from gum_dask.jobs.pipeline_file import Pipeline
 from gum_dask.jobs.steps import Step
 from gum_dask.log import logger
-from gum_dask.records import RECORD_FILES, BacktestRecord, Json, PipelineRecord
+from gum_dask.records import RECORD_FILES, BacktestRecord, Json, PipelineRecord, judged
 from gum_dask.report.backtests import lead_row
 
 FORMAT_VERSION = 1
@@ -163,7 +163,8 @@ def figures(step: Step, folder: Folder) -> Json:
     """The sizes and the quality of a result: the plain numbers of its JSON file, and who moved."""
     content = folder.read_json(RECORD_FILES[COMMANDS[step.command].kind], newest_version=math.inf)
     lead = lead_row(cast(BacktestRecord, content)) if "lead_way" in content else {}
-    content |= (content.get("health") or {}) | {key: lead.get(key) for key in ("hits", "recall", "gain")}
+    content |= (content.get("health") or {}) | {key: lead.get(key) for key in ("hits", "recall")}
+    content["gain"] = judged(lead).get("gain")
     if measured := (content.get("effect") or {}).get("hits"):
         content |= {"effect": measured["effect"], "effect_low": measured["low"], "effect_high": measured["high"]}
     if net := content.get("cost", {}).get("net_effect"):

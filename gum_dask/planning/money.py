@@ -60,8 +60,14 @@ def planned_cost(
     return cost if options.discount is None else {**cost, "expected_discount": discount}
 
 
-def expected_sales(mailing: Mailing, hits: np.ndarray, weights: np.ndarray, log: Events, days: int) -> ExpectedSales:
-    """`hits` and `weights` go by the mailing's items. A hit is worth the units that such a purchase has had of late."""
+def expected_sales(
+    mailing: Mailing, hits: np.ndarray, weights: np.ndarray, log: Events, days: int, counts_all_pairs: bool = True
+) -> ExpectedSales:
+    """`hits` and `weights` go by the mailing's items. A hit is worth the units that such a purchase has had of late.
+
+    A shared list also reaches users for whom one of its items is no hit, as with `new_items`. They use the discount
+    too, so unless the forecast `counts_all_pairs`, an item is expected to sell at least as it has of late.
+    """
     spans = [(log.end - (back + 1) * days * DAY, log.end - back * days * DAY) for back in range(EARLIER_PERIODS)]
     listed = Outcomes(mailing, log, *spans[0], log.end).listed
     (own_units, own_hits), (units, all_hits) = log.blocks.map(_units_and_hits, listed, spans).sum()
@@ -70,7 +76,12 @@ def expected_sales(mailing: Mailing, hits: np.ndarray, weights: np.ndarray, log:
     # Those who have an item on their list are its keenest buyers, and take more of it than the rest.
     per_hit = (own_units + HITS_TO_TRUST * per_hit) / (own_hits + HITS_TO_TRUST)
     at = positions_of([str(item) for item in mailing.item_ids], log.item_ids)
-    return ExpectedSales(mailing.item_ids, hits * np.r_[per_hit, usual][at].clip(0), weights)
+    expected = hits * np.r_[per_hit, usual][at].clip(0)
+    if not counts_all_pairs:
+        n_mailed, n_selected = (mailing.mask(name).map(np.count_nonzero).sum() for name in ("is_mailed", "is_selected"))
+        n_periods = min(EARLIER_PERIODS, (log.end - log.start) / (days * DAY))
+        expected = np.maximum(expected, np.r_[own_units, 0][at] / n_periods * n_mailed / max(n_selected, 1))
+    return ExpectedSales(mailing.item_ids, expected, weights)
 
 
 def _units_and_hits(block: EventBlock, listed: sparse.csr_array, spans: list[tuple[int, int]]) -> np.ndarray:

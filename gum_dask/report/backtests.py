@@ -4,7 +4,7 @@ from collections import Counter
 
 from gum_dask.log import printable
 from gum_dask.options import MODELS
-from gum_dask.records import BacktestRecord, Json
+from gum_dask.records import BacktestRecord, Json, judged
 from gum_dask.report.limits import limit_notes
 from gum_dask.report.wording import counted, figure
 
@@ -59,7 +59,7 @@ def lead_row(record: BacktestRecord) -> Json:
 
 def headline(record: BacktestRecord) -> str:
     """What to do, and then why."""
-    row, way = lead_row(record), record["lead_way"]
+    row, way = judged(lead_row(record)), record["lead_way"]
     lists = f"{counted(row['n_groups'] or 0, 'list')} of {record['items_per_group']}"
     subject = {
         "result": "The saved lists had",
@@ -67,7 +67,7 @@ def headline(record: BacktestRecord) -> str:
         "bestsellers": "One list of recent bestsellers would have had",
         **{name: f"{lists} chosen by {name} would have had" for name in ("forecast", "history", "kmeans")},
     }.get(way, f"Personal lists of {record['items_per_group']} ({printable(way)}) would have had")
-    hits = f"{subject} {counted(row['hits'], 'hit')}"
+    hits = f"{subject} {counted_hits(row)}"
     if way in SIMPLE_RULES or row["gain"] is None:
         return f"{hits}."
     if sign(row) < 1:
@@ -84,6 +84,15 @@ def headline(record: BacktestRecord) -> str:
     return f"The lead did not hold: it showed in only {row['periods_ahead']} of {n_periods} periods. {compared}"
 
 
+def hits_name(row: Json) -> str:
+    return "weighted hits" if "weighted_gain" in row else "hits"
+
+
+def counted_hits(row: Json) -> str:
+    """Of a row as it is judged."""
+    return f"{figure(row['hits'])} weighted hits" if "weighted_gain" in row else counted(row["hits"], "hit")
+
+
 def rule_name(record: BacktestRecord, way: str = "baseline") -> str:
     """The rule that the baseline chose most often. A result of an earlier release had only the bestsellers."""
     rules = Counter(row["rule"] for each in reversed(record["periods"]) for row in each["rows"] if row["way"] == way)
@@ -92,7 +101,7 @@ def rule_name(record: BacktestRecord, way: str = "baseline") -> str:
 
 def lead_holds(record: BacktestRecord) -> bool:
     """Across the users, and across the periods too."""
-    row = lead_row(record)
+    row = judged(lead_row(record))
     return sign(row) > 0 and row.get("periods_ahead", 0) >= max(2, MIN_SHARE_AHEAD * len(record["periods"]))
 
 
@@ -132,7 +141,7 @@ def notes(record: BacktestRecord) -> list[str]:
     if "lead_time" in record:
         lines.append(f"Every way was blind to the last {counted(record['lead_time'], 'day')} before each period.")
     lines += [f"The way {printable(way)} is left out. {reason}" for way, reason in record.get("left_out", {}).items()]
-    lines += _rule_notes(record)
+    lines += _rule_notes(record) + not_started(record)
     if "require_items" in record["options"]:
         lines.append("The simple rules need not list the required items.")
     lines += limit_notes(record)
@@ -155,6 +164,11 @@ def notes(record: BacktestRecord) -> list[str]:
     ]
 
 
+def not_started(record: BacktestRecord) -> list[str]:
+    dates = record.get("not_started", [])
+    return [f"The mailing for {date} is left out, since the log ends before its period starts." for date in dates]
+
+
 def is_measure(record: BacktestRecord, way: str) -> bool:
     """Whether the other ways' gains are over this one."""
     return way.endswith("baseline") and way in SIMPLE_RULES if record["format_version"] > 1 else way == "bestsellers"
@@ -165,7 +179,9 @@ def _rule_notes(record: BacktestRecord) -> list[str]:
     for way in SIMPLE_RULES[:2]:
         rules = Counter(row["rule"] for each in record["periods"] for row in each["rows"] if row["way"] == way)
         if len(rules) > 1:
-            chosen = "; ".join(f"in {counted(count, 'period')}, {rule}" for rule, count in rules.most_common())
+            chosen = "; ".join(
+                f"{'once' if count == 1 else f'{count} times'}, {rule}" for rule, count in rules.most_common()
+            )
             lines.append(f"The {way} was chosen afresh each time: {chosen}.")
         elif rules and (way != "baseline" or lead_row(record)["gain"] is None):
             lines.append(f"The {way} is {rule_name(record, way)}.")
@@ -176,16 +192,19 @@ def _rule_notes(record: BacktestRecord) -> list[str]:
     if record.get("personal_bestsellers"):
         lines.append("The bestsellers obey the same rules: each user gets the most popular items that they may have.")
     if count := record.get("simulated_repeats"):
-        lines.append(f"At each cut, every way excluded what it would have sent at the last {counted(count, 'cut')}.")
+        before = "cut" if count == 1 else f"{count} cuts"
+        lines.append(f"At each cut, every way excluded what it would have sent at the {before} before.")
     return lines
 
 
 def table(record: BacktestRecord, with_metrics: bool = True) -> tuple[list[str], list[list[str]]]:
-    is_weighted = "weighted_hits" in record["rows"][0]
-    header, rows = ["Way", "k", "Hits", "Gain (95%)", *(["Weighted"] if is_weighted else [])], []
+    has = record["rows"][0].keys()
+    more_columns = {"weighted_hits": "Weighted", "weighted_gain": "Weighted gain"}
+    header, rows = ["Way", "k", "Hits", "Gain (95%)", *(text for name, text in more_columns.items() if name in has)], []
     for row in distinct_rows(record):
         gain = "" if is_measure(record, row["way"]) else interval(row)
-        weighted = [figure(row["weighted_hits"])] if is_weighted else []
+        weighted = [figure(row["weighted_hits"])] if "weighted_hits" in has else []
+        weighted += [gain and interval(judged(row))] if "weighted_gain" in has else []
         rows.append([printable(row["way"]), str(row["n_groups"] or ""), f"{row['hits']:,}", gain, *weighted])
     if not with_metrics:
         return header, rows
@@ -239,4 +258,5 @@ def period_table(record: BacktestRecord) -> tuple[list[str], list[list[str]]]:
 
 def _hits_and_estimate(row: Json) -> str:
     estimate = f" (estimated {row['estimated_hits']:,.0f})" if "estimated_hits" in row else ""
-    return f"{row['hits']:,}{estimate}"
+    weighted = f", weighted {figure(row['weighted_hits'])}" if "weighted_hits" in row else ""
+    return f"{row['hits']:,}{estimate}{weighted}"

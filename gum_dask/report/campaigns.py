@@ -4,7 +4,7 @@ from operator import mul
 
 from gum_dask.log import printable
 from gum_dask.records import BacktestRecord, Json, SummaryRecord, n_mailed
-from gum_dask.report.limits import limit_notes
+from gum_dask.report.limits import MARGIN, limit_notes, net_unit
 from gum_dask.report.wording import counted, figure, served_share, share, utility
 
 MIN_PEOPLE = 10  # no figure about users' attributes may tell of fewer
@@ -121,15 +121,23 @@ def _most_telling(record: SummaryRecord, attribute: Json, own: list[float | None
     return max(leads, key=leads.__getitem__, default=None)
 
 
-def effect_sentence(record: BacktestRecord) -> str:
-    measure = "hits" if record["effect"]["hits"]["effect"] is not None else "value"
+def _lead_measure(record: BacktestRecord) -> tuple[str, str]:
+    """Its key, and its name in a sentence."""
     if record.get("cost", {}).get("measure") == "listed_value":
-        measure = "listed_value"
-    subject = "The mailing" if len(record["periods"]) == 1 else f"The series of {len(record['periods'])} mailings"
-    name = "margin on the listed items" if measure == "listed_value" else measure
+        return "listed_value", net_unit(record)
+    return ("hits", "hits") if record["effect"]["hits"]["effect"] is not None else ("value", "value")
+
+
+def effect_sentence(record: BacktestRecord) -> str:
+    (measure, name), periods = _lead_measure(record), record["periods"]
     if (found := record["effect"][measure])["effect"] is None:
         return "The control is too small to measure an effect."
-    unit = {"hits": "hits", "listed_value": "in margin", "value": "in value"}[measure]
+    subject = "The mailing"
+    if len(periods) > 1:
+        n_measured = sum(each.get("effect", {}).get(measure, {}).get("effect") is not None for each in periods)
+        subject = f"The series of {len(periods)} mailings"
+        subject += f", of which {n_measured} could be measured," if n_measured < len(periods) else ""
+    unit = "hits" if measure == "hits" else "in margin" if name == MARGIN else f"in {name}"
     low, high = _signed(found["low"]), _signed(found["high"])
     sizes = f"{_signed(found['effect'])} {unit} per user (95% interval: {low} to {high})"
     if found["low"] <= 0 <= found["high"]:
@@ -157,15 +165,18 @@ def mailing_table(record: BacktestRecord) -> tuple[list[str], list[list[str]]]:
     def shown(found: Json | None) -> str:
         return "–" if not found or found["effect"] is None else _with_ends(found)
 
+    columns = {"hits": "Hits per user", "value": "Value per user"}
+    if (lead := _lead_measure(record))[0] == "listed_value":
+        columns = {"listed_value": f"{lead[1].capitalize()}, per user", **columns}
     rows = [
         [
             each["since"],
-            *(shown(each.get("effect", {}).get(name)) for name in ("hits", "value")),
+            *(shown(each.get("effect", {}).get(name)) for name in columns),
             shown(each.get("cost", {}).get("net_effect")),
         ]
         for each in record["periods"]
     ]
-    return ["Mailing", "Hits per user", "Value per user", "Less cost, a piece"], rows
+    return ["Mailing", *columns.values(), "Less cost, a piece"], rows
 
 
 def _with_ends(found: Json) -> str:

@@ -7,9 +7,9 @@ from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 from gum_dask.errors import InputError
-from gum_dask.records import BacktestRecord, ComparisonRecord, Json, SummaryRecord
+from gum_dask.records import BacktestRecord, ComparisonRecord, Json, SummaryRecord, judged
 from gum_dask.report import wording
-from gum_dask.report.backtests import is_measure
+from gum_dask.report.backtests import hits_name, is_measure
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -112,12 +112,12 @@ def _draw_curves(axes: "Axes", record: ComparisonRecord, curve: str) -> None:
 
 def backtest_figure(record: BacktestRecord) -> "Figure":
     """Each way's hits, with the interval of its gain: as bars, or as curves over k where there are several."""
-    rows, figure = record["rows"], _figure(6.4, 3.6)
-    axes = figure.subplots()
+    rows, figure = [judged(row) for row in record["rows"]], _figure(6.4, 3.6)
+    axes, name = figure.subplots(), hits_name(rows[0]).capitalize()
     ways = list(dict.fromkeys(row["way"] for row in rows))
 
     def ends(row: Json) -> list[float]:
-        if row["low"] is None or not row["hits"]:
+        if row["low"] is None or row["hits"] <= 0:
             return [row["hits"]] * 2
         return [row["hits"] * (1 + row[end]) / (1 + row["gain"]) for end in ("low", "high")]
 
@@ -128,9 +128,9 @@ def backtest_figure(record: BacktestRecord) -> "Figure":
             low, high = ends(row)
             axes.plot([low, high], [at, at], color="black", linewidth=1.2)
             gain = "" if is_measure(record, row["way"]) or row["gain"] is None else f" ({row['gain']:+z.0%})"
-            axes.annotate(f"{row['hits']:,}{gain}", (high, at), (5, 0), textcoords="offset points", va="center")
+            axes.annotate(f"{row['hits']:,.0f}{gain}", (high, at), (5, 0), textcoords="offset points", va="center")
         axes.set(
-            xlabel="Hits, with the 95% interval of the gain over the baseline",
+            xlabel=f"{name}, with the 95% interval of the gain over the baseline",
             xmargin=0.28,
             ylim=(len(ways) - 0.5, -0.5),
         )
@@ -149,7 +149,7 @@ def backtest_figure(record: BacktestRecord) -> "Figure":
         enough = record["enough_groups"]
         if enough not in (None, rows[-1]["n_groups"]):
             _mark(axes, "enough", enough)
-        axes.set(xlabel="Groups (k)", ylabel="Hits", ylim=(0, None))
+        axes.set(xlabel="Groups (k)", ylabel=name, ylim=(0, None))
         axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
         figure.legend(loc="outside right center", frameon=False)
     axes.spines[["top", "right"]].set_visible(False)

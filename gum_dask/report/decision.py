@@ -3,9 +3,9 @@
 import re
 from typing import Any, NamedTuple
 
-from gum_dask.records import BacktestRecord, n_mailed
+from gum_dask.records import BacktestRecord, judged, n_mailed
 from gum_dask.report import backtests
-from gum_dask.report.limits import break_even
+from gum_dask.report.limits import MARGIN, break_even, net_unit
 from gum_dask.report.wording import about, counted, figure, money, percent
 
 
@@ -81,19 +81,19 @@ def margin_note(record: Any) -> str | None:
 def _evidence(record: Any) -> Card:
     if (test := record.get("backtest")) is None:
         return Card("Backtest", "Not tested", "A backtest would show how this plan did in the past.", False)
-    row, n_periods = backtests.lead_row(test), len(test["periods"])
-    span, rule = counted(n_periods, "past period"), backtests.rule_name(test)
+    row, n_periods = judged(backtests.lead_row(test)), len(test["periods"])
+    span, rule, hits = counted(n_periods, "past period"), backtests.rule_name(test), backtests.hits_name(row)
     if row["gain"] is None:
-        return Card("Backtest", counted(row["hits"], "hit"), f"in {span}. The simple rules had none to compare with.")
+        return Card("Backtest", backtests.counted_hits(row), f"in {span}. The simple rules had none to compare with.")
     ends = f"in {span} (95% interval: {backtests.ends(row)})"
     if backtests.sign(row) < 1:
         answer = f"A simple rule did {'better' if backtests.sign(row) else 'as well'}"
-        return Card("Backtest", answer, f"It is {rule}. This plan had {row['gain']:+z.0%} hits {ends}.")
+        return Card("Backtest", answer, f"It is {rule}. This plan had {row['gain']:+z.0%} {hits} {ends}.")
     text = f"than the best simple rule, {ends}. That is {rule}."
     if backtests.lead_holds(test) or "periods_ahead" not in row:
-        return Card("Backtest", f"{row['gain']:.0%} more hits", f"{text} Hits are not the mailing's effect.")
+        return Card("Backtest", f"{row['gain']:.0%} more {hits}", f"{text} Hits are not the mailing's effect.")
     caveat = "One period cannot show that this holds." if n_periods == 1 else f"It led in only {row['periods_ahead']}."
-    return Card("Backtest", "No steady lead", f"{row['gain']:.0%} more hits {text} {caveat}")
+    return Card("Backtest", "No steady lead", f"{row['gain']:.0%} more {hits} {text} {caveat}")
 
 
 def _control(record: Any) -> Card:
@@ -118,11 +118,11 @@ def payback(record: BacktestRecord) -> list[Card]:
         text += f", and {money(cost['discount'])} in discounts"
     spent = Card("Cost", money(cost["total"] + cost.get("discount", 0)), f"{text}.")
     if (net := cost.get("net_effect")) is None:
-        return [spent, Card("Effect less cost", "Not measured", "That takes a control, and its lists.", False)]
+        return [spent, Card("Effect less cost", "Not measured", "without a control and its lists.", False)]
     low, effect, high = (net[name] * cost["mailed"] for name in ("low", "effect", "high"))
     figures = f"(95% interval: {about(low)} to {about(high)}), or {figure(net['effect'], 2)} a piece."
-    if cost["measure"] == "hits":
-        text = f"in hits, with each counted as 1 {figures} Whether it paid cannot be told without the items' margins."
+    if (unit := net_unit(record)) != MARGIN:
+        text = f"in {unit}, with each counted as 1 {figures} Whether it paid cannot be told without the items' margins."
     else:
         verdict = "paid" if low > 0 else "did not pay" if high < 0 else "may or may not have paid"
         text = f"in margin on the listed items {figures} By that measure, it {verdict}."

@@ -3,8 +3,11 @@
 import math
 from typing import Any
 
+from gum_dask.log import printable
 from gum_dask.records import ITEM_TABLE, Json
 from gum_dask.report.wording import counted, figure, money, percent, share, title, utility
+
+MARGIN = "margin on the listed items"
 
 
 def limit_notes(record: Any) -> list[str]:
@@ -26,17 +29,28 @@ def limit_notes(record: Any) -> list[str]:
             lines.append(_proof(record, offers["bound_covers_all_items"]))
     if cost := record.get("cost"):
         lines.append(f"{counted(cost['mailed'], 'piece')} at {cost['per_user']:g} cost {money(cost['total'])}.")
-        if "discount" in cost:
+        if cost.get("discount"):
             lines.append(f"The discount cost {money(cost['discount'])} more, on all that they bought of their lists.")
         if sentence := break_even(cost):
             lines.append(sentence)
         if net := cost.get("net_effect"):
-            unit = "hits" if cost["measure"] == "hits" else "margin on the listed items"
+            unit = net_unit(record)
             lines.append(
                 f"Less that cost, the effect is {figure(net['effect'], 2)} a piece, in {unit} "
                 f"(95% interval: {figure(net['low'], 2)} to {figure(net['high'], 2)})."
             )
     return lines
+
+
+def net_unit(record: Any) -> str:
+    """What an evaluation's cost is set against. Only item weights make it a margin."""
+    if record["cost"]["measure"] == "hits":
+        return "hits"
+    return (
+        MARGIN
+        if "weighted_hits" in record["effect"]
+        else f"{printable(record.get('value_name') or 'value')} of the listed items"
+    )
 
 
 def break_even(cost: Json) -> str | None:

@@ -29,7 +29,7 @@ def as_page(title: str, fragment: str) -> str:
 
 
 def render_backtest(record: BacktestRecord) -> str:
-    chart = _svg(charts.backtest_figure(record))
+    chart = _svg(charts.backtest_figure(record)) if record.get("has_lists", True) else None
     curves = _svg(charts.budget_figure(record)) if "curves" in record else None
     return str(_templates().get_template("backtest.html").render(record=record, chart=chart, curves=curves))
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from gum_dask.log import printable
 from gum_dask.records import Json, PipelineRecord
 from gum_dask.report.recommendations import describe_health
+from gum_dask.report.wording import utility
 
 
 def describe_run(record: PipelineRecord, folder: str) -> str:
@@ -34,13 +35,13 @@ def _options(options: Json) -> list[str]:
 def _figures(figures: Json) -> list[str]:
     parts = [f"{figures['n_users']:,} users × {figures['n_items']:,} items"]
     if "utility" in figures:
-        parts.append(f"utility {figures['utility']:,.10g}")
-    if "effect_low" in figures:  # a gain over bestsellers would be taken for the effect
+        parts.append(f"utility {utility(figures['utility'])}")
+    if "effect_low" in figures:  # a gain over the baseline would be taken for the effect
         parts.append(
             "effect {effect:+.3g} hits per mailed user (95%: {effect_low:+.3g} to {effect_high:+.3g})".format(**figures)
         )
     elif "recall" in figures:
-        gain = f", {figures['gain']:+.1%} hits against bestsellers" if "gain" in figures else ""
+        gain = f", {figures['gain']:+.1%} over the baseline" if "gain" in figures else ""
         parts.append(f"recall {figures['recall']:.4f}{gain}")
     if "precision" in figures:
         parts.append("exact lists" if figures["exact"] else f"precision {figures['precision']:.4f}")

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from gum_dask.log import printable
 from gum_dask.records import BacktestRecord, ComparisonRecord, Json, SummaryRecord
-from gum_dask.report import backtests, campaigns, wording
+from gum_dask.report import backtests, campaigns, decision, wording
 from gum_dask.report.limits import limit_notes
 from gum_dask.report.recommendations import describe_factors, describe_recommendations
 
@@ -130,7 +130,9 @@ def comparison_view(record: ComparisonRecord) -> RenderableType:
 def backtest_view(record: BacktestRecord) -> RenderableType:
     parts: list[RenderableType] = [Text(backtests.title(record), "dim")]
     if "effect" in record:
-        parts += [Text(campaigns.effect_sentence(record), "bold"), "", _filled(*campaigns.effect_table(record)), ""]
+        parts += [Text(campaigns.effect_sentence(record), "bold")]
+        parts += [Text(f"{card.label}: {card.answer.lower()} {card.text}") for card in decision.payback(record)[1:]]
+        parts += ["", _filled(*campaigns.effect_table(record)), ""]
         parts += [_filled(*campaigns.mailing_table(record)), ""] if len(record["periods"]) > 1 else []
         parts += [Text(campaigns.EFFECT_NOTE), ""]
     if not record.get("has_lists", True):

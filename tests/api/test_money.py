@@ -200,3 +200,61 @@ def plain_difference(outcomes, groups, is_control):
     products = cell_products(cells, outcomes, groups.max() + 1)
     residuals = outcomes[:, 0] - centred(products)[1].ravel()[cells]
     return effect(products, Regression(np.empty(0), np.mean(residuals**4) / np.mean(residuals**2) ** 2))
+
+
+def test_lists_that_were_chosen_for_margin_are_judged_by_it():
+    weights = pd.Series(np.where(np.arange(25) < 2, 20.0, 1.0))
+
+    def ignores_margins(events):
+        scores = events.groupby(["user", "item"]).size().rename("score").reset_index()
+        return scores.assign(score=scores.score / scores.item.map(weights))
+
+    test = gd.backtest(LOG, "14d", items_per_group=2, cuts=3, ways=[ignores_margins], item_weights=weights)
+    baseline, _, own = test.to_dict()["rows"]
+    assert own["gain"] == pytest.approx(own["hits"] / baseline["hits"] - 1) and own["gain"] > 0
+    assert own["weighted_gain"] == pytest.approx(own["weighted_hits"] / baseline["weighted_hits"] - 1)
+    assert own["weighted_high"] < 0 and own["periods_ahead"] == 0
+    assert "A simple rule did better" in str(test) and "use them" not in str(test)
+
+
+@pytest.mark.parametrize("rule", [{"new_items": True}, {"exclude_recent": "28d"}], ids=str)
+def test_the_planned_discount_covers_listed_items_that_count_as_no_hit(rule):
+    summary = gd.summarize(LOG, 3, 3, **PLAN, **MONEY, discount=0.5, **rule)
+    paid = gd.evaluate(summary, LOG).to_dict()["cost"]["discount"]
+    assert summary.to_dict()["cost"]["expected_discount"] == pytest.approx(paid, rel=0.25)
+
+
+def test_without_item_weights_nothing_is_called_a_margin():
+    text = str(gd.evaluate(gd.summarize(LOG, 3, 3, **PLAN, cost_per_user=0.6, discount=0.5), LOG))
+    assert "in quantity of the listed items" in text and "in margin" not in text and "did not pay" not in text
+
+
+@pytest.mark.parametrize("change", ["all items", "three items", "users, after three days"])
+def test_ids_that_were_renumbered_are_noticed(change):
+    log = LOG.astype({"user": str, "item": str})
+    summary, later = gd.summarize(log, 3, 3, **PLAN), log.date >= CUT
+    assert gd.evaluate(summary, log).warnings == []
+    if change.startswith("users"):
+        log = log.assign(user=log.user.mask(log.date >= day(6 * DAYS + 3), "x" + log.user))
+    else:
+        is_changed = later & (log.item.isin(summary.item_ids[0]) | (change == "all items"))
+        log = log.assign(item=log.item.mask(is_changed, "x" + log.item))
+    assert "the hits and the effect are too low" in gd.evaluate(summary, log).warnings[0]
+
+
+def test_a_pool_says_which_mailings_it_could_not_use_and_which_overlap():
+    earlier = PLAN | {"until": day(5 * DAYS)}
+    first, second = gd.summarize(LOG, 3, 3, **earlier), gd.summarize(LOG, 3, 3, **PLAN)
+    assert gd.evaluate([first, second], LOG).warnings == []
+    assert "of which 1 could be" in str(
+        gd.evaluate([gd.summarize(LOG, 3, 3, **earlier | {"control": None}), second], LOG)
+    )
+    assert f"The mailing for {str(CUT)[:10]} is left out" in str(gd.evaluate([first, second], LOG[LOG.date < CUT]))
+    assert "users and days in common" in gd.evaluate([second, gd.summarize(LOG, 3, 3, **PLAN, seed=1)], LOG).warnings[0]
+    with pytest.raises(gd.InputError, match="Only some of the results have item weights"):
+        gd.evaluate([first, gd.summarize(LOG, 3, 3, **PLAN, **MONEY)], LOG)
+
+
+def test_a_table_without_lists_has_unknown_hits():
+    table = gd.summarize(LOG, 3, 3, **PLAN).to_dask_dataframe("long")
+    assert gd.evaluate(table, LOG, since=CUT, until=END).to_frame().hits.isna().all()

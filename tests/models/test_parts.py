@@ -62,7 +62,7 @@ def test_ranking_metrics():
         sparse.csr_array(ranks), sparse.csr_array(happened * 1.0), None, 3, np.arange(8.0)
     )
     found, active = happened & (ranks > 0), happened.any(axis=1)
-    assert hits.tolist() == found.sum(axis=1).tolist()
+    assert hits.tolist() == [found.sum(axis=1).tolist(), (found @ np.arange(8)).tolist()]
     assert (tally.hits, tally.active_users, tally.weighted_hits) == (
         found.sum(),
         active.sum(),

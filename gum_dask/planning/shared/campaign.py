@@ -98,7 +98,9 @@ def _cost_part(
         for item, _, expected in offered_items(record):
             hits[item["id"]] += expected
         figures = np.array([(hits[item], weights.get(str(item), 1)) for item in mailing.item_ids]).T
-        sales = expected_sales(mailing, figures[0], figures[1], data.log("--forecast"), scorer.period.days)
+        counts_all_pairs = not (options.new_items or options.exclude_recent or options.exclude_pairs is not None)
+        log = data.log("--forecast")
+        sales = expected_sales(mailing, figures[0], figures[1], log, scorer.period.days, counts_all_pairs)
     return {"cost": planned_cost(n_mailed(record), options, sales, backtest)}
 
 
