@@ -77,8 +77,9 @@ class Baselines:
         return None if weights is None else match_user_weights(weights, self.events.user_axis)
 
     def counts_by(self, rules: list[SimpleRule]) -> np.ndarray:
-        """(rules, items): how popular each item is."""
-        return item_counts(self.events, rules, self.period, self.options.new_items, self._user_weights)
+        """(rules, items): how popular each item is. One that may not be listed has no say in the others' shares."""
+        counts = item_counts(self.events, rules, self.period, self.options.new_items, self._user_weights)
+        return counts * self.rules.items.sold_in()
 
     @cached_property
     def _popularity(self) -> np.ndarray:

@@ -219,9 +219,10 @@ class Replay:
         board, rows = curves.board, dict[Key, Json]()
         happened = board.what_happened(period.start, period.end)
         data_of = {way.key: pasts[way.data] for way in self.ways}
+        of_rules = pasts[self.data if self._lead is None else self._lead.data]
         for key, mailing, rival, rules, rule in self._mailings(period, pasts):
             board.rivals[key] = rival
-            hits = board.add(key, mailing, happened, data_of.get(key, rules.past).source.shape[1])
+            hits = board.add(key, mailing, happened, data_of.get(key, of_rules).source.shape[1])
             if rules.budget:
                 curves.add(key, mailing, happened, rules.budget, rules.n_users)
             row = {"way": key.way, "n_groups": key.n_groups, **hits, "lists": mailing.lists}

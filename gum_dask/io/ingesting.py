@@ -227,7 +227,7 @@ def _joined(old: Matrix, added: list[Matrix], options: ReadOptions) -> Matrix:
         matrix = remade(log_of(matrix, "")) if options.half_life else matrix
     reading = {name: value for name, value in old.reading.items() if name not in (*_SELECTION, "until")}
     dropped = sum((Counter(part.dropped) for part in (old, *added)), Counter[str]())
-    return replace(matrix, **old.origin | {"reading": reading, "dropped": dict(dropped)})
+    return replace(replace(matrix, **old.origin), reading=reading, dropped=dict(dropped))
 
 
 def _within(log: Events, window: Window) -> list[Events]:

@@ -3,6 +3,9 @@
 `als.py` has the equations. Turning both sides by the gram's eigenvectors changes no score. A step of conjugate
 gradients then costs rank, and not rank², beside the row's pairs. And that diagonal is so good a preconditioner that two
 steps are enough.
+
+Once training has settled, the gram stays nearly diagonal and nothing is turned. The residual still takes the whole gram,
+so only the steps are approximate, and not the point that they lead to.
 """
 
 from typing import NamedTuple
@@ -12,11 +15,14 @@ from scipy import sparse
 
 from gum_dask.compiled.instructions import prefetch
 from gum_dask.compiled.kernel import frozen, inlined, kernel
-from gum_dask.compiled.lanes import LANES, aligned_zeros, lane_sum, load, multiply_add, splat, store
+from gum_dask.compiled.lanes import LANES, lane_sum, load, multiply_add, splat, store
 from gum_dask.matrix.block import kernel_arrays
+from gum_dask.models.products import aligned, aligned_empty, product
 
 # The factors of the pairs so far ahead are fetched from memory meanwhile.
 AHEAD = 8
+# The factors are turned once the gram's diagonal misjudges the curvature in some direction by more than this share.
+MAX_SKEW = 0.5
 _TINY = np.float32(1e-30)
 
 
@@ -34,32 +40,64 @@ class Basis(NamedTuple):
         return cls(axes.astype(np.float32), np.maximum(spread + regularization, floor).astype(np.float32))
 
     def turned(self, factors: np.ndarray) -> np.ndarray:
-        # An array from another worker may be unaligned, and NumPy would then take a routine that rounds differently.
-        factors, axes = (np.require(each, requirements="A") for each in (factors, self.axes))
-        return np.matmul(factors, axes, out=aligned_zeros(factors.shape, np.float32))
+        return product(factors, self.axes)
+
+
+class Gram(NamedTuple):
+    """YᵀY plus the regularization, in the basis that a half step works in."""
+
+    turn: Basis | None  # None where the factors stay in the basis that they have
+    diagonal: np.ndarray
+    whole: np.ndarray | None = None  # where it is more than its diagonal
+
+    @classmethod
+    def of(cls, moment: np.ndarray, regularization: float, rank: int) -> "Gram":
+        whole = (moment + regularization * np.eye(len(moment))).astype(np.float32)
+        diagonal = np.maximum(whole.diagonal(), np.float32(1e-7) * whole.max() + np.float32(1e-20))
+        if _is_nearly_identity((whole / np.sqrt(diagonal) / np.sqrt(diagonal)[:, None])[:rank, :rank]):
+            return cls(None, diagonal, whole)
+        return cls.in_basis(Basis.of(moment, regularization, rank))
+
+    @classmethod
+    def in_basis(cls, basis: Basis) -> "Gram":
+        return cls(basis, basis.diagonal)
+
+    def turned(self, factors: np.ndarray) -> np.ndarray:
+        return aligned(factors) if self.turn is None else self.turn.turned(factors)
+
+    def times(self, factors: np.ndarray) -> np.ndarray:
+        if self.whole is None:
+            return np.multiply(factors, self.diagonal, out=aligned_empty(factors.shape))
+        return product(factors, self.whole)
+
+
+def _is_nearly_identity(matrix: np.ndarray) -> bool:
+    """A Cholesky factorization exists just where all eigenvalues are positive, and is far cheaper than those."""
+    identity = np.eye(len(matrix), dtype=matrix.dtype)
+    try:
+        np.linalg.cholesky((1 + MAX_SKEW) * identity - matrix)
+        return bool(np.isfinite(np.linalg.cholesky(matrix - (1 - MAX_SKEW) * identity)).all())
+    except np.linalg.LinAlgError:
+        return False
 
 
 class FixedSide(NamedTuple):
     """The side that a half step holds still."""
 
-    factors: np.ndarray  # in the basis
-    basis: Basis
+    factors: np.ndarray  # in the gram's basis
+    gram: Gram
     mean_squares: np.ndarray  # of each column, over the pairs
 
     def __sizeof__(self) -> int:
         return self.factors.nbytes
 
 
-def moment_of(factors: np.ndarray) -> np.ndarray:
-    factors = np.require(factors, requirements="A")
-    return (factors.T @ factors).astype(np.float64)
-
-
-def solve_in_place(pairs: sparse.csr_array, factors: np.ndarray, fixed: FixedSide, alpha: float, n_steps: int) -> None:
-    """Improve the `factors` of the rows of `pairs`, which are in the basis of `fixed`. An empty row gets zeros."""
-    shared = map(frozen, (fixed.factors, fixed.basis.diagonal, fixed.mean_squares))
-    room = aligned_zeros((4, factors.shape[1]), np.float32)
-    _solve_rows(*kernel_arrays(pairs), np.float32(alpha), *shared, n_steps, room, factors)
+def solved(pairs: sparse.csr_array, before: np.ndarray, fixed: FixedSide, alpha: float, n_steps: int) -> np.ndarray:
+    """Better factors for the rows of `pairs`, in the basis of `fixed`. An empty row gets zeros."""
+    factors = fixed.gram.times(before := fixed.gram.turned(before))
+    shared = map(frozen, (fixed.factors, fixed.gram.diagonal, fixed.mean_squares, before))
+    _solve_rows(*kernel_arrays(pairs), np.float32(alpha), *shared, n_steps, aligned_empty((4, factors.shape[1])), factors)
+    return factors
 
 
 @kernel(_nrt=False)
@@ -71,29 +109,33 @@ def _solve_rows(
     others: np.ndarray,
     diagonal: np.ndarray,
     mean_squares: np.ndarray,
+    before: np.ndarray,
     n_steps: int,
     room: np.ndarray,
     factors: np.ndarray,
 ) -> None:
-    """Preconditioned conjugate gradients. The rows of `room` are the four vectors named below."""
+    """Preconditioned conjugate gradients. The rows of `room` are the four vectors named below.
+
+    `factors` comes with the gram's products with `before`, and leaves with the result.
+    """
     width, zero, one = factors.shape[1], np.float32(0), np.float32(1)
-    residual, direction, product, scale = 0, width, 2 * width, 3 * width
+    residual, direction, bent, scale = 0, width, 2 * width, 3 * width
     for row in range(len(indptr) - 1):
         here, start, stop = row * width, np.int64(indptr[row]), np.int64(indptr[row + 1])
         pairs, extra = (columns, values, alpha, start, stop), zero
         for at in range(start, stop):
             extra += abs(alpha * values[at]) - one
         for lane in range(0, width, LANES):
-            own = load(factors, here + lane) if start < stop else splat(zero)
+            own = load(before, here + lane) if start < stop else splat(zero)
+            store(room, residual + lane, load(factors, here + lane))
             store(factors, here + lane, own)
             store(room, direction + lane, own)
-            store(room, residual + lane, load(diagonal, lane) * own)
             curvature = multiply_add(splat(max(extra, zero)), load(mean_squares, lane), load(diagonal, lane))
             store(room, scale + lane, splat(one) / curvature)
         if start == stop:
             continue
         _add_pair_terms(pairs, others, room, direction, residual, True)  # so the residual has the opposite sign
-        before = zero
+        last_size = zero
         for step in range(n_steps):
             total = splat(zero)
             for lane in range(0, width, LANES):
@@ -102,16 +144,16 @@ def _solve_rows(
             size = lane_sum(total)
             if not size > _TINY:
                 break
-            turn, total, before = splat(size / before if step else zero), splat(zero), size
+            turn, total, last_size = splat(size / last_size if step else zero), splat(zero), size
             for lane in range(0, width, LANES):
                 scaled = load(room, residual + lane) * load(room, scale + lane)
                 along = multiply_add(turn, load(room, direction + lane), scaled)
                 store(room, direction + lane, along)
-                store(room, product + lane, load(diagonal, lane) * along)
-                total = multiply_add(load(room, product + lane), along, total)
+                store(room, bent + lane, load(diagonal, lane) * along)
+                total = multiply_add(load(room, bent + lane), along, total)
             # The last step needs only its length, and no new residual.
             bend = lane_sum(total) + _add_pair_terms(
-                pairs, others, room, direction, product if step + 1 < n_steps else -1, False
+                pairs, others, room, direction, bent if step + 1 < n_steps else -1, False
             )
             if not bend > zero:
                 break
@@ -121,7 +163,7 @@ def _solve_rows(
                     factors, here + lane, multiply_add(length, load(room, direction + lane), load(factors, here + lane))
                 )
                 store(
-                    room, residual + lane, multiply_add(length, load(room, product + lane), load(room, residual + lane))
+                    room, residual + lane, multiply_add(length, load(room, bent + lane), load(room, residual + lane))
                 )
 
 

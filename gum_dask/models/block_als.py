@@ -5,20 +5,22 @@ Otherwise an item's pairs lie in every block, so the items' conjugate gradients 
 that sums every item's product.
 """
 
-from collections.abc import Iterator
-from itertools import accumulate, count
+from collections.abc import Iterable, Iterator
+from itertools import accumulate, count, pairwise
 from operator import getitem
 from typing import NamedTuple
 
 import numpy as np
 
 from gum_dask.blocks import Blocks, Delayed, literal, persist, persist_all, task
+from gum_dask.blocks.scheduling import share_among_threads
 from gum_dask.compiled.lanes import aligned_zeros
 from gum_dask.errors import InputError
 from gum_dask.matrix.block import Block, count_by_item
 from gum_dask.models.als import Descent, add_pair_terms, confidences, widened
-from gum_dask.models.als_rows import Basis, FixedSide, moment_of, solve_in_place
+from gum_dask.models.als_rows import Basis, FixedSide, Gram, solved
 from gum_dask.models.factors import FactorBlock, checked_factors
+from gum_dask.models.products import aligned_empty, moment_of
 from gum_dask.models.train import CALMER_ALS
 from gum_dask.models.training_pairs import TrainingPairs
 
@@ -44,7 +46,7 @@ class State(NamedTuple):
 
     def finished(self) -> tuple[Blocks[FactorBlock], Delayed]:
         users = self.pairs.by_user.map(_finished_users, self.users, self.rank).persist()
-        return users, persist(task(_finished, task(np.concatenate, self.items.to_list()), self.rank))
+        return users, persist(task(_finished, _whole(self.items), self.rank))
 
 
 def iterate(pairs: TrainingPairs, settings: Settings, seed: int, start: np.ndarray | None = None) -> Iterator[State]:
@@ -82,48 +84,60 @@ def _by_user_and_by_item(
     pairs: TrainingPairs, users: Blocks[np.ndarray], items: Blocks[np.ndarray], settings: Settings, first_steps: int
 ) -> Iterator[Sides]:
     assert pairs.by_item is not None
-    user_counts, item_counts = (side.map(_row_counts).persist() for side in (pairs.by_user, pairs.by_item))
+    user_counts, item_counts = (persist(_whole(side.map(_row_counts))) for side in (pairs.by_user, pairs.by_item))
+    user_spans, item_spans = (Blocks.of(_spans(rows)) for rows in (pairs.user_rows, pairs.item_rows))
 
-    def half_step(
-        rows: Blocks[Block], own: Blocks, others: Blocks, counts: Blocks, moment: Delayed, n_steps: int
-    ) -> list:
-        basis = task(Basis.of, moment, settings.regularization, settings.rank)
-        turned = others.map(_turned, counts, basis).computed_once()
-        fixed = task(_fixed_side, turned.to_list(), basis)
-        own, moment = rows.map(_solved, own, fixed, settings.alpha, n_steps).lazy_advance()
-        return persist_all(own, turned.map(getitem, 0), moment)
+    def half_step(rows: Blocks[Block], own: Blocks, others: Blocks, counts: Delayed, moment: Delayed, n_steps: int) -> list:
+        gram = task(Gram.of, moment, settings.regularization, settings.rank)
+        fixed = task(_fixed_side, others.to_list(), counts, gram)
+        return persist_all(*rows.map(_solved, own, fixed, settings.alpha, n_steps).lazy_advance(), fixed)
 
+    # The side that was held still may have been turned, so it is taken from there.
     moment = items.map(moment_of).lazy_sum()
     for number in count():
-        users, items, moment = half_step(
-            pairs.by_user, users, items, item_counts, moment, STEPS if number else first_steps
-        )
-        items, users, moment = half_step(pairs.by_item, items, users, user_counts, moment, STEPS)
+        n_steps = STEPS if number else first_steps
+        users, moment, fixed = half_step(pairs.by_user, users, items, item_counts, moment, n_steps)
+        items = item_spans.map(_rows_of, fixed)
+        items, moment, fixed = half_step(pairs.by_item, items, users, user_counts, moment, STEPS)
+        users = user_spans.map(_rows_of, fixed)
         yield users, items
+
+
+def _whole(blocks: Blocks[np.ndarray]) -> Delayed:
+    return task(np.concatenate, blocks.to_list())
+
+
+def _spans(sizes: Iterable[int]) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
+
+
+def _rows_of(span: slice, side: FixedSide) -> np.ndarray:
+    return side.factors[span]
 
 
 def _row_counts(block: Block) -> np.ndarray:
     return np.diff(block.values.indptr).astype(np.float32)
 
 
-def _turned(factors: np.ndarray, counts: np.ndarray, basis: Basis) -> tuple[np.ndarray, np.ndarray, float]:
-    """With the sums of each column's squares over the pairs, and the number of those."""
-    turned = basis.turned(factors)
-    return turned, np.einsum("i,ij,ij->j", counts, turned, turned), float(counts.sum(dtype=float))
+def _fixed_side(parts: list[np.ndarray], counts: np.ndarray, gram: Gram) -> FixedSide:
+    """`counts` has the number of each row's pairs."""
+    whole, spans = aligned_empty((len(counts), len(gram.diagonal))), _spans(map(len, parts))
+    squares = np.empty((len(parts), whole.shape[1]))
 
+    def fill(some: slice) -> None:
+        for at in range(len(parts))[some]:
+            whole[spans[at]] = turned = gram.turned(parts[at])
+            squares[at] = np.einsum("i,ij,ij->j", counts[spans[at]], turned, turned)
 
-def _fixed_side(parts: list[tuple[np.ndarray, np.ndarray, float]], basis: Basis) -> FixedSide:
-    factors, squares, counts = zip(*parts, strict=True)
-    whole = aligned_zeros((sum(map(len, factors)), len(basis.axes)), np.float32)
-    return FixedSide(np.concatenate(factors, out=whole), basis, (sum(squares) / sum(counts)).astype(np.float32))
+    share_among_threads(fill, len(parts), 2)
+    return FixedSide(whole, gram, (squares.sum(axis=0) / counts.sum(dtype=float)).astype(np.float32))
 
 
 def _solved(
     block: Block, before: np.ndarray, fixed: FixedSide, alpha: float, n_steps: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The block's new factors, and its share of their moment."""
-    factors = fixed.basis.turned(before)
-    solve_in_place(block.values, factors, fixed, alpha, n_steps)
+    factors = solved(block.values, before, fixed, alpha, n_steps)
     return factors, moment_of(factors)
 
 
@@ -163,8 +177,7 @@ def _in_passes(
     counts, extra = persist_all(task(getitem, totals, 0), task(getitem, totals, 1))
     for number in count():
         fixed = task(_fixed_items, items, counts, settings)
-        solved = blocks.map(_solved_users, users, fixed, alpha, STEPS if number else first_steps)
-        users, sums = solved.lazy_advance()
+        users, sums = blocks.map(_solved_users, users, fixed, alpha, STEPS if number else first_steps).lazy_advance()
         systems = task(_item_systems, fixed, sums, extra, settings)
         for _ in range(STEPS):
             if not pairs.in_memory:  # within one graph, Dask would keep each block for the later passes
@@ -182,8 +195,8 @@ def _item_totals(block: Block, alpha: float) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _fixed_items(items: np.ndarray, counts: np.ndarray, settings: Settings) -> FixedSide:
-    basis = Basis.of(moment_of(items), settings.regularization, settings.rank)
-    return _fixed_side([_turned(items, counts.astype(np.float32), basis)], basis)
+    gram = Gram.of(moment_of(items), settings.regularization, settings.rank)
+    return _fixed_side([items], counts.astype(np.float32), gram)
 
 
 def _solved_users(

@@ -49,7 +49,7 @@ class HiddenPairs:
         shape = {"block_rows": values.shape[:1], "item_ids": np.arange(values.shape[1]), "nnz": values.nnz}
         return Matrix(
             blocks=Blocks.of([Block(values)]), has_user_ids=False, has_item_ids=False, in_memory=True, **shape
-        )  # type: ignore[arg-type]
+        )
 
     def quality(self, scoring: Scoring) -> float:
         """The mean over the users of their hidden pairs' discounted gain, as in NDCG."""

@@ -18,7 +18,7 @@ from gum_dask.models.train import NOTHING_TO_LEARN
 # workers never change the answer.
 MAX_COPIED_PAIRS, MAX_COPIED_FACTORS = 30_000_000, 2**26
 # Work is counted in pairs. Turning a row's factors costs about as much as this many.
-ROW_WORK, BLOCK_WORK, MAX_BLOCKS = 8, 2**17, 32
+ROW_WORK, BLOCK_WORK, MAX_BLOCKS = 8, 2**18, 32
 
 
 @dataclass(frozen=True, eq=False)

@@ -208,6 +208,3 @@ class _SameForEveryone:
 
     def lists(self, users: Any, top: int, out: TopK | None = None) -> TopK:
         return self.search.lists(QueryBlock(np.ones((len(users), 1), self.score_type), **users.rules_alone()), top, out)
-
-
-Prepared = PreparedSearch

@@ -57,8 +57,9 @@ def test_each_row_is_what_the_commands_give_by_hand(new_items, tmp_path, monkeyp
             assert rows[0].hits["result"] == sum(item in lists[user] for user, item in happened)
             assert rows[0].hits["bestsellers"] == n_best
             expected[way] += rows[0].hits["result"]
-    assert found.hits.drop("kmeans").to_dict() == expected
-    assert found.gain.tolist() == pytest.approx((found.hits / expected["bestsellers"] - 1).tolist())
+    assert found.hits.drop(["kmeans", "baseline", "personal-baseline"]).to_dict() == expected
+    rivals = ["personal-baseline" if way.startswith("personal") else "baseline" for way in found.index]
+    assert found.gain.tolist() == pytest.approx((found.hits / found.hits[rivals].to_numpy() - 1).tolist())
 
 
 @pytest.mark.usefixtures("short_search")
@@ -84,10 +85,10 @@ def test_coin_flips_give_no_lead():
 def test_two_tastes_need_two_groups_and_weights_are_totalled():
     test = gd.backtest(LOG, "7d", "1-4", 3, ways="forecast,nmf:2,als,bpr:4", item_weights=dict.fromkeys(LOG.item, 2.5))
     frame = test.to_frame()
-    assert (test.to_dict()["enough_groups"], len(frame)) == (2, 20)
+    assert (test.to_dict()["enough_groups"], len(frame)) == (2, 28)
     assert "stop paying at 2" in repr(test)
     assert frame.weighted_hits.tolist() == (2.5 * frame.hits).tolist()
-    assert (frame.low[(frame.way == "nmf:2")] > 0).all()
+    assert frame.hits[frame.way == "nmf:2"].min() > 1.3 * frame.hits[frame.way == "bestsellers"].max()
 
 
 @pytest.mark.usefixtures("short_search")
@@ -104,7 +105,7 @@ def test_the_commands_and_a_pipeline(tmp_path, monkeypatch):
     printed = json.loads(CliRunner().invoke(app, ["evaluate", "lists", "store", "--json"]).stdout)
     assert printed == json.loads((tmp_path / "score/backtest.json").read_text())
     assert (printed["periods"][0]["since"], printed["periods"][0]["until"], printed["warnings"]) == (*CUTS[1], [])
-    assert pd.read_csv("test/backtest.csv").way.tolist() == ["bestsellers", "personal"]
+    assert pd.read_csv("test/backtest.csv").way.tolist() == ["baseline", "bestsellers", "personal"]
 
 
 @pytest.mark.parametrize(
@@ -152,11 +153,12 @@ def test_evaluate_warns_of_what_would_flatter_and_refuses_an_empty_period():
     ],
 )
 def test_the_forecast_wins_on_real_logs(shared, name, new_items, least):
-    hits = gd.backtest(*read_dated_set(name), 6, 8, ways="forecast,personal", new_items=new_items).to_frame().hits
+    hits = gd.backtest(*read_dated_set(name), 6, 8, ways="forecast,personal", new_items=new_items).to_frame()
+    hits = hits.set_index("way").hits[["bestsellers", "forecast", "personal"]].to_numpy()
     assert hits[0] == least[0]
     assert (hits >= least).all()
 
 
 def test_personal_lists_win_on_a_real_log(shared):
     hits = gd.backtest(*read_dated_set("movietweetings"), 1, 8, ways="personal").to_frame().hits
-    assert (hits[0], hits[1] >= 2300) == (1868, True)
+    assert (hits[1], hits[2] > hits[0] >= 2300) == (1868, True)

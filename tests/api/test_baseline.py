@@ -30,6 +30,7 @@ def day(number):
 
 
 def plain_hits(log, rule, cut, size, weights, banned):
+    """They are weighted."""
     log = log[log.quantity > 0]
     past = log[log.date < cut].drop_duplicates(["user", "item", "date"])
     ages = (cut - past.date).dt.days - 1
@@ -40,13 +41,14 @@ def plain_hits(log, rule, cut, size, weights, banned):
         return past.assign(count=2.0 ** (-ages / (half_life * DAYS))).pivot_table("count", "user", "item", "sum", 0)
 
     counts, totals = counted(rule.own_half_life or 1), counted(rule.half_life).sum()
+    totals[banned] = 0
     scores = rule.buys_again * counts + rule.popularity_weight * totals / totals.sum()
     scores = (scores * weights).drop(columns=banned)
     if rule.skips_old:
         scores = scores.mask(counts > 0)
     listed = scores.rank(axis=1, method="first", ascending=False) <= size
     later = log[(log.date >= cut) & (log.date < cut + pd.Timedelta(days=DAYS))]
-    return int((listed & (pd.crosstab(later.user, later.item).reindex_like(listed) > 0)).sum().sum())
+    return ((listed & (pd.crosstab(later.user, later.item).reindex_like(listed) > 0)).sum() * weights).sum()
 
 
 @pytest.mark.parametrize(("seed", "habit"), [(0, 0.0), (1, 0.1), (2, 0.7)])
@@ -61,7 +63,7 @@ def test_the_baseline_is_the_rule_that_did_best_in_the_period_before(seed, habit
         for way, rules in kinds.items():
             best = max(rules, key=lambda rule: plain_hits(log, rule, day(cut - DAYS), 3, weights, [3]))
             assert rows[way]["rule"] == best.describe(DAYS)
-            assert rows[way]["hits"] == plain_hits(log, best, day(cut), 3, weights, [3])
+            assert rows[way]["weighted_hits"] == pytest.approx(plain_hits(log, best, day(cut), 3, weights, [3]))
 
 
 @pytest.mark.parametrize("rules", [{}, {"max_users": 60, "max_offers": 30}, {"lead_time": "3d", "control": 0.2}])

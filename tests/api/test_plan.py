@@ -61,7 +61,7 @@ def test_a_plan_outlives_its_side_files_and_reads_the_log_as_it_did(tmp_path, mo
     assert tests[0]["rows"] == tests[1]["rows"]
     kept = LOG[LOG.quantity > 1]
     happened = pairs_in(kept, CUT, END, new_items=True)
-    assert tests[0]["rows"][1]["hits"] == sum(
+    assert tests[0]["rows"][-1]["hits"] == sum(
         (user, item) in happened for user, ids in sent_by(june).items() for item in ids
     )
     assert set(tests[0]["periods"][0]["rows"][0]["lists"][0]) <= set(ITEMS[2:])
@@ -164,12 +164,12 @@ def test_a_store_selects_its_items_again_at_each_cut_before_any_list_applies(tmp
     rule = {"exclude_items": [gd.read_matrix(tmp_path / "store").item_ids[0]]}
     test = gd.backtest(tmp_path / "store", "7d", 1, 5, cuts=1, ways="history", **rule).to_dict()
     by_hand = gd.summarize(tmp_path / "store", 1, 5, until=CUT, transform="binary", **rule)
-    assert test["periods"][0]["rows"][1]["lists"] == by_hand.item_ids.tolist()
+    assert test["periods"][0]["rows"][-1]["lists"] == by_hand.item_ids.tolist()
 
 
 def test_a_way_that_cannot_obey_is_left_out_and_later_knowledge_is_warned_of():
     test = gd.backtest(LOG, "7d", 2, 3, cuts=1, min_group_size=5, only_users=USERS[3:], **KMAX)
-    assert list(rows_of(test)) == ["bestsellers", "history", "forecast"]
+    assert list(rows_of(test)) == ["baseline", "bestsellers", "history", "forecast"]
     assert list(test.to_dict()["left_out"]) == ["kmeans", "personal"]
     assert "The way personal is left out. It cannot obey min_group_size" in repr(test)
     assert "whole of only_users" in warnings_of(test)
@@ -202,12 +202,10 @@ def rebuying(events):
 def test_a_function_and_a_model_with_settings_are_ways():
     ways = [rebuying, "distributed-als:2:regularization=1", "distributed-als:2"]
     rows = rows_of(gd.backtest(LOG, "7d", 2, 3, cuts=1, ways=ways))
-    assert list(rows) == ["bestsellers", "rebuying", *ways[1:]]
+    assert list(rows) == ["baseline", "bestsellers", "rebuying", *ways[1:]]
     counts = PAST.groupby(["user", "item"]).size().rename("score").reset_index()
     assert rows["rebuying"]["hits"] == plans.count_hits(plans.personal_lists(plans.as_table(counts), {}))
-    model = gd.factorize(
-        LOG, "distributed-als", 2, regularization=1, alpha=8, until=CUT, duplicates="sum", transform="binary"
-    )
+    model = gd.factorize(LOG, "distributed-als", 2, regularization=1, until=CUT, duplicates="sum")
     assert rows[ways[1]]["hits"] == rows_of(gd.evaluate(gd.recommend(model, top=3), LOG))["result"]["hits"]
     assert rows_of(gd.backtest(LOG, "7d", 2, 3, cuts=1, ways=rebuying, new_items=True))["rebuying"]["hits"] == 0
 
@@ -252,7 +250,7 @@ def test_a_table_from_another_system_scores_as_the_result_does(tmp_path):
         ({"user": ["x"], "item": ["i01"]}, {"since": CUT}, "None of the 1 user ids in the result, such as 'x'"),
         ({"user": ["u001"], "item": ["x"]}, {"since": CUT}, "None of the 1 item ids"),
         ({"user": ["u001"], "item": ["i01"]}, {}, "Give since"),
-        ({"user": ["u001"], "thing": ["i01"]}, {"since": CUT}, "has no column item"),
+        ({"user": ["u001"], "thing": ["i01"]}, {"since": CUT}, "has no item"),
         ({"user": ["u001"], "item": ["i01"], "control": ["maybe"]}, {"since": CUT}, "Write true or false"),
     ],
 )

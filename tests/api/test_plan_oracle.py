@@ -125,8 +125,8 @@ def test_a_backtest_row_is_the_job_until_the_cut_and_then_evaluate(way, seed, pl
         }[way]()
         scored = gd.evaluate(result, LOG, since=CUT) if way == "function" else gd.evaluate(result, LOG)
     rows = [[row | {"way": "", "n_groups": 0} for row in each.to_dict()["rows"]] for each in (test, scored)]
-    assert ("estimated_hits" in rows[0][1]) == (way in ("forecast", "personal"))
-    rows[0][1].pop("estimated_hits", None)  # only a backtest has it
+    assert ("estimated_hits" in rows[0][-1]) == (way in ("forecast", "personal"))
+    rows[0][-1].pop("estimated_hits", None)  # only a backtest has it
     if way == "function":  # `evaluate` gives no bestsellers to a user whom the table lacks
-        rows = [[{key: each[1][key] for key in ("hits", "recall", "ndcg")}] for each in rows]
+        rows = [[{key: each[-1][key] for key in ("hits", "recall", "ndcg")}] for each in rows]
     assert rows[0] == [pytest.approx(row) for row in rows[1]]

@@ -3,6 +3,8 @@
 import json
 from itertools import product
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -32,7 +34,7 @@ def every_view(summary, folder):
 def test_a_small_groups_mean_is_not_shown_and_cannot_be_worked_out(tmp_path):
     summary = summary_with(income=np.r_[np.arange(100), [654_321] * 3])
     assert summary.to_dict()["attributes"] == [{"name": "income", "overall": None, "groups": [29.5, 79.5, None]}]
-    assert "654" not in every_view(summary, tmp_path).replace(str(summary.to_dict()["seconds"]), "")
+    assert not re.search(r"654[,.]?32", every_view(summary, tmp_path))
 
 
 def test_small_groups_that_are_many_together_leave_everyones_mean():

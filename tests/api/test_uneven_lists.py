@@ -57,7 +57,7 @@ def test_lists_of_any_lengths_are_scored_against_as_many_bestsellers():
     control, happened = users[::4], pairs_in(log, day(42), day(49))
     test = gd.evaluate(table.assign(control=table.user.isin(control)), log, since=day(42), until=day(49)).to_dict()
     hits = pd.Series({user: sum((user, item) in happened for item in lists[user]) for user in users})
-    (best,) = test["periods"][0]["rows"][0]["lists"]
+    (best,) = test["periods"][0]["rows"][1]["lists"]
     rivals = pd.Series({user: sum((user, item) in happened for item in best[: len(lists[user])]) for user in users})
-    assert [row["hits"] for row in test["rows"]] == [rivals.drop(control).sum(), hits.drop(control).sum()]
-    assert test["effect"]["hits"]["effect"] == pytest.approx(hits.drop(control).mean() - hits[control].mean())
+    assert [row["hits"] for row in test["rows"][1:]] == [rivals.drop(control).sum(), hits.drop(control).sum()]
+    assert test["effect"]["hits"]["unadjusted"]["effect"] == pytest.approx(hits.drop(control).mean() - hits[control].mean())

@@ -143,13 +143,16 @@ def test_a_forecast_campaign_has_the_stored_evaluation():
     stored = json.loads((SAMPLES / "evaluation-2/backtest.json").read_text())
     now = gd.evaluate(CAMPAIGN, SHOP, new_items=True).to_dict()
     assert now.keys() >= stored.keys()
-    assert_holds(now, {key: stored[key] for key in ("n_users", "items_per_group", "effect")})
+    assert_holds(now, {key: stored[key] for key in ("n_users", "items_per_group")})
+    for name, measure in stored["effect"].items():  # that release did not adjust for earlier periods
+        assert_holds(now["effect"][name], {key: measure[key] for key in ("treated", "control")})
+        assert now["effect"][name]["unadjusted"]["effect"] == pytest.approx(measure["effect"])
     # That release's bestsellers lacked the pinned item, so their hits and the gain over them were wrong.
     assert_holds(now["rows"][2], {key: stored["rows"][1][key] for key in ("hits", "weighted_hits", "recall", "ndcg")})
     assert "i05" in now["periods"][0]["rows"][1]["lists"][0]
     effect = now["effect"]["hits"]
     assert (effect["treated_users"], effect["control_users"]) == (29, 11)
-    assert effect["effect"] == pytest.approx(22 / 40 * (1 / 16 - 0 / 6) + 18 / 40 * (4 / 13 - 1 / 5))
+    assert effect["unadjusted"]["effect"] == pytest.approx(22 / 40 * (1 / 16 - 0 / 6) + 18 / 40 * (4 / 13 - 1 / 5))
 
 
 @pytest.mark.parametrize(("name", "hits"), list(zip(LISTS, (10, 3), strict=True)))

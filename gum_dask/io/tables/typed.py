@@ -107,8 +107,7 @@ def open_parquet(file: File) -> Table:
 
 
 def _row_groups(metadata: parquet.FileMetaData) -> Iterator[RowGroup]:
-    units = {at: _microseconds_in(metadata.schema.column(at)) for at in range(metadata.num_columns)}
-    units = {at: unit for at, unit in units.items() if unit}
+    units = {at: unit for at in range(metadata.num_columns) if (unit := _microseconds_in(metadata.schema.column(at)))}
     for number in range(metadata.num_row_groups):
         group, spans = metadata.row_group(number), {}
         for at, unit in units.items():
