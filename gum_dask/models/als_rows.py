@@ -4,8 +4,8 @@
 gradients then costs rank, and not rank², beside the row's pairs. And that diagonal is so good a preconditioner that two
 steps are enough.
 
-Once training has settled, the gram stays nearly diagonal and nothing is turned. The residual still takes the whole gram,
-so only the steps are approximate, and not the point that they lead to.
+Once training has settled, the gram stays nearly diagonal and nothing is turned. The residual still takes the whole
+gram, so only the steps are approximate, and not the point that they lead to.
 """
 
 from typing import NamedTuple
@@ -19,8 +19,9 @@ from gum_dask.compiled.lanes import LANES, lane_sum, load, multiply_add, splat, 
 from gum_dask.matrix.block import kernel_arrays
 from gum_dask.models.products import aligned, aligned_empty, product
 
-# The factors of the pairs so far ahead are fetched from memory meanwhile.
-AHEAD = 8
+# Factors are fetched from memory ahead of their use: so many pairs ahead in a row's first pass, and in its later passes
+# up to so many values into the next rows.
+AHEAD, FETCHED_VALUES = 8, 2**15
 # The factors are turned once the gram's diagonal misjudges the curvature in some direction by more than this share.
 MAX_SKEW = 0.5
 _TINY = np.float32(1e-30)
@@ -96,7 +97,9 @@ def solved(pairs: sparse.csr_array, before: np.ndarray, fixed: FixedSide, alpha:
     """Better factors for the rows of `pairs`, in the basis of `fixed`. An empty row gets zeros."""
     factors = fixed.gram.times(before := fixed.gram.turned(before))
     shared = map(frozen, (fixed.factors, fixed.gram.diagonal, fixed.mean_squares, before))
-    _solve_rows(*kernel_arrays(pairs), np.float32(alpha), *shared, n_steps, aligned_empty((4, factors.shape[1])), factors)
+    _solve_rows(
+        *kernel_arrays(pairs), np.float32(alpha), *shared, n_steps, aligned_empty((4, factors.shape[1])), factors
+    )
     return factors
 
 
@@ -120,6 +123,7 @@ def _solve_rows(
     """
     width, zero, one = factors.shape[1], np.float32(0), np.float32(1)
     residual, direction, bent, scale = 0, width, 2 * width, 3 * width
+    n_fetched = 0
     for row in range(len(indptr) - 1):
         here, start, stop = row * width, np.int64(indptr[row]), np.int64(indptr[row + 1])
         pairs, extra = (columns, values, alpha, start, stop), zero
@@ -134,7 +138,8 @@ def _solve_rows(
             store(room, scale + lane, splat(one) / curvature)
         if start == stop:
             continue
-        _add_pair_terms(pairs, others, room, direction, residual, True)  # so the residual has the opposite sign
+        # The residual has the opposite sign.
+        _, n_fetched = _add_pair_terms(pairs, others, room, direction, residual, True, n_fetched)
         last_size = zero
         for step in range(n_steps):
             total = splat(zero)
@@ -142,7 +147,7 @@ def _solve_rows(
                 left = load(room, residual + lane)
                 total = multiply_add(left * load(room, scale + lane), left, total)
             size = lane_sum(total)
-            if not size > _TINY:
+            if size <= _TINY:  # a NaN goes on, so that training reports it
                 break
             turn, total, last_size = splat(size / last_size if step else zero), splat(zero), size
             for lane in range(0, width, LANES):
@@ -152,37 +157,36 @@ def _solve_rows(
                 store(room, bent + lane, load(diagonal, lane) * along)
                 total = multiply_add(load(room, bent + lane), along, total)
             # The last step needs only its length, and no new residual.
-            bend = lane_sum(total) + _add_pair_terms(
-                pairs, others, room, direction, bent if step + 1 < n_steps else -1, False
-            )
-            if not bend > zero:
+            out = bent if step + 1 < n_steps else -1
+            bend, n_fetched = _add_pair_terms(pairs, others, room, direction, out, False, n_fetched)
+            bend += lane_sum(total)
+            if bend <= zero:
                 break
             length = splat(-size / bend)
             for lane in range(0, width, LANES):
                 store(
                     factors, here + lane, multiply_add(length, load(room, direction + lane), load(factors, here + lane))
                 )
-                store(
-                    room, residual + lane, multiply_add(length, load(room, bent + lane), load(room, residual + lane))
-                )
+                store(room, residual + lane, multiply_add(length, load(room, bent + lane), load(room, residual + lane)))
 
 
 @inlined
 def _add_pair_terms(
-    pairs: tuple, others: np.ndarray, room: np.ndarray, vector: int, out: int, is_first: bool
-) -> np.float32:
-    """With v at `vector` in `room`, add Σ (|c| − 1)(y·v) y at `out`, unless that is -1. Returns Σ (|c| − 1)(y·v)².
+    pairs: tuple, others: np.ndarray, room: np.ndarray, vector: int, out: int, is_first: bool, n_fetched: int
+) -> tuple[np.float32, int]:
+    """With v at `vector` in `room`, add Σ (|c| − 1)(y·v) y at `out`, unless that is -1.
 
-    The first pass over a row also subtracts the right-hand side, and fetches ahead. Four pairs go at a time, so that
-    their sums overlap and `out` is stored once for all.
+    It returns Σ (|c| − 1)(y·v)², and how many of the block's pairs are fetched by now. The first pass over a row also
+    subtracts the right-hand side. Four pairs go at a time, so that their sums overlap and `out` is stored once for all.
     """
     columns, _, _, start, stop = pairs
     width, total = others.shape[1], np.float32(0)
     for at in range(start, stop, 4):
-        if is_first:
-            for ahead in range(at + AHEAD, min(at + AHEAD + 4, len(columns))):
-                for lane in range(0, width, LANES):
-                    prefetch(others, np.int64(columns[ahead]) * width + lane)
+        last = at + AHEAD + 4 if is_first else min(n_fetched + 2, stop + FETCHED_VALUES // width)
+        while n_fetched < min(last, len(columns)):
+            for lane in range(0, width, LANES):
+                prefetch(others, np.int64(columns[n_fetched]) * width + lane)
+            n_fetched += 1
         y0, y1 = np.int64(columns[at]) * width, np.int64(columns[min(at + 1, stop - 1)]) * width
         y2, y3 = np.int64(columns[min(at + 2, stop - 1)]) * width, np.int64(columns[min(at + 3, stop - 1)]) * width
         s0 = s1 = s2 = s3 = splat(np.float32(0))
@@ -199,7 +203,7 @@ def _add_pair_terms(
                 low = multiply_add(splat(w0), load(others, y0 + lane), load(room, out + lane))
                 high = multiply_add(splat(w2), load(others, y2 + lane), splat(w3) * load(others, y3 + lane))
                 store(room, out + lane, multiply_add(splat(w1), load(others, y1 + lane), low) + high)
-    return total
+    return total, n_fetched
 
 
 @inlined

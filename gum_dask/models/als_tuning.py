@@ -43,15 +43,14 @@ class AlsTrials:
         first_rank = min(FIRST_RANK, 2 ** (max_rank.bit_length() - 1))
         starts = [self._first(first_rank, as_ones)._replace(**given) for as_ones in (True, False)[not may_take_ones :]]  # type: ignore[arg-type]
         best = max(starts, key=self._quality) if len(starts) > 1 else starts[0]
-        moves: list[tuple[str, float, float, Callable[[float], bool]]] = [
-            ("regularization", 2.5, MIN_GAIN, bool),
-            ("alpha", 2.5, MIN_GAIN, bool),
-            ("rank", 2, MIN_GAIN_OF_RANK, lambda rank: MIN_RANK <= rank <= max_rank),
-        ]
-        for name, factor, min_gain, is_allowed in moves:
+        for name in ("regularization", "alpha"):
             if name not in given:
-                best = self._climbed(best, name, factor, min_gain, is_allowed)
-        return best if "iterations" in given else self._with_best_iterations(best)
+                best = self._climbed(best, name, 2.5, MIN_GAIN, bool)
+        # The longer runs are tried at the first rank, where they are cheap.
+        iterations = best.iterations if "iterations" in given else self._with_best_iterations(best).iterations
+        if "rank" not in given:
+            best = self._climbed(best, "rank", 2, MIN_GAIN_OF_RANK, lambda rank: MIN_RANK <= rank <= max_rank)
+        return best._replace(iterations=iterations)
 
     def _first(self, rank: int, as_ones: bool) -> Choice:
         """The sparser the matrix, the more each pair must weigh against all the missing ones."""

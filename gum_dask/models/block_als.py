@@ -87,7 +87,9 @@ def _by_user_and_by_item(
     user_counts, item_counts = (persist(_whole(side.map(_row_counts))) for side in (pairs.by_user, pairs.by_item))
     user_spans, item_spans = (Blocks.of(_spans(rows)) for rows in (pairs.user_rows, pairs.item_rows))
 
-    def half_step(rows: Blocks[Block], own: Blocks, others: Blocks, counts: Delayed, moment: Delayed, n_steps: int) -> list:
+    def half_step(
+        rows: Blocks[Block], own: Blocks, others: Blocks, counts: Delayed, moment: Delayed, n_steps: int
+    ) -> list:
         gram = task(Gram.of, moment, settings.regularization, settings.rank)
         fixed = task(_fixed_side, others.to_list(), counts, gram)
         return persist_all(*rows.map(_solved, own, fixed, settings.alpha, n_steps).lazy_advance(), fixed)

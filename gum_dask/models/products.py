@@ -54,7 +54,13 @@ def _panel() -> np.ndarray:
 
 @kernel(_nrt=False)
 def _multiply(
-    left: np.ndarray, row_step: int, column_step: int, right: np.ndarray, only_upper: bool, panel: np.ndarray, out: np.ndarray
+    left: np.ndarray,
+    row_step: int,
+    column_step: int,
+    right: np.ndarray,
+    only_upper: bool,
+    panel: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     """`left` is flat, and the steps say where its rows and columns are."""
     (n_rows, width), depth = out.shape, len(right)

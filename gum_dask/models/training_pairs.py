@@ -40,7 +40,7 @@ class TrainingPairs:
             return cls(blocks, matrix.block_rows, None, (matrix.shape[1],), matrix.in_memory)
         whole = persist(task(_stacked, matrix.blocks.map(_without_zeros).to_list()))
         sides = whole, persist(task(_transposed, whole))
-        user_edges, item_edges = compute(task(_edges_of_both, *sides))
+        user_edges, item_edges = compute(task(_edges_of_both, BLOCK_WORK, *sides))
         by_user, by_item = (
             Blocks.of(pairwise(edges)).map(_rows, side).persist()
             for side, edges in zip(sides, (user_edges, item_edges), strict=True)
@@ -67,14 +67,14 @@ def _transposed(whole: Block) -> Block:
     return Block(whole.values.T.tocsr())
 
 
-def _edges_of_both(*sides: Block) -> list[list[int]]:
-    return [_even_edges(side.values) for side in sides]
+def _edges_of_both(block_work: int, *sides: Block) -> list[list[int]]:
+    return [_even_edges(side.values, block_work) for side in sides]
 
 
-def _even_edges(pairs: sparse.csr_array) -> list[int]:
+def _even_edges(pairs: sparse.csr_array, block_work: int) -> list[int]:
     """A power of two of blocks with equal work shares out evenly."""
     work = pairs.indptr + ROW_WORK * np.arange(len(pairs.indptr), dtype=np.int64)
-    count = min(2 ** int(work[-1] // BLOCK_WORK).bit_length(), MAX_BLOCKS)
+    count = min(2 ** int(work[-1] // block_work).bit_length(), MAX_BLOCKS)
     return np.unique(work.searchsorted(np.linspace(0, work[-1], count + 1))).tolist()
 
 

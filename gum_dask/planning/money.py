@@ -66,7 +66,7 @@ def expected_sales(
     """`hits` and `weights` go by the mailing's items. A hit is worth the units that such a purchase has had of late.
 
     A shared list also reaches users for whom one of its items is no hit, as with `new_items`. They use the discount
-    too, so unless the forecast `counts_all_pairs`, an item is expected to sell at least as it has of late.
+    too, so unless the forecast `counts_all_pairs`, an item is expected to sell at least as in the last period.
     """
     spans = [(log.end - (back + 1) * days * DAY, log.end - back * days * DAY) for back in range(EARLIER_PERIODS)]
     listed = Outcomes(mailing, log, *spans[0], log.end).listed
@@ -79,8 +79,8 @@ def expected_sales(
     expected = hits * np.r_[per_hit, usual][at].clip(0)
     if not counts_all_pairs:
         n_mailed, n_selected = (mailing.mask(name).map(np.count_nonzero).sum() for name in ("is_mailed", "is_selected"))
-        n_periods = min(EARLIER_PERIODS, (log.end - log.start) / (days * DAY))
-        expected = np.maximum(expected, np.r_[own_units, 0][at] / n_periods * n_mailed / max(n_selected, 1))
+        last_units = log.blocks.map(_units_and_hits, listed, spans[:1]).sum()[0, 0]
+        expected = np.maximum(expected, np.r_[last_units, 0][at] * n_mailed / max(n_selected, 1))
     return ExpectedSales(mailing.item_ids, expected, weights)
 
 

@@ -4,7 +4,7 @@ from scipy import sparse
 
 import gum_dask as gd
 from gum_dask.matrix import block
-from gum_dask.models import block_als, training_pairs
+from gum_dask.models import als_rows, block_als, products, training_pairs
 
 RNG = np.random.default_rng(0)
 VALUES = RNG.integers(-1, 4, (90, 25)) * (RNG.random((90, 25)) < 0.3) * (np.arange(90) != 7)[:, None]
@@ -33,6 +33,7 @@ def solved(values, others):
 def test_an_iteration_solves_the_users_and_then_the_items(monkeypatch):
     """At rank 3, three steps of conjugate gradients are exact. The basis turns, so the scores are compared."""
     monkeypatch.setattr(block_als, "STEPS", 3)
+    monkeypatch.setattr(als_rows, "MAX_SKEW", 0)
     before, after = (gd.factorize(sparse.csr_array(VALUES), iterations=count, **SETTINGS) for count in (3, 4))
     users = solved(VALUES, before.item_factors.astype(float))
     assert after.user_factors @ after.item_factors.T == pytest.approx(users @ solved(VALUES.T, users).T, abs=2e-3)
@@ -81,4 +82,16 @@ def test_what_cannot_be_trained_is_refused(values, message):
 def test_factors_that_arrive_unaligned_give_the_same_bits():
     factors = RNG.random((500, 16), np.float32)
     arrived = np.frombuffer(b"." + factors.tobytes(), np.float32, offset=1).reshape(factors.shape)
-    assert np.array_equal(block_als._moment(arrived), block_als._moment(factors))
+    assert np.array_equal(products.moment_of(arrived), products.moment_of(factors))
+
+
+@pytest.mark.parametrize("shape", [(1, 64), (7, 16), (301, 64), (515, 192)])
+def test_the_dense_products_are_numpys(shape):
+    factors, square = RNG.standard_normal(shape, np.float32), RNG.standard_normal(shape[1:] * 2, np.float32)
+    assert products.product(factors, square) == pytest.approx(factors.astype(float) @ square, abs=1e-3)
+    assert products.moment_of(factors) == pytest.approx(factors.T.astype(float) @ factors, abs=1e-2)
+
+
+def test_iterations_that_turn_nothing_reach_the_same_solution():
+    found = gd.factorize(VALUES, iterations=200, **SETTINGS)
+    assert found.item_factors == pytest.approx(solved(VALUES.T, found.user_factors.astype(float)), abs=2e-3)

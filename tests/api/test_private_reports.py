@@ -1,9 +1,8 @@
 """No report tells of fewer than ten people, or names a user."""
 
 import json
-from itertools import product
-
 import re
+from itertools import product
 
 import numpy as np
 import pandas as pd

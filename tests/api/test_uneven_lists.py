@@ -60,4 +60,6 @@ def test_lists_of_any_lengths_are_scored_against_as_many_bestsellers():
     (best,) = test["periods"][0]["rows"][1]["lists"]
     rivals = pd.Series({user: sum((user, item) in happened for item in best[: len(lists[user])]) for user in users})
     assert [row["hits"] for row in test["rows"][1:]] == [rivals.drop(control).sum(), hits.drop(control).sum()]
-    assert test["effect"]["hits"]["unadjusted"]["effect"] == pytest.approx(hits.drop(control).mean() - hits[control].mean())
+    assert test["effect"]["hits"]["unadjusted"]["effect"] == pytest.approx(
+        hits.drop(control).mean() - hits[control].mean()
+    )

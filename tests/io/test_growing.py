@@ -127,7 +127,7 @@ def test_nothing_loses_or_doubles_its_rows(grown, tmp_path):
 
 def test_a_store_of_the_last_release_grows(tmp_path):
     old = gd.read_matrix("tests/samples/store-2")
-    rows = pd.DataFrame([["new", "new", "2030-01-01", 1]], columns=["user", "item", "date", old.value_name])
+    rows = pd.DataFrame([["new", "new", "2030-01-01", 1]], columns=["user", "item", "date", "quantity"])
     assert (
         gd.ingest(["tests/samples/store-2", rows], tmp_path / "store").events.extent.n_events
         == old.events.extent.n_events + 1
@@ -166,7 +166,8 @@ def test_dates_skip_the_partitions_and_the_row_groups_that_they_rule_out(tmp_pat
     assert content(gd.read_matrix(tmp_path / "parts", duplicates="sum", **dates)) == content(
         gd.read_matrix(daily, duplicates="sum", **dates)
     )
-    spoilt = log.assign(user=log.user.mask(np.arange(len(log)) == 1750))  # a missing id stops any job that reads it
-    spoilt.astype({"user": "Int64"}).to_parquet(tmp_path / "log.parquet", row_group_size=100, index=False)
+    log = pd.concat([log] * 30).sort_values("date")
+    spoilt = log.assign(user=log.user.mask(np.arange(len(log)) == 53_000))  # a missing id stops any job that reads it
+    spoilt.astype({"user": "Int64"}).to_parquet(tmp_path / "log.parquet", row_group_size=3000, index=False)
     found, right = (gd.read_matrix(each, duplicates="sum", **dates) for each in (tmp_path / "log.parquet", log))
     assert (content(found), found.dropped) == (content(right), right.dropped)

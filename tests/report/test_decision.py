@@ -8,7 +8,9 @@ from tests.conftest import ROOT
 
 # Each purchase is one unit. And no pair has two in a period of the plan, so a hit is worth just its margin.
 LOG = pd.read_csv(ROOT / "examples/orders.csv", parse_dates=["date"]).query("quantity > 0").assign(quantity=1)
-LOG = LOG[~LOG.assign(date=(LOG.date - pd.Timestamp("2026-06-01")).dt.days // 28).duplicated(["customer", "product", "date"])]
+LOG = LOG[
+    ~LOG.assign(date=(LOG.date - pd.Timestamp("2026-06-01")).dt.days // 28).duplicated(["customer", "product", "date"])
+]
 ORDERS = gd.read_matrix(LOG, duplicates="sum", value_column="quantity")
 MARGINS = {item: 1 + number % 5 for number, item in enumerate(ORDERS.item_ids)}
 PLAN = {"forecast": "28d", "until": "2026-06-01", "item_weights": MARGINS, "cost_per_user": 0.4, "control": 0.2}
