@@ -228,6 +228,7 @@ class FactorsRecord(ResultRecord, total=False):
 
 
 class RecommendationsRecord(ResultRecord, total=False):
+    model: str
     method: str
     path: str
     path_settings: dict[str, float]

@@ -8,6 +8,7 @@ import gum_dask as gd
 from gum_dask import options as declared
 from gum_dask.declaring import Option, Options
 from gum_dask.errors import InputError
+from gum_dask.options.values import as_model
 from gum_dask.spelling import flag
 
 
@@ -32,6 +33,10 @@ class Command:
         for group in self.options:
             group.among(keywords)
         declared.ReadOptions.among(keywords)
+        if self.function == "recommend" and (model := keywords.get("model")):
+            from gum_dask.models.registry import ModelRequest, model_named  # slow to load, and --help does without it
+
+            model_named(as_model("--model", model), ModelRequest(), "--model")
         if keywords.get("ways") and keywords.get("previous") is None:
             from gum_dask.evaluation.ways import WaySelection  # slow to load, and --help does without it
 
@@ -96,11 +101,12 @@ _TABLE = [
         "recommend",
         "recommendations",
         (declared.RecommendOptions, declared.OutputOptions),
-        "List each user's K best items, from a forecast, trained factors or your own scores.\n\n"
+        "List each user's K best items, from a log, a forecast, trained factors or your own scores.\n\n"
         "With factors, the input options say how to read --exclude-pairs, --only-pairs, --new-users and --fallback.",
+        "gum-dask recommend ratings.csv --top 10 --out lists\n"
         "gum-dask recommend orders.csv --forecast 28d --top 4 --out lists\n"
         "gum-dask recommend factors --top 10 --exclude-pairs orders.csv --out lists",
-        "top forecast backtest control names exclude_pairs out",
+        "top model forecast backtest control names exclude_pairs out",
         needs_out=True,
     ),
     Command(

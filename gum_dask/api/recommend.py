@@ -64,18 +64,19 @@ def recommend(
     cost_per_user: float | None = None,
     discount: Any = None,
     lead_time: str | None = None,
+    model: str | None = None,
     **input_options: Any,
 ) -> Recommendations:
     """List each user's `top` items of highest score, best first. Equal scores go to the lower item position.
 
-    Where the factors have no ids, lists of users and items hold positions. The input options are for `exclude_pairs`,
-    `only_pairs`, `new_users` and `fallback`. With `forecast` or `scores`, the first argument is a log or a table of
-    scores in place of factors, and the input options are for that.
+    Given a log or a matrix, it trains a model, and lists only the items that a user has not had. The input options say
+    how to read that input. Given factors, they are for `exclude_pairs`, `only_pairs`, `new_users` and `fallback`.
+    Where the input has no ids, lists of users and items hold positions.
 
     Parameters
     ----------
-    user_factors : Factors, path, array or table
-        A whole model or its users' side, as for `read_factors`. With `forecast`, the events; with `scores`, those.
+    user_factors : path, table, array, Matrix or Factors
+        A log or a matrix, as for `read_matrix`. Or a whole model or its users' side, as for `read_factors`.
     {options}
 
     Returns

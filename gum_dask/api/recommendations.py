@@ -78,6 +78,11 @@ class Recommendations:
         return self._stored.per_user("counts")
 
     @property
+    def model(self) -> str | None:
+        """The model that was trained, with all its settings. Give it as `model` to skip the tuning next time."""
+        return self._record.get("model")
+
+    @property
     def exact(self) -> bool:
         """Whether the lists are proven to be the true ones."""
         return self._record["exact"]

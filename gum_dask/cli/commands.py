@@ -29,11 +29,11 @@ def parameter(name: str, kind: Any, shown: Any) -> Parameter:
 def _arguments(command: Command) -> list[Parameter]:
     if command.function == "recommend":
         whole = typer.Argument(
-            help="A folder from factorize or Spark, or implicit's .npz. "
-            "With --forecast, the events; with --scores, those."
+            metavar="INPUT",
+            help="An order log or a matrix. Or factors: a folder from factorize or Spark, or implicit's .npz.",
         )
-        side = typer.Option(metavar="FILE", help="In place of FACTORS: .npy, or Parquet of embeddings.")
-        return [parameter("factors", str | None, whole), parameter("user_factors", str | None, side)]
+        side = typer.Option(metavar="FILE", help="In place of INPUT: .npy, or Parquet of embeddings.")
+        return [parameter("factors", list[str] | None, whole), parameter("user_factors", str | None, side)]
     inputs = parameter(
         "inputs",
         list[str],
@@ -91,10 +91,11 @@ def _results_and_inputs(first: str, rest: Any) -> tuple[str | list[str], list[st
     return [first, *more] if more else first, rest[len(more) :]
 
 
-def _factors(given: dict[str, Any]) -> str:
+def _factors(given: dict[str, Any]) -> str | list[str]:
     if not ("factors" not in given) == ("user_factors" in given) == ("item_factors" in given):
-        raise InputError("Give either FACTORS, or both --user-factors and --item-factors.")
-    return str(given.pop("factors", None) or given.pop("user_factors"))
+        raise InputError("Give either INPUT, or both --user-factors and --item-factors.")
+    inputs: list[str] = given.pop("factors", None) or [given.pop("user_factors")]
+    return inputs if len(inputs) > 1 else inputs[0]
 
 
 def as_flag(name: str, declared: Option) -> Parameter:

@@ -52,6 +52,11 @@ def _of_the_score(subject: Subject, item: Json, past: Past | None, cause: str | 
         return _of_a_forecast(subject, item, had, cause, knows_past=past is not None)
     if cause == key:
         return ["they have had it before"]
+    if record.get("path") in ("item-item", "blend"):
+        if cause is not None:
+            return [f"because they had {title_of(subject, cause) or cause}"]
+        other = "popular, and new to them" if record["path"] == "item-item" else "chosen by users of a similar taste"
+        return [other if past is not None else "a high score from the model"]
     if cause is not None:
         return [f"often chosen by people who chose {title_of(subject, cause) or cause}"]
     if subject.group is None:

@@ -49,6 +49,10 @@ def holds_factors(source: Any) -> bool:
     return False
 
 
+def is_whole_model(source: Any) -> bool:
+    return isinstance(source, Factors) or is_live_model(source) or holds_factors(source)
+
+
 def is_live_model(source: Any) -> bool:
     """Whether `source` is one of implicit's models, or like one."""
     return not isinstance(source, Factors) and hasattr(source, "user_factors") and hasattr(source, "item_factors")

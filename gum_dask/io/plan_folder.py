@@ -21,6 +21,7 @@ from gum_dask.options import RuleOptions
 from gum_dask.records import Json
 
 FORMAT_VERSION = 2
+BESTSELLER_PAIRS = "bestseller_pairs"  # a side file that is no option: who has had which of the bestsellers
 SideFiles = Mapping[str, SideFile]
 # The record of a release without plans holds these options in full.
 _RECORDED_WHOLE = ("forecast", "new_items", "control", "min_group_size", "max_group_size", "exclude_self")

@@ -8,7 +8,7 @@ import numpy as np
 from gum_dask.errors import InputError
 from gum_dask.io.array_files import KINDS, from_array, read_array_file, without_name_files
 from gum_dask.io.duplicate_files import refuse_duplicate_files
-from gum_dask.io.factors import holds_factors, is_live_model, open_factors
+from gum_dask.io.factors import is_whole_model, open_factors
 from gum_dask.io.files import File, find_files, is_location
 from gum_dask.io.folder import Location, redact
 from gum_dask.io.labelled import LabelledArray, as_frame_of_pairs, as_labelled_matrix, is_data_array
@@ -42,7 +42,7 @@ def open_source(source: Any, options: ReadOptions, defaults: Json | None = None)
     """A matrix, or a model's factors: a `Factors`, what `read_factors` reads, or a pair of arrays."""
     source = source[0] if isinstance(source, list) and len(source) == 1 and is_location(source[0]) else source
     is_pair = isinstance(source, tuple) and len(source) == 2 and all(getattr(side, "ndim", 0) == 2 for side in source)
-    if not (is_pair or isinstance(source, Factors) or is_live_model(source) or holds_factors(source)):
+    if not (is_pair or is_whole_model(source)):
         return open_matrix(source, options, defaults)
     options.refuse(options.declared.keys() - {"user_ids", "item_ids", "side_encoding"}, "a model's factors")
     users, items = source if is_pair else (source, None)

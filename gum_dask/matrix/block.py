@@ -37,6 +37,11 @@ class Block:
         return self.values.data.nbytes + self.values.indices.nbytes + self.values.indptr.nbytes + ids
 
 
+def stacked(blocks: list[Block]) -> Block:
+    ids = None if blocks[0].user_ids is None else pa.concat_arrays([block.user_ids for block in blocks])
+    return Block(sparse.vstack([block.values for block in blocks], format="csr"), ids)
+
+
 def count_blocks(n_rows: int, n_values: int) -> int:
     """How many blocks a matrix is cut into. It depends on the data alone, and a power of two shares out evenly.
 

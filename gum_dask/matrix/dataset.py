@@ -55,7 +55,9 @@ class Dataset:
         return Dataset(remade(self.log("A cut").between(since=moment)))
 
     def recent_pairs(self, days: int | None, needed_by: str) -> Matrix:
-        """The pairs with a purchase in the last so many days, or ever."""
+        """The pairs with a purchase in the last so many days, or ever. Without dates, all that are stored."""
+        if days is None and isinstance(self.source, Matrix) and not self.is_dated:
+            return self.source
         events = self.events(needed_by)
         end = events.end
         if days is not None and events.until is None and 0 < events.extent.n_negative < events.extent.n_events:

@@ -2,9 +2,9 @@
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from gum_dask.blocks.shuffling import shuffle
 from gum_dask.blocks.spilling import MaybeSpilled, Scratch, scratch_space
 from gum_dask.errors import InputError
 from gum_dask.matrix.arrays import MAX_ITEMS
-from gum_dask.matrix.block import Block, count_blocks, csr_from_parts, narrowest_floats, row_slice
+from gum_dask.matrix.block import Block, count_blocks, csr_from_parts, narrowest_floats, row_slice, stacked
 from gum_dask.matrix.finishing import block_size, finish_blocks
 from gum_dask.matrix.ids.arrays import as_text, distinct_ids
 from gum_dask.matrix.matrix import Matrix
@@ -145,3 +145,22 @@ def _narrowed(values: sparse.csr_array) -> sparse.csr_array:
 
 def _with_users(block: Block, user_ids: pa.Array) -> Block:
     return Block(block.values, user_ids)
+
+
+def recut(matrix: Matrix, block_rows: Sequence[int]) -> Blocks[Block]:
+    """The same rows, in blocks of these sizes."""
+    if tuple(block_rows) == matrix.block_rows:
+        return matrix.blocks
+    firsts, spans = np.array(matrix.first_rows), list(pairwise(accumulate(block_rows, initial=0)))
+    groups = [range(firsts.searchsorted(start, "right") - 1, firsts.searchsorted(stop)) for start, stop in spans]
+    within = [np.subtract(span, firsts[group[0]]) for span, group in zip(spans, groups, strict=True)]
+    return matrix.blocks.gather(groups).map(_rows_across, Blocks.of(within))
+
+
+def _rows_across(blocks: Iterator[Block], span: np.ndarray) -> Block:
+    parts, (start, stop) = [], span
+    for block in blocks:
+        n_rows = block.values.shape[0]
+        parts.append(block[np.arange(max(start, 0), min(stop, n_rows))])
+        start, stop = start - n_rows, stop - n_rows
+    return stacked(parts)

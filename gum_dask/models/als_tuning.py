@@ -10,6 +10,7 @@ import numpy as np
 from gum_dask.log import Progress
 from gum_dask.models.block_als import Settings, State, iterate
 from gum_dask.models.hidden_pairs import HiddenPairs
+from gum_dask.models.products import aligned
 from gum_dask.models.training_pairs import TrainingPairs
 
 FIRST_RANK, MIN_RANK, MAX_RANK = 64, 2, 256
@@ -19,6 +20,9 @@ FIRST_ITERATIONS, LATER_ITERATIONS = 4, (6, 9, 14)
 MAX_MOVES = 5  # of one setting
 # A step must gain this share. Doubling the rank must gain more, since it slows every later use.
 MIN_GAIN, MIN_GAIN_OF_RANK = 0.005, 0.015
+
+
+Sides = tuple[np.ndarray, np.ndarray]
 
 
 class Choice(NamedTuple):
@@ -34,6 +38,7 @@ class AlsTrials:
         self._hidden, self._seed, self._progress = hidden, seed, Progress()
         self._pairs = cache(lambda as_ones: TrainingPairs.of(hidden.as_matrix(as_ones), rank=1))
         self._qualities: dict[Choice, float] = {}
+        self._last_fits: dict[Choice, Sides] = {}
 
     def best(self, given: Mapping[str, float], may_take_ones: bool, n_rows: int) -> Choice:
         """`n_rows` is the number of users and items in all the data."""
@@ -51,6 +56,11 @@ class AlsTrials:
         if "rank" not in given:
             best = self._climbed(best, "rank", 2, MIN_GAIN_OF_RANK, lambda rank: MIN_RANK <= rank <= max_rank)
         return best._replace(iterations=iterations)
+
+    def sides(self, choice: Choice) -> Sides:
+        """The factors of the tested users and of the items. Any iterations that were chosen later are not waited for."""
+        first = choice._replace(iterations=min(choice.iterations, FIRST_ITERATIONS))
+        return self._last_fits.get(choice) or self._last_fits.get(first) or self._fitted(first)
 
     def _first(self, rank: int, as_ones: bool) -> Choice:
         """The sparser the matrix, the more each pair must weigh against all the missing ones."""
@@ -77,7 +87,7 @@ class AlsTrials:
         states, n_done = self._states(best), 0
         for iterations in LATER_ITERATIONS:
             state, n_done = next(islice(states, iterations - n_done - 1, None)), iterations
-            if (quality := self._quality_of(state)) <= self._quality(best) * (1 + MIN_GAIN):
+            if (quality := self._quality_of(self._sides_of(state))) <= self._quality(best) * (1 + MIN_GAIN):
                 break
             best = best._replace(iterations=iterations)
             self._qualities[best] = quality
@@ -85,20 +95,28 @@ class AlsTrials:
 
     def _quality(self, choice: Choice) -> float:
         if choice not in self._qualities:
-            self._qualities[choice] = self._quality_of(next(islice(self._states(choice), choice.iterations - 1, None)))
+            self._qualities[choice] = self._quality_of(self._fitted(choice))
             self._progress.note(f"Choosing the settings: {len(self._qualities)} trials are done.")
         return self._qualities[choice]
 
     def _states(self, choice: Choice) -> Iterator[State]:
         return iterate(self._pairs(choice.as_ones), Settings(*choice[:3]), self._seed)
 
-    def _quality_of(self, state: State) -> float:
+    def _fitted(self, choice: Choice) -> Sides:
+        sides = self._sides_of(next(islice(self._states(choice), choice.iterations - 1, None)))
+        self._last_fits = dict([*self._last_fits.items()][-1:]) | {choice: sides}
+        return sides
+
+    def _sides_of(self, state: State) -> Sides:
         users, items = (np.concatenate(side.compute()) for side in (state.users, state.items))
-        return self._hidden.quality(partial(_scores, users[self._hidden.tested], items))
+        return users[self._hidden.tested], items
+
+    def _quality_of(self, sides: Sides) -> float:
+        return float(self._hidden.qualities(partial(_scores, *sides))[0])
 
 
-def _scores(users: np.ndarray, items: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return users[rows] @ np.require(items, requirements="A").T
+def _scores(users: np.ndarray, items: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
+    return [users[rows] @ aligned(items).T]
 
 
 def _rounded(value: float) -> float:

@@ -13,6 +13,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from gum_dask.blocks import Blocks, Delayed
+from gum_dask.errors import InputError
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.events import EventBlock, as_date
 from gum_dask.matrix.matrix import Matrix
@@ -84,6 +85,11 @@ class Scorer:
         return None
 
     @property
+    def blend(self) -> Any:
+        """Where scores are inner products plus a sum over neighbours: the `BlendScorer`, whose search is exact."""
+        return None
+
+    @property
     def stored(self) -> Matrix | None:
         """Where scores are stored values, a summary is chosen on all users and items, and can be proven."""
         return None
@@ -133,6 +139,7 @@ class Model:
     needs_dates: ClassVar[bool] = False
     uses_values: ClassVar[bool] = True  # false where `transform` and `half_life` would change nothing
     gives_factors: ClassVar[bool] = False  # whether `precision` and `metric` apply to its search
+    lists_only_new_items: ClassVar[bool] = False  # as with `new_items`, whether or not that is given
     n_training_periods: ClassVar[int] = 0  # it learns from what happened in so many of the last periods
 
     @property
@@ -151,6 +158,12 @@ class Model:
 
     def fit(self, data: Dataset, seed: int) -> Scorer:
         raise NotImplementedError
+
+
+def interactions_of(data: Dataset) -> Matrix:
+    if not isinstance(data.source, Matrix):
+        raise InputError("The model learns from a log or a matrix, but the input is factors. Give their events.")
+    return data.source
 
 
 def fitted(model: Model, data: Dataset, seed: int) -> Scorer:

@@ -1,6 +1,6 @@
 """A few pairs of a sample of the users are hidden, so that settings can be judged by how high a model ranks them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,9 +15,9 @@ MAX_SAMPLED_PAIRS = 1_500_000
 MAX_TESTED_USERS, MAX_HIDDEN_PER_USER, HIDDEN_SHARE = 2500, 3, 0.2
 MIN_TESTED_USERS = 100  # with fewer, the choice would follow chance
 DEEPEST_RANK = 50
-USERS_AT_ONCE = 128
-# It gives some users' scores for all items, from the numbers of their rows.
-Scoring = Callable[[np.ndarray], np.ndarray]
+USERS_AT_ONCE = 64
+# From the places of some users among the tested ones, it gives their scores for all items, by each of several models.
+Scoring = Callable[[np.ndarray], Iterable[np.ndarray]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,8 +51,8 @@ class HiddenPairs:
             blocks=Blocks.of([Block(values)]), has_user_ids=False, has_item_ids=False, in_memory=True, **shape
         )
 
-    def quality(self, scoring: Scoring) -> float:
-        """The mean over the users of their hidden pairs' discounted gain, as in NDCG."""
+    def qualities(self, scoring: Scoring) -> np.ndarray:
+        """For each model, the mean over the users of their hidden pairs' discounted gain, as in NDCG."""
         tested = replace(self, shown=self.shown[self.tested])
         starts = Blocks.of(range(0, len(self.tested), USERS_AT_ONCE), block_bytes=1)
         return starts.map(_gains, literal(tested, "hidden"), literal(scoring, "scoring")).sum() / len(self.tested)
@@ -62,9 +62,12 @@ def _sampled_rows(block: Block, ids: object, share: float, seed: int) -> sparse.
     return block.values if share >= 1 else block.values[np.flatnonzero(is_sampled(ids, share, seed))]
 
 
-def _gains(start: int, pairs: HiddenPairs, scoring: Scoring) -> float:
+def _gains(start: int, pairs: HiddenPairs, scoring: Scoring) -> np.ndarray:
     some = np.arange(start, min(start + USERS_AT_ONCE, len(pairs.tested)))
-    scores, shown, hidden = scoring(some), pairs.shown[some], pairs.hidden[some]
+    return np.array([_gain(scores, pairs.shown[some], pairs.hidden[some]) for scores in scoring(some)])
+
+
+def _gain(scores: np.ndarray, shown: sparse.csr_array, hidden: sparse.csr_array) -> float:
     scores[rows_of(shown), shown.indices] = -np.inf
     rows = rows_of(hidden)
     # A tie counts against the model, or one that scores everything alike would look perfect.

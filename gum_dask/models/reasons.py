@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from scipy import sparse
 
+from gum_dask.matrix.block import keep_values
 from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.options import ALS_NAMES
 from gum_dask.records import Json
 
-MAX_KEPT_FACTORS = 2**24
+MAX_KEPT_VALUES = 2**24
 # A user's items are a reason once they raise the odds of an event by this factor, over those of a typical user.
 MIN_ODDS_RATIO = 1.25
 
@@ -42,7 +44,20 @@ class Reasons:
             return [None] * len(items)
         if self.settings["model"] == "forecast":
             return [self._closest(self.about(item), past) for item in items]
+        if "neighbours" in self.table.column_names:
+            return self._nearest(items, past)
         return self._largest_terms(items, past)
+
+    def _nearest(self, items: list[str], past: Past) -> list[str | None]:
+        ids, liked = self.table["item"].combine_chunks(), [item for item, had in past.items() if had.value > 0]
+        wanted, largest, causes = positions_of(items, ids), np.zeros(len(items)), [None] * len(items)
+        for item, row in zip(liked, positions_of(liked, ids), strict=True):
+            own = self.table.slice(row, 1).to_pylist()[0] if row >= 0 else {"neighbours": [], "weights": []}
+            weights = dict(zip(own["neighbours"], own["weights"], strict=True))
+            for place, target in enumerate(wanted.tolist()):
+                if weights.get(target, 0) > largest[place]:
+                    largest[place], causes[place] = weights[target], item  # type: ignore[call-overload]
+        return list(causes)
 
     def _closest(self, about: Json, past: Past) -> str | None:
         """As in the forecast, each item's similarity counts by its share of the user's decayed events."""
@@ -96,7 +111,15 @@ class LazyReasons(Reasons):
 
 def can_explain(item_factors: np.ndarray, settings: Json) -> bool:
     """Only ALS has scores that can be taken apart."""
-    return settings.get("model") in ALS_NAMES and item_factors.size <= MAX_KEPT_FACTORS
+    return settings.get("model") in ALS_NAMES and item_factors.size <= MAX_KEPT_VALUES
+
+
+def of_neighbours(item_ids: np.ndarray, weights: sparse.csr_array, model: str) -> Reasons:
+    """`neighbours` are row numbers of the table itself."""
+    if weights.nnz > MAX_KEPT_VALUES:
+        weights = keep_values(weights, weights.data >= np.partition(weights.data, -MAX_KEPT_VALUES)[-MAX_KEPT_VALUES])
+    lists = (pa.ListArray.from_arrays(weights.indptr, each) for each in (weights.indices, weights.data))
+    return Reasons(pa.table([item_ids, *lists], ["item", "neighbours", "weights"]), {"model": model})
 
 
 def of_factors(item_ids: np.ndarray, item_factors: np.ndarray, settings: Json) -> Reasons:

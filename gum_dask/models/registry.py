@@ -5,15 +5,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from gum_dask.errors import InputError, one_of
+from gum_dask.errors import InputError, fraction, one_of
+from gum_dask.models.auto import Blend, ItemItem
 from gum_dask.models.base import Model
 from gum_dask.models.forecast.chances import ForecastModel
+from gum_dask.models.names import AS_ONES, parsed_settings
+from gum_dask.models.neighbours.weights import NeighbourSettings
 from gum_dask.models.stored import AsGiven, PastValues
 from gum_dask.models.train import check_installed
-from gum_dask.models.training import FactorModel
+from gum_dask.models.training import ALS_SETTINGS, FactorModel
 from gum_dask.options import MODELS, TrainOptions
-
-_AS_ONES = "transform=binary"
 
 
 @dataclass(frozen=True)
@@ -41,27 +42,47 @@ def _forecast(request: ModelRequest) -> Model:
     return ForecastModel(request.period_days, request.new_items, request.lead_time)
 
 
-def _factors(model: str, request: ModelRequest) -> Model:
-    way, given = ":".join([model, *request.settings]), dict[str, Any]()
-    for setting in (each for each in request.settings if each != _AS_ONES):
-        name, has_name, text = setting.partition("=")
-        name, text = (name.strip().replace("-", "_"), text) if has_name else ("rank", setting)
-        one_of(f"A setting of {way}", name, ["rank", *MODELS[model]])
-        try:
-            given[name] = int(text) if text.strip().isdecimal() else float(text)
-        except ValueError:
-            raise InputError(f"The {name} of {way} is {text!r}, but it must be a number.") from None
-    try:
-        options = TrainOptions.of(model=model, **given)
-    except InputError as error:
-        raise InputError(f"In the way {way}: {error.args[0]}") from None
+def _factors(model: str, request: ModelRequest) -> FactorModel:
+    given = parsed_settings(model, request.settings, ["rank", *MODELS[model], *AS_ONES])
+    factors = _trained_with(model, given, ":".join([model, *request.settings]))
     check_installed(model)
-    return FactorModel(options, as_ones=_AS_ONES in request.settings)
+    return factors
+
+
+def _trained_with(model: str, given: dict[str, Any], whole_name: str) -> FactorModel:
+    try:
+        options = TrainOptions.among({**given, "model": model})
+    except InputError as error:
+        raise InputError(f"In {whole_name}: {error.args[0]}") from None
+    return FactorModel(options, takes_ones="transform" in given)
+
+
+def _item_item(request: ModelRequest) -> Model:
+    return ItemItem(_neighbours(parsed_settings("item-item", request.settings, NeighbourSettings._fields)))
+
+
+def _blend(request: ModelRequest) -> Model:
+    given = parsed_settings("blend", request.settings, ["share", *NeighbourSettings._fields, *ALS_SETTINGS, *AS_ONES])
+    share = fraction("The share of blend", given["share"]) if "share" in given else None
+    return Blend(_neighbours(given), _trained_with("als", given, "blend"), share)
+
+
+def _neighbours(given: dict[str, Any]) -> NeighbourSettings | None:
+    """None where they are all left to be chosen."""
+    own = {name: value for name, value in given.items() if name in NeighbourSettings._fields}
+    for name, value in own.items():
+        low, high = (0.001, 1e6) if name == "ridge" else (-1, 2)
+        if not low <= value <= high:
+            raise InputError(f"The setting {name} is {value}, but it must be from {low:g} to {high:,.0f}.")
+    return NeighbourSettings.of(**own) if own else None
 
 
 KINDS: dict[str, Kind] = {
     "history": Kind(lambda _: PastValues(), is_shared=True),
     "forecast": Kind(_forecast, is_shared=True),
+    "auto": Kind(lambda _: Blend(None, FactorModel(TrainOptions.of()), None, may_take_a_part=True)),
+    "item-item": Kind(_item_item, has_settings=True),
+    "blend": Kind(_blend, has_settings=True),
     **{model: Kind(partial(_factors, model), has_settings=True) for model in MODELS},
 }
 

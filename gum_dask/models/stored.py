@@ -10,13 +10,13 @@ import pyarrow as pa
 from scipy import sparse
 
 from gum_dask.blocks import Blocks, Delayed, literal
-from gum_dask.errors import InputError
 from gum_dask.matrix.block import Block, row_slice
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.selection import map_values
-from gum_dask.models.base import Model, RunScores, Scorer
+from gum_dask.models.base import Model, RunScores, Scorer, interactions_of
 from gum_dask.models.factors import FactorBlock, Factors
+from gum_dask.models.names import model_name, settings_of
 from gum_dask.models.reasons import LazyReasons, Reasons, can_explain, of_factors
 from gum_dask.options import ALS_NAMES
 from gum_dask.records import Json
@@ -46,8 +46,7 @@ class PastValues(Model):
         return "history"
 
     def fit(self, data: Dataset, seed: int) -> "StoredScorer":
-        if not isinstance(matrix := data.source, Matrix):
-            raise InputError("The model learns from a log or a matrix, but the input is factors. Give their events.")
+        matrix = interactions_of(data)
         if not matrix.reading.keys() & {"transform", "half_life"}:
             matrix = map_values(matrix, _ones)
         return StoredScorer(matrix, matrix.blocks)
@@ -113,7 +112,8 @@ class FactorScorer(Scorer):
 
     def record(self, candidates: np.ndarray | None) -> Json:
         training: Json = dict(self.factors.training or {})
-        return {"dates": training["dates"]} if "dates" in training else {}
+        named = {"model": model_name(training["model"], settings_of(training["options"]))} if training else {}
+        return named | ({"dates": training["dates"]} if "dates" in training else {})
 
     def reasons(self, items: np.ndarray) -> Reasons | None:
         factors, item_factors = self.factors, self.factors.item_factors

@@ -11,14 +11,13 @@ from threadpoolctl import threadpool_limits
 from gum_dask import __version__
 from gum_dask.blocks import Blocks, Delayed, compute, literal
 from gum_dask.blocks.scheduling import count_threads
-from gum_dask.errors import InputError
 from gum_dask.log import Progress
 from gum_dask.matrix.block import Block
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.transform import transformed
-from gum_dask.models.als_tuning import AlsTrials
-from gum_dask.models.base import Model
+from gum_dask.models.als_tuning import AlsTrials, Choice
+from gum_dask.models.base import Model, interactions_of
 from gum_dask.models.block_als import Settings, iterate
 from gum_dask.models.factors import FORMAT_VERSION, FactorBlock, Factors, checked_factors, even_spans, rows_per_block
 from gum_dask.models.hidden_pairs import HiddenPairs
@@ -28,13 +27,15 @@ from gum_dask.models.training_pairs import TrainingPairs
 from gum_dask.options import ALS_NAMES, MODELS, TrainOptions
 from gum_dask.records import FactorsRecord
 
+ALS_SETTINGS = ("rank", *MODELS["als"])
+
 
 @dataclass(frozen=True)
 class FactorModel(Model):
     """What `factorize` trains."""
 
     options: TrainOptions
-    as_ones: bool = False  # as with `transform="binary"`
+    takes_ones: bool = False  # as with `transform="binary"`
 
     gives_factors = True
 
@@ -43,9 +44,7 @@ class FactorModel(Model):
         return self.options.model
 
     def fit(self, data: Dataset, seed: int) -> FactorScorer:
-        if not isinstance(matrix := data.source, Matrix):
-            raise InputError("The model learns from a log or a matrix, but the input is factors. Give their events.")
-        matrix = _as_ones(matrix) if self.as_ones else matrix
+        matrix = as_ones(interactions_of(data)) if self.takes_ones else interactions_of(data)
         # On several threads, BPR's updates race, and one seed would give other lists each time.
         threads = 1 if self.options.model == "bpr" else None
         return FactorScorer.of(trained(matrix, self.options.changed(seed=seed), threads).factors())
@@ -91,9 +90,9 @@ def trained(
     """`start` has a row of earlier factors for each item."""
     if options.model in ALS_NAMES:
         with threadpool_limits(1, "blas"):  # Dask's threads already fill the cores
-            return _trained_als(matrix, options, start)
+            return _tuned_als(matrix, options, start)
     if _may_take_ones(matrix):  # these do far better on ones than on counts or ratings
-        matrix = _as_ones(matrix)
+        matrix = as_ones(matrix)
     blocks = matrix.blocks.compute()
     values = sparse.vstack([block.values for block in blocks], format="csr")
     sides = train(values, options.model, options.rank, options.settings, options.seed, threads or count_threads())
@@ -105,25 +104,38 @@ def trained(
     return Training(matrix, pieces, rows, literal(of_items), _record(matrix, options, of_items.shape[1]))
 
 
-def _trained_als(matrix: Matrix, options: TrainOptions, start: np.ndarray | None) -> Training:
-    chosen = [name for name in ("rank", *MODELS["als"]) if name not in options.given]
+def _tuned_als(matrix: Matrix, options: TrainOptions, start: np.ndarray | None) -> Training:
+    chosen = left_to_choose(options)
     if chosen and (hidden := HiddenPairs.of(matrix := matrix.persisted(), options.seed)) is not None:
-        given = {name: getattr(options, name) for name in ("rank", *MODELS["als"]) if name not in chosen}
-        may_take_ones = "alpha" in chosen and _may_take_ones(matrix)  # a given alpha is meant for the values
-        choice = AlsTrials(hidden, options.seed).best(given, may_take_ones, sum(matrix.shape))
+        choice = choose_als(AlsTrials(hidden, options.seed), matrix, options)
         options = options.changed(**{name: getattr(choice, name) for name in chosen})
         if choice.as_ones:
-            matrix, chosen = _as_ones(matrix), [*chosen, "transform"]
+            matrix, chosen = as_ones(matrix), [*chosen, "transform"]
     else:
         chosen = []
+    training = trained_als(matrix, options, start)
+    return replace(training, record={**training.record, "chosen": chosen}) if chosen else training
+
+
+def left_to_choose(options: TrainOptions) -> list[str]:
+    return [name for name in ALS_SETTINGS if name not in options.given]
+
+
+def choose_als(trials: AlsTrials, matrix: Matrix, options: TrainOptions) -> Choice:
+    given = {name: getattr(options, name) for name in ALS_SETTINGS if name in options.given}
+    may_take_ones = "alpha" not in given and _may_take_ones(matrix)  # a given alpha is meant for the values
+    return trials.best(given, may_take_ones, sum(matrix.shape))
+
+
+def trained_als(matrix: Matrix, options: TrainOptions, start: np.ndarray | None = None) -> Training:
+    """With these very settings. Hold BLAS to one thread meanwhile."""
     pairs, settings, progress = TrainingPairs.of(matrix, options.rank), options.settings, Progress()
     states = iterate(pairs, Settings(options.rank, settings["regularization"], settings["alpha"]), options.seed, start)
     for number in range(1, int(settings["iterations"]) + 1):
         state = next(states)
         progress.note(f"Training: iteration {number} of {settings['iterations']}.")
     users, items = state.finished()
-    record = _record(matrix, options, options.rank)
-    return Training(matrix, users, pairs.user_rows, items, {**record, "chosen": chosen} if chosen else record)
+    return Training(matrix, users, pairs.user_rows, items, _record(matrix, options, options.rank))
 
 
 def _may_take_ones(matrix: Matrix) -> bool:
@@ -138,7 +150,7 @@ def _count_positive_and_ones(block: Block) -> tuple[int, int]:
     return int(np.count_nonzero(block.values.data > 0)), int(np.count_nonzero(block.values.data == 1))
 
 
-def _as_ones(matrix: Matrix) -> Matrix:
+def as_ones(matrix: Matrix) -> Matrix:
     return replace(transformed(matrix, "binary"), reading={**matrix.reading, "transform": "binary"})
 
 

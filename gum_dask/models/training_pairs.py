@@ -9,7 +9,7 @@ from scipy import sparse
 
 from gum_dask.blocks import Blocks, compute, persist, task
 from gum_dask.errors import InputError
-from gum_dask.matrix.block import Block, row_slice
+from gum_dask.matrix.block import Block, row_slice, stacked
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.models.als import confidences
 from gum_dask.models.train import NOTHING_TO_LEARN
@@ -38,7 +38,7 @@ class TrainingPairs:
             blocks = matrix.blocks.map(_without_zeros)
             _require_pairs(blocks.map(getattr, "values").map(getattr, "nnz").sum())
             return cls(blocks, matrix.block_rows, None, (matrix.shape[1],), matrix.in_memory)
-        whole = persist(task(_stacked, matrix.blocks.map(_without_zeros).to_list()))
+        whole = persist(task(stacked, matrix.blocks.map(_without_zeros).to_list()))
         sides = whole, persist(task(_transposed, whole))
         user_edges, item_edges = compute(task(_edges_of_both, BLOCK_WORK, *sides))
         by_user, by_item = (
@@ -55,11 +55,6 @@ def _require_pairs(count: int) -> None:
 
 def _without_zeros(block: Block) -> Block:
     return Block(confidences(block.values, 1), block.user_ids)
-
-
-def _stacked(blocks: list[Block]) -> Block:
-    ids = None if blocks[0].user_ids is None else pa.concat_arrays([block.user_ids for block in blocks])
-    return Block(sparse.vstack([block.values for block in blocks], format="csr"), ids)
 
 
 def _transposed(whole: Block) -> Block:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 MAIN, RUNNING = "Main options", "Running"
 _PANELS = {
-    "The lists": "n_groups items_per_group top period forecast new_items lead_time scores previous keep_groups names "
+    "The lists": "n_groups items_per_group top model period forecast new_items lead_time scores previous keep_groups names "
     "name_column",
     "Evidence and cost": "backtest cuts ways control cost_per_user discount holdout certify user_attributes",
     "Items": "item_weights weight_column missing_weight categories category_column max_per_category pin_items "
@@ -12,7 +12,7 @@ _PANELS = {
     "Users": "only_users exclude_users user_weights user_markets new_users fallback",
     "Pairs of a user and an item": "exclude_recent exclude_pairs forbid_pairs only_pairs exclude_self undirected",
     "Budget and stock": "max_users max_offers min_offers min_group_size max_group_size",
-    "Training": "model rank iterations regularization alpha learning_rate",
+    "Training": "rank iterations regularization alpha learning_rate",
     "Writing the result": "out out_format out_layout out_table out_database",
     "Choosing rows and values": "where since until duplicates half_life transform min_item_users top_items merge_items "
     "merge_column",

@@ -20,6 +20,7 @@ from gum_dask.options.values import (
     a_seed,
     a_switch,
     a_table,
+    as_model,
     as_rounds,
     not_negative,
     optional,
@@ -115,6 +116,13 @@ class RecommendOptions(
     OwnBacktest,
 ):
     top: int = a_count("How many items each list holds.", metavar="K", default=10)
+    model: str | None = optional(
+        "For a log or a matrix: auto, item-item, blend, als, bpr or nmf, perhaps with settings as in als:64:alpha=8. "
+        "A result names what was chosen in this form.",
+        "NAME",
+        shown_default="auto",
+        check=as_model,
+    )
     scores: bool = a_switch(
         "The input's values are the scores, as from your own model. A missing pair is never listed."
     )
@@ -134,14 +142,19 @@ class RecommendOptions(
 
     @property
     def takes_factors(self) -> bool:
-        return self.forecast is None and not self.scores
+        return self.forecast is None and not self.scores and self.model is None
 
     def check_together(self) -> None:
         super().check_together()
+        if self.model is not None and (self.scores or self.forecast is not None):
+            raise InputError(
+                f"--model and {'--scores' if self.scores else '--forecast'} each give the scores. Give one."
+            )
         if self.scores and self.forecast is not None:
             raise InputError("--scores takes the input's values as they are, and --forecast makes its own. Give one.")
-        if not self.takes_factors and (unused := [name for name in _FOR_FACTORS if self._is_set(name)]):
-            kind = "--scores" if self.scores else "--forecast"
+        for_factors = _FOR_FACTORS[:3] if (self.model or "").partition(":")[0] in MODELS else _FOR_FACTORS
+        if not self.takes_factors and (unused := [name for name in for_factors if self._is_set(name)]):
+            kind = f"--model {self.model}" if self.model else "--scores" if self.scores else "--forecast"
             raise InputError(f"{flag(unused[0])} is for a search among factors, and {kind} has none. Leave it out.")
         if (self.min_new_items or 0) > self.top:
             raise InputError(f"--min-new-items is {self.min_new_items}, but a list holds only {self.top}. Lower it.")
@@ -151,6 +164,10 @@ class RecommendOptions(
             raise InputError("The method brute is always exact. Leave out --precision, or use --method auto.")
         if self.precision is not None and self.cantor_depth is not None:
             raise InputError("--precision tunes --cantor-depth, so set only one of the two.")
+
+    @property
+    def may_lack_a_period(self) -> bool:
+        return not self.scores and self.item_factors is None
 
     def _is_set(self, name: str) -> bool:
         value = getattr(self, name)

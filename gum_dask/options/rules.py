@@ -69,9 +69,14 @@ class LeadTime(Options):
 class ForecastOptions(LeadTime, NewItems):
     forecast: int | None = a_period("Plan for the next period, such as 28d: a value is the chance of an event in it.")
 
+    @property
+    def may_lack_a_period(self) -> bool:
+        """Whether `new_items` can have a meaning without a forecast."""
+        return False
+
     def check_together(self) -> None:
         super().check_together()
-        if self.new_items and self.forecast is None:
+        if self.new_items and self.forecast is None and not self.may_lack_a_period:
             raise InputError("--new-items needs a period to plan for. Add --forecast '28d', or leave it out.")
         if self.lead_time and self.forecast is None:
             raise InputError("--lead-time needs a period to plan for. Add --forecast '28d', or leave it out.")

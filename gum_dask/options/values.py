@@ -125,6 +125,14 @@ def as_conditions(_: str, value: Any) -> tuple[str, ...]:
     return conditions
 
 
+def as_model(name: str, value: Any) -> str:
+    """`models/registry.py` knows which there are."""
+    model = as_text(name, value).strip().lower()
+    if model in ("forecast", "history", "personal"):
+        raise InputError(f"{name} is {model!r}, which is a way of backtest. For personal lists, give --forecast '28d'.")
+    return model
+
+
 def as_ways(name: str, value: Any) -> list[Any]:
     """Names and functions. `models/registry.py` knows which names there are."""
     if isinstance(value, str):

@@ -169,6 +169,8 @@ class Plan(Generic[JobOptions]):
         return replace(self, model=model_named(name, self._model_request))
 
     def chosen_model(self) -> Model:
+        if self.model is None and (name := getattr(self.options, "model", None)):
+            return model_named(name, self._model_request, "--model")
         return self.model or default_model(self._model_request)
 
     @property
@@ -184,7 +186,8 @@ class Plan(Generic[JobOptions]):
         return fitted(self.chosen_model(), data, getattr(self.options, "seed", 0))
 
     def match(self, scorer: Scorer, data: Dataset) -> Rules:
-        rules = self.rules.without(["new_items"]) if scorer.leaves_out_old_pairs else self.rules
+        rules = self.rules.changed(new_items=True) if self.chosen_model().lists_only_new_items else self.rules
+        rules = rules.without(["new_items"]) if scorer.leaves_out_old_pairs else rules
         return Matcher(rules, scorer.source, data).rules()
 
     def mailing(self, data: Dataset) -> Mailing:

@@ -19,6 +19,8 @@ _PATHS = {
     "cantor": "CANTOR",
     "forecast": "a forecast",
     "scores": "the given scores",
+    "item-item": "the neighbours of each user's items",
+    "blend": "a blend of item neighbours and ALS",
 }
 
 
@@ -45,6 +47,13 @@ def method_notes(record: RecommendationsRecord) -> list[str]:
         f"Top {record['top']:,} of {counted(record['n_items'], 'item')} for {counted(record['n_users'], 'user')}, "
         f"by {_PATHS.get(record['path'], record['path'])}."
     ]
+    if asked := record["options"].get("model"):
+        fixed = f" Give --model {record['model']} to skip the tuning." if asked != record["model"] else ""
+        lines.append(f"The lists hold only items that are new to their user.{fixed}")
+        if "dates" in record:
+            lines.append(
+                "The log has dates. To plan for a period, with repeat purchases and trends, add --forecast 28d."
+            )
     if record["path"] == "cantor":
         lines.append(
             "{groups:,} groups, {representatives:,} representatives of {sample:,} sampled users, depth {depth:,}: "

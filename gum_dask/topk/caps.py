@@ -64,7 +64,7 @@ class Capped:
 
 
 def capped(search: Search, rules: ItemRules) -> Search:
-    if rules.categories is None:
+    if rules.categories is None or not rules.max_per_category:
         return search
     room = []
     for market in [None] if rules.markets is None else [*range(rules.n_markets), -1]:

@@ -107,8 +107,12 @@ def _users(block: FactorBlock, unit_length: bool, score_type: str, **rules: Any)
 
 
 def typical_users(factors: Factors) -> Delayed:
+    return typical_users_of(factors.user_blocks)
+
+
+def typical_users_of(blocks: Blocks[Any]) -> Delayed:
     """Factors of a few users, from the first, the middle and the last block. They only guide the choice of basis."""
-    picked = _first_middle_last(factors.user_blocks)
+    picked = _first_middle_last(blocks)
     return task(np.concatenate, picked.map(_spaced, BASIS_SAMPLE // len(picked)).to_list())
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from gum_dask.blocks import Blocks, Delayed, literal, persist, task
 from gum_dask.log import logger
 from gum_dask.models.base import Scorer
+from gum_dask.models.blend import BlendScorer
 from gum_dask.models.factors import Factors
 from gum_dask.models.stored import OwnPairs
 from gum_dask.options import OFFER_LIMITS, CantorOptions, RecommendOptions
@@ -19,6 +20,7 @@ from gum_dask.rules.rules import Rules
 from gum_dask.rules.users import Audience
 from gum_dask.spelling import flag
 from gum_dask.topk.basis import unit_rows
+from gum_dask.topk.blended import BlendedSearch, BlendQueries
 from gum_dask.topk.caps import capped
 from gum_dask.topk.catalogue import bases_for
 from gum_dask.topk.choice import Choice, choose_cantor
@@ -29,7 +31,7 @@ from gum_dask.topk.markets import search_by_market
 from gum_dask.topk.new_items import WithNewItems
 from gum_dask.topk.pairs import OwnCandidates
 from gum_dask.topk.priced import Priced, paying_block, paying_users, priced_items
-from gum_dask.topk.queries import Queries, QueryBlock, factor_queries, queries_of, typical_users
+from gum_dask.topk.queries import Queries, QueryBlock, factor_queries, queries_of, typical_users, typical_users_of
 from gum_dask.topk.scored import ScoredSearch, ScoredUsers, score_pairs
 from gum_dask.topk.shortcuts import choose_fastest
 
@@ -104,7 +106,9 @@ def prepare_search(
     scorer: Scorer, rules: Rules, options: RecommendOptions, popularity: np.ndarray | None = None
 ) -> PreparedSearch:
     """With `popularity`, the users of whom the scorer knows nothing get the most popular items."""
-    if scorer.factors is None:
+    if scorer.blend is not None:
+        prepared = _among_blended(scorer.blend, rules)
+    elif scorer.factors is None:
         prepared = _among_candidates(scorer, rules, options.top)
     else:
         prepared = _among_factors(scorer.factors, rules, options)
@@ -141,6 +145,19 @@ def _among_candidates(scorer: Scorer, rules: Rules, top: int) -> PreparedSearch:
         return task(capped, task(ScoredSearch, block_scorer, shared, scorer.score_type, literal(prices)), shared)
 
     return PreparedSearch(queries, Choice(_with_new_items(make, rules.items), scorer.name), make, candidates=candidates)
+
+
+def _among_blended(scorer: BlendScorer, rules: Rules) -> PreparedSearch:
+    users, typical = rules.users, typical_users_of(scorer.blocks)
+    queries = queries_of(users.among(scorer.blocks), BlendQueries.of, scorer.score_type, users)
+
+    def make(own: ItemRules, prices: np.ndarray | None = None) -> Delayed:
+        items, shared = scorer.item_factors, literal(own, "rules")
+        by_factors = _exact(items, typical, users, replace(own, max_per_category=0), prices)
+        search = task(BlendedSearch, by_factors, items, scorer.weights, scorer.share, shared, literal(prices))
+        return persist(task(capped, search, shared))
+
+    return PreparedSearch(queries, Choice(make(rules.items), scorer.name), make)
 
 
 def _with_new_items(make: SearchMaker, rules: ItemRules) -> Delayed:

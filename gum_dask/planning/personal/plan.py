@@ -12,14 +12,17 @@ from gum_dask import __version__
 from gum_dask.blocks import literal
 from gum_dask.blocks.memory import FEW_USERS, fits_in_memory
 from gum_dask.errors import InputError
-from gum_dask.io.factors import digest, open_factors
+from gum_dask.io.factors import digest, is_whole_model, open_factors
 from gum_dask.io.layouts.reading import ROW_COUNTS
-from gum_dask.io.plan_folder import SavedPlan
+from gum_dask.io.plan_folder import BESTSELLER_PAIRS, SavedPlan
 from gum_dask.io.recommendation_folder import FORMAT_VERSION
 from gum_dask.io.results import recorded
+from gum_dask.io.side_content import SideFile
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.events import as_date
 from gum_dask.matrix.mailing import Mailing
+from gum_dask.matrix.matrix import Matrix
+from gum_dask.matrix.selection import count_users, most_used, select_items
 from gum_dask.models.base import Scorer
 from gum_dask.models.factors import Factors
 from gum_dask.models.stored import FactorScorer
@@ -54,6 +57,7 @@ from gum_dask.trace import Trace
 MAX_BLOCK_ITEMS = 2**22
 # Up to this `top`, arrays and wide tables have that many columns. Beyond it, they end with the longest list.
 MAX_PADDED_TOP = 1000
+KEPT_BESTSELLERS = 500
 _ID_LISTS = ("only_users", "exclude_users", *ITEM_LISTS)
 # The record has these under `input`, or not at all.
 _NOT_AMONG_OPTIONS = {
@@ -72,6 +76,8 @@ class PersonalPlan(Plan[RecommendOptions]):
     def open(self, source: Any, may_cut: bool = False) -> tuple[Self, Dataset]:
         """With factors, the input options describe the tables of pairs. Else they describe the main input."""
         options, reading = self.options, self.reading
+        if self.takes_factors and options.item_factors is None and not is_whole_model(source):
+            return replace(self, options=RecommendOptions.of(**options.given, model="auto")).open(source, may_cut)
         if self.takes_factors:
             if options.new_users is None:
                 reading.refuse(["transform"], "--exclude-pairs, where any stored value excludes its pair")
@@ -84,7 +90,11 @@ class PersonalPlan(Plan[RecommendOptions]):
             **{name: options.given[name] for name in ("user_ids", "item_ids") if name in options.given}
         )
         plan = replace(self, reading=reading)
+        if options.model is not None:
+            plan = replace(plan, options=options.changed(new_items=True))
         plan, data = Plan.open(plan, source, may_cut)
+        if options.model is not None:
+            _require_something_to_list(data)
         if options.scores and isinstance(data.source, Factors):
             raise InputError("--scores is for a table or a matrix of scores, but the input is factors. Leave it out.")
         if options.scores and data.source.value_name == ROW_COUNTS:
@@ -105,8 +115,8 @@ class PersonalPlan(Plan[RecommendOptions]):
         n_known = users.count_before(data.source.shape[0], scorer.source.first_rows)
         sources, size = Sources(n_known, options.fallback is not None), min(options.top, len(item_ids))
         assignments, facts = allocate(search, rules, item_ids, size, seed, sources, has_cost(options))
-        saved = SavedPlan() if self.is_replay else self.as_saved(data, scorer.source)
-        record = self._record(scorer, rules, search, facts.approximation or search.choice, saved, trace)
+        saved = SavedPlan() if self.is_replay else self._with_bestseller_pairs(self.as_saved(data, scorer.source), data)
+        record = self._record(data, scorer, rules, search, facts.approximation or search.choice, saved, trace)
         has_limits = rules.totals.offers is not None or rules.totals.max_users is not None
         sums_scores = has_limits or scorer.gives_chances
         diagnostics = Diagnostics(options.top, users.size, len(item_ids), record["n_allowed_items"], sums_scores)
@@ -148,6 +158,17 @@ class PersonalPlan(Plan[RecommendOptions]):
             lists.record.update(campaign_keys(lists, rules, data, options))
         return lists
 
+    def _with_bestseller_pairs(self, saved: SavedPlan, data: Dataset) -> SavedPlan:
+        """Test pairs without dates do not hold the past. From these, `evaluate` can still make the baseline."""
+        if self.options.model is None or data.is_dated or not isinstance(matrix := data.source, Matrix):
+            return saved
+        allowed = Matcher(self.rules, matrix, data).allowed_items()
+        wanted = np.ones(matrix.shape[1], bool) if allowed is None else allowed
+        kept = select_items(matrix, most_used(count_users(matrix), wanted, KEPT_BESTSELLERS + self.options.top))
+        kept = replace(kept, blocks=kept.blocks.materialize(kept.shape[0]), events=None)
+        side = SideFile("as in the saved plan", matrices=(kept,), is_reused=True)
+        return replace(saved, side_files={**saved.side_files, BESTSELLER_PAIRS: side})
+
     def mailing(self, data: Dataset) -> Mailing:
         lists, scorer = self.run(data), self.fit(data)
         if not scorer.gives_chances:
@@ -167,7 +188,14 @@ class PersonalPlan(Plan[RecommendOptions]):
         return {} if self.options.scores else super().log_reading(data)
 
     def _record(
-        self, scorer: Scorer, rules: Rules, search: PreparedSearch, choice: Choice, saved: SavedPlan, trace: Trace
+        self,
+        data: Dataset,
+        scorer: Scorer,
+        rules: Rules,
+        search: PreparedSearch,
+        choice: Choice,
+        saved: SavedPlan,
+        trace: Trace,
     ) -> RecommendationsRecord:
         options, source, sides = self.options, scorer.source, self.side_files
         inputs = {name: identity_of(sides[name]) for name in PAIR_OPTIONS if name in sides}
@@ -195,15 +223,15 @@ class PersonalPlan(Plan[RecommendOptions]):
             "unknown_ids": rules.unknown_ids,
             "options": self._used_options(scorer),
             "seed": options.seed,
-            "input": source.source | inputs,
+            "input": data.source.source | inputs,
             "plan": saved.record(),
             "side_inputs": trace.side_inputs,
             "warnings": trace.warnings,
         }
         if choice.measured_users:
             record["precision_of_worst_tenth"] = choice.worst_tenth
-        if scorer.factors is None:
-            record.update({"reading": source.reading, "dropped_rows": source.dropped})
+        if scorer.factors is None or options.model is not None:
+            record.update({"reading": data.source.reading, "dropped_rows": data.source.dropped})
         record.update(scorer.record(search.candidates))  # type: ignore[typeddict-item]
         fed = [side.last_event for side in (options.new_users, options.fallback) if side is not None]
         if moments := [moment for moment in fed if moment is not None]:
@@ -220,6 +248,16 @@ class PersonalPlan(Plan[RecommendOptions]):
         given = {name: value for name, value in options.given.items() if name not in _NOT_AMONG_OPTIONS}
         used = recorded({name: value for name, value in given.items() if value is not False})
         return used | {name: getattr(options, name) for name in always}
+
+
+def _require_something_to_list(data: Dataset) -> None:
+    if isinstance(matrix := data.source, Factors):
+        raise InputError("--model learns from a log or a matrix, but the input is factors. Leave it out.")
+    if isinstance(matrix, Matrix) and matrix.shape[0] > 1 and matrix.nnz == matrix.shape[0] * matrix.shape[1]:
+        raise InputError(
+            "Every user has a value for every item, so no item is new to anybody. If these are scores, give --scores. "
+            "If this is one side of a model, give both --user-factors and --item-factors."
+        )
 
 
 def _in_small_blocks(scorer: Scorer, top: int) -> Scorer:

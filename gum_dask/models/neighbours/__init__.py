@@ -1,0 +1,1 @@
+"""Each item's neighbours: the items that the same users have."""
