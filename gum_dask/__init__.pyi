@@ -11,6 +11,8 @@ from .api.inputs import read_matrix as read_matrix
 from .api.loading import load_recommendations as load_recommendations
 from .api.recommend import recommend as recommend
 from .api.recommendations import Recommendations as Recommendations
+from .api.related import Related as Related
+from .api.related import related as related
 from .api.summarize import summarize as summarize
 from .api.summary import Summary as Summary
 from .api.summary import load_summary as load_summary

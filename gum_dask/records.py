@@ -10,6 +10,7 @@ RECORD_FILES = {
     "store": "store.json",
     "factors": "factors.json",
     "recommendations": "recommend.json",
+    "related": "related.json",
 }
 ITEM_TABLE = "items.csv"
 
@@ -196,6 +197,7 @@ class BacktestRecord(ResultRecord, total=False):
     personal_bestsellers: bool
     has_lists: bool
     not_started: list[str]
+    hidden_share: float
     simulated_repeats: int
     curves: Json
     lead_time: int
@@ -225,6 +227,13 @@ class FactorsRecord(ResultRecord, total=False):
     previous: Json
     has_user_ids: bool
     has_item_ids: bool
+
+
+class RelatedRecord(ResultRecord, total=False):
+    top: int
+    source: str
+    n_related: int
+    out_layout: str
 
 
 class RecommendationsRecord(ResultRecord, total=False):

@@ -64,12 +64,12 @@ def backtest(
     """Replay the end of a log: at each cut, every way chooses lists from earlier events and is scored on what followed.
 
     A hit is a listed item for which its user has an event in the period after the cut. Every way obeys the rules, and
-    one that cannot is left out.
+    one that cannot is left out. Without dates, a fifth of each user's pairs is hidden, and a hit is one of those.
 
     Parameters
     ----------
     events : path, table or Matrix
-        A dated input, such as an order log.
+        An order log, or any other input of users and items.
     {options}
 
     Returns

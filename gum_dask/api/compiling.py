@@ -91,6 +91,9 @@ def _models() -> None:
     gd.recommend(log, top=2, forecast="7d", min_new_items=1).to_dict()
     gd.recommend(np.eye(2), top=1, scores=True).to_dict()
     factors = gd.factorize(log, "distributed-als", 2, iterations=1, duplicates="sum")
+    gd.factorize(log, "als", 64, iterations=1, duplicates="sum")
+    gd.recommend(log[:200], top=2, model="item-item:ridge=1").to_dict()
+    gd.related(log, top=2)
     gd.recommend(factors, top=2, new_users=log.assign(user=log.user + 50)).to_dict()
 
 

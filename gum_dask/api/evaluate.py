@@ -38,7 +38,8 @@ def evaluate(
         from another system are a table with the columns `user` and `item`, and perhaps `rank`, `group`, `selected`
         and `control`. Any table that gum-dask wrote will do too.
     events : path, table or Matrix
-        A dated input. Its events before `since` give the simple rules, and say which items are new to a user.
+        A log. Its events before `since` give the simple rules, and say which items are new to a user. Or a table of
+        test pairs without dates, all of which count.
     {options}
 
     Returns

@@ -18,6 +18,7 @@ _OTHER_COMMANDS = {
     **dict.fromkeys(("top", "topk", "top-k"), "recommend"),
     **dict.fromkeys(("load", "import", "read"), "ingest"),
     **dict.fromkeys(("score", "measure"), "evaluate"),
+    **dict.fromkeys(("similar", "neighbours", "neighbors", "also-bought"), "related"),
     "test": "backtest",
     "why": "explain",
     "pipeline": "run",

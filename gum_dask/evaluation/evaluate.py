@@ -13,10 +13,13 @@ from gum_dask.evaluation.effects import Measured, measure, pooled_cost, pooled_e
 from gum_dask.evaluation.id_checks import check_ids
 from gum_dask.evaluation.scoreboard import BASELINE, BESTSELLERS, Key, Scoreboard, beside_baseline, count_periods_ahead
 from gum_dask.evaluation.sent import Sent, open_all
+from gum_dask.evaluation.undated import score_on_pairs
 from gum_dask.io.layouts.dates import as_time
 from gum_dask.matrix.dataset import Dataset
+from gum_dask.matrix.dated import refuse_unread_dates
 from gum_dask.matrix.events import DAY, NEVER, Events, as_date
 from gum_dask.matrix.mailing import Mailing
+from gum_dask.matrix.matrix import Matrix
 from gum_dask.models.forecast.gaps import warn_of_gaps
 from gum_dask.models.period import Period
 from gum_dask.options import GROUP_SIZES, ITEM_LISTS, EvaluateOptions, ReadOptions, RuleOptions
@@ -45,8 +48,25 @@ class _Mailed(NamedTuple):
 def evaluate_lists(results: Any, events: Any, options: EvaluateOptions, reading: ReadOptions) -> BacktestRecord:
     """`results` is one result, or a list or a glob of several."""
     with tracing() as trace:
-        reading = reading.for_events("evaluate")
-        mailings, data, not_started = _opened(open_all(results, reading.side_encoding), events, options, reading)
+        reading, sent = (
+            replace(reading, counts_events=True, keeps_returns=True),
+            open_all(results, reading.side_encoding),
+        )
+        if (
+            len(sent) > 1
+            or "forecast" in sent[0].record
+            or options.given.keys() & {"since", "until"}
+            or options.new_items
+        ):
+            reading = reading.for_events("evaluate")
+        sent = _in_order(sent, options, reading) if len(sent) > 1 else sent
+        is_placed = all("dates" in each.record for each in sent) or options.since is not None
+        first = _start(sent[0].record, options) if is_placed else None
+        plan, data = replace(_plan_of(sent[-1], options, reading), scored_from=first).open(events)
+        if isinstance(data.source, Matrix) and not data.is_dated and not reading.dates_for:
+            refuse_unread_dates(data.source, "evaluate")
+            return score_on_pairs(sent[0], data.source, plan.rules, options, trace)
+        mailings, data, not_started = _in_their_periods(sent, plan, data, options, reading)
         log, latest = data.log("evaluate"), mailings[-1]
         board = Scoreboard.of(log, max(each.sent.size for each in mailings), latest.plan.rules)
         periods, measured = [], []
@@ -91,17 +111,14 @@ def _money(effects: Json | None, cost: CostRecord | None) -> Json:
     return {name: part for name, part in (("effect", effects), ("cost", cost)) if part is not None}
 
 
-def _opened(
-    results: list[Sent], events: Any, options: EvaluateOptions, reading: ReadOptions
+def _in_their_periods(
+    results: list[Sent], plan: Plan[RuleOptions], data: Dataset, options: EvaluateOptions, reading: ReadOptions
 ) -> tuple[list[_Mailed], Dataset, list[str]]:
-    """In the order of their periods. The log is read once, as the latest result read it.
+    """The log was read once, by the `plan` of the latest result.
 
     Last come the dates of those that are left out, since the log ends before their period starts.
     """
-    if len(results) > 1:
-        results = _in_order(results, options, reading)
     starts = [*(_start(sent.record, options) for sent in results), NEVER]
-    plan, data = replace(_plan_of(results[-1], options, reading), scored_from=starts[0]).open(events)
     plans = [*(_plan_of(sent, options, reading).with_side_files(data, None) for sent in results[:-1]), plan]
     if len({each.rules.item_weights is None for each in plans}) > 1:
         raise InputError("Only some of the results have item weights. Give --item-weights here, for all of them.")

@@ -99,7 +99,7 @@ class Replay:
             for name in names
         ]
         record = board.record(trace, {**options, "ways": names, "period": f"{self.period_days}d"}, by_period, rows)
-        record.update({"seed": self.seed, **self._verdict(results)})  # type: ignore[typeddict-item]
+        record.update({"seed": self.seed, **verdict([way.key for way in self.ways], results)})  # type: ignore[typeddict-item]
         record.update({"left_out": self.left_out, "personal_bestsellers": self._has_personal_bestsellers})
         if self.plan.lead_time:
             record["lead_time"] = self.plan.lead_time
@@ -133,9 +133,8 @@ class Replay:
 
     @property
     def _lead(self) -> Way | None:
-        """The way that the report leads with. It goes by name, since the best of many would look better than it is."""
-        order = ["forecast", "history", "kmeans", *self.names]
-        return min(self.ways, key=lambda way: order.index(way.key.way), default=None)
+        key = lead_of([way.key for way in self.ways])
+        return next((way for way in self.ways if way.key == key), None)
 
     @property
     def _has_personal_bestsellers(self) -> bool:
@@ -282,19 +281,26 @@ class Replay:
         past = past or self._last_past.get(moment) or self.data.before(moment)
         return Baselines(past, rules, self.period_days * DAY, self.size, self.seed)
 
-    def _verdict(self, results: Results) -> Json:
-        """The way that the report leads with, the smallest k that no larger one clearly beats, and its best rival."""
-        lead = BASELINE if self._lead is None else self._lead.key
-        if lead.n_groups is None:
-            return {"lead_way": lead.way, "enough_groups": None}
-        keys = [way.key for way in self.ways if way.key.way == lead.way]
-        beaten = {few for few, more in combinations(keys, 2) if (results.gain(more, few)["low"] or 0) > 0}
-        enough = next(key for key in keys if key not in beaten)
-        verdict: Json = {"lead_way": lead.way, "enough_groups": enough.n_groups}
-        if rivals := [way.key for way in self.ways if way.key.n_groups == enough.n_groups and way.key != enough]:
-            rival = max(rivals, key=lambda key: judged(results.figures[key])["hits"])
-            verdict["best_rival"] = {"way": rival.way, **results.gain(enough, rival)}
-        return verdict
+
+def lead_of(keys: list[Key]) -> Key | None:
+    """The way that the report leads with. It goes by name, since the best of many would look better than it is."""
+    order = ["forecast", "history", "kmeans", *(key.way for key in keys)]
+    return min(keys, key=lambda key: order.index(key.way), default=None)
+
+
+def verdict(keys: list[Key], results: Results) -> Json:
+    """The way that the report leads with, the smallest k that no larger one clearly beats, and its best rival."""
+    lead = lead_of(keys) or BASELINE
+    if lead.n_groups is None:
+        return {"lead_way": lead.way, "enough_groups": None}
+    own = [key for key in keys if key.way == lead.way]
+    beaten = {few for few, more in combinations(own, 2) if (results.gain(more, few)["low"] or 0) > 0}
+    enough = next(key for key in own if key not in beaten)
+    found: Json = {"lead_way": lead.way, "enough_groups": enough.n_groups}
+    if rivals := [key for key in keys if key.n_groups == enough.n_groups and key != enough]:
+        rival = max(rivals, key=lambda key: judged(results.figures[key])["hits"])
+        found["best_rival"] = {"way": rival.way, **results.gain(enough, rival)}
+    return found
 
 
 def _warn_of_unsold_pins(rules: RuleOptions, past: Dataset, cut: int) -> None:

@@ -33,9 +33,9 @@ class Key(NamedTuple):
     is_rival: bool = False  # the baseline for just the users whom this way mails
 
 
-BASELINE = Key("baseline")
-PERSONAL_BASELINE = Key("personal-baseline")
-BESTSELLERS = Key("bestsellers")
+BASELINE: Key = Key("baseline")
+PERSONAL_BASELINE: Key = Key("personal-baseline")
+BESTSELLERS: Key = Key("bestsellers")
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """The ways that a backtest compares, each as the plan that `summarize` or `recommend` would run."""
 
 from collections.abc import Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from uuid import uuid4
 
@@ -12,6 +12,7 @@ from gum_dask.io.summary_folder import StoredSummary
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.models.base import Model
 from gum_dask.models.own import OwnModel
+from gum_dask.models.popular import Bestsellers
 from gum_dask.models.registry import KINDS, ModelRequest, model_named
 from gum_dask.options import (
     GROUP_SIZES,
@@ -101,6 +102,12 @@ class WaySelection:
                 own = None if spec.model is None else _summary_plan(spec, options, k, earlier)
                 ways.append(Way(Key(spec.name, k), own, data))
         return ways
+
+
+def not_had_way(plan: Plan, all_items: Dataset) -> Way:
+    """The baseline where there are no dates."""
+    exact = replace(plan, options=plan.options.without(FactorSearchOptions.declared))
+    return Way(BASELINE, _personal_plan(WaySpec(BASELINE.way, Bestsellers(), False), exact), all_items)
 
 
 def _in_force(options: BacktestOptions, names: Any) -> list[str]:

@@ -35,6 +35,7 @@ _KIND_NAMES = {
     "store": "a store",
     "factors": "factors",
     "recommendations": "recommendations",
+    "related": "related items",
 }
 # File browsers, office programs and NFS leave these behind. They hold nothing of the user's.
 _LITTER = re.compile(r"\.DS_Store|\._.*|\.directory|Thumbs\.db|desktop\.ini|~\$.*|\.~lock\..*#|\.nfs[0-9a-f]{16,}")

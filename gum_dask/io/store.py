@@ -20,13 +20,14 @@ from gum_dask.io.publish import open_result, read_success_marker
 from gum_dask.io.results import Job, save
 from gum_dask.io.writing import written
 from gum_dask.matrix.block import Block, canonical, csr_from_parts, narrowest_floats
+from gum_dask.matrix.dated import UNDATED_STORE
 from gum_dask.matrix.events import EventBlock, Events, Extent
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.records import RECORD_FILES, Json, StoreRecord
 
 FORMAT_VERSION = 2  # version 1 is the same without events, and is still written for an input that has no dates
 MANIFEST = RECORD_FILES["store"]
-_UNDATED = "This store holds no events. Run ingest again on the dated log, and the new store will."
+
 # Ratings take a third of the room this way, and these are quicker to write than dictionaries.
 _ENCODINGS = {
     "user_row": "DELTA_BINARY_PACKED",
@@ -128,7 +129,7 @@ def read_store(location: Location) -> Matrix:
         value_name=manifest.get("value_name"),
         header=manifest.get("header"),
         merges=read_merges(folder),
-        why_undated=f"{manifest.get('why_undated', '')} {_UNDATED}".strip(),
+        why_undated=f"{manifest.get('why_undated', '')} {UNDATED_STORE}".strip(),
     )
     with _refusing_damage(folder, "The event log"):
         return (

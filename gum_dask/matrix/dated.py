@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
 from gum_dask.errors import InputError
-from gum_dask.matrix.block import Block, csr_from_parts
-from gum_dask.matrix.events import DAY, EventBlock, Events, as_date
+from gum_dask.matrix.block import Block, csr_from_parts, keep_values
+from gum_dask.matrix.events import DAY, EventBlock, Events, Extent, as_date
 from gum_dask.matrix.finishing import finish_blocks
 from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.matrix import Matrix
@@ -18,6 +19,9 @@ from gum_dask.records import Json
 
 # What these keep or give depends on the dates, so it is worked out again for each span of them.
 STEP_OPTIONS = ("min_item_users", "top_items", "transform")
+# Where a matrix's `why_undated` says no more than these, its input had no dates to lose.
+NO_DATE_COLUMN = "no date column"
+UNDATED_STORE = "This store holds no events. Run ingest again on the dated log, and the new store will."
 MAX_HALVINGS = 100  # of the newest row. Not many more take it below the smallest float32
 
 
@@ -29,10 +33,39 @@ def log_of(source: UsersByItems, needed_by: str) -> Events:
     return replace(source.events, **source.origin)
 
 
+def refuse_unread_dates(matrix: Matrix, needed_by: str) -> None:
+    """A job that can do without dates must not do so merely because the input's could not be read."""
+    reason = (matrix.why_undated or "").removesuffix(UNDATED_STORE)
+    if matrix.events is None and reason and NO_DATE_COLUMN not in reason:
+        raise InputError(
+            f"{needed_by} cannot use the input's dates. {matrix.why_undated} To do without them, give --drop-column."
+        )
+
+
 def events_of(source: UsersByItems, needed_by: str) -> Events:
     """The events of a matrix's own items, which they number as it does."""
     log = log_of(source, needed_by)
     return log if log.shape == source.shape else log.of_items(positions_of(log.item_ids, source.item_ids) >= 0)
+
+
+def on_one_day(matrix: Matrix) -> Events:
+    """Its pairs as events of the first day of 1970, for the code that scores lists. A 0 is no event."""
+    blocks = matrix.blocks.map(_on_one_day, matrix.id_blocks).persist()
+    return Events(
+        blocks=blocks,
+        block_rows=matrix.block_rows,
+        extent=Extent(matrix.nnz, 0, 0, 0),
+        item_ids=matrix.item_ids,
+        has_user_ids=matrix.has_user_ids,
+        has_item_ids=matrix.has_item_ids,
+        in_memory=True,
+        **matrix.origin,
+    )
+
+
+def _on_one_day(block: Block, ids: pa.Array) -> EventBlock:
+    values = keep_values(block.values, block.values.data != 0)
+    return EventBlock(values, ids, times=np.zeros(values.nnz, np.int64))
 
 
 def matrix_of(log: Events) -> Matrix:

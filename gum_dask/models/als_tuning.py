@@ -58,7 +58,7 @@ class AlsTrials:
         return best._replace(iterations=iterations)
 
     def sides(self, choice: Choice) -> Sides:
-        """The factors of the tested users and of the items. Any iterations that were chosen later are not waited for."""
+        """The factors of the tested users and of the items. They may be those of fewer iterations."""
         first = choice._replace(iterations=min(choice.iterations, FIRST_ITERATIONS))
         return self._last_fits.get(choice) or self._last_fits.get(first) or self._fitted(first)
 

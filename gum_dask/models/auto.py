@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from gum_dask.blocks import literal, persist, task
+from gum_dask.blocks import Blocks, literal, persist, task
 from gum_dask.matrix.block import Block
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.matrix import Matrix
@@ -21,7 +22,7 @@ from gum_dask.models.factors import FactorBlock
 from gum_dask.models.hidden_pairs import HiddenPairs
 from gum_dask.models.names import model_name, settings_of
 from gum_dask.models.neighbours.baskets import SharedBaskets
-from gum_dask.models.neighbours.tuning import POPULARITY, NeighbourTrials, tie_breakers
+from gum_dask.models.neighbours.tuning import NeighbourTrials, tie_breakers
 from gum_dask.models.neighbours.weights import NeighbourSettings, neighbour_weights
 from gum_dask.models.products import aligned, moment_of
 from gum_dask.models.training import FactorModel, as_ones, choose_als, left_to_choose, trained_als
@@ -105,8 +106,8 @@ class Blend(Model):
         training = trained_als(as_ones(matrix) if self.als.takes_ones else matrix, self.als.options.changed(seed=seed))
         moment = persist(task(moment_of, training.items))
         blocks = recut(matrix, training.block_rows).map(_with_factors, training.users, moment, 1 - self.share).persist()
-        source = replace(matrix, blocks=blocks, block_rows=training.block_rows, in_memory=True)
-        popularity = POPULARITY * scorer.item_sizes / np.linalg.norm(scorer.item_sizes)
+        source = replace(matrix, blocks=cast(Blocks[Block], blocks), block_rows=training.block_rows, in_memory=True)
+        popularity = scorer.item_sizes / np.linalg.norm(scorer.item_sizes)
         settings = settings_of(training.record["options"]) | {"share": self.share} | self.neighbours._asdict()
         return replace(
             scorer,
@@ -122,7 +123,7 @@ class Blend(Model):
 def _by_neighbours(matrix: Matrix, shared: SharedBaskets, settings: NeighbourSettings) -> BlendScorer:
     weights = persist(neighbour_weights(shared, settings))
     popularity = persist(task(np.expand_dims, task(tie_breakers, weights, literal(shared.item_sizes)), 1))
-    name, dates = model_name("item-item", settings._asdict()), matrix.events and matrix.events.dates
+    name, dates = model_name("item-item", settings._asdict()), matrix.events.dates if matrix.events else None
     return BlendScorer(
         matrix, matrix.blocks.map(BlendBlock.of), weights, popularity, 1, shared.item_sizes, None, name, dates
     )

@@ -16,7 +16,7 @@ from scipy import sparse
 from gum_dask.blocks import Blocks, Delayed, compute, literal, task
 from gum_dask.matrix.block import Block, row_slice, rows_of
 from gum_dask.models.base import CELLS_AT_ONCE, RunScores, Scorer
-from gum_dask.models.neighbours.tuning import neighbour_scores
+from gum_dask.models.neighbours.tuning import POPULARITY, neighbour_scores
 from gum_dask.models.reasons import LazyReasons, Reasons, of_neighbours
 from gum_dask.records import Json
 
@@ -25,12 +25,13 @@ from gum_dask.records import Json
 class BlendBlock(Block):
     """`values` holds what the users have had, and one above 0 is liked."""
 
-    factors: np.ndarray  # float32. The last column is 1, for the popularity
+    # Float32. The last column is POPULARITY. Were the items' column the tiny one, the search could not prune.
+    factors: np.ndarray
 
     @classmethod
     def of(cls, block: Block, factors: np.ndarray | None = None) -> "BlendBlock":
-        ones = np.ones((block.values.shape[0], 1), np.float32)
-        return cls(block.values, block.user_ids, factors=ones if factors is None else np.hstack([factors, ones]))
+        last = np.full((block.values.shape[0], 1), POPULARITY, np.float32)
+        return cls(block.values, block.user_ids, factors=last if factors is None else np.hstack([factors, last]))
 
     def __getitem__(self, rows: Any) -> "BlendBlock":
         rows = np.arange(len(self.factors))[rows]

@@ -1,4 +1,4 @@
-"""A model with its settings as one word, such as `als:64:alpha=8`. A result names its model so, and a job takes it so."""
+"""A model with its settings as one word, such as `als:64:alpha=8`. Results and jobs use the same form."""
 
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any

@@ -18,6 +18,7 @@ from gum_dask.options.recommendations import (
     CantorOptions,
     FactorSearchOptions,
     RecommendOptions,
+    RelatedOptions,
     TrainOptions,
 )
 from gum_dask.options.rules import (
@@ -100,6 +101,7 @@ __all__ = [
     "ProblemOptions",
     "ReadOptions",
     "RecommendOptions",
+    "RelatedOptions",
     "RequiredItems",
     "RuleOptions",
     "SearchOptions",

@@ -27,10 +27,10 @@ class BacktestOptions(
     )
     cuts: int = a_count("How many periods to test, up to the end of the log.", default=3)
     ways: Any = optional(
-        "The ways of choosing lists to compare. The models als, bpr and nmf are ways too, with a rank and settings as "
-        "in als:64:regularization=10. In Python, so is a function from earlier events to a table of scores.",
+        "The ways of choosing lists to compare. The models of recommend are ways too, such as auto, item-item or "
+        "als:64:regularization=10. In Python, so is a function from earlier events to a table of scores.",
         "A,B",
-        shown_default=",".join(WAYS),
+        shown_default=f"{','.join(WAYS)}; without dates, auto",
         check=as_ways,
         accepts="str, function or list",
     )

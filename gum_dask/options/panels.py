@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 MAIN, RUNNING = "Main options", "Running"
 _PANELS = {
-    "The lists": "n_groups items_per_group top model period forecast new_items lead_time scores previous keep_groups names "
-    "name_column",
+    "The lists": "n_groups items_per_group top model period forecast new_items lead_time scores previous "
+    "keep_groups names name_column",
     "Evidence and cost": "backtest cuts ways control cost_per_user discount holdout certify user_attributes",
     "Items": "item_weights weight_column missing_weight categories category_column max_per_category pin_items "
     "require_items only_items exclude_items min_new_items item_markets",

@@ -134,6 +134,7 @@ class ReadOptions(ItemOptions, DateOptions, ParseOptions, DatabaseOptions):
     # Not options: what the command needs of the input.
     guesses_values: bool = True  # false where only the presence of a pair matters
     counts_events: bool = False  # true where values matter only for their sign, so that ambiguous ones are no error
+    keeps_returns: bool = False  # of all that counts events, only `evaluate` also adds up their values
     keeps_dates: bool = True  # whether to keep the events, if the dates can be read
     is_for_store: bool = False  # where dates that are not kept now cannot be had later
     dates_for: str | None = None  # the feature that cannot do without dates
@@ -150,8 +151,7 @@ class ReadOptions(ItemOptions, DateOptions, ParseOptions, DatabaseOptions):
 
     @property
     def drops_returns(self) -> bool:
-        """Of all that counts events, only `evaluate` also adds up their values, in which returns count."""
-        return self.counts_events and self.dates_for != "evaluate"
+        return self.counts_events and not self.keeps_returns
 
     def with_encoding_for_side_files(self) -> Self:
         """For an input that is read already, `encoding` can only mean its side files."""

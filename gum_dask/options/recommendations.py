@@ -5,7 +5,7 @@ from typing import Any
 
 from gum_dask.declaring import Options, option
 from gum_dask.errors import InputError, whole_number
-from gum_dask.options.reading import FactorOptions
+from gum_dask.options.reading import FactorOptions, ItemOptions
 from gum_dask.options.rules import (
     AudienceOptions,
     CatalogueOptions,
@@ -172,3 +172,7 @@ class RecommendOptions(
     def _is_set(self, name: str) -> bool:
         value = getattr(self, name)
         return name in self.given and not (isinstance(value, str) and value == self.declared[name].default)
+
+
+class RelatedOptions(TitleOptions, CatalogueOptions, ItemOptions):
+    top: int = a_count("How many related items each item gets.", metavar="K", default=10)

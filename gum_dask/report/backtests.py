@@ -12,13 +12,16 @@ from gum_dask.report.wording import counted, figure
 MIN_SHARE_AHEAD = 0.8
 SIMPLE_RULES = ("baseline", "personal-baseline", "bestsellers")
 WAYS = {
-    "baseline": "The simple rule that did best in the period before",
+    "baseline": "The simple rule that did best in the period before or, without dates, the bestsellers not yet had",
     "personal-baseline": "The simple rule for personal lists that did best in the period before",
     "bestsellers": "One list for everyone: the last period's bestsellers",
     "kmeans": "k-means on recent orders, then each cluster's bestsellers",
     "history": "The best lists for the whole past",
     "forecast": "The best lists for a forecast of the period",
     "personal": "Each user's own list, from the same forecast",
+    "auto": "Each user's own list, from item neighbours, ALS or their blend, whichever did best",
+    "item-item": "Each user's own list, from the neighbours of their items",
+    "blend": "Each user's own list, from item neighbours and ALS",
     "result": "The saved lists",
 }
 NOT_THE_EFFECT = (
@@ -34,12 +37,14 @@ ONLY_THE_MAILED = (
 def describe_way(way: str) -> str:
     if (model := way.partition(":")[0]) in MODELS:
         return f"Each user's own list, from {model.upper()} factors"
-    return WAYS.get(way, "Each user's own list, from the scores of your function")
+    return WAYS.get(model, "Each user's own list, from the scores of your function")
 
 
 def title(record: BacktestRecord) -> str:
     periods = record["periods"]
     kind = "Evaluation" if record["lead_way"] == "result" else "Backtest"
+    if "dates" not in record:
+        return f"{kind} on {'hidden' if 'hidden_share' in record else 'test'} pairs"
     return f"{kind}, {periods[0]['since']} to {periods[-1]['until']}"
 
 
@@ -155,6 +160,8 @@ def notes(record: BacktestRecord) -> list[str]:
         and sum(row["way"] not in SIMPLE_RULES for row in record["periods"][0]["rows"]) > 1
     ):
         lines.append("Each way draws its own control. Its gain is over the baseline for the same mailed users.")
+    if "dates" not in record:
+        return [*lines, *_notes_without_dates(record)]
     kind = "for which its user has their first event" if record["new_items"] else "for which its user has an event"
     chosen = "" if record["lead_way"] == "result" else " Lists and groups were chosen from earlier events alone."
     return [
@@ -162,6 +169,21 @@ def notes(record: BacktestRecord) -> list[str]:
         f"A hit is a listed item {kind} in the period.{chosen}",
         ONLY_THE_MAILED if "effect" in record else NOT_THE_EFFECT,
     ]
+
+
+def _notes_without_dates(record: BacktestRecord) -> list[str]:
+    rows = record["periods"][0]["rows"]
+    lines = [f"{row['way']} chose {row['model']}" for row in rows if row.get("model", row["way"]) != row["way"]]
+    if "hidden_share" in record:
+        return [
+            *map(printable, lines),
+            f"A hit is a listed item among the {record['hidden_share']:.0%} of each user's items that were hidden.",
+            "A random split flatters every model, since it may learn from what came later. If you can get the dates, "
+            "add them to the input, and the test will run forward in time.",
+        ]
+    if len(rows) == 1:
+        lines.append("There is no baseline, since the result does not say what each user has had.")
+    return [*lines, "A hit is a listed pair that is in the table. The table has no dates, so all its pairs count."]
 
 
 def not_started(record: BacktestRecord) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from gum_dask.records import FactorsRecord, ItemRecord, Json, RecommendationsRecord, n_mailed
+from gum_dask.records import FactorsRecord, ItemRecord, Json, RecommendationsRecord, RelatedRecord, n_mailed
 from gum_dask.report.backtests import evidence
 from gum_dask.report.decision import Card
 from gum_dask.report.limits import limit_notes
@@ -154,6 +154,16 @@ def describe_health(health: Mapping[str, Any]) -> str:
         f"{health['full_list_share']:.1%} of the lists are full, {health['coverage']:.1%} of the items are listed, "
         f"the ten commonest take {health['top_ten_share']:.1%} of the places{overlap}"
     )
+
+
+def describe_related(record: RelatedRecord) -> str:
+    by = (
+        "their factors" if record["source"] == "factors" else f"which of {counted(record['n_users'], 'user')} have both"
+    )
+    line = f"Up to {record['top']:,} related items for each of {counted(record['n_items'], 'item')}, by {by}."
+    if n_without := record["n_without_list"]:
+        line += f"\n{n_without:,} of them have none: too little is known of them, or the rules leave them none."
+    return f"{line}\n{counted(record['n_related'], 'pair')}."
 
 
 def describe_factors(record: FactorsRecord) -> str:

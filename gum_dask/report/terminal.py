@@ -14,7 +14,7 @@ from gum_dask.log import printable
 from gum_dask.records import BacktestRecord, ComparisonRecord, Json, SummaryRecord
 from gum_dask.report import backtests, campaigns, decision, wording
 from gum_dask.report.limits import limit_notes
-from gum_dask.report.recommendations import describe_factors, describe_recommendations
+from gum_dask.report.recommendations import describe_factors, describe_recommendations, describe_related
 
 # Away from a terminal nothing limits the width, and a wrapped title would be hard to search for.
 UNLIMITED_WIDTH = 240
@@ -164,4 +164,5 @@ VIEWS: dict[str, Callable[[Any], RenderableType]] = {
     "store": lambda record: "Stored {n_users:,} users × {n_items:,} items with {n_values:,} values.".format(**record),
     "factors": describe_factors,
     "recommendations": describe_recommendations,
+    "related": describe_related,
 }

@@ -169,7 +169,7 @@ def _blend(
 @inlined
 def _add_neighbours(
     had: tuple, neighbours: tuple, user: int, sums: np.ndarray, is_met: np.ndarray, met: np.ndarray
-) -> int:
+) -> np.int64:
     """Returns how many items it has put into `met`."""
     (starts, targets, weights), count = neighbours, np.uint64(0)
     for at in range(had[0][user], had[0][user + 1]):

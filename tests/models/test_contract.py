@@ -77,7 +77,8 @@ def count_orders(events):
 
 
 NEW_ROW = "lastitem"
-ROWS = [f"{name}:3:iterations=3" if row.has_settings else name for name, row in registry.KINDS.items()] + [NEW_ROW]
+SETTINGS = {name: ":3:iterations=3" for name, row in registry.KINDS.items() if row.has_settings} | {"item-item": ""}
+ROWS = [name + SETTINGS.get(name, "") for name in registry.KINDS] + [NEW_ROW]
 # These models have no row, and the last is a forecast that learns from more items than it may list.
 OTHERS = ["function", "given scores", "given factors", "some items"]
 every_row, every_model = (pytest.mark.parametrize("name", names) for names in (ROWS, ROWS + OTHERS))

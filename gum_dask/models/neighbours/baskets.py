@@ -124,9 +124,9 @@ def add_row(baskets: Baskets, weights: np.ndarray, item: int, sums: np.ndarray) 
 
 
 @inlined
-def count_steps(baskets: Baskets, item: int, limit: int) -> int:
+def count_steps(baskets: Baskets, item: int, limit: int) -> np.int64:
     """Those of `add_row`, or some number above the `limit`."""
-    n_steps = 0
+    n_steps = np.int64(0)
     for at in range(baskets.item_starts[item], baskets.item_starts[item + 1]):
         n_steps += np.int64(baskets.starts[baskets.baskets[at] + 1] - baskets.starts[baskets.baskets[at]])
         if n_steps > limit:
@@ -135,7 +135,7 @@ def count_steps(baskets: Baskets, item: int, limit: int) -> int:
 
 
 @inlined
-def take_row(baskets: Baskets, item: int, sums: np.ndarray, items: np.ndarray, values: np.ndarray) -> int:
+def take_row(baskets: Baskets, item: int, sums: np.ndarray, items: np.ndarray, values: np.ndarray) -> np.int64:
     """Move what `add_row` left in `sums` into `items` and `values`, which have a spare place. Returns how many."""
     count, limit = np.uint64(0), len(sums) // 2
     if count_steps(baskets, item, limit) > limit:

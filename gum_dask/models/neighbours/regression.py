@@ -16,7 +16,7 @@ N_SOURCES, SOURCE_POWER = 128, 0.6
 # D is G's diagonal to this power, scaled to the same mean. So popular items are held back more.
 DIAGONAL_POWER = 0.75
 BATCH = 2048  # its systems take 134 MB
-MAX_STEPS, TOLERANCE = 40, 1e-2
+MAX_STEPS, TOLERANCE = 40, 3e-3
 
 
 def regressed(targets: np.ndarray, baskets: Baskets, ridges: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
@@ -45,7 +45,7 @@ def _fill_systems(
 ) -> None:
     """`order` sorts the flat `sources`. The number past the last item stands for none."""
     n_items, size = len(baskets.item_starts) - 1, sources.shape[1]
-    sums, held = np.zeros(n_items + 1, np.float32), n_items
+    sums, held = np.zeros(n_items + 1, np.float32), np.int64(n_items)
     for place in order:
         target, slot = place // size, place % size
         source = np.int64(sources[target, slot])

@@ -62,7 +62,7 @@ class NeighbourTrials:
     def quality(self, settings: NeighbourSettings) -> float:
         if settings not in self._qualities:
             weights = self.weights(settings)
-            scoring = partial(_scores, self.liked, weights, tie_breakers(weights, self._shared.item_sizes))
+            scoring = partial(_scores, self.liked, weights, POPULARITY * tie_breakers(weights, self._shared.item_sizes))
             self._qualities[settings] = float(self._hidden.qualities(scoring)[0])
             self._progress.note(f"Choosing the neighbours: {len(self._qualities)} trials are done.")
         return self._qualities[settings]
@@ -70,7 +70,7 @@ class NeighbourTrials:
 
 def tie_breakers(weights: sparse.csr_array, item_sizes: np.ndarray) -> np.ndarray:
     mean_weight = np.abs(weights.data).mean(dtype=float) if weights.nnz else 1
-    return (POPULARITY * mean_weight * item_sizes / item_sizes.max()).astype(np.float32)
+    return (mean_weight * item_sizes / item_sizes.max()).astype(np.float32)
 
 
 def neighbour_scores(liked: sparse.csr_array, weights: sparse.csr_array) -> np.ndarray:
