@@ -1,4 +1,7 @@
-"""Lists from a log alone: `python -m benchmarks.log_alone [quality] [related] [new_items]`. `related` needs similaripy."""
+"""Lists from a log alone: `python -m benchmarks.log_alone [quality] [related] [new_items]`.
+
+The table `related` needs similaripy.
+"""
 
 import numpy as np
 from implicit.nearest_neighbours import CosineRecommender

@@ -4,12 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gum_dask.compiled.instructions import prefetch
 from gum_dask.compiled.kernel import frozen, inlined, kernel
-from gum_dask.models.neighbours.baskets import Baskets, add_row, take_row
+from gum_dask.models.neighbours.baskets import Baskets
 from gum_dask.models.neighbours.strongest import keep_largest, unpacked
 
 # So many common users are always enough. Fewer must be more than chance would give any of the other items.
 ENOUGH_USERS = 20
+# The chance of that many is below the number of items to this power, negated.
+STRICTNESS = 1.3
+AHEAD = 4  # baskets that are fetched from memory meanwhile
 
 
 class Others(NamedTuple):
@@ -24,53 +28,54 @@ def most_related(
     items: np.ndarray, baskets: Baskets, others: Others, full: np.ndarray, top: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Positions and scores, best first. `full` has, for each of `items`, the categories that it may have no more of."""
-    keys, sizes = np.zeros((len(items), top), np.uint64), np.diff(baskets.starts).astype(np.float32)
-    shared = frozen(np.ones(len(sizes), np.float32)), frozen(sizes), Others(*map(frozen, others))
-    _find_related(baskets.for_kernel(), *shared, frozen(items, np.int64), frozen(full, np.int32), keys)
+    keys, others = np.zeros((len(items), top), np.uint64), Others(*map(frozen, others))
+    _find_related(baskets.for_kernel(), others, frozen(items, np.int64), frozen(full, np.int32), keys)
     keys.sort(axis=1)
     return unpacked(keys[:, ::-1])
 
 
 @kernel
-def _find_related(
-    baskets: Baskets,
-    ones: np.ndarray,
-    basket_sizes: np.ndarray,
-    others: Others,
-    rows: np.ndarray,
-    full: np.ndarray,
-    keys: np.ndarray,
-) -> None:
+def _find_related(baskets: Baskets, others: Others, rows: np.ndarray, full: np.ndarray, keys: np.ndarray) -> None:
     n_items, n_pairs = len(others.sizes), len(baskets.items)
-    sums, room = np.zeros(n_items, np.float32), np.empty(2 * keys.shape[1] + 16, np.uint64)
-    items, values, counts = (
-        np.empty(n_items + 1, np.uint32),
-        np.empty(n_items + 1, np.float32),
-        np.empty(n_items + 1, np.float32),
-    )
+    counts, room = np.zeros(n_items, np.int32), np.empty(2 * keys.shape[1] + 16, np.uint64)
+    items, scores, zero = np.empty(n_items + 1, np.uint32), np.empty(n_items + 1, np.float32), np.int32(0)
     for row, item in enumerate(rows):
         size = others.sizes[item]
         if size < 2:
             continue
-        add_row(baskets, ones, item, sums)
-        sums[item], n_places = 0, 0.0
-        for at in range(baskets.item_starts[item], baskets.item_starts[item + 1]):
-            n_places += basket_sizes[baskets.baskets[at]] - 1
-        n_shared = 0
-        for at in range(take_row(baskets, item, sums, items, counts)):
-            items[n_shared], counts[n_shared] = items[at], counts[at]
-            n_shared += counts[at] > 1
-        n_kept, own_scale, needed = 0, np.float32(size**-0.5), np.log(n_items)
+        n_shared, n_steps = _count_common_users(baskets, item, zero, counts, items)
+        n_kept, own_scale, needed = 0, np.float32(size**-0.5), STRICTNESS * np.log(n_items)
         # The chance that one of this item's users has another, for each user of that other.
-        chance = n_places / size / max(n_pairs - size, 1)
+        chance = (n_steps / size - 1) / max(n_pairs - size, 1)
         for at in range(n_shared):
-            other, count = items[at], counts[at]
+            other = items[at]
+            count = counts[other] - zero
             if count < ENOUGH_USERS and not _is_surprising(count, size, chance * others.sizes[other], needed):
                 continue
-            if others.scales[other] > 0 and not _is_full(others.categories, other, full[row]):
-                items[n_kept], values[n_kept] = other, count * others.scales[other] * own_scale
+            if other != item and others.scales[other] > 0 and not _is_full(others.categories, other, full[row]):
+                items[n_kept], scores[n_kept] = other, count * others.scales[other] * own_scale
                 n_kept += 1
-        keep_largest(items, values, n_kept, room, keys[row])
+        keep_largest(items, scores, n_kept, room, keys[row])
+        zero = counts[item]  # above all others, so nothing need be cleared
+
+
+@inlined
+def _count_common_users(baskets: Baskets, item: int, zero: np.int32, counts: np.ndarray, shared: np.ndarray) -> tuple:
+    """Counts start from `zero`. Returns how many items reached 2, which are in `shared`, and the steps taken."""
+    n_shared, n_steps, last = np.uint64(0), np.int64(0), np.int64(len(baskets.baskets) - 1)
+    for at in range(baskets.item_starts[item], baskets.item_starts[item + 1]):
+        prefetch(baskets.starts, np.int64(baskets.baskets[min(at + 2 * AHEAD, last)]))
+        ahead = np.int64(baskets.starts[baskets.baskets[min(at + AHEAD, last)]])
+        prefetch(baskets.items, ahead)
+        prefetch(baskets.items, ahead + 16)
+        start, stop = baskets.starts[baskets.baskets[at]], baskets.starts[baskets.baskets[at] + 1]
+        n_steps += np.int64(stop - start)
+        for place in range(start, stop):
+            other = baskets.items[place]
+            before = max(counts[other], zero)
+            counts[other], shared[n_shared] = before + 1, other
+            n_shared += np.uint64(before == zero + 1)
+    return np.int64(n_shared), n_steps
 
 
 @inlined
