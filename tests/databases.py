@@ -6,6 +6,8 @@ import subprocess
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
+from threading import Thread
+from urllib.parse import urlsplit
 
 import adbc_driver_duckdb.dbapi
 import adbc_driver_postgresql.dbapi
@@ -75,3 +77,29 @@ def new_database(make, folder, server):
     name = f"shop_{os.urandom(4).hex()}"
     run_sql(server, f"create database {name}")
     return f"{server.rpartition('/')[0]}/{name}"
+
+
+@contextmanager
+def pgbouncer(url):
+    """Yields the URL of that database behind a pooler in transaction mode, which has two connections to it."""
+    server, port, user = urlsplit(url), free_port(), None if os.geteuid() else "nobody"
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "users").write_text(f'"ann" "{PASSWORD}"\n')
+        Path(folder, "ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={server.port}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n"
+            f"listen_port = {port}\nunix_socket_dir =\nauth_type = scram-sha-256\nauth_file = {folder}/users\n"
+            "pool_mode = transaction\ndefault_pool_size = 2\nserver_round_robin = 1\n"
+        )
+        if user:
+            shutil.chown(folder, user)
+        with subprocess.Popen([pgbouncer_program(), f"{folder}/ini"], user=user, stderr=subprocess.PIPE) as pooler:
+            try:
+                assert any(b"process up" in line for line in pooler.stderr)
+                Thread(target=pooler.stderr.read, daemon=True).start()
+                yield url.replace(f":{server.port}/", f":{port}/")
+            finally:
+                pooler.kill()
+
+
+def pgbouncer_program():
+    return shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")

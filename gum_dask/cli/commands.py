@@ -32,7 +32,7 @@ def _arguments(command: Command) -> list[Parameter]:
             metavar="INPUT",
             help="An order log or a matrix. Or factors: a folder from factorize or Spark, or implicit's .npz.",
         )
-        side = typer.Option(metavar="FILE", help="In place of INPUT: .npy, or Parquet of embeddings.")
+        side = typer.Option(metavar="FILE", help="In place of INPUT: .npy, or embeddings as Parquet or text.")
         return [parameter("factors", list[str] | None, whole), parameter("user_factors", str | None, side)]
     inputs = parameter(
         "inputs",

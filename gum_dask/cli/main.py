@@ -72,6 +72,7 @@ def main() -> None:
     """Exit 0 on success, 2 for bad input or usage, 130 on Ctrl-C, 143 on SIGTERM and 1 for any other failure."""
     logging.getLogger("asyncio").setLevel(logging.CRITICAL)  # it would list every task that a stop cuts short
     gc.set_threshold(20_000)  # by default, searching the libraries' objects for garbage takes a tenth of a short run
+    _keep_standard_output_for_results()
     _print_in_any_encoding()
     _end_on_signals()
     try:
@@ -80,6 +81,13 @@ def main() -> None:
         if ending.code:
             _exit_now(int(ending.code))
     gc.freeze()  # and searching them again at exit another tenth
+
+
+def _keep_standard_output_for_results() -> None:
+    """Compiled libraries such as HiGHS may print there, which would spoil --json. They now print to standard error."""
+    if sys.stdout is sys.__stdout__ and sys.stdout is not None and sys.stderr is not None:
+        sys.stdout = open(os.dup(1), "w", encoding=sys.stdout.encoding)  # noqa: SIM115
+        os.dup2(2, 1)
 
 
 def _print_in_any_encoding() -> None:

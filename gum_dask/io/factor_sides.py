@@ -22,6 +22,8 @@ from gum_dask.io.embeddings import Roles, as_arrow, find_roles
 from gum_dask.io.files import File, files_in
 from gum_dask.io.folder import Folder
 from gum_dask.io.labelled import coordinate_ids, is_data_array
+from gum_dask.io.tables.opening import container_of
+from gum_dask.io.text_embeddings import read_text_embeddings
 from gum_dask.matrix.arrays import is_pydata_sparse
 from gum_dask.matrix.ids.arrays import as_ids, distinct_ids
 from gum_dask.models.factors import FactorBlock, checked_factors, even_spans, factor_type, rows_per_block
@@ -58,6 +60,9 @@ def read_side(source: Any, side: str, options: FactorOptions | None = None) -> S
         stamps = [file.identity() for file in files]
         stamp = dask.base.tokenize(stamps) if all(each["stamp"] for each in stamps) else ""
         identity = {"path": place.shown, "files": len(files), "stamp": stamp}
+        is_text = container_of(files[0]) == "text"
+        if is_text and not place.path.lower().endswith((".npy", ".npz", ".parquet")):
+            return _table_side(read_text_embeddings(files), side, options, name, identity)
         if not place.path.lower().endswith((".npy", ".npz")):
             return _parquet_side(files, partial(find_roles, side=side, options=options, name=name), name, identity)
         if len(files) > 1:
@@ -73,7 +78,10 @@ def read_side(source: Any, side: str, options: FactorOptions | None = None) -> S
         return _dask_side(source, name, identity)
     if type(source).__name__ != "LazyFrame" and not hasattr(source, "columns"):
         return _local_side(_as_array(source, name), None, name, identity)
-    table = as_arrow(source)
+    return _table_side(as_arrow(source), side, options, name, identity)
+
+
+def _table_side(table: pa.Table, side: str, options: FactorOptions, name: str, identity: Json) -> Side:
     roles = find_roles(table.schema, side, options, name)
     ids = None if roles.id is None else as_ids(table[roles.id], f"The id column of {name}")
     return replace(_local_side(roles.factors(table, name), ids, name, identity), roles=roles)
@@ -104,7 +112,7 @@ def _refusing_damage(file: File, form: str) -> Iterator[None]:
     except (ValueError, EOFError, zipfile.BadZipFile, pa.ArrowException) as error:
         raise InputError(
             f"Cannot read {file.shown} as {form}: {str(error).split('. ')[0].rstrip('.')}. "
-            "Factors are .npy, implicit's .npz, or Parquet with columns for the id and features."
+            "Factors are .npy, implicit's .npz, a table with columns for the id and features, or word2vec's text."
         ) from None
 
 

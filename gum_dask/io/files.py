@@ -10,10 +10,11 @@ import sys
 import tempfile
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from glob import has_magic
 from http.client import responses
 from pathlib import PurePosixPath
@@ -203,7 +204,7 @@ def files_in(place: Folder) -> list[File]:
         root = replace(place, path=_root(place))
         if matches and (table := delta_table_above(root)):
             return _delta_files_among(place, table, matches)
-        files = [file for path in matches if _is_data(place, path) for file in _files_at(place, path)]
+        files = _matched_files(place, [path for path in matches if _is_data(place, path)])
         if files and root.path and any(map(root.exists, MARKERS)):
             refuse_other_tables(root, place.fs.find(root.path))
     except PermissionError as error:
@@ -212,6 +213,19 @@ def files_in(place: Folder) -> list[File]:
         lack = "No file matches" if has_magic(place.shown) else "There is no file"
         raise InputError(f"{lack} {place.shown}. Check the path.")
     return files
+
+
+def _matched_files(place: Folder, matches: list[str]) -> list[File]:
+    """A glob may start above Delta tables, whose folders also hold the files that were overwritten."""
+    table_of = cache(lambda folder: delta_table_above(replace(place, path=folder)))
+    by_table: dict[str | None, list[str]] = defaultdict(list)
+    for path in matches:
+        table = table_of(path.rpartition("/")[0])
+        by_table[table and table.path].append(path)  # type: ignore[index]
+    files = [file for path in by_table.pop(None, []) for file in _files_at(place, path)]
+    for path, own in by_table.items():
+        files += _delta_files_among(place, replace(place, path=str(path)), own)
+    return sorted(files, key=lambda file: str(file.path)) if by_table else files
 
 
 def _files_at(place: Folder, path: str) -> list[File]:
@@ -235,6 +249,8 @@ def _delta_files_among(place: Folder, table: Folder, wanted: list[str]) -> list[
     names = [name for name in sorted(current.partitions) if chosen & {name, *map(str, PurePosixPath(name).parents)}]
     if table.path in chosen:
         names = sorted(current.partitions)
+    # A shallow clone's files lie in the table that it was made from.
+    found |= {name: place.fs.info(name) for name in names if name not in found and place.fs.exists(name)}
     if lost := [name for name in names if name not in found]:
         raise InputError(f"The Delta table {place.shown} lacks its file {redact(lost[0])}. Copy the whole table.")
     if not names:
@@ -260,6 +276,8 @@ def _file(place: Folder, path: str, info: Json) -> File:
     stamp = _stamp(info)
     if path == place.path:
         return File(place.shown, info["size"] or 0, place.fs, path, stamp)
+    if not path.startswith(_root(place)):
+        return File(redact(path), info["size"] or 0, place.fs, path, stamp)
     is_glob = not path.startswith(f"{place.path}/")
     root = _root(place) if is_glob else place.path
     above = re.sub(r"[^/\\]*[*?[].*", "", place.shown) if is_glob else f"{place.shown.rstrip('/')}/"

@@ -375,6 +375,10 @@ def read_named_columns(source: Any, key: str, others: str, encoding: str | None 
     """
     columns = open_columns(source, encoding)
     table, names = columns.table, {words.plain_name(columns.name(at)): at for at in reversed(columns.kept)}
+    for role, usual in (("user", words.USER_NAMES), ("item", words.ITEM_NAMES)):
+        is_named = role == "item" and any(re.fullmatch(r"item(\d*|s)", name) for name in names)
+        if not is_named and len(found := sorted(usual & names.keys())) == 1:  # such as userId and movieId
+            names[role] = names.pop(found[0])
     if key not in names:
         raise InputError(f"{table.shown} has no column {key}, among {describe_columns(table)}. Rename its columns.")
     wanted = {name: at for name, at in names.items() if re.fullmatch(others, name)}

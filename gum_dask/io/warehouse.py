@@ -82,7 +82,9 @@ def delta_files(folder: Folder) -> DeltaFiles:
 
 
 def _path_of(folder: Folder, logged: str) -> str:
-    return folder.fs._strip_protocol(unquote(logged)) if "://" in logged else folder / unquote(logged)
+    return (
+        folder.fs._strip_protocol(unquote(logged)) if re.match(r"/|[a-z0-9]+:/", logged) else folder / unquote(logged)
+    )
 
 
 def _spelt(value: object) -> str:

@@ -200,7 +200,7 @@ def _comes_from(location: str, steps: list[Step]) -> bool:
 
 def _fingerprint(step: Step) -> str | None:
     """A digest of all that decides a step's result but its last result. None if an input cannot be told unchanged."""
-    inputs = [stamps(location) for location in step.inputs]
+    inputs = [stamps(location, step.options.get("table")) for location in step.inputs]
     if None in inputs or step.options.keys() & {"query", "out_table"}:  # a query may ask the time; a table may be lost
         return None
     content = [__version__, describe(step)["options"], step.command, step.gates.model_dump(), inputs]

@@ -12,6 +12,7 @@ from gum_dask.errors import InputError
 from gum_dask.io.files import find_files
 from gum_dask.io.layouts.dates import Window
 from gum_dask.io.sql.locations import database_at
+from gum_dask.io.sql.reading import stamps_of
 from gum_dask.io.summary_folder import ListsAlone
 from gum_dask.jobs.gates import GATES, Gates
 from gum_dask.jobs.settings import Section, validated
@@ -133,9 +134,9 @@ def _key_type(option: Option) -> Any:
     return str | list[Any] | dict[str, Any] if option.file else option.type
 
 
-def stamps(location: str) -> list[Json] | None:
+def stamps(location: str, table: str | None = None) -> list[Json] | None:
     """The name, size and time or ETag of each file that `location` names. None where a server gives no such stamp."""
     if (database := database_at(location)) is not None:
-        return database.stamps()
+        return stamps_of(database, table)
     found = [file.identity() for file in find_files([location])]
     return found if all(file["stamp"] for file in found) else None

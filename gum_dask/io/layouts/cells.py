@@ -49,8 +49,15 @@ def may_be_empty(cells: pa.Array) -> bool:
     return bool(cells.null_count) or not pa.types.is_integer(cells.type)
 
 
+def as_python_text(cell: pa.Scalar) -> str:
+    try:
+        return "" if cell.as_py() is None else str(cell.as_py())
+    except (OverflowError, ValueError):  # a date past Python's, as DuckDB writes for infinity
+        return "an infinite date"
+
+
 def quoted(cell: pa.Scalar) -> str:
-    text = "" if cell.as_py() is None else str(cell.as_py())
+    text = as_python_text(cell)
     return repr(text if len(text) <= 60 else f"{text[:57]}...")
 
 
@@ -169,7 +176,7 @@ class NumberFormat:
         cls, cells: Sequence[pa.Array], options: ReadOptions, separator: str | None, shown: str
     ) -> "NumberFormat":
         texts = pa.chunked_array([column for column in cells if column.type == pa.string()], pa.string())
-        texts = texts.combine_chunks()
+        texts = with_leading_minus(texts.combine_chunks())
         signs = pc.extract_regex(texts, f"(?P<sign>{CURRENCY})").drop_null().field("sign").to_pylist()
         currency = Counter(signs).most_common(1)[0][0] if signs else None
         decimal = options.decimal or _guess_decimal(_without_currency(texts, currency), separator, shown)
@@ -233,7 +240,7 @@ class NumberFormat:
         missing = as_mask(pc.is_in(lower, pa.array([*MISSING_WORDS, (self.marker or "").lower()])))
         # Exports put an apostrophe before a minus sign, so that a spreadsheet does not take it for a formula.
         cells = pc.replace_substring_regex(pc.replace_substring(cells, "−", "-"), "^'-", "-")
-        cells = _without_currency(cells, self.currency)
+        cells = _without_currency(with_leading_minus(cells), self.currency)
         is_percent = matching(cells, r".*\d ?%") & self.reads_percent
         cells = pc.if_else(is_percent, pc.utf8_rtrim(cells, " %"), cells)
         gaps = f"[{_GAPS}{'' if self.decimal is None else ',.'.replace(point, '')}]"
@@ -246,6 +253,19 @@ class NumberFormat:
         numbers[missing] = np.nan
         numbers[is_percent] /= 100
         return numbers
+
+
+def with_leading_minus(cells: pa.Array) -> pa.Array:
+    """Accountants write a negative number in brackets, or with the sign last.
+
+    >>> with_leading_minus(pa.array(["(12.50)", "$(3)", "12.50-", "1-2"])).to_pylist()
+    ['-12.50', '-$3', '-12.50', '1-2']
+    """
+    amount = rf"({CURRENCY}? ?[\d.,][\d.,{_GAPS}]*?)"
+    cells = pc.replace_substring_regex(
+        cells, rf"^({CURRENCY}?) ?\( ?{amount}( ?{CURRENCY})? ?\)( ?{CURRENCY})?$", r"-\1\2\3\4"
+    )
+    return pc.replace_substring_regex(cells, rf"^{amount}( ?{CURRENCY})? ?[-−]( ?{CURRENCY})?$", r"-\1\2\3")
 
 
 def _without_currency(cells: pa.Array, sign: str | None) -> pa.Array:

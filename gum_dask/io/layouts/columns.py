@@ -10,8 +10,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gum_dask.errors import InputError, did_you_mean
-from gum_dask.io.layouts.cells import CURRENCY, NumberFormat, are_ticked, as_mask, is_empty, is_numeric, matching
-from gum_dask.io.layouts.dates import from_serial_numbers
+from gum_dask.io.layouts.cells import (
+    CURRENCY,
+    NumberFormat,
+    are_ticked,
+    as_mask,
+    is_empty,
+    is_numeric,
+    matching,
+    with_leading_minus,
+)
+from gum_dask.io.layouts.dates import DAY_COUNTS, DayCount
 from gum_dask.io.tables import words
 from gum_dask.io.tables.table import Table, describe_columns
 from gum_dask.options import Column, ReadOptions
@@ -19,6 +28,7 @@ from gum_dask.spelling import for_shell
 
 NUMERIC = ("whole", "fraction")
 MAX_NAMED_COLUMNS = 200
+MIN_SCALES, MAX_SCALES = 8, 1000  # the columns of a survey
 
 
 class UnknownColumnError(InputError):
@@ -190,8 +200,9 @@ class Columns:
             return "date"
         if matching(cells, words.TIME).mean() > 0.5:
             return "time"
+        cells = with_leading_minus(cells)
         # A percentage is a number that the strict parse will refuse, not text to pass over.
-        if matching(cells, rf"(-?{CURRENCY}|[('])? ?{words.NUMBER} ?({CURRENCY}|[%)-])?|(?i:true|false)").mean() < 0.5:
+        if matching(cells, rf"(-?{CURRENCY}|')? ?{words.NUMBER} ?({CURRENCY}|%)?|(?i:true|false)").mean() < 0.5:
             return "text"
         return "fraction" if matching(cells, r"[-+−]?\d*[.,]\d+([eE][-+]?\d+)?").mean() > 0.1 else "whole"
 
@@ -212,12 +223,22 @@ class Columns:
         seconds = r"([5-9]\d{8}|1\d{9}|2[01]\d{8})(\d{3}){0,3}(\.\d+)?"
         return matching(cells.cast(pa.string()), rf"{seconds}|(19|20)\d\d[01]\d[0-3]\d(\d{{4}}|\d{{6}})?").mean() > 0.9
 
-    def holds_serial_dates(self, at: int) -> bool:
-        """A spreadsheet's days since 1900. Only the name tells them from other numbers."""
-        if self.kind(at) not in NUMERIC or not re.search("date|datum", self._plain_names[at]):
-            return False
-        cells = self.table.sample[at]
-        return bool((~np.isnan(from_serial_numbers(cells)) | is_empty(cells)).all())
+    def day_count(self, at: int) -> DayCount | None:
+        """How the numbers of a column of dates count, where they are no Unix times. All of the sample must fit."""
+        cells, is_named = self.table.sample[at], bool(re.search("date|datum", self._plain_names[at]))
+        for count in DAY_COUNTS if self.kind(at) in NUMERIC else ():
+            if (is_named or not count.needs_name) and (~np.isnan(count.seconds(cells)) | is_empty(cells)).all():
+                return count
+        return None
+
+    def is_scale(self, at: int) -> bool:
+        """Whether it holds answers such as 1 to 5."""
+        return self.kind(at) in NUMERIC and self._share_like(at, r"(-?\d|10)(\.0)?") > 0.95
+
+    def scales(self) -> list[int]:
+        """The columns of such answers, if they make up most of a wide table."""
+        found = [at for at in self.data if self.is_scale(at)] if MIN_SCALES <= len(self.data) <= MAX_SCALES else []
+        return found if len(found) >= max(MIN_SCALES, 0.6 * len(self.data)) else []
 
     def repeats(self, at: int) -> bool:
         cells = self.table.sample[at]

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from gum_dask.errors import InputError
 from gum_dask.io.layouts.cells import NumberFormat, as_mask, is_empty, is_numeric, matching, quoted
 from gum_dask.io.layouts.columns import Columns
-from gum_dask.io.layouts.dates import MIN_TIME, as_seconds, from_serial_numbers, orders_shown, parse_moment
+from gum_dask.io.layouts.dates import MIN_TIME, DayCount, as_seconds, orders_shown, parse_moment
 from gum_dask.io.tables.faults import SKIP_ADVICE
 from gum_dask.io.tables.table import Batch, Wanted
 from gum_dask.io.tables.words import DATE
@@ -38,7 +38,7 @@ class Condition:
     numbers: NumberFormat
     date_order: str | None
     end: float | None = None  # where the operand is the start of a whole day or month
-    is_serial: bool = False
+    day_count: DayCount | None = None
 
     @classmethod
     def of(cls, text: str, columns: Columns) -> "Condition":
@@ -53,8 +53,8 @@ class Condition:
                 raise InputError(f"--where {text!r} has a bad pattern. {error}.") from None
         elif re.fullmatch(f"{DATE}|{_MONTH}", operand) and (sign[0] in "<>" or _holds_dates(columns, at)):
             start = parse_moment(f"The date of --where {text!r}", operand)
-            end, is_serial = _end_of(operand, start), columns.holds_serial_dates(at)
-            return cls(text, at, table.label(at), sign, str(start), "date", numbers, order, end, is_serial)
+            end, day_count = _end_of(operand, start), columns.day_count(at)
+            return cls(text, at, table.label(at), sign, str(start), "date", numbers, order, end, day_count)
         elif sign[0] in "<>" and not re.fullmatch(_PLAIN_NUMBER, operand):
             raise InputError(
                 f"--where {text!r} needs a number such as 2.5, or a date such as 2024-01-31, after {sign}."
@@ -85,8 +85,8 @@ class Condition:
         return as_mask(pc.match_substring_regex(coded.dictionary, operand))[coded.indices.to_numpy()]
 
     def _seconds(self, cells: pa.Array) -> np.ndarray:
-        if self.is_serial:
-            return from_serial_numbers(cells)
+        if self.day_count:
+            return self.day_count.seconds(cells)
         if cells.type == pa.string() and matching(cells[:100], _MONTH).any():
             cells = pc.replace_substring_regex(cells, f"^({_MONTH})$", r"\1-01")
         return as_seconds(cells, self.date_order)
@@ -111,7 +111,7 @@ class Condition:
 
 
 def _holds_dates(columns: Columns, at: int) -> bool:
-    is_in_digits = columns.is_date(at) and (columns.holds_unix_times(at) or columns.holds_serial_dates(at))
+    is_in_digits = columns.is_date(at) and (columns.holds_unix_times(at) or columns.day_count(at) is not None)
     return columns.kind(at) == "date" or is_in_digits
 
 

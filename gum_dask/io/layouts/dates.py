@@ -4,7 +4,7 @@ import datetime
 import re
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -24,7 +24,6 @@ OUTSIDE = "Rows outside the dates"
 _YEAR_LAST = r"^(?P<first>\d\d?)[-/.](?P<second>\d\d?)[-/.](?P<year>\d{4}|\d\d)(?P<time>[T ,].*)?$"
 # The last parser reads any spelling, a hundred times more slowly.
 _SPELLINGS = ("ISO8601", "%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p", "%b %d, %Y %I:%M:%S %p", "mixed")
-_SERIAL_OF_1970 = 25_569
 _EPOCH = np.datetime64(0, "s")
 # Unix times this small lie in the first days of 1970: they are spreadsheet serial numbers or years.
 MIN_TIME = 1e6
@@ -39,6 +38,31 @@ class AmbiguousOrderError(UnreadableDatesError):
     """A date such as 01/02/2024 turned up, and nothing has yet said whether days or months come first."""
 
 
+class DayCount(NamedTuple):
+    """A way to count time from some day other than the first of 1970."""
+
+    at_1970: float
+    per_day: float
+    years: tuple[int, int]  # the first that it is taken for, and the one after the last
+    needs_name: bool = False  # whether only its column's name tells it from other numbers
+
+    def seconds(self, cells: pa.Array) -> np.ndarray:
+        """NaN outside its years."""
+        if cells.type == pa.string():
+            cells = pc.replace_substring(cells, ",", ".")
+        days = (NumberFormat().parse(cells) - self.at_1970) / self.per_day
+        first, end = (365.25 * (year - 1970) for year in self.years)
+        return np.where((days >= first) & (days < end), np.rint(days * 86_400), np.nan)
+
+
+# A spreadsheet's serial numbers, SQLite's Julian days, and .NET's ticks. As Unix times, all would lie within months.
+DAY_COUNTS = (
+    DayCount(25_569, 1, (1970, 2100), needs_name=True),
+    DayCount(2_440_587.5, 1, (1900, 2100)),
+    DayCount(621_355_968e9, 864e9, (1990, 2060)),
+)
+
+
 @dataclass(frozen=True)
 class Window:
     """The span of times to keep, in microseconds."""
@@ -47,7 +71,7 @@ class Window:
     until: int
     order: str | None
     is_needed: bool
-    is_serial: bool = False  # whether the cells are a spreadsheet's serial numbers
+    day_count: DayCount | None = None  # where the cells are numbers, but no Unix times
 
     @property
     def is_by_calendar(self) -> bool:
@@ -65,7 +89,7 @@ class Window:
     def apply(self, batch: Batch, cells: pa.Array, label: str) -> np.ndarray:
         """Each row's time. Drops the rows outside the window, and rejects those without a date."""
         try:
-            seconds = from_serial_numbers(cells) if self.is_serial else as_seconds(cells, self.order)
+            seconds = self.day_count.seconds(cells) if self.day_count else as_seconds(cells, self.order)
         except AmbiguousOrderError:
             row = int(matching(cells, _YEAR_LAST).argmax())
             raise AmbiguousOrderError(
@@ -132,14 +156,6 @@ def as_seconds(cells: pa.Array, order: str | None = None) -> np.ndarray:
             continue
     coded = cells.fill_null("").dictionary_encode()
     return _from_spellings(coded.dictionary, order)[coded.indices.to_numpy()]
-
-
-def from_serial_numbers(cells: pa.Array) -> np.ndarray:
-    """Spreadsheets count days from 1900. NaN outside the years 1970 to 2099."""
-    if cells.type == pa.string():
-        cells = pc.replace_substring(cells, ",", ".")
-    days = NumberFormat().parse(cells) - _SERIAL_OF_1970
-    return np.where((days >= 0) & (days < 130 * 365), np.rint(days * 86_400), np.nan)
 
 
 def _from_numbers(numbers: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from gum_dask.io.layouts.columns import Columns
 from gum_dask.io.layouts.entries import Long
 from gum_dask.io.tables import words
 from gum_dask.matrix.block import Block
+from gum_dask.matrix.events import DAY, Events, as_date
 from gum_dask.matrix.ids.arrays import as_text
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.selection import count_users
@@ -71,6 +72,19 @@ def check_long_table(matrix: Matrix, layout: Long, columns: Columns) -> None:
             f"{matrix.item_ids[~starts_with_digit][-3:].tolist()}. "
             f"If those are postage or fees, drop them with {columns.where(layout.roles['item'], '~^[0-9]')}."
         )
+
+
+def check_dates(events: Events, layout: Long, columns: Columns) -> None:
+    """Numbers that count something else than seconds tend to land on one day of 1970."""
+    first, last = events.extent.first, events.extent.last
+    if first >= -DAY and last < 365 * DAY and last - first <= DAY:
+        message = (
+            f"All dates in {layout.labels['date']} fall on {as_date(last // DAY * DAY)} or the day before, so they "
+            f"may not be Unix times. Write them as 2024-01-31, or leave {columns.dropping([layout.roles['date']])}."
+        )
+        if columns.options.needs_dates:
+            raise InputError(f"{columns.table.shown}: {message}")
+        columns.warn(message)
 
 
 def refuse_missing_users(matrix: Matrix, place: str, options: ReadOptions) -> None:

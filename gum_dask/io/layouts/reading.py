@@ -6,17 +6,17 @@ from dataclasses import dataclass, field, replace
 import pyarrow.compute as pc
 
 from gum_dask.errors import InputError
-from gum_dask.io.layouts.cells import EmptyIdError, NumberFormat, is_empty
+from gum_dask.io.layouts.cells import EmptyIdError, NumberFormat, as_python_text, is_empty
 from gum_dask.io.layouts.columns import Columns
 from gum_dask.io.layouts.conditions import conditions_of
 from gum_dask.io.layouts.dates import OUTSIDE, Window, orders_shown
 from gum_dask.io.layouts.entries import Long, Netflix
-from gum_dask.io.layouts.input_checks import check_long_table, refuse_missing_users, warn_of_letter_case
+from gum_dask.io.layouts.input_checks import check_dates, check_long_table, refuse_missing_users, warn_of_letter_case
 from gum_dask.io.layouts.lists import item_lists, without_user_ids
 from gum_dask.io.layouts.order_logs import quantity_column, warn_of_misread_orders
 from gum_dask.io.layouts.pairs import read_pairs
 from gum_dask.io.layouts.roles import Roles, date_role, id_roles, value_role, wide_roles
-from gum_dask.io.layouts.shapes import guess_layout
+from gum_dask.io.layouts.shapes import guess_layout, naming_the_layout_of_ticks
 from gum_dask.io.layouts.skipping import without_ruled_out_row_groups
 from gum_dask.io.layouts.wide import Wide, read_wide
 from gum_dask.io.tables.table import Table
@@ -47,7 +47,8 @@ def read_table(table: Table, options: ReadOptions) -> Reading:
     if (layout := guess_layout(columns)) not in ("long", "wide", "ticks"):
         raise InputError(f"--layout {layout} is a layout of text files, but {table.shown} is {table.container}.")
     try:
-        reading = _long(columns) if layout == "long" else _wide(columns)
+        with naming_the_layout_of_ticks(columns):
+            reading = _long(columns) if layout == "long" else _wide(columns)
     except EmptyIdError as error:
         if table.merged_cells is None:
             raise
@@ -99,9 +100,11 @@ def _long(columns: Columns) -> Reading:
         unread = roles.pop("date", None)
         if unread is not None and options.duplicates == "last":
             columns.warn(f"The last line of each pair was kept, since the dates cannot be read. {matrix.why_undated}")
-        elif unread is not None and options.is_for_store and columns.kind(unread) == "date":
+        elif unread is not None and options.is_for_store and (options.date_column or columns.kind(unread) == "date"):
             columns.warn(f"The store has no dates, since they cannot be read. {matrix.why_undated}")
         matrix = replace(matrix, why_undated=matrix.why_undated or why_undated)
+    if matrix.events is not None and layout.window is not None and layout.window.is_by_calendar:
+        check_dates(matrix.events, layout, columns)
     warn_of_misread_orders(columns, roles)
     check_long_table(matrix, layout, columns)
     parts = [
@@ -120,8 +123,8 @@ def _long_layout(columns: Columns, roles: Roles) -> Long:
     window = Window.of(options) if "date" in roles else None
     if window and not window.order and len(orders := orders_shown(table.sample[roles["date"]])) == 1:
         window = replace(window, order=orders.pop())
-    if window and window.is_by_calendar and columns.holds_serial_dates(roles["date"]):
-        window = replace(window, is_serial=True)
+    if window and window.is_by_calendar:
+        window = replace(window, day_count=columns.day_count(roles["date"]))
     figures = [table.sample[roles[role]] for role in ("value", "price") if role in roles]
     numbers = NumberFormat.guess(figures, options, table.separator, table.shown)
     labels = {role: table.label(at) for role, at in roles.items()}
@@ -202,9 +205,7 @@ def _decimal_note(numbers: NumberFormat) -> str:
 def _preview(columns: Columns, roles: dict[int, str]) -> str:
     table = columns.table
     shown = sorted(sorted(range(table.width), key=lambda at: at not in roles)[:PREVIEW_COLUMNS])
-    cells = [
-        ["" if cell is None else str(cell) for cell in table.sample[at][:PREVIEW_ROWS].to_pylist()] for at in shown
-    ]
+    cells = [list(map(as_python_text, table.sample[at][:PREVIEW_ROWS])) for at in shown]
     heads = [[f"({roles.get(at, 'unused')})" for at in shown]]
     if table.names:
         heads.append([columns.name(at) for at in shown])

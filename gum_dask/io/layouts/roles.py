@@ -199,6 +199,7 @@ def date_role(columns: Columns, roles: Roles) -> tuple[Roles, str | None]:
         columns.table,
         [at for at in _free(columns, roles) if columns.is_date(at) and columns.kind(at) != "time"],
     )
+    dates = [at for at in dates if not is_empty(table.sample[at]).all()]
     if "date" in roles or len(dates) == 1:
         return {"date": roles.get("date", *dates[:1])}, None
     count = f"several date columns ({', '.join(map(table.label, dates))})" if dates else NO_DATE_COLUMN
@@ -240,6 +241,13 @@ def wide_roles(columns: Columns) -> tuple[int | None, list[int]]:
         raise InputError(
             f"{table.shown} has a column for each item, but some hold no numbers. Leave {columns.dropping(texts)}. If "
             "each row is a user and an item, give --layout long. If any text is a tick, give --layout ticks."
+        )
+    if (scales := set(columns.scales())) and (
+        others := [at for at in items if at not in scales and columns.kind(at) != "empty"]
+    ):
+        columns.warn(
+            f"Most columns hold answers on a scale, but {table.label(others[0])} holds other figures, which count as "
+            f"an item's too. If they are about the people, leave {columns.dropping(others)}."
         )
     if options.layout is None:
         candidates = items if len(items) <= MAX_UNNAMED_LONG_COLUMNS else columns.named(words.TIMESTAMP_NAMES, items)

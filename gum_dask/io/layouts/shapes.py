@@ -1,5 +1,8 @@
 """Guess whether a table is long or wide. The guess is silent only where names or content leave one reading."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from gum_dask.errors import InputError
 from gum_dask.io.layouts.columns import NUMERIC, Columns
 from gum_dask.io.tables import words
@@ -45,15 +48,36 @@ def _has_long_names(columns: Columns) -> bool:
         items = weak
     if not items:
         return False
+    # A survey may ask about movies, and for people's weight.
+    if items[0] in columns.scales() and not any(at is not None and columns.repeats(at) for at in (*users, given_user)):
+        return False
     # A wide table's items may be called "book" and "game". Then no user comes twice.
     has_user = (users or given_user is not None) and (len(usual + weak) < 3 or columns.repeats(data[0]))
     # A model's features may have such names too, but their attributions are fractions.
     return bool(has_user or has_value) and (not columns.has_fractions(items[0]) or bool(users and has_value))
 
 
+def _tick_columns(columns: Columns) -> list[int]:
+    return [at for at in columns.data if columns.kind(at) == "text" and columns.is_ticks(at)]
+
+
+@contextmanager
+def naming_the_layout_of_ticks(columns: Columns) -> Iterator[None]:
+    """A survey's ticks may be few among its other questions. Then they show only once another reading has failed."""
+    try:
+        yield
+    except InputError as error:
+        is_guess = columns.options.layout is None and not _has_long_names(columns)
+        if not is_guess or columns.table.names is None or len(ticks := _tick_columns(columns)) < 2:
+            raise
+        raise InputError(
+            f"{error.args[0]} If this is a survey, in which {columns.table.label(ticks[0])} and others hold ticks, "
+            "give --layout ticks."
+        ) from None
+
+
 def _holds_ticks(columns: Columns) -> bool:
-    ticks = [at for at in columns.data if columns.kind(at) == "text" and columns.is_ticks(at)]
-    return columns.table.names is not None and len(ticks) >= max(2, len(columns.data) / 2)
+    return columns.table.names is not None and len(_tick_columns(columns)) >= max(2, len(columns.data) / 2)
 
 
 def _by_content(columns: Columns) -> tuple[str, bool]:

@@ -2,13 +2,14 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from gum_dask.errors import InputError
 from gum_dask.io.folder import is_database_url, redact
+from gum_dask.io.sql.links import first_bytes
 from gum_dask.records import Json
 
 SIGNATURES = {"sqlite": rb"SQLite format 3\0", "duckdb": rb"(?s).{8}DUCK..\0\0"}
@@ -28,9 +29,10 @@ class Database:
         return self.kind in SIGNATURES
 
     @property
-    def name(self) -> str:
-        """As a result records it."""
-        return self.address if self.is_file else self.shown
+    def name(self) -> "DatabaseName":
+        name = DatabaseName(self.address if self.is_file else self.shown)
+        name.database = replace(self, table=None)
+        return name
 
     def stamps(self) -> list[Json] | None:
         """What changes whenever a table does. A server has no such thing."""
@@ -47,6 +49,15 @@ class Database:
 
     def __repr__(self) -> str:
         return f"<Database {self.shown}>"
+
+
+class DatabaseName(str):
+    """A database as a result records it. Two may have one name, so the result in memory keeps the database itself."""
+
+    database: Database
+
+    def __reduce__(self) -> tuple[Any, ...]:  # no copy gets the password
+        return str, (str.__str__(self),)
 
 
 def database_at(source: Any) -> Database | None:
@@ -85,8 +96,7 @@ def _kind_of_file(path: str) -> str | None:
     path = os.path.expanduser(path)  # noqa: PTH111
     if not os.path.isfile(path) or not os.access(path, os.R_OK):  # noqa: PTH113 - Path would raise on a long name
         return None
-    with Path(path).open("rb") as file:
-        first = file.read(16)
+    first = first_bytes(path, 16)
     return next((kind for kind, signature in SIGNATURES.items() if re.match(signature, first)), None)
 
 

@@ -11,18 +11,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gum_dask.errors import InputError, did_you_mean
+from gum_dask.io.sql.connecting import connected
+from gum_dask.io.sql.joins import joining_query
 from gum_dask.io.sql.locations import Database
 from gum_dask.io.sql.queries import BoundQuery, Value
-from gum_dask.io.sql.sessions import Session, SqliteSession, TableName, connected, find_table, quoted
+from gum_dask.io.sql.sessions import Session, SqliteSession, TableName, find_table, quoted
 from gum_dask.io.tables.records import SPACES
 from gum_dask.io.tables.table import PART_BYTES, SAMPLE_ROWS, Batch, EmptyTableError, Request, Table
 from gum_dask.io.tables.typed import place_of_row, plain_column
 from gum_dask.records import Json
+from gum_dask.spelling import for_shell
 
 BATCH_CELLS = 2**19
 MAX_NAMED_TABLES = 12
-# The keys are the names that results record. Only this process knows their passwords.
-opened_databases: dict[str, Database] = {}
+MAX_SEARCHED_TABLES = 200
 
 
 @dataclass(frozen=True)
@@ -39,13 +41,15 @@ class SqlPiece:
     def batches(self, request: Request, tally: Counter[str]) -> Iterator[Batch]:
         wanted, first = list(request.columns), 0
         with connected(self.database) as session:
-            sql, values = self.select(session, wanted)
+            sql, values = self.select(session, wanted, is_sample=False)
             for rows in _enlarged(session.stream(sql, *values), BATCH_CELLS // len(wanted)):
                 columns = dict(zip(wanted, map(self.cells, wanted, rows.columns), strict=True))
                 yield Batch(columns, partial(place_of_row, self.shown, first), tally, request.skip_bad_lines)
                 first += len(rows)
 
-    def select(self, session: Session, columns: Sequence[int], form: str = "") -> tuple[str, Sequence[Value]]:
+    def select(
+        self, session: Session, columns: Sequence[int], form: str = "", is_sample: bool = True
+    ) -> tuple[str, Sequence[Value]]:
         """`form` is SQL around each column's name, in place of the session's."""
         if isinstance(self.source, TableName):
             names, start, origin = list(map(quoted, self.schema.names)), "", self.source.sql
@@ -55,6 +59,8 @@ class SqlPiece:
             sql, values = session.bound(self.source)
             start = f"with {origin}({', '.join(names)}) as ({sql}) "
         cells = [form.format(names[at]) if form else session.readable(names[at], self.schema[at]) for at in columns]
+        if not is_sample:
+            cells = [session.spelt_alike(each, self.schema[at]) for each, at in zip(cells, columns, strict=True)]
         return f"{start}select {', '.join(cells)} from {origin}", values
 
     def cells(self, at: int, column: pa.ChunkedArray) -> pa.Array:
@@ -93,15 +99,14 @@ def open_database(
         source: TableName | BoundQuery
         if query is None:
             source = _chosen_table(session, database, table or database.table, saved_table)
-            shown, schema = (
-                f"{database.shown}#{source.name}",
-                session.fetch(f"select * from {source.sql} limit 0").schema,
-            )
+            shown, schema = f"{database.shown}#{source.name}", session.schema_of(source)
         else:
             source = query if isinstance(query, BoundQuery) else BoundQuery.of([query])
             sql, values = session.bound(source)
             shown = f"the query on {database.shown}"
             schema = session.fetch(f"select * from ({sql}) as gum_dask_rows limit 0", *values).schema
+        if not len(schema):
+            raise InputError(f"You may read no column of {shown}. Ask for the right to select from it.")
         piece = SqlPiece(database, source, shown, schema, {})
         rows = _first_rows(session, piece)
         if not len(rows):
@@ -109,11 +114,20 @@ def open_database(
             raise EmptyTableError(f"There are no rows in {shown}. {advice}.")
         if isinstance(session, SqliteSession):
             piece = replace(piece, number_types=_number_types(_first_rows(session, piece, "typeof({})")))
-    opened_databases[database.name] = replace(database, table=None)
     identity: Json = {"database": database.name, "query" if query else "table": str(source)}
-    identity |= {"type": session.make} if stamps is None or query else {"files": stamps}  # a query may ask the time
+    may_change = not isinstance(source, TableName) or source.is_view  # it may ask the time, or read other files
+    identity |= {"type": session.make} if stamps is None or may_change else {"files": stamps}
     sample = [piece.cells(at, column) for at, column in enumerate(rows.columns)]
     return Table(shown, session.make, schema.names, sample, [piece], is_in_database=True), identity
+
+
+def stamps_of(database: Database, table: str | None) -> list[Json] | None:
+    """What changes whenever the table does. A view has no such thing, and nor has a server."""
+    if (stamps := database.stamps()) is None:
+        return None
+    with connected(database) as session:
+        found = find_table(session, name) if (name := database.table or table) else None
+        return None if any(each.is_view for each in ([found] if found else session.tables())) else stamps
 
 
 def _first_rows(session: Session, piece: SqlPiece, form: str = "") -> pa.Table:
@@ -130,22 +144,30 @@ def _number_types(cell_types: pa.Table) -> dict[int, pa.DataType]:
     }
 
 
+def _joining_query(session: Session, tables: list[TableName]) -> str | None:
+    tables = [each for each in tables if not each.is_view][:MAX_SEARCHED_TABLES]  # a view may be broken
+    sql_names = {str(each): quoted(each.name) if each.is_visible else each.sql for each in tables}
+    return joining_query({str(each): session.schema_of(each).names for each in tables}, sql_names)
+
+
 def _chosen_table(session: Session, database: Database, wanted: str | None, saved: str | None) -> TableName:
     if (name := wanted or saved) and (found := find_table(session, name)):
         return found
-    tables, usual = session.tables(), session.usual_schema()
-    if wanted is None:
-        candidates = [each for each in tables if not each.is_ours] or tables  # what we wrote there is no rival
-    else:
-        candidates = [each for each in tables if each.name.casefold() == wanted.casefold()]
-    if len(candidates) == 1:
+    tables = [each for each in session.tables() if not each.is_partition]
+    candidates = [each for each in tables if not each.is_ours] or tables  # what we wrote there is no rival
+    if wanted is None and len(candidates) == 1:
         return candidates[0]
-    names = [each.name if each.schema == usual else str(each) for each in tables]
+    names = [each.name if each.is_visible else str(each) for each in tables]
     listing = ", ".join(map(repr, names[:MAX_NAMED_TABLES]))
     if len(names) > MAX_NAMED_TABLES:
         listing += f" and {len(names) - MAX_NAMED_TABLES:,} more"
     if not names:
         raise InputError(f"There are no tables in {database.shown}. Check its name.")
+    if wanted is None and (query := _joining_query(session, candidates)):
+        raise InputError(
+            f"No table of {database.shown} has both a user and an item, but two can be joined. Give --query "
+            f"{for_shell(query)}, or choose one of {listing} with --table."
+        )
     if wanted is None:
         raise InputError(
             f"There are several tables in {database.shown}: {listing}. Choose one with --table or, for a side file, "

@@ -1,26 +1,19 @@
-"""A connection to a database, and what differs between the makes."""
+"""What differs between the makes of database."""
 
-import re
-import threading
-import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack
 from datetime import date
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
 
-from gum_dask.errors import InputError, import_extra
-from gum_dask.io.folder import redact
-from gum_dask.io.sql.locations import Database
+from gum_dask.errors import InputError
+from gum_dask.io.sql.links import Link
 from gum_dask.io.sql.queries import BoundQuery, Value
-from gum_dask.log import logger
 
 MARK = "Written by gum-dask, which replaces its rows."
-LOCK_WAIT_SECONDS = 60
-# A file's locks belong to the process, so they do not keep its threads apart.
-_writing_a_file = threading.RLock()
+_TYPE = b"POSTGRESQL:type"
+_ONLY_TEXT = "a type that the server sends only as text"
 
 
 def quoted(name: str) -> str:
@@ -33,10 +26,14 @@ class TableName(NamedTuple):
     schema: str
     name: str
     is_ours: bool = False
+    is_visible: bool = True  # whether its bare name means it, by the session's search path
+    is_view: bool = False
+    is_partition: bool = False
+    catalogue: str = ""  # DuckDB finds a schema ambiguous without it, if the file has the same name
 
     @property
     def sql(self) -> str:
-        return f"{quoted(self.schema)}.{quoted(self.name)}" if self.schema else quoted(self.name)
+        return ".".join(map(quoted, filter(None, (self.catalogue, self.schema, self.name))))
 
     def __str__(self) -> str:
         return f"{self.schema}.{self.name}" if self.schema else self.name
@@ -47,48 +44,52 @@ class Session:
 
     make = "a database"
 
-    def __init__(self, connection: Any, stack: ExitStack) -> None:
-        self.connection, self._stack = connection, stack
+    stream_options: ClassVar[dict[str, str]] = {}
 
-    def run(self, sql: str, *values: Any) -> None:
-        with self.connection.cursor() as cursor:
-            cursor.execute(sql, values or None)
+    def __init__(self, link: Link, stack: ExitStack) -> None:
+        self.link, self._stack = link, stack
+
+    def run(self, sql: str) -> None:
+        self.link.run(sql)
 
     def fetch(self, sql: str, *values: Any) -> pa.Table:
-        with self.connection.cursor() as cursor:
-            cursor.execute(sql, values or None)
-            return cursor.fetch_arrow_table()
+        return self.link.fetch(sql, values)
 
     def rows(self, sql: str, *values: Any) -> list[tuple[Any, ...]]:
         return list(zip(*(column.to_pylist() for column in self.fetch(sql, *values).columns), strict=True))
 
-    def stream(self, sql: str, *values: Any) -> pa.RecordBatchReader:
+    def stream(self, sql: str, *values: Any) -> Iterator[pa.RecordBatch]:
         """It lasts as long as the session."""
-        cursor = self._stack.enter_context(self.connection.cursor())
-        self._size_batches(cursor.adbc_statement)
-        cursor.execute(sql, values or None)
-        return self._stack.enter_context(closing(cursor.fetch_record_batch()))
-
-    def _size_batches(self, statement: Any) -> None:
-        pass
+        self.link.start(sql, values, self.stream_options)
+        self._stack.callback(self.link.stop)
+        while (batch := self.link.next_batch()) is not None:
+            yield batch
 
     def begin_reading(self) -> None:
-        try:
-            self.connection.adbc_connection.set_options(**{"adbc.connection.readonly": "true"})
-        except self.connection.Error:
-            self.connection.adbc_connection.set_autocommit(False)  # and nothing is ever committed
-            self._stack.callback(self.connection.adbc_connection.rollback)
+        """The connection may be the caller's. Its transaction and its settings are as they were once this ends."""
+
+    def begin_writing(self, settings: Sequence[str]) -> None:
+        """`settings` are from `name_settings`."""
+        for sql in (*settings, "begin"):
+            self.run(sql)
+
+    def name_settings(self) -> list[str]:
+        """The statements by which a table's name means the same in another session, with the same rights."""
+        return []
 
     def bound(self, query: BoundQuery) -> tuple[str, Sequence[Value]]:
         """The SQL to run, and the values to send with it."""
         return query.with_marks(lambda *_: "?"), query.values
 
-    def usual_schema(self) -> str:
-        """The one that a table's bare name means."""
-        return ""
+    def new_table(self, name: str) -> TableName:
+        """Where a table of this bare name would be created."""
+        return TableName("", name)
+
+    def schema_of(self, table: TableName) -> pa.Schema:
+        return self.fetch(f"select * from {table.sql} limit 0").schema
 
     def tables(self) -> list[TableName]:
-        catalogues = self.connection.adbc_get_objects(depth="tables").read_all().to_pylist()
+        catalogues = self.link.connection.adbc_get_objects(depth="tables").read_all().to_pylist()
         return [
             TableName(schema["db_schema_name"] or "", table["table_name"])
             for catalogue in catalogues
@@ -100,16 +101,34 @@ class Session:
         """SQL for the column in a type that Arrow gets whole."""
         return column
 
+    def spelt_alike(self, cells: str, field: pa.Field) -> str:
+        """`cells` is the readable form. In this one, what the database holds to be equal has one spelling."""
+        return cells
+
 
 class PostgresSession(Session):
     make = "PostgreSQL"
 
-    def _size_batches(self, statement: Any) -> None:
-        statement.set_options(**{"adbc.postgresql.batch_size_hint_bytes": str(2**22)})
+    stream_options: ClassVar[dict[str, str]] = {"adbc.postgresql.batch_size_hint_bytes": str(2**22)}
 
     def begin_reading(self) -> None:
-        self.run("begin isolation level repeatable read read only")
-        self.run("set local synchronize_seqscans = off")  # else a scan may start in the middle of the table
+        connection = self.link.connection
+        if connection.adbc_connection.get_option("adbc.postgresql.transaction_status") != "idle":
+            self.run("savepoint gum_dask")
+            self._stack.callback(self.run, "rollback to gum_dask; release gum_dask")
+        else:
+            self.run("begin isolation level repeatable read")
+            self._stack.callback(self.run, "rollback")
+        # Without the last, a scan may start in the middle of the table.
+        self.run("set transaction read only; set local client_encoding = 'UTF8'; set local synchronize_seqscans = off")
+
+    def begin_writing(self, settings: Sequence[str]) -> None:
+        # At this level, a writer sees the rows of the one that it has waited for.
+        self.run("; ".join(["begin isolation level read committed", "set local client_encoding = 'UTF8'", *settings]))
+
+    def name_settings(self) -> list[str]:
+        sql = "select format('select set_config(%L, %L, true)', $1::text, current_setting($1::text))"
+        return [self.rows(sql, name)[0][0] for name in ("role", "search_path")]
 
     def bound(self, query: BoundQuery) -> tuple[str, Sequence[Value]]:
         """The driver streams only a statement without parameters, so each value is bound to a setting first."""
@@ -120,51 +139,84 @@ class PostgresSession(Session):
             lambda number, value: f"(select current_setting('gum_dask.value_{number}')::{kinds[type(value)]})"
         ), ()
 
-    def usual_schema(self) -> str:
-        return self.rows("select current_schema()::text")[0][0] or "public"
+    def new_table(self, name: str) -> TableName:
+        return TableName(self.rows("select current_schema()::text")[0][0] or "public", name)
 
     def tables(self) -> list[TableName]:
         found = self.rows(
-            "select nspname::text, relname::text, obj_description(pg_class.oid, 'pg_class') "
+            "select nspname::text, relname::text, obj_description(pg_class.oid, 'pg_class'), "
+            "pg_table_is_visible(pg_class.oid), relkind = 'v', relispartition "
             "from pg_class join pg_namespace on pg_namespace.oid = relnamespace "
-            "where relkind in ('r', 'p', 'v', 'm', 'f') and nspname !~ '^(pg_|information_schema$)' order by 1, 2"
+            "where relkind in ('r', 'p', 'v', 'm', 'f') "
+            "and (nspname !~ '^(pg_|information_schema$)' or relnamespace = pg_my_temp_schema()) order by 1, 2"
         )
-        return [TableName(schema, name, MARK in (comment or "")) for schema, name, comment in found]
+        return [TableName(schema, name, MARK in (comment or ""), *rest) for schema, name, comment, *rest in found]
+
+    def schema_of(self, table: TableName) -> pa.Schema:
+        """Without the columns that the role may not read."""
+        found = self.rows(
+            "select attname::text, typsend::oid = 0 from pg_attribute join pg_type on pg_type.oid = atttypid "
+            "where attrelid = $1::text::regclass and attnum > 0 and not attisdropped "
+            "and has_column_privilege(attrelid, attnum, 'select') order by attnum",
+            table.sql,
+        )
+        cells = ", ".join(quoted(name) + "::text" * only_text for name, only_text in found)
+        if not cells:
+            return pa.schema([])
+        fields = zip(self.fetch(f"select {cells} from {table.sql} limit 0").schema, found, strict=True)
+        return pa.schema(
+            each.with_metadata({_TYPE: _ONLY_TEXT}) if only_text else each for each, (_, only_text) in fields
+        )
+
+    def spelt_alike(self, cells: str, field: pa.Field) -> str:
+        return f'min({cells} collate "C") over (partition by lower({cells}))' if type_name(field) == "citext" else cells
 
     def readable(self, column: str, field: pa.Field) -> str:
-        kind = (field.metadata or {}).get(b"POSTGRESQL:type", b"").decode()
+        if (kind := type_name(field)) == "oid":  # which would come with a sign
+            return f"{column}::bigint"
         if kind in ("numeric", "money"):  # money would come in cents
             return f"trim_scale({column}::numeric)::text"
         if pa.types.is_timestamp(field.type) or pa.types.is_date(field.type):
             return f"case when isfinite({column}) then {column} end"
-        if isinstance(field.type, pa.BaseExtensionType) or pa.types.is_interval(field.type):
+        if isinstance(field.type, pa.BaseExtensionType) or pa.types.is_interval(field.type) or kind == _ONLY_TEXT:
             return f"{column}::text"
         return column
+
+
+def type_name(field: pa.Field) -> str:
+    """In PostgreSQL."""
+    return (field.metadata or {}).get(_TYPE, b"").decode() or getattr(field.type, "type_name", "")
 
 
 class SqliteSession(Session):
     make = "SQLite"
 
-    def _size_batches(self, statement: Any) -> None:
-        statement.set_options(**{"adbc.sqlite.query.batch_rows": str(2**16)})
+    stream_options: ClassVar[dict[str, str]] = {"adbc.sqlite.query.batch_rows": str(2**16)}
 
     def begin_reading(self) -> None:
+        self._stack.callback(self.run, f"pragma query_only = {self.rows('pragma query_only')[0][0]}")
         self.run("pragma query_only = on")
-        self.run("begin")
+
+    def begin_writing(self, settings: Sequence[str]) -> None:
+        self.run("begin immediate")
 
     def bound(self, query: BoundQuery) -> tuple[str, Sequence[Value]]:
         sql, values = super().bound(query)
         return sql, [value.isoformat() if isinstance(value, date) else value for value in values]
 
-    def usual_schema(self) -> str:
-        return "main"
+    def new_table(self, name: str) -> TableName:
+        return TableName("main", name)
 
     def tables(self) -> list[TableName]:
-        found = self.rows(
-            "select name, sql from sqlite_master where type in ('table', 'view') "
-            "and name not glob 'sqlite_*' order by 1"
+        sql = "select '{0}', name, sql, type from {0}.sqlite_master where type in ('table', 'view')"
+        sql += " and name not glob 'sqlite_*'"
+        found = self.rows(f"{sql.format('temp')} union all {sql.format('main')} order by 1 desc, 2")
+        return _on_path(
+            [
+                TableName(schema, name, f"/* {MARK} */" in text, is_view=kind == "view")
+                for schema, name, text, kind in found
+            ]
         )
-        return [TableName("main", name, f"/* {MARK} */" in sql) for name, sql in found]
 
     def readable(self, column: str, field: pa.Field) -> str:
         """Each cell has a type of its own, and the driver would fix a column's by its first rows. So all is text."""
@@ -184,99 +236,56 @@ class DuckSession(Session):
     make = "DuckDB"
 
     def begin_reading(self) -> None:
-        self.run("begin transaction read only")
+        if self.rows("select txid_current()") != self.rows("select txid_current()"):  # else the caller has begun one
+            self.run("begin transaction read only")
+            self._stack.callback(self.run, "rollback")
 
-    def usual_schema(self) -> str:
-        return self.rows("select current_schema()")[0][0]
+    def name_settings(self) -> list[str]:
+        path = self.rows("select current_setting('search_path')")[0][0].replace("'", "''")
+        return [f"set search_path = '{path}'"] if path else []
+
+    def new_table(self, name: str) -> TableName:
+        ((catalogue, schema),) = self.rows("select current_database(), current_schema()")
+        return TableName(schema, name, catalogue=catalogue)
 
     def tables(self) -> list[TableName]:
         found = self.rows(
-            "select table_schema, table_name, table_comment from information_schema.tables "
-            "where table_catalog = current_database() order by 1, 2"
+            "select table_schema, table_name, table_comment, place is not null, table_type = 'VIEW', table_catalog "
+            "from (select *, if(table_catalog = 'temp', 0, list_position(current_schemas(false) || ['main'], "
+            "table_schema)) as place from information_schema.tables) "
+            "where table_catalog in (current_database(), 'temp') order by place, 1, 2"
         )
-        return [TableName(schema, name, MARK in (comment or "")) for schema, name, comment in found]
+        return _on_path(
+            [
+                TableName(schema, name, MARK in (comment or ""), is_on_path, is_view, catalogue=catalogue)
+                for schema, name, comment, is_on_path, is_view, catalogue in found
+            ]
+        )
+
+    def readable(self, column: str, field: pa.Field) -> str:
+        if pa.types.is_timestamp(field.type) or pa.types.is_date(field.type):
+            return f"case when isfinite({column}) then {column} end"
+        # Arrow has no type for a hugeint, and the largest would wrap round in this one.
+        return f"{column}::varchar" if field.type == pa.decimal128(38, 0) else column
 
 
-_SESSIONS = {"postgresql": PostgresSession, "sqlite": SqliteSession, "duckdb": DuckSession}
-
-
-@contextmanager
-def connected(database: Database, for_writing: bool = False) -> Iterator[Session]:
-    """A connection of our own. What the body does not commit is undone."""
-    with ExitStack() as stack:
-        stack.enter_context(_naming_errors(database, "write to" if for_writing else "read"))
-        if database.is_file and for_writing:
-            stack.enter_context(_writing_a_file)
-            _require_no_other_connection(database)
-        connection = stack.enter_context(_connect(database, for_writing))
-        make = connection.adbc_get_info()["vendor_name"].lower() if database.kind == "connection" else database.kind
-        session = _SESSIONS.get(make, Session)(connection, stack)
-        if make == "sqlite":
-            session.run(f"pragma busy_timeout = {1000 * LOCK_WAIT_SECONDS}")
-        if not for_writing:
-            session.begin_reading()
-        yield session
-
-
-def _connect(database: Database, for_writing: bool) -> Any:
-    if database.kind == "connection":  # the caller's own may be in a transaction, which is not ours to end
-        connection = database.address.adbc_clone()
-        connection.adbc_connection.set_autocommit(True)
-        return connection
-    make, extra = _SESSIONS[database.kind].make, database.kind
-    driver = import_extra(f"adbc_driver_{extra}", extra, f"A {make} database")
-    api = import_extra("adbc_driver_manager.dbapi", extra, f"A {make} database")
-    if database.kind == "postgresql":
-        return import_extra("adbc_driver_postgresql.dbapi", extra, make).connect(database.address, autocommit=True)
-    if not for_writing and not Path(database.address).is_file():
-        raise InputError(f"There is no file {database.shown}. Check the path.")
-    if database.kind == "sqlite":
-        uri = f"{Path(database.address).as_uri()}?mode={'rwc' if for_writing else 'ro'}"
-        return import_extra("adbc_driver_sqlite.dbapi", extra, make).connect(uri, autocommit=True)
-    settings = {"path": database.address, "access_mode": "read_write" if for_writing else "read_only"}
-    deadline, has_said = time.monotonic() + LOCK_WAIT_SECONDS, False
-    while True:  # DuckDB lets one process write, or several read, and does not wait by itself
-        try:
-            return api.connect(driver.driver_path(), entrypoint="duckdb_adbc_init", db_kwargs=settings, autocommit=True)
-        except api.Error as error:
-            if "Could not set lock" not in str(error) or time.monotonic() > deadline:
-                raise
-        if not has_said:
-            logger.info(f"Waiting for another program to close {database.shown}.")
-            has_said = True
-        time.sleep(0.2)
-
-
-def _require_no_other_connection(database: Database) -> None:
-    """Two copies of an engine in one process do not see each other's locks, and would damage the file."""
-    import psutil
-
-    shared_file = database.address if database.kind == "duckdb" else f"{database.address}-wal"
-    if any(file.path == shared_file for file in psutil.Process().open_files()):
-        raise InputError(f"This program has another connection to {database.shown}. Close it before writing a table.")
-
-
-@contextmanager
-def _naming_errors(database: Database, verb: str) -> Iterator[None]:
-    """A fault in the request is bad input. A lost connection or a full disk is a failure."""
-    try:
-        yield
-    except Exception as error:
-        is_from_driver = type(error).__module__.startswith("adbc_driver_manager")
-        if not (is_from_driver or isinstance(error, OSError | pa.ArrowException)):
-            raise
-        cause = re.sub(r"^[A-Z_]+: |\[\w+\] |\s*(LINE \d+:|[Qq]uery was|Query:).*", "", str(error), flags=re.S)
-        message = redact(f"Cannot {verb} {database.shown}: {' '.join(cause.split()).rstrip('.')}.")
-        is_failure = re.search(r"(?i)closed the conn|terminating conn|no connection|refused|lock|space|full", cause)
-        raise (OSError if is_failure else InputError)(message) from None
+def _on_path(tables: list[TableName]) -> list[TableName]:
+    """They come in the order of the search path, on which the first of a name hides the others."""
+    first = {each.name.casefold(): each for each in reversed(tables)}
+    return [each._replace(is_visible=each.is_visible and first[each.name.casefold()] is each) for each in tables]
 
 
 def find_table(session: Session, wanted: str) -> TableName | None:
     """As `name` or `schema.name`. Letter case counts only where it tells two tables apart."""
-    tables, usual = session.tables(), session.usual_schema()
+    tables = session.tables()
     for spelt in (str, str.casefold):
-        found = [each for each in tables if spelt(each.name) == spelt(wanted) and each.schema == usual]
+        found = [each for each in tables if spelt(each.name) == spelt(wanted) and each.is_visible]
         found = found or [each for each in tables if spelt(str(each)) == spelt(wanted)]
+        found = found or [
+            each
+            for each in tables
+            if each.is_visible and each.catalogue and spelt(f"{each.catalogue}.{each.name}") == spelt(wanted)
+        ]
         if len(found) == 1:
             return found[0]
     return None

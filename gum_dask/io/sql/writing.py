@@ -4,28 +4,31 @@ The table itself stays, and with it its grants, views and indexes. A view would 
 TRUNCATE would show an empty one to a reader with an older snapshot.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 import pyarrow as pa
 
 from gum_dask.errors import InputError
 from gum_dask.io.json_text import as_json
+from gum_dask.io.sql.connecting import connected
+from gum_dask.io.sql.guards import require_no_cascade, require_no_trigger
 from gum_dask.io.sql.locations import Database, database_at, destination_at
-from gum_dask.io.sql.reading import opened_databases
 from gum_dask.io.sql.sessions import (
     MARK,
     PostgresSession,
     Session,
     SqliteSession,
     TableName,
-    connected,
     find_table,
     quoted,
+    type_name,
 )
 from gum_dask.io.tables.typed import plain_column
 from gum_dask.log import logger
@@ -52,7 +55,7 @@ class OutTable:
     @classmethod
     def for_result(cls, saving: OutputOptions, record: Mapping[str, Any]) -> "OutTable | None":
         read = record["input"]
-        return cls._checked(saving, opened_databases.get(read.get("database")), read.get("table"))
+        return cls._checked(saving, getattr(read.get("database"), "database", None), read.get("table"))
 
     @classmethod
     def for_input(cls, saving: OutputOptions, source: Any, table: str | None = None) -> "OutTable | None":
@@ -92,27 +95,29 @@ class OutTable:
     @contextmanager
     def replacing(self, parts: Callable[[], Iterable[pa.Table]]) -> Iterator[None]:
         """Load the rows, and commit them if the body ends without an error."""
+        rows = iter(parts())
+        rows = chain([next(rows)], rows)  # the lists are made before any lock is taken
         with connected(self.database, for_writing=True) as session:
-            tables = (_storable(part, has_lists=not isinstance(session, SqliteSession)) for part in parts())
+            tables = (_storable(part, has_lists=not isinstance(session, SqliteSession)) for part in rows)
             first = next(tables)
-            self._begin(session)
+            self._wait_for_turn(session)
             target = self._target(session)
             if not target.is_ours:
                 _create(session, target, first.schema)
             schema = _fitted_columns(session, target, first.schema)
-            session.run(f"delete from {target.sql}")
+            if isinstance(session, PostgresSession):
+                _give_replica_identity(session, target)
+            # Without `only`, the rows of tables that inherit from it would go too.
+            session.run(f"delete from {'only ' * isinstance(session, PostgresSession)}{target.sql}")
             n_rows = _load(session, target, schema, chain([first], tables))
             yield
             session.run("commit")
         logger.info(f"Replaced the table {target} of {self.database.shown} with {n_rows:,} rows.")
 
-    def _begin(self, session: Session) -> None:
-        """Writers take turns. A DuckDB file has only one at a time."""
+    def _wait_for_turn(self, session: Session) -> None:
+        """A file has only one writer at a time anyway."""
         if isinstance(session, PostgresSession):
-            session.run("begin isolation level read committed")  # to see the rows of the writer that we wait for
             session.fetch("select pg_advisory_xact_lock(hashtext($1))::text", str(self._target(session)).casefold())
-        else:
-            session.run("begin immediate" if isinstance(session, SqliteSession) else "begin")
 
     def _target(self, session: Session) -> TableName:
         """Our own table, or a name that is free."""
@@ -124,38 +129,40 @@ class OutTable:
                     f"The table {found} of {self.database.shown} was not written by gum-dask, so it will not be "
                     "replaced. Choose another name for --out-table."
                 )
-            _require_no_cascade(session, found)
+            require_no_cascade(session, found)
+            require_no_trigger(session, found)
             return found
-        schema, name = session.usual_schema(), self.name
-        if "." in name and (name.startswith("main.") or not isinstance(session, SqliteSession)):
-            schema, _, name = name.partition(".")
-            schema = self._existing_schema(session, schema)
-        if not 0 < len(name.encode()) <= LONGEST_NAME:
+        new = session.new_table(self.name)
+        if "." in self.name and (self.name.startswith("main.") or not isinstance(session, SqliteSession)):
+            schema, _, name = self.name.partition(".")
+            new = new._replace(schema=self._existing_schema(session, schema, new), name=name)
+        if not 0 < len(new.name.encode()) <= LONGEST_NAME:
             raise InputError(f"--out-table is {self.name!r}, but a table's name has 1 to {LONGEST_NAME} bytes.")
-        return TableName(schema, name)
+        return new
 
-    def _existing_schema(self, session: Session, wanted: str) -> str:
+    def _existing_schema(self, session: Session, wanted: str, usual: TableName) -> str:
         if isinstance(session, SqliteSession):
             return wanted
         names = [name for (name,) in session.rows("select cast(schema_name as text) from information_schema.schemata")]
         for name in (wanted, wanted.lower()):
             if name in names:
                 return name
+        if wanted == usual.catalogue:  # as DuckDB reads it
+            return usual.schema
         raise InputError(
             f"{self.database.shown} has no schema {wanted!r} that you may use. Create it, or name another."
         )
 
 
-def _require_no_cascade(session: Session, target: TableName) -> None:
-    """DuckDB has no such keys, and SQLite follows them only for a connection that asks it to."""
-    if not isinstance(session, PostgresSession):
-        return
-    sql = "select conrelid::regclass::text from pg_constraint where confdeltype in ('c', 'n', 'd')"
-    if found := session.rows(f"{sql} and confrelid = $1::text::regclass", target.sql):
-        raise InputError(
-            f"Replacing the rows of {target} would delete or change rows of {found[0][0]}, through a foreign key. "
-            "Drop that key, or choose another name for --out-table."
-        )
+def _give_replica_identity(session: Session, target: TableName) -> None:
+    """Without one, no row of a published table may be deleted. It is left alone elsewhere, since it takes a lock."""
+    if session.rows(
+        "select 1 from pg_class where oid = $1::text::regclass and relreplident = 'd' "
+        "and not exists (select from pg_index where indrelid = pg_class.oid and indisprimary) "
+        "and exists (select from pg_publication_tables where (schemaname::text, tablename::text) = ($2, $3))",
+        *(target.sql, target.schema, target.name),
+    ):
+        session.run(f"alter table {target.sql} replica identity full")
 
 
 def _identity(session: Session, database: Database) -> object:
@@ -217,7 +224,7 @@ def _create(session: Session, target: TableName, schema: pa.Schema) -> None:
 
 def _fitted_columns(session: Session, target: TableName, schema: pa.Schema) -> pa.Schema:
     """Give the table the result's columns, and return their types there. Columns that others added stay."""
-    present = session.fetch(f"select * from {target.sql} limit 0").schema
+    present = session.schema_of(target)
     ours = _our_columns(session, target, present.names)
     spelt = str if isinstance(session, PostgresSession) else str.lower  # the others ignore letter case
     found = {spelt(field.name): field for field in present}
@@ -239,9 +246,21 @@ def _fitted_columns(session: Session, target: TableName, schema: pa.Schema) -> p
     else:
         for name in unused:
             session.run(f"alter table {target.sql} drop column {quoted(name)}")
-    if isinstance(session, SqliteSession):  # any of its columns takes any type
-        return schema
+    if isinstance(session, SqliteSession):
+        return _with_affinities(session, target, schema)
     return pa.schema([found.get(each.name, each).with_name(each.name) for each in schema])
+
+
+def _with_affinities(session: Session, target: TableName, schema: pa.Schema) -> pa.Schema:
+    """A column of SQLite takes any type. But unless it is declared for text, it would store 007 and 1e3 as numbers."""
+    declared = dict(session.rows("select lower(name), type from pragma_table_info(?)", target.name))
+    keeps_text = {
+        name: re.fullmatch(r"(?i)|(?!.*int).*(char|clob|text|blob).*", kind) for name, kind in declared.items()
+    }
+    return pa.schema(
+        each.with_type(pa.int64()) if each.type == pa.string() and not keeps_text[each.name] else each
+        for each in schema
+    )
 
 
 def _has_dependents(session: Session, target: TableName, columns: list[str]) -> bool:
@@ -261,13 +280,12 @@ def _load(session: Session, target: TableName, schema: pa.Schema, tables: Iterat
     for table in filter(len, tables):
         rows = pa.table([_as_type(table[field.name], field, target) for field in schema], schema.names)
         n_rows += len(rows)
-        with session.connection.cursor() as cursor:
-            if isinstance(session, PostgresSession):
-                cursor.adbc_ingest(target.name, rows.to_reader(SENT_ROWS), "append", db_schema_name=target.schema)
-                continue
-            # These drivers fill a table by position, or paste its name into SQL.
-            session.run(f"create temporary table {STAGING} ({', '.join(map(_declared, rows.schema))})")
-            cursor.adbc_ingest(STAGING, rows, "append", temporary=True)
+        if isinstance(session, PostgresSession):
+            session.link.append(target.name, rows, SENT_ROWS, {"db_schema_name": target.schema})
+            continue
+        # These drivers fill a table by position, or paste its name into SQL.
+        session.run(f"create temporary table {STAGING} ({', '.join(map(_declared, rows.schema))})")
+        session.link.append(STAGING, rows, None, {"temporary": True})
         session.run(f"insert into {target.sql} ({', '.join(map(quoted, schema.names))}) select * from temp.{STAGING}")
         session.run(f"drop table temp.{STAGING}")
     return n_rows
@@ -275,12 +293,18 @@ def _load(session: Session, target: TableName, schema: pa.Schema, tables: Iterat
 
 def _as_type(cells: pa.ChunkedArray, field: pa.Field, target: TableName) -> pa.ChunkedArray:
     """Ids may be integers in one run and text in the next."""
-    with suppress(pa.ArrowException):
+    with suppress(pa.ArrowException, ValueError):
+        if type_name(field) == "uuid" and cells.type == pa.string():
+            coded = cells.combine_chunks().dictionary_encode()
+            ids = pa.array([UUID(each).bytes for each in coded.dictionary.to_pylist()], pa.binary(16))
+            return pa.chunked_array([ids.take(coded.indices)])
+        if type_name(field) == "citext":
+            return cells.cast(pa.string())
         converted = cells.cast(field.type)
         is_score = pa.types.is_floating(getattr(field.type, "value_type", field.type))
         if cells.type == field.type or is_score or converted.cast(cells.type).equals(cells):
             return converted
     raise InputError(
-        f"The column {field.name} of {target} has the type {field.type}, which cannot hold this result's values. "
-        "Drop that table, or choose another name for --out-table."
+        f"The column {field.name} of {target} has the type {type_name(field) or field.type}, which cannot hold "
+        "this result's values. Drop that table, or choose another name for --out-table."
     )

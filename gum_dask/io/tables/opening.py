@@ -50,6 +50,8 @@ def container_of(file: File) -> str:
         return "npz"
     with file.open() as stream:
         first = stream.read(512)
+    if first.startswith(b"version https://git-lfs."):
+        raise InputError(f"{file.shown} is a Git LFS pointer, and not the data. Fetch those with: git lfs pull")
     for make, signature in zip(("SQLite", "DuckDB"), DATABASE_SIGNATURES.values(), strict=True):
         if re.match(signature, first):
             raise InputError(f"{file.shown} is a {make} database. Give it by itself, uncompressed and on a local disk.")

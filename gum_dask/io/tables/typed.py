@@ -21,6 +21,7 @@ from gum_dask.errors import InputError
 from gum_dask.io.files import File
 from gum_dask.io.labelled import LabelledArray, empty_index, is_dask_series, is_instance
 from gum_dask.io.tables import table
+from gum_dask.io.tables.nested import unnested
 from gum_dask.io.tables.table import BYTES_PER_CELL, SAMPLE_ROWS, Batch, Request, Table, check_width
 
 _BATCH_CELLS = 3_000_000
@@ -265,7 +266,7 @@ def _typed_table(
     has_header = own != list(range(len(own))) or any(names[at] for at in index)
     whole = all(isinstance(label, int | np.integer) for label in own)
     opened = Table(shown, container, names if has_header else None, sample, pieces, index=frozenset(index))
-    return replace(opened, has_integer_names=whole)
+    return unnested(replace(opened, has_integer_names=whole))
 
 
 def _is_sparse(dtype: Any) -> bool:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 import gum_dask as gd
-from gum_dask.io.sql import reading, sessions
+from gum_dask.io.sql import connecting, reading, sessions
 from tests.conftest import ROOT
 from tests.databases import PASSWORD, connect, fetch, load, new_database, run_sql
 from tests.jobs.processes import gum_dask
@@ -131,7 +131,7 @@ def test_a_connection_is_read_and_left_as_it_was(database):
 
 def test_a_connection_to_another_make_goes_by_standard_sql(postgres, monkeypatch):
     load(postgres, "t", LINES)
-    monkeypatch.delitem(sessions._SESSIONS, "postgresql")
+    monkeypatch.delitem(connecting.SESSIONS, "postgresql")
     with connect(postgres) as connection:
         assert cells(gd.read_matrix(connection, table="t")) == cells(gd.read_matrix(LINES))
 
