@@ -1,9 +1,11 @@
-"""Large jobs in little memory: `python -m benchmarks.bounded [ingest] [join]`.
+"""Large jobs in little memory: `python -m benchmarks.bounded [ingest] [join] [als] [auto]`.
 
 `ingest` reads 200 million shuffled events on two workers of 2 GB and on two threads, and needs 20 GB of disk. `join`
-measures the driver while 5 million users' lists are joined to a Dask table of those users.
+measures the driver while 5 million users' lists are joined to a Dask table of those users. `als` and `auto`
+train on two workers of 4 GB, from a store, for all users and for a tenth of them.
 """
 
+import json
 import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,6 +13,7 @@ from tempfile import TemporaryDirectory
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import psutil
 
 import gum_dask as gd
@@ -54,5 +57,39 @@ def join(n_users: int = 5_000_000) -> None:
             print_row([name, f"{n_rows:,}", f"{seconds:.1f}", f"{(memory.largest - before) / 1e6:.0f}"])
 
 
+def als() -> None:
+    settings = ["--rank", "64", "--iterations", "5", "--regularization", "30", "--alpha", "8"]
+    _ten_times(["factorize", "store", *settings], 5_000_000, 20, 100_000)
+
+
+def auto() -> None:
+    _ten_times(["recommend", "store"], 2_000_000, 25, 200_000)
+
+
+def _ten_times(arguments: list[str], n_users: int, per_user: int, n_items: int) -> None:
+    print_header(f"`{arguments[0]}`: users", "Pairs", "Seconds", "÷ a tenth", "Largest process, GB", "Model")
+    times = []
+    for size in (n_users // 10, n_users):
+        with TemporaryDirectory() as scratch:
+            (folder := Path(scratch)).joinpath("workers.yaml").write_text(TWO_WORKERS.replace("2GB", "4GB"))
+            log = dd.from_map(_tastes, range(size // 100_000), args=[per_user, n_items])
+            n_pairs = gd.ingest(log, folder / "store").nnz
+            seconds, memory = run_command([*arguments, "--cluster", "workers.yaml", "--out", "out"], folder)
+            times.append(seconds)
+            model = json.loads(next((folder / "out").glob("*.json")).read_text())["model"]
+        figures = f"{seconds:.0f}", f"{seconds / times[0]:.1f}", f"{memory.largest / 1e9:.2f}"
+        print_row([f"{size:,}", f"{n_pairs:,}", *figures, f"`{model}`"])
+
+
+def _tastes(part: int, per_user: int, n_items: int, n_users: int = 100_000) -> pd.DataFrame:
+    """Each user has two of 500 tastes, and each taste its own bestsellers. A tenth of the draws follow none."""
+    rng = np.random.default_rng(part)
+    users = rng.integers(n_users, size=n_users * per_user * 11 // 10)  # some repeat
+    tastes = rng.integers(500, size=(n_users, 2))[users, rng.integers(2, size=len(users))]
+    ranks = (n_items ** rng.random(len(users)) ** 0.7).astype(int)
+    items = (ranks + np.where(rng.random(len(users)) < 0.1, 0, tastes * (n_items // 500))) % n_items
+    return pd.DataFrame({"user": users + part * n_users, "item": items})
+
+
 if __name__ == "__main__":
-    run_tables(ingest, join)
+    run_tables(ingest, join, als, auto)

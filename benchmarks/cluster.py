@@ -1,4 +1,4 @@
-"""Workers against threads: `python -m benchmarks.cluster [speed] [tasks] [sizing] [als]`.
+"""Workers against threads: `python -m benchmarks.cluster [speed] [tasks] [sizing]`.
 
 `speed` times whole jobs from a store to a written result. `tasks` counts the tasks of each job for few and for many
 blocks. `sizing` measures the scheduler with 32 workers, and projects a summary to 100 million users. `als` compares
@@ -21,13 +21,11 @@ import numpy as np
 import psutil
 from dask.utils import key_split
 from distributed import Client, get_task_stream
-from scipy import sparse
 
 import gum_dask as gd
 from benchmarks.hosts import write_log
 from benchmarks.timing import print_header, print_row, run_tables, timed
 from benchmarks.workloads import ratings
-from gum_dask.api.commands import COMMANDS
 from gum_dask.blocks.partitions import PARTITIONS_PER_WORKER_THREAD
 from gum_dask.jobs.cluster_file import Existing, Local
 from gum_dask.jobs.clusters import connected
@@ -178,32 +176,5 @@ def sizing() -> None:
         print_row([n_workers, *(f"{cell:.0f}" for cell in cells)])
 
 
-def als() -> None:
-    """From a store to saved factors. A fifth of the pairs are kept back, to be found among each user's top 10."""
-    cells = ratings("shop").tocoo()
-    is_kept_back = np.random.default_rng(0).random(cells.nnz) < 0.2
-    seen, later = (
-        sparse.csr_array((cells.data[side], (cells.row[side], cells.col[side])), cells.shape)
-        for side in (~is_kept_back, is_kept_back)
-    )
-    places = {"als": partial(workers, threads=2), "distributed-als": partial(local_cluster, 2)}
-    results = {}
-    with TemporaryDirectory() as folder:
-        gd.ingest(seen, store := f"{folder}/store")
-        for model, place in places.items():
-            train = partial(COMMANDS["factorize"].run, store, f"{folder}/{model}")
-            with place():
-                train({"model": model, "rank": 64, "iterations": 1})  # loads the kernels
-                seconds = timed(partial(train, {"model": model, "rank": 64}))[0]
-            lists = gd.recommend(f"{folder}/{model}", top=10, exclude_pairs=seen).item_indices
-            hits = later[np.repeat(np.arange(len(lists)), 10), lists.ravel()].reshape(-1, 10).sum(axis=1)
-            wanted = np.diff(later.indptr)
-            results[model] = seconds, np.mean(hits[wanted > 0] / wanted[wanted > 0])
-    print_header("Model", "On", "Seconds", "÷ implicit's", "Recall at 10", "÷ implicit's")
-    for (model, (seconds, recall)), place in zip(results.items(), ("2 threads", "2 workers"), strict=True):
-        ratios = f"{seconds / results['als'][0]:.2f}", f"{recall / results['als'][1]:.3f}"
-        print_row([f"`{model}`", place, f"{seconds:.1f}", ratios[0], f"{recall:.4f}", ratios[1]])
-
-
 if __name__ == "__main__":
-    run_tables(speed, tasks, sizing, als)
+    run_tables(speed, tasks, sizing)

@@ -1,4 +1,4 @@
-"""Does the evidence hold? `python -m benchmarks.evidence [baselines] [coverage] [hillstrom] [narrowing] [seasons]`."""
+"""Does the evidence hold? `python -m benchmarks.evidence [coverage] [hillstrom] [narrowing] [seasons]`."""
 
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -9,38 +9,24 @@ import numpy as np
 import pandas as pd
 
 import gum_dask as gd
-from benchmarks.real_sets import ORDERS, read_dated_set
+from benchmarks.real_sets import ORDERS
 from benchmarks.simulated_shop import PLANS, simulate_year
 from benchmarks.timing import print_header, print_row, run_tables
 from benchmarks.workloads import DATA
 from gum_dask.models.forecast import chances
-from gum_dask.report.backtests import interval, rule_name
 
 TWO_YEARS = str(DATA / "online-retail/*.csv.gz")
-
-
-def baselines() -> None:
-    ways = ["bestsellers", "baseline", "forecast", "personal-baseline", "personal"]
-    print_header("Log", *(f"`{way}`" for way in ways), "Gain of `forecast`", "Gain of `personal`", "The rules")
-    for name, new_items in [
-        ("online-retail", False),
-        ("online-retail", True),
-        ("movietweetings", False),
-        ("ta-feng", False),
-    ]:
-        log, period = read_dated_set(name)
-        record = gd.backtest(log, period, 6, 8, ways=ways, new_items=new_items).to_dict()
-        rows = {row["way"]: row for row in record["rows"]}
-        gains = [f"{interval(rows[way])}; {rows[way]['periods_ahead']} of 3" for way in ("forecast", "personal")]
-        rules = "; ".join(rule_name(record, way) for way in ("baseline", "personal-baseline"))
-        print_row([name + ", new items" * new_items, *(f"{rows[way]['hits']:,}" for way in ways), *gains, rules])
 
 
 def seasons() -> None:
     """Twelve cuts of the second year, with each part of the forecast that looks at the first switched off in turn."""
     log, ways = gd.read_matrix(TWO_YEARS, **ORDERS), ["baseline", "forecast", "personal-baseline", "personal"]
     print_header("Hits", "Forecast", *(f"`{way}`" for way in ways))
-    parts = {"With seasons": [], "Without": [patch.object(chances, "find_seasons", return_value=None)]}
+    parts = {
+        "Whole": [],
+        "Without the items' seasons": [patch.object(chances, "find_seasons", return_value=None)],
+        "Without the users' earlier years": [patch.object(chances, "_knows_last_year", return_value=False)],
+    }
     for new_items in (False, True):
         for name, patches in parts.items():
             for each in patches:
@@ -101,4 +87,4 @@ def narrowing() -> None:
 
 
 if __name__ == "__main__":
-    run_tables(baselines, seasons, coverage, hillstrom, narrowing)
+    run_tables(seasons, coverage, hillstrom, narrowing)

@@ -1,4 +1,4 @@
-"""Backtests of real logs, the models' settings, and the forecast's speed: `python -m benchmarks.forecast`."""
+"""Backtests of real logs, and the forecast's speed: `python -m benchmarks.forecast`."""
 
 import resource
 import subprocess
@@ -13,36 +13,25 @@ import gum_dask as gd
 from benchmarks.real_sets import DATED_SETS, read_dated_set
 from benchmarks.timing import print_header, print_row, run_tables, timed
 from benchmarks.workloads import CACHE, DATA
-from gum_dask.models import registry
-from gum_dask.options import WAYS
 from gum_dask.report.backtests import interval
 
 
 def backtests() -> None:
-    print_header("Log", "Period", "Cuts", *(f"`{way}`" for way in WAYS), "Gain of `forecast` (95%)")
-    rows = [
-        (name, new_items, None) for name in DATED_SETS for new_items in (False, True)[: 1 + (name == "online-retail")]
-    ]
-    for name, new_items, until in [
-        *rows,
-        ("online-retail", False, "2011-09-17"),
-        ("movietweetings", False, "2013-07-22"),
+    ways = ["bestsellers", "baseline", "kmeans", "history", "forecast", "personal-baseline", "personal"]
+    print_header("Log", *(f"`{way}`" for way in ways), "Gain of `forecast`", "Gain of `personal`")
+    for name, options in [
+        ("online-retail", {}),
+        ("online-retail", {"new_items": True}),
+        ("online-retail", {"max_users": 0.25}),
+        ("online-retail", {"lead_time": "14d"}),
+        ("movietweetings", {}),
+        ("ta-feng", {}),
     ]:
         log, period = read_dated_set(name)
-        record = gd.backtest(log, period, 6, 8, new_items=new_items, until=until).to_dict()
-        by_way, cuts = {row["way"]: row for row in record["rows"]}, record["periods"]
-        hits = [f"{by_way[way]['hits']:,}" for way in WAYS]
-        print_row(
-            [name + ", new items" * new_items, period, f"From {cuts[0]['since']}", *hits, interval(by_way["forecast"])]
-        )
-
-
-def lead_time() -> None:
-    print_header("Log", "Lead time", "`bestsellers`", "`forecast`", "Its estimate", "`personal`", "Its estimate")
-    log, period = read_dated_set("online-retail")
-    rows = gd.backtest(log, period, 6, 8, ways="forecast,personal", lead_time="14d").to_dict()["rows"]
-    figures = [f"{row[name]:,.0f}" for row in rows for name in ("hits", "estimated_hits") if name in row]
-    print_row(["online-retail", "14d", *figures])
+        rows = {row["way"]: row for row in gd.backtest(log, period, 6, 8, ways=ways, **options).to_dict()["rows"]}
+        gains = [f"{interval(rows[way])}; {rows[way]['periods_ahead']} of 3" for way in ("forecast", "personal")]
+        shown = ", ".join([name, *(f"`{key}={value}`" for key, value in options.items())])
+        print_row([shown, *(f"{rows[way]['hits']:,}" for way in ways), *gains])
 
 
 def new_products() -> None:
@@ -65,20 +54,6 @@ def new_products() -> None:
         tenth = len(activity) // 10
         counts = len(new), len(bought), np.sum(own <= tenth), bought.user.isin(activity.index[:tenth]).sum()
         print_row([cut.date(), *(f"{count:,}" for count in counts)])
-
-
-def models() -> None:
-    print_header("Log", "Way", "Defaults, on the values", "Defaults, on ones", "Measured settings, on ones")
-    measured, names = dict(registry.MEASURED_SETTINGS), ["bestsellers", "personal", "als", "bpr", "nmf"]
-    defaults: dict = {model: {} for model in measured}
-    for name in ("online-retail", "movietweetings"):
-        recalls = []
-        for settings, transform in ((defaults, "abs"), (defaults, None), (measured, None)):  # abs keeps the values
-            registry.MEASURED_SETTINGS.update(settings)
-            test = gd.backtest(*read_dated_set(name), 1, 10, ways=names, new_items=True, transform=transform)
-            recalls.append(test.to_frame().recall)
-        for way, *found in zip(names, *recalls, strict=True):
-            print_row([name, f"`{way}`", *(f"{recall:.3f}" for recall in found)])
 
 
 def speed() -> None:
@@ -128,4 +103,4 @@ def measure(call: object) -> None:
 
 
 if __name__ == "__main__":
-    run_tables(backtests, lead_time, new_products, models, speed, scale)
+    run_tables(backtests, new_products, speed, scale)

@@ -1,12 +1,15 @@
-"""Training against implicit: `python -m benchmarks.training [speed] [whole_job] [defaults] [nights] [scale]`."""
+"""Training against implicit: `python -m benchmarks.training [speed] [whole_job] [defaults] [nights] [growth]`."""
 
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from implicit.cpu.als import AlternatingLeastSquares
+from pyarrow import csv, parquet
 from scipy import sparse
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -137,6 +140,25 @@ def nights() -> None:
         print_row([name, f"{seconds:.2f}", f"{recall_at_20(gd.recommend(fit, top=20, exclude_pairs=train), test):.4f}"])
 
 
+def growth(n_events: int = 20_000_000) -> None:
+    """One more night of 1%, added to the store or read with all the earlier ones. The best of two."""
+    print_header("20 million events, as", "From the start, s", "Added to the store, s", "Ratio")
+    rng, sizes = np.random.default_rng(0), [n_events // 10] * 10 + [n_events // 100]
+    for suffix in ("csv", "parquet"):
+        with TemporaryDirectory() as scratch:
+            files = [Path(scratch, f"{night:02}.{suffix}") for night in range(len(sizes))]
+            for night, (file, size) in enumerate(zip(files, sizes, strict=True)):
+                moments = np.datetime64("2026-01-01T00:00:00") + 86_400 * night + rng.integers(86_400, size=size)
+                items = (50_000 ** rng.random(size)).astype(int)
+                table = pa.table({"user": rng.integers(n_events // 20, size=size), "item": items, "date": moments})
+                (csv.write_csv if suffix == "csv" else parquet.write_table)(table, file)
+            store = Path(scratch, "store")
+            gd.ingest(files[:-1], store)
+            afresh, _ = timed(partial(gd.ingest, files, Path(scratch, "afresh")), 2)
+            grown, _ = timed(partial(gd.ingest, [store, *files], Path(scratch, "grown")), 2)
+            print_row([suffix, f"{afresh:.1f}", f"{grown:.1f}", f"{grown / afresh:.2f}"])
+
+
 if __name__ == "__main__":
     print(describe_processor(), "BLAS kernels:", {each.get("architecture") for each in threadpool_info()} - {None})
-    run_tables(speed, whole_job, defaults, nights)
+    run_tables(speed, whole_job, defaults, nights, growth)

@@ -86,7 +86,7 @@ def main() -> None:
 def _keep_standard_output_for_results() -> None:
     """Compiled libraries such as HiGHS may print there, which would spoil --json. They now print to standard error."""
     if sys.stdout is sys.__stdout__ and sys.stdout is not None and sys.stderr is not None:
-        sys.stdout = open(os.dup(1), "w", encoding=sys.stdout.encoding)  # noqa: SIM115
+        sys.stdout = open(os.dup(1), "w", encoding=sys.stdout.encoding)  # noqa: SIM115, PTH123
         os.dup2(2, 1)
 
 

@@ -9,6 +9,7 @@ from gum_dask.matrix.assignments import CONTROL, NO_LIST, NOT_SELECTED
 from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.models.reasons import Had, Past
 from gum_dask.records import Json
+from gum_dask.report.decision import is_campaign
 from gum_dask.report.wording import chance, counted, figure, share
 
 BESTSELLERS = 20
@@ -24,7 +25,10 @@ def describe_status(subject: Subject, user: str) -> str:
         return f"User {user} is{where} in the control: they get nothing. This would have been their list."
     if subject.status == NO_LIST:
         return f"User {user} gets nothing, since the rules leave no item for them."
-    return f"User {user} is{where} sent {counted(len(subject.items), 'item')}."
+    items = counted(len(subject.items), "item")
+    if subject.group is not None and not is_campaign(subject.record):  # such as a summary of a model's explanations
+        return f"User {user} is in group {subject.group}, whose list has {items}."
+    return f"User {user} is{where} sent {items}."
 
 
 def reasons_for(subject: Subject, past: Past | None) -> list[str]:

@@ -12,12 +12,10 @@ from gum_dask.spelling import for_caller
 SEVERAL_MONTHS = 90
 # A smaller share of the bound says more about the bound than about the lists.
 TELLING_SHARE = 0.8
-HINDSIGHT = (
-    "Each user's group was chosen with hindsight, from the very values that are counted. For later gains, use backtest."
-)
+HINDSIGHT = "Each user's group was chosen with hindsight, from the very values that are counted."
 HOLDOUT_HINDSIGHT = (
     "The lists were chosen without these users, but each of them picks a list with hindsight, so more lists "
-    "lead even on noise. For later gains, use backtest."
+    "lead even on noise."
 )
 
 
@@ -218,7 +216,7 @@ def notes(record: SummaryRecord) -> list[str]:
             lines[-1] += " For evidence, use backtest."
         lines += forecast_notes(record.get("forecast", {}))
     elif record["n_groups"] > 1 and not record.get("assigned", {}).get("keep_groups"):
-        lines.append(HINDSIGHT)
+        lines.append(HINDSIGHT + " For later gains, use backtest." * ("dates" in record))
     if recent := record.get("assigned", {}).get("recent_bestsellers"):
         lines.append(
             f"Over the bestsellers of the summary's last {recent['days']} days "
@@ -351,6 +349,6 @@ def comparison_notes(record: ComparisonRecord) -> list[str]:
         caveat = (
             "Every user here, held out or not, picks a list with hindsight, so more groups seem to help even on noise."
         )
-    lines.append(f"{caveat} For the k that pays on later events, use backtest.")
+    lines.append(f"{caveat} With a dated log, backtest finds the k that pays on later events.")
     refusals = {row["method"]: row for row in reversed(record["rows"]) if row["utility"] is None}
     return lines + [f"From k = {row['k']}: {row['refusal']}" for row in refusals.values()]

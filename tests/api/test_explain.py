@@ -96,7 +96,7 @@ def test_a_shared_list_names_the_group_and_the_rules():
         "c": "33.3% of their group have it, and 33.3% of everyone; pinned on every list",
     }
     assert rows["score"].sum() == pytest.approx(summary.utility / 3)
-    assert repr(rows).startswith("User 8 is in group 0, and sent 3 items.")
+    assert repr(rows).startswith("User 8 is in group 0, whose list has 3 items.")
     with pytest.raises(gd.InputError, match="no user '008'"):
         gd.explain(summary, "008")
     with pytest.raises(gd.InputError, match="not given"):

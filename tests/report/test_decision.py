@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -60,3 +62,11 @@ def test_a_product_table_with_more_items_gives_no_warning():
     products = pd.DataFrame({"item": [*ORDERS.item_ids, "unsold"], "weight": 2.0, "category": "all"})
     sides = {"item_weights": products, "categories": products, "max_per_category": 3}
     assert gd.summarize(ORDERS, 2, 3, **sides).to_dict()["warnings"] == []
+
+
+def test_a_summary_of_attributions_speaks_of_no_mailing_and_no_backtest():
+    summary = gd.summarize(np.random.default_rng(0).normal(size=(60, 6)), 2, 2, holdout=0.3)
+    text = "\n".join(
+        [str(summary), re.sub(r"(?s)<style>.*?</style>", "", summary._repr_html_()), repr(gd.explain(summary, "3"))]
+    )
+    assert not re.findall(r"(?i)\b(sent|mail|offer|backtest)", text)

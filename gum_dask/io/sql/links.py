@@ -1,7 +1,7 @@
 """The way to a database's driver: in this process, or in one of its own.
 
 A file's locks belong to a process, and closing any descriptor of the file drops them all (see SQLite's "How To
-Corrupt", 2.2). So a file that this process has open already, perhaps for the caller, is only ever opened in another one.
+Corrupt", 2.2). So a file that this process has open already, perhaps for the caller, is opened only in another one.
 """
 
 import os
