@@ -16,7 +16,13 @@ if TYPE_CHECKING:
 
 
 class Related:
-    """Each item's related items, as `related` returns them."""
+    """Each item's related items, as `related` returns them.
+
+    Examples
+    --------
+    >>> gd.related("examples/orders.csv", top=4).to_dict()["top"]
+    4
+    """
 
     def __init__(self, stored: RelatedItems) -> None:
         self._stored = stored

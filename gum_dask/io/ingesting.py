@@ -193,7 +193,7 @@ def _check_fit(old: Matrix, new: Matrix, options: ReadOptions) -> None:
             f"The store has only the rows that meet {old.reading['where']}. Give --where for the new ones."
         )
     names = [plain_name(each.value_name or "") for each in (old, new)]
-    if names[0] != names[1] and options.value_column is None:
+    if names[0] not in (names[1], "") and options.value_column is None:  # an earlier release did not keep it
         raise InputError(
             f"The store's values are {old.value_name}, but the new ones are {new.value_name}. Give --value-column."
         )

@@ -56,7 +56,8 @@ class Step:
                 and not (key in declared and declared[key].or_number and not isinstance(typed_number(value), str))
             ):
                 found.append(value)
-        return [each for each in found if each != self.out or self.command != "ingest"]  # a store may grow in its place
+        may_grow = self.command == "ingest" and isinstance(self.options["input"], list)  # in its own place
+        return [each for each in found if each != self.out or not may_grow]
 
     @property
     def needs_last(self) -> bool:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from gum_dask.io.side_content import SideFile
+from gum_dask.matrix.block import Block, count_by_item
 from gum_dask.matrix.events import DAY, EventBlock, Events
 from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.mailing import Mailing
@@ -79,7 +80,9 @@ def expected_sales(
     expected = hits * np.r_[per_hit, usual][at].clip(0)
     if not counts_all_pairs:
         n_mailed, n_selected = (mailing.mask(name).map(np.count_nonzero).sum() for name in ("is_mailed", "is_selected"))
-        last_units = log.blocks.map(_units_and_hits, listed, spans[:1]).sum()[0, 0]
+        own_last, all_last = log.blocks.map(_units_and_hits, listed, spans[:1]).sum()[:, 0]
+        # Users were placed by what they had not bought, so their own last period may understate it.
+        last_units = np.maximum(own_last, all_last * listed.map(Block).map(count_by_item).sum() / log.shape[0])
         expected = np.maximum(expected, np.r_[last_units, 0][at] * n_mailed / max(n_selected, 1))
     return ExpectedSales(mailing.item_ids, expected, weights)
 

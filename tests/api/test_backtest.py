@@ -111,7 +111,7 @@ def test_the_commands_and_a_pipeline(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("log", "options", "message"),
     [
-        (LOG.drop(columns="date"), {}, "backtest needs dates"),
+        (LOG.drop(columns="date"), {}, "period needs dates"),
         (LOG, {"period": "2w"}, "take 84 days, and the log has 49.*shorter period"),
         (LOG[(LOG.date < day(35)) | (LOG.date >= day(42))], {}, f"{day(35)} to {day(42)} has no event"),
         (LOG, {"period": "monthly"}, "such as 28d or 4w"),

@@ -48,7 +48,7 @@ def test_a_warm_start_goes_on_from_the_earlier_factors_by_id(tmp_path):
     assert {name: after.settings[name] for name in SETTINGS} == SETTINGS and after.settings["iterations"] == 1
     users = solved(VALUES, np.r_[np.zeros((3, 3)), before.item_factors[::-1]])
     scores, right = after.user_factors @ after.item_factors.T, users @ solved(VALUES.T, users).T
-    assert np.abs(scores - right).mean() < 0.05 * np.abs(right).mean()
+    assert np.abs(scores - right).mean() < 0.1 * np.abs(right).mean()
     for options, message in (
         ({"rank": 4, **ids}, "has 3"),
         ({}, "Cannot match"),

@@ -36,7 +36,7 @@ def test_two_sides_and_files_of_ids(tmp_path):
     assert saved.to_numpy().tolist() == [["bo", 1, "'=1+1", 2], ["bo", 2, "008", 1]]
 
 
-@pytest.mark.parametrize("model", ["als", "nmf"])
+@pytest.mark.parametrize("model", ["bpr", "nmf"])
 def test_a_missing_extra_names_the_install_command(tmp_path, model):
     result = gum_dask("factorize", "never-read.csv", "--model", model, "--out", tmp_path / "a", command=WITHOUT_EXTRAS)
     assert result.returncode == 2
@@ -46,7 +46,7 @@ def test_a_missing_extra_names_the_install_command(tmp_path, model):
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [([], "Give either FACTORS"), ([SAMPLE, "--top", 0], "top is 0"), ([RATINGS], "factorize")],
+    [([], "Give either INPUT"), ([SAMPLE, "--top", 0], "top is 0"), ([RATINGS, "--model", "svd"], "item-item")],
 )
 def test_bad_input_is_exit_2_and_writes_nothing(tmp_path, arguments, message):
     result = gum_dask("recommend", *arguments, "--out", tmp_path / "out")

@@ -78,7 +78,7 @@ def test_the_interval_is_close_to_a_bootstrap_over_users():
     rng = np.random.default_rng(0)
     keenness = rng.gamma(0.5, 2, 3000)
     hits = [rng.poisson(keenness * 1.2), rng.poisson(keenness)]
-    found = metrics.gain_over(metrics.moments(hits), 0, 1)
+    found = metrics.gain_over(metrics.moments([[each] for each in hits], False), 0, 1)
     ends = stats.bootstrap(
         hits,
         lambda a, b, axis: a.sum(axis) / b.sum(axis) - 1,

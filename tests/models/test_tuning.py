@@ -31,12 +31,8 @@ def test_hidden_pairs_are_liked_ones_that_the_model_never_sees():
     whole[pairs.tested] += pairs.hidden.toarray()
     assert np.array_equal(whole, values) and (pairs.hidden.data > 0).all()
     assert set(np.diff(pairs.hidden.indptr)) <= {1, 2, 3}
-    assert (
-        pairs.quality(lambda rows: np.zeros((len(rows), 30)))
-        < 0.25
-        < 0.8
-        < pairs.quality(lambda rows: pairs.hidden[rows].toarray())
-    )
+    worst, best = pairs.qualities(lambda rows: [np.zeros((len(rows), 30)), pairs.hidden[rows].toarray()])
+    assert worst < 0.25 < 0.8 < best
 
 
 def test_the_chosen_settings_are_recorded_and_give_the_same_factors_on_any_workers(on_cluster):

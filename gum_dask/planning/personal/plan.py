@@ -256,7 +256,7 @@ def _require_something_to_list(data: Dataset) -> None:
     if isinstance(matrix, Matrix) and matrix.shape[0] > 1 and matrix.nnz == matrix.shape[0] * matrix.shape[1]:
         raise InputError(
             "Every user has a value for every item, so no item is new to anybody. If these are scores, give --scores. "
-            "If this is one side of a model, give both --user-factors and --item-factors."
+            "If this is one side of a model, give both user and item factors."
         )
 
 
