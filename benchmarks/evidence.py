@@ -41,7 +41,7 @@ def _on_one_thread(plan: str, seed: int) -> dict:
         return simulate_year(plan, seed)
 
 
-def coverage(n_seeds: int = 40) -> None:
+def coverage(n_seeds: int = 12) -> None:
     print_header("Plan", "Effect", "Months covered", "Years covered")
     with ProcessPoolExecutor(2) as pool:
         for plan in PLANS:

@@ -58,15 +58,26 @@ def speed(jobs: tuple = (("shop", 64), ("gowalla", 128), ("gowalla", 512))) -> N
         print_row([f"`{name}`", rank, f"{theirs:.1f}", f"{ours:.1f}", f"{theirs / ours:.1f}", f"{ratio:.4f}"])
 
 
-def whole_job() -> None:
-    """From a Parquet log to saved lists of ten, without the items that a user has had."""
-    print_header("Seconds", "Read", "Train", "Lists", "All")
+def write_shop_log(folder: Path) -> Path:
+    pairs = ratings("shop").tocoo()
+    rows = pd.DataFrame({"user": pairs.row, "item": pairs.col, "value": pairs.data})
+    rows.sample(frac=1, random_state=0).to_parquet(folder / "log.parquet", index=False)
+    return folder / "log.parquet"
+
+
+def our_whole_job(log: Path) -> tuple[float, float, float]:
+    """The seconds to read, to train, and to save lists of ten without the items that a user has had."""
     gd.recommend(gd.factorize(np.eye(3), rank=2, **SETTINGS), top=1)
+    reading, matrix = timed(lambda: gd.read_matrix(log))
+    training, factors = timed(lambda: gd.factorize(matrix, rank=64, **SETTINGS))
+    listing, _ = timed(lambda: gd.recommend(factors, top=10, exclude_pairs=matrix).save(log.with_name("ours")))
+    return reading, training, listing
+
+
+def whole_job() -> None:
+    print_header("Seconds", "Read", "Train", "Lists", "All")
     with TemporaryDirectory() as scratch:
-        log, pairs = Path(scratch, "log.parquet"), ratings("shop").tocoo()
-        pd.DataFrame({"user": pairs.row, "item": pairs.col, "value": pairs.data}).sample(
-            frac=1, random_state=0
-        ).to_parquet(log, index=False)
+        log = write_shop_log(Path(scratch))
 
         def read_with_pandas() -> tuple:
             rows = pd.read_parquet(log)
@@ -79,9 +90,7 @@ def whole_job() -> None:
             columns = {"user": user_ids.repeat(10), "item": item_ids[items.ravel()], "score": scores.ravel()}
             pd.DataFrame(columns).to_parquet(Path(scratch, "theirs.parquet"))
 
-        reading, matrix = timed(lambda: gd.read_matrix(log))
-        training, factors = timed(lambda: gd.factorize(matrix, rank=64, **SETTINGS))
-        listing, _ = timed(lambda: gd.recommend(factors, top=10, exclude_pairs=matrix).save(Path(scratch, "ours")))
+        reading, training, listing = our_whole_job(log)
         print_row(["gum-dask", *(f"{each:.1f}" for each in (reading, training, listing, reading + training + listing))])
         reading, (values, user_ids, item_ids) = timed(read_with_pandas)
         training, model = timed(lambda: implicits_model(values, 64))

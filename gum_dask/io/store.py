@@ -194,7 +194,7 @@ def _read_event_block(folder: Folder, number: int, n_users: int, n_items: int) -
             or not 0 <= rows[0] <= rows[-1] < n_users
         ):
             raise ValueError(f"it does not fit {MANIFEST}; was the store replaced while in use?")
-        indptr = np.r_[0, np.bincount(rows, minlength=n_users).cumsum()]
+        indptr = rows.searchsorted(np.arange(n_users + 1, dtype=rows.dtype))
         values = csr_from_parts(narrowest_floats(events["value"].to_numpy()), items, indptr, n_items)
         return EventBlock(values, users.combine_chunks(), times=events["time"].to_numpy().view(np.int64))
 

@@ -132,7 +132,8 @@ def narrowest_floats(data: np.ndarray) -> np.ndarray:
         return data
     with np.errstate(over="ignore"):
         narrow = data.astype(np.float32)
-    return narrow if np.array_equal(narrow, data, equal_nan=True) else data.astype(np.float64, copy=False)
+    is_same = narrow == data
+    return narrow if is_same.all() or np.isnan(narrow[~is_same]).all() else data.astype(np.float64, copy=False)
 
 
 def canonical(chunk: Any, first_row: int = 0, keep_zeros: bool = False) -> sparse.csr_array:

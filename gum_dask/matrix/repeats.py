@@ -35,9 +35,14 @@ def combine_repeats(values: sparse.csr_array, rule: str | None, user_ids: pa.Arr
         row = int(np.searchsorted(values.indptr, at, side="right")) - 1
         user = row if user_ids is None else user_ids[row].as_py()
         raise RepeatedPairError(user, int(values.indices[at]), *values.data[at - 1 : at + 1].tolist())
-    edges = np.flatnonzero(is_first)
-    combined = narrowest_floats(_combine(values.data.astype(np.float64), edges, rule))
-    return csr_from_parts(combined, values.indices[edges[:-1]], np.searchsorted(edges, values.indptr), values.shape[1])
+    # Most pairs occur once, and are left out of the arithmetic.
+    places = np.flatnonzero(~(is_first[:-1] & is_first[1:]))
+    starts, dropped = np.flatnonzero(is_first[places]), places[~is_first[places]]
+    combined = narrowest_floats(_combine(values.data[places].astype(np.float64), np.r_[starts, len(places)], rule))
+    data = values.data[is_first[:-1]].astype(np.result_type(values.dtype, combined.dtype), copy=False)
+    data[places[starts] - dropped.searchsorted(places[starts])] = combined
+    indptr = values.indptr - dropped.searchsorted(values.indptr)
+    return csr_from_parts(narrowest_floats(data), values.indices[is_first[:-1]], indptr, values.shape[1])
 
 
 def _combine(data: np.ndarray, edges: np.ndarray, rule: str) -> np.ndarray:

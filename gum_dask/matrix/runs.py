@@ -90,25 +90,52 @@ def merge_dated_runs(runs: Sequence[SortedRun], n_items: int) -> tuple[pa.Array,
     return user_ids, csr_from_parts(values, order.indices, order.indptr, n_items), times
 
 
+def merge_ordered_runs(runs: Sequence[SortedRun], n_items: int) -> tuple[pa.Array, sparse.csr_array, np.ndarray]:
+    """Like `merge_dated_runs`, where most rows are in the order of their items already. Only the others are sorted."""
+    user_ids, rows, indptr = _merged_users(runs)
+    items, values = _appended(runs, rows, indptr)
+    as_floats = [replace(run, values=run.times.view(np.float64)) for run in runs if run.times is not None]
+    times = _appended(as_floats, rows, indptr)[1].view(np.int64)
+    descends = np.zeros(len(items) + 1, bool)
+    np.less(items[1:], items[:-1], out=descends[1:-1])
+    descends[indptr] = False
+    is_unsorted, lengths = np.zeros(len(user_ids), bool), np.diff(indptr)
+    is_unsorted[indptr.searchsorted(np.flatnonzero(descends), "right") - 1] = True
+    places = np.flatnonzero(np.repeat(is_unsorted, lengths))
+    own_items, order = items[places], places.astype(np.int32)
+    _sort_rows(np.r_[0, lengths[is_unsorted].cumsum()].astype(np.int32), own_items, order, n_items)
+    items[places], values[places], times[places] = own_items, values[order], times[order]
+    return user_ids, csr_from_parts(values, items, indptr, n_items), times
+
+
 def merge_runs(runs: Sequence[SortedRun], n_items: int) -> tuple[pa.Array, sparse.csr_array]:
     """The users of all `runs` in id order, and their rows sorted by item. Repeats stay, in the order of the runs."""
-    n_values = sum(len(run.items) for run in runs)
-    require_block_size(n_values)
+    user_ids, rows, indptr = _merged_users(runs)
+    if not is_many(indptr[-1]):
+        items, values = np.concatenate([run.items for run in runs]), np.concatenate([run.values for run in runs])
+        order = np.lexsort((items, np.repeat(rows, np.concatenate([np.diff(run.indptr) for run in runs]))))
+        return user_ids, csr_from_parts(values[order], items[order], indptr, n_items)
+    items, values = _appended(runs, rows, indptr)
+    _sort_rows(indptr, items, values, n_items)
+    return user_ids, csr_from_parts(values, items, indptr, n_items)
+
+
+def _merged_users(runs: Sequence[SortedRun]) -> tuple[pa.Array, np.ndarray, np.ndarray]:
+    """Their ids, the row of each user of each run, and where the rows start."""
+    require_block_size(sum(len(run.items) for run in runs))
     user_ids, rows = encode([run.user_ids for run in runs])
     lengths = np.concatenate([np.diff(run.indptr) for run in runs])
-    indptr = np.r_[0, np.bincount(rows, lengths, len(user_ids)).cumsum()].astype(np.int32)
-    if not is_many(n_values):
-        items, values = np.concatenate([run.items for run in runs]), np.concatenate([run.values for run in runs])
-        order = np.lexsort((items, np.repeat(rows, lengths)))
-        return user_ids, csr_from_parts(values[order], items[order], indptr, n_items)
-    items = np.empty(n_values, np.int32)
-    values = np.empty(n_values, np.result_type(*{run.values.dtype for run in runs}))
-    cursors = indptr.astype(np.uint32)
+    return user_ids, rows, np.r_[0, np.bincount(rows, lengths, len(user_ids)).cumsum()].astype(np.int32)
+
+
+def _appended(runs: Sequence[SortedRun], rows: np.ndarray, indptr: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's items and values, run after run."""
+    items, cursors = np.empty(indptr[-1], np.int32), indptr.astype(np.uint32)
+    values = np.empty(len(items), np.result_type(*{run.values.dtype for run in runs}))
     for run, own_rows in zip(runs, np.split(rows, np.cumsum([len(run.user_ids) for run in runs])), strict=False):
         own = map(frozen, (own_rows, run.indptr, run.items, run.values.astype(values.dtype, copy=False)))
         _append_rows(*own, cursors, items, values)
-    _sort_rows(indptr, items, values, n_items)
-    return user_ids, csr_from_parts(values, items, indptr, n_items)
+    return items, values
 
 
 def _sort_rows(indptr: np.ndarray, items: np.ndarray, values: np.ndarray, n_items: int) -> None:

@@ -28,11 +28,11 @@ from gum_dask.matrix.dated import matrix_of
 from gum_dask.matrix.events import NO_EXTENT, EventBlock, Events, Extent, joined_extent
 from gum_dask.matrix.finishing import finish_blocks
 from gum_dask.matrix.ids.arrays import as_text
-from gum_dask.matrix.ids.codes import look_up
+from gum_dask.matrix.ids.codes import is_many, look_up
 from gum_dask.matrix.ids.order import Id, encode, hash_ids
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.repeats import combine_repeats
-from gum_dask.matrix.runs import Entries, SortedRun, merge_dated_runs, merge_runs, sort_run
+from gum_dask.matrix.runs import Entries, SortedRun, merge_dated_runs, merge_ordered_runs, merge_runs, sort_run
 
 RUN_ENTRIES = 3_000_000
 SAMPLED_USERS = 2**14
@@ -94,6 +94,7 @@ class _BlockPlan:
     n_items: int
     user_type: pa.DataType
     duplicates: str | None
+    is_ordered: bool  # whether the runs' rows are sorted by item
 
 
 class Shuffle:
@@ -104,7 +105,7 @@ class Shuffle:
 
         Each part is a `Part` or, with `are_blocks`, a block and its item ids. That is a sorted run already.
         """
-        part_bytes = ENTRY_BYTES * RUN_ENTRIES
+        part_bytes, self._are_blocks = ENTRY_BYTES * RUN_ENTRIES, are_blocks
         self._scratch = scratch_space(len(parts) * part_bytes if current_client() else 0)
         # A run is copied twice when it is sent.
         runs = parts.map(_block_as_part if are_blocks else _sort_part, self._scratch).with_block_bytes(
@@ -122,7 +123,7 @@ class Shuffle:
         """The matrix of at least one user, with its events where the entries have times. This uses the runs up."""
         parts = self._parts.map(_place_items, literal(self.statistics.item_ids, "item-ids"), self._scratch)
         spans = pairwise([None, *self.statistics.boundaries(), None])
-        plans = [_BlockPlan(*span, len(self.item_ids), self._user_type, duplicates) for span in spans]
+        plans = [_BlockPlan(*span, len(self.item_ids), self._user_type, duplicates, self._are_blocks) for span in spans]
         merge = _merge_events if is_dated else _merge
         blocks = shuffle(parts, _cut, merge, plans, ENTRY_BYTES * self.statistics.n_values)
         del self._parts, parts
@@ -215,5 +216,7 @@ def _merge(cuts: list[list[SortedRun]], plan: _BlockPlan) -> Block:
 
 
 def _merge_events(cuts: list[list[SortedRun]], plan: _BlockPlan) -> EventBlock:
-    user_ids, values, times = merge_dated_runs([run for runs in cuts for run in runs], plan.n_items)
+    runs = [run for runs in cuts for run in runs]
+    merge = merge_ordered_runs if plan.is_ordered and is_many(sum(len(run.items) for run in runs)) else merge_dated_runs
+    user_ids, values, times = merge(runs, plan.n_items)
     return EventBlock.of(values, user_ids.cast(plan.user_type), times)

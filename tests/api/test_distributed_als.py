@@ -76,7 +76,7 @@ def test_workers_write_what_threads_train_and_new_users_fold_in(on_cluster, tmp_
 )
 def test_what_cannot_be_trained_is_refused(values, message):
     with pytest.raises(gd.InputError, match=message):
-        gd.factorize(values, "distributed-als", 2)
+        gd.factorize(values, "distributed-als", 2, alpha=1e12)
 
 
 def test_factors_that_arrive_unaligned_give_the_same_bits():

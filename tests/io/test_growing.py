@@ -8,11 +8,12 @@ import time
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import gum_dask as gd
 from gum_dask.io.files import File
-from gum_dask.matrix import block
+from gum_dask.matrix import block, runs
 
 START = pd.Timestamp("2026-01-01")
 
@@ -171,3 +172,21 @@ def test_dates_skip_the_partitions_and_the_row_groups_that_they_rule_out(tmp_pat
     spoilt.astype({"user": "Int64"}).to_parquet(tmp_path / "log.parquet", row_group_size=3000, index=False)
     found, right = (gd.read_matrix(each, duplicates="sum", **dates) for each in (tmp_path / "log.parquet", log))
     assert (content(found), found.dropped) == (content(right), right.dropped)
+
+
+@pytest.mark.parametrize("n_late", [0, 50, 5000])
+def test_ordered_runs_merge_as_any_others_do(n_late):
+    rng = np.random.default_rng(n_late)
+
+    def run(size, n_users):
+        users, items = np.divmod(np.sort(rng.integers(n_users * 30, size=size)), 30)
+        entries = runs.Entries(pa.array(users), pa.array(items), rng.random(size), times=rng.integers(2**62, size=size))
+        found, ids = runs.sort_run([entries])
+        return found.cut(None, None, ids.to_numpy().astype(np.int32))
+
+    parts = [run(9000, 400), run(n_late, 500)][: 1 + bool(n_late)]
+    (users, found, times), (right_users, right, right_times) = (
+        merge(parts, 30) for merge in (runs.merge_ordered_runs, runs.merge_dated_runs)
+    )
+    assert users.equals(right_users) and np.array_equal(times, right_times)
+    assert all(np.array_equal(getattr(found, name), getattr(right, name)) for name in ("indptr", "indices", "data"))
