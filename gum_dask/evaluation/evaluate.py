@@ -170,7 +170,8 @@ def _start(saved: Json, options: EvaluateOptions) -> int:
     dates, planned = saved.get("dates", {}), saved.get("forecast", {})
     if (since := planned.get("since", dates.get("until")) if options.since is None else options.since) is None:
         raise InputError(
-            "The result does not say where its data ended. Give --since, the first day of the period to score."
+            "The result does not say where its data ended. Give --since, the first day of the period to score. "
+            "For a random split, leave the dates out with --drop-column."
         )
     start = as_time("--since", since)
     if options.since is not None or planned:

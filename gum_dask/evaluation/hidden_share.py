@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from pandas.util import hash_array
+from scipy import sparse
 
 from gum_dask.errors import InputError
 from gum_dask.evaluation.replay import Way, verdict
 from gum_dask.evaluation.scoreboard import BASELINE, Key, Scoreboard, beside_baseline
 from gum_dask.log import logger
-from gum_dask.matrix.block import Block, keep_values, rows_of
+from gum_dask.matrix.block import Block, common_entries, keep_values, rows_of
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.dated import on_one_day
 from gum_dask.matrix.events import DAY
@@ -22,6 +23,7 @@ from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.selection import select_items
 from gum_dask.models.base import interactions_of
 from gum_dask.models.popular import NOT_HAD_RULE
+from gum_dask.planning.matching import Matcher
 from gum_dask.planning.plan import Plan
 from gum_dask.records import BacktestRecord, Json
 from gum_dask.trace import Trace, muted
@@ -65,6 +67,7 @@ def run_on_hidden_pairs(
     size, ks = plan.options.items_per_group, plan.options.n_groups
     whole = interactions_of(ways[0].data).persisted()
     shown, hidden = split(whole, plan.options.seed)
+    _refuse_excluding_all(hidden, plan)
     pasts = {way.data: Dataset(_with_items_of(interactions_of(way.data), shown)) for way in ways}
     board = Scoreboard.of(on_one_day(hidden), size, plan.rules.without(["new_items"]))
     happened, rows = board.what_happened(0, DAY), dict[Key, Json]()
@@ -91,6 +94,20 @@ def run_on_hidden_pairs(
     del record["dates"]
     facts = {"hidden_share": HIDDEN_SHARE, "seed": plan.options.seed, "left_out": left_out, "new_items": True}
     return record | facts | verdict([way.key for way in ways[1:]], results)
+
+
+def _refuse_excluding_all(hidden: Matrix, plan: Plan) -> None:
+    with muted():
+        excluded = Matcher(plan.rules.without(["new_items"]), hidden, Dataset(hidden)).excluded_pairs()
+    if excluded is not None and hidden.blocks.map(_count_among, excluded).sum() > 0.9 * hidden.nnz:
+        raise InputError(
+            "--exclude-pairs holds the very pairs that the test hides, so no list could find any. Leave it out: what a "
+            "user has had is never listed anyway."
+        )
+
+
+def _count_among(block: Block, pairs: sparse.csr_array) -> int:
+    return len(common_entries(block.values, pairs))
 
 
 def _with_items_of(matrix: Matrix, shown: Matrix) -> Matrix:

@@ -3,16 +3,18 @@
 from dataclasses import replace
 from typing import Any
 
+from scipy import sparse
+
 from gum_dask.evaluation.effects import measure
 from gum_dask.evaluation.id_checks import check_ids
 from gum_dask.evaluation.scoreboard import BASELINE, Key, Scoreboard, beside_baseline
 from gum_dask.evaluation.sent import Sent
 from gum_dask.io.plan_folder import BESTSELLER_PAIRS
 from gum_dask.matrix.aligning import aligned_rows
-from gum_dask.matrix.block import Block
+from gum_dask.matrix.block import Block, common_entries
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.dated import on_one_day
-from gum_dask.matrix.events import DAY
+from gum_dask.matrix.events import DAY, Events
 from gum_dask.matrix.mailing import Mailing
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.models.period import Period
@@ -25,6 +27,7 @@ from gum_dask.records import BacktestRecord, Json
 from gum_dask.trace import Trace, muted, warn
 
 _RESULT = Key("result")
+MAX_KNOWN_SHARE = 0.1
 # The baseline goes to the users whom the result mails, whatever chose those.
 _NOT_FOR_BASELINE = ("only_users", "exclude_users", "max_users", "control", "discount", "exclude_recent", "names")
 
@@ -39,6 +42,7 @@ def score_on_pairs(
     board = Scoreboard.of(log, sent.size, rules.without(["new_items"]))
     ways, happened = {_RESULT: mailing}, board.what_happened(0, DAY)
     if not sent.is_shared and (past := _past_of(sent)) is not None:
+        _warn_of_known_pairs(past, log)
         with muted():
             ways = {BASELINE: _not_had(past, sent, rules), **ways}
     n_items = sent.record.get("n_items", log.shape[1])
@@ -67,6 +71,21 @@ def _past_of(sent: Sent) -> Matrix | None:
     """What the result knows of who has had what. With factors, that is the pairs that it excluded."""
     side = sent.plan.side_files.get(BESTSELLER_PAIRS) or sent.plan.side_files.get("exclude_pairs")
     return side.matrices[0] if side is not None and len(side.matrices) == 1 else None
+
+
+def _warn_of_known_pairs(past: Matrix, test: Events) -> None:
+    """Among the items that `past` covers."""
+    pairs = aligned_rows(test.pairs(), test.user_axis, test.item_ids, past.user_axis, past.item_ids)
+    n_known, n_tested = past.blocks.map(_count_known, pairs).sum()
+    if n_known > MAX_KNOWN_SHARE * n_tested:
+        warn(
+            f"The users already had about {n_known / n_tested:.0%} of the test pairs when the lists were made. No list "
+            "holds those, so the recall is too low. Give only the pairs that were held out."
+        )
+
+
+def _count_known(had: Block, tested: sparse.csr_array) -> tuple[int, int]:
+    return len(common_entries(tested, had.values)), tested.nnz
 
 
 def _not_had(past: Matrix, sent: Sent, rules: RuleOptions) -> Mailing:

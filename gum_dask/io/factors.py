@@ -18,13 +18,18 @@ from gum_dask.blocks.memory import FEW_USERS
 from gum_dask.errors import InputError
 from gum_dask.io.embeddings import Roles
 from gum_dask.io.factor_sides import Side, read_side, with_block_ids, with_row_ids
-from gum_dask.io.files import files_in
+from gum_dask.io.files import files_in, find_files, is_location
 from gum_dask.io.folder import Folder, Location
 from gum_dask.io.merged_items import read_merges, write_merges
 from gum_dask.io.publish import open_result
 from gum_dask.io.result_tables import write_table
 from gum_dask.io.results import Job, save
 from gum_dask.io.side_files import read_id_list
+from gum_dask.io.sql.locations import database_at
+from gum_dask.io.store import is_store
+from gum_dask.io.tables.opening import container_of
+from gum_dask.io.tables.typed import is_table, open_in_memory, open_parquet
+from gum_dask.io.text_embeddings import holds_word_vectors
 from gum_dask.matrix.ids.arrays import as_text, distinct_ids
 from gum_dask.matrix.ids.join import find_repeated_user
 from gum_dask.models.factors import FORMAT_VERSION, MAX_BLOCK_ROWS, FactorBlock, Factors, even_spans, rows_per_block
@@ -51,6 +56,21 @@ def holds_factors(source: Any) -> bool:
 
 def is_whole_model(source: Any) -> bool:
     return isinstance(source, Factors) or is_live_model(source) or holds_factors(source)
+
+
+def holds_embeddings(source: Any) -> bool:
+    """Whether it has a form that only one side of a model has: a column of lists of numbers, or word vectors."""
+    if is_table(source):
+        table = open_in_memory(source)
+    elif not is_location(source) or str(source) == "-" or database_at(source) or is_store(source):
+        return False
+    elif (container := container_of(file := find_files([source])[0])) != "parquet":
+        return container == "text" and holds_word_vectors(file)
+    else:
+        table = open_parquet(file)
+    return table.width <= 3 and any(
+        pa.types.is_floating(getattr(each.type, "value_type", pa.null())) for each in table.sample
+    )
 
 
 def is_live_model(source: Any) -> bool:

@@ -59,6 +59,17 @@ class HeldFiles:
                 held.append(file)
         return held, new
 
+    def noting_missing(self, files: list[File], moment: int) -> tuple["HeldFiles", list[Json]]:
+        """With those that were cut before `moment`, and that are found to be absent from `files` for the first time."""
+        paths = {file.identity()["path"] for file in files}
+        cut = [
+            each for each in self.by_path.values() if (each["until"] or moment) < moment and "is_missing" not in each
+        ]
+        if absent := [each for each in cut if each["path"] not in paths]:
+            moved = {_content(file) for file in files if file.identity()["path"] not in self.by_path}
+            absent = [each for each in absent if each.get("content") not in moved]
+        return HeldFiles(self.by_path | {each["path"]: each | {"is_missing": True} for each in absent}), absent
+
     def are_all_among(self, files: list[File]) -> bool:
         given = {identity["path"]: identity for identity in map(File.identity, files)}
         return all(path in given and given[path].items() <= each.items() for path, each in self.by_path.items())

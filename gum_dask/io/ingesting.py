@@ -11,7 +11,7 @@ from gum_dask.errors import InputError
 from gum_dask.io.files import File, find_files, is_location
 from gum_dask.io.folder import Folder, Location, redact
 from gum_dask.io.held_files import HeldFiles
-from gum_dask.io.layouts.dates import Window, as_time
+from gum_dask.io.layouts.dates import OUTSIDE, Window, as_time
 from gum_dask.io.layouts.reading import ROW_COUNTS
 from gum_dask.io.layouts.saved_form import FORM_OPTIONS
 from gum_dask.io.publish import check_spares, locate, read_success_marker
@@ -25,18 +25,19 @@ from gum_dask.io.tables.words import plain_name
 from gum_dask.log import logger
 from gum_dask.matrix.dated import STEP_OPTIONS, log_of, remade
 from gum_dask.matrix.events import NEVER, Events, as_date
-from gum_dask.matrix.growing import combined, count_repeated_events
+from gum_dask.matrix.growing import combined, count_common_pairs, count_repeated_events
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.repeats import RepeatedPairError
 from gum_dask.options import ITEM_LISTS, ReadOptions
 from gum_dask.records import Json
 from gum_dask.spelling import flag
-from gum_dask.trace import tracing
+from gum_dask.trace import tracing, warn
 
 # These are worked out again on all the rows, once the new ones are in.
 _SELECTION = (*STEP_OPTIONS, *ITEM_LISTS, "half_life")
 # New rows overlap the store if it has this share of those from its own days, and at least so many.
 MIN_OVERLAP_SHARE, MIN_OVERLAP = 0.5, 5
+MIN_SHARE_OF_COPY = 0.95
 
 
 def ingest_into(out: Location, source: Any, options: ReadOptions) -> None:
@@ -60,8 +61,9 @@ def ingest_into(out: Location, source: Any, options: ReadOptions) -> None:
             check_spares(out, inputs)
         earlier = (_manifest_at(stores[0]) or {}) if stores else {}
         until = None if options.until is None else Window.of(options).until
-        held = HeldFiles.of(earlier) if earlier else HeldFiles({}).adding(files, until)
         matrix = open_matrix(inputs if len(inputs) > 1 else inputs[0], options)
+        is_cut = OUTSIDE in matrix.dropped or any(file.partition for file in files)
+        held = HeldFiles.of(earlier) if earlier else HeldFiles({}).adding(files, until if is_cut else None)
         facts = {
             "held_files": list(held.by_path.values()),
             **{key: earlier[key] for key in ("grown",) if key in earlier},
@@ -118,6 +120,9 @@ def _grown(store: Location, files: list[File], inputs: list[Any], options: ReadO
     logger.info(f"The store holds {len(known):,} of the files already, and {len(new):,} are new.")
     with tracing() as trace:
         added, window = [part for each in tables if (part := _read(each, parsing))], Window.of(options)
+        for part in added:
+            _refuse_repeated_table(old, part, options)
+        held = _without_lost_files(held, known, window.until)
         for since, some in _unread(held, known, new).items():
             part = _read(some, parsing if since <= window.since else parsing.changed(since=as_date(since)))
             has_later_rows = part is not None and part.events is not None and part.events.extent.last >= window.until
@@ -130,6 +135,28 @@ def _grown(store: Location, files: list[File], inputs: list[Any], options: ReadO
     has_other_rows = bool(tables) or manifest.get("grown", {}).get("has_other_rows", not held.by_path)
     facts = {"held_files": list(held.by_path.values()), "grown": {"has_other_rows": has_other_rows}}
     return replace(matrix, source=source, warnings=trace.warnings), facts
+
+
+def _refuse_repeated_table(old: Matrix, new: Matrix, options: ReadOptions) -> None:
+    """Without dates, only its pairs can tell that a table was added before, or that it is a later copy of the whole."""
+    if old.events is not None or options.duplicates in ("max", "last") or not (new.has_user_ids and new.has_item_ids):
+        return
+    if count_common_pairs(old, new) >= MIN_SHARE_OF_COPY * min(old.nnz, new.nnz) > 1:
+        raise InputError(
+            "The store has nearly the same pairs as this table, so its rows would count twice. Give only the rows that "
+            "it lacks. If they really are new, give them as a file."
+        )
+
+
+def _without_lost_files(held: HeldFiles, known: list[File], until: int) -> HeldFiles:
+    """Warn, once, of a file whose later rows are now due, but which has gone."""
+    held, lost = held.noting_missing(known, until)
+    if lost:
+        warn(
+            f"The store took {lost[0]['path']} only up to {as_date(lost[0]['until'])}, and it is no longer among the "
+            "inputs. If it has later rows, they are missing. Give it again, under any name."
+        )
+    return held
 
 
 def _unread(held: HeldFiles, known: list[File], new: list[File]) -> dict[int, list[File]]:
@@ -162,6 +189,8 @@ def _inherited(old: Matrix, options: ReadOptions) -> ReadOptions:
             "The store is from an earlier release, which did not keep --merge-items. Ingest all rows together."
         )
     if "since" in saved and as_time("--since", saved["since"]) > window.since:  # what has expired stays out
+        if options.since is not None:
+            warn(f"The store has already dropped its rows from before {saved['since']}, so it starts there.")
         options = options.changed(since=saved["since"])
     return options.with_defaults(
         {name: saved[name] for name in (*STEP_OPTIONS, "half_life", "duplicates") if name in saved}

@@ -53,6 +53,8 @@ def open_source(source: Any, options: ReadOptions, defaults: Json | None = None)
 def open_matrix(source: Any, options: ReadOptions, defaults: Json | None = None) -> Matrix:
     """`defaults` are options, such as `transform`, for a source that has not had them applied already."""
     with tracing() as trace:
+        if hasattr(type(source), "cursor") and database_at(source) is None:
+            raise InputError("Of connections, only ADBC's can be read. Give the database's file or URL instead.")
         database = _database_among(source)
         if database is None:
             options.refuse(DatabaseOptions.declared, "an input that is not a database")

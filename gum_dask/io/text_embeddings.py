@@ -20,6 +20,13 @@ from gum_dask.options import ReadOptions
 _NUMBER = rb"[-+]?\d*\.?\d+([eE][-+]?\d+)?"
 
 
+def holds_word_vectors(file: File) -> bool:
+    """Whether its second line is a word and some fractions, which no log has."""
+    with file.open() as stream:
+        _, second = stream.readline(2**20), stream.readline(2**20).rstrip()
+    return bool(re.fullmatch(rb"\S+( %s){3,}" % _NUMBER, second)) and second.count(b".") >= second.count(b" ") - 1 > 1
+
+
 def read_text_embeddings(files: list[File]) -> pa.Table:
     """Ids stay text, and the features are float32."""
     with files[0].open() as stream:

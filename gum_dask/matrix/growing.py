@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from gum_dask.blocks import Blocks, literal
-from gum_dask.matrix.block import rows_of
+from gum_dask.matrix.aligning import aligned_rows
+from gum_dask.matrix.block import common_entries, rows_of
 from gum_dask.matrix.events import EventBlock, Events
 from gum_dask.matrix.hashing import mixed_bits
 from gum_dask.matrix.ids.order import hash_ids
@@ -33,6 +34,11 @@ def count_repeated_events(old: Events, new: Events) -> tuple[int, int]:
 
     sample = np.unique(np.concatenate(hashes(new).map(_lowest).compute()))
     return int(hashes(old).map(_are_among, literal(sample)).reduce(np.logical_or).sum()), len(sample)
+
+
+def count_common_pairs(old: Matrix, new: Matrix) -> int:
+    pairs = aligned_rows(new.blocks.map(getattr, "values"), new.user_axis, new.item_ids, old.user_axis, old.item_ids)
+    return int(old.blocks.map(getattr, "values").map(common_entries, pairs).map(len).sum())
 
 
 def _hashes(block: EventBlock, items: np.ndarray, span: tuple[int, int]) -> np.ndarray:

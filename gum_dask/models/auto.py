@@ -34,7 +34,6 @@ SHARES, USUAL_SHARE = (0.15, 0.3, 0.5), 0.3
 class ItemItem(Model):
     settings: NeighbourSettings | None  # None where they are to be chosen
 
-    uses_values = False
     lists_only_new_items = True
 
     @property

@@ -15,7 +15,7 @@ from gum_dask.log import Progress
 from gum_dask.matrix.block import Block
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.matrix import Matrix
-from gum_dask.matrix.transform import transformed
+from gum_dask.matrix.selection import map_values
 from gum_dask.models.als_tuning import AlsTrials, Choice
 from gum_dask.models.base import Model, interactions_of
 from gum_dask.models.block_als import Settings, iterate
@@ -151,7 +151,8 @@ def _count_positive_and_ones(block: Block) -> tuple[int, int]:
 
 
 def as_ones(matrix: Matrix) -> Matrix:
-    return replace(transformed(matrix, "binary"), reading={**matrix.reading, "transform": "binary"})
+    """A dislike stays one."""
+    return replace(map_values(matrix, sparse.csr_array.sign), reading={**matrix.reading, "transform": "binary"})
 
 
 def _record(matrix: Matrix, options: TrainOptions, rank: int) -> FactorsRecord:

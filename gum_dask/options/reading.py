@@ -134,7 +134,7 @@ class ReadOptions(ItemOptions, DateOptions, ParseOptions, DatabaseOptions):
     # Not options: what the command needs of the input.
     guesses_values: bool = True  # false where only the presence of a pair matters
     counts_events: bool = False  # true where values matter only for their sign, so that ambiguous ones are no error
-    keeps_returns: bool = False  # of all that counts events, only `evaluate` also adds up their values
+    keeps_returns: bool = False  # true where a job that counts events also adds up their values
     keeps_dates: bool = True  # whether to keep the events, if the dates can be read
     is_for_store: bool = False  # where dates that are not kept now cannot be had later
     dates_for: str | None = None  # the feature that cannot do without dates

@@ -188,6 +188,8 @@ class Plan(Generic[JobOptions]):
     def match(self, scorer: Scorer, data: Dataset) -> Rules:
         rules = self.rules.changed(new_items=True) if self.chosen_model().lists_only_new_items else self.rules
         rules = rules.without(["new_items"]) if scorer.leaves_out_old_pairs else rules
+        if getattr(self.options, "model", None) and rules.new_items and isinstance(data.source, Matrix):
+            data = Dataset(replace(data.source, events=None))  # so that every stored pair is old, a return too
         return Matcher(rules, scorer.source, data).rules()
 
     def mailing(self, data: Dataset) -> Mailing:

@@ -9,19 +9,20 @@ import pyarrow as pa
 
 from gum_dask import __version__
 from gum_dask.blocks import Blocks, literal, task
-from gum_dask.io.factors import is_whole_model
+from gum_dask.io.factors import holds_embeddings, is_whole_model, open_factors
 from gum_dask.io.folder import Folder, Location
 from gum_dask.io.matching import match_titles
 from gum_dask.io.result_tables import write_part
 from gum_dask.io.results import Job, recorded, save
 from gum_dask.io.sql.writing import OutTable
-from gum_dask.matrix.block import csr_from_parts
+from gum_dask.matrix.block import Block, csr_from_parts
 from gum_dask.matrix.dataset import Dataset
+from gum_dask.matrix.matrix import Matrix
 from gum_dask.models.base import interactions_of
 from gum_dask.models.factors import Factors, even_spans, rows_per_block
 from gum_dask.models.neighbours.baskets import Baskets, SharedBaskets
 from gum_dask.models.neighbours.related import Others, most_related
-from gum_dask.options import OutputOptions, ReadOptions, RelatedOptions
+from gum_dask.options import FactorOptions, OutputOptions, ReadOptions, RelatedOptions
 from gum_dask.planning.matching import Matcher
 from gum_dask.planning.plan import Plan
 from gum_dask.records import RelatedRecord
@@ -33,7 +34,7 @@ from gum_dask.topk.exact import fetch_lists
 from gum_dask.topk.lists import TopK
 from gum_dask.topk.queries import BASIS_SAMPLE, QueryBlock
 from gum_dask.topk.searches import exact_search, suits_one_product
-from gum_dask.trace import tracing
+from gum_dask.trace import tracing, warn
 
 FORMAT_VERSION = 1
 
@@ -80,12 +81,7 @@ class RelatedItems:
 
 def find_related(source: Any, options: RelatedOptions, reading: ReadOptions) -> RelatedItems:
     with tracing() as trace:
-        reading = reading.changed(
-            **{name: options.given[name] for name in ("user_ids", "item_ids") if name in options.given}
-        )
-        plan, data = Plan(options, reading if is_whole_model(source) else replace(reading, counts_events=True)).open(
-            source
-        )
+        plan, data = _opened(source[0] if isinstance(source, list) and len(source) == 1 else source, options, reading)
         (rules, _), items = Matcher(plan.rules, data.source, data).item_rules(), data.source
         titles = None if plan.rules.names is None else match_titles(plan.rules.names, items.item_axis)
         top = max(min(options.top, items.shape[1] - 1), 1)
@@ -108,6 +104,33 @@ def find_related(source: Any, options: RelatedOptions, reading: ReadOptions) -> 
     }
     names = None if titles is None else pa.array(map(titles.get, range(items.shape[1])), pa.string())
     return RelatedItems(record, pa.array(items.item_ids), names, lists)
+
+
+def _opened(source: Any, options: RelatedOptions, reading: ReadOptions) -> tuple[Plan[RelatedOptions], Dataset]:
+    named = reading.changed(**{name: options.given[name] for name in ("user_ids", "item_ids") if name in options.given})
+    if is_whole_model(source):
+        return Plan(options, named).open(source)
+    if not holds_embeddings(source):
+        plan, data = Plan(options, replace(named, counts_events=True, keeps_returns=True)).open(source)
+        if reading.given or not _is_full_of_fractions(interactions_of(data)):
+            return plan, data
+        warn(
+            "Every cell holds a fraction, so each row was taken as an item's embedding. "
+            "If the rows are users, give --transform positive."
+        )
+    factors = open_factors(source, FactorOptions(item_factors=source, item_ids=options.item_ids))
+    return Plan(options, reading).open(factors)
+
+
+def _is_full_of_fractions(matrix: Matrix) -> bool:
+    return (
+        matrix.nnz >= 0.98 * matrix.shape[0] * matrix.shape[1]
+        and matrix.blocks.map(_count_fractions).sum() > 0.9 * matrix.nnz
+    )
+
+
+def _count_fractions(block: Block) -> int:
+    return int(np.count_nonzero(block.values.data % 0.5))
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,8 +15,9 @@ from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.models.factors import Factors
 from gum_dask.models.train import check_installed
-from gum_dask.models.training import Training, trained
+from gum_dask.models.training import Training, as_ones, trained
 from gum_dask.options import ALS_NAMES, FactorOptions, ReadOptions, TrainOptions
+from gum_dask.records import Json
 
 
 def train_and_save(source: Any, options: TrainOptions, reading: ReadOptions, out: Location | None) -> Training:
@@ -48,12 +49,15 @@ def _continued(source: Any, options: TrainOptions, reading: ReadOptions) -> Trai
         **{name: settings[name] for name in ("regularization", "alpha")},
     }
     options = options.changed(**{name: value for name, value in inherited.items() if name not in options.given})
-    matrix = open_matrix(
-        source, reading, {name: settings[name] for name in ("transform", "duplicates") if name in settings}
-    )
+    earlier: Json = dict(previous.training or {})
+    chose_ones = "transform" in earlier.get("chosen", ()) or earlier.get("previous", {}).get("chose_ones", False)
+    kept = ["duplicates"] if chose_ones else ["duplicates", "transform"]
+    matrix = open_matrix(source, reading, {name: settings[name] for name in kept if name in settings})
+    if chose_ones := chose_ones and "transform" not in matrix.reading:
+        matrix = as_ones(matrix)
     start, n_known = _start_from(previous, matrix)
     training = trained(matrix, options, start=start)
-    facts = {"digest": tokenize(start), "new_items": matrix.shape[1] - n_known}
+    facts = {"digest": tokenize(start), "new_items": matrix.shape[1] - n_known, "chose_ones": chose_ones}
     options_used = training.record["options"] | {"previous": facts["digest"]}
     return replace(training, record={**training.record, "options": options_used, "previous": facts})
 

@@ -64,7 +64,7 @@ def method_notes(record: RecommendationsRecord) -> list[str]:
         lines += forecast_notes(forecast)
         if "backtest" not in record:
             lines.append("Test them with backtest.")
-    elif not record["exact"] and record["precision"] is not None:
+    elif record["measured_users"] and not record["exact"] and record["precision"] is not None:
         lines.append(describe_precision(record))
     if n_control := record.get("control", {}).get("n_users", 0):
         lines.append(f"The control is {counted(n_control, 'user')}, who get no items.")

@@ -20,7 +20,7 @@ PROBE_USERS = 2000
 @dataclass(frozen=True, eq=False)
 class Choice:
     search: Delayed  # gives a Search
-    path: str = "exact"  # or "brute", "cells", "early-stop", "cantor"
+    path: str = "exact"  # or "brute", "scores", "item-item", "blend", "cells", "early-stop", "cantor"
     chosen: dict[str, float] = field(default_factory=dict)  # the path's settings, as plain JSON
     precision: float = 1.0
     precision_at: dict[str, float] = field(default_factory=dict)  # of the lists' first 1 and 5 items
@@ -33,7 +33,7 @@ class Choice:
 
     @property
     def exact(self) -> bool:
-        return self.path in ("exact", "brute", "scores")
+        return self.path not in ("cells", "early-stop", "cantor")
 
 
 def choose_cantor(

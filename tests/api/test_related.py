@@ -80,3 +80,20 @@ def test_the_command_writes_every_layout(layout, tmp_path, monkeypatch):
     }
     assert found[layout]().tolist() == right.related.tolist() and (rows.name == "The " + rows.item).all()
     assert json.loads((tmp_path / "out/related.json").read_text())["n_related"] == len(right)
+
+
+@pytest.mark.parametrize("form", ["csv", "word2vec", "parquet", "table", "array"])
+def test_the_items_embeddings_alone_will_do(form, tmp_path):
+    vectors = pd.DataFrame(np.random.default_rng(0).random((30, 4), np.float32)).add_prefix("f")
+    source, as_lists = tmp_path / "items", pd.DataFrame({"id": vectors.index, "features": list(vectors.to_numpy())})
+    if form == "parquet":
+        as_lists.to_parquet(source)
+        with pytest.raises(gd.InputError):
+            gd.read_matrix(source)
+    else:
+        vectors.rename(index=str).to_csv(
+            source, **{"index_label": "id"} if form == "csv" else {"sep": " ", "header": False}
+        )
+    found = gd.related({"table": as_lists, "array": vectors.to_numpy()}.get(form, source), 3).to_frame()
+    right = gd.related(gd.read_factors(vectors.to_numpy(), vectors.to_numpy()), 3).to_frame()
+    assert found.related.astype(int).tolist() == right.related.tolist()

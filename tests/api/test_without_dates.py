@@ -102,3 +102,9 @@ def test_dates_that_cannot_be_read_are_not_passed_over():
 def test_what_needs_dates_says_so(options):
     with pytest.raises(gd.InputError, match="needs dates"):
         gd.backtest(LOG, **options)
+
+
+def test_a_test_that_cannot_have_a_hit_says_so():
+    with pytest.raises(gd.InputError, match="the very pairs that the test hides"):
+        gd.backtest(LOG, ways=[FIXED], exclude_pairs=LOG)
+    assert "already had about 75%" in gd.evaluate(gd.recommend(LOG.drop(LOG.index[::4]), model=FIXED), LOG).warnings[0]

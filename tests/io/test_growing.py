@@ -190,3 +190,22 @@ def test_ordered_runs_merge_as_any_others_do(n_late):
     )
     assert users.equals(right_users) and np.array_equal(times, right_times)
     assert all(np.array_equal(getattr(found, name), getattr(right, name)) for name in ("indptr", "indices", "data"))
+
+
+def test_an_undated_table_is_not_added_twice(tmp_path):
+    first, second = (pd.DataFrame({"user": range(at, at + 9), "item": "tea"}) for at in (0, 7))
+    gd.ingest(first, store := tmp_path / "store")
+    gd.ingest([store, second], store)
+    for table in (second, pd.concat([first, second, second.assign(item="jam")])):
+        with pytest.raises(gd.InputError, match="would count twice"):
+            gd.ingest([store, table], store)
+
+
+def test_a_file_that_goes_before_its_last_rows_were_taken_is_missed_once(tmp_path):
+    store, files = tmp_path / "store", [tmp_path / f"{name}.csv" for name in "abc"]
+    for file, nights in zip(files, ([0, 1], [2], [3]), strict=True):
+        write(pd.concat(map(night, nights)), file)
+    gd.ingest(files[0], store, until="2026-01-02", duplicates="sum", transform="abs")
+    assert "a.csv only up to 2026-01-02" in gd.ingest([store, files[1]], store).warnings[0]
+    assert gd.ingest([store, files[2]], store).warnings == []
+    assert gd.ingest([store, files[0]], store).events.extent.n_events == 1200

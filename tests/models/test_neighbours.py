@@ -190,3 +190,20 @@ def test_an_input_without_anything_to_learn_is_refused(job, values, message):
 def test_options_that_cannot_apply_are_refused(options, message):
     with pytest.raises(gd.InputError, match=message):
         gd.recommend(tastes(0), **options)
+
+
+@pytest.mark.parametrize("model", ["item-item", BLEND, "als:4"])
+def test_a_disliked_item_is_never_listed_with_dates_or_without(model):
+    users, items = np.nonzero(values := tastes(4))
+    log = pd.DataFrame({"user": users, "item": items, "rating": values[users, items]})
+    undated, dated = (gd.recommend(each, top=9, model=model) for each in (log, log.assign(date="2026-01-01")))
+    assert dated.to_frame().equals(undated.to_frame()) and dated.to_frame().merge(log).empty
+    assert "measured on" not in str(dated)
+
+
+def test_a_warm_start_from_chosen_ones_keeps_a_dislike():
+    values = tastes(0, dislikes=False) * np.random.default_rng(0).lognormal(0, 3, (300, 60))
+    first, signs = gd.factorize(values, rank=4), np.where(np.arange(60) < 9, -1, 1)
+    assert first.settings["transform"] == "binary"
+    later = gd.factorize(values * signs, previous=gd.factorize(values, previous=first))
+    assert (np.asarray(later.user_factors) @ later.item_factors.T)[:, :9].max() < 0.1 and later.warnings == []

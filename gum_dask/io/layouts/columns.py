@@ -146,7 +146,9 @@ class Columns:
 
     def is_ticks(self, at: int) -> bool:
         cells = self.table.sample[at]
-        return len(self.tick_marks(at)) <= 1 and not are_ticked(cells, None).all()
+        return (
+            not pa.types.is_nested(cells.type) and len(self.tick_marks(at)) <= 1 and not are_ticked(cells, None).all()
+        )
 
     def counts_up(self, at: int) -> bool:
         if self.kind(at) != "whole" or self.repeats(at):

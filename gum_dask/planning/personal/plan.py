@@ -91,7 +91,8 @@ class PersonalPlan(Plan[RecommendOptions]):
         )
         plan = replace(self, reading=reading)
         if options.model is not None:
-            plan = replace(plan, options=options.changed(new_items=True))
+            # A dislike or a return says that the user has had the item, with dates as without.
+            plan = replace(plan, options=options.changed(new_items=True), reading=replace(reading, keeps_returns=True))
         plan, data = Plan.open(plan, source, may_cut)
         if options.model is not None:
             _require_something_to_list(data)
@@ -256,7 +257,8 @@ def _require_something_to_list(data: Dataset) -> None:
     if isinstance(matrix, Matrix) and matrix.shape[0] > 1 and matrix.nnz == matrix.shape[0] * matrix.shape[1]:
         raise InputError(
             "Every user has a value for every item, so no item is new to anybody. If these are scores, give --scores. "
-            "If this is one side of a model, give both user and item factors."
+            "If a 0 means that they lack it, give --layout ticks. If this is one side of a model, give both user "
+            "and item factors."
         )
 
 
