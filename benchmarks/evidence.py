@@ -1,8 +1,7 @@
-"""Does the evidence hold? `python -m benchmarks.evidence [coverage] [hillstrom] [narrowing] [seasons]`."""
+"""Does the evidence hold? `python -m benchmarks.evidence [coverage] [hillstrom] [narrowing]`."""
 
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from unittest.mock import patch
 
 import dask
 import numpy as np
@@ -13,27 +12,6 @@ from benchmarks.real_sets import ORDERS
 from benchmarks.simulated_shop import PLANS, simulate_year
 from benchmarks.timing import print_header, print_row, run_tables
 from benchmarks.workloads import DATA
-from gum_dask.models.forecast import chances
-
-TWO_YEARS = str(DATA / "online-retail/*.csv.gz")
-
-
-def seasons() -> None:
-    """Twelve cuts of the second year, with each part of the forecast that looks at the first switched off in turn."""
-    log, ways = gd.read_matrix(TWO_YEARS, **ORDERS), ["baseline", "forecast", "personal-baseline", "personal"]
-    print_header("Hits", "Forecast", *(f"`{way}`" for way in ways))
-    parts = {
-        "Whole": [],
-        "Without the items' seasons": [patch.object(chances, "find_seasons", return_value=None)],
-        "Without the users' earlier years": [patch.object(chances, "_knows_last_year", return_value=False)],
-    }
-    for new_items in (False, True):
-        for name, patches in parts.items():
-            for each in patches:
-                each.start()
-            rows = gd.backtest(log, "28d", 6, 8, cuts=12, ways=ways, new_items=new_items).to_frame().set_index("way")
-            patch.stopall()
-            print_row(["New items" if new_items else "All", name, *(f"{rows.hits[way]:,}" for way in ways)])
 
 
 def _on_one_thread(plan: str, seed: int) -> dict:
@@ -87,4 +65,4 @@ def narrowing() -> None:
 
 
 if __name__ == "__main__":
-    run_tables(seasons, coverage, hillstrom, narrowing)
+    run_tables(coverage, hillstrom, narrowing)

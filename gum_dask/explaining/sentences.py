@@ -83,7 +83,7 @@ def _of_a_forecast(subject: Subject, item: Json, had: Had | None, cause: str | N
         found.append("a new product, judged by its category")
     elif cause is not None and had is None:
         found.append(f"often bought by people who buy {title_of(subject, cause) or cause}")
-    if about.get("in_season"):
+    if about.get("in_season"):  # only results of earlier releases have it
         found.append("in season: it sold well at this time last year")
     if not found and subject.group is not None and (item["mean"] or 0) > MIN_FACTOR * (item["overall_mean"] or 0):
         found.append(f"likely in their group: {chance(item['mean'])}, against {chance(item['overall_mean'])} for all")

@@ -199,7 +199,8 @@ def _inherited(old: Matrix, options: ReadOptions) -> ReadOptions:
 
 def _parsing(old: Matrix, options: ReadOptions) -> ReadOptions:
     form = {"options": {name: old.reading[name] for name in FORM_OPTIONS if name in old.reading}, "header": old.header}
-    parsing = replace(options.without([*_SELECTION, "until"]), saved_form=form | {"table": old.reading.get("table")})
+    form |= {"table": old.reading.get("table"), "transform": options.transform}
+    parsing = replace(options.without([*_SELECTION, "until"]), saved_form=form)
     if old.merges is not None and options.merge_items is None:
         parsing = parsing.changed(merge_items=SideFile(None, old.merges, is_reused=True))
     return replace(parsing, keeps_dates=False) if old.events is None else replace(parsing, dates_for="A dated store")

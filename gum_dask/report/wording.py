@@ -197,11 +197,6 @@ def proof(record: SummaryRecord) -> str:
 def forecast_notes(forecast: Json) -> list[str]:
     """What the chances rest on, besides the last periods."""
     lines = []
-    if seasons := forecast.get("seasons"):
-        lines.append(
-            f"By last year, items in season: {seasons['rising']:,}; going out of season: {seasons['ending']:,}. "
-            f"That counts for {seasons['trust']:.0%}, by how often such peaks have come back."
-        )
     if count := forecast.get("new_products"):
         lines.append(f"The chances of {counted(count, 'new product')} come from the category alone.")
     return lines

@@ -1,4 +1,4 @@
-"""Stray dates, lead times and seasons. No public order log has two full years, so the seasons are planted."""
+"""Stray dates, lead times and logs of several years."""
 
 from functools import cache
 
@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import gum_dask as gd
-from gum_dask.models.forecast.holidays import movable_holidays
+from gum_dask.models.forecast.holidays import are_closing_days
 from tests import plans
 from tests.logs import day, pairs_in, shop
 
@@ -97,62 +97,21 @@ def year_round(n_days, end="2026-01-31"):
     return pd.DataFrame({"user": users, "item": [f"i{item}" for item in items], "date": dates})
 
 
-def with_season(log, item, starts, n_days=28, buyers=None):
+def with_season(log, item, starts, n_days=28):
     rng, parts = np.random.default_rng(1), [log]
     for start in starts:
-        users = np.flatnonzero(rng.random(N_USERS) < 0.8) if buyers is None else buyers
+        users = np.flatnonzero(rng.random(N_USERS) < 0.8)
         dates = pd.Timestamp(start) + pd.to_timedelta(rng.integers(n_days, size=len(users)), unit="D")
         parts.append(pd.DataFrame({"user": users, "item": item, "date": dates}))
     return pd.concat(parts).query("date >= @log.date.min()")
 
 
-def share_offered(log, item, until):
-    return (gd.recommend(log, top=3, forecast="28d", until=until).item_ids == item).any(axis=1).mean()
-
-
-@pytest.mark.parametrize("n_days", [457, 1130])
-def test_turkey_is_listed_in_december_only(n_days):
-    log = with_season(year_round(n_days), "turkey", [f"{year}-12-01" for year in (2023, 2024, 2025)])
-    mailers = gd.summarize(log, 2, 3, forecast="28d", until="2025-12-01", **QUICK)
-    assert all("turkey" in ids for ids in mailers.item_ids)
-    assert "in season: 1" in repr(mailers)
-    chances = gd.recommend(log, top=1, forecast="28d", until="2025-12-01", only_items=["turkey"]).scores
-    assert 0.5 < chances.mean() < 0.9
-    assert share_offered(log, "turkey", "2025-12-10") > 0.8
-    assert share_offered(log, "turkey", "2025-12-29") < 0.05
-    assert share_offered(log, "turkey", "2026-01-10") < 0.05
-
-
-def test_last_years_buyers_are_the_likeliest():
-    log = with_season(year_round(1130), "turkey", [f"{year}-12-01" for year in (2023, 2024)], buyers=np.arange(100))
-    top = gd.recommend(log, top=1, forecast="28d", until="2025-12-01", only_items=["turkey"])
-    is_buyer = top.user_ids < 100
-    assert top.scores[is_buyer].mean() > 0.5 > 0.1 > top.scores[~is_buyer].mean()
-
-
-def test_a_season_follows_easter():
-    """It was on 9 April 2023, on 31 March 2024 and on 20 April 2025."""
-    log = with_season(year_round(1130), "eggs", ["2023-03-26", "2024-03-17", "2025-04-06"], n_days=14)
-    assert share_offered(log, "eggs", "2025-03-31") > 0.8
-    assert share_offered(log, "eggs", "2025-04-21") < 0.05
-
-
-def test_peaks_that_never_come_back_are_not_trusted():
-    log = year_round(457)
-    for number, start in enumerate(pd.date_range("2024-11-01", "2025-12-30", freq="10D")):
-        log = with_season(log, f"film {number}", [start], n_days=10)
-    top = gd.recommend(log, top=3, forecast="28d")
-    assert top.to_dict()["forecast"]["seasons"]["trust"] < 0.3
-
-
-def test_the_holidays_fall_on_their_known_days():
-    def dates(day):
-        found = movable_holidays(int(np.datetime64(day).astype(int)))
-        return np.array(found).astype("datetime64[D]")
-
-    known = np.array([["2025-04-20", "2024-03-31"], ["2025-01-29", "2024-02-10"]], "datetime64[D]")
-    assert np.abs(dates("2025-03-01") - known).max() <= np.timedelta64(1, "D")
-    assert abs(dates("2001-02-01")[1, 0] - np.datetime64("2001-01-24")) <= np.timedelta64(1, "D")
+@pytest.mark.parametrize(
+    ("date", "is_closed"),
+    [("2025-04-20", True), ("2025-01-30", True), ("2001-01-25", True), ("2024-12-27", True), ("2025-03-31", False)],
+)
+def test_the_holidays_fall_on_their_known_days(date, is_closed):
+    assert are_closing_days(np.array([date], "datetime64[D]").astype(int)).tolist() == [is_closed]
 
 
 def test_a_long_log_leaks_nothing_from_after_the_cut():
@@ -170,14 +129,13 @@ def test_a_long_log_leaks_nothing_from_after_the_cut():
 
 
 @pytest.mark.trust
-def test_coin_flips_give_no_lead_and_no_seasons_in_three_years():
+def test_coin_flips_give_no_lead_in_three_years():
     options = {"lead_time": "7d", "merge_items": {"i00": "i01"}, "categories": {"new": "a", "i02": "a"}, **QUICK}
     n_leads = 0
     for seed in range(20):
         log = shop(seed, 150, 20, 1095, rate=0.004, has_tastes=False)
         test = gd.backtest(log, "28d", 4, 3, cuts=2, ways="forecast", pin_items=["new"], **options)
         n_leads += test.to_dict()["rows"][-1]["low"] > 0
-        assert "seasons" not in gd.recommend(log, top=1, forecast="28d").to_dict()["forecast"]
     assert n_leads <= 2
 
 

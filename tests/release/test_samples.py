@@ -206,3 +206,32 @@ def test_the_sample_of_a_plan_gives_its_own_members_again():
     members = summary.assign(SHOP, until=day(42)).members_frame()
     assert members.selected.sum() == 20
     assert not (members.user.isin(USERS[:5]) & (members.group >= 0)).any()
+
+
+def test_a_grown_store_grows_on_and_knows_its_files(tmp_path):
+    SHOP[SHOP.date >= day(42)].to_csv(tmp_path / "renamed.csv", index=False)
+    night = SHOP.tail(5).assign(date=pd.Timestamp(day(50)))
+    night.to_csv(tmp_path / "night.csv", index=False)
+    inputs = [SAMPLES / "store-2-grown", tmp_path / "renamed.csv", tmp_path / "night.csv"]
+    grown = gd.ingest(inputs, tmp_path / "store")
+    assert grown.events.extent.n_events == len(SHOP) + 5
+    whole = pd.concat([SHOP, night]).pivot_table("quantity", "user", "item", "sum", fill_value=0)
+    assert gd.summarize(grown, 1, 20, method="kmax").utility == whole.to_numpy().sum()
+
+
+def test_lists_from_neighbours_still_give_their_reasons():
+    sample = SAMPLES / "recommendations-6-item-item"
+    user = min(saved_pairs(sample.name))[0]
+    assert "Because they had i13" in str(
+        gd.explain(sample, user, SHOP[SHOP.date < day(42)][["user", "item"]].drop_duplicates())
+    )
+
+
+def test_results_that_only_other_programs_read_keep_their_keys_and_columns(tmp_path):
+    gd.related(SHOP, top=3).save(tmp_path / "related-1")
+    gd.backtest(SHOP, "7d", 2, 3, cuts=2, ways=["forecast", "personal"]).save(tmp_path / "backtest-2")
+    for record in ("related-1/related.json", "backtest-2/backtest.json"):
+        now, stored = (json.loads((folder / record).read_text()) for folder in (tmp_path, SAMPLES))
+        assert now.keys() >= stored.keys()
+    for read, table in ((pd.read_parquet, "related-1/related"), (pd.read_csv, "backtest-2/backtest.csv")):
+        assert set(read(tmp_path / table)) >= set(read(SAMPLES / table))

@@ -56,7 +56,7 @@ def check_long_table(matrix: Matrix, layout: Long, columns: Columns) -> None:
         return
     name = columns.name(layout.roles["value"])
     is_amount = name and words.plain_name(name) not in words.VALUE_NAMES
-    if is_amount and not options.transform:
+    if is_amount and not (options.transform or (options.saved_form or {}).get("transform")):
         n_negative = matrix.events.extent.n_negative if matrix.events else sum(each.n_negative for each in facts)
         if n_negative:
             warn(

@@ -24,14 +24,12 @@ from gum_dask.matrix.events import DAY, NEVER, EventBlock, Events, as_date, stac
 from gum_dask.matrix.ids.arrays import positions_of
 from gum_dask.matrix.ids.order import is_sampled
 from gum_dask.models.base import Model, RunScores, Scorer
-from gum_dask.models.forecast.anniversaries import InSeason, earlier_years_feature
 from gum_dask.models.forecast.functions import chance_of, logarithm
 from gum_dask.models.forecast.history import History, ItemTotals
 from gum_dask.models.forecast.launches import Launches
 from gum_dask.models.forecast.log_checks import require_enough_log, warn_of_missing_days
 from gum_dask.models.forecast.logistic import fit_logistic
 from gum_dask.models.forecast.reasons import MAX_ITEMS, reasons_of
-from gum_dask.models.forecast.seasons import LONGEST_PERIOD, YEAR, Seasons, find_seasons
 from gum_dask.models.forecast.similarity import Similarity
 from gum_dask.models.item_subset import ItemSubset
 from gum_dask.models.period import Period
@@ -58,9 +56,6 @@ class Forecast:
     first_weights: np.ndarray  # of the user's features and the similarities, for a pair without one
     first_by_candidate: np.ndarray
     usual_similarity: np.ndarray  # as `_usual` gives it
-    knows_last_year: bool  # whether a pair has the feature of its earlier years
-    season_factors: np.ndarray | None = None  # as `Seasons.factors`
-    in_season: InSeason | None = None
     launches: Launches | None = None
 
     def of_candidates(self, slots: np.ndarray) -> "Forecast":
@@ -71,7 +66,6 @@ class Forecast:
             similarity=self.similarity.of_candidates(slots),
             first_by_candidate=self.first_by_candidate[slots],
             usual_similarity=self.usual_similarity[:, slots],
-            in_season=self.in_season and self.in_season.among(candidates),
             launches=self.launches and self.launches.among(candidates),
         )
 
@@ -91,20 +85,13 @@ class Forecast:
     def _score_run(self, run: EventBlock, slot_of: np.ndarray) -> RunScores:
         users = History.at(run, self.known_until, self.model.period_days)
         of_user, items, logits = _user_features(users), users.pairs.indices, self.first_logits(users)
-        of_pair = _pair_features(users, run, self.model, self.known_until, self.knows_last_year)
+        of_pair = _pair_features(users)
         own = _weighted(self.repeat_weights[: len(of_user)], of_user)[users.rows] + self.repeat_by_item[items]
         own = chance_of(own + _weighted(self.repeat_weights[len(of_user) :], of_pair))
         if self.model.new_items:
             own[:] = np.nan
         chances, is_candidate = chance_of(logits), slot_of[items] >= 0
-        if self.season_factors is not None:
-            own *= self.season_factors[items]
-            chances *= self.season_factors[self.candidates]
-        own_cells = users.rows[is_candidate], slot_of[items[is_candidate]]
-        chances[own_cells] = own[is_candidate]
-        if self.in_season is not None and len(slots := slot_of[self.in_season.items]):
-            chances[:, slots] = self.in_season.chances(run, logits[:, slots], chances[:, slots])
-            own[is_candidate] = chances[own_cells]
+        chances[users.rows[is_candidate], slot_of[items[is_candidate]]] = own[is_candidate]
         if self.launches is not None and len(slots := slot_of[self.launches.items]):
             chances[:, slots] = self.launches.chances(users)
         return RunScores(chances, csr_from_parts(own, items, users.pairs.indptr, len(slot_of)))
@@ -155,10 +142,8 @@ class ForecastModel(Model):
         both = events.blocks.map(_sample_and_totals, _sampled_share(events), seed, cuts, period_days)
         total = both.lazy_reduce(add_parts)
         sample, totals = persist_all(task(stack_events, task(getitem, total, 0)), task(getitem, total, 1))
-        knows_last_year = _knows_last_year(events, period_days)
         examples = [
-            task(_examples, sample, task(getitem, totals, at), cuts[at], self, knows_last_year, seed)
-            for at in range(1, len(cuts))
+            task(_examples, sample, task(getitem, totals, at), cuts[at], self, seed) for at in range(1, len(cuts))
         ]
         fits = [task(_regression, [task(getitem, each, side) for each in examples]) for side in (0, 1)]
         with threadpool_limits(1, "blas"):  # its rounding would depend on the number of threads
@@ -176,10 +161,7 @@ class ForecastModel(Model):
             item_totals=item_totals,
             repeat_weights=of_repeats,
             first_weights=of_firsts,
-            seasons=find_seasons(events, item_totals.n_days, period_days, self.lead_time),
             launches=Launches.of(events, item_totals, period_days),
-            knows_last_year=knows_last_year,
-            n_users=events.shape[0],
         )
         return Forecaster(events, events.blocks, events, sample, parameters)
 
@@ -193,10 +175,7 @@ class ForecastParameters:
     item_totals: ItemTotals
     repeat_weights: np.ndarray  # the coefficients of the regression for pairs with an earlier event
     first_weights: np.ndarray  # the coefficients for all other pairs
-    seasons: Seasons | None
     launches: Launches | None
-    knows_last_year: bool
-    n_users: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -223,11 +202,9 @@ class Forecaster(Scorer):
 
     def priority(self) -> np.ndarray:
         """Each item's share of the events to expect, doubled, since `recent_shares` adds two shares."""
-        totals, seasons, launches = self.parameters.item_totals, self.parameters.seasons, self.parameters.launches
+        totals, launches = self.parameters.item_totals, self.parameters.launches
         shares = totals.recent_shares(self.counts_first_events)
         n_events = max(totals.counts[1].sum() * np.log(2), 1)  # in a period, at the present rate
-        if seasons is not None:
-            shares = np.maximum(shares * seasons.factors, 2 * seasons.trust * seasons.rising / n_events)
         if launches is not None:
             shares[launches.items] = 2 * launches.buyers / n_events
         return shares
@@ -258,20 +235,12 @@ class Forecaster(Scorer):
         forecast = super().record(candidates)["forecast"]
         if (launches := self.parameters.launches) is not None:
             forecast["new_products"] = len(launches.items)
-        if (seasons := self.parameters.seasons) is not None:
-            counts = {"rising": int(np.count_nonzero(seasons.rising)), "ending": int(np.sum(seasons.factors < 1))}
-            forecast["seasons"] = counts | {"trust": seasons.trust}
         return {"forecast": forecast, "dates": self.events.dates}
 
 
 def _sampled_share(events: Events) -> float:
     share = min(SAMPLED_USERS / events.shape[0], SAMPLED_EVENTS / events.extent.n_events)
     return min(1.0, max(share, MIN_SAMPLED_USERS / events.shape[0]))
-
-
-def _knows_last_year(events: Events, period_days: int) -> bool:
-    """Whether the log reaches a year back from the last period, so that the weight of that can be learnt."""
-    return period_days <= LONGEST_PERIOD and events.end - events.start >= (YEAR + period_days) * DAY
 
 
 def draw_users(events: Events, seed: int) -> Delayed:
@@ -301,18 +270,10 @@ def _user_features(users: History) -> np.ndarray:
     return np.log(users.user_totals + 0.1).astype(np.float32)
 
 
-def _pair_features(
-    users: History, block: EventBlock, model: ForecastModel, known_until: int, knows_last_year: bool
-) -> np.ndarray:
-    """How often the user has had the item, on what share of their visits, and whether at this time of year."""
+def _pair_features(users: History) -> np.ndarray:
+    """How often the user has had the item, and on what share of their visits."""
     counts, visits = users.counts, users.visits[:, users.rows]
-    features = [*map(logarithm, (counts + 1, counts[1:] + 0.05, visits + 0.1)), counts[1:] / (visits[1:] + 0.5)]
-    if knows_last_year:
-        period = model.period_after(known_until)
-        features.append(
-            earlier_years_feature(block.where(block.times < known_until), users.pairs, period.start, period.days)
-        )
-    return np.vstack(features)
+    return np.vstack([*map(logarithm, (counts + 1, counts[1:] + 0.05, visits + 0.1)), counts[1:] / (visits[1:] + 0.5)])
 
 
 def _weighted(coefficients: np.ndarray, features: np.ndarray | list[np.ndarray]) -> np.ndarray:
@@ -327,7 +288,7 @@ Examples = tuple[np.ndarray, np.ndarray, np.ndarray]  # features × examples, wh
 
 
 def _examples(
-    sample: EventBlock, summed: np.ndarray, known_until: int, model: ForecastModel, knows_last_year: bool, seed: int
+    sample: EventBlock, summed: np.ndarray, known_until: int, model: ForecastModel, seed: int
 ) -> list[Examples]:
     """What was known at `known_until`, and what followed: for the pairs with an earlier event, and for the rest."""
     totals, period_days, period = ItemTotals.of(summed), model.period_days, model.period_after(known_until)
@@ -345,7 +306,7 @@ def _examples(
     of_repeats = [
         of_item[:, users.pairs.indices[own[at]]],
         of_user[:, users.rows[own[at]]],
-        _pair_features(users, sample, model, known_until, knows_last_year)[:, own[at]],
+        _pair_features(users)[:, own[at]],
     ]
     examples = [(np.vstack(of_repeats), happened[cells][at], weights)]
 
@@ -387,23 +348,16 @@ def _regression(examples: list[Examples]) -> tuple[np.ndarray, int]:
 
 def _forecast(sample: EventBlock, learnt: ForecastParameters, candidates: np.ndarray) -> Forecast:
     """The terms of each logit that depend only on the item are added up here, once for all users."""
-    model, repeat, first, seasons = learnt.model, learnt.repeat_weights, learnt.first_weights, learnt.seasons
+    model, repeat, first = learnt.model, learnt.repeat_weights, learnt.first_weights
     users, of_item = History.at(sample, learnt.known_until, model.period_days), _item_features(learnt.item_totals)
     similarity = Similarity.of(users, candidates)
     of_candidate = np.vstack([of_item[:, candidates], _usual(similarity.logarithms(users))])
-    forecast = Forecast(
+    return Forecast(
         *(model, learnt.known_until, candidates, similarity),
         repeat_weights=repeat[1 + len(of_item) :],
         repeat_by_item=np.float32(repeat[0]) + _weighted(repeat[1 : 1 + len(of_item)], of_item),
         first_weights=first[1 + len(of_candidate) :],
         first_by_candidate=np.float32(first[0]) + _weighted(first[1 : 1 + len(of_candidate)], of_candidate),
         usual_similarity=of_candidate[len(of_item) :],
-        knows_last_year=learnt.knows_last_year,
-        season_factors=None if seasons is None else seasons.factors.astype(np.float32),
         launches=learnt.launches and learnt.launches.among(candidates),
     )
-    if seasons is None or not len(slots := np.flatnonzero(seasons.rising[candidates])):
-        return forecast
-    logits, period = forecast.of_candidates(slots).first_logits(users), model.period_after(learnt.known_until)
-    in_season = InSeason.of(seasons, candidates[slots], sample, logits, period.start, period.days, learnt.n_users)
-    return replace(forecast, in_season=in_season)

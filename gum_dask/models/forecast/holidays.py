@@ -1,4 +1,4 @@
-"""The holidays that move by weeks from year to year. Days count from 1970."""
+"""The holidays for which shops close. Days count from 1970."""
 
 from datetime import date
 
@@ -8,16 +8,6 @@ from dateutil.easter import easter
 _EPOCH = date(1970, 1, 1)
 # A new moon on 6 January 2000 in China, and the mean days from one to the next.
 _NEW_MOON, _MONTH = 10962.93, 29.530588853
-
-
-def movable_holidays(day: int) -> list[tuple[int, int]]:
-    """For Easter and the lunar new year: the one nearest to this day, and the one before it."""
-    year = date.fromordinal(_EPOCH.toordinal() + day).year
-    found = []
-    for holiday in (_easter, _lunar_new_year):
-        nearest = min((year - 1, year, year + 1), key=lambda each: abs(holiday(each) - day))
-        found.append((holiday(nearest), holiday(nearest - 1)))
-    return found
 
 
 def are_closing_days(days: np.ndarray) -> np.ndarray:

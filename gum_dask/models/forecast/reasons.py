@@ -29,7 +29,6 @@ def reasons_of(forecast: "Forecast", items: np.ndarray, item_ids: np.ndarray, sa
     table = {
         "item": ids.take(items),
         "sales_rank": sales_ranks[items],
-        "in_season": np.isin(items, forecast.in_season.items if forecast.in_season else []),
         "is_new": np.isin(items, forecast.launches.items if forecast.launches else []),
         "related": pa.ListArray.from_arrays(starts, ids.take(known_items[is_close.nonzero()[1]])),
         "similarity_ratios": pa.ListArray.from_arrays(starts, ratios[is_close].astype(np.float32)),
