@@ -3,6 +3,7 @@
 It needs pyspark, Java, and a native BLAS as libblas.so.3 and liblapack.so.3 on the library path.
 """
 
+import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -19,6 +20,7 @@ def main() -> None:
         log = write_shop_log(Path(scratch))
         print_header("Seconds", "Read", "Train", "Lists", "All")
         print_times("gum-dask", *our_whole_job(log))
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"  # as Spark advises, since its tasks already fill the cores
         settings = {"spark.driver.memory": "10g", "spark.ui.enabled": "false", "spark.driver.host": "127.0.0.1"}
         spark = (
             SparkSession.builder.master("local[2]").config(map=settings | {"spark.local.dir": scratch}).getOrCreate()

@@ -136,7 +136,9 @@ def as_log(values):
     return pd.DataFrame({"user": [f"u{user}" for user in users], "item": [f"i{item}" for item in items]})
 
 
-@pytest.mark.parametrize("model", [None, "item-item", "blend", "als"])
+@pytest.mark.parametrize(
+    "model", ["blend", *(pytest.param(each, marks=pytest.mark.slow) for each in (None, "item-item", "als"))]
+)
 def test_the_name_of_the_choice_gives_the_same_lists_on_workers(model, on_cluster):
     log = as_log(tastes(2, 500))
     top = gd.recommend(pd.concat([log, log[::7]]), top=4, model=model)
