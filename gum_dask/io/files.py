@@ -221,10 +221,10 @@ def _matched_files(place: Folder, matches: list[str]) -> list[File]:
     by_table: dict[str | None, list[str]] = defaultdict(list)
     for path in matches:
         table = table_of(path.rpartition("/")[0])
-        by_table[table and table.path].append(path)  # type: ignore[index]
+        by_table[table.path if table else None].append(path)
     files = [file for path in by_table.pop(None, []) for file in _files_at(place, path)]
-    for path, own in by_table.items():
-        files += _delta_files_among(place, replace(place, path=str(path)), own)
+    for root, own in by_table.items():
+        files += _delta_files_among(place, replace(place, path=str(root)), own)
     return sorted(files, key=lambda file: str(file.path)) if by_table else files
 
 

@@ -198,7 +198,10 @@ def _inherited(old: Matrix, options: ReadOptions) -> ReadOptions:
 
 
 def _parsing(old: Matrix, options: ReadOptions) -> ReadOptions:
-    form = {"options": {name: old.reading[name] for name in FORM_OPTIONS if name in old.reading}, "header": old.header}
+    form: Json = {
+        "options": {name: old.reading[name] for name in FORM_OPTIONS if name in old.reading},
+        "header": old.header,
+    }
     form |= {"table": old.reading.get("table"), "transform": options.transform}
     parsing = replace(options.without([*_SELECTION, "until"]), saved_form=form)
     if old.merges is not None and options.merge_items is None:

@@ -136,8 +136,11 @@ class LinkApart:
 def serve() -> None:
     """It ends with its input, so also when its parent is killed. What was not committed by then is undone."""
     link: Any = Link
-    while sys.stdin.buffer.peek(1):
-        method, arguments = pickle.load(sys.stdin.buffer)
+    while True:
+        try:
+            method, arguments = pickle.load(sys.stdin.buffer)
+        except EOFError:
+            return
         try:
             with as_driver_errors():
                 answer = getattr(link, method)(*arguments)

@@ -62,7 +62,7 @@ def _find_related(baskets: Baskets, others: Others, rows: np.ndarray, full: np.n
 @inlined
 def _count_common_users(baskets: Baskets, item: int, zero: np.int32, counts: np.ndarray, shared: np.ndarray) -> tuple:
     """Counts start from `zero`. Returns how many items reached 2, which are in `shared`, and the steps taken."""
-    n_shared, n_steps, last = np.uint64(0), np.int64(0), np.int64(len(baskets.baskets) - 1)
+    n_shared, n_steps, last = np.uint64(0), np.int64(0), len(baskets.baskets) - 1
     for at in range(baskets.item_starts[item], baskets.item_starts[item + 1]):
         prefetch(baskets.starts, np.int64(baskets.baskets[min(at + 2 * AHEAD, last)]))
         ahead = np.int64(baskets.starts[baskets.baskets[min(at + AHEAD, last)]])
