@@ -140,7 +140,7 @@ def serve() -> None:
         try:
             method, arguments = pickle.load(sys.stdin.buffer)
         except EOFError:
-            return
+            break
         try:
             with as_driver_errors():
                 answer = getattr(link, method)(*arguments)
