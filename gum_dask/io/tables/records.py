@@ -56,8 +56,9 @@ def _quoted_record(text: str, at: int, separator: str) -> tuple[list[str] | None
 def _cell_pattern(separator: str) -> re.Pattern[str]:
     between = r"[ \t]" if separator == " " else re.escape(separator)
     gap = " *" if separator == "\t" else r"[ \t]*"
-    doubled, escaped = r'"(?P<doubled>(?:[^"]++|"")*+)"', r'"(?P<escaped>(?:[^"\\\r\n]++|\\.)*+)"'
-    bare = rf"(?P<bare>(?:(?!{between})[^\r\n])*+)"
+    # Each repeated group is atomic, since before Python 3.11.5 a failed try under *+ could still consume text.
+    doubled, escaped = r'"(?P<doubled>(?>[^"]++|"")*+)"', r'"(?P<escaped>(?>[^"\\\r\n]++|\\.)*+)"'
+    bare = rf"(?P<bare>(?>(?!{between})[^\r\n])*+)"
     return re.compile(rf"{gap}+(?:{doubled}|{escaped}|{bare})(?:{gap}(?P<end>\r\n|\r|\n|\Z)|{gap}{between})")
 
 
@@ -75,9 +76,9 @@ def has_standard_quotes(data: bytes, separator: str) -> bool:
 def end_of_records(data: bytes, separator: str) -> int:
     """Where the last whole record ends, for text whose quotes may hold line breaks."""
     ends = re.escape(separator.encode()[-1:]) + rb" \r\n"
-    quoted = rb'(?<![^%s])"(?:[^"]++|"")*+"' % ends
+    quoted = rb'(?<![^%s])"(?>[^"]++|"")*+"' % ends
     inside_a_cell = rb'(?<=[^%s])"' % ends
-    records = re.match(rb'(?:(?:[^"\r\n]++|%s|%s)*+[\r\n])*+' % (quoted, inside_a_cell), data)
+    records = re.match(rb'(?>(?>[^"\r\n]++|%s|%s)*+[\r\n])*+' % (quoted, inside_a_cell), data)
     return records.end() if records else 0
 
 
