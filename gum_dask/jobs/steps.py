@@ -56,7 +56,7 @@ class Step:
                 and not (key in declared and declared[key].or_number and not isinstance(typed_number(value), str))
             ):
                 found.append(value)
-        may_grow = self.command == "ingest" and isinstance(self.options["input"], list)  # in its own place
+        may_grow = self.command == "ingest" and isinstance(self.options.get("input"), list)  # in its own place
         return [each for each in found if each != self.out or not may_grow]
 
     @property

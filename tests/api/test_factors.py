@@ -104,6 +104,7 @@ def test_bad_files(tmp_path):
         "objects.npy": "pickled objects",
         "matrix.npz": "use factorize",
         "no": "no file",
+        "text.csv": "no rows of data",
     }
     for name in {*messages, *(path.name for path in tmp_path.iterdir())}:
         with pytest.raises(gd.InputError, match=messages.get(name, "Cannot read")):

@@ -235,7 +235,7 @@ def _spoiled(values, row, value):
 BAD = [
     ({"item_factors": ITEMS[:, :3]}, "rank 4, but the item factors have rank 3"),
     ({"item_factors": ITEMS.T}, "look transposed"),
-    ({"item_factors": None}, "both user and item factors"),
+    ({"user_factors": USERS + 0.25, "item_factors": None}, "both user and item factors"),
     ({"item_factors": 5}, "top=5"),
     ({"item_factors": np.ma.masked_less(ITEMS, 0)}, "masked values"),
     ({"exclude_pairs": SEEN, "transform": "abs"}, "transform does not apply"),

@@ -17,7 +17,7 @@ from scipy import sparse
 
 import gum_dask as gd
 from gum_dask.cli.main import app
-from tests.logs import day, shop
+from tests.logs import shop
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 RATINGS, TITLES = EXAMPLES / "ratings.csv", EXAMPLES / "titles.csv"
@@ -235,10 +235,9 @@ def assignment(**options):
 
 
 def lists_for_everyone(events_as, **options):
-    """The model knows 50 of the 60 users who have events. `stranger` has none."""
-    log, reading = shop(), {"duplicates": "sum"}
-    model = gd.factorize(log[log.user < "u050"], "distributed-als", 2, iterations=3, until=day(42), **reading)
-    events = {name: gd.read_matrix(log, **reading) for name in events_as}
+    """A release trained the model, which knows 50 of the 60 users who have events. `stranger` has none."""
+    model = Path(__file__).parents[1] / "samples" / "factors-1-shop"
+    events = {name: gd.read_matrix(shop(), duplicates="sum") for name in events_as}
     return rows_of(gd.recommend(model, top=3, **events, **options))
 
 

@@ -65,8 +65,6 @@ def test_a_seed_gives_the_released_result(release, job):
         now["rows"], promised["rows"] = without_gains(now["rows"]), without_gains(promised["rows"])
     if job == "backtest of factors":  # ALS now chooses its settings
         assert now["rows"].pop()["hits"] >= promised["rows"].pop()["hits"]
-    if "fold-in" in job or "fallback" in job:  # and it takes other steps to the same solution
-        promised["mean_score"] = pytest.approx(promised["mean_score"], rel=0.01)
     assert now == promised
 
 
