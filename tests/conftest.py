@@ -1,6 +1,8 @@
+import gc
 import os
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -34,6 +36,21 @@ def pytest_configure(config):
             process.wait()
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m chooses
+def pytest_collection_modifyitems(items):
+    n_cases = Counter()
+    for item in items:
+        if (mark := item.get_closest_marker("one_case_in")) and not item.get_closest_marker("slow"):
+            if n_cases[item.function] % mark.args[0]:
+                item.add_marker("slow")
+            n_cases[item.function] += 1
+
+
+def pytest_collection_finish():
+    """The garbage collector would walk over all imported modules and collected tests again and again."""
+    gc.freeze()
+
+
 def slow_except(cases, *quick):
     """Parameters of which only those at the positions `quick` run in CI. The slow tier has the others."""
     return [case if at in quick else pytest.param(case, marks=pytest.mark.slow) for at, case in enumerate(cases)]
@@ -61,9 +78,14 @@ def shared():
 @pytest.fixture(scope="session")
 def cluster():
     """Two worker processes on loopback."""
+    import dask
     from distributed import LocalCluster
 
-    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as started:
+    from gum_dask.jobs.worker_settings import MONITORS_OFF
+
+    with dask.config.set(MONITORS_OFF):  # it is idle during most tests
+        started = LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0")
+    with started:
         yield started
 
 

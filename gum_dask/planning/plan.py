@@ -1,6 +1,6 @@
 """A plan: how lists are made, apart from the data. It is tested on the past, sent and scored with one meaning."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, Generic, Self, TypeVar
@@ -17,6 +17,7 @@ from gum_dask.io.results import recorded
 from gum_dask.io.side_content import SideFile, is_result
 from gum_dask.io.sources import open_matrix, open_source
 from gum_dask.io.sql.locations import database_at
+from gum_dask.io.tables.words import plain_name
 from gum_dask.log import logger
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.date_outliers import without_date_outliers
@@ -311,7 +312,7 @@ def _ended_with_log(name: str, side: SideFile, until: int, source: UsersByItems)
     matrices: list[Matrix] = []
     for matrix in side.matrices:
         earlier = replace(side, matrices=(matrix,)).before(until).matrices
-        is_log = earlier and (matrix.header is None or set(matrix.header) <= set(source.header or matrix.header))
+        is_log = earlier and (not source.header or _column_names(matrix.header) <= _column_names(source.header))
         matrices += earlier if is_log or name != "exclude_pairs" else [matrix]
     if list(map(id, matrices)) == list(map(id, side.matrices)):
         return side
@@ -321,6 +322,11 @@ def _ended_with_log(name: str, side: SideFile, until: int, source: UsersByItems)
     else:
         warn(f"{message} To use them all, drop its date column.")
     return replace(side, matrices=tuple(matrices), is_reused=True)
+
+
+def _column_names(header: Iterable[str] | None) -> set[str]:
+    """A column without a name holds row numbers, as in a filtered pandas table."""
+    return set(map(plain_name, header or ())) - {""}
 
 
 def _fits(name: str, side: SideFile, source: UsersByItems) -> bool:

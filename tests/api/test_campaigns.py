@@ -8,8 +8,6 @@ import pytest
 from scipy import sparse
 
 import gum_dask as gd
-from gum_dask.api.summary import stored_form
-from gum_dask.blocks import compute
 from gum_dask.matrix import block
 from gum_dask.planning.power import detectable_deviations
 from tests.api.test_money import plain_difference
@@ -264,7 +262,7 @@ def test_from_order_log_to_interval_200_times(past, log, chance):
     later, n_covered = set(log[log["date"] >= CUT].set_index(["customer", "product"]).index), 0
     for seed in range(200):
         summary = gd.summarize(past, 3, 2, control=0.2, method="kmax", restarts=1, seed=seed)
-        (members,) = compute(stored_form(summary).members)
+        members = summary.members_frame()
         pairs = pd.DataFrame({"customer": summary.user_ids, "product": summary.item_ids[summary.labels, 0]})
         truth = chance * np.mean([pair not in later for pair in pairs.itertuples(index=False)])
         buys = (np.random.default_rng(seed).random(len(pairs)) < chance) & ~members["control"].to_numpy()

@@ -199,7 +199,8 @@ def plain_difference(outcomes, groups, is_control):
     cells, outcomes = 2 * groups + is_control, outcomes[:, None].astype(float)
     products = cell_products(cells, outcomes, groups.max() + 1)
     residuals = outcomes[:, 0] - centred(products)[1].ravel()[cells]
-    return effect(products, Regression(np.empty(0), np.mean(residuals**4) / np.mean(residuals**2) ** 2))
+    kurtosis = np.mean(residuals**4) / np.mean(residuals**2) ** 2 if residuals.any() else 1
+    return effect(products, Regression(np.empty(0), kurtosis))
 
 
 def test_lists_that_were_chosen_for_margin_are_judged_by_it():

@@ -194,6 +194,15 @@ def test_a_ban_holds_whatever_its_date(date_column):
     assert set(sent["item_1"]) == {"jam"}
 
 
+@pytest.mark.parametrize("form", ["filtered", "saved with its index", "in capitals"])
+def test_excluded_rows_of_the_log_end_with_it(form, tmp_path):
+    log = pd.concat([scores().assign(date=date) for date in ("2025-01-01", "2025-03-01")], ignore_index=True)
+    rows = log[np.where(log.date < "2025-02-01", log.item == "ham", log.item == "tea")]
+    rows.to_csv(tmp_path / "rows.csv")
+    given = {"filtered": rows, "in capitals": rows.rename(columns=str.upper)}.get(form, tmp_path / "rows.csv")
+    assert offers(lists(log, until="2025-02-01", exclude_pairs=given)) == {"tea": 11}
+
+
 def test_a_first_pair_of_words_is_no_header(tmp_path):
     table = scores(["ann", "u1", "u2", "u3"], ["tea", "x1"])
     pairs = save(tmp_path, "ann,tea\nu1,x1\nu2,x1\nu3,x1\n")

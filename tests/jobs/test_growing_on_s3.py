@@ -12,7 +12,7 @@ from tests.io.test_growing import kill_while_writing, night, write
 def test_a_store_is_whole_after_its_growth_is_killed(bucket, tmp_path, trial):
     """An object store never replaces a result, so each night's store has a folder of its own."""
     old, new = f"{bucket}/old", f"{bucket}/new"
-    gd.ingest(night(0), old)
+    gd.ingest(night(0), old, duplicates="sum")
     write(night(1, n=100_000), file := tmp_path / "1.parquet")
 
     def has_started_writing():
