@@ -20,6 +20,7 @@ def with_row_on(log, date):
     return pd.concat([log, log.iloc[[0]].assign(date=pd.Timestamp(date))])
 
 
+@pytest.mark.one_case_in(3)
 @pytest.mark.parametrize("date", ["1970-01-01", day(-40), LOG.date.max() + pd.Timedelta(days=20), "2099-01-01"])
 def test_a_stray_row_changes_nothing_and_is_named(date):
     dirty, sent = with_row_on(LOG, date), gd.recommend(LOG, top=3, forecast="7d", until=day(42))

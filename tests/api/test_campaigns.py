@@ -257,8 +257,9 @@ def test_the_report_says_what_it_rests_on_and_has_one_size_for_a_group():
 
 @pytest.mark.trust
 @pytest.mark.parametrize("chance", [0, 0.3])
-def test_from_order_log_to_interval_200_times(past, log, chance):
+def test_from_order_log_to_interval_200_times(past, log, chance, monkeypatch):
     """Each mailed user gets, with this chance, an event for the first item of their list. Some had one anyway."""
+    monkeypatch.setattr("gum_dask.evaluation.evaluate._rivals", lambda *_: ({}, None))  # the effect needs no baseline
     later, n_covered = set(log[log["date"] >= CUT].set_index(["customer", "product"]).index), 0
     for seed in range(200):
         summary = gd.summarize(past, 3, 2, control=0.2, method="kmax", restarts=1, seed=seed)

@@ -15,6 +15,7 @@ PARENTS = {item: f"style {at // 2}" for at, item in enumerate(ITEMS[:8])}
 MERGED = LOG.assign(item=LOG.item.replace(PARENTS))
 
 
+@pytest.mark.one_case_in(3)
 @pytest.mark.parametrize(
     "rule",
     [

@@ -92,6 +92,7 @@ def test_the_dense_products_are_numpys(shape):
     assert products.moment_of(factors) == pytest.approx(factors.T.astype(float) @ factors, abs=1e-2)
 
 
+@pytest.mark.one_case_in(2)
 def test_iterations_that_turn_nothing_reach_the_same_solution():
     found = gd.factorize(VALUES, iterations=200, **SETTINGS)
     assert found.item_factors == pytest.approx(solved(VALUES.T, found.user_factors.astype(float)), abs=2e-3)

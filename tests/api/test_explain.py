@@ -61,6 +61,7 @@ def test_it_counts_only_the_days_that_the_result_saw():
 FORMS = [(form, layout) for layout in ("long", "wide", "lists") for form in ("parquet", "csv", "jsonl")]
 
 
+@pytest.mark.one_case_in(2)
 @pytest.mark.parametrize("form", slow_except(FORMS, 0, 4, 8))
 @pytest.mark.parametrize("job", ["summarize", "recommend"])
 def test_a_saved_result_says_what_the_live_one_does(job, form, tmp_path, monkeypatch):

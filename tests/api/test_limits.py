@@ -1,6 +1,7 @@
 """Budgets, stock, required items, forbidden pairs and new items, together with every other rule."""
 
 from collections import Counter
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ import pytest
 
 import gum_dask as gd
 from gum_dask.matrix import block
-from gum_dask.topk.offers import allocator
+from gum_dask.topk.offers import allocator, program
 from tests import plans
 from tests.limit_oracles import best_assignment, best_personal_total, best_summary_total
 from tests.logs import day, pairs_in
@@ -68,6 +69,7 @@ def hits_of(result):
     return gd.evaluate(result, LOG, since=CUT, until=END).to_dict()["rows"][-1]["hits"]
 
 
+@pytest.mark.one_case_in(5)
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_personal_lists_break_no_limit(kind, seed, path, tmp_path):
@@ -89,6 +91,7 @@ def test_personal_lists_break_no_limit(kind, seed, path, tmp_path):
         assert record["utility"] <= record["upper_bound"]
 
 
+@pytest.mark.one_case_in(4)
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_shared_lists_break_no_limit(kind, seed, tmp_path, monkeypatch):
@@ -117,6 +120,7 @@ def test_shared_lists_break_no_limit(kind, seed, tmp_path, monkeypatch):
         assert not listed & plans.as_set(rules["forbid_pairs"])
 
 
+@pytest.mark.one_case_in(4)
 @pytest.mark.trust
 @pytest.mark.parametrize("kind", ["factors", "forecast"])
 def test_threads_and_workers_agree(kind, path, on_cluster):
@@ -144,6 +148,20 @@ def test_personal_lists_reach_the_linear_program(seed, path):
     best = best_personal_total(users @ items.T, 4, least, most, categories=rules.get("categories"), cap=2)
     assert record["upper_bound"] >= best * (1 - 1e-9)
     assert best * (1 + 1e-9) >= record["utility"] >= best * (0.999 if path == "program" else 0.99)
+
+
+@pytest.mark.parametrize("gap", [program.MAX_GAP, 0])
+def test_a_budget_that_splits_users_in_the_linear_program_still_gets_the_best_ones(gap, monkeypatch):
+    rounded, whole_values = [], program._whole_values
+    monkeypatch.setattr(program, "MAX_GAP", gap)
+    monkeypatch.setattr(program, "_whole_values", lambda *given: (rounded.append(1), whole_values(*given))[1])
+    for seed in (seeds := (16, 50, 77, 91, 157, 202)):
+        rng = np.random.default_rng(seed)
+        scores, most = rng.integers(1, 6, (6, 6)).astype(float) ** 3, rng.integers(1, 3, 6)
+        top = gd.recommend(scores, top=2, scores=True, max_users=3, max_offers=dict(enumerate(most.tolist())))
+        best = max(best_personal_total(scores[list(users)], 2, 0, most) for users in combinations(range(6), 3))
+        assert top.to_dict()["utility"] == pytest.approx(best)
+    assert len(rounded) >= len(seeds) / 2  # which fractions the solver leaves depends on its version
 
 
 def test_users_who_all_tie_use_up_the_best_items(path):

@@ -11,7 +11,6 @@ import pytest
 
 import gum_dask as gd
 from gum_dask.api.commands import COMMANDS
-from tests.conftest import trust_except
 
 SMALL = (0, -1, 1.0, 1e-300, True, math.nan, math.inf, -math.inf)
 HUGE = (10**9, 2**31, 10**15, 1e15, 1e19, 2**63, 1e300, 10**400)
@@ -82,8 +81,9 @@ def run(command, name, value, folder):
     return COMMANDS[command].run(source, str(folder) if command == "ingest" else None, options)
 
 
+@pytest.mark.one_case_in(8)
 @pytest.mark.filterwarnings("error::RuntimeWarning")
-@pytest.mark.parametrize("case", trust_except(NUMERIC, *range(0, len(NUMERIC), 10)), ids="-".join)
+@pytest.mark.parametrize("case", NUMERIC, ids="-".join)
 def test_a_number_is_used_or_refused(case, tmp_path):
     run(*case, ordinary_value(*case), tmp_path / "ordinary")  # or every number might be refused for another reason
     for at, value in enumerate((*SMALL, *HUGE)):

@@ -278,6 +278,7 @@ def test_the_effect_of_personal_lists_is_that_of_pandas():
     assert top.to_dict()["health"]["full_list_share"] == 1
 
 
+@pytest.mark.one_case_in(4)
 @pytest.mark.parametrize("out_format", ["parquet", "csv", "jsonl"])
 @pytest.mark.parametrize("out_layout", ["long", "wide", "lists"])
 def test_saved_recommendations_open_whole(out_format, out_layout, tmp_path):

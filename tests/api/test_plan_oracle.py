@@ -14,9 +14,18 @@ from tests.plans import CUT, END, KINDS, LOG, SIZE
 
 # The first seed has every rule at once. A "large" case takes the paths of a job with millions of users.
 CASES = [(0, "small", "threads"), (1, "small", "threads"), (0, "large", "threads"), (2, "large", "threads")]
-CASES += [pytest.param(*case, "workers", marks=pytest.mark.trust) for case in ((3, "small"), (0, "large"))]
-CASES += [pytest.param(seed, ("small", "large")[seed % 2], "threads", marks=pytest.mark.slow) for seed in range(4, 16)]
+CASES += [(3, "small", "workers"), (0, "large", "workers")]
+CASES += [(seed, ("small", "large")[seed % 2], "threads") for seed in range(4, 16)]
 SEARCH = {"method": "kmax", "restarts": 3}
+
+
+def cases_of(kinds, *in_ci):
+    """Every kind in every case. CI runs those that are given as (kind, position in CASES)."""
+    return [
+        pytest.param(kind, *case, marks=[pytest.mark.slow] * ((kind, at) not in in_ci))
+        for kind in kinds
+        for at, case in enumerate(CASES)
+    ]
 
 
 @pytest.fixture
@@ -48,8 +57,9 @@ def result_row(test):
     return {key: value for key, value in test.to_dict()["rows"][-1].items() if key != "way"}
 
 
-@pytest.mark.parametrize(("seed", "size", "place"), CASES)
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("kind", "seed", "size", "place"), cases_of(KINDS, ("stored", 0), ("factors", 4), ("forecast", 2), ("own", 3))
+)
 def test_shared_lists(kind, seed, place, running_on, tmp_path):
     scores, rules = draw(kind, "summarize", seed)
     with running_on(place):
@@ -79,8 +89,10 @@ def test_shared_lists(kind, seed, place, running_on, tmp_path):
     assert plans.fits_the_cap(bestsellers, rules)
 
 
-@pytest.mark.parametrize(("seed", "size", "place"), CASES)
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("kind", "seed", "size", "place"),
+    cases_of(KINDS, ("stored", 3), ("factors", 2), ("factors", 4), ("forecast", 0), ("own", 1)),
+)
 def test_personal_lists(kind, seed, place, running_on, tmp_path):
     scores, rules = draw(kind, "recommend", seed)
     options = scores.options | {"scores": kind in ("stored", "own")}
@@ -101,8 +113,16 @@ def test_personal_lists(kind, seed, place, running_on, tmp_path):
     assert tests[0]["rows"][-1]["hits"] == plans.count_hits(sent)
 
 
-@pytest.mark.parametrize(("seed", "size", "place"), CASES)
-@pytest.mark.parametrize("way", ["forecast", "history", "personal", "function"])
+@pytest.mark.parametrize(
+    ("way", "seed", "size", "place"),
+    cases_of(
+        ["forecast", "history", "personal", "function"],
+        ("forecast", 2),
+        ("history", 1),
+        ("personal", 0),
+        ("function", 3),
+    ),
+)
 def test_a_backtest_row_is_the_job_until_the_cut_and_then_evaluate(way, seed, place, running_on):
     is_shared = way in ("forecast", "history")
     _, rules = draw("forecast", "summarize" if is_shared else "recommend", seed)

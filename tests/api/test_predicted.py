@@ -12,6 +12,7 @@ def factors(seed, n_users=150, n_items=30):
     return rng.integers(-2, 4, (n_users, 4)).astype(np.float32), rng.integers(-2, 3, (n_items, 4)).astype(np.float32)
 
 
+@pytest.mark.one_case_in(3)
 @pytest.mark.parametrize("method", ["search", "kmax", "top-l", "random", "smart"])
 def test_factors_give_what_their_product_gives(method, monkeypatch):
     monkeypatch.setattr(rows, "PREDICTED_CELLS_AT_ONCE", 1)

@@ -142,6 +142,7 @@ def test_a_folded_in_user_has_the_factors_that_implicit_gives(events, is_saved, 
     assert not events[np.arange(200)[:, None], unseen[:200]].nnz
 
 
+@pytest.mark.one_case_in(2)
 @pytest.mark.parametrize("model", ["als", "nmf"])
 def test_new_users_are_read_and_fitted_as_the_training_was(events, model):
     cells = events.tocoo()

@@ -29,6 +29,7 @@ def test_titanic_has_the_papers_optima_and_groups(reference):
         }
 
 
+@pytest.mark.slow
 def test_search_reaches_the_best_known_values(reference):
     rows = [(name, row) for name in REAL_SETS if name != "titanic" for row in reference.get(name, [])]
     shares = []

@@ -34,6 +34,7 @@ def noisy():
     return sparse.csr_array(rng.normal(0.3, 1, (400, 10)) * (rng.random((400, 10)) < 0.5))
 
 
+@pytest.mark.one_case_in(2)
 @pytest.mark.usefixtures("many_passes")
 @pytest.mark.parametrize(
     "options", slow_except([{"certify": True, "holdout": 0.2}, *({"method": name} for name in METHODS)], 0, 2, 3)

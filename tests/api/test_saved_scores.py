@@ -20,6 +20,7 @@ def top(request):
     return gd.recommend(*factors, top=3, only_pairs=plans.some_pairs(0.2, rng), control=0.25, **ids)
 
 
+@pytest.mark.one_case_in(4)
 @pytest.mark.parametrize("out_format", ["parquet", "csv", "jsonl"])
 @pytest.mark.parametrize("out_layout", ["long", "wide", "lists"])
 def test_explain_gives_the_scores_of_the_live_result(top, out_format, out_layout, tmp_path):

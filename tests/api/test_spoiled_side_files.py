@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 
 import gum_dask as gd
-from tests.conftest import trust_except
 
 CUT, N_USERS, N_ITEMS = "2025-05-01", 60, 16
 QUICK = {"method": "kmax", "restarts": 2}
@@ -115,7 +114,8 @@ UNFIT = {("recommend", "forbid_pairs"), ("assign", "exclude_items")}
 CASES = [(job, option) for job in JOBS for option in OPTIONS if (job, option) not in UNFIT]
 
 
-@pytest.mark.parametrize("case", trust_except(CASES, 3, 5, 7), ids="-".join)
+@pytest.mark.one_case_in(7)
+@pytest.mark.parametrize("case", CASES, ids="-".join)
 def test_a_spoiled_file_gives_the_clean_result_or_is_refused_by_name(tmp_path, case):
     (job, option), rng = case, np.random.default_rng(CASES.index(case))
     path, expected = tmp_path / "from-the-crm.csv", {}

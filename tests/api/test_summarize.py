@@ -23,6 +23,7 @@ def test_the_toy_matrix_has_the_papers_values():
     assert gd.summarize(TOY, method="kmax", init=[[0, 1], [1, 2], [3, 4]]).utility == 40
 
 
+@pytest.mark.one_case_in(2)
 @pytest.mark.parametrize("method", [method for method in METHODS if method != "coclust"])
 def test_every_reported_figure_equals_a_plain_recomputation(method):
     for seed in range(12):

@@ -38,6 +38,7 @@ JOBS = {
 }
 
 
+@pytest.mark.one_case_in(3)
 @pytest.mark.parametrize("name", JOBS)
 def test_memory_follows_the_rows(name):
     JOBS[name]()  # imports and kernels are loaded only once

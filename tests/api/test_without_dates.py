@@ -71,6 +71,7 @@ def test_on_coin_flips_no_model_leads():
     assert np.count_nonzero(np.array(lows) > 0) <= 1
 
 
+@pytest.mark.one_case_in(2)
 @pytest.mark.parametrize("kind", ["log", "factors"])
 def test_evaluate_counts_all_pairs_of_a_table_without_dates(kind, tmp_path):
     test = pd.concat([LOG[::4], pd.DataFrame({"user": ["u1", "stranger"], "item": ["unknown", "i1"]})])

@@ -51,6 +51,7 @@ def random_step(rng, made):
     return steps[rng.integers(len(steps))]()
 
 
+@pytest.mark.one_case_in(3)
 @pytest.mark.parametrize("seed", range(8))
 def test_any_chain_gives_what_lists_give(anywhere, seed):
     rng, made = np.random.default_rng(seed), [(Blocks.of(range(23), block_bytes=8), list(range(23)))]

@@ -84,6 +84,7 @@ def as_data_array(series):
     return xr.DataArray(series.to_numpy(), {"key": series.index.to_numpy()})
 
 
+@pytest.mark.one_case_in(3)
 @pytest.mark.parametrize("form", [lazy, as_data_array])
 @pytest.mark.parametrize("name", SIDE_INPUTS)
 def test_a_side_input_works_as_a_pandas_series_does(name, form):

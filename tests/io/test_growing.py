@@ -58,6 +58,7 @@ OPTIONS = [
 ]
 
 
+@pytest.mark.one_case_in(3)
 @pytest.mark.parametrize("options", OPTIONS, ids=range(len(OPTIONS)))
 @pytest.mark.parametrize(("seed", "suffix"), [(0, "csv"), (1, "parquet")])
 def test_a_grown_store_is_that_of_all_its_rows(seed, suffix, options, tmp_path, monkeypatch):

@@ -143,6 +143,7 @@ def test_a_named_scheduler_keeps_the_work_off_the_cluster(recorded, expected, sc
     assert not recorder.annotations
 
 
+@pytest.mark.one_case_in(3)
 @pytest.mark.parametrize("kind", ["workers", "resources", "priority"])
 def test_the_callers_annotations_reach_every_task(recorded, expected, kind, monkeypatch):
     client, recorder = recorded

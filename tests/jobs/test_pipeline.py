@@ -342,6 +342,7 @@ def test_a_finished_date_runs_again_though_the_result_that_it_scored_is_replaced
     assert nights == [["skipped", "done"], ["done", "done"], ["skipped", "skipped"]]
 
 
+@pytest.mark.slow
 def test_the_coupons_keep_to_budget_and_stock_and_never_repeat(tmp_path):
     flags, sent = [ROOT / "pipelines/coupons.toml", "--set", f"out={tmp_path}", "--set", "least_gain=-1"], []
     stock = pd.read_csv(ROOT / "examples/coupons.csv").set_index("product")

@@ -20,6 +20,7 @@ OPTIONS = [
 ]
 
 
+@pytest.mark.one_case_in(2)
 @pytest.mark.parametrize("options", OPTIONS)
 @pytest.mark.parametrize(
     "dates", [{"until": day(3)}, {"since": f"{day(9)}T13:00", "until": day(20)}, {"since": day(28)}]

@@ -222,6 +222,7 @@ def test_each_user_gets_the_shared_list_that_is_best_by_the_same_scores(name):
     assert (mailing.estimated_hits is not None) == plan.fit(data).gives_chances
 
 
+@pytest.mark.one_case_in(3)
 @every_row
 @both_jobs
 def test_a_backtest_tests_the_lists_that_the_job_would_send(name, is_shared, monkeypatch):

@@ -1,6 +1,6 @@
 """The exact optimum of a small job, from a linear program over every pair."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -11,6 +11,7 @@ from gum_dask.topk.picking import PickRules, Shortlist
 # The solver's tolerance is 1e-7. This much more makes a place with a score of 0 better than an empty one.
 FILLING_BONUS = 1e-6
 MAX_NODES = 200
+MAX_GAP = 1e-4  # the share of the total by which a search for whole values may fall short
 
 
 class Solution(NamedTuple):
@@ -53,17 +54,30 @@ def solve(shortlist: Shortlist, pick_rules: PickRules, limits: OfferLimits, n_se
     prices[needed] -= duals[len(capped) : len(capped) + len(needed)]
     values = relaxed.x
     if not np.allclose(values, values.round(), atol=1e-6):  # only a budget, or a cap beside new items, can cause that
-        whole = optimize.milp(
-            costs,
-            integrality=np.ones(len(costs)),
-            bounds=optimize.Bounds(lows, highs),
-            constraints=optimize.LinearConstraint(matrix, ub=upper),
-            options={"node_limit": MAX_NODES},
-        )
-        values = np.floor(values + 1e-6) if whole.x is None else whole.x
+        is_user = np.r_[np.zeros(n_pairs, bool), np.ones(n_users, bool), np.zeros(len(needed), bool)]
+        values = _whole_values(costs, optimize.LinearConstraint(matrix, ub=upper), lows, highs, values, is_user)
     is_picked = np.zeros(shortlist.items.shape, bool)
     is_picked[users, places] = values[:n_pairs] > 0.5
     return Solution(is_picked, values[n_pairs : n_pairs + n_users] > 0.5, prices)
+
+
+def _whole_values(
+    costs: np.ndarray, constraints: Any, lows: np.ndarray, highs: np.ndarray, relaxed: np.ndarray, is_user: np.ndarray
+) -> np.ndarray:
+    """Few users are half selected in the `relaxed` solution, and deciding only those is ten times as fast."""
+    from scipy import optimize
+
+    def search(lows: np.ndarray, highs: np.ndarray) -> optimize.OptimizeResult:
+        options = {"node_limit": MAX_NODES, "mip_rel_gap": MAX_GAP}
+        return optimize.milp(costs, integrality=1, bounds=(lows, highs), constraints=constraints, options=options)
+
+    floors, ceilings, bound = np.floor(relaxed + 1e-6), np.ceil(relaxed - 1e-6), costs @ relaxed
+    found = [search(np.where(is_user, floors, lows), np.where(is_user, ceilings, highs))]
+    is_proven = found[0].x is not None and found[0].fun - bound <= MAX_GAP * abs(bound)
+    if not is_proven and (lows < highs)[is_user].any():
+        found.append(search(lows, highs))
+    found = [each for each in found if each.x is not None]
+    return min(found, key=lambda each: each.fun).x if found else floors
 
 
 def _each_users_rules(

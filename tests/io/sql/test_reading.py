@@ -55,6 +55,7 @@ def test_online_retail_gives_the_same_as_from_its_csv(database, shared):
     ]
 
 
+@pytest.mark.one_case_in(3)
 def test_a_plan_with_side_tables_is_tested_sent_and_scored_as_from_files(database):
     load(database, "orders", pa.table(ORDERS))
     load(database, "products", pa.table(pd.read_csv(ROOT / "examples/products.csv")))

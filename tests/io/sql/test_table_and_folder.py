@@ -57,6 +57,7 @@ def test_a_table_from_before_the_marks_keeps_every_column(database, tmp_path):
     assert columns(database) == {"user", "name", "group", "utility", "served"}
 
 
+@pytest.mark.one_case_in(2)
 def test_the_table_that_a_job_reads_is_not_replaced(database, tmp_path):
     gd.recommend(LINES, scores=True, top=2).save(tmp_path / "a", out_table="mail", out_database=database)
     again = gd.recommend(f"{database}#mail", scores=True, top=1, value_column="score")
