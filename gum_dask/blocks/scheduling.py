@@ -5,8 +5,9 @@ import sys
 import threading
 from asyncio import BaseEventLoop
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
+from functools import lru_cache, partial
 from traceback import walk_stack
 from typing import Any
 
@@ -86,11 +87,18 @@ def _run_in_task(graphs: Sequence[Delayed]) -> list[Any]:
         return list(dask.compute(*graphs, optimize_graph=False, scheduler=client))
 
 
+class _PoolInCallersContext(ThreadPoolExecutor):
+    """Tasks see the caller's context variables. Dask's own pool does that only from version 2026.3 on."""
+
+    def submit(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Future[Any]:
+        return super().submit(copy_context().run, partial(function, *arguments, **keywords))
+
+
 def _pool() -> ThreadPoolExecutor:
     """Dask's own pool would hang in a forked child, where its threads are gone."""
     wanted = os.getpid(), count_threads()
     if getattr(_own, "made_for", None) != wanted:
-        _own.made_for, _own.pool = wanted, dask.threaded.ContextAwareThreadPoolExecutor(wanted[1])
+        _own.made_for, _own.pool = wanted, _PoolInCallersContext(wanted[1])
     return _own.pool
 
 

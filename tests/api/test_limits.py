@@ -121,7 +121,6 @@ def test_shared_lists_break_no_limit(kind, seed, tmp_path, monkeypatch):
 
 
 @pytest.mark.one_case_in(4)
-@pytest.mark.trust
 @pytest.mark.parametrize("kind", ["factors", "forecast"])
 def test_threads_and_workers_agree(kind, path, on_cluster):
     def run():
