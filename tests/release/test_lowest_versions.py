@@ -9,7 +9,14 @@ import pytest
 
 from tests.conftest import ROOT
 
-PARTS = ["tests/release/test_samples.py", "tests/io/test_growing.py", "tests/api/test_related.py"]
+PARTS = [
+    "tests/release",
+    "tests/cli",
+    "tests/io/test_growing.py",
+    "tests/io/sql/test_good_guest.py",
+    "tests/api/test_related.py",
+    "tests/models/test_neighbours.py",
+]
 
 
 @pytest.mark.slow
