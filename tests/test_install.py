@@ -51,7 +51,7 @@ def test_a_wheel_is_whole_and_names_missing_extras(run, tmp_path):
     assert all((package / path.relative_to(ROOT / "gum_dask")).exists() for path in data)
     for extra, arguments in {
         "sklearn": ["summarize", RATINGS, "--method", "coclust"],
-        "train": ["factorize", RATINGS, "--model", "als", "--rank", "2", "--out", "model"],
+        "train": ["factorize", RATINGS, "--model", "bpr", "--rank", "2", "--out", "model"],
     }.items():
         assert f'pip install ".[{extra}]"' in run(COMMAND, *arguments, code=2).stderr
 

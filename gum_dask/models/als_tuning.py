@@ -96,7 +96,7 @@ class AlsTrials:
     def _quality(self, choice: Choice) -> float:
         if choice not in self._qualities:
             self._qualities[choice] = self._quality_of(self._fitted(choice))
-            self._progress.note(f"Choosing the settings: {len(self._qualities)} trials are done.")
+            self._progress.note(f"Choosing the settings: trial {len(self._qualities)} is done.")
         return self._qualities[choice]
 
     def _states(self, choice: Choice) -> Iterator[State]:

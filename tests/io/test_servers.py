@@ -137,6 +137,8 @@ def sftp_server(folder, monkeypatch):
         "ForceCommand internal-sftp",
     ]
     (keys / "config").write_text("\n".join(settings))
+    if (check := subprocess.run([sshd, "-t", "-f", keys / "config"], capture_output=True, text=True)).returncode:
+        missing(f"OpenSSH's server cannot start: {check.stderr}")  # as root, it needs the folder /run/sshd
     with running(sshd, "-D", "-f", keys / "config"):
         eventually((keys / "pid").exists, seconds=10)
         yield f"sftp://{getpass.getuser()}@127.0.0.1:{port}{folder}"

@@ -257,6 +257,9 @@ def test_a_shipped_pipeline_runs_on_s3(bucket, s3_environment, name):
         assert second["steps"]["segments"]["figures"]["previous"]["moved"] == 0
 
     root.write_text("in/ratings.csv", (ROOT / "examples/ratings.csv").read_text() + "new,1,5,2020-01-01\n")
+    assert "has changed since the store took its rows" in run(*flags, "--date", "2030-01-02", code=2)
+    root.write_text("in/ratings.csv", (ROOT / "examples/ratings.csv").read_text())
+    root.write_text("in/late.csv", "user,item,rating,date\nnew,f01,5,2026-01-01\n")
     assert "never replaced" in run(*flags, "--date", "2030-01-02", code=2)
     secret = s3_environment["AWS_SECRET_ACCESS_KEY"].encode()
     assert not any(secret in root.fs.cat_file(root / name) for name in root.sizes())

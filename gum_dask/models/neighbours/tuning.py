@@ -64,7 +64,7 @@ class NeighbourTrials:
             weights = self.weights(settings)
             scoring = partial(_scores, self.liked, weights, POPULARITY * tie_breakers(weights, self._shared.item_sizes))
             self._qualities[settings] = float(self._hidden.qualities(scoring)[0])
-            self._progress.note(f"Choosing the neighbours: {len(self._qualities)} trials are done.")
+            self._progress.note(f"Choosing the neighbours: trial {len(self._qualities)} is done.")
         return self._qualities[settings]
 
 
