@@ -16,7 +16,8 @@ from benchmarks.hosts import run
 from benchmarks.timing import print_header, print_row, run_tables, timed
 from tests.databases import postgres_programs, postgres_server
 
-N_ROWS, N_USERS, ROUNDS = 20_000_000, 5_000_000, 3
+N_ROWS, N_USERS = 20_000_000, 5_000_000
+READING_ROUNDS, WRITING_ROUNDS = 3, 7  # a time for writing is the difference of two, and so less steady
 
 
 def psql(url: str, *commands: str) -> float:
@@ -41,7 +42,7 @@ def reading() -> None:
             f"from generate_series(1, {N_ROWS})",
             "vacuum analyze orders",
         )
-        for _ in range(ROUNDS):
+        for _ in range(READING_ROUNDS):
             copying = psql(url, f"\\copy orders to '{folder}/log' csv header")
             detour.append(copying + run(folder, ["ingest", "log", "--duplicates", "sum", "--out", "store"])[0])
             direct.append(run(folder, ["ingest", url, "--duplicates", "sum", "--out", "store"]))
@@ -54,19 +55,20 @@ def reading() -> None:
 def writing() -> None:
     """The table's share of `save`, against COPY of the same rows from our CSV files into an empty table."""
     summary = gd.summarize(np.random.default_rng(0).random((N_USERS, 8), np.float32), 4, 4, method="smart")
-    ours, theirs = [], []
+    ours, theirs = {"new": [], "replaced": []}, []
     with postgres_server() as url, TemporaryDirectory() as scratch:
         summary.save(f"{scratch}/csv", "csv", "wide")
         copies = [f"\\copy loaded from '{part}' csv header" for part in sorted(Path(scratch, "csv/members").iterdir())]
         save = partial(summary.save, f"{scratch}/out", out_layout="wide")
-        for _ in range(1 + ROUNDS):
-            psql(url, "vacuum", "checkpoint")
-            ours.append(timed(partial(save, out_table="mailing", out_database=url))[0] - timed(save)[0])
+        for _ in range(WRITING_ROUNDS):
+            for seconds in ours.values():
+                psql(url, "vacuum", "checkpoint")
+                seconds.append(timed(partial(save, out_table="mailing", out_database=url))[0] - timed(save)[0])
             psql(url, "create table loaded (like mailing)", "vacuum", "checkpoint")
             theirs.append(psql(url, "begin", *copies, "commit"))
-            psql(url, "drop table loaded")
+            psql(url, "drop table loaded, mailing")
     print_header("Users", "The table is", "`out_table`, s", "`COPY`, s", "Ratio")
-    for kind, seconds in (("new", ours[0]), ("replaced", median(ours[1:]))):
+    for kind, seconds in zip(ours, map(median, ours.values()), strict=True):
         print_row([f"{N_USERS:,}", kind, f"{seconds:.1f}", f"{median(theirs):.1f}", f"{seconds / median(theirs):.2f}"])
 
 
