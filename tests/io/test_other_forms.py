@@ -154,7 +154,7 @@ def test_a_survey_of_scales(tmp_path):
         .mask(RNG.random((200, len(names))) < 0.02)
     )
     answers.assign(Weight=RNG.integers(50, 100, 200), Town="city").to_csv(path := tmp_path / "survey.csv", index=False)
-    with pytest.raises(gd.InputError, match="a column for each item") as refusal:
+    with pytest.raises(gd.InputError, match="which is the layout wide") as refusal:
         gd.read_matrix(path)
     (warning,) = gd.read_matrix(path, drop_column=dropped_by(refusal.value)).warnings
     matrix = gd.read_matrix(path, drop_column=dropped_by(refusal.value) + dropped_by(warning))

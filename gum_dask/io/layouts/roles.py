@@ -239,8 +239,9 @@ def wide_roles(columns: Columns) -> tuple[int | None, list[int]]:
         return user, items
     if texts := [at for at in items if columns.kind(at) in ("text", "date", "time")]:
         raise InputError(
-            f"{table.shown} has a column for each item, but some hold no numbers. Leave {columns.dropping(texts)}. If "
-            "each row is a user and an item, give --layout long. If any text is a tick, give --layout ticks."
+            f"{table.shown} has a column for each item, which is the layout wide, but {table.label(texts[0])} holds no "
+            f"numbers. Leave {columns.dropping(texts)}. "
+            "If each row is a user and an item, give --layout long. If any text is a tick, give --layout ticks."
         )
     if (scales := set(columns.scales())) and (
         others := [at for at in items if at not in scales and columns.kind(at) != "empty"]
