@@ -101,7 +101,10 @@ def counted_hits(row: Json) -> str:
 def rule_name(record: BacktestRecord, way: str = "baseline") -> str:
     """The rule that the baseline chose most often. A result of an earlier release had only the bestsellers."""
     rules = Counter(row["rule"] for each in reversed(record["periods"]) for row in each["rows"] if row["way"] == way)
-    return rules.most_common(1)[0][0] if rules else "the bestsellers of the last period"
+    if len(rules) < 2:
+        return next(iter(rules), "the bestsellers of the last period")
+    ((rule, count),) = rules.most_common(1)
+    return f"{'mostly' if count > rules.total() / 2 else 'in some periods'} {rule}"
 
 
 def lead_holds(record: BacktestRecord) -> bool:

@@ -88,7 +88,8 @@ def _evidence(record: Any) -> Card:
     ends = f"in {span} (95% interval: {backtests.ends(row)})"
     if backtests.sign(row) < 1:
         answer = f"A simple rule did {'better' if backtests.sign(row) else 'as well'}"
-        return Card("Backtest", answer, f"It is {rule}. This plan had {row['gain']:+z.0%} {hits} {ends}.")
+        difference = f"{abs(row['gain']):.0%} {'more' if row['gain'] > 0 else 'fewer'} {hits}"
+        return Card("Backtest", answer, f"It is {rule}. This plan had {difference} {ends}.")
     text = f"than the best simple rule, {ends}. That is {rule}."
     if backtests.lead_holds(test) or "periods_ahead" not in row:
         return Card("Backtest", f"{row['gain']:.0%} more {hits}", f"{text} Hits are not the mailing's effect.")

@@ -8,7 +8,7 @@ import gum_dask as gd
 from benchmarks.real_sets import read_dated_set
 from gum_dask.matrix import block
 from gum_dask.models.simple_rules import BUY_AGAIN_RULES, NOT_HAD_RULES, ONE_LIST_RULES
-from gum_dask.report.backtests import headline
+from gum_dask.report.backtests import headline, rule_name
 
 START, DAYS = pd.Timestamp("2026-01-01"), 14
 
@@ -138,3 +138,8 @@ def test_a_plan_without_repeats_is_tested_as_it_would_have_run(n_excluded):
 def test_the_baselines_come_near_the_best_known_rules_on_real_logs(shared, name, new_items, best, share):
     test = gd.backtest(*read_dated_set(name), 6, 8, ways="baseline,personal-baseline", new_items=new_items)
     assert (test.to_frame().hits[:2] >= share * np.array(best)).all()
+
+
+@pytest.mark.parametrize(("rules", "name"), [("aaa", "a"), ("aab", "mostly a"), ("abc", "in some periods c")])
+def test_a_rule_that_changed_is_not_named_as_if_it_had_held(rules, name):
+    assert rule_name({"periods": [{"rows": [{"way": "baseline", "rule": rule}]} for rule in rules]}) == name
