@@ -10,14 +10,12 @@ from gum_dask.matrix.aligning import aligned_figures
 from gum_dask.matrix.events import EventBlock, Events
 from gum_dask.matrix.ids.arrays import as_text, positions_of
 from gum_dask.matrix.ids.axis import SAMPLED_IDS
-from gum_dask.matrix.ids.loose import loose_matches
+from gum_dask.matrix.ids.loose import MIN_RESPELT_SHARE, loose_matches
 from gum_dask.matrix.ids.order import is_sampled
 from gum_dask.matrix.mailing import Mailing
 from gum_dask.models.period import Period
 from gum_dask.trace import warn
 
-# A few respelt ids are the usual untidiness of a log. This share of them changes the figures.
-MIN_RESPELT_SHARE = 0.02
 # The result's users are missed if they come back at less than this share of the usual rate, and enough were expected.
 MAX_RETURN_SHARE, MIN_EXPECTED_USERS = 0.5, 30
 # An item with so many expected buyers does not go unsold by chance. This share of the listed items' sales matters.

@@ -31,6 +31,7 @@ from gum_dask.models.base import Model
 from gum_dask.models.forecast.gaps import warn_of_gaps
 from gum_dask.models.period import Period
 from gum_dask.options import ITEM_LISTS, OFFER_LIMITS, PersonalRules, RuleOptions, SummarizeOptions
+from gum_dask.planning.pair_checks import refuse_last_purchases
 from gum_dask.planning.plan import Plan
 from gum_dask.records import BacktestRecord, Json, judged
 from gum_dask.spelling import flag, listed_flags
@@ -80,7 +81,7 @@ class Replay:
     def run(self, trace: Trace, options: Mapping[str, Any]) -> BacktestRecord:
         log = self.data.log("backtest")
         (warm_ups, periods), board = self._periods(log), Scoreboard.of(log, self.size, self.plan.rules)
-        self._warn_of_side_files(periods[0].known_until)
+        self._check_side_files(periods[0].known_until)
         for period in warm_ups:
             with muted(), suppress(InputError):  # then nothing would have gone out
                 list(self._mailings(period, self._pasts(period)))
@@ -174,7 +175,7 @@ class Replay:
         periods = [Period.starting(start, days, lead_time) for start in starts]
         return periods[:n_earlier], periods[n_earlier:]
 
-    def _warn_of_side_files(self, first_cut: int) -> None:
+    def _check_side_files(self, first_cut: int) -> None:
         sides = replace(self.plan, options=self._no_repeats.applied(self.plan.options, None)).side_files
         undated = [name for name in _MAY_KNOW_LATER if name in sides and not sides[name].is_dated]
         if any(getattr(way.plan, "earlier", None) for way in self.ways):
@@ -184,6 +185,8 @@ class Replay:
                 f"Every cut gets the whole of {listed_flags(undated)}. Whatever in it was decided after "
                 f"{as_date(first_cut)} carries later knowledge into the test, and can flatter it."
             )
+        for matrix in sides["exclude_pairs"].matrices if "exclude_pairs" in sides else ():
+            refuse_last_purchases(matrix, self.data, first_cut, flag("exclude_pairs"))
         for name in ("exclude_pairs", "forbid_pairs"):
             if (pairs := sides.get(name)) and pairs.matrices and not pairs.before(first_cut).matrices:
                 warn(

@@ -5,8 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 from dask.base import tokenize
 
+from gum_dask.blocks import compute
 from gum_dask.errors import InputError
 from gum_dask.io.files import File, find_files, is_location
 from gum_dask.io.folder import Folder, Location, redact
@@ -26,6 +28,8 @@ from gum_dask.log import logger
 from gum_dask.matrix.dated import STEP_OPTIONS, log_of, remade
 from gum_dask.matrix.events import NEVER, Events, as_date
 from gum_dask.matrix.growing import combined, count_common_pairs, count_repeated_events
+from gum_dask.matrix.ids.axis import Axis
+from gum_dask.matrix.ids.loose import MIN_RESPELT_SHARE, loose_matches
 from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.repeats import RepeatedPairError
 from gum_dask.options import ITEM_LISTS, ReadOptions
@@ -38,6 +42,7 @@ _SELECTION = (*STEP_OPTIONS, *ITEM_LISTS, "half_life")
 # New rows overlap the store if it has this share of those from its own days, and at least so many.
 MIN_OVERLAP_SHARE, MIN_OVERLAP = 0.5, 5
 MIN_SHARE_OF_COPY = 0.95
+MIN_RESPELT = 3  # fewer may well be new ids
 
 
 def ingest_into(out: Location, source: Any, options: ReadOptions) -> None:
@@ -219,6 +224,8 @@ def _read(source: Any, parsing: ReadOptions) -> Matrix | None:
 def _check_fit(old: Matrix, new: Matrix, options: ReadOptions) -> None:
     if not (new.has_user_ids and new.has_item_ids):
         raise InputError("The new rows have no ids, so they cannot be matched to those of the store.")
+    for known, added in ((old.user_axis, new.user_axis), (old.item_axis, new.item_axis)):
+        _refuse_other_spellings(known, added)
     if new.reading.get("merge_items") != old.reading.get("merge_items"):
         raise InputError("--merge-items differs from the store's, whose rows are merged for good. Leave it out.")
     if old.reading.get("where") and "where" not in new.reading and "query" not in new.reading:
@@ -237,6 +244,21 @@ def _check_fit(old: Matrix, new: Matrix, options: ReadOptions) -> None:
                 f"The store already has most of the new rows from {as_date(new.events.extent.first)} to "
                 f"{as_date(old.events.extent.last)}, so they would count twice. Give only the rows that it lacks."
             )
+
+
+def _refuse_other_spellings(known: Axis, added: Axis) -> None:
+    """One night's export that has lost its leading zeros would split those customers in two, for good."""
+    if all(pa.types.is_integer(compute(each.id_blocks.block(0)).type) for each in (known, added)):
+        return
+    alike = known.spelt_like(sample := added.sample())
+    matches = loose_matches(sample, alike).closest()
+    matches = matches.where(~matches.is_exact)
+    if len(matches.given) >= max(MIN_RESPELT, MIN_RESPELT_SHARE * len(sample)) and not known.tells_spellings_apart():
+        raise InputError(
+            f"The new rows spell {known.noun} ids otherwise than the store does, as "
+            f"{sample[int(matches.given[0])].as_py()!r} for {alike[int(matches.known[0])].as_py()!r}. "
+            "Export the ids as text, as the store has them."
+        )
 
 
 def _joined(old: Matrix, added: list[Matrix], options: ReadOptions) -> Matrix:

@@ -48,6 +48,16 @@ def as_labelled_matrix(array: Any, wants_items_first: bool) -> LabelledArray:
     return LabelledArray(array.data, coordinate_ids(array, 0), coordinate_ids(array, 1))
 
 
+def with_users_as_rows(table: Any, wants_items_first: bool) -> Any:
+    """A pivot of pandas says by the names of its axes which side is which."""
+    if not is_instance(table, "pandas", "DataFrame"):
+        return table
+    if table.columns.name == "rank":
+        raise InputError("The table has a column for each rank, and not for each item. Give one pair a row.")
+    is_turned = words.names_role("item", table.index.name) and words.names_role("user", table.columns.name)
+    return table.T if is_turned and not wants_items_first else table
+
+
 def coordinate_ids(array: Any, axis: int) -> pa.Array | None:
     """The coordinate that is named after this dimension, or else its only one with a usual name for ids."""
     dimension = array.dims[axis]

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from gum_dask.errors import InputError
 from gum_dask.io.files import File, is_location
-from gum_dask.io.labelled import computed
+from gum_dask.io.labelled import computed, is_instance
 from gum_dask.io.layouts.cells import (
     NumberFormat,
     is_among,
@@ -147,7 +147,7 @@ def read_id_list(
     `if_pairs` is the advice in a warning about a table that seems to say whose items they are.
     """
     if not (is_location(source) or isinstance(source, File) or is_table(source)):
-        return as_ids(computed(source), "The list of ids")
+        return as_ids(_plain_ids(computed(source), of.removesuffix("s")), "The list of ids")
     try:
         side = SideTable.open(source, of.removesuffix("s"), known, encoding, is_list=True)
     except EmptyTableError:
@@ -166,6 +166,8 @@ def read_id_list(
             f"{table.shown} seems to hold pairs of a user and an item, but only {table.label(side.key)} is read. "
             f"{if_pairs}"
         )
+    if known is not None and known.has_ids:
+        side.refuse_stray_ids(known)
     side.say()
     ids = _joined_ids([ids for ids, _ in side.rows(side.key)])
     names = [side.columns.name(at) for at in side.others if words.is_known_name(side.columns.name(at))]
@@ -174,6 +176,19 @@ def read_id_list(
             f"{table.shown} has {headers[0].as_py()!r} among its ids, as if a table with other columns had been pasted "
             "below. Give all rows the same columns."
         )
+    return ids
+
+
+def _plain_ids(ids: Any, noun: str) -> Any:
+    """The values of a Series are its ids. But those of `groupby("user").size()` are counts, and may look like ids."""
+    if isinstance(ids, list | tuple) and any(getattr(each, "ndim", 0) for each in ids):
+        raise InputError("The list of ids holds whole arrays or Series. Join them into one first.")
+    if is_instance(ids, "pandas", "Series") and not words.names_role(noun, ids.name):
+        for name in (name for name in ids.index.names if words.names_role(noun, name)):
+            raise InputError(
+                f"The index {name!r} of this Series seems to hold the {noun} ids, but the values would be read. "
+                "Give its .index, or its .to_numpy() if you mean the values."
+            )
     return ids
 
 

@@ -70,6 +70,7 @@ class SideTable:
             key = _column_by_name(columns, noun, free or columns.data) if matched is None else matched
             if is_list and known is not None:
                 _refuse_chance_matches(columns, noun, key)
+                _refuse_ids_in_labels(columns, known, key)
         opened = cls(columns, key, chosen)
         if not is_list and not opened.others:
             shown = describe_columns(columns.table)
@@ -98,6 +99,21 @@ class SideTable:
                 blank = wanted if needs_ids else [self.key]
                 batch.drop(np.logical_and.reduce([is_empty(batch.columns[at]) for at in blank]))
                 yield batch, read_ids(batch, batch.columns[self.key], label)
+
+    def refuse_stray_ids(self, known: Axis) -> None:
+        """Two lists that were joined under different headers each have their ids in a column of their own."""
+        columns = self.columns
+        others = [at for at in _may_hold_ids(columns, columns.kept) if at != self.key and not _counts_rows(columns, at)]
+        for piece in self.table.each_piece() if others else ():
+            for batch in piece.batches(Request(dict.fromkeys([self.key, *others], "any")), Counter()):
+                lacks_id = is_empty(batch.columns[self.key])
+                for at in others if lacks_id.any() else ():
+                    cells = _as_id_texts(batch.columns[at].filter(lacks_id))
+                    if len(cells) and len(found := known.spelt_like(cells)):
+                        raise InputError(
+                            f"In {self.table.shown}, some rows have no id in {self.table.label(self.key)}, but have "
+                            f"one such as {found[0].as_py()!r} in {self.table.label(at)}. Put all ids in one column."
+                        )
 
     def rows(self, column: int) -> Iterator[tuple[pa.Array, Any]]:
         """The ids and the cells of `column`, batch by batch."""
@@ -237,14 +253,30 @@ def _refuse_chance_matches(columns: Columns, noun: str, key: int) -> None:
     named = [at for at in others if _named_for(columns, noun, [at]) or "address" in kinds_of(_id_cells(columns, at))]
     if not named or columns.kind(key) != "whole" or _named_for(columns, noun, [key]):
         return
-    forms = loose(_id_cells(columns, key)).to_pylist()
-    counts_rows = any(forms == [str(start + at or "") for at in range(len(forms))] for start in (0, 1))
-    if counts_rows or not columns.is_identifier(key):
+    if _counts_rows(columns, key) or not columns.is_identifier(key):
         table = columns.table
         raise InputError(
             f"In {table.shown}, {table.label(named[0])} holds none of the input's {noun} ids, and {table.label(key)} "
             f"may match them by chance. If it does hold them, call it {noun}, in a header."
         )
+
+
+def _refuse_ids_in_labels(columns: Columns, known: Axis, key: int) -> None:
+    """An index without a name may hold the ids, beside a column such as `age` that matches them by chance."""
+    is_doubtful = columns.kind(key) == "whole" and not columns.is_identifier(key) and not columns.name(key).isdigit()
+    if not is_doubtful or _named_for(columns, known.noun, [key]):
+        return
+    for at in columns.labels:
+        if at != key and not _counts_rows(columns, at) and len(known.spelt_like(_id_cells(columns, at))):
+            raise InputError(
+                f"In {columns.table.shown}, the index or {columns.table.label(key)} could hold the {known.noun} ids. "
+                f"Call the right one {known.noun}."
+            )
+
+
+def _counts_rows(columns: Columns, at: int) -> bool:
+    forms = loose(_id_cells(columns, at)).to_pylist()
+    return any(forms == [str(start + row or "") for row in range(len(forms))] for start in (0, 1))
 
 
 def column_of_pairs(axes: Mapping[str, Axis], columns: Columns, noun: str, among: list[int]) -> int | None:
@@ -277,8 +309,11 @@ def _is_rival(cells: pa.Array, n_known: int, best: pa.Array, max_known: int) -> 
 
 
 def _id_cells(columns: Columns, at: int) -> pa.Array:
-    """The sample's cells as ids; none where they cannot be."""
-    cells = columns.table.sample[at]
+    return _as_id_texts(columns.table.sample[at])
+
+
+def _as_id_texts(cells: pa.Array) -> pa.Array:
+    """No ids where the cells cannot be any."""
     if pa.types.is_nested(cells.type) or pa.types.is_boolean(cells.type):
         return pa.array([], pa.string())
     try:

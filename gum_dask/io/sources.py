@@ -11,7 +11,7 @@ from gum_dask.io.duplicate_files import refuse_duplicate_files
 from gum_dask.io.factors import is_whole_model, open_factors
 from gum_dask.io.files import File, find_files, is_location
 from gum_dask.io.folder import Location, redact
-from gum_dask.io.labelled import LabelledArray, as_frame_of_pairs, as_labelled_matrix, is_data_array
+from gum_dask.io.labelled import LabelledArray, as_frame_of_pairs, as_labelled_matrix, is_data_array, with_users_as_rows
 from gum_dask.io.layouts.dates import Window
 from gum_dask.io.layouts.reading import Reading, read_table
 from gum_dask.io.layouts.saved_form import TEXT_OPTIONS, with_saved_form
@@ -145,6 +145,7 @@ def _read(source: Any, options: ReadOptions) -> Reading:
         return _read_found(source, options)
     if is_data_array(source):
         return _read_labelled(as_labelled_matrix(source, options.transpose), options, "a DataArray")
+    source = with_users_as_rows(source, options.transpose)
     if found := as_sparse_array(source):
         return _read_labelled(found, options, "a sparse table")
     if is_table(source):

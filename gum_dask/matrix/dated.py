@@ -20,7 +20,7 @@ from gum_dask.records import Json
 # What these keep or give depends on the dates, so it is worked out again for each span of them.
 STEP_OPTIONS = ("min_item_users", "top_items", "transform")
 # Where a matrix's `why_undated` says no more than these, its input had no dates to lose.
-NO_DATE_COLUMN = "no date column"
+NO_DATE_COLUMN, SEVERAL_DATE_COLUMNS = "no date column", "several date columns"
 UNDATED_STORE = "This store holds no events. Run ingest again on the dated log, and the new store will."
 MAX_HALVINGS = 100  # of the newest row. Not many more take it below the smallest float32
 

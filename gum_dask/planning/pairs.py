@@ -31,7 +31,6 @@ from gum_dask.io.store import is_store, read_store
 from gum_dask.io.summary_folder import read_summary
 from gum_dask.io.tables.table import EmptyTableError
 from gum_dask.io.tables.typed import is_table
-from gum_dask.io.tables.words import ITEM_NAMES, plain_name
 from gum_dask.log import logger
 from gum_dask.matrix.block import Block, union
 from gum_dask.matrix.ids.axis import Axis, Unknown
@@ -40,6 +39,7 @@ from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.reshape import transposed
 from gum_dask.matrix.users_by_items import UsersByItems
 from gum_dask.options import DatabaseOptions, DateOptions, ReadOptions
+from gum_dask.planning.pair_checks import refuse_other_forms
 from gum_dask.records import RECORD_FILES, Json
 from gum_dask.spelling import flag
 
@@ -71,7 +71,7 @@ class PairReader:
         users, items = self.source.user_axis, KnownIds.of_items(self.source).with_merged
         reading = replace(reading, match_column=partial(column_of_pairs, {"user": users, "item": items}))
         pairs = read_pairs(one, reading)
-        _refuse_several_item_columns(pairs, SideFile(one).shown(self.option))
+        refuse_other_forms(one, pairs, SideFile(one).shown(self.option))
         header = pa.array(pairs.header or [], pa.string())
         may_be_a_pair = (
             reading.header is None and is_location(one) and pairs.value_name is not None and all(pairs.header or [""])
@@ -191,16 +191,6 @@ def reading_beside(source: UsersByItems, also: Collection[str] = ()) -> ReadOpti
     if source.merges is not None:
         others["merge_items"] = SideFile(None, source.merges, is_reused=True)
     return replace(ReadOptions.of(**by_name, **others, encoding=source.item_axis.encoding), is_borrowed=True)
-
-
-def _refuse_several_item_columns(pairs: Matrix, shown: str) -> None:
-    """As in a mail merge's `item_1`, `item_2`. A long table has one pair a row, so all but one would be passed over."""
-    stems = {name: plain_name(name).rstrip("0123456789") for name in pairs.header or ()}
-    names = [name for name, stem in stems.items() if stem in ITEM_NAMES and list(stems.values()).count(stem) > 1]
-    if names and pairs.value_name is not None:
-        raise InputError(
-            f"{shown} has items in both {names[0]!r} and {names[1]!r}. Give one pair a row, or a result's folder."
-        )
 
 
 def _inputs(given: Any) -> list[Any]:

@@ -21,7 +21,7 @@ from gum_dask.io.tables.words import plain_name
 from gum_dask.log import logger
 from gum_dask.matrix.dataset import Dataset
 from gum_dask.matrix.date_outliers import without_date_outliers
-from gum_dask.matrix.dated import STEP_OPTIONS
+from gum_dask.matrix.dated import SEVERAL_DATE_COLUMNS, STEP_OPTIONS
 from gum_dask.matrix.events import as_date
 from gum_dask.matrix.mailing import Mailing
 from gum_dask.matrix.matrix import Matrix
@@ -307,12 +307,15 @@ def warn_of_lacks(saved: SavedPlan, needed: Collection[str], given: Collection[s
 
 def _ended_with_log(name: str, side: SideFile, until: int, source: UsersByItems) -> SideFile:
     """Rows of the log itself end where it does. Any other table of excluded pairs holds whole, whatever its dates."""
+    for matrix in side.matrices if name not in ("exclude_pairs", "forbid_pairs") else ():
+        if matrix.events is None and SEVERAL_DATE_COLUMNS in (matrix.why_undated or ""):
+            raise InputError(f"{flag(name)} must end at --until as the log does. {matrix.why_undated}")
     if side.last_event is None or side.last_event < until:
         return side
     matrices: list[Matrix] = []
     for matrix in side.matrices:
         earlier = replace(side, matrices=(matrix,)).before(until).matrices
-        is_log = earlier and (not source.header or _column_names(matrix.header) <= _column_names(source.header))
+        is_log = earlier and _has_form_of_log(matrix, source)
         matrices += earlier if is_log or name != "exclude_pairs" else [matrix]
     if list(map(id, matrices)) == list(map(id, side.matrices)):
         return side
@@ -324,9 +327,15 @@ def _ended_with_log(name: str, side: SideFile, until: int, source: UsersByItems)
     return replace(side, matrices=tuple(matrices), is_reused=True)
 
 
+def _has_form_of_log(pairs: Matrix, source: UsersByItems) -> bool:
+    """It has only columns of the log, or all of them. But a user, an item and a date would fit bans too."""
+    own, of_log = _column_names(pairs.header), _column_names(source.header)
+    return not source.header or own <= of_log or (own > of_log and len(of_log) > 3)
+
+
 def _column_names(header: Iterable[str] | None) -> set[str]:
-    """A column without a name holds row numbers, as in a filtered pandas table."""
-    return set(map(plain_name, header or ())) - {""}
+    """Without those that pandas adds: an index under its various names, and the counts of a `groupby`."""
+    return set(map(plain_name, header or ())) - {"", "index", "level0", "unnamed0", "value", "size", "count"}
 
 
 def _fits(name: str, side: SideFile, source: UsersByItems) -> bool:

@@ -23,6 +23,7 @@ from gum_dask.matrix.matrix import Matrix
 from gum_dask.matrix.users_by_items import UsersByItems
 from gum_dask.models.factors import Factors
 from gum_dask.options import ReadOptions, RuleOptions
+from gum_dask.planning.pair_checks import refuse_full_table_with_zeros
 from gum_dask.planning.pairs import PairReader, read_if_any, read_pairs, reading_beside
 from gum_dask.spelling import flag
 
@@ -92,6 +93,7 @@ class SideReader:
     def _fallback(self, name: str, given: Any) -> SideFile:
         if (events := self._events(name, given)) is None:
             raise InputError("--fallback is empty, so no item is popular. Give events, such as the training data.")
+        refuse_full_table_with_zeros(given, events, SideFile(given).shown(name))
         return SideFile(given, matrices=(events,))
 
     def _new_users(self, name: str, given: Any) -> SideFile:

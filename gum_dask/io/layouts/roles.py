@@ -12,7 +12,7 @@ from gum_dask.io.layouts.order_logs import Roles, revenue_advice
 from gum_dask.io.layouts.shapes import MAX_UNNAMED_LONG_COLUMNS
 from gum_dask.io.tables import words
 from gum_dask.io.tables.table import SAMPLE_ROWS, describe_columns
-from gum_dask.matrix.dated import NO_DATE_COLUMN
+from gum_dask.matrix.dated import NO_DATE_COLUMN, SEVERAL_DATE_COLUMNS
 from gum_dask.spelling import for_shell
 
 
@@ -202,7 +202,7 @@ def date_role(columns: Columns, roles: Roles) -> tuple[Roles, str | None]:
     dates = [at for at in dates if not is_empty(table.sample[at]).all()]
     if "date" in roles or len(dates) == 1:
         return {"date": roles.get("date", *dates[:1])}, None
-    count = f"several date columns ({', '.join(map(table.label, dates))})" if dates else NO_DATE_COLUMN
+    count = f"{SEVERAL_DATE_COLUMNS} ({', '.join(map(table.label, dates))})" if dates else NO_DATE_COLUMN
     if needed_by := columns.options.needs_dates:
         raise InputError(f"{needed_by} needs dates, but {table.shown} has {count}. Give --date-column.")
     if dates and columns.options.duplicates == "last":

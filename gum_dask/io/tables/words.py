@@ -86,6 +86,12 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\W_]", "", bare.casefold())
 
 
+def names_role(role: str, name: object) -> bool:
+    """Whether the name of a Series or of an axis says "user" or "item", as `role` does."""
+    usual = USER_NAMES if role == "user" else ITEM_NAMES - TITLE_NAMES
+    return isinstance(name, str) and (plain_name(name) in usual or is_likely_name(role, name))
+
+
 def words_of(name: str) -> list[str]:
     """`Lineitem sku` and `lineitemSKU` are both `lineitem` and `sku`."""
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())

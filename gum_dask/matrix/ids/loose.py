@@ -10,6 +10,8 @@ from gum_dask.matrix.ids.arrays import as_text, without_zero_decimals
 
 # Where more ids than this have a twin, as random codes of mixed case do, the spelling tells them apart.
 MAX_TWIN_SHARE = 0.2
+# A few respelt ids are the usual untidiness of a log. This share of them changes the figures.
+MIN_RESPELT_SHARE = 0.02
 
 
 def loose(ids: Any) -> pa.Array:
