@@ -307,8 +307,9 @@ def warn_of_lacks(saved: SavedPlan, needed: Collection[str], given: Collection[s
 
 def _ended_with_log(name: str, side: SideFile, until: int, source: UsersByItems) -> SideFile:
     """Rows of the log itself end where it does. Any other table of excluded pairs holds whole, whatever its dates."""
-    for matrix in side.matrices if name not in ("exclude_pairs", "forbid_pairs") else ():
-        if matrix.events is None and SEVERAL_DATE_COLUMNS in (matrix.why_undated or ""):
+    for matrix in side.matrices if name != "forbid_pairs" else ():
+        must_end = name != "exclude_pairs" or (source.header and _has_form_of_log(matrix, source))
+        if must_end and matrix.events is None and SEVERAL_DATE_COLUMNS in (matrix.why_undated or ""):
             raise InputError(f"{flag(name)} must end at --until as the log does. {matrix.why_undated}")
     if side.last_event is None or side.last_event < until:
         return side

@@ -34,13 +34,13 @@ def test_opt_outs_in_an_unexpected_place_stop_the_job(given, words, as_advised):
 
 
 @pytest.mark.parametrize(
-    "given", [LOG.reset_index(), LOG.assign(month=LOG.date.dt.month), LOG.groupby(["user", "item", "date"]).size()]
+    "given", [LOG.reset_index(), LOG.assign(shop="web"), LOG.groupby(["user", "item", "date"]).size()]
 )
 def test_the_log_as_excluded_pairs_ends_at_until_whatever_pandas_added(given):
     assert rows(exclude_pairs=given).equals(rows(exclude_pairs=LOG[LOG.date < day(42)]))
 
 
-@pytest.mark.parametrize("option", ["only_pairs", "fallback"])
+@pytest.mark.parametrize("option", ["only_pairs", "fallback", "exclude_pairs"])
 def test_a_second_date_column_lets_no_later_row_in(option):
     given = {option: LOG.assign(ship_date=LOG.date + pd.Timedelta(days=2)), "only_users": [1, 2, 999]}
     with pytest.raises(gd.InputError, match="several date columns"):
