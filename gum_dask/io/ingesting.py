@@ -135,7 +135,14 @@ def _grown(store: Location, files: list[File], inputs: list[Any], options: ReadO
             added += [part] if part else []
         for part in added:
             _check_fit(old, part, options)
-        matrix = selected(_joined(old, added, options), options.without(["merge_items", "merge_column"]))
+        joined = _joined(old, added, options)
+        is_selective = options.since is not None or (old.events is not None and bool(old.events.steps))
+        for part in added:
+            _refuse_other_spellings(old.item_axis, part.item_axis)
+            # It is slow for many users, and each one who is spelt otherwise adds a row. A selection may hide that.
+            if is_selective or joined.shape[0] - old.shape[0] >= MIN_RESPELT_SHARE * part.shape[0]:
+                _refuse_other_spellings(old.user_axis, part.user_axis)
+        matrix = selected(joined, options.without(["merge_items", "merge_column"]))
     source = {"grown_from": tokenize(manifest), "added": [part.source for part in added]}
     has_other_rows = bool(tables) or manifest.get("grown", {}).get("has_other_rows", not held.by_path)
     facts = {"held_files": list(held.by_path.values()), "grown": {"has_other_rows": has_other_rows}}
@@ -224,8 +231,6 @@ def _read(source: Any, parsing: ReadOptions) -> Matrix | None:
 def _check_fit(old: Matrix, new: Matrix, options: ReadOptions) -> None:
     if not (new.has_user_ids and new.has_item_ids):
         raise InputError("The new rows have no ids, so they cannot be matched to those of the store.")
-    for known, added in ((old.user_axis, new.user_axis), (old.item_axis, new.item_axis)):
-        _refuse_other_spellings(known, added)
     if new.reading.get("merge_items") != old.reading.get("merge_items"):
         raise InputError("--merge-items differs from the store's, whose rows are merged for good. Leave it out.")
     if old.reading.get("where") and "where" not in new.reading and "query" not in new.reading:
