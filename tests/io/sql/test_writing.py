@@ -170,7 +170,6 @@ def test_commits_that_wait_in_the_log_of_sqlite_are_noticed(tmp_path):
         assert (statuses(path), gd.read_matrix(tmp_path / "store").nnz) == (["done"], 1)
 
 
-@pytest.mark.one_case_in(3)
 def test_the_nightly_example_writes_its_table_only_past_the_gate(database, tmp_path):
     for name in ("orders", "products"):
         table = pd.read_csv(ROOT / f"examples/{name}.csv", parse_dates=["date"] if name == "orders" else None)
