@@ -183,12 +183,13 @@ def _plain_ids(ids: Any, noun: str) -> Any:
     """The values of a Series are its ids. But those of `groupby("user").size()` are counts, and may look like ids."""
     if isinstance(ids, list | tuple) and any(getattr(each, "ndim", 0) for each in ids):
         raise InputError("The list of ids holds whole arrays or Series. Join them into one first.")
-    if is_instance(ids, "pandas", "Series") and not words.names_role(noun, ids.name):
-        for name in (name for name in ids.index.names if words.names_role(noun, name)):
-            raise InputError(
-                f"The index {name!r} of this Series seems to hold the {noun} ids, but the values would be read. "
-                "Give its .index, or its .to_numpy() if you mean the values."
-            )
+    if not is_instance(ids, "pandas", "Series") or words.names_role(noun, ids.name):
+        return ids
+    if named := [name for name in ids.index.names if words.names_role(noun, name)]:
+        raise InputError(
+            f"The index {named[0]!r} of this Series seems to hold the {noun} ids, but the values would be read. "
+            "Give its .index, or its .to_numpy() if you mean the values."
+        )
     return ids
 
 

@@ -31,7 +31,6 @@ from gum_dask.matrix.ids.loose import kinds_of, loose
 from gum_dask.options import Column, ReadOptions
 from gum_dask.trace import note_side_input
 
-_USUAL_NAMES = {"user": words.USER_NAMES, "item": words.ITEM_NAMES - words.TITLE_NAMES}
 _ID_NAMES = words.ID_NAMES - words.TITLE_NAMES
 _FIGURE_NAMES = words.VALUE_NAMES | words.AMOUNT_NAMES | {"stock", "maxoffers", "minoffers"}
 _MAX_MATCHED_COLUMNS = 200
@@ -203,8 +202,8 @@ def _garbled(columns: Columns, encoding: str) -> str | None:
 def _column_by_name(columns: Columns, noun: str, among: list[int]) -> int:
     """Where the input's ids give no hint: by its name, or else the first that is not named as something else."""
     taken = columns.named(words.TITLE_NAMES | _FIGURE_NAMES | words.CATEGORY_NAMES, among)
-    usual = [at for at in columns.named(_USUAL_NAMES[noun], among) if at not in taken]
-    ids = columns.named({name for name in _USUAL_NAMES[noun] if name.endswith("id")}, among)
+    usual = [at for at in columns.named(words.usual_names(noun), among) if at not in taken]
+    ids = columns.named({name for name in words.usual_names(noun) if name.endswith("id")}, among)
     found = ids or columns.named(_ID_NAMES, among) or usual
     return (found or [at for at in among if at not in taken] or among)[0]
 
@@ -296,8 +295,7 @@ def _may_hold_ids(columns: Columns, among: list[int]) -> list[int]:
 
 
 def _named_for(columns: Columns, noun: str, among: Collection[int]) -> list[int]:
-    usual = columns.named(_USUAL_NAMES[noun], among)
-    return [at for at in among if at in usual or words.is_likely_name(noun, columns.name(at))]
+    return [at for at in among if words.names_role(noun, columns.name(at))]
 
 
 def _is_rival(cells: pa.Array, n_known: int, best: pa.Array, max_known: int) -> bool:

@@ -279,10 +279,6 @@ def reading_for_model(model: Model, reading: ReadOptions) -> ReadOptions:
     return reading.for_events(model.shown) if model.needs_dates else replace(reading, counts_events=True)
 
 
-def for_forecast(reading: ReadOptions) -> ReadOptions:
-    return reading_for_model(default_model(ModelRequest(1)), reading)
-
-
 def with_saved_options(given: Mapping[str, Any], saved: SavedPlan, names: Collection[str]) -> Json:
     """The `given` keywords, and the saved plan's for those of `names` that they lack."""
     given = {name: value for name, value in given.items() if value is not None}

@@ -37,16 +37,6 @@ class Scan:
         return sum(getattr(part, "nbytes", 0) for part in self.catalogue)
 
 
-class AsMade:
-    """A search whose lists are made already. Each block of its users is a TopK."""
-
-    def lists(self, users: TopK, top: int, out: TopK | None = None) -> TopK:
-        if out is None:
-            return users
-        out.put(slice(None), users)
-        return out
-
-
 def scan_of(items: np.ndarray, bases: Bases | None, rules: ItemRules) -> Scan:
     """The scan over the items that the rules allow."""
     if rules.allowed is None:

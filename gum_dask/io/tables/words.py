@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Set
 
 
 def _words(text: str) -> frozenset[str]:
@@ -86,10 +87,14 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\W_]", "", bare.casefold())
 
 
+def usual_names(role: str) -> Set[str]:
+    """For a column of the ids of the "user" or the "item". A title is no id."""
+    return USER_NAMES if role == "user" else ITEM_NAMES - TITLE_NAMES
+
+
 def names_role(role: str, name: object) -> bool:
-    """Whether the name of a Series or of an axis says "user" or "item", as `role` does."""
-    usual = USER_NAMES if role == "user" else ITEM_NAMES - TITLE_NAMES
-    return isinstance(name, str) and (plain_name(name) in usual or is_likely_name(role, name))
+    """Whether the name of a column, a Series or an axis says "user" or "item", as `role` does."""
+    return isinstance(name, str) and (plain_name(name) in usual_names(role) or is_likely_name(role, name))
 
 
 def words_of(name: str) -> list[str]:
